@@ -1,0 +1,1 @@
+//! Graph files and data files.

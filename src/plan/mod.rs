@@ -1,0 +1,1 @@
+//! Turns a graph and a machine into a plan. Pure: no driver, clock or I/O.

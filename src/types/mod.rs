@@ -1,0 +1,16 @@
+//! Plain data that every layer shares. Imports nothing from the rest of the crate.
+
+mod adjacency;
+mod device;
+mod element;
+mod image;
+mod signature;
+mod suggest;
+
+pub(crate) use adjacency::Adjacency;
+pub use device::{Capabilities, DeviceKind};
+pub(crate) use element::with_element;
+pub use element::{Element, ElementType, Number};
+pub use image::{Addressing, ChannelOrder, ChannelType, Filter, ImageFormat, ImageSize, Sampling};
+pub use signature::{Parameter, ParameterKind, Signature};
+pub(crate) use suggest::did_you_mean;

@@ -1,0 +1,1 @@
+//! Drawings, traces, reports and explanations.
