@@ -1,1 +1,3 @@
 //! Executes plans and streams.
+
+mod pool;
