@@ -1,0 +1,235 @@
+//! The input of a policy: tasks, edges, processors and links, in flat arrays.
+//!
+//! Building accepts any numbers; [`Problem::validate`] says whether they can be scheduled.
+
+use super::bound;
+use super::network::Network;
+
+/// The connection from one processor to another.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Link {
+    /// Data moved per unit of time. Positive, and possibly infinite.
+    pub bandwidth: f64,
+    /// The time that every edge pays, even one with no data.
+    pub latency: f64,
+}
+
+impl Link {
+    /// A link that costs nothing, as from a processor to itself.
+    pub const FREE: Self = Self { bandwidth: f64::INFINITY, latency: 0.0 };
+
+    /// The time that `data` takes to cross.
+    #[inline]
+    pub fn time(self, data: f64) -> f64 {
+        self.latency + data / self.bandwidth
+    }
+}
+
+/// A dependency: `to` starts once `from` has ended and `data` has arrived.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Edge {
+    /// The earlier task.
+    pub from: usize,
+    /// The later task.
+    pub to: usize,
+    /// What must move if the two run on different processors.
+    pub data: f64,
+}
+
+/// Why a [`Problem`] cannot be scheduled. Tasks and processors are given by index.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[non_exhaustive]
+pub enum ProblemError {
+    /// These tasks form a cycle: each precedes the next, and the last precedes the first.
+    #[error("tasks {0:?} form a cycle; remove one of its edges")]
+    Cycle(Vec<usize>),
+    /// This task's cost is infinite on every processor.
+    #[error("task {0} can run on no processor")]
+    Nowhere(usize),
+    /// A cost is negative or NaN.
+    #[error("task {task} costs {cost} on processor {processor}; a cost must be 0 or more")]
+    Cost {
+        /// The task.
+        task: usize,
+        /// The processor.
+        processor: usize,
+        /// The cost given.
+        cost: f64,
+    },
+    /// This edge's data is negative or not finite.
+    #[error("the edge from task {} to task {} carries {}; data must be finite and 0 or more", .0.from, .0.to, .0.data)]
+    Data(Edge),
+    /// A bandwidth is not positive, or a latency is negative or not finite.
+    #[error(
+        "the link from processor {from} to processor {to} has bandwidth {} and latency {}; \
+         bandwidth must be above 0, and latency finite and 0 or more", .link.bandwidth, .link.latency
+    )]
+    Link {
+        /// The sender.
+        from: usize,
+        /// The receiver.
+        to: usize,
+        /// The link given.
+        link: Link,
+    },
+    /// The times are so large that their sum is not a number.
+    #[error("the costs and transfer times are too large to add up; use a larger unit of time")]
+    Overflow,
+}
+
+/// A DAG of tasks to place on processors. Any one unit of time and of data will do.
+///
+/// A processor runs one task at a time, uninterrupted. Transfers overlap with tasks and with each other.
+/// Every method that takes an index panics if it is out of range.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Problem {
+    /// One row per task.
+    costs: Vec<f64>,
+    /// One row per sender.
+    links: Vec<Link>,
+    edges: Vec<Edge>,
+    priorities: Vec<i32>,
+    unlimited: Vec<bool>,
+}
+
+impl Problem {
+    /// A problem with no tasks, whose links are all [`Link::FREE`].
+    pub fn new(processors: usize) -> Self {
+        Self {
+            costs: Vec::new(),
+            links: vec![Link::FREE; processors * processors],
+            edges: Vec::new(),
+            priorities: Vec::new(),
+            unlimited: vec![false; processors],
+        }
+    }
+
+    /// Makes an edge from processor `from` to `to` cost `latency + data / bandwidth`, in that direction
+    /// only. The link from a processor to itself stays free.
+    pub fn set_link(&mut self, from: usize, to: usize, bandwidth: f64, latency: f64) {
+        let processors = self.processors();
+        assert!(from.max(to) < processors, "link {from} -> {to} in a problem of {processors} processors");
+        if from != to {
+            self.links[from * processors + to] = Link { bandwidth, latency };
+        }
+    }
+
+    /// Lets a processor run any number of tasks at once.
+    pub fn set_unlimited(&mut self, processor: usize) {
+        self.unlimited[processor] = true;
+    }
+
+    /// Adds a task and returns its index, counting from 0. An infinite cost means that it cannot run there.
+    ///
+    /// # Panics
+    /// Unless there is one cost per processor.
+    pub fn add_task(&mut self, costs: &[f64]) -> usize {
+        assert_eq!(costs.len(), self.processors(), "a task needs one cost per processor");
+        self.costs.extend_from_slice(costs);
+        self.priorities.push(0);
+        self.tasks() - 1
+    }
+
+    /// Makes task `to` wait for task `from`, and for `data` if they run on different processors.
+    pub fn add_edge(&mut self, from: usize, to: usize, data: f64) {
+        assert!(from.max(to) < self.tasks(), "edge {from} -> {to} in a problem of {} tasks", self.tasks());
+        self.edges.push(Edge { from, to, data });
+    }
+
+    /// Among ready tasks the highest priority goes first, and a task's ancestors inherit its urgency.
+    /// The default is 0.
+    pub fn set_priority(&mut self, task: usize, priority: i32) {
+        self.priorities[task] = priority;
+    }
+
+    /// The number of processors.
+    #[inline]
+    pub fn processors(&self) -> usize {
+        self.unlimited.len()
+    }
+
+    /// The number of tasks.
+    #[inline]
+    pub fn tasks(&self) -> usize {
+        self.priorities.len()
+    }
+
+    /// A task's time on each processor.
+    #[inline]
+    pub fn costs(&self, task: usize) -> &[f64] {
+        &self.costs[task * self.processors()..][..self.processors()]
+    }
+
+    /// The edges, in the order that they were added.
+    pub fn edges(&self) -> &[Edge] {
+        &self.edges
+    }
+
+    /// The link from a processor to each processor.
+    #[inline]
+    pub fn links_from(&self, from: usize) -> &[Link] {
+        &self.links[from * self.processors()..][..self.processors()]
+    }
+
+    /// The link from one processor to another.
+    #[inline]
+    pub fn link(&self, from: usize, to: usize) -> Link {
+        self.links_from(from)[to]
+    }
+
+    /// The priority set on the task itself.
+    pub fn priority(&self, task: usize) -> i32 {
+        self.priorities[task]
+    }
+
+    /// Whether a processor runs any number of tasks at once.
+    #[inline]
+    pub fn is_unlimited(&self, processor: usize) -> bool {
+        self.unlimited[processor]
+    }
+
+    /// A makespan that no schedule can beat: the larger of a critical-path bound and a load bound.
+    ///
+    /// # Panics
+    /// If the tasks form a cycle.
+    pub fn lower_bound(&self) -> f64 {
+        bound::lower_bound(&Network::of(self))
+    }
+
+    /// Checks that the problem can be scheduled.
+    ///
+    /// # Errors
+    /// Names a bad number, a task that can run nowhere, or a cycle.
+    pub fn validate(&self) -> Result<(), ProblemError> {
+        let is_amount = |value: f64| (0.0..f64::INFINITY).contains(&value);
+        let mut worst = Link::FREE;
+        for (at, &link) in self.links.iter().enumerate() {
+            if !(link.bandwidth > 0.0 && is_amount(link.latency)) {
+                let (from, to) = (at / self.processors(), at % self.processors());
+                return Err(ProblemError::Link { from, to, link });
+            }
+            worst.bandwidth = worst.bandwidth.min(link.bandwidth);
+            worst.latency = worst.latency.max(link.latency);
+        }
+        let mut total = 0.0;
+        for task in 0..self.tasks() {
+            let costs = self.costs(task);
+            if let Some(processor) = costs.iter().position(|&cost| cost < 0.0 || cost.is_nan()) {
+                return Err(ProblemError::Cost { task, processor, cost: costs[processor] });
+            }
+            let finite = costs.iter().copied().filter(|cost| cost.is_finite());
+            total += finite.reduce(|sum, cost| sum + cost).ok_or(ProblemError::Nowhere(task))?;
+        }
+        for &edge in &self.edges {
+            if !is_amount(edge.data) {
+                return Err(ProblemError::Data(edge));
+            }
+            total += worst.time(edge.data);
+        }
+        // Policies add and scale several such sums.
+        if total > f64::MAX / 1e6 {
+            return Err(ProblemError::Overflow);
+        }
+        Network::new(self).map(drop)
+    }
+}
