@@ -1,1 +1,65 @@
-//! A safe layer over OpenCL.
+//! A safe, thread-safe layer over OpenCL.
+//!
+//! A [`Context`] is a list of [`Device`]s, possibly of several platforms. Programs, memory objects,
+//! samplers, queues and events each belong to one of them, named by its index in that list. Handles
+//! are cheap to clone, and an object is released when its last handle is dropped.
+//!
+//! Building programs and making objects is safe. Launching a kernel is `unsafe`, because a kernel is
+//! native code, and so is a transfer that does not wait.
+//!
+//! ```
+//! use clflow::opencl::{Context, KernelAccess, NdRange, Source};
+//!
+//! let context = Context::all()?;
+//! let source = Source::new("kernel void twice(global float* x) { x[get_global_id(0)] *= 2; }");
+//! let mut twice = context.program(0, &source)?.kernel("twice")?;
+//! let x = context.buffer_from_slice(0, KernelAccess::ReadWrite, &[1.0f32, 2.0, 3.0])?;
+//!
+//! twice.set_memory(0, Some(x.memory()))?;
+//! // SAFETY: `x` is alive, and each of the three work items touches one of its three elements.
+//! unsafe { context.default_queue(0)?.launch(&twice, &NdRange::new([3]), &[], false) }?;
+//! assert_eq!(x.to_vec()?, [2.0, 4.0, 6.0]);
+//! # Ok::<(), clflow::opencl::Error>(())
+//! ```
+
+mod buffer;
+mod cache;
+mod context;
+mod device;
+mod driver;
+mod error;
+mod event;
+mod handlers;
+mod image;
+mod include;
+mod kernel;
+mod memory;
+mod object;
+mod pinned;
+mod program;
+mod queue;
+mod reflect;
+mod sampler;
+mod source;
+mod transfer;
+
+pub use buffer::Buffer;
+pub(crate) use cache::cache_dir;
+pub use context::Context;
+pub use device::{Device, Platform, devices, platforms};
+pub use error::{Error, Result};
+pub use event::Event;
+pub use handlers::HandlerId;
+pub use image::{Image, Pitch};
+pub use kernel::Kernel;
+pub use memory::{KernelAccess, Memory};
+pub use object::LiveObjects;
+pub use pinned::Pinned;
+pub use program::Program;
+pub use queue::{NdRange, Queue};
+pub use sampler::Sampler;
+pub use source::Source;
+pub use transfer::Rect;
+
+/// A handle of the C API, such as a `cl_mem` or a `cl_event`. All of them are this pointer type.
+pub type RawHandle = *mut std::ffi::c_void;

@@ -1,0 +1,284 @@
+//! A list of devices, each opened on first use, and what is true of all their objects together.
+//!
+//! The methods that make objects live beside those objects.
+
+use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::path::PathBuf;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock, Weak};
+
+use cl3::context::{CL_CONTEXT_DEVICES, CL_CONTEXT_PLATFORM, create_context, get_context_data};
+use parking_lot::{Mutex, ReentrantMutex};
+
+use super::driver::{Driver, Gate, status};
+use super::error::ensure;
+use super::handlers::park_notice;
+use super::object::{Handle, Kind, Object, Session};
+use super::program::Programs;
+use super::{Device, Error, HandlerId, LiveObjects, Platform, Queue, RawHandle, Result, cache_dir, devices};
+use crate::types::DeviceKind;
+
+/// A list of devices, possibly of several platforms, and the owner of their OpenCL objects.
+///
+/// Each device gets its own `cl_context` when it is first used, so listing a device costs nothing.
+/// Methods name a device by its index in [`devices`](Self::devices). Clones are equal and share
+/// everything, and any thread may use one.
+#[derive(Clone)]
+pub struct Context(Arc<Shared>);
+
+struct Shared {
+    devices: Vec<Device>,
+    slots: Vec<Slot>,
+    gate: Arc<Gate>,
+    cache_dir: Mutex<Option<PathBuf>>,
+}
+
+/// What a context keeps for one device.
+#[derive(Default)]
+pub(super) struct Slot {
+    pub programs: Programs,
+    pub default_queue: Lazy<Queue>,
+    pub pinned_queue: Mutex<Weak<Object>>,
+    session: Lazy<Arc<Session>>,
+}
+
+/// A value that is made once, by a call that may fail and can then be tried again.
+pub(super) struct Lazy<T> {
+    value: OnceLock<T>,
+    /// Re-entrant because a failure runs the error handlers, which may use the context.
+    making: ReentrantMutex<()>,
+}
+
+impl<T> Default for Lazy<T> {
+    fn default() -> Self {
+        Self { value: OnceLock::new(), making: ReentrantMutex::new(()) }
+    }
+}
+
+impl<T> Lazy<T> {
+    pub fn get_or_make(&self, make: impl FnOnce() -> Result<T>) -> Result<&T> {
+        if let Some(value) = self.value.get() {
+            return Ok(value);
+        }
+        let _making = self.making.lock();
+        match self.value.get() {
+            Some(value) => Ok(value),
+            None => make().map(|value| self.value.get_or_init(|| value)),
+        }
+    }
+}
+
+impl Context {
+    /// A context of every device, in the order of [`devices()`].
+    pub fn all() -> Result<Self> {
+        Self::from_devices(&devices()?)
+    }
+
+    /// A context of every device of these kinds.
+    pub fn from_kinds(kinds: &[DeviceKind]) -> Result<Self> {
+        let names: Vec<_> = kinds.iter().map(DeviceKind::to_string).collect();
+        Self::matching(format!("device of kind `{}`", names.join("` or `")), |device| {
+            kinds.contains(&device.kind())
+        })
+    }
+
+    /// A context of every device of one platform.
+    pub fn from_platform(platform: &Platform) -> Result<Self> {
+        Self::matching(format!("device of platform `{platform}`"), |device| device.platform() == platform)
+    }
+
+    fn matching(wanted: String, keep: impl Fn(&Device) -> bool) -> Result<Self> {
+        let all = devices()?;
+        let chosen: Vec<_> = all.iter().filter(|device| keep(device)).cloned().collect();
+        if chosen.is_empty() { Err(no_device(wanted, &all)) } else { Self::from_devices(&chosen) }
+    }
+
+    /// A context of these devices, in this order. A device listed twice acts as two, each with its
+    /// own memory objects.
+    pub fn from_devices(devices: &[Device]) -> Result<Self> {
+        ensure!(!devices.is_empty(), "a context needs at least one device");
+        Ok(Self(Arc::new(Shared {
+            devices: devices.to_vec(),
+            slots: devices.iter().map(|_| Slot::default()).collect(),
+            gate: Arc::default(),
+            cache_dir: Mutex::new(cache_dir()),
+        })))
+    }
+
+    /// A context over a `cl_context` that the application already has, with all of its devices.
+    /// It takes a reference of its own, so the caller keeps and releases theirs.
+    ///
+    /// # Safety
+    /// `raw` must be a valid `cl_context`.
+    pub unsafe fn from_raw(raw: RawHandle) -> Result<Self> {
+        ensure!(!raw.is_null(), "the cl_context is null");
+        let known = devices()?;
+        let ids = get_context_data(raw, CL_CONTEXT_DEVICES)
+            .map_err(|code| Error::Call { call: "clGetContextInfo", code })?;
+        let describe = |id: usize| match known.iter().find(|device| device.raw().addr() == id) {
+            Some(device) => Ok(device.clone()),
+            None => Device::describe(std::ptr::with_exposed_provenance_mut(id)),
+        };
+        let devices =
+            bytemuck::pod_collect_to_vec(&ids).into_iter().map(describe).collect::<Result<Vec<_>>>()?;
+        let context = Self::from_devices(&devices)?;
+        for index in 0..devices.len() {
+            context.open(index, |driver| {
+                Handle::new(driver, Kind::Context, "clRetainContext", |api| {
+                    status(api.clRetainContext(raw)).map(|()| raw)
+                })
+            })?;
+        }
+        Ok(context)
+    }
+
+    /// Its devices.
+    pub fn devices(&self) -> &[Device] {
+        &self.0.devices
+    }
+
+    /// The index of the device with the highest peak speed, as estimated from compute units, their
+    /// width and the clock rate. The first wins a tie.
+    pub fn fastest_device(&self) -> usize {
+        self.fastest(|_| true).unwrap_or(0)
+    }
+
+    /// Like [`fastest_device`](Self::fastest_device), among the devices of one kind.
+    pub fn fastest_device_of(&self, kind: DeviceKind) -> Option<usize> {
+        self.fastest(|device| device.kind() == kind)
+    }
+
+    fn fastest(&self, keep: impl Fn(&Device) -> bool) -> Option<usize> {
+        let candidates = self.devices().iter().enumerate().filter(|(_, device)| keep(device));
+        candidates.rev().max_by_key(|(_, device)| device.speed()).map(|(index, _)| index)
+    }
+
+    /// The `cl_context` of one device, which this opens. It is valid until the context and all its
+    /// objects are dropped, or it is released.
+    pub fn raw(&self, device: usize) -> Result<RawHandle> {
+        self.session(device)?.context.checked_raw()
+    }
+
+    /// Where compiled programs are kept between runs. It starts as `CLFLOW_CACHE_DIR`, or else
+    /// `clflow` in the user's cache folder.
+    pub fn cache_dir(&self) -> Option<PathBuf> {
+        self.0.cache_dir.lock().clone()
+    }
+
+    /// Moves the disk cache for later builds. `None` turns it off.
+    pub fn set_cache_dir(&self, dir: Option<PathBuf>) {
+        *self.0.cache_dir.lock() = dir;
+    }
+
+    /// Calls `handler` for every call that the driver fails, every failed build, and every message
+    /// that the driver sends. The error is still returned to the caller.
+    ///
+    /// Handlers run in the order added, on the thread whose call failed or waited, and may use the
+    /// context. A handler that panics does not stop the others.
+    pub fn add_error_handler(&self, handler: impl Fn(&Error) + Send + Sync + 'static) -> HandlerId {
+        self.0.gate.handlers.add(Arc::new(handler))
+    }
+
+    /// Removes that handler and no other. Returns whether it was there.
+    pub fn remove_error_handler(&self, handler: HandlerId) -> bool {
+        self.0.gate.handlers.remove(handler)
+    }
+
+    /// Waits for all enqueued work, then releases every object at once, whoever holds it. From then
+    /// on, using the context or its objects gives [`Error::Released`], on any thread.
+    ///
+    /// [`Pinned`](super::Pinned) memory stays valid, and it and events are freed when dropped.
+    pub fn release(&self) {
+        self.0.gate.close();
+    }
+
+    /// Whether [`release`](Self::release) has been called.
+    pub fn is_released(&self) -> bool {
+        self.0.gate.check_open().is_err()
+    }
+
+    /// How many OpenCL objects are alive, by kind.
+    pub fn live_objects(&self) -> LiveObjects {
+        self.0.gate.objects.count(self.0.gate.events.load(Relaxed))
+    }
+
+    /// How many calls have been made to the driver, not counting releases.
+    #[doc(hidden)]
+    pub fn calls(&self) -> u64 {
+        self.0.gate.calls()
+    }
+
+    /// Makes the `n`-th call from now fail with `CL_OUT_OF_RESOURCES`: 1 is the next, and 0 is none.
+    /// The call does not reach the driver, except that a wait still waits.
+    #[doc(hidden)]
+    pub fn fail_call(&self, n: u64) {
+        self.0.gate.fail_call(n);
+    }
+
+    pub(super) fn gate(&self) -> &Gate {
+        &self.0.gate
+    }
+
+    pub(super) fn slot(&self, device: usize) -> Result<&Slot> {
+        self.0.gate.check_open()?;
+        self.0.slots.get(device).ok_or_else(|| no_device(format!("device {device}"), self.devices()))
+    }
+
+    /// Opens a device, unless it is open.
+    pub(super) fn session(&self, device: usize) -> Result<&Arc<Session>> {
+        self.open(device, |driver| {
+            let device = &self.devices()[device];
+            let properties = [CL_CONTEXT_PLATFORM, device.platform().raw().expose_provenance() as isize, 0];
+            Handle::new(driver, Kind::Context, "clCreateContext", |_| {
+                create_context(
+                    &[device.raw()],
+                    properties.as_ptr(),
+                    Some(park_notice),
+                    driver.gate.handlers.key(),
+                )
+            })
+        })
+    }
+
+    fn open(&self, index: usize, context: impl FnOnce(&Driver) -> Result<Handle>) -> Result<&Arc<Session>> {
+        self.slot(index)?.session.get_or_make(|| {
+            let device = self.devices()[index].clone();
+            let driver = Driver { gate: self.0.gate.clone(), entry: device.entry()? };
+            Ok(Arc::new(Session { context: context(&driver)?, index, device }))
+        })
+    }
+}
+
+fn no_device(wanted: String, devices: &[Device]) -> Error {
+    let found = devices.iter().enumerate().map(|(index, device)| format!("{index}: {device}")).collect();
+    Error::NoDevice { wanted, found }
+}
+
+impl PartialEq for Context {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for Context {}
+
+impl Hash for Context {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        Arc::as_ptr(&self.0).hash(state);
+    }
+}
+
+impl fmt::Display for Context {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let names: Vec<_> = self.devices().iter().map(Device::to_string).collect();
+        let state = if self.is_released() { "released " } else { "" };
+        write!(f, "{state}context of {}", names.join(", "))
+    }
+}
+
+impl fmt::Debug for Context {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Context({self})")
+    }
+}

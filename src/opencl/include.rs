@@ -1,0 +1,241 @@
+//! Gathers a source and the headers that it includes into one snapshot.
+//!
+//! Invariant: the compiler sees exactly the text that was hashed. Drivers disagree on `-I` with spaces,
+//! and some cache a build without looking at its headers, so headers are found here and handed over as
+//! copies, each under a `#line` that names the original. The preprocessor is still the driver's: guards,
+//! `#pragma once` and conditions work as ever. A header that cannot be followed, such as one named by
+//! a macro, is left to the driver, and such a snapshot has no digest.
+
+use std::fmt::Write;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use rustc_hash::FxHashMap;
+use tempfile::TempDir;
+
+use super::error::ensure;
+use super::source::{MAX_SOURCE_BYTES, UNNAMED, read_file};
+use super::{Error, Result, Source};
+
+const MAX_HEADERS: usize = 4096;
+
+/// A source and its headers, as they were at one moment.
+pub(super) struct Snapshot {
+    /// The source first.
+    files: Vec<File>,
+    /// The options, less every `-I`.
+    options: String,
+    /// Where headers are looked for, after the folder of the file that names them.
+    search: Vec<PathBuf>,
+    /// Whether these files are all that the compiler can read.
+    complete: bool,
+}
+
+struct File {
+    path: PathBuf,
+    text: String,
+    /// Each header name in `text`, with its quotes, and the file that it means.
+    includes: Vec<(Range<usize>, usize)>,
+}
+
+/// What to give the compiler. The headers exist until this is dropped.
+pub(super) struct Staged {
+    pub text: String,
+    pub options: String,
+    _headers: Option<TempDir>,
+}
+
+impl Snapshot {
+    pub fn take(source: &Source) -> Result<Self> {
+        let path = source.path.clone().unwrap_or_else(|| UNNAMED.into());
+        let home = folder(&path).to_owned();
+        let (options, folders) = split_options(&source.options);
+        let mut search = vec![home.clone()];
+        search.extend(folders.into_iter().flat_map(|folder| [home.join(&folder), folder]));
+        // Some drivers look in the working folder of their own accord.
+        search.push(PathBuf::new());
+        let complete = !options.contains("-include");
+        let mut snapshot = Self { files: vec![File::new(path, &source.text)?], options, search, complete };
+        snapshot.follow_includes()?;
+        Ok(snapshot)
+    }
+
+    fn follow_includes(&mut self) -> Result<()> {
+        let mut known = FxHashMap::default();
+        let (mut next, mut bytes) = (0, 0);
+        while let Some(file) = self.files.get(next) {
+            let (names, plain) = header_names(&file.text);
+            self.complete &= plain;
+            for name in names {
+                // One that is missing may be under a false `#if`; otherwise the compiler will say so.
+                let Some(path) = self.find(&self.files[next], &name) else { continue };
+                let real = path.canonicalize().map_err(Error::io(&path))?;
+                let index = *known.entry(real).or_insert(self.files.len());
+                if index == self.files.len() {
+                    let text = read_file(&path)?;
+                    bytes += text.len();
+                    ensure!(
+                        index <= MAX_HEADERS && bytes <= MAX_SOURCE_BYTES,
+                        "`{}` includes more than the limit of {MAX_HEADERS} files or {} MiB",
+                        self.files[0].path.display(),
+                        MAX_SOURCE_BYTES >> 20
+                    );
+                    self.files.push(File::new(path, &text)?);
+                }
+                self.files[next].includes.push((name, index));
+            }
+            next += 1;
+        }
+        Ok(())
+    }
+
+    fn find(&self, includer: &File, quoted: &Range<usize>) -> Option<PathBuf> {
+        let name = &includer.text[quoted.start + 1..quoted.end - 1];
+        let beside = includer.text[quoted.clone()].starts_with('"').then(|| folder(&includer.path));
+        let folders = beside.into_iter().chain(self.search.iter().map(PathBuf::as_path));
+        folders.map(|folder| folder.join(name)).find(|path| path.is_file())
+    }
+
+    /// A hash of all that the compiler will read, if that is known.
+    pub fn digest(&self) -> Option<blake3::Hash> {
+        let mut hasher = blake3::Hasher::new();
+        hasher.update(self.options.as_bytes());
+        for file in &self.files {
+            // No text holds a NUL, so it separates them unambiguously.
+            hasher.update(b"\0").update(file.render(Path::new("")).as_bytes());
+        }
+        self.complete.then(|| hasher.finalize())
+    }
+
+    /// Writes the headers out for the compiler.
+    pub fn stage(&self) -> Result<Staged> {
+        let mut options = format!("{} -cl-kernel-arg-info", self.options).trim_start().to_owned();
+        if self.complete && self.files.len() == 1 {
+            return Ok(Staged { text: self.files[0].render(Path::new("")), options, _headers: None });
+        }
+        // The folder's random name is in the text or the options, so no driver's cache can be stale.
+        let headers = TempDir::with_prefix("clflow-").map_err(Error::io(std::env::temp_dir()))?;
+        for (index, file) in self.files.iter().enumerate().skip(1) {
+            let copy = copy_path(headers.path(), index);
+            std::fs::write(&copy, file.render(headers.path())).map_err(Error::io(&copy))?;
+        }
+        if !self.complete {
+            for (index, folder) in self.search.iter().enumerate() {
+                let folder = alias(&Path::new(".").join(folder), headers.path().join(index.to_string()));
+                let quote = if folder.to_string_lossy().contains(' ') { "\"" } else { "" };
+                let _ = write!(options, " -I {quote}{}{quote}", folder.display());
+            }
+        }
+        Ok(Staged { text: self.files[0].render(headers.path()), options, _headers: Some(headers) })
+    }
+}
+
+impl File {
+    fn new(path: PathBuf, text: &str) -> Result<Self> {
+        ensure!(
+            !text.contains('\0'),
+            "`{}` holds a NUL byte; is it saved as UTF-16 and not UTF-8?",
+            path.display()
+        );
+        Ok(Self { path, text: text.trim_start_matches('\u{feff}').to_owned(), includes: Vec::new() })
+    }
+
+    /// The text under its own name, including the copies in `headers`.
+    fn render(&self, headers: &Path) -> String {
+        let name = self.path.to_string_lossy().replace('\\', "\\\\").replace('"', "\\\"");
+        let mut text = format!("#line 1 \"{}\"\n", name.replace(char::is_control, " "));
+        let mut done = 0;
+        for (name, index) in &self.includes {
+            let _ =
+                write!(text, "{}\"{}\"", &self.text[done..name.start], copy_path(headers, *index).display());
+            done = name.end;
+        }
+        text + &self.text[done..] + "\n"
+    }
+}
+
+fn folder(file: &Path) -> &Path {
+    file.parent().unwrap_or(Path::new(""))
+}
+
+fn copy_path(headers: &Path, index: usize) -> PathBuf {
+    headers.join(format!("{index}.h"))
+}
+
+/// A name for `folder` that has no spaces, where the system can give one.
+fn alias(folder: &Path, link: PathBuf) -> PathBuf {
+    #[cfg(unix)]
+    let linked = folder.canonicalize().and_then(|real| std::os::unix::fs::symlink(real, &link)).is_ok();
+    #[cfg(not(unix))]
+    let linked = false;
+    if linked { link } else { folder.to_owned() }
+}
+
+/// Where each `#include` has its quoted name, and whether all of them are that plain.
+fn header_names(text: &str) -> (Vec<Range<usize>>, bool) {
+    const BLANK: [char; 2] = [' ', '\t'];
+    let (mut names, mut plain) = (Vec::new(), !text.contains("__has_include"));
+    for (hash, _) in text.match_indices('#') {
+        let Some(rest) = text[hash + 1..].trim_start_matches(BLANK).strip_prefix("include") else { continue };
+        let before = text[..hash].trim_end_matches(BLANK);
+        if !(before.is_empty() || before.ends_with(['\n', '\r']) || before.ends_with("*/")) {
+            continue;
+        }
+        let rest = rest.trim_start_matches(BLANK);
+        let closer = [('"', '"'), ('<', '>')].into_iter().find(|(opener, _)| rest.starts_with(*opener));
+        let length = closer.and_then(|(_, closer)| {
+            rest[1..].find([closer, '\n']).filter(|&end| rest[1 + end..].starts_with(closer))
+        });
+        let start = text.len() - rest.len();
+        match length {
+            Some(length) => names.push(start..start + length + 2),
+            None => plain = false,
+        }
+    }
+    (names, plain)
+}
+
+/// Separates the folders of `-I` from the other options, which keep their quotes.
+fn split_options(options: &str) -> (String, Vec<PathBuf>) {
+    let mut quoted = false;
+    let separator = |c: char| {
+        quoted ^= c == '"';
+        c.is_whitespace() && !quoted
+    };
+    let mut words = options.split(separator).filter(|word| !word.is_empty());
+    let (mut rest, mut folders) = (Vec::new(), Vec::new());
+    while let Some(word) = words.next() {
+        match word.strip_prefix("-I") {
+            Some("") => folders.extend(words.next()),
+            Some(folder) => folders.push(folder),
+            None => rest.push(word),
+        }
+    }
+    (rest.join(" "), folders.into_iter().map(|folder| folder.replace('"', "").into()).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_directives_name_headers() {
+        let text =
+            "#include \"a.h\"\r\n  # include<b c.h> // é\n// #include \"no.h\"\n/* x */ #include \"d.h\"";
+        let (names, plain) = header_names(text);
+        assert_eq!(
+            names.into_iter().map(|name| &text[name]).collect::<Vec<_>>(),
+            ["\"a.h\"", "<b c.h>", "\"d.h\""]
+        );
+        assert!(plain);
+        assert!(!header_names("#include HEADER\n").1);
+        assert!(!header_names("#include \"open\n\"").1);
+    }
+
+    #[test]
+    fn include_folders_leave_the_options() {
+        let (rest, folders) = split_options("-Ia -D X=\"1 -I2\"\n-I \"b c\" -w");
+        assert_eq!(rest, "-D X=\"1 -I2\" -w");
+        assert_eq!(folders, [Path::new("a"), Path::new("b c")]);
+    }
+}

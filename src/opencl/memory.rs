@@ -1,0 +1,214 @@
+//! Untyped buffers and images in one device's memory.
+
+use std::ffi::c_void;
+use std::fmt;
+use std::ops::Range;
+use std::ptr::null_mut;
+use std::sync::Arc;
+
+use cl3::memory::*;
+
+use super::driver::{created, status, value};
+use super::error::ensure;
+use super::object::{Kind, Object, Session, object_handle};
+use super::{Context, RawHandle, Result};
+use crate::types::{ImageFormat, ImageSize};
+
+/// What kernels may do with a memory object. The host can always read and write it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum KernelAccess {
+    /// Read and write it.
+    #[default]
+    ReadWrite,
+    /// Only read it.
+    ReadOnly,
+    /// Only write it.
+    WriteOnly,
+}
+
+impl KernelAccess {
+    pub(super) fn flags(self) -> u64 {
+        match self {
+            Self::ReadWrite => CL_MEM_READ_WRITE,
+            Self::ReadOnly => CL_MEM_READ_ONLY,
+            Self::WriteOnly => CL_MEM_WRITE_ONLY,
+        }
+    }
+
+    fn from_flags(flags: u64) -> Self {
+        [Self::ReadOnly, Self::WriteOnly]
+            .into_iter()
+            .find(|access| flags & access.flags() != 0)
+            .unwrap_or_default()
+    }
+}
+
+/// An untyped buffer or image on one device. [`Buffer`](super::Buffer) and [`Image`](super::Image)
+/// add a type and safe transfers.
+#[derive(Clone)]
+pub struct Memory(Arc<Allocation>);
+
+struct Allocation {
+    object: Object,
+    size: usize,
+    access: KernelAccess,
+    layout: Layout,
+}
+
+pub(super) enum Layout {
+    Buffer,
+    SubBuffer { parent: Memory, start: usize },
+    Image(ImageFormat, ImageSize),
+}
+
+object_handle!(Memory, "cl_mem");
+
+impl Context {
+    /// Allocates a buffer of `bytes`, at least one, with undefined contents.
+    pub fn allocate(&self, device: usize, bytes: usize) -> Result<Memory> {
+        // SAFETY: there is no host pointer.
+        unsafe { Memory::buffer(self.session(device)?, KernelAccess::ReadWrite, 0, bytes, null_mut()) }
+    }
+
+    /// Wraps a buffer that the application made. It takes a reference of its own.
+    ///
+    /// # Safety
+    /// `raw` must be a valid `cl_mem`.
+    pub unsafe fn adopt_memory(&self, device: usize, raw: RawHandle) -> Result<Memory> {
+        ensure!(!raw.is_null(), "the cl_mem is null");
+        let session = self.session(device)?;
+        let info = |name| session.driver().call("clGetMemObjectInfo", |_| get_mem_object_data(raw, name));
+        ensure!(
+            value::<usize>(info(CL_MEM_CONTEXT)?) == session.context.raw().addr(),
+            "the cl_mem does not belong to the cl_context of device {device}"
+        );
+        ensure!(value::<u32>(info(CL_MEM_TYPE)?) == CL_MEM_OBJECT_BUFFER, "the cl_mem is not a buffer");
+        let (size, flags) = (value(info(CL_MEM_SIZE)?), value(info(CL_MEM_FLAGS)?));
+        let object = Object::new(session, Kind::Memory, "clRetainMemObject", |api, _| {
+            status(api.clRetainMemObject(raw)).map(|()| raw)
+        })?;
+        Ok(Memory::new(object, size, KernelAccess::from_flags(flags), Layout::Buffer))
+    }
+
+    /// The live buffers, sub-buffers and images, oldest first.
+    pub fn memory_objects(&self) -> Vec<Memory> {
+        self.gate().objects.owners().map(Memory).collect()
+    }
+}
+
+/// Refuses a size that the device cannot allocate at once.
+pub(super) fn check_allocation(session: &Session, bytes: usize) -> Result<()> {
+    let limit = session.device.capabilities().max_allocation;
+    ensure!(bytes > 0, "OpenCL cannot allocate 0 bytes");
+    ensure!(
+        bytes as u64 <= limit,
+        "cannot allocate {bytes} bytes on {}, which allows {limit} in one allocation",
+        session.device.name()
+    );
+    Ok(())
+}
+
+impl Memory {
+    pub(super) fn new(object: Object, size: usize, access: KernelAccess, layout: Layout) -> Self {
+        let allocation = Arc::new(Allocation { object, size, access, layout });
+        allocation.object.list(&allocation);
+        Self(allocation)
+    }
+
+    /// # Safety
+    /// `host` must be what `flags` promise the driver: null, or `bytes` that live long enough.
+    pub(super) unsafe fn buffer(
+        session: &Arc<Session>,
+        access: KernelAccess,
+        flags: u64,
+        bytes: usize,
+        host: *mut c_void,
+    ) -> Result<Self> {
+        check_allocation(session, bytes)?;
+        let object = Object::new(session, Kind::Memory, "clCreateBuffer", |api, context| {
+            created(|code| api.clCreateBuffer(context, access.flags() | flags, bytes, host, code))
+        })?;
+        Ok(Self::new(object, bytes, access, Layout::Buffer))
+    }
+
+    #[inline]
+    pub(super) fn object(&self) -> &Object {
+        &self.0.object
+    }
+
+    /// Its size in bytes; for an image, that of its pixels densely packed.
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.0.size
+    }
+
+    /// What kernels may do with it.
+    pub fn access(&self) -> KernelAccess {
+        self.0.access
+    }
+
+    /// The format and size, if it is an image.
+    #[inline]
+    pub fn image(&self) -> Option<(ImageFormat, ImageSize)> {
+        match self.0.layout {
+            Layout::Image(format, size) => Some((format, size)),
+            _ => None,
+        }
+    }
+
+    /// A buffer that is a view of some of these bytes. The range must not be empty, and must start at a
+    /// multiple of the device's [`sub_buffer_alignment`](crate::Capabilities::sub_buffer_alignment).
+    pub fn sub_buffer(&self, bytes: Range<usize>) -> Result<Self> {
+        ensure!(self.image().is_none(), "an image has no sub-buffers");
+        ensure!(!bytes.is_empty(), "a sub-buffer cannot be empty, as bytes {bytes:?} are");
+        self.check_range(bytes.start, bytes.len())?;
+        // OpenCL has no sub-buffers of sub-buffers.
+        let (parent, start) = match &self.0.layout {
+            Layout::SubBuffer { parent, start } => (parent, start + bytes.start),
+            _ => (self, bytes.start),
+        };
+        let session = &self.object().session;
+        let alignment = session.device.capabilities().sub_buffer_alignment;
+        ensure!(
+            start % alignment == 0,
+            "a sub-buffer on {} must start at a multiple of {alignment} bytes, not at {start}",
+            session.device.name()
+        );
+        let region = cl_buffer_region { origin: start, size: bytes.len() };
+        let object = Object::new(session, Kind::Memory, "clCreateSubBuffer", |api, _| {
+            let region = (&raw const region).cast();
+            created(|code| {
+                api.clCreateSubBuffer(parent.object().raw(), 0, CL_BUFFER_CREATE_TYPE_REGION, region, code)
+            })
+        })?;
+        Ok(Self::new(object, bytes.len(), self.access(), Layout::SubBuffer { parent: parent.clone(), start }))
+    }
+
+    /// Refuses bytes past the end, and anything but the whole of an image.
+    #[inline]
+    pub(super) fn check_range(&self, offset: usize, len: usize) -> Result<()> {
+        ensure!(
+            offset.checked_add(len).is_some_and(|end| end <= self.size()),
+            "{len} bytes at offset {offset} reach past the end of the {self}"
+        );
+        ensure!(
+            self.image().is_none() || len == self.size(),
+            "the {self} is moved whole, which takes {} bytes and not {len}",
+            self.size()
+        );
+        Ok(())
+    }
+}
+
+impl fmt::Display for Memory {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.image() {
+            None => write!(f, "buffer of {} bytes", self.size())?,
+            Some((format, ImageSize { width, height, depth })) => {
+                let depth = depth.map_or_else(String::new, |depth| format!("x{depth}"));
+                write!(f, "{width}x{height}{depth} {format} image")?;
+            }
+        }
+        write!(f, " on device {}", self.device())
+    }
+}
