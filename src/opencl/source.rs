@@ -2,28 +2,16 @@
 
 use std::fs::File;
 use std::io::Read;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use super::error::ensure;
 use super::{Error, Result};
+pub use crate::types::Source;
 
 /// The most bytes of source that are read for one program, headers included.
 pub(super) const MAX_SOURCE_BYTES: usize = 64 << 20;
 
-/// The OpenCL C text of a program, its build options, and the file that it came from.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Source {
-    pub(super) text: String,
-    pub(super) options: String,
-    pub(super) path: Option<PathBuf>,
-}
-
 impl Source {
-    /// A source with no options and no file.
-    pub fn new(text: impl Into<String>) -> Self {
-        Self { text: text.into(), options: String::new(), path: None }
-    }
-
     /// Reads a UTF-8 file of up to 64 MiB, and remembers its [path](Self::path).
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
@@ -33,19 +21,6 @@ impl Source {
     /// Reads up to 64 MiB of UTF-8 text.
     pub fn from_reader(reader: impl Read) -> Result<Self> {
         read(reader, Path::new(UNNAMED)).map(Self::new)
-    }
-
-    /// Sets the compiler's options, such as `-D RADIUS=2 -I "my headers"`.
-    #[must_use]
-    pub fn options(self, options: &str) -> Self {
-        Self { options: options.to_owned(), ..self }
-    }
-
-    /// Names the file that the text came from, which is not read. Build logs give this name, and
-    /// `#include` finds files beside it.
-    #[must_use]
-    pub fn path(self, path: impl AsRef<Path>) -> Self {
-        Self { path: Some(path.as_ref().to_owned()), ..self }
     }
 }
 

@@ -219,3 +219,16 @@ impl Default for Sampling {
         Self { normalized: false, addressing: Addressing::ClampToEdge, filter: Filter::Nearest }
     }
 }
+
+impl Sampling {
+    /// Refuses the combination that OpenCL leaves undefined.
+    pub(crate) fn check(self) -> Result<(), String> {
+        if !self.normalized && matches!(self.addressing, Addressing::Repeat | Addressing::MirroredRepeat) {
+            return Err(format!(
+                "a sampler with `{}` addressing needs normalized coordinates",
+                self.addressing
+            ));
+        }
+        Ok(())
+    }
+}

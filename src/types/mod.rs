@@ -5,6 +5,8 @@ mod device;
 mod element;
 mod image;
 mod signature;
+mod site;
+mod source;
 mod suggest;
 
 pub(crate) use adjacency::Adjacency;
@@ -13,4 +15,6 @@ pub(crate) use element::with_element;
 pub use element::{Element, ElementType, Number};
 pub use image::{Addressing, ChannelOrder, ChannelType, Filter, ImageFormat, ImageSize, Sampling};
 pub use signature::{Parameter, ParameterKind, Signature};
+pub use site::Site;
+pub use source::Source;
 pub(crate) use suggest::did_you_mean;

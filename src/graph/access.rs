@@ -1,0 +1,229 @@
+//! How a node uses a buffer.
+
+use std::fmt;
+use std::ops::{Bound, Range, RangeBounds};
+
+use super::{Buffer, BufferId};
+
+/// What an access does with the elements that it covers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Mode {
+    /// Reads them.
+    Read,
+    /// May change any of them; the rest stay as they were.
+    Write,
+    /// Reads and may change them.
+    ReadWrite,
+    /// Replaces all of them, unread.
+    Overwrite,
+    /// Only accumulates into them.
+    Reduce(ReduceOp),
+    /// `Read` if the driver says that the kernel's parameter is constant, else `ReadWrite`.
+    Inferred,
+}
+
+impl Mode {
+    /// Whether the elements may change.
+    #[inline]
+    pub fn writes(self) -> bool {
+        self != Self::Read
+    }
+
+    /// Whether the old contents must be in place.
+    #[inline]
+    pub fn needs_contents(self) -> bool {
+        self != Self::Overwrite
+    }
+}
+
+impl fmt::Display for Mode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Read => "read",
+            Self::Write => "write",
+            Self::ReadWrite | Self::Inferred => "read_write",
+            Self::Overwrite => "overwrite",
+            Self::Reduce(_) => "reduce",
+        })
+    }
+}
+
+/// How a `reduce` access accumulates.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum ReduceOp {
+    /// Sums. Integers wrap.
+    Add,
+    /// Keeps the least.
+    Min,
+    /// Keeps the greatest.
+    Max,
+}
+
+/// A promise about which elements each work item touches.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Pattern {
+    /// Only the element at its own global index.
+    Element,
+    /// Only rows at most this far from its own.
+    Halo(usize),
+}
+
+/// One use of a range of one buffer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Access {
+    pub buffer: BufferId,
+    pub mode: Mode,
+    /// 0 for none, 1 for `Element`, else 2 more than the halo. Packed to keep an access at 24 bytes.
+    pattern: u16,
+    pub start: usize,
+    pub end: usize,
+}
+
+impl Access {
+    /// As `end`, the buffer's length, until a node takes the access.
+    pub const TO_THE_END: usize = usize::MAX;
+
+    #[inline]
+    pub fn new(buffer: BufferId, mode: Mode, range: Range<usize>) -> Self {
+        Self { buffer, mode, pattern: 0, start: range.start, end: range.end }
+    }
+
+    #[inline]
+    pub fn range(&self) -> Range<usize> {
+        self.start..self.end
+    }
+
+    pub fn pattern(&self) -> Option<Pattern> {
+        match self.pattern {
+            0 => None,
+            1 => Some(Pattern::Element),
+            code => Some(Pattern::Halo(usize::from(code) - 2)),
+        }
+    }
+
+    /// A halo too wide to record is no promise at all, which is always safe.
+    pub fn with_pattern(self, pattern: Option<Pattern>) -> Self {
+        let pattern = match pattern {
+            None => 0,
+            Some(Pattern::Element) => 1,
+            Some(Pattern::Halo(rows)) => u16::try_from(rows.saturating_add(2)).unwrap_or(0),
+        };
+        Self { pattern, ..self }
+    }
+
+    pub fn with_mode(self, mode: Mode) -> Self {
+        Self { mode, ..self }
+    }
+
+    /// The same use of other elements.
+    pub fn moved(self, buffer: BufferId, range: Range<usize>) -> Self {
+        Self { buffer, start: range.start, end: range.end, ..self }
+    }
+
+    /// The elements that both cover, if any.
+    #[inline]
+    pub fn overlap(&self, other: &Self) -> Option<Range<usize>> {
+        let common = self.start.max(other.start)..self.end.min(other.end);
+        (self.buffer == other.buffer && !common.is_empty()).then_some(common)
+    }
+}
+
+macro_rules! typed_access {
+    ($(#[$doc:meta])* $name:ident) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug)]
+        #[must_use = "an access does nothing until a node takes it"]
+        pub struct $name<T> {
+            pub(crate) buffer: Buffer<T>,
+            pub(crate) access: Access,
+        }
+
+        impl<T> $name<T> {
+            #[inline]
+            fn new(buffer: Buffer<T>, mode: Mode) -> Self {
+                Self { access: Access::new(buffer.id, mode, 0..Access::TO_THE_END), buffer }
+            }
+
+            /// Covers only these elements, counted flat. A kernel still gets the whole buffer's
+            /// pointer; a host function gets the slice.
+            #[inline]
+            pub fn range(self, range: impl RangeBounds<usize>) -> Self {
+                Self { access: self.access.moved(self.access.buffer, bounds(&range)), ..self }
+            }
+
+            /// Promises that each work item touches only the element at its own global index, which
+            /// lets the kernel be fused and split.
+            pub fn element(self) -> Self {
+                Self { access: self.access.with_pattern(Some(Pattern::Element)), ..self }
+            }
+        }
+    };
+}
+
+typed_access! {
+    /// An access that only reads. A host function gets a `&[T]`.
+    Read
+}
+typed_access! {
+    /// An access that may write. A host function gets a `&mut [T]`.
+    Write
+}
+typed_access! {
+    /// An access that only accumulates. A host function gets a `&mut [T]`.
+    Reduce
+}
+
+impl<T> Read<T> {
+    /// Promises that each work item reads at most `rows` rows (along the first axis) from its own,
+    /// which lets the kernel be split over devices.
+    pub fn halo(self, rows: usize) -> Self {
+        Self { access: self.access.with_pattern(Some(Pattern::Halo(rows))), ..self }
+    }
+}
+
+#[inline]
+fn bounds(range: &impl RangeBounds<usize>) -> Range<usize> {
+    let start = match range.start_bound() {
+        Bound::Included(&start) => start,
+        Bound::Excluded(&before) => before.saturating_add(1),
+        Bound::Unbounded => 0,
+    };
+    let end = match range.end_bound() {
+        Bound::Included(&last) => last.saturating_add(1),
+        Bound::Excluded(&end) => end,
+        Bound::Unbounded => return start..Access::TO_THE_END,
+    };
+    start..end.min(Access::TO_THE_END - 1)
+}
+
+impl<T> Buffer<T> {
+    /// Reads it.
+    #[inline]
+    pub fn read(self) -> Read<T> {
+        Read::new(self, Mode::Read)
+    }
+
+    /// May change any of it; the rest stays as it was.
+    #[inline]
+    pub fn write(self) -> Write<T> {
+        Write::new(self, Mode::Write)
+    }
+
+    /// Reads and changes it.
+    #[inline]
+    pub fn read_write(self) -> Write<T> {
+        Write::new(self, Mode::ReadWrite)
+    }
+
+    /// Replaces all that the access covers without reading it, so the old contents need not travel.
+    #[inline]
+    pub fn overwrite(self) -> Write<T> {
+        Write::new(self, Mode::Overwrite)
+    }
+
+    /// Only accumulates into it and never uses the value, so such nodes may run at once. They then
+    /// get private copies, which start at the identity and are combined afterwards.
+    pub fn reduce(self, op: ReduceOp) -> Reduce<T> {
+        Reduce::new(self, Mode::Reduce(op))
+    }
+}

@@ -1,0 +1,166 @@
+//! The arguments of a kernel.
+
+use smallvec::{SmallVec, smallvec};
+
+use super::{Access, Buffer, Declarations, Expr, Mistake, Mode, Param, Read, Reduce, Subject, Term, Write};
+use crate::types::{Element, ElementType, Number, Sampling};
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Argument {
+    /// The buffer of the node's access with this index. The pointer is to its first element.
+    Buffer(u32),
+    /// As `Buffer`, but a device need hold only the part that is accessed there. The pointer is to
+    /// the start of that part. Made by the planner.
+    Window(u32),
+    /// A `ulong`: the element at which the `Window` of this access starts.
+    WindowStart(u32),
+    Scalar(Scalar),
+    Bytes(Vec<u8>),
+    /// This many bytes of local memory.
+    Local(usize),
+    Sampler(Sampling),
+}
+
+/// A scalar or vector.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Scalar {
+    /// `None` takes the type of the kernel's parameter.
+    pub ty: Option<ElementType>,
+    pub lanes: SmallVec<[Term; 1]>,
+}
+
+impl Scalar {
+    /// Its bytes as a kernel takes them, given the value of each param. The type must be known.
+    pub fn encode(&self, values: &[Number]) -> Result<SmallVec<[u8; 16]>, Mistake> {
+        let ty = self.ty.expect("binding gives every scalar a type");
+        let mut bytes = SmallVec::new();
+        for lane in &self.lanes {
+            encode(ty, lane.evaluate(values)?, &mut bytes)?;
+        }
+        // A vector of three takes the room of four.
+        bytes.resize(self.lanes.len().next_power_of_two() * ty.size(), 0);
+        Ok(bytes)
+    }
+
+    pub fn single(ty: Option<ElementType>, value: Term) -> Self {
+        Self { ty, lanes: smallvec![value] }
+    }
+}
+
+fn encode(ty: ElementType, value: Number, bytes: &mut impl Extend<u8>) -> Result<(), Mistake> {
+    ty.encode(value, bytes).ok_or_else(|| Mistake::DoesNotFit { value: value.to_string(), ty })
+}
+
+/// A kernel argument: this many bytes of local memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Local(pub usize);
+
+/// A kernel argument: a struct, passed as its bytes. Its layout must be the kernel's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct ByValue<T>(pub T);
+
+/// The node being declared. Public only so that the argument traits can name it.
+#[doc(hidden)]
+pub struct Declaring<'g>(pub(crate) &'g mut Declarations);
+
+impl Declaring<'_> {
+    /// Appends an access to the node, if the handle is this graph's.
+    #[inline]
+    pub(crate) fn access<T: Element>(&mut self, buffer: Buffer<T>, access: Access) {
+        match self.0.resolve(buffer) {
+            Ok(_) => self.0.add_access(access),
+            Err(mistake) => self.0.report(Subject::Node(self.0.last_node()), mistake),
+        }
+    }
+
+    /// Checks that an expression uses only this graph's params.
+    pub(crate) fn term(&mut self, expr: impl Into<Expr>) -> Term {
+        let (term, data) = (expr.into().0, &mut *self.0);
+        if term.any_param(&mut |graph, index| graph != data.identity || index as usize >= data.params.len()) {
+            data.report(Subject::Node(data.last_node()), Mistake::Foreign("param"));
+        }
+        term
+    }
+
+    fn buffer<T: Element>(&mut self, buffer: Buffer<T>, access: Access) {
+        self.argument(Argument::Buffer(self.0.accesses(self.0.last_node()).len() as u32));
+        self.access(buffer, access);
+    }
+
+    fn argument(&mut self, argument: Argument) {
+        if let super::Op::Kernel(launch) = &mut self.0.node_mut(self.0.last_node()).op {
+            launch.arguments.push(argument);
+        }
+    }
+}
+
+/// One kernel argument, or a tuple or `Vec` of them.
+///
+/// | value | argument |
+/// | --- | --- |
+/// | `x.read()`, `x.write()`, `x.read_write()`, `x.overwrite()`, `x.reduce(op)` | a buffer or image |
+/// | `x` | `read` if the parameter is `const` or `__constant`, else `read_write` |
+/// | a number, [`Param`] or [`Expr`] | a scalar, converted to the parameter's type if it fits |
+/// | an array of numbers | a vector, likewise |
+/// | [`Local`], [`Sampling`], [`ByValue`] | local memory, a sampler, a struct |
+pub trait KernelArgs {
+    #[doc(hidden)]
+    fn declare(self, node: &mut Declaring<'_>);
+}
+
+macro_rules! kernel_args {
+    ($([$($generics:tt)*] $type:ty => |$this:ident, $node:ident| $body:expr;)*) => {$(
+        impl<$($generics)*> KernelArgs for $type {
+            fn declare(self, $node: &mut Declaring<'_>) {
+                let $this = self;
+                $body
+            }
+        }
+    )*};
+}
+
+fn scalar<E: Into<Expr>>(node: &mut Declaring<'_>, lanes: impl IntoIterator<Item = E>) {
+    let lanes = lanes.into_iter().map(|lane| node.term(lane)).collect();
+    node.argument(Argument::Scalar(Scalar { ty: None, lanes }));
+}
+
+kernel_args! {
+    [T: Element] Read<T> => |this, node| node.buffer(this.buffer, this.access);
+    [T: Element] Write<T> => |this, node| node.buffer(this.buffer, this.access);
+    [T: Element] Reduce<T> => |this, node| node.buffer(this.buffer, this.access);
+    [T: Element] Buffer<T> => |this, node| node.buffer(this, this.read().access.with_mode(Mode::Inferred));
+    [N: Into<Number>] N => |this, node| scalar(node, [this]);
+    [T] Param<T> => |this, node| scalar(node, [this]);
+    [] Expr => |this, node| scalar(node, [this]);
+    [E: Into<Expr>, const N: usize] [E; N] => |this, node| scalar(node, this);
+    [] Local => |this, node| node.argument(Argument::Local(this.0));
+    [] Sampling => |this, node| node.argument(Argument::Sampler(this));
+    [T: bytemuck::NoUninit] ByValue<T> => |this, node| node.argument(Argument::Bytes(bytemuck::bytes_of(&this.0).into()));
+    [A: KernelArgs] Vec<A> => |this, node| this.into_iter().for_each(|argument| argument.declare(node));
+}
+
+/// Calls `$each` with the type names and field numbers of every tuple of up to 12.
+macro_rules! for_tuples {
+    ($each:ident) => {
+        for_tuples!($each [] A 0 B 1 C 2 D 3 E 4 F 5 G 6 H 7 I 8 J 9 K 10 L 11);
+    };
+    ($each:ident [$($done:tt)*]) => {
+        $each!($($done)*);
+    };
+    ($each:ident [$($done:tt)*] $name:ident $field:tt $($rest:tt)*) => {
+        $each!($($done)*);
+        for_tuples!($each [$($done)* $name $field] $($rest)*);
+    };
+}
+pub(super) use for_tuples;
+
+macro_rules! tuple {
+    ($($name:ident $field:tt)*) => {
+        impl<$($name: KernelArgs),*> KernelArgs for ($($name,)*) {
+            fn declare(self, _node: &mut Declaring<'_>) {
+                $(self.$field.declare(_node);)*
+            }
+        }
+    };
+}
+for_tuples!(tuple);

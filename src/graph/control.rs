@@ -1,0 +1,119 @@
+//! Loops and branches.
+
+use super::argument::Declaring;
+use super::{Buffer, Declarations, Expr, Graph, NodeBuilder, NodeId, NodeKind, Op, Param, ParamKind, Term};
+use crate::types::{Element, Number};
+
+/// How deep loops, branches and subgraphs can nest.
+pub const MAX_NESTING: usize = 64;
+
+/// What a bracket in the node list means. `index` is the param that counts rounds from 0.
+#[derive(Clone, Debug)]
+pub(crate) enum Scope {
+    Repeat {
+        rounds: Term,
+        index: u32,
+    },
+    /// More than `rounds` rounds is an error.
+    While {
+        rounds: Term,
+        index: u32,
+    },
+    If,
+    /// Only groups nodes, for names, options and drawings: a subgraph, or an unrolled loop.
+    Group(NodeKind),
+}
+
+impl Scope {
+    pub fn kind(&self) -> NodeKind {
+        match self {
+            Self::Repeat { .. } => NodeKind::Repeat,
+            Self::While { .. } => NodeKind::While,
+            Self::If => NodeKind::If,
+            Self::Group(kind) => *kind,
+        }
+    }
+}
+
+impl Declarations {
+    /// For each entry of the node list, the last entry that belongs to it: itself, or its `End`.
+    pub fn extents(&self) -> Vec<NodeId> {
+        let mut last: Vec<_> = self.node_ids().collect();
+        let mut open = Vec::new();
+        for id in self.node_ids() {
+            match self.node(id).op {
+                Op::Begin(_) => open.push(id),
+                Op::End => last[open.pop().expect("brackets match").index()] = id,
+                _ => {}
+            }
+        }
+        last
+    }
+}
+
+/// Loops and branches. A body is declared once, and its data stays on the devices between rounds.
+impl Graph {
+    /// Runs the nodes that `body` declares `rounds` times. `body` gets the counter, which starts at 0.
+    pub fn repeat(
+        &mut self,
+        rounds: impl Into<Expr>,
+        body: impl FnOnce(&mut Self, Param<u64>),
+    ) -> NodeBuilder<'_> {
+        let counter = self.edit().add_param("", Number::Int(0), ParamKind::Index);
+        let scope =
+            |node: &mut Declaring<'_>| Scope::Repeat { rounds: node.term(rounds), index: counter.index };
+        self.scope(scope, |graph| body(graph, counter))
+    }
+
+    /// Runs the nodes that `body` declares while the first element of `flag` is not 0. Needing more
+    /// than `max_rounds` rounds fails the run.
+    pub fn repeat_while<T: Element>(
+        &mut self,
+        flag: Buffer<T>,
+        max_rounds: impl Into<Expr>,
+        body: impl FnOnce(&mut Self, Param<u64>),
+    ) -> NodeBuilder<'_> {
+        let counter = self.edit().add_param("", Number::Int(0), ParamKind::Index);
+        let scope = |node: &mut Declaring<'_>| {
+            node.access(flag, flag.read().range(..1).access);
+            Scope::While { rounds: node.term(max_rounds), index: counter.index }
+        };
+        self.scope(scope, |graph| body(graph, counter))
+    }
+
+    /// Runs the nodes that `body` declares if the first element of `flag` is not 0.
+    pub fn when<T: Element>(&mut self, flag: Buffer<T>, body: impl FnOnce(&mut Self)) -> NodeBuilder<'_> {
+        self.branch(flag, body, |_| {})
+    }
+
+    /// Runs the nodes that `then` declares if the first element of `flag` is not 0, and those that
+    /// `otherwise` declares if it is.
+    pub fn branch<T: Element>(
+        &mut self,
+        flag: Buffer<T>,
+        then: impl FnOnce(&mut Self),
+        otherwise: impl FnOnce(&mut Self),
+    ) -> NodeBuilder<'_> {
+        let scope = |node: &mut Declaring<'_>| {
+            node.access(flag, flag.read().range(..1).access);
+            Scope::If
+        };
+        self.scope(scope, |graph| {
+            then(graph);
+            graph.edit().add_node("", Op::Else);
+            otherwise(graph);
+        })
+    }
+
+    pub(super) fn scope(
+        &mut self,
+        scope: impl FnOnce(&mut Declaring<'_>) -> Scope,
+        body: impl FnOnce(&mut Self),
+    ) -> NodeBuilder<'_> {
+        let id = self.declare("", |node| Op::Begin(Box::new(scope(node)))).id();
+        body(self);
+        let data = self.edit();
+        data.add_node("", Op::End);
+        NodeBuilder::new(data, id)
+    }
+}

@@ -1,0 +1,92 @@
+//! Mistakes in a graph, in the user's names.
+
+use std::ops::Range;
+
+use super::{BufferId, Graph, NodeId};
+use crate::types::ElementType;
+
+/// The part of a graph that an error is about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Subject {
+    /// No one part.
+    Graph,
+    /// A node.
+    Node(NodeId),
+    /// A buffer.
+    Buffer(BufferId),
+}
+
+/// A graph that cannot run as declared.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("{prefix}{mistake}")]
+pub struct GraphError {
+    subject: Subject,
+    prefix: String,
+    mistake: Box<Mistake>,
+}
+
+impl GraphError {
+    /// Where the mistake is.
+    pub fn subject(&self) -> Subject {
+        self.subject
+    }
+
+    /// What it is.
+    pub fn mistake(&self) -> &Mistake {
+        &self.mistake
+    }
+}
+
+/// What is wrong with a graph. Each message explains its variant's fields.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs)]
+pub enum Mistake {
+    #[error("there is no {what} named `{name}`{hint}")]
+    Unknown { what: &'static str, name: String, hint: String },
+    #[error("the name `{0}` is taken; buffers and params share one namespace")]
+    DuplicateName(String),
+    #[error("uses a {0} that this graph did not declare")]
+    Foreign(&'static str),
+    #[error("uses a tile outside its buffer's grid")]
+    NoSuchTile,
+    #[error(
+        "uses elements {range:?} of `{buffer}`, which has only {len}; shorten the range or enlarge `{buffer}`"
+    )]
+    RangePastEnd { buffer: String, range: Range<usize>, len: usize },
+    #[error("the range {range:?} of `{buffer}` ends before it starts")]
+    RangeBackwards { buffer: String, range: Range<usize> },
+    #[error("`{buffer}` holds {found}, not {wanted}")]
+    WrongType { buffer: String, found: ElementType, wanted: ElementType },
+    #[error("`{buffer}` has {len} elements, but {given} were given")]
+    WrongLength { buffer: String, len: usize, given: usize },
+    #[error("the shape {0:?} is too large to address")]
+    TooLarge(Vec<usize>),
+    #[error("`{first}` and `{second}` differ in {what}")]
+    Incompatible { first: String, second: String, what: &'static str },
+    #[error("two of its accesses to `{0}` overlap, and one of them writes; use one `read_write` access")]
+    Aliased(String),
+    #[error("can only run after earlier nodes that do not contain it, and `{0}` is not one")]
+    AfterLater(String),
+    #[error("{value} does not fit in {ty}")]
+    DoesNotFit { value: String, ty: ElementType },
+    #[error("kernel `{kernel}` takes {wanted} arguments ({parameters}), but {given} were given")]
+    ArgumentCount { kernel: String, parameters: String, wanted: usize, given: usize },
+    #[error("argument {position} (`{parameter}`) takes {wanted}, but was given {given}")]
+    Argument { position: usize, parameter: String, wanted: String, given: String },
+    #[error("no device can run it: {0}")]
+    NoDevice(String),
+    #[error("{0}")]
+    Invalid(String),
+}
+
+impl Graph {
+    pub(crate) fn error(&self, subject: Subject, mistake: Mistake) -> GraphError {
+        let prefix = match subject {
+            Subject::Graph => String::new(),
+            Subject::Node(node) => format!("node `{}`: ", self.labels().get(node)),
+            Subject::Buffer(buffer) => format!("buffer `{}`: ", self.declared().buffer_name(buffer)),
+        };
+        GraphError { subject, prefix, mistake: Box::new(mistake) }
+    }
+}

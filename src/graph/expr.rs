@@ -1,0 +1,228 @@
+//! Params, and arithmetic over them that is evaluated when a node runs.
+
+use std::marker::PhantomData;
+
+use super::{Declarations, Graph, GraphError, Mistake, Subject};
+use crate::types::{Element, Number, did_you_mean};
+
+/// A named number that can change between runs without planning again, or a loop's counter.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Param<T> {
+    pub(crate) graph: u32,
+    pub(crate) index: u32,
+    element: PhantomData<T>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct ParamDecl {
+    pub name: String,
+    pub value: Number,
+    pub kind: ParamKind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum ParamKind {
+    /// Can be set between runs.
+    Free,
+    /// A graph file used it for a size, range or other part of the graph's structure.
+    Fixed,
+    /// A loop's counter.
+    Index,
+}
+
+/// Arithmetic over params and numbers, made with `+`, `-`, `*`, `/` and `%`.
+///
+/// Integers stay exact, `/` is real division, and `%` takes the sign of its divisor.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Expr(pub(crate) Term);
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Term {
+    Number(Number),
+    Param { graph: u32, index: u32 },
+    Unary(Unary, Box<Term>),
+    Binary(Binary, Box<[Term; 2]>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Unary {
+    Negate,
+    Floor,
+    Ceil,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Binary {
+    Add,
+    Subtract,
+    Multiply,
+    Divide,
+    Remainder,
+    Min,
+    Max,
+    RoundUp,
+}
+
+impl Unary {
+    pub fn apply(self, value: Number) -> Number {
+        let whole = |value: f64| Number::Float(value).to_int().map_or(Number::Float(value), Number::Int);
+        match (self, value) {
+            (Self::Negate, Number::Int(value)) => Number::Int(value.saturating_neg()),
+            (Self::Negate, Number::Float(value)) => Number::Float(-value),
+            (_, Number::Int(_)) => value,
+            (Self::Floor, Number::Float(value)) => whole(value.floor()),
+            (Self::Ceil, Number::Float(value)) => whole(value.ceil()),
+        }
+    }
+}
+
+impl Binary {
+    pub fn apply(self, left: Number, right: Number) -> Result<Number, Mistake> {
+        let (x, y) = (left.to_f64(), right.to_f64());
+        if y == 0.0 && matches!(self, Self::Divide | Self::Remainder | Self::RoundUp) {
+            return Err(Mistake::Invalid(format!("{left} is divided by zero")));
+        }
+        let overflow = || Mistake::Invalid(format!("arithmetic on {left} and {right} overflows"));
+        if let (Number::Int(a), Number::Int(b)) = (left, right) {
+            let modulo =
+                |a: i128| a.checked_rem(b).map(|r| if r != 0 && (r < 0) != (b < 0) { r + b } else { r });
+            let exact = match self {
+                Self::Add => a.checked_add(b),
+                Self::Subtract => a.checked_sub(b),
+                Self::Multiply => a.checked_mul(b),
+                Self::Divide if modulo(a) != Some(0) => return Ok(Number::Float(x / y)),
+                Self::Divide => a.checked_div(b),
+                Self::Remainder => modulo(a),
+                Self::Min => Some(a.min(b)),
+                Self::Max => Some(a.max(b)),
+                Self::RoundUp => a.checked_neg().and_then(modulo).and_then(|gap| a.checked_add(gap)),
+            };
+            return exact.map(Number::Int).ok_or_else(overflow);
+        }
+        let value = match self {
+            Self::Add => x + y,
+            Self::Subtract => x - y,
+            Self::Multiply => x * y,
+            Self::Divide => x / y,
+            Self::Remainder => x - y * (x / y).floor(),
+            Self::Min => x.min(y),
+            Self::Max => x.max(y),
+            Self::RoundUp => (x / y).ceil() * y,
+        };
+        let overflowed = !value.is_finite() && x.is_finite() && y.is_finite();
+        if overflowed { Err(overflow()) } else { Ok(Number::Float(value)) }
+    }
+}
+
+impl Term {
+    /// `values` holds the value of each param, by index.
+    pub fn evaluate(&self, values: &[Number]) -> Result<Number, Mistake> {
+        match self {
+            Self::Number(number) => Ok(*number),
+            Self::Param { index, .. } => Ok(values[*index as usize]),
+            Self::Unary(op, term) => Ok(op.apply(term.evaluate(values)?)),
+            Self::Binary(op, terms) => op.apply(terms[0].evaluate(values)?, terms[1].evaluate(values)?),
+        }
+    }
+
+    /// Evaluates a number of rounds.
+    pub fn count(&self, values: &[Number]) -> Result<u64, Mistake> {
+        let value = self.evaluate(values)?;
+        u64::from_number(value).ok_or_else(|| Mistake::Invalid(format!("{value} is not a number of rounds")))
+    }
+
+    /// Whether `test(graph, index)` holds for any param that it uses.
+    pub fn any_param(&self, test: &mut impl FnMut(u32, u32) -> bool) -> bool {
+        match self {
+            Self::Number(_) => false,
+            Self::Param { graph, index } => test(*graph, *index),
+            Self::Unary(_, term) => term.any_param(test),
+            Self::Binary(_, terms) => terms.iter().any(|term| term.any_param(test)),
+        }
+    }
+
+    pub fn is_constant(&self) -> bool {
+        !self.any_param(&mut |_, _| true)
+    }
+
+    /// Replaces each param by `with(index)`.
+    pub fn substitute(&mut self, with: &impl Fn(u32) -> Term) {
+        match self {
+            Self::Number(_) => {}
+            Self::Param { index, .. } => *self = with(*index),
+            Self::Unary(_, term) => term.substitute(with),
+            Self::Binary(_, terms) => terms.iter_mut().for_each(|term| term.substitute(with)),
+        }
+    }
+}
+
+impl<N: Into<Number>> From<N> for Expr {
+    fn from(number: N) -> Self {
+        Self(Term::Number(number.into()))
+    }
+}
+
+impl<T> From<Param<T>> for Expr {
+    fn from(param: Param<T>) -> Self {
+        Self(Term::Param { graph: param.graph, index: param.index })
+    }
+}
+
+macro_rules! operators {
+    ($($trait:ident $method:ident $op:ident),*) => {$(
+        impl<R: Into<Expr>> std::ops::$trait<R> for Expr {
+            type Output = Expr;
+
+            fn $method(self, right: R) -> Expr {
+                Expr(Term::Binary(Binary::$op, Box::new([self.0, right.into().0])))
+            }
+        }
+
+        impl<T, R: Into<Expr>> std::ops::$trait<R> for Param<T> {
+            type Output = Expr;
+
+            fn $method(self, right: R) -> Expr {
+                Expr::from(self).$method(right)
+            }
+        }
+    )*};
+}
+
+operators!(Add add Add, Sub sub Subtract, Mul mul Multiply, Div div Divide, Rem rem Remainder);
+
+impl Declarations {
+    pub fn add_param<T>(&mut self, name: &str, value: Number, kind: ParamKind) -> Param<T> {
+        self.params.push(ParamDecl { name: name.to_owned(), value, kind });
+        Param { graph: self.identity, index: self.params.len() as u32 - 1, element: PhantomData }
+    }
+
+    /// The declared value of each param, by index.
+    pub fn param_values(&self) -> Vec<Number> {
+        self.params.iter().map(|param| param.value).collect()
+    }
+
+    /// Whether `term` changes from one round of a loop to the next.
+    pub fn uses_index(&self, term: &Term) -> bool {
+        term.any_param(&mut |_, index| self.params[index as usize].kind == ParamKind::Index)
+    }
+}
+
+impl Graph {
+    /// Declares a param that starts as `value`.
+    pub fn param<T: Element>(&mut self, name: &str, value: T) -> Param<T> {
+        self.edit().add_param(name, value.into(), ParamKind::Free)
+    }
+
+    /// Looks a param up by name, as after loading a graph file.
+    pub fn find_param<T: Element>(&self, name: &str) -> Result<Param<T>, GraphError> {
+        let data = self.declared();
+        let params = || (0..).zip(&data.params).filter(|(_, param)| param.kind != ParamKind::Index);
+        match params().find(|(_, param)| param.name == name) {
+            Some((index, _)) => Ok(Param { graph: data.identity, index, element: PhantomData }),
+            None => {
+                let hint = did_you_mean(name, params().map(|(_, param)| &param.name));
+                Err(self.error(Subject::Graph, Mistake::Unknown { what: "param", name: name.into(), hint }))
+            }
+        }
+    }
+}

@@ -1,0 +1,144 @@
+//! What the user declares: buffers, nodes, accesses, params and loops.
+//!
+//! A [`Graph`] is a list of nodes in declaration order, held in flat arrays. Loops, branches and
+//! subgraphs are brackets in that list. Declaring never fails; [`Graph::validate`] reports the first
+//! mistake, and planning calls it.
+
+mod access;
+mod argument;
+mod buffer;
+mod builder;
+mod callback;
+mod control;
+mod error;
+mod expr;
+mod host;
+mod names;
+mod node;
+mod subgraph;
+mod tiles;
+mod validate;
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+pub(crate) use access::Access;
+pub use access::{Mode, Pattern, Read, Reduce, ReduceOp, Write};
+pub(crate) use argument::{Argument, Scalar};
+pub use argument::{ByValue, KernelArgs, Local};
+pub use buffer::{Buffer, BufferId, BufferInfo};
+pub(crate) use buffer::{BufferDecl, BufferDetails, Contents, Role};
+pub use builder::{KernelBuilder, NodeBuilder};
+pub(crate) use callback::Callback;
+pub use callback::{Completion, Status};
+pub use control::MAX_NESTING;
+pub(crate) use control::Scope;
+pub use error::{GraphError, Mistake, Subject};
+pub(crate) use expr::{Binary, ParamDecl, ParamKind, Term, Unary};
+pub use expr::{Expr, Param};
+pub use host::{HostArg, HostArgs, HostCall, HostError, HostResult};
+pub(crate) use host::{HostFunction, HostMemory};
+pub use names::Labels;
+pub(crate) use names::Span;
+pub(crate) use node::{Block3, Launch, Node, NodeOptions, Op};
+pub use node::{NodeId, NodeKind, Pin};
+pub use subgraph::Bindings;
+pub use tiles::Tiles;
+pub(crate) use tiles::Tiling;
+
+use crate::types::Source;
+
+/// Named buffers, and the nodes that read and write them.
+///
+/// The result of a graph is what running its nodes one at a time, in the order declared, would give.
+/// Cloning is cheap, and a clone accepts the handles made so far.
+#[derive(Clone)]
+pub struct Graph {
+    data: Arc<Declarations>,
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Declarations {
+    /// Tells this graph's handles from another's.
+    pub identity: u32,
+    pub buffers: Vec<BufferDecl>,
+    pub params: Vec<ParamDecl>,
+    pub programs: Vec<ProgramDecl>,
+    pub nodes: Vec<Node>,
+    /// The accesses of every node; each node holds a span of them.
+    pub accesses: Vec<Access>,
+    /// The names of every buffer and node; each holds a span.
+    pub names: String,
+    /// How many subgraphs have each name.
+    pub subgraphs: rustc_hash::FxHashMap<String, u32>,
+    /// The first mistake that only the declaring call could see.
+    pub mistake: Option<(Subject, Mistake)>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct ProgramDecl {
+    pub name: String,
+    pub source: Source,
+}
+
+/// An OpenCL C program of the [`Graph`] that declared it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Program {
+    pub(crate) graph: u32,
+    pub(crate) index: u32,
+}
+
+impl Graph {
+    /// An empty graph.
+    pub fn new() -> Self {
+        static IDENTITIES: AtomicU32 = AtomicU32::new(0);
+        let identity = IDENTITIES.fetch_add(1, Ordering::Relaxed);
+        Self { data: Arc::new(Declarations { identity, ..Declarations::default() }) }
+    }
+
+    /// Declares an OpenCL C program. It is built when the graph is compiled.
+    ///
+    /// # Safety
+    ///
+    /// Kernels are native code, and on a CPU device they run in this process. Every kernel of this
+    /// program that the graph launches must stay within its buffers and keep to the accesses that
+    /// its node declares.
+    pub unsafe fn program(&mut self, name: &str, source: impl Into<Source>) -> Program {
+        let data = self.edit();
+        data.programs.push(ProgramDecl { name: name.to_owned(), source: source.into() });
+        Program { graph: data.identity, index: data.programs.len() as u32 - 1 }
+    }
+
+    #[inline]
+    pub(crate) fn declared(&self) -> &Declarations {
+        &self.data
+    }
+
+    #[inline]
+    pub(crate) fn edit(&mut self) -> &mut Declarations {
+        Arc::make_mut(&mut self.data)
+    }
+}
+
+impl Declarations {
+    #[cold]
+    pub fn report(&mut self, subject: Subject, mistake: Mistake) {
+        self.mistake.get_or_insert((subject, mistake));
+    }
+}
+
+impl Default for Graph {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl fmt::Debug for Graph {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Graph")
+            .field("buffers", &self.buffers().count())
+            .field("nodes", &self.nodes().count())
+            .finish_non_exhaustive()
+    }
+}

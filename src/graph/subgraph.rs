@@ -1,0 +1,191 @@
+//! Copies one graph into another, as a single node.
+
+use rustc_hash::FxHashMap;
+
+use super::argument::Declaring;
+use super::{
+    Buffer, BufferId, Contents, Declarations, Expr, Graph, Mistake, NodeBuilder, NodeId, NodeKind, Op,
+    ParamKind, Scope, Subject, Term,
+};
+use crate::types::{Element, did_you_mean};
+
+/// Which of our buffers and values stand for a subgraph's buffers and params.
+#[derive(Clone, Debug, Default)]
+pub struct Bindings {
+    /// Their name, the identity of the graph that made the handle, and our buffer.
+    pub(crate) buffers: Vec<(String, u32, BufferId)>,
+    pub(crate) params: Vec<(String, Expr)>,
+}
+
+impl Bindings {
+    /// No bindings.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Uses `ours`, which may be a tile, wherever the subgraph uses its buffer `theirs`.
+    pub fn bind<T: Element>(mut self, theirs: &str, ours: Buffer<T>) -> Self {
+        self.buffers.push((theirs.to_owned(), ours.graph, ours.id));
+        self
+    }
+
+    /// Uses `value` wherever the subgraph uses its param `theirs`.
+    pub fn set(mut self, theirs: &str, value: impl Into<Expr>) -> Self {
+        self.params.push((theirs.to_owned(), value.into()));
+        self
+    }
+}
+
+impl Graph {
+    /// Runs the nodes of `other` as one node called `name`.
+    ///
+    /// Each buffer and param of `other` that is not bound gets a copy of its own, named `name.theirs`.
+    /// Its inputs must be bound, unless they have contents.
+    pub fn subgraph(&mut self, name: &str, other: &Graph, bindings: Bindings) -> NodeBuilder<'_> {
+        let include = |graph: &mut Graph| {
+            let data = graph.edit();
+            let node = data.last_node();
+            let valid = other.validate().map_err(|error| Mistake::Invalid(error.to_string()));
+            if let Err(mistake) = valid.and_then(|()| include(data, name, other, bindings)) {
+                data.report(Subject::Node(node), mistake);
+            }
+        };
+        self.scope(|_| Scope::Group(NodeKind::Subgraph), include).name(name)
+    }
+}
+
+fn include(data: &mut Declarations, name: &str, other: &Graph, bindings: Bindings) -> Result<(), Mistake> {
+    let theirs = other.declared();
+    let name = if name.is_empty() { NodeKind::Subgraph.word() } else { name };
+    let name = &match data.subgraphs.entry(name.to_owned()).and_modify(|count| *count += 1).or_insert(1) {
+        1 => name.to_owned(),
+        count => format!("{name}#{count}"),
+    };
+    let params = map_params(data, name, theirs, bindings.params)?;
+    let buffers = map_buffers(data, name, other, &bindings.buffers)?;
+    let programs: Vec<_> = (theirs.programs.iter())
+        .map(|program| {
+            data.programs.iter().position(|ours| ours.source == program.source).unwrap_or_else(|| {
+                let name = format!("{name}.{}", program.name);
+                data.programs.push(super::ProgramDecl { name, source: program.source.clone() });
+                data.programs.len() - 1
+            })
+        })
+        .collect();
+
+    let (first, labels) = (data.nodes.len() as u32, other.labels());
+    for id in theirs.node_ids() {
+        let mut node = theirs.node(id).clone();
+        for term in node.terms_mut() {
+            term.substitute(&|index| params[index as usize].clone());
+        }
+        match &mut node.op {
+            Op::Kernel(launch) => launch.program = programs[launch.program as usize] as u32,
+            Op::Host(_) => _ = node.options_mut().function.get_or_insert_with(|| theirs.node_name(id).into()),
+            Op::Begin(scope) => {
+                if let Scope::Repeat { index, .. } | Scope::While { index, .. } = &mut **scope
+                    && let Term::Param { index: ours, .. } = params[*index as usize]
+                {
+                    *index = ours;
+                }
+            }
+            _ => {}
+        }
+        for earlier in node.options.iter_mut().flat_map(|options| &mut options.after) {
+            *earlier = NodeId(first + earlier.0);
+        }
+        let copy = data.add_node(&format!("{name}.{}", labels.get(id)), node.op);
+        data.node_mut(copy).options = node.options;
+        for access in theirs.accesses(id) {
+            data.add_access(access.moved(buffers[&access.buffer], access.range()));
+        }
+    }
+    Ok(())
+}
+
+fn map_params(
+    data: &mut Declarations,
+    name: &str,
+    theirs: &Declarations,
+    set: Vec<(String, Expr)>,
+) -> Result<Vec<Term>, Mistake> {
+    let mut terms = vec![None; theirs.params.len()];
+    for (param, value) in set {
+        let Some(index) = theirs.params.iter().position(|p| p.name == param && p.kind != ParamKind::Index)
+        else {
+            let hint = did_you_mean(&param, theirs.params.iter().map(|known| &known.name));
+            return Err(Mistake::Unknown { what: "param of the subgraph", name: param, hint });
+        };
+        if theirs.params[index].kind == ParamKind::Fixed && value != theirs.params[index].value.into() {
+            return Err(Mistake::Invalid(format!(
+                "`{param}` sets a size in the subgraph; give it when loading"
+            )));
+        }
+        terms[index] = Some(Declaring(data).term(value));
+    }
+    let params = theirs.params.iter().zip(terms);
+    Ok(params
+        .map(|(param, term)| {
+            term.unwrap_or_else(|| {
+                let name =
+                    if param.name.is_empty() { String::new() } else { format!("{name}.{}", param.name) };
+                Expr::from(data.add_param::<()>(&name, param.value, param.kind)).0
+            })
+        })
+        .collect())
+}
+
+fn map_buffers(
+    data: &mut Declarations,
+    name: &str,
+    other: &Graph,
+    bound: &[(String, u32, BufferId)],
+) -> Result<FxHashMap<BufferId, BufferId>, Mistake> {
+    let theirs = other.declared();
+    let mut map = FxHashMap::default();
+    for (buffer, graph, ours) in bound {
+        if *graph != data.identity || ours.index() >= data.buffers.len() {
+            return Err(Mistake::Foreign("buffer"));
+        }
+        let id = other.buffer_info(buffer).map_err(|error| error.mistake().clone())?.id;
+        let (a, b) = (theirs.buffer(id), data.buffer(*ours));
+        let tiles_differ =
+            a.tiling().is_some_and(|tiling| b.tiling().is_none_or(|ours| ours.grid != tiling.grid));
+        let checks = [("type", a.ty != b.ty), ("shape", a.shape() != b.shape()), ("tiles", tiles_differ)];
+        let mut checks = checks.into_iter().chain([("image format", a.image() != b.image())]);
+        if let Some((what, _)) = checks.find(|(_, differs)| *differs) {
+            return Err(Mistake::Incompatible {
+                first: buffer.clone(),
+                second: data.buffer_name(*ours).into(),
+                what,
+            });
+        }
+        map.insert(id, *ours);
+    }
+    for info in other.buffers() {
+        let buffer = theirs.buffer(info.id);
+        let ours = match map.get(&info.id) {
+            Some(&ours) => ours,
+            None if buffer.role.input && matches!(buffer.contents(), Contents::Zeros) => {
+                return Err(Mistake::Invalid(format!("the subgraph's input `{}` is not bound", info.name())));
+            }
+            None => {
+                let mut copy = buffer.clone();
+                copy.name = data.intern(&format!("{name}.{}", info.name()));
+                if copy.details().is_some() {
+                    // Only the outermost graph writes files.
+                    (copy.details_mut().tiling, copy.details_mut().save) = (None, None);
+                }
+                data.buffers.push(copy);
+                let ours = BufferId(data.buffers.len() as u32 - 1);
+                buffer.tiling().map(|tiling| data.add_tiles(ours, &tiling.grid)).transpose()?;
+                ours
+            }
+        };
+        map.insert(info.id, ours);
+        if let (Some(from), Some(to)) = (buffer.tiling(), data.buffer(ours).tiling()) {
+            map.extend(from.tiles().zip(to.tiles()));
+        }
+    }
+    Ok(map)
+}

@@ -1,0 +1,183 @@
+//! Buffers stored as a grid of separately placed tiles.
+//!
+//! Each tile is a dense buffer of its own, declared right after the others in row-major order.
+
+use std::ops::Range;
+
+use super::{Access, Block3, Buffer, BufferId, Declarations, Graph, Mistake, Subject};
+use crate::types::Element;
+
+/// The most tiles in one buffer.
+const MAX_TILES: usize = 1 << 20;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Tiling {
+    shape: Vec<usize>,
+    /// Tiles along each axis.
+    pub grid: Vec<usize>,
+    first: BufferId,
+}
+
+impl Tiling {
+    /// The id of a tile that is not in the grid.
+    pub const OUTSIDE: BufferId = BufferId(u32::MAX);
+
+    pub fn tiles(&self) -> impl Iterator<Item = BufferId> + use<> {
+        (self.first.0..self.first.0 + self.grid.iter().product::<usize>() as u32).map(BufferId)
+    }
+
+    pub fn tile(&self, position: &[usize]) -> Option<BufferId> {
+        let axes = || position.iter().zip(&self.grid);
+        let inside = position.len() == self.grid.len() && axes().all(|(at, count)| at < count);
+        inside.then(|| BufferId(self.first.0 + axes().fold(0, |flat, (at, count)| flat * count + at) as u32))
+    }
+
+    pub fn position(&self, tile: BufferId) -> Vec<usize> {
+        unflatten((tile.0 - self.first.0) as usize, &self.grid)
+    }
+
+    /// The indices along `axis` that its `index`-th tile holds.
+    pub fn span(&self, axis: usize, index: usize) -> Range<usize> {
+        let step = self.shape[axis].div_ceil(self.grid[axis]);
+        index * step..((index + 1) * step).min(self.shape[axis])
+    }
+
+    fn spans(&self, tile: BufferId) -> Vec<Range<usize>> {
+        self.position(tile).iter().enumerate().map(|(axis, &index)| self.span(axis, index)).collect()
+    }
+
+    /// The accesses to tiles that cover exactly what an access to the whole buffer does.
+    pub fn spread(&self, access: Access) -> impl Iterator<Item = Access> {
+        self.tiles().filter_map(move |tile| {
+            let spans = self.spans(tile);
+            let range = self.elements_before(access.start, &spans)..self.elements_before(access.end, &spans);
+            (!range.is_empty()).then(|| access.moved(tile, range).with_pattern(None))
+        })
+    }
+
+    /// How many of a tile's elements come before element `flat` of the whole buffer.
+    fn elements_before(&self, flat: usize, spans: &[Range<usize>]) -> usize {
+        let mut count = 0;
+        for (axis, at) in unflatten(flat, &self.shape).into_iter().enumerate() {
+            let inner: usize = spans[axis + 1..].iter().map(Range::len).product();
+            count += (at.clamp(spans[axis].start, spans[axis].end) - spans[axis].start) * inner;
+            if !spans[axis].contains(&at) {
+                break;
+            }
+        }
+        count
+    }
+
+    /// The copies that move a tile into the whole buffer, each with where it starts in the tile and
+    /// in the whole. There is one unless the buffer has more than three axes.
+    pub fn copies(&self, tile: BufferId) -> Vec<(Block3, [usize; 2])> {
+        let spans = self.spans(tile);
+        let lens: Vec<_> = spans.iter().map(Range::len).collect();
+        let from_end = |list: &[usize], nth: usize| list.iter().rev().nth(nth).copied().unwrap_or(1);
+        let size = [0, 1, 2].map(|nth| from_end(&lens, nth));
+        let pitches =
+            [&lens, &self.shape].map(|shape| [from_end(shape, 0), from_end(shape, 0) * from_end(shape, 1)]);
+        let starts = (0..lens.iter().product()).step_by(size.iter().product());
+        starts
+            .map(|start| {
+                let at = unflatten(start, &lens);
+                let whole = (0..at.len())
+                    .fold(0, |flat, axis| flat * self.shape[axis] + spans[axis].start + at[axis]);
+                (Block3 { size, pitches }, [start, whole])
+            })
+            .collect()
+    }
+}
+
+/// The first axis takes whatever is left, so one past the end is a valid position.
+fn unflatten(mut flat: usize, shape: &[usize]) -> Vec<usize> {
+    let mut position = vec![0; shape.len()];
+    for axis in (0..shape.len()).rev() {
+        position[axis] = if axis == 0 { flat } else { flat % shape[axis] };
+        flat /= shape[axis];
+    }
+    position
+}
+
+impl Declarations {
+    /// Divides a buffer into `grid` tiles.
+    pub fn add_tiles(&mut self, id: BufferId, grid: &[usize]) -> Result<Tiling, Mistake> {
+        let invalid = |why: String| Err(Mistake::Invalid(why));
+        let buffer = self.buffer(id);
+        let (ty, shape) = (buffer.ty, buffer.shape().to_vec());
+        if buffer.image().is_some() || buffer.tiling().is_some() {
+            return invalid("an image, or a buffer that has tiles already, cannot be tiled".into());
+        }
+        if grid.is_empty() || grid.len() != shape.len() {
+            return invalid(format!(
+                "tiles {grid:?} must give one count for each axis of the shape {shape:?}"
+            ));
+        }
+        for (&count, &extent) in grid.iter().zip(&shape) {
+            if count == 0 || count > extent || extent.div_ceil(count) * (count - 1) >= extent {
+                return invalid(format!(
+                    "{extent} elements in {count} tiles leave nothing for the last tile"
+                ));
+            }
+        }
+        if grid.iter().product::<usize>() > MAX_TILES {
+            return invalid(format!("tiles {grid:?} are more than the limit of {MAX_TILES}"));
+        }
+        let tiling = Tiling { shape, grid: grid.to_vec(), first: BufferId(self.buffers.len() as u32) };
+        for tile in tiling.tiles() {
+            let shape: Vec<_> = tiling.spans(tile).iter().map(Range::len).collect();
+            self.add_buffer("", ty, &shape);
+            self.buffer_mut(tile).details_mut().tile_of = Some(id);
+        }
+        self.buffer_mut(id).details_mut().tiling = Some(tiling.clone());
+        Ok(tiling)
+    }
+
+    /// `access` itself, or the accesses to tiles that it stands for.
+    pub fn spread(&self, access: Access) -> impl Iterator<Item = Access> {
+        let tiling = self.buffer(access.buffer).tiling();
+        let tiles = tiling.into_iter().flat_map(move |tiling| tiling.spread(access));
+        tiles.chain(tiling.is_none().then_some(access))
+    }
+}
+
+/// The tiles of a buffer; see [`Graph::tile`].
+#[derive(Clone, Debug)]
+pub struct Tiles<T> {
+    whole: Buffer<T>,
+    /// `None` if the graph will be refused for it.
+    tiling: Option<Tiling>,
+}
+
+impl<T: Element> Tiles<T> {
+    /// The tile at `position`, as a dense row-major buffer of its own.
+    pub fn at(&self, position: impl AsRef<[usize]>) -> Buffer<T> {
+        let id = self.tiling.as_ref().and_then(|tiling| tiling.tile(position.as_ref()));
+        Buffer::new(self.whole.graph, id.unwrap_or(Tiling::OUTSIDE))
+    }
+
+    /// The length along `axis` of the `index`-th tile on that axis; 0 outside the grid.
+    pub fn extent(&self, axis: usize, index: usize) -> usize {
+        let inside = |tiling: &&Tiling| tiling.grid.get(axis).is_some_and(|&count| index < count);
+        self.tiling.as_ref().filter(inside).map_or(0, |tiling| tiling.span(axis, index).len())
+    }
+
+    /// The buffer that they are part of.
+    pub fn whole(&self) -> Buffer<T> {
+        self.whole
+    }
+}
+
+impl Graph {
+    /// Stores `buffer` as a grid of tiles, which are placed separately. Nodes use one tile or the
+    /// whole buffer, in any mix.
+    ///
+    /// Along an axis of `n` in `t` tiles, each is `ceil(n / t)` long and the last has the rest.
+    pub fn tile<T: Element>(&mut self, buffer: Buffer<T>, grid: impl AsRef<[usize]>) -> Tiles<T> {
+        let data = self.edit();
+        let tiling = data.whole_mut(buffer).is_some().then(|| data.add_tiles(buffer.id, grid.as_ref()));
+        let tiling =
+            tiling.and_then(|made| made.map_err(|why| data.report(Subject::Buffer(buffer.id), why)).ok());
+        Tiles { whole: buffer, tiling }
+    }
+}

@@ -1,0 +1,43 @@
+//! The source of an OpenCL C program.
+
+use std::path::{Path, PathBuf};
+
+/// The OpenCL C text of a program, its build options, and the file that it came from.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Source {
+    pub(crate) text: String,
+    pub(crate) options: String,
+    pub(crate) path: Option<PathBuf>,
+}
+
+impl Source {
+    /// A source with no options and no file.
+    pub fn new(text: impl Into<String>) -> Self {
+        Self { text: text.into(), options: String::new(), path: None }
+    }
+
+    /// Sets the compiler's options, such as `-D RADIUS=2 -I "my headers"`.
+    #[must_use]
+    pub fn options(self, options: &str) -> Self {
+        Self { options: options.to_owned(), ..self }
+    }
+
+    /// Names the file that the text came from, which is not read. Build logs give this name, and
+    /// `#include` finds files beside it.
+    #[must_use]
+    pub fn path(self, path: impl AsRef<Path>) -> Self {
+        Self { path: Some(path.as_ref().to_owned()), ..self }
+    }
+}
+
+impl From<&str> for Source {
+    fn from(text: &str) -> Self {
+        Self::new(text)
+    }
+}
+
+impl From<String> for Source {
+    fn from(text: String) -> Self {
+        Self::new(text)
+    }
+}
