@@ -1,0 +1,75 @@
+//! Times a cold build and a warm one on each device, with the drivers' own caches off.
+//!
+//! Run with `cargo bench --bench build_cache`. Each build is in a fresh process, as a user's would be.
+//! Opening the device is not timed.
+
+use std::error::Error;
+use std::process::Command;
+use std::time::Instant;
+
+use clflow::opencl::{self, Context, Source};
+
+const ROUNDS: usize = 3;
+
+const KERNELS: &str = "
+kernel void blur(global const uchar* in, global float* out, int w, int h) {
+    int x = get_global_id(0), y = get_global_id(1);
+    float sum = 0;
+    for (int j = -2; j <= 2; j++)
+        for (int i = -2; i <= 2; i++)
+            sum += in[clamp(y + j, 0, h - 1) * w + clamp(x + i, 0, w - 1)];
+    out[y * w + x] = sum / 25;
+}
+
+kernel void edges(global const float* in, global uchar* out, int w, float gain) {
+    int at = get_global_id(1) * w + get_global_id(0);
+    out[at] = convert_uchar_sat(gain * hypot(in[at + 1] - in[at], in[at + w] - in[at]));
+}";
+
+type Result<T> = std::result::Result<T, Box<dyn Error>>;
+
+fn main() -> Result<()> {
+    if let Some(device) = std::env::args().find_map(|word| word.strip_prefix("--child=")?.parse().ok()) {
+        return build_once(device);
+    }
+    for (index, device) in opencl::devices()?.iter().enumerate() {
+        let (mut cold, mut warm) = (Vec::new(), Vec::new());
+        for _ in 0..ROUNDS {
+            let cache = tempfile::tempdir()?;
+            cold.push(time_child(index, cache.path(), false)?);
+            warm.push(time_child(index, cache.path(), true)?);
+        }
+        let (cold, warm) = (median(cold), median(warm));
+        println!("{device}: cold {cold:.1} ms, warm {warm:.2} ms, warm/cold {:.4}", warm / cold);
+    }
+    Ok(())
+}
+
+/// Prints the milliseconds until both kernels exist, and whether the cache was used.
+fn build_once(device: usize) -> Result<()> {
+    let context = Context::all()?;
+    context.raw(device)?;
+    let start = Instant::now();
+    let program = context.program(device, &Source::new(KERNELS))?;
+    let _kernels = [program.kernel("blur")?, program.kernel("edges")?];
+    println!("{} {}", start.elapsed().as_secs_f64() * 1e3, program.is_from_cache());
+    Ok(())
+}
+
+fn time_child(device: usize, cache: &std::path::Path, warm: bool) -> Result<f64> {
+    let output = Command::new(std::env::current_exe()?)
+        .arg(format!("--child={device}"))
+        .env("CLFLOW_CACHE_DIR", cache)
+        .envs([("POCL_KERNEL_CACHE", "0"), ("CUDA_CACHE_DISABLE", "1"), ("NEO_CACHE_PERSISTENT", "0")])
+        .output()?;
+    match String::from_utf8(output.stdout)?.trim().split_once(' ') {
+        Some((time, cached)) if cached.parse() == Ok(warm) => Ok(time.parse()?),
+        Some(_) => Err("the cache was not used as expected".into()),
+        None => Err(String::from_utf8_lossy(&output.stderr).into()),
+    }
+}
+
+fn median(mut times: Vec<f64>) -> f64 {
+    times.sort_by(f64::total_cmp);
+    times[times.len() / 2]
+}
