@@ -26,6 +26,8 @@ mod network;
 mod problem;
 mod refine;
 mod schedule;
+mod search;
+mod sweep;
 mod timeline;
 
 use std::sync::Arc;

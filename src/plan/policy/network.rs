@@ -52,7 +52,9 @@ pub(super) struct Network<'a> {
     /// Parents before children, and otherwise as near to the order of declaration as that allows.
     pub topological: Vec<u32>,
     /// The highest priority among a task and its descendants.
-    pub urgency: Vec<i32>,
+    urgency: Vec<i32>,
+    /// The least urgency of any task, or 0 if that is higher.
+    ordinary: i32,
 }
 
 impl<'a> Network<'a> {
@@ -68,6 +70,7 @@ impl<'a> Network<'a> {
             children: Neighbours::new(problem, |edge| (edge.from, edge.to)),
             topological: Vec::new(),
             urgency: (0..problem.tasks()).map(|task| problem.priority(task)).collect(),
+            ordinary: 0,
         };
         network.topological = network.ready_order(&(0..problem.tasks() as u32).collect::<Vec<_>>());
         if network.topological.len() < problem.tasks() {
@@ -78,7 +81,15 @@ impl<'a> Network<'a> {
             let inherited = network.children.of(task).iter().map(|child| network.urgency[child.task]);
             network.urgency[task] = inherited.fold(network.urgency[task], i32::max);
         }
+        network.ordinary = network.urgency.iter().min().map_or(0, |&least| least.max(0));
         Ok(network)
+    }
+
+    /// Whether a task was put ahead of others. Search must not trade its time for a shorter makespan by
+    /// moving it to a slower processor.
+    #[inline]
+    pub fn is_urgent(&self, task: usize) -> bool {
+        self.urgency[task] > self.ordinary
     }
 
     /// Children before parents.

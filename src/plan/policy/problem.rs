@@ -188,6 +188,19 @@ impl Problem {
         self.unlimited[processor]
     }
 
+    /// The same tasks on only these processors, in this order.
+    pub(super) fn restricted_to(&self, kept: &[usize]) -> Self {
+        Self {
+            costs: (0..self.tasks())
+                .flat_map(|task| kept.iter().map(move |&at| self.costs(task)[at]))
+                .collect(),
+            links: kept.iter().flat_map(|&from| kept.iter().map(move |&to| self.link(from, to))).collect(),
+            edges: self.edges.clone(),
+            priorities: self.priorities.clone(),
+            unlimited: kept.iter().map(|&at| self.unlimited[at]).collect(),
+        }
+    }
+
     /// A makespan that no schedule can beat: the larger of a critical-path bound and a load bound.
     ///
     /// # Panics
