@@ -1,1 +1,2 @@
 //! Graph files and data files.
+pub mod dag;

@@ -1,8 +1,7 @@
 //! Spends a budget on finding a shorter schedule.
 //!
 //! Randomised list schedules give a few different starting points. Each is annealed by episodes of
-//! [`Sweeper`] passes, and after every round the worse half is dropped. Chance comes from a fixed seed and
-//! exact arithmetic, so the result is the same everywhere.
+//! [`Sweeper`] passes, and after every round the worse half is dropped. Chance comes from a fixed seed.
 
 use fastrand::Rng;
 
@@ -14,8 +13,8 @@ use super::{Budget, Problem, Schedule};
 
 /// What preparing the search and finishing its result cost, in passes.
 const OVERHEAD: u64 = 6;
-/// More passes than this find nothing more in a small problem.
-const PASSES_PER_TASK: u64 = 500;
+/// More passes than this find little more in a small problem.
+const PASSES_PER_TASK: u64 = 250;
 /// Passes with one taste, which fades from each to the next.
 const EPISODE: u64 = 12;
 const MOST_STARTS: u64 = 500;
@@ -67,7 +66,7 @@ pub(super) fn improve(network: &Network, first: &Schedule, budget: Budget) -> Op
 fn work_of_a_pass(problem: &Problem) -> u64 {
     let [tasks, edges, processors] =
         [problem.tasks(), problem.edges().len(), problem.processors()].map(|count| count as u64);
-    let in_cache = 100 + tasks * (60 + 14 * processors) + edges * (6 + 4 * processors) + processors.pow(2);
+    let in_cache = 100 + tasks * (70 + 17 * processors) + edges * (6 + 5 * processors) + processors.pow(2);
     // Sorting and cache misses grow slowly with size.
     in_cache + in_cache * u64::from((tasks / 1024).max(1).ilog2()) / 4
 }
