@@ -2,9 +2,15 @@
 //!
 //! Tasks are taken in a given topological order, and each goes into the first gap that holds it.
 
+use std::hint::black_box;
+
 use super::network::{Network, later, least, sooner};
 use super::timeline::Timeline;
 use super::{Link, Placed, Schedule};
+
+/// About how many tasks' data a processor's cache holds.
+const CACHED_TASKS: usize = 1 << 16;
+const READ_AHEAD: usize = 128;
 
 /// Places each task on the processor where its end plus a penalty is least; the first such on a tie.
 ///
@@ -23,7 +29,10 @@ pub(super) fn place(
     let mut timelines: Vec<_> = shortest.into_iter().map(Timeline::new).collect();
     let mut tasks = vec![Placed::default(); problem.tasks()];
     let (mut ready, mut penalties) = (vec![0.0; processors], vec![0.0; processors]);
-    for &task in order {
+    for (at, &task) in order.iter().enumerate() {
+        if at % READ_AHEAD == 0 && order.len() > CACHED_TASKS {
+            warm_cache(network, &order[at..order.len().min(at + READ_AHEAD)], &tasks);
+        }
         let task = task as usize;
         ready.fill(0.0);
         for parent in network.parents.of(task) {
@@ -53,6 +62,27 @@ pub(super) fn place(
         tasks[task] = best;
     }
     Schedule { tasks }
+}
+
+/// Reads what placing these tasks will read. The list jumps about in memory, and these loads wait for it
+/// together, where placement would wait for each in turn.
+fn warm_cache(network: &Network, upcoming: &[u32], placed: &[Placed]) {
+    let upcoming = upcoming.iter().map(|&task| task as usize);
+    for task in upcoming.clone() {
+        let costs = network.problem.costs(task);
+        black_box((
+            costs.first().copied(),
+            costs.last().copied(),
+            placed[task].end,
+            network.parents.of(task).len(),
+        ));
+    }
+    for task in upcoming.clone() {
+        black_box(network.parents.of(task).first().map(|parent| parent.task));
+    }
+    for parent in upcoming.flat_map(|task| network.parents.of(task)) {
+        black_box(placed[parent.task].end);
+    }
 }
 
 /// Sets penalties that leave `processor` as the only choice.

@@ -106,8 +106,10 @@ impl<'a> Network<'a> {
             urgency << 96 | u128::from(!sortable(rank(task))) << 32 | task as u128
         };
         let mut keys: Vec<u128> = (0..self.problem.tasks()).map(key).collect();
+        let is_topological = self.problem.edges().iter().all(|edge| keys[edge.from] < keys[edge.to]);
         keys.sort_unstable();
-        self.ready_order(&keys.iter().map(|&key| key as u32).collect::<Vec<_>>())
+        let wish: Vec<_> = keys.iter().map(|&key| key as u32).collect();
+        if is_topological { wish } else { self.ready_order(&wish) }
     }
 
     /// Always takes the ready task that is first in `wish`. Leaves out the tasks on or below a cycle.
