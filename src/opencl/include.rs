@@ -15,7 +15,7 @@ use tempfile::TempDir;
 
 use super::error::ensure;
 use super::source::{MAX_SOURCE_BYTES, UNNAMED, read_file};
-use super::{Error, Result, Source};
+use super::{Error, Result, Source, log};
 
 const MAX_HEADERS: usize = 4096;
 
@@ -42,7 +42,20 @@ struct File {
 pub(super) struct Staged {
     pub text: String,
     pub options: String,
-    _headers: Option<TempDir>,
+    /// The path and text of each header's copy.
+    headers: Vec<(String, String)>,
+    _folder: Option<TempDir>,
+}
+
+impl Staged {
+    /// Turns the compiler's log into one about the user's files.
+    pub fn explain(&self, log: &str) -> String {
+        let source = log::SOURCE_NAMES.into_iter().map(|name| (name, self.text.as_str()));
+        log::relocate(
+            log,
+            source.chain(self.headers.iter().map(|(path, text)| (path.as_str(), text.as_str()))),
+        )
+    }
 }
 
 impl Snapshot {
@@ -111,22 +124,25 @@ impl Snapshot {
     pub fn stage(&self) -> Result<Staged> {
         let mut options = format!("{} -cl-kernel-arg-info", self.options).trim_start().to_owned();
         if self.complete && self.files.len() == 1 {
-            return Ok(Staged { text: self.files[0].render(Path::new("")), options, _headers: None });
+            let text = self.files[0].render(Path::new(""));
+            return Ok(Staged { text, options, headers: Vec::new(), _folder: None });
         }
         // The folder's random name is in the text or the options, so no driver's cache can be stale.
-        let headers = TempDir::with_prefix("clflow-").map_err(Error::io(std::env::temp_dir()))?;
+        let copies = TempDir::with_prefix("clflow-").map_err(Error::io(std::env::temp_dir()))?;
+        let mut headers = Vec::new();
         for (index, file) in self.files.iter().enumerate().skip(1) {
-            let copy = copy_path(headers.path(), index);
-            std::fs::write(&copy, file.render(headers.path())).map_err(Error::io(&copy))?;
+            let (path, text) = (copy_path(copies.path(), index), file.render(copies.path()));
+            std::fs::write(&path, &text).map_err(Error::io(&path))?;
+            headers.push((path.display().to_string(), text));
         }
         if !self.complete {
             for (index, folder) in self.search.iter().enumerate() {
-                let folder = alias(&Path::new(".").join(folder), headers.path().join(index.to_string()));
+                let folder = alias(&Path::new(".").join(folder), copies.path().join(index.to_string()));
                 let quote = if folder.to_string_lossy().contains(' ') { "\"" } else { "" };
                 let _ = write!(options, " -I {quote}{}{quote}", folder.display());
             }
         }
-        Ok(Staged { text: self.files[0].render(headers.path()), options, _headers: Some(headers) })
+        Ok(Staged { text: self.files[0].render(copies.path()), options, headers, _folder: Some(copies) })
     }
 }
 

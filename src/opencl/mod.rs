@@ -33,6 +33,7 @@ mod handlers;
 mod image;
 mod include;
 mod kernel;
+mod log;
 mod memory;
 mod object;
 mod pinned;

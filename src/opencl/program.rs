@@ -135,7 +135,13 @@ impl Program {
 
     fn compile(session: &Arc<Session>, snapshot: &Snapshot) -> Result<Self> {
         let staged = snapshot.stage()?;
-        let (object, log) = build_text(session, &staged.text, &staged.options)?;
+        let (object, log) = match build_text(session, &staged.text, &staged.options) {
+            Ok((object, log)) => (object, staged.explain(&log)),
+            Err(Error::Build { device, log }) => {
+                return Err(Error::Build { device, log: staged.explain(&log) });
+            }
+            Err(other) => return Err(other),
+        };
         let mut signatures = reflect::signatures(&object)?;
         reflect::resolve_typedefs(&mut signatures, &session.device, |probes| {
             Ok(build_text(session, &(staged.text.clone() + probes), &format!("{} -w", staged.options))?.0)

@@ -72,7 +72,11 @@ fn parameter(kernel: &Object, index: u32) -> Result<Parameter> {
     let qualifiers: u64 = value(info(CL_KERNEL_ARG_TYPE_QUALIFIER)?);
     let kind = match value(info(CL_KERNEL_ARG_ADDRESS_QUALIFIER)?) {
         _ if type_name == "sampler_t" => ParameterKind::Sampler,
-        _ if access != CL_KERNEL_ARG_ACCESS_NONE && !type_name.ends_with('*') => ParameterKind::Image,
+        _ if matches!(&*type_name, "image2d_t" | "image3d_t") => ParameterKind::Image,
+        // Any other kind of image, or a typedef of one.
+        CL_KERNEL_ARG_ADDRESS_GLOBAL if access != CL_KERNEL_ARG_ACCESS_NONE && !type_name.ends_with('*') => {
+            ParameterKind::Image
+        }
         CL_KERNEL_ARG_ADDRESS_GLOBAL => ParameterKind::Global,
         CL_KERNEL_ARG_ADDRESS_CONSTANT => ParameterKind::Constant,
         CL_KERNEL_ARG_ADDRESS_LOCAL => ParameterKind::Local,

@@ -14,7 +14,7 @@ use super::{assert_refused, cache, context};
 const CHILD: &str = "CLFLOW_TEST_CHILD";
 const OCLGRIND: &str = "/usr/lib/oclgrind/liboclgrind-rt-icd.so";
 
-/// Runs the tests that match `filters` with only the drivers listed in `vendors`.
+/// Runs the tests that `filters` choose with only the drivers listed in `vendors`.
 fn run_child(vendors: &Path, filters: &[&str]) {
     let output = Command::new(env::current_exe().unwrap())
         .args(filters)
@@ -46,9 +46,7 @@ fn oclgrind_works_beside_another_platform() {
             fs::copy(entry.path(), vendors.path().join(entry.file_name())).unwrap();
         }
         fs::write(vendors.path().join("oclgrind.icd"), OCLGRIND).unwrap();
-        let tests =
-            ["context::platforms::oclgrind", "context::commands", "context::lifetime", "context::memory"];
-        return run_child(vendors.path(), &tests);
+        return run_child(vendors.path(), &["context::", "--skip", "context::cache", "--skip", "no_driver"]);
     }
     let context = context();
     let simulator = context.devices().iter().position(|device| device.platform_name() == "Oclgrind").unwrap();

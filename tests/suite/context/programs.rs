@@ -121,10 +121,11 @@ fn signatures_see_through_typedefs() {
     use ParameterKind::*;
     let source = Source::new(
         "typedef REAL real; typedef real again; typedef uint4 quad; typedef sampler_t lookup;
-         typedef struct { int a; float b; } pair; typedef global short* shorts;
+         typedef struct { int a; float b; } pair; typedef global short* shorts; typedef image2d_t picture;
          kernel __attribute__((reqd_work_group_size(4, 2, 1)))
          void k(global const real* a, again b, constant quad* c, local real* d, lookup e, pair f, shorts g,
-                read_only image2d_t h, write_only image2d_t i, unsigned int j, global void* k, sampler_t l) {}",
+                read_only image2d_t h, write_only image2d_t i, unsigned int j, global void* k, sampler_t l,
+                picture m) {}",
     );
     on_each_device(|context, device| {
         let program = context.program(device, &source.clone().options("-DREAL=float")).unwrap();
@@ -147,6 +148,7 @@ fn signatures_see_through_typedefs() {
             ("j", Value, "uint", false),
             ("k", Global, "void", false),
             ("l", Sampler, "sampler_t", false),
+            ("m", Image, "picture", true),
         ];
         assert_eq!(found, expected);
         assert_eq!(signature.required_work_group_size, Some([4, 2, 1]));
