@@ -99,7 +99,7 @@ impl<T: Element> Buffer<T> {
         let queue = context.default_queue(memory.device())?;
         queue.object().session.check_shares(&memory.object().session, "memory object")?;
         ensure!(
-            memory.image().is_none() && memory.size() % size_of::<T>() == 0,
+            memory.image().is_none() && memory.size().is_multiple_of(size_of::<T>()),
             "the {memory} is not an array of `{}`",
             T::TYPE
         );

@@ -222,7 +222,7 @@ impl Queue {
             "a fill pattern is a power of two up to 128 bytes, not {step}"
         );
         ensure!(
-            offset % step == 0 && len % step == 0,
+            offset.is_multiple_of(step) && len.is_multiple_of(step),
             "cannot fill {len} bytes at offset {offset} with a pattern of {step} bytes"
         );
         if len == 0 {

@@ -143,3 +143,17 @@ fn threads_share_a_context() {
         });
     });
 }
+
+#[test]
+fn waiting_for_a_failed_event_is_an_error() {
+    on_each_device(|context, device| {
+        let raw = opencl3::event::create_user_event(context.raw(device).unwrap()).unwrap();
+        let theirs = opencl3::event::Event::new(raw);
+        // SAFETY: `theirs` keeps the event alive.
+        let event = unsafe { context.adopt_event(device, theirs.get()) }.unwrap();
+        assert!(!event.is_complete().unwrap());
+        opencl3::event::set_user_event_status(raw, -5).unwrap();
+        assert_refused(event.wait(), "clWaitForEvents failed");
+        assert!(event.is_complete().unwrap());
+    });
+}

@@ -67,9 +67,8 @@ fn after_a_release_every_use_is_an_error_but_pinned_memory_stays() {
             context.is_released() && context.programs().is_empty() && context.memory_objects().is_empty()
         );
         // SAFETY: the block is alive and aligned, and nothing else uses it now.
-        assert!(
-            unsafe { std::slice::from_raw_parts(pinned.as_ptr().cast::<i32>(), 1 << 16) } == [7; 1 << 16]
-        );
+        let arrived = unsafe { std::slice::from_raw_parts(pinned.as_ptr().cast::<i32>(), 1 << 16) };
+        assert!(arrived.iter().all(|&element| element == 7));
         drop((pinned, event));
         assert_eq!(context.live_objects().total(), 0);
     });

@@ -63,4 +63,13 @@ fn oclgrind_works_beside_another_platform() {
     }
     let binary = context.program(real, &source).unwrap().binary().unwrap();
     assert_refused(context.program_from_binary(simulator, &binary), "another device or driver");
+
+    // Oclgrind explains each refusal through the context's callback.
+    let (sender, heard) = std::sync::mpsc::channel();
+    context.add_error_handler(move |error| sender.send(error.clone()).unwrap());
+    let memory = context.allocate(simulator, 8).unwrap();
+    let overlapping = context.default_queue(simulator).unwrap().copy(&memory, 0, &memory, 2, 4, &[], false);
+    assert_refused(overlapping, "clEnqueueCopyBuffer failed with CL_MEM_COPY_OVERLAP");
+    let heard: Vec<_> = heard.try_iter().collect();
+    assert!(matches!(heard[..], [Error::Notice(_), Error::Call { .. }]), "{heard:?}");
 }
