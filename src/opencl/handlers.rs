@@ -109,7 +109,7 @@ impl Drop for Handlers {
 /// The callback of `clCreateContext`.
 pub(super) unsafe extern "C" fn park_notice(
     message: *const c_char,
-    _: *const c_void,
+    private: *const c_void,
     _: usize,
     key: *mut c_void,
 ) {
@@ -122,6 +122,7 @@ pub(super) unsafe extern "C" fn park_notice(
     if parked.len() == MAX_PARKED_NOTICES {
         parked.pop_front();
     }
-    parked.push_back((key.addr(), message));
+    // Oclgrind passes the user's data where its own belongs.
+    parked.push_back((if key.is_null() { private.addr() } else { key.addr() }, message));
     ANY_NOTICES.store(true, Relaxed);
 }
