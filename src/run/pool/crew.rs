@@ -10,10 +10,11 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use crossbeam::utils::CachePadded;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::gate::Ticket;
-use super::sys::Patience;
+use super::sys::{Patience, lock};
 
 const SPIN: Duration = Duration::from_micros(100);
 
@@ -21,7 +22,7 @@ pub(super) struct Crew {
     limit: usize,
     state: Mutex<State>,
     /// Whether there are tickets, for members that spin.
-    called: AtomicBool,
+    called: CachePadded<AtomicBool>,
     bell: Condvar,
 }
 
@@ -39,12 +40,12 @@ struct State {
 impl Crew {
     pub fn new(limit: usize, sleep: Duration) -> Arc<Self> {
         let state = Mutex::new(State { sleep, ..State::default() });
-        Arc::new(Self { limit, state, called: AtomicBool::new(false), bell: Condvar::new() })
+        Arc::new(Self { limit, state, called: CachePadded::default(), bell: Condvar::new() })
     }
 
     /// Queues tickets, and calls `start` for each new member that should get a thread.
     pub fn post(self: &Arc<Self>, tickets: impl IntoIterator<Item = Ticket>, mut start: impl FnMut(Member)) {
-        let mut state = self.state.lock();
+        let mut state = lock(&self.state);
         while state.tickets.front().is_some_and(Ticket::is_void) {
             state.tickets.pop_front();
         }
@@ -70,26 +71,31 @@ impl Crew {
         self.bell.notify_all();
     }
 
-    fn next(&self, state: &mut MutexGuard<'_, State>) -> Option<Ticket> {
+    /// Waits for a ticket. A member that gets none has left the crew.
+    fn next<'a>(&'a self, mut state: MutexGuard<'a, State>) -> Option<Ticket> {
         let mut patience = Patience::new(SPIN);
         let mut patient = true;
         state.spinning += 1;
         while state.tickets.is_empty() && patient {
-            MutexGuard::unlocked(state, || {
-                while patient && !self.called.load(Relaxed) {
-                    patient = patience.spin();
-                }
-            });
+            drop(state);
+            while patient && !self.called.load(Relaxed) {
+                patient = patience.spin();
+            }
+            state = lock(&self.state);
         }
         state.spinning -= 1;
         while state.tickets.is_empty() && !state.sleep.is_zero() {
             let sleep = state.sleep;
-            if self.bell.wait_for(state, sleep).timed_out() {
+            if self.bell.wait_for(&mut state, sleep).timed_out() {
                 break;
             }
         }
         let ticket = state.tickets.pop_front();
-        self.called.store(!state.tickets.is_empty(), Relaxed);
+        if state.tickets.is_empty() {
+            self.called.store(false, Relaxed);
+        }
+        state.idle -= 1;
+        state.members -= usize::from(ticket.is_none());
         ticket
     }
 }
@@ -101,27 +107,21 @@ impl Member {
     /// Serves tickets until none has come for a while.
     pub fn serve(mut self, worker: usize) {
         let Some(crew) = self.0.take() else { return };
-        let mut state = crew.state.lock();
-        while let Some(ticket) = crew.next(&mut state) {
-            state.idle -= 1;
-            MutexGuard::unlocked(&mut state, || ticket.serve(worker));
+        let mut state = lock(&crew.state);
+        while let Some(ticket) = crew.next(state) {
+            ticket.serve(worker);
+            state = lock(&crew.state);
             state.idle += 1;
         }
-        state.leave();
     }
 }
 
 impl Drop for Member {
     fn drop(&mut self) {
         if let Some(crew) = &self.0 {
-            crew.state.lock().leave();
+            let mut state = lock(&crew.state);
+            state.idle -= 1;
+            state.members -= 1;
         }
-    }
-}
-
-impl State {
-    fn leave(&mut self) {
-        self.idle -= 1;
-        self.members -= 1;
     }
 }

@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::time::Duration;
 
 use super::run::Run;
-use super::sys::{AtomicPtr, AtomicU64, Condvar, Mutex, Patience};
+use super::sys::{AtomicPtr, AtomicU64, Condvar, Mutex, Patience, lock};
 
 const VISITORS: u64 = OPEN - 1;
 const OPEN: u64 = 1 << 22;
@@ -76,7 +76,7 @@ impl Gate {
     fn wait(&self) {
         let mut patience = Patience::new(LEAVING);
         while !self.state().is_over() && patience.spin() {}
-        let mut sleep = self.sleep.lock();
+        let mut sleep = lock(&self.sleep);
         while !self.state().is_over() {
             self.over.wait(&mut sleep);
         }
@@ -102,7 +102,7 @@ impl Gate {
         // `Sync`, and `visit` cannot keep the reference.
         let result = visit(unsafe { &*self.run.load(Relaxed).cast::<Run<'_>>() });
         if State(self.state.fetch_sub(1, Release) - 1).is_over() {
-            let _sleep = self.sleep.lock();
+            let _sleep = lock(&self.sleep);
             self.over.notify_one();
         }
         Some(result)

@@ -7,7 +7,7 @@
 //! | mode | how | suits |
 //! | --- | --- | --- |
 //! | solo | the caller walks the tasks in order | tasks that cost less than a cache miss |
-//! | lanes | each thread walks a list fixed by [`schedule`] | even tasks of about a microsecond |
+//! | lanes | each thread walks a list fixed by [`schedule`], in [`lanes`] | even tasks of about a microsecond |
 //! | stealing | counters and queues, in [`steal`] | costly, uneven and blocking tasks |
 //!
 //! [`tuner`] picks how a run starts from the times of earlier runs. A run may move down the table
@@ -18,6 +18,10 @@
 
 mod crew;
 mod gate;
+mod lanes;
+#[cfg(test)]
+mod model;
+mod os;
 mod replay;
 mod run;
 mod schedule;

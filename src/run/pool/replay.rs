@@ -33,8 +33,7 @@ pub(crate) struct Replay {
 impl Replay {
     /// `waiting` lists, ascending, the tasks that block in the driver rather than compute.
     pub fn new(preds: Arc<Adjacency>, waiting: Vec<u32>) -> Self {
-        let is_chain =
-            preds.rows().skip(1).zip(0..).all(|(row, before)| row.iter().any(|&pred| pred == before));
+        let is_chain = preds.rows().skip(1).zip(0..).all(|(row, before)| row.contains(&before));
         let dag = Dag::new(preds, waiting);
         Self { is_chain, tuner: Tuner::new(dag.len()), dag, untimed_runs: 0, tasks_run: 0 }
     }

@@ -1,6 +1,6 @@
-//! One run of a DAG: walking tasks in order, solo or in lanes, and breaking that up.
+//! One run of a DAG: its modes, and the changes between them.
 //!
-//! A walker owns a [`Cursor`], which says "my tasks below this one are done, and this one is mine".
+//! A walker, solo or in a lane, owns a [`Cursor`], which says "my tasks below this one are done, and this one is mine".
 //! After each task it moves the cursor and then reads `broken`. A breaker sets `broken` and then
 //! reads the cursors. With a fence on each side, one sees the other, so a walker starts no task
 //! beyond the one at which the breaker saw it. That task stays *held*; all later ones go to
@@ -11,19 +11,13 @@ use std::iter::repeat_n;
 use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
-
-use crossbeam::utils::CachePadded;
 
 use super::Pool;
 use super::gate::{Gate, Role, Ticket};
-use super::schedule::{MOST_LANES, Schedule};
+use super::lanes::Lanes;
 use super::steal::{Held, Status, Steal};
-use super::sys::{AtomicBool, AtomicU32, Mutex, Patience, heavy_fence, light_fence};
+use super::sys::{AtomicBool, AtomicU32, Mutex, heavy_fence, light_fence, lock};
 use crate::types::Adjacency;
-
-/// How long a lane waits for another before it breaks the run up.
-const LANE_PATIENCE: Duration = Duration::from_millis(1);
 
 /// A DAG, and what its runs have built so far.
 pub(super) struct Dag {
@@ -46,17 +40,21 @@ impl Dag {
     }
 }
 
-struct Lanes {
-    schedule: Schedule,
-    cursors: Vec<CachePadded<Cursor>>,
-}
-
 #[derive(Default)]
-struct Cursor {
+pub(super) struct Cursor {
     /// The task that the walker is at, or the number of tasks once it has none left.
-    at: AtomicU32,
+    pub at: AtomicU32,
     /// `at` as the breaker saw it.
     seen: AtomicU32,
+}
+
+impl Cursor {
+    /// The breaker's reading.
+    pub fn freeze(&self) -> u32 {
+        let at = self.at.load(Acquire);
+        self.seen.store(at, Relaxed);
+        at
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -114,26 +112,23 @@ impl<'a> Run<'a> {
 
     /// Builds the lanes if need be. The lock tells the watch that this is no stall.
     pub fn plan_lanes(&self) {
-        let _phase = self.phase.lock();
+        let _phase = lock(&self.phase);
         self.lanes();
     }
 
     /// Has the caller leave solo mode for lanes, and do its part.
     pub fn finish_in_lanes(&self) {
-        let mut phase = self.phase.lock();
+        let mut phase = lock(&self.phase);
         if matches!(*phase, Phase::Stealing) {
             drop(phase);
             return self.rejoin(&self.solo, None, 0);
         }
-        let (Lanes { schedule, cursors }, from) = (self.lanes(), self.solo.at.load(Relaxed));
-        for (tasks, cursor) in schedule.lanes.iter().zip(cursors) {
-            let first = tasks.get(tasks.partition_point(|&task| task < from));
-            cursor.at.store(first.copied().unwrap_or(self.dag.len()), Relaxed);
-        }
+        let lanes = self.lanes();
+        lanes.begin(self.solo.at.load(Relaxed));
         *phase = Phase::Lanes(1);
         drop(phase);
-        self.pool.send_workers(repeat_n(Ticket::new(&self.dag.gate, Role::Lane), cursors.len() - 1));
-        self.walk(0, 0);
+        self.pool.send_workers(repeat_n(Ticket::new(&self.dag.gate, Role::Lane), lanes.len() - 1));
+        lanes.walk(self, 0, 0);
     }
 
     /// Has the caller leave solo mode for stealing, and do its part.
@@ -153,7 +148,7 @@ impl<'a> Run<'a> {
         match role {
             Role::Lane => {
                 if let Some(lane) = self.claim_lane(worker) {
-                    self.walk(lane, worker);
+                    self.lanes().walk(self, lane, worker);
                 }
             }
             Role::Steal => self.steal().accept(self, worker),
@@ -165,19 +160,13 @@ impl<'a> Run<'a> {
     pub fn progress(&self) -> Option<Progress<'_>> {
         Some(match *self.phase.try_lock()? {
             Phase::Solo => Progress::Solo(self.solo.at.load(Relaxed)),
-            Phase::Lanes(_) => {
-                let cursors = self.lanes().cursors.iter();
-                Progress::Lanes(cursors.map(|cursor| cursor.at.load(Relaxed)).fold(0, u32::wrapping_add))
-            }
+            Phase::Lanes(_) => Progress::Lanes(self.lanes().pulse()),
             Phase::Stealing => Progress::Stealing(self.steal().pulse(), self.steal()),
         })
     }
 
     fn lanes(&self) -> &Lanes {
-        self.dag.lanes.get_or_init(|| {
-            let schedule = Schedule::new(&self.dag.preds, self.pool.threads());
-            Lanes { cursors: schedule.lanes.iter().map(|_| CachePadded::default()).collect(), schedule }
-        })
+        self.dag.lanes.get_or_init(|| Lanes::new(&self.dag.preds, self.pool.threads()))
     }
 
     fn steal(&self) -> &Steal {
@@ -186,70 +175,28 @@ impl<'a> Run<'a> {
 
     /// Moves a cursor to `task`, and says whether the walker may go on.
     #[inline]
-    fn advance(&self, cursor: &Cursor, task: u32) -> bool {
+    pub fn advance(&self, cursor: &Cursor, task: u32) -> bool {
         cursor.at.store(task, Release);
         light_fence();
-        !self.broken.load(SeqCst)
+        !self.is_broken()
+    }
+
+    #[inline]
+    pub fn is_broken(&self) -> bool {
+        self.broken.load(SeqCst)
     }
 
     /// A worker prefers the same lane in every run, whose data are then in its cache.
     fn claim_lane(&self, worker: usize) -> Option<usize> {
-        let Phase::Lanes(claimed) = &mut *self.phase.lock() else { return None };
-        let count = self.lanes().cursors.len();
+        let Phase::Lanes(claimed) = &mut *lock(&self.phase) else { return None };
+        let count = self.lanes().len();
         let lane = (0..count).chain([worker % count]).rfind(|lane| *claimed & 1 << lane == 0)?;
         *claimed |= 1 << lane;
         Some(lane)
     }
 
-    fn walk(&self, lane: usize, worker: usize) {
-        let Lanes { schedule, cursors } = self.lanes();
-        let (cursor, tasks, end) = (&*cursors[lane], &schedule.lanes[lane], self.dag.len());
-        // What each cursor was when last read. Most predecessors are long done.
-        let mut known = [0; MOST_LANES];
-        known[lane] = end;
-        let mut await_task = |task: u32, lane: usize| {
-            if known[lane] <= task {
-                known[lane] = self.await_cursor(&cursors[lane], task);
-            }
-            known[lane] > task
-        };
-        let from = cursor.at.load(Relaxed);
-        for (index, &task) in tasks.iter().enumerate().skip(tasks.partition_point(|&task| task < from)) {
-            let preds = self.dag.preds.row(task);
-            if !preds.iter().all(|&pred| await_task(pred, schedule.lane_of[pred as usize] as usize)) {
-                return self.rejoin(cursor, None, worker);
-            }
-            (self.work)(task);
-            if !self.advance(cursor, tasks.get(index + 1).copied().unwrap_or(end)) {
-                return self.rejoin(cursor, Some(task), worker);
-            }
-        }
-        // Waiting for the other lanes is how an idle thread finds out that one has fallen behind.
-        if (0..cursors.len()).all(|lane| await_task(end - 1, lane)) {
-            self.dag.gate.close();
-        } else {
-            self.rejoin(cursor, None, worker);
-        }
-    }
-
-    /// Returns the cursor once it has passed `task` or the run is broken up.
-    #[inline]
-    fn await_cursor(&self, cursor: &Cursor, task: u32) -> u32 {
-        let mut patience = Patience::new(LANE_PATIENCE);
-        loop {
-            let at = cursor.at.load(Acquire);
-            if at > task || self.broken.load(Relaxed) {
-                return at;
-            }
-            if !patience.spin() {
-                self.break_up();
-                return at;
-            }
-        }
-    }
-
     fn hand_over(&self, fence: impl FnOnce()) {
-        let mut phase = self.phase.lock();
+        let mut phase = lock(&self.phase);
         let lanes = match std::mem::replace(&mut *phase, Phase::Stealing) {
             Phase::Solo => None,
             Phase::Lanes(claimed) => Some((self.lanes(), claimed)),
@@ -259,20 +206,10 @@ impl<'a> Run<'a> {
         let steal = self.steal();
         self.broken.store(true, SeqCst);
         fence();
-        let note = |cursor: &Cursor| {
-            let at = cursor.at.load(Acquire);
-            cursor.seen.store(at, Relaxed);
-            at
-        };
-        if let Some((Lanes { schedule, cursors }, claimed)) = lanes {
-            let mut seen = [0; MOST_LANES];
-            seen.iter_mut().zip(cursors).for_each(|(seen, cursor)| *seen = note(cursor));
-            steal.begin(self, claimed.count_ones(), |task| {
-                let lane = schedule.lane_of[task as usize] as usize;
-                Status::new(task, seen[lane], claimed & 1 << lane != 0)
-            });
+        if let Some((lanes, claimed)) = lanes {
+            steal.begin(self, claimed.count_ones(), lanes.freeze(claimed));
         } else {
-            let seen = note(&self.solo);
+            let seen = self.solo.freeze();
             steal.begin(self, 1, |task| Status::new(task, seen, true));
         }
     }
@@ -280,8 +217,8 @@ impl<'a> Run<'a> {
     /// Turns a walker that has seen `broken` into a thief. `finished` is the task that it has run
     /// since it last saw the run whole.
     #[cold]
-    fn rejoin(&self, cursor: &Cursor, finished: Option<u32>, worker: usize) {
-        drop(self.phase.lock());
+    pub fn rejoin(&self, cursor: &Cursor, finished: Option<u32>, worker: usize) {
+        drop(lock(&self.phase));
         let held = match cursor.seen.load(Relaxed) {
             task if Some(task) == finished => Held::Finished(task),
             task if task < self.dag.len() => Held::Unstarted(task),

@@ -16,15 +16,19 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, SeqCst};
 use std::time::Duration;
 
 use crossbeam::utils::CachePadded;
+use smallvec::SmallVec;
 
 use super::gate::{Role, Ticket};
 use super::run::Run;
-use super::sys::{AtomicU32, Mutex, Patience, fence};
+use super::sys::{AtomicU32, Mutex, Patience, fence, lock};
 use crate::types::Adjacency;
 
 /// How long a thread looks for a task before it leaves the run.
 const SEEK: Duration = Duration::from_micros(100);
-const MOST_STOLEN: usize = 32;
+/// How many times it looks before it tells the others so, which costs them cache misses.
+const QUIET_LOOKS: u32 = 50;
+/// The most tasks moved under one lock.
+const BATCH: usize = 32;
 
 /// Where a task stands when stealing begins.
 #[derive(Clone, Copy, PartialEq)]
@@ -60,12 +64,12 @@ struct Queue {
     /// The length of `tasks`, for those who do not hold the lock.
     len: AtomicU32,
     /// The task that a thread of this queue finished last.
-    pulse: AtomicU32,
+    pulse: CachePadded<AtomicU32>,
 }
 
 impl Queue {
     fn edit<T>(&self, edit: impl FnOnce(&mut VecDeque<u32>) -> T) -> T {
-        let mut tasks = self.tasks.lock();
+        let mut tasks = lock(&self.tasks);
         let result = edit(&mut tasks);
         self.len.store(tasks.len() as u32, Relaxed);
         result
@@ -291,7 +295,7 @@ impl<'a> Thief<'a> {
 
     /// Counts `tasks` down, keeps one that became ready and passes the others on.
     fn release(&self, tasks: &[u32]) -> Option<u32> {
-        let (mut next, mut wait, mut queued) = (None, None, false);
+        let (mut next, mut wait, mut batch) = (None, None, SmallVec::<[u32; BATCH]>::new());
         for &task in tasks.iter().filter(|&&task| self.steal.count_down(task)) {
             if self.waits(task) {
                 if let Some(earlier) = wait.replace(task) {
@@ -300,8 +304,10 @@ impl<'a> Thief<'a> {
             } else if next.is_none() {
                 next = Some(task);
             } else {
-                self.queue().edit(|tasks| tasks.push_back(task));
-                queued = true;
+                if batch.len() == BATCH {
+                    self.push(&std::mem::take(&mut batch));
+                }
+                batch.push(task);
             }
         }
         if let Some(task) = wait {
@@ -310,10 +316,15 @@ impl<'a> Thief<'a> {
             }
             send_waiter(self.run, task);
         }
-        if queued {
-            self.steal.recruit(self.run);
+        if !batch.is_empty() {
+            self.push(&batch);
         }
         next
+    }
+
+    fn push(&self, batch: &[u32]) {
+        self.queue().edit(|tasks| tasks.extend(batch));
+        self.steal.recruit(self.run);
     }
 
     fn pop(&self) -> Option<u32> {
@@ -328,13 +339,19 @@ impl<'a> Thief<'a> {
     }
 
     fn seek(&mut self) -> Option<u32> {
-        self.report();
         let Self { steal, run, .. } = *self;
-        steal.seeking.fetch_add(1, Relaxed);
         let mut patience = Patience::new(SEEK);
+        let mut looks = if steal.active.load(Relaxed) > 1 { QUIET_LOOKS } else { 0 };
+        while looks > 0 && patience.spin() {
+            if let Some(task) = self.look() {
+                return Some(task);
+            }
+            looks -= 1;
+        }
+        self.report();
+        steal.seeking.fetch_add(1, Relaxed);
         let task = loop {
-            let (before, after) = steal.queues.split_at(self.seat);
-            let task = after.iter().chain(before).find_map(|victim| self.take_from(victim));
+            let task = self.look();
             if task.is_some() || steal.left.load(Relaxed) == 0 || !patience.spin() {
                 break task;
             }
@@ -346,21 +363,21 @@ impl<'a> Thief<'a> {
         task
     }
 
-    /// Takes the older half of a queue, and returns the oldest task.
-    fn take_from(&self, victim: &Queue) -> Option<u32> {
-        if victim.is_empty() {
-            return None;
-        }
-        let mut loot = [0; MOST_STOLEN];
-        let count = victim.edit(|tasks| {
-            let count = tasks.len().div_ceil(2).min(MOST_STOLEN);
-            loot.iter_mut().zip(tasks.drain(..count)).for_each(|(slot, task)| *slot = task);
-            count
-        });
-        let (&first, rest) = loot[..count].split_first()?;
-        if !rest.is_empty() {
-            self.queue().edit(|tasks| tasks.extend(rest));
-        }
-        Some(first)
+    /// Takes the older half of some queue, and returns the oldest task.
+    fn look(&self) -> Option<u32> {
+        let (before, after) = self.steal.queues.split_at(self.seat);
+        after.iter().chain(before).filter(|victim| !victim.is_empty()).find_map(|victim| {
+            let loot: SmallVec<[u32; BATCH]> = {
+                let mut tasks = victim.tasks.try_lock()?;
+                let count = tasks.len().div_ceil(2).min(BATCH);
+                victim.len.store((tasks.len() - count) as u32, Relaxed);
+                tasks.drain(..count).collect()
+            };
+            let (&first, rest) = loot.split_first()?;
+            if !rest.is_empty() {
+                self.push(rest);
+            }
+            Some(first)
+        })
     }
 }

@@ -6,7 +6,10 @@ use std::sync::atomic::{Ordering::SeqCst, compiler_fence};
 use std::time::{Duration, Instant};
 use std::{hint, thread};
 
-pub(super) use parking_lot::{Condvar, Mutex};
+pub(super) use parking_lot::{Condvar, Mutex, MutexGuard};
+
+use super::os;
+pub(super) use super::os::{current_core, leave_cores};
 
 /// Whether the kernel will fence all threads of this process on request. Never unset.
 static LOPSIDED: AtomicBool = AtomicBool::new(false);
@@ -36,47 +39,17 @@ pub(super) fn lighten_fences() {
     ASKED.call_once(|| drop(thread::Builder::new().spawn(|| LOPSIDED.store(os::allow_fences(), SeqCst))));
 }
 
-pub(super) use os::process_cpu_time;
-
-#[cfg(all(target_os = "linux", not(miri)))]
-mod os {
-    use std::time::Duration;
-
-    fn membarrier(command: libc::c_int) -> bool {
-        // SAFETY: this system call takes three integers and touches no memory of the process.
-        unsafe { libc::syscall(libc::SYS_membarrier, command, 0, 0) == 0 }
-    }
-
-    pub fn allow_fences() -> bool {
-        membarrier(libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED) && fence_all_threads()
-    }
-
-    pub fn fence_all_threads() -> bool {
-        membarrier(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED)
-    }
-
-    /// The processor time that this process has used, where the system tells.
-    pub fn process_cpu_time() -> Option<Duration> {
-        let mut time = libc::timespec::default();
-        // SAFETY: `time` is valid for the one write that the call makes.
-        let status = unsafe { libc::clock_gettime(libc::CLOCK_PROCESS_CPUTIME_ID, &raw mut time) };
-        (status == 0).then(|| Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
-    }
-}
-
-#[cfg(not(all(target_os = "linux", not(miri))))]
-mod os {
-    pub fn allow_fences() -> bool {
-        false
-    }
-
-    pub fn fence_all_threads() -> bool {
-        false
-    }
-
-    /// The processor time that this process has used, where the system tells.
-    pub fn process_cpu_time() -> Option<std::time::Duration> {
-        None
+/// Locks a mutex that is held for an instant. Where many threads come at once, waking sleepers one
+/// by one would take a hundred times as long as their turns.
+#[inline]
+pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    let mut patience = Patience::new(Duration::from_micros(100));
+    loop {
+        match mutex.try_lock() {
+            Some(guard) => return guard,
+            None if patience.spin() => {}
+            None => return mutex.lock(),
+        }
     }
 }
 
@@ -85,6 +58,7 @@ pub(super) struct Patience {
     limit: Duration,
     spins: u32,
     since: Option<Instant>,
+    waited: Duration,
 }
 
 impl Patience {
@@ -93,7 +67,7 @@ impl Patience {
 
     #[inline]
     pub fn new(limit: Duration) -> Self {
-        Self { limit, spins: 0, since: None }
+        Self { limit, spins: 0, since: None, waited: Duration::ZERO }
     }
 
     /// Waits for an instant, or returns false if patience has run out.
@@ -104,10 +78,20 @@ impl Patience {
         if !self.spins.is_multiple_of(32) {
             return true;
         }
-        let waited = self.since.get_or_insert_with(Instant::now).elapsed();
-        if waited > Self::YIELD_AFTER {
+        self.waited = self.since.get_or_insert_with(Instant::now).elapsed();
+        if self.is_yielding() {
             thread::yield_now();
         }
-        waited < self.limit
+        self.waited < self.limit
+    }
+
+    #[inline]
+    pub fn waited(&self) -> Duration {
+        self.waited
+    }
+
+    #[inline]
+    pub fn is_yielding(&self) -> bool {
+        self.waited > Self::YIELD_AFTER
     }
 }

@@ -11,8 +11,11 @@ pub(super) const COSTLY: f32 = 300.0;
 pub(super) const COARSE: f32 = 20_000.0;
 /// A run shorter than this is over before other threads can help.
 pub(super) const SHORT_RUN: f32 = 15_000.0;
+/// How much slower one run can make a parallel mode seem.
+const MOST_SLOWING: f32 = 1.25;
 /// The most runs between two tries of a mode that has lost.
 const MOST_RUNS_BETWEEN_TRIES: u32 = 256;
+const FIRST_RUNS: u32 = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Mode {
@@ -38,8 +41,8 @@ impl Tuner {
             tasks: tasks as f32,
             pace: [None; 3],
             due: [true; 3],
-            runs_to_next_try: 4,
-            runs_between_tries: 4,
+            runs_to_next_try: FIRST_RUNS,
+            runs_between_tries: FIRST_RUNS,
         }
     }
 
@@ -78,7 +81,11 @@ impl Tuner {
     }
 
     pub fn record(&mut self, mode: Mode, pace: f32) {
-        if self.pace[mode as usize].replace(pace).is_some_and(|before| differ(before, pace)) {
+        let before = self.pace[mode as usize];
+        // Threads wait for each other, so one hiccup of the machine can spoil a parallel run.
+        let ceiling = before.filter(|_| mode != Mode::Solo).map_or(pace, |before| before * MOST_SLOWING);
+        self.pace[mode as usize] = Some(pace.min(ceiling));
+        if before.is_some_and(|before| differ(before, pace)) {
             // Solo mode tells whether the tasks have changed, or only the load on the machine.
             match mode {
                 Mode::Solo => *self = Self { pace: [Some(pace), None, None], ..Self::new(self.tasks as u32) },
@@ -91,9 +98,11 @@ impl Tuner {
     pub fn end_run(&mut self) {
         self.runs_to_next_try -= 1;
         if self.runs_to_next_try == 0 {
+            // The first try of lanes also paid for starting the threads, so its second comes early.
+            let is_early = self.runs_between_tries == FIRST_RUNS;
+            self.due = [self.due[0] || !is_early, true, self.due[2] || !is_early];
             self.runs_between_tries = (self.runs_between_tries * 4).min(MOST_RUNS_BETWEEN_TRIES);
             self.runs_to_next_try = self.runs_between_tries;
-            self.due = [true; 3];
         }
     }
 }

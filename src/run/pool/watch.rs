@@ -10,8 +10,8 @@ use std::{io, thread};
 use crossbeam::channel::{self, Receiver, RecvTimeoutError, Sender};
 
 use super::gate::{CLOSELY, Gate, LISTED, State};
+use super::os::process_cpu_time;
 use super::run::{Progress, Run};
-use super::sys::process_cpu_time;
 
 /// A solo run has no other thread to notice its stalls. The pause between looks at it starts at the
 /// first of these and grows to the second.
@@ -23,7 +23,7 @@ const LINGER: Duration = Duration::from_millis(10);
 /// A solo run whose tasks take longer than this is broken up.
 const SLOW_TASK: Duration = Duration::from_micros(50);
 /// Lanes that all stand still for this long are broken up.
-const LANES_STALL: Duration = Duration::from_millis(5);
+const LANES_STALL: Duration = Duration::from_millis(25);
 /// If tasks are queued and none finishes for this long, the running ones may be waiting for them.
 const BLOCKED: Duration = Duration::from_millis(250);
 
