@@ -62,7 +62,7 @@ impl Snapshot {
     pub fn take(source: &Source) -> Result<Self> {
         let path = source.path.clone().unwrap_or_else(|| UNNAMED.into());
         let home = folder(&path).to_owned();
-        let (options, folders) = split_options(&source.options);
+        let (options, folders) = Source::split_options(&source.options);
         let mut search = vec![home.clone()];
         search.extend(folders.into_iter().flat_map(|folder| [home.join(&folder), folder]));
         // Some drivers look in the working folder of their own accord.
@@ -211,25 +211,6 @@ fn header_names(text: &str) -> (Vec<Range<usize>>, bool) {
     (names, plain)
 }
 
-/// Separates the folders of `-I` from the other options, which keep their quotes.
-fn split_options(options: &str) -> (String, Vec<PathBuf>) {
-    let mut quoted = false;
-    let separator = |c: char| {
-        quoted ^= c == '"';
-        c.is_whitespace() && !quoted
-    };
-    let mut words = options.split(separator).filter(|word| !word.is_empty());
-    let (mut rest, mut folders) = (Vec::new(), Vec::new());
-    while let Some(word) = words.next() {
-        match word.strip_prefix("-I") {
-            Some("") => folders.extend(words.next()),
-            Some(folder) => folders.push(folder),
-            None => rest.push(word),
-        }
-    }
-    (rest.join(" "), folders.into_iter().map(|folder| folder.replace('"', "").into()).collect())
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -250,7 +231,7 @@ mod tests {
 
     #[test]
     fn include_folders_leave_the_options() {
-        let (rest, folders) = split_options("-Ia -D X=\"1 -I2\"\n-I \"b c\" -w");
+        let (rest, folders) = Source::split_options("-Ia -D X=\"1 -I2\"\n-I \"b c\" -w");
         assert_eq!(rest, "-D X=\"1 -I2\" -w");
         assert_eq!(folders, [Path::new("a"), Path::new("b c")]);
     }

@@ -28,6 +28,35 @@ impl Source {
     pub fn path(self, path: impl AsRef<Path>) -> Self {
         Self { path: Some(path.as_ref().to_owned()), ..self }
     }
+
+    /// Separates the folders of `-I` from the other options, which keep their quotes.
+    pub(crate) fn split_options(options: &str) -> (String, Vec<PathBuf>) {
+        let mut quoted = false;
+        let separator = |c: char| {
+            quoted ^= c == '"';
+            c.is_whitespace() && !quoted
+        };
+        let mut words = options.split(separator).filter(|word| !word.is_empty());
+        let (mut rest, mut folders) = (Vec::new(), Vec::new());
+        while let Some(word) = words.next() {
+            match word.strip_prefix("-I") {
+                Some("") => folders.extend(words.next()),
+                Some(folder) => folders.push(folder),
+                None => rest.push(word),
+            }
+        }
+        (rest.join(" "), folders.into_iter().map(|folder| folder.replace('"', "").into()).collect())
+    }
+
+    /// Makes the relative folders of `-I` relative to `base`.
+    pub(crate) fn rebase_includes(mut self, base: &Path) -> Self {
+        let (rest, folders) = Self::split_options(&self.options);
+        if !folders.is_empty() {
+            let add = |options, folder| format!("{options} -I \"{}\"", base.join(folder).display());
+            self.options = folders.iter().fold(rest, add);
+        }
+        self
+    }
 }
 
 impl From<&str> for Source {

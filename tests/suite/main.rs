@@ -1,4 +1,7 @@
 //! The integration tests, in one binary so that they link once.
 
 mod context;
+mod data_files;
+mod file_loading;
+mod file_saving;
 mod policy;

@@ -1,0 +1,231 @@
+//! Parses a graph file and those that it includes, each once, and works out what does not depend on
+//! any value: the order of nodes, which loops must be unrolled, and which names set the structure.
+//!
+//! A name is *structural* if a size, range, tile or pin depends on it. Such a param is fixed when the
+//! file is loaded, and a loop with such an index is unrolled.
+
+use std::path::PathBuf;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::error::{At, Fault, Outcome, Step, fail};
+use super::expr::for_each_name;
+use super::syntax::{Argument, File, Node, Num, Pattern, Target};
+use super::text::GraphText;
+use super::{FileError, limits};
+
+type NameSet = FxHashSet<String>;
+
+/// One parsed file.
+pub(super) struct Unit {
+    pub text: GraphText,
+    pub file: File,
+    pub structural: NameSet,
+    /// The ordinal of each node that has a name.
+    pub named: FxHashMap<Box<str>, u32>,
+    /// Its nodes with every subgraph included, but no loop unrolled.
+    pub weight: usize,
+}
+
+/// Every file of one graph. A file comes after those that it includes, so the root is last.
+#[derive(Default)]
+pub(super) struct Library {
+    pub units: Vec<Unit>,
+    /// `None` while a file is being read, when including it again is a cycle.
+    by_path: FxHashMap<PathBuf, Option<u32>>,
+    chain: Vec<PathBuf>,
+}
+
+impl Library {
+    pub fn new(root: GraphText) -> Result<Self, FileError> {
+        let mut library = Self::default();
+        library.by_path.extend(root.path.canonicalize().map(|path| (path, None)));
+        library.add(root)?;
+        Ok(library)
+    }
+
+    fn add(&mut self, text: GraphText) -> Result<u32, FileError> {
+        let mut file = text.parse()?;
+        self.chain.push(text.path.clone());
+        let mut survey =
+            Survey { library: self, text: &text, named: FxHashMap::default(), count: 0, weight: 0 };
+        let mut structural = NameSet::default();
+        survey.nodes(&mut file.nodes, 0, &mut structural).map_err(|fault| text.place(fault))?;
+        let Survey { named, weight, .. } = survey;
+        self.chain.pop();
+        declarations(&file, &mut structural);
+        self.units.push(Unit { text, file, structural, named, weight });
+        Ok(self.units.len() as u32 - 1)
+    }
+
+    fn include(&mut self, path: PathBuf) -> Outcome<u32> {
+        let real = path.canonicalize().map_err(|error| format!("cannot read {}: {error}", path.display()))?;
+        match self.by_path.insert(real.clone(), None) {
+            Some(None) => {
+                let chain: Vec<_> =
+                    self.chain.iter().chain([&path]).map(|path| path.to_string_lossy()).collect();
+                fail(format!("a graph cannot include itself, and this is a cycle: {}", chain.join(" -> ")))
+            }
+            None if self.chain.len() > limits::INCLUDE_DEPTH => {
+                fail(format!("graphs include one another deeper than the limit of {}", limits::INCLUDE_DEPTH))
+            }
+            None if self.by_path.len() > limits::INCLUDED_FILES => {
+                fail(format!("the graph includes more than the limit of {} files", limits::INCLUDED_FILES))
+            }
+            known => {
+                let read = || GraphText::read(&path).and_then(|text| self.add(text)).map_err(Fault::Placed);
+                let index = known.flatten().map_or_else(read, Ok)?;
+                self.by_path.insert(real, Some(index));
+                Ok(index)
+            }
+        }
+    }
+}
+
+/// Refuses a graph of `weight` nodes, if that is too many.
+pub(super) fn check_weight(weight: usize) -> Outcome {
+    if weight > limits::NODES {
+        return fail(format!(
+            "with loops unrolled and subgraphs included, the graph has more than the limit of {} nodes",
+            limits::NODES
+        ));
+    }
+    Ok(())
+}
+
+/// What a node counts for against the limit, without those inside it.
+pub(super) fn weight(node: &Node, units: &[Unit]) -> usize {
+    let names = [&node.after, &node.uses, &node.on_complete]
+        .into_iter()
+        .flatten()
+        .map(|names| names.as_slice().len());
+    let included = node.graph.as_ref().map_or(0, |_| units[node.included as usize].weight);
+    1 + (node.args.as_ref().map_or(0, |args| args.len()) + names.sum::<usize>()) / 16 + included
+}
+
+struct Survey<'a> {
+    library: &'a mut Library,
+    text: &'a GraphText,
+    named: FxHashMap<Box<str>, u32>,
+    count: u32,
+    weight: usize,
+}
+
+impl Survey<'_> {
+    /// Adds the structural names of `nodes` to `found`.
+    fn nodes(&mut self, nodes: &mut [Node], depth: usize, found: &mut NameSet) -> Outcome {
+        for node in nodes {
+            node.ordinal = self.count;
+            self.count += 1;
+            self.node(node, depth, found).at(Step::Node(node.ordinal))?;
+        }
+        Ok(())
+    }
+
+    fn node(&mut self, node: &mut Node, depth: usize, found: &mut NameSet) -> Outcome {
+        if let Err((message, key)) = node.kind() {
+            return key.into_iter().fold(fail(message), At::at);
+        }
+        if depth > limits::NESTING {
+            return fail(format!("loops and branches nest deeper than the limit of {}", limits::NESTING));
+        }
+        if let Some(name) = &node.name
+            && self.named.insert(name.clone(), node.ordinal).is_some()
+        {
+            return fail(format!("an earlier node is also named `{name}`; names must be unique")).at("name");
+        }
+        if let Some(path) = &node.graph {
+            node.included = self.library.include(self.text.beside(path)).at("graph")?;
+            let theirs = &self.library.units[node.included as usize].structural;
+            for (name, value) in node.set.iter().flat_map(|set| set.iter()) {
+                note(found, [value], theirs.contains(name));
+            }
+        }
+        self.weight += weight(node, &self.library.units);
+        check_weight(self.weight)?;
+
+        let mut inside = NameSet::default();
+        for body in [&mut node.body, &mut node.r#else, &mut node.group].into_iter().flatten() {
+            self.nodes(body, depth + 1, &mut inside)?;
+        }
+        if node.index.as_deref().is_some_and(|index| inside.remove(index)) && node.repeat.is_some() {
+            node.unroll = Some(true);
+        }
+        found.extend(inside);
+        own_names(node, found);
+        Ok(())
+    }
+}
+
+/// Adds the names in `numbers` to `found`: all if the place is `structural`, else those in an `extent`.
+fn note<'a>(found: &mut NameSet, numbers: impl IntoIterator<Item = &'a Num>, structural: bool) {
+    for number in numbers {
+        for_each_name(number.text(), |name, in_extent| {
+            if (structural || in_extent) && !found.contains(name) {
+                found.insert(name.to_owned());
+            }
+        });
+    }
+}
+
+fn own_names(node: &Node, found: &mut NameSet) {
+    note(found, [&node.global, &node.local, &node.offset].into_iter().flatten().flatten(), true);
+    note(found, [&node.device, &node.priority, &node.cost_us].into_iter().flatten().map(|own| &**own), true);
+    note(found, node.repeat.as_deref(), node.unroll == Some(true));
+    note(found, node.max.as_deref(), false);
+    let single = [&node.upload, &node.download, &node.r#while, &node.r#if].into_iter().flatten();
+    let targets = (single.map(|target| &**target))
+        .chain(node.swap.iter().flat_map(|pair| &pair.0))
+        .chain(node.copy.iter().flat_map(|copy| [&copy.from, &copy.to]))
+        .chain(node.bind.iter().flat_map(|bind| bind.iter()).map(|(_, ours)| ours));
+    for target in targets {
+        if let Target::Tile(of) = target {
+            note(found, &of.tile, true);
+        }
+    }
+    if let Some(copy) = &node.copy {
+        note(found, copy.range.iter().flat_map(|range| &range.0).chain(&copy.at), true);
+    }
+    if let Some(fill) = &node.fill {
+        note(found, fill.range.iter().flat_map(|range| &range.0).chain(fill.tile.iter().flatten()), true);
+        note(found, [&fill.value], false);
+    }
+    for argument in node.args.iter().flatten() {
+        match argument {
+            Argument::Bare(value) => note(found, [value], false),
+            Argument::Vector(lanes) => note(found, lanes, false),
+            Argument::Table(table) => {
+                note(
+                    found,
+                    table.range.iter().flat_map(|range| &range.0).chain(table.tile.iter().flatten()),
+                    true,
+                );
+                note(found, table.local.as_deref(), true);
+                if let Some(Pattern::Halo(rows)) = table.pattern.as_deref() {
+                    note(found, [&rows.halo], true);
+                }
+                note(found, table.typed().flat_map(|(_, values)| values.flatten()), false);
+            }
+        }
+    }
+}
+
+/// Adds the names that buffers and images depend on, then those that structural params do.
+fn declarations(file: &File, found: &mut NameSet) {
+    let buffers = file.buffers.iter().map(|(_, buffer)| ([&buffer.shape, &buffer.tiles], buffer.storage()));
+    let images = file.images.iter().map(|(_, image)| ([&image.size, &None], image.storage()));
+    for (lists, storage) in buffers.chain(images) {
+        note(found, lists.into_iter().flatten().flatten().chain(storage.fill), true);
+        note(found, storage.data.into_iter().flat_map(|data| data.flatten()), true);
+    }
+    note(found, file.params.iter().map(|(_, value)| value), false);
+    let params: FxHashMap<_, _> = file.params.iter().collect();
+    let mut waiting: Vec<_> = file.params.names().filter(|name| found.contains(*name)).collect();
+    while let Some(name) = waiting.pop() {
+        for_each_name(params.get(name).map_or("", |value| value.text()), |name, _| {
+            if found.insert(name.to_owned()) {
+                waiting.push(name);
+            }
+        });
+    }
+}

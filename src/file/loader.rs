@@ -1,0 +1,166 @@
+//! What the caller gives a graph file: values, data files, host functions and callbacks.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use super::library::Library;
+use super::syntax::Num;
+use super::text::GraphText;
+use super::{Document, FileError, Format, builtin, lower};
+use crate::graph::{Callback, Completion, HostCall, HostFunction, HostResult};
+use crate::types::Number;
+
+/// Opens graph files.
+///
+/// It starts with the host functions `print` and `assert_equal`, and the callback `log`. Giving a name
+/// twice keeps the later.
+#[derive(Clone)]
+pub struct Loader {
+    pub(super) values: Vec<(String, Num)>,
+    pub(super) loads: Vec<(String, PathBuf)>,
+    pub(super) saves: Vec<(String, PathBuf)>,
+    pub(super) hosts: FxHashMap<String, Registered>,
+    pub(super) callbacks: FxHashMap<String, Callback>,
+    pub(super) lenient: bool,
+}
+
+#[derive(Clone)]
+pub(super) struct Registered {
+    pub function: HostFunction,
+    /// A bare buffer is `read`.
+    pub only_reads: bool,
+    /// What each of its nodes `uses`.
+    pub uses: Option<&'static str>,
+}
+
+/// A graph file to open. Converts from a path, and from `(text, Format)`.
+#[derive(Clone, Copy, Debug)]
+pub enum GraphSource<'a> {
+    /// A file, in the [format of its name](Format::of).
+    Path(&'a Path),
+    /// Text, whose paths are relative to the working directory.
+    Text(&'a str, Format),
+}
+
+impl<'a, P: AsRef<Path> + ?Sized> From<&'a P> for GraphSource<'a> {
+    fn from(path: &'a P) -> Self {
+        Self::Path(path.as_ref())
+    }
+}
+
+impl<'a, S: AsRef<str> + ?Sized> From<(&'a S, Format)> for GraphSource<'a> {
+    fn from((text, format): (&'a S, Format)) -> Self {
+        Self::Text(text.as_ref(), format)
+    }
+}
+
+impl Loader {
+    /// A loader with the built-in functions and nothing overridden.
+    pub fn new() -> Self {
+        let loader = Self {
+            values: Vec::new(),
+            loads: Vec::new(),
+            saves: Vec::new(),
+            hosts: builtin::hosts().collect(),
+            callbacks: FxHashMap::default(),
+            lenient: false,
+        };
+        loader.callback("log", builtin::log)
+    }
+
+    /// Overrides a param, or binds a name that shapes use.
+    #[must_use]
+    pub fn set(mut self, name: &str, value: impl Into<Number>) -> Self {
+        self.values.push((name.to_owned(), value.into().into()));
+        self
+    }
+
+    /// As [`set`](Self::set), from a number or arithmetic on numbers, such as `"3 * 1024"`.
+    #[must_use]
+    pub fn set_text(mut self, name: &str, value: &str) -> Self {
+        self.values.push((name.to_owned(), Num::Text(value.into())));
+        self
+    }
+
+    /// Takes a buffer's contents from a data file, whatever the graph file says.
+    #[must_use]
+    pub fn load(mut self, buffer: &str, path: impl Into<PathBuf>) -> Self {
+        self.loads.push((buffer.to_owned(), path.into()));
+        self
+    }
+
+    /// Makes a buffer an output, with this [`save_path`](crate::graph::BufferInfo::save_path).
+    #[must_use]
+    pub fn save(mut self, buffer: &str, path: impl Into<PathBuf>) -> Self {
+        self.saves.push((buffer.to_owned(), path.into()));
+        self
+    }
+
+    /// Registers the function that `host = "name"` calls; see [`HostCall::typed`].
+    #[must_use]
+    pub fn host(
+        mut self,
+        name: &str,
+        function: impl Fn(&mut HostCall<'_>) -> HostResult + Send + Sync + 'static,
+    ) -> Self {
+        self.hosts.insert(
+            name.to_owned(),
+            Registered { function: Arc::new(function), only_reads: false, uses: None },
+        );
+        self
+    }
+
+    /// Registers the callback that `on_complete = "name"` calls.
+    #[must_use]
+    pub fn callback(
+        mut self,
+        name: &str,
+        callback: impl Fn(&Completion<'_>) + Send + Sync + 'static,
+    ) -> Self {
+        self.callbacks
+            .insert(name.to_owned(), Callback { name: Some(name.to_owned()), function: Arc::new(callback) });
+        self
+    }
+
+    /// Accepts host functions and callbacks that are not registered, for a graph that will only be
+    /// planned, drawn or saved. Such a function fails if it runs, and such a callback does nothing.
+    #[must_use]
+    pub fn allow_unregistered(self) -> Self {
+        Self { lenient: true, ..self }
+    }
+
+    /// Reads a graph file, with the programs, data and graphs that it names, and validates it.
+    ///
+    /// # Safety
+    ///
+    /// The file's programs must meet the contract of [`Graph::program`](crate::Graph::program) if the
+    /// graph is run. Opening runs none of them, and a file with no programs is always safe.
+    pub unsafe fn open<'a>(&self, source: impl Into<GraphSource<'a>>) -> Result<Document, FileError> {
+        let text = match source.into() {
+            GraphSource::Path(path) => GraphText::read(path)?,
+            GraphSource::Text(text, format) => GraphText::new(Path::new("<text>"), text.to_owned(), format)?,
+        };
+        let library = Library::new(text)?;
+        let built = lower::root(self, &library.units)?;
+        Ok(Document::new(built, library.units.into_iter().map(|unit| unit.text).collect()))
+    }
+}
+
+impl Default for Loader {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl fmt::Debug for Loader {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (f.debug_struct("Loader").field("set", &self.values).field("load", &self.loads))
+            .field("save", &self.saves)
+            .field("hosts", &self.hosts.keys())
+            .field("callbacks", &self.callbacks.keys())
+            .finish_non_exhaustive()
+    }
+}

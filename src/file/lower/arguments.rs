@@ -1,0 +1,146 @@
+//! Reads the arguments of a kernel or host function, and the buffers that other nodes name.
+
+use super::Lowering;
+use super::names::Meaning;
+use crate::file::error::{At, Outcome, fail, unknown};
+use crate::file::expr;
+use crate::file::syntax::{self, ArgumentTable, Num, Pair, REDUCTIONS, Target, Values};
+use crate::graph::{Access, Argument, BufferId, Mode, Pattern, Scalar};
+use crate::types::ElementType;
+
+/// An argument before its node has it.
+pub(super) enum Operand {
+    Access(Access),
+    Value(Argument),
+}
+
+impl Lowering<'_> {
+    /// A buffer that comes with no mode gets `bare`.
+    pub(super) fn argument(&self, argument: &syntax::Argument, bare: Mode) -> Outcome<Operand> {
+        match argument {
+            syntax::Argument::Bare(number) => match self.names.get(number.text()) {
+                Some(&Meaning::Buffer(buffer)) => Ok(Operand::Access(self.whole(buffer, bare))),
+                _ => Ok(Operand::Value(Argument::Scalar(Scalar::single(None, self.term(number)?)))),
+            },
+            syntax::Argument::Vector(lanes) => self.vector(None, lanes.iter()).map(Operand::Value),
+            syntax::Argument::Table(table) => self.table(table, bare),
+        }
+    }
+
+    fn vector<'n>(&self, ty: Option<ElementType>, lanes: impl Iterator<Item = &'n Num>) -> Outcome<Argument> {
+        let lanes =
+            lanes.enumerate().map(|(index, lane)| self.term(lane).at(index)).collect::<Outcome<_>>()?;
+        let scalar = Scalar { ty, lanes };
+        if ty.is_some() && scalar.lanes.iter().all(|lane| lane.is_constant()) {
+            scalar.encode(&[])?;
+        }
+        Ok(Argument::Scalar(scalar))
+    }
+
+    fn table(&self, table: &ArgumentTable, bare: Mode) -> Outcome<Operand> {
+        let others = [table.local.is_some(), table.sampler.is_some(), table.bytes.is_some()];
+        if table.accesses().count() + table.typed().count() + others.iter().filter(|given| **given).count()
+            != 1
+        {
+            return fail(
+                "an argument needs exactly one of read, write, read_write, overwrite, reduce, buffer, local, sampler, \
+                 bytes, or a type such as u32",
+            );
+        }
+        if table.op.is_some() && table.reduce.is_none() {
+            return fail("`op` goes with `reduce`").at("op");
+        }
+        if let Some((key, mode, name)) = table.accesses().next() {
+            let mode = match mode {
+                Mode::Inferred => bare,
+                Mode::Reduce(_) => reduction(table.op.as_deref()).at("op")?,
+                mode => mode,
+            };
+            let access =
+                self.part(self.buffer(name).at(key)?, mode, table.tile.as_deref(), table.range.as_deref())?;
+            let pattern =
+                table.pattern.as_deref().map(|pattern| self.pattern(pattern)).transpose().at("pattern")?;
+            return Ok(Operand::Access(access.with_pattern(pattern)));
+        }
+        if table.range.is_some() || table.tile.is_some() || table.pattern.is_some() {
+            return fail("`range`, `tile` and `pattern` go with a buffer");
+        }
+        Ok(Operand::Value(match (table.typed().next(), &table.local, &table.sampler) {
+            (Some((_, Values::List(lanes))), ..)
+                if lanes.iter().any(|lane| matches!(lane, Values::List(_))) =>
+            {
+                return fail("a vector is one list of numbers");
+            }
+            (Some((ty, values)), ..) => self.vector(Some(ty), values.flatten().into_iter()).at(ty.name())?,
+            (_, Some(bytes), _) => Argument::Local(self.size(bytes).at("local")?),
+            (_, _, Some(name)) => {
+                let missing = || unknown("sampler", name, self.unit.file.samplers.names());
+                Argument::Sampler(*self.samplers.get(&**name).ok_or_else(missing).at("sampler")?)
+            }
+            _ => Argument::Bytes(table.bytes.as_deref().unwrap_or_default().to_vec()),
+        }))
+    }
+
+    fn pattern(&self, pattern: &syntax::Pattern) -> Outcome<Pattern> {
+        match pattern {
+            syntax::Pattern::Word(word) if word.trim().eq_ignore_ascii_case("element") => {
+                Ok(Pattern::Element)
+            }
+            syntax::Pattern::Word(word) => {
+                let hint = crate::types::did_you_mean(word, ["element"]);
+                fail(format!("a pattern is \"element\" or {{ halo = rows }}, not `{word}`{hint}"))
+            }
+            syntax::Pattern::Halo(rows) => self.size(&rows.halo).map(Pattern::Halo).at("halo"),
+        }
+    }
+
+    pub(super) fn whole(&self, buffer: BufferId, mode: Mode) -> Access {
+        Access::new(buffer, mode, 0..self.data().buffer(buffer).len)
+    }
+
+    /// An access to a buffer or one of its tiles, whole or in a range.
+    pub(super) fn part(
+        &self,
+        buffer: BufferId,
+        mode: Mode,
+        tile: Option<&[Num]>,
+        range: Option<&Pair<Num>>,
+    ) -> Outcome<Access> {
+        let buffer = tile.map_or(Ok(buffer), |tile| self.tile(buffer, tile)).at("tile")?;
+        match range {
+            Some(range) => Ok(Access::new(buffer, mode, self.range(range).at("range")?)),
+            None => Ok(self.whole(buffer, mode)),
+        }
+    }
+
+    pub(super) fn target(&self, target: &Target) -> Outcome<BufferId> {
+        match target {
+            Target::Whole(name) => self.buffer(name),
+            Target::Tile(of) => self.tile(self.buffer(&of.buffer).at("buffer")?, &of.tile).at("tile"),
+        }
+    }
+
+    fn tile(&self, buffer: BufferId, position: &[Num]) -> Outcome<BufferId> {
+        let name = || self.data().buffer_name(buffer);
+        let Some(tiling) = self.data().buffer(buffer).tiling() else {
+            return fail(format!("`{}` has no tiles; declare them with `tiles`", name()));
+        };
+        let position =
+            position.iter().enumerate().map(|(axis, at)| expr::size(self.constant(at).at(axis)?).at(axis));
+        let position: smallvec::SmallVec<[usize; 4]> = position.collect::<Outcome<_>>()?;
+        let outside =
+            || format!("`{}` has a grid of {:?} tiles, and no tile {position:?}", name(), tiling.grid);
+        Ok(tiling.tile(&position).ok_or_else(outside)?)
+    }
+}
+
+fn reduction(op: Option<&str>) -> Outcome<Mode> {
+    let Some(op) = op else { return fail("`reduce` needs an `op`: add, min or max") };
+    match REDUCTIONS.iter().find(|(word, _)| word.eq_ignore_ascii_case(op.trim())) {
+        Some(&(_, op)) => Ok(Mode::Reduce(op)),
+        None => {
+            let hint = crate::types::did_you_mean(op, REDUCTIONS.map(|(word, _)| word));
+            fail(format!("`op` is add, min or max, not `{op}`{hint}"))
+        }
+    }
+}

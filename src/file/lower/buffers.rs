@@ -1,0 +1,341 @@
+//! Declares buffers, images and samplers.
+//!
+//! Contents are read first, since they bind the shape names that any other shape may use. Data that has
+//! only a length comes after data that has a shape, so that it can use those names too.
+
+use std::borrow::Cow;
+use std::path::Path;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use super::names::Meaning;
+use super::{Given, Lowering, Supplied};
+use crate::file::data::{Encoding, Wanted, byte_count, match_shape, shape_for};
+use crate::file::error::{At, Outcome, fail};
+use crate::file::syntax::{Num, Storage, Values};
+use crate::file::{Array, expr, limits};
+use crate::graph::{Contents, Mistake, Role, Term};
+use crate::types::{ElementType, ImageFormat, ImageSize, Sampling};
+
+/// A buffer or image on its way to being declared.
+struct Entry<'a, 'g> {
+    name: &'a str,
+    storage: Storage<'a>,
+    supplied: Option<&'g Supplied<'a>>,
+    ty: Option<ElementType>,
+    /// `Some` for an image.
+    format: Option<ImageFormat>,
+    /// As written: an image's are the fastest-varying first, and leave out the channels.
+    axes: Option<&'a [Num]>,
+    tiles: Option<&'a [Num]>,
+    /// The shape of its contents, once they are known.
+    found: Option<Vec<usize>>,
+    bytes: Option<Vec<u8>>,
+}
+
+impl<'a> Entry<'a, '_> {
+    fn place<T>(&self, outcome: Outcome<T>) -> Outcome<T> {
+        outcome.at(self.name).at(if self.format.is_some() { "images" } else { "buffers" })
+    }
+
+    fn axes_key(&self) -> &'static str {
+        if self.format.is_some() { "size" } else { "shape" }
+    }
+
+    fn channels(&self) -> Option<usize> {
+        self.format.map(ImageFormat::channels).filter(|&channels| channels > 1)
+    }
+
+    /// The axes as written, in the order of the shape.
+    fn ordered_axes(&self) -> Vec<&'a Num> {
+        let mut axes: Vec<_> = self.axes.into_iter().flatten().collect();
+        if self.format.is_some() {
+            axes.reverse();
+        }
+        axes
+    }
+}
+
+impl<'a> Lowering<'a> {
+    pub(super) fn buffers(&mut self, given: &Given<'a>) -> Outcome {
+        let mut entries = self.entries(given)?;
+        for flat in [false, true] {
+            for entry in &mut entries {
+                let outcome = self.bind_shape(entry, flat);
+                entry.place(outcome)?;
+            }
+        }
+        for entry in &mut entries {
+            let outcome = self.declare_buffer(entry);
+            entry.place(outcome)?;
+        }
+        Ok(())
+    }
+
+    fn entries<'g>(&self, given: &'g Given<'a>) -> Outcome<Vec<Entry<'a, 'g>>> {
+        let supplied: FxHashMap<_, _> =
+            given.contents.iter().map(|(name, supplied)| (*name, supplied)).collect();
+        let entry = |name: &'a str, storage, ty, format, axes, tiles| {
+            let supplied = supplied.get(name).copied();
+            Entry { name, storage, supplied, ty, format, axes, tiles, found: None, bytes: None }
+        };
+        let mut entries = Vec::new();
+        for (name, buffer) in self.unit.file.buffers.iter() {
+            let ty =
+                buffer.r#type.as_deref().map(str::parse).transpose().at("type").at(name).at("buffers")?;
+            entries.push(entry(
+                name,
+                buffer.storage(),
+                ty,
+                None,
+                buffer.shape.as_deref(),
+                buffer.tiles.as_deref(),
+            ));
+        }
+        for (name, image) in self.unit.file.images.iter() {
+            let format = match (&image.format, supplied.get(name)) {
+                (Some(format), _) => format.parse(),
+                (None, Some(Supplied::Bound { format: Some(format), .. })) => Ok(*format),
+                _ => Err("it needs a `format`, such as \"rgba/unorm8\"".to_owned()),
+            };
+            let format: ImageFormat = format.at("format").at(name).at("images")?;
+            entries.push(entry(
+                name,
+                image.storage(),
+                Some(format.element()),
+                Some(format),
+                image.size.as_deref(),
+                None,
+            ));
+        }
+        Ok(entries)
+    }
+
+    /// Finds the shape of the entry's contents, if they are of the kind that `flat` asks for, and gives
+    /// its names their values.
+    fn bind_shape(&mut self, entry: &mut Entry<'a, '_>, flat: bool) -> Outcome {
+        let Storage { load, data, fill, .. } = entry.storage;
+        if usize::from(load.is_some()) + usize::from(data.is_some()) + usize::from(fill.is_some()) > 1 {
+            return fail("give only one of `load`, `data` and `fill`");
+        }
+        let path = self.data_file(entry);
+        let is_flat = match (&path, entry.supplied, data) {
+            (Some(path), ..) => Encoding::of(path) == Ok(Encoding::Raw),
+            (_, Some(_), _) => false,
+            (_, _, Some(data)) => nested_shape(data).len() < 2,
+            _ => return Ok(()),
+        };
+        if is_flat != flat {
+            return Ok(());
+        }
+        let wanted = self.wanted_shape(entry).at(entry.axes_key())?;
+        let fit =
+            |shape: &[usize]| wanted.as_ref().map_or(Ok(shape.to_vec()), |wanted| match_shape(shape, wanted));
+        let found = match (path, entry.supplied, data) {
+            (Some(_), ..) if flat && entry.ty.is_none() => {
+                return fail("a .bin file has no type; give a `type`");
+            }
+            (Some(path), ..) => {
+                let order = entry.format.map(|format| format.order);
+                let array = Array::read(&path, Wanted { ty: entry.ty, shape: wanted.as_deref(), order });
+                let array = array.map_err(|error| error.to_string()).at("load")?;
+                let shape = array.shape().to_vec();
+                (entry.ty, entry.bytes) = (Some(array.element_type()), Some(array.into_bytes()));
+                shape
+            }
+            (_, Some(Supplied::Bound { ty, shape, .. }), _) => {
+                entry.ty.get_or_insert(*ty);
+                fit(shape).map_err(|why| format!("it cannot be bound: {why}"))?
+            }
+            (_, _, Some(data)) => {
+                let shape = nested_shape(data);
+                check_nesting(data, &shape).at("data")?;
+                match &wanted {
+                    Some(wanted) if flat => shape_for(shape.iter().product(), wanted).at("data")?,
+                    _ => fit(&shape).at("data")?,
+                }
+            }
+            _ => return Ok(()),
+        };
+        for (axis, &extent) in entry.ordered_axes().into_iter().zip(&found) {
+            if let Some(name) = expr::lone_name(axis.text()) {
+                self.names.entry(name).or_insert(Meaning::Value(Term::Number(extent.into())));
+            }
+        }
+        entry.found = Some(found);
+        Ok(())
+    }
+
+    fn data_file(&self, entry: &Entry<'a, '_>) -> Option<Cow<'a, Path>> {
+        match entry.supplied {
+            Some(Supplied::File(path)) => Some(Cow::Borrowed(path)),
+            Some(Supplied::Bound { .. }) => None,
+            None => entry.storage.load.map(|path| self.unit.text.beside(path).into()),
+        }
+    }
+
+    /// What is known so far of the entry's shape.
+    fn wanted_shape(&mut self, entry: &Entry<'a, '_>) -> Outcome<Option<Vec<Option<usize>>>> {
+        let mut wanted = Vec::new();
+        for axis in entry.ordered_axes() {
+            let known = self.is_known(axis).then(|| self.prepare(axis, 0).and_then(|()| self.size(axis)));
+            wanted.push(known.transpose()?);
+        }
+        match (entry.axes, entry.format, entry.supplied) {
+            (Some(_), ..) => {}
+            (None, None, _) | (None, _, Some(Supplied::Bound { .. })) => return Ok(None),
+            (None, Some(_), _) => wanted = vec![None; 2],
+        }
+        wanted.extend(entry.channels().map(Some));
+        Ok(Some(wanted))
+    }
+
+    fn shape(&mut self, entry: &Entry<'a, '_>) -> Outcome<Vec<usize>> {
+        let Some(axes) = entry.axes else {
+            let missing = || format!("it needs a `{}`, or contents that have one", entry.axes_key());
+            return Ok(entry.found.clone().ok_or_else(missing)?);
+        };
+        if axes.len() > limits::AXES {
+            return fail(format!("it has more than the limit of {} axes", limits::AXES));
+        }
+        for (index, axis) in axes.iter().enumerate() {
+            self.prepare(axis, 0)?;
+            if let Some(name) = expr::lone_name(axis.text()).filter(|name| !self.names.contains_key(name)) {
+                let hint = crate::types::did_you_mean(name, self.names.keys());
+                let why = format!("`{name}` is not a param, and no loaded data gives it a value");
+                return fail(format!("{why}; load this buffer or set `{name}`{hint}")).at(index);
+            }
+        }
+        let mut shape = self.sizes(axes)?;
+        if entry.format.is_some() {
+            shape.reverse();
+        }
+        shape.extend(entry.channels());
+        match &entry.found {
+            Some(found) if *found != shape => {
+                fail(format!("the data has the shape {found:?}, but {shape:?} is needed"))
+            }
+            _ => Ok(shape),
+        }
+    }
+
+    fn declare_buffer(&mut self, entry: &mut Entry<'a, '_>) -> Outcome {
+        let shape = self.shape(entry).at(entry.axes_key())?;
+        let Some(ty) = entry.ty else { return fail("it needs a `type`, such as \"f32\"") };
+        if byte_count(ty, &shape).is_none_or(|bytes| bytes as u64 > limits::BUFFER_BYTES) {
+            let limit = limits::BUFFER_BYTES >> 30;
+            return fail(format!("{ty}{shape:?} is too large: the limit is {limit} GiB"))
+                .at(entry.axes_key());
+        }
+        let id = match (entry.format, &shape[..shape.len() - entry.channels().iter().len()]) {
+            (None, _) => self.edit().add_buffer(entry.name, ty, &shape),
+            (Some(format), &[height, width]) => {
+                self.edit().add_image(entry.name, format, [width, height].into())
+            }
+            (Some(format), &[depth, height, width]) => {
+                self.edit().add_image(entry.name, format, ImageSize::from([width, height, depth]))
+            }
+            _ => return fail("an image's `size` is [width, height] or [width, height, depth]").at("size"),
+        };
+        self.names.insert(entry.name, Meaning::Buffer(id));
+
+        let contents = self.contents(entry, ty)?;
+        let load = self.data_file(entry).map(Cow::into_owned);
+        let save = entry.storage.save.map(|path| self.unit.text.beside(path));
+        let buffer = self.edit().buffer_mut(id);
+        buffer.role = Role { input: entry.storage.input, output: entry.storage.output || save.is_some() };
+        if save.is_some() || !matches!(contents, Contents::Zeros) {
+            let details = buffer.details_mut();
+            (details.contents, details.load, details.save) = (contents, load, save);
+        }
+        if let Some(tiles) = entry.tiles {
+            tiles.iter().try_for_each(|count| self.prepare(count, 0))?;
+            let grid = self.sizes(tiles).at("tiles")?;
+            self.edit().add_tiles(id, &grid).at("tiles")?;
+        }
+        self.check_buffer_count()
+    }
+
+    pub(super) fn check_buffer_count(&self) -> Outcome {
+        if self.data().buffers.len() > limits::NODES {
+            return fail(format!("the graph has more than the limit of {} buffers and tiles", limits::NODES));
+        }
+        Ok(())
+    }
+
+    fn contents(&mut self, entry: &mut Entry<'a, '_>, ty: ElementType) -> Outcome<Contents> {
+        let mut bytes = Vec::new();
+        let mut encode = |number: &'a Num| -> Outcome<_> {
+            self.prepare(number, 0)?;
+            let value = self.constant(number)?;
+            ty.encode(value, &mut bytes)
+                .ok_or_else(|| Mistake::DoesNotFit { value: value.to_string(), ty })?;
+            Ok(value)
+        };
+        Ok(match (entry.bytes.take(), entry.storage) {
+            (Some(loaded), _) => Contents::Data(Arc::new(loaded)),
+            _ if entry.supplied.is_some() => Contents::Zeros,
+            (_, Storage { data: Some(data), .. }) => {
+                for_each_value(data, &mut |number| encode(number).map(drop)).at("data")?;
+                Contents::Data(Arc::new(bytes))
+            }
+            (_, Storage { fill: Some(fill), .. }) => Contents::Fill(encode(fill).at("fill")?),
+            _ => Contents::Zeros,
+        })
+    }
+
+    pub(super) fn samplers(&mut self) -> Outcome {
+        for (name, sampler) in self.unit.file.samplers.iter() {
+            let read = || -> Outcome<_> {
+                let default = Sampling::default();
+                let sampling = Sampling {
+                    normalized: sampler.normalized.unwrap_or(default.normalized),
+                    addressing: sampler
+                        .addressing
+                        .as_deref()
+                        .map_or(Ok(default.addressing), str::parse)
+                        .at("addressing")?,
+                    filter: sampler.filter.as_deref().map_or(Ok(default.filter), str::parse).at("filter")?,
+                };
+                sampling.check()?;
+                Ok(sampling)
+            };
+            self.samplers.insert(name, read().at(name).at("samplers")?);
+        }
+        Ok(())
+    }
+}
+
+/// The shape that the first item at each depth suggests. A lone value is a list of one.
+fn nested_shape(data: &Values) -> Vec<usize> {
+    let (mut shape, mut here) = (Vec::new(), Some(data));
+    while let Some(Values::List(list)) = here {
+        shape.push(list.len());
+        here = list.first();
+    }
+    if shape.is_empty() { vec![1] } else { shape }
+}
+
+fn check_nesting(data: &Values, shape: &[usize]) -> Outcome {
+    let Values::List(list) = data else { return Ok(()) };
+    for (index, item) in list.iter().enumerate() {
+        match (item, shape.get(1)) {
+            (Values::One(_), None) => {}
+            (Values::List(row), Some(&len)) if row.len() == len => {
+                check_nesting(item, &shape[1..]).at(index)?
+            }
+            _ => return fail("the rows of `data` differ in length").at(index),
+        }
+    }
+    Ok(())
+}
+
+fn for_each_value<'a>(data: &'a Values, visit: &mut impl FnMut(&'a Num) -> Outcome) -> Outcome {
+    match data {
+        Values::One(number) => visit(number),
+        Values::List(list) => {
+            list.iter().enumerate().try_for_each(|(index, item)| for_each_value(item, visit).at(index))
+        }
+    }
+}

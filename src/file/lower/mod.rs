@@ -1,0 +1,171 @@
+//! Turns parsed files into a [`Graph`](crate::Graph).
+//!
+//! One [`Lowering`] builds the graph of one file, given the values and buffers that come from outside
+//! it. Invariant: a structural name (see `library`) stands for a constant, so a size never holds a term.
+
+mod arguments;
+mod buffers;
+mod control;
+mod names;
+mod nodes;
+mod programs;
+mod subgraph;
+
+use std::cell::RefCell;
+use std::path::Path;
+use std::rc::Rc;
+
+use rustc_hash::FxHashMap;
+
+use super::document::{Built, Origin};
+use super::error::{Fault, Outcome, unknown};
+use super::library::Unit;
+use super::{FileError, Loader};
+use crate::graph::{BufferId, Declarations, NodeId, ParamKind};
+use crate::types::{ElementType, ImageFormat, Number, Sampling};
+
+/// What every file of one graph shares.
+struct Shared<'a> {
+    loader: &'a Loader,
+    units: &'a [Unit],
+    /// Subgraphs built so far, by their file and what they were given.
+    subgraphs: RefCell<FxHashMap<(u32, String), Rc<Built>>>,
+}
+
+/// What a file gets from the caller, or from the graph that includes it.
+#[derive(Debug, Default)]
+struct Given<'a> {
+    values: Vec<(&'a str, Number)>,
+    contents: Vec<(&'a str, Supplied<'a>)>,
+}
+
+#[derive(Debug)]
+enum Supplied<'a> {
+    File(&'a Path),
+    /// A buffer of the including graph.
+    Bound {
+        ty: ElementType,
+        shape: Vec<usize>,
+        format: Option<ImageFormat>,
+    },
+}
+
+struct Lowering<'a> {
+    shared: &'a Shared<'a>,
+    unit: &'a Unit,
+    /// The index of `unit`.
+    file: u32,
+    built: Built,
+    names: names::Names<'a>,
+    samplers: FxHashMap<&'a str, Sampling>,
+    /// The program and plain name of each kernel that has been looked up.
+    kernels: FxHashMap<&'a str, (u32, &'a str)>,
+    /// For each named node, by its ordinal, its copy in each unrolled round.
+    copies: FxHashMap<u32, Vec<NodeId>>,
+    /// For each unrolled loop that is open, its ordinal and the first node of this round.
+    rounds: Vec<(u32, NodeId)>,
+    /// For each `graph` node, by its ordinal, the buffers that must last from one round to the next.
+    kept: FxHashMap<u32, FxHashMap<String, BufferId>>,
+    /// Nodes and rounds so far, against the limit.
+    spent: usize,
+}
+
+/// Builds the last of `units`, with the loader's overrides.
+pub(super) fn root(loader: &Loader, units: &[Unit]) -> Result<Built, FileError> {
+    let (shared, file) = (Shared { loader, units, subgraphs: RefCell::default() }, units.len() as u32 - 1);
+    let unit = &units[file as usize];
+    let build = || {
+        let (mut given, mut nested) = (Given::default(), Vec::new());
+        for (name, value) in &loader.values {
+            let value =
+                names::literal(value).map_err(|fault| prefix(&format!("cannot set `{name}`: "), fault))?;
+            match names::check_settable(unit, name) {
+                Ok(()) => given.values.push((name, value)),
+                // Perhaps a subgraph's, which has no name until it is included.
+                Err(fault) if name.contains('.') => nested.push((name, value, fault)),
+                Err(fault) => return Err(fault),
+            }
+        }
+        for (name, path) in &loader.loads {
+            check_declared(unit, name)?;
+            given.contents.push((name, Supplied::File(path)));
+        }
+        let mut built = build(&shared, file, &given)?;
+        for (name, value, fault) in nested {
+            let mut params = built.graph.edit().params.iter_mut();
+            params.find(|param| param.name == *name && param.kind == ParamKind::Free).ok_or(fault)?.value =
+                value;
+        }
+        for (name, path) in &loader.saves {
+            let id = built.graph.buffer_info(name).map_err(|error| error.to_string())?.id();
+            let buffer = built.graph.edit().buffer_mut(id);
+            (buffer.role.output, buffer.details_mut().save) = (true, Some(path.clone()));
+        }
+        Ok(built)
+    };
+    build().map_err(|fault| unit.text.place(fault))
+}
+
+fn prefix(words: &str, mut fault: Fault) -> Fault {
+    if let Fault::Here { message, .. } = &mut fault {
+        message.insert_str(0, words);
+    }
+    fault
+}
+
+fn check_declared(unit: &Unit, buffer: &str) -> Outcome {
+    let declared = unit.file.buffers.names().chain(unit.file.images.names());
+    if declared.clone().any(|name| name == buffer) {
+        Ok(())
+    } else {
+        Err(unknown("buffer", buffer, declared))
+    }
+}
+
+/// Builds and validates the graph of one file. Its faults come back placed.
+fn build<'a>(shared: &'a Shared<'a>, file: u32, given: &Given<'a>) -> Outcome<Built> {
+    let unit = &shared.units[file as usize];
+    let mut lowering = Lowering {
+        shared,
+        unit,
+        file,
+        built: Built::default(),
+        names: names::Names::default(),
+        samplers: FxHashMap::default(),
+        kernels: FxHashMap::default(),
+        copies: FxHashMap::default(),
+        rounds: Vec::new(),
+        kept: FxHashMap::default(),
+        spent: 0,
+    };
+    lowering.file(given).map_err(|fault| Fault::Placed(unit.text.place(fault)))?;
+    let built = lowering.built;
+    match built.graph.validate() {
+        Ok(()) => Ok(built),
+        Err(error) => {
+            Err(Fault::Placed(built.explain(&error, |unit| &shared.units[unit as usize].text, file)))
+        }
+    }
+}
+
+impl<'a> Lowering<'a> {
+    fn file(&mut self, given: &Given<'a>) -> Outcome {
+        let nodes = &self.unit.file.nodes;
+        self.declare_names(given)?;
+        self.buffers(given)?;
+        self.remaining_params()?;
+        self.built.buffers.resize(self.data().buffers.len(), Origin { unit: self.file, node: None });
+        self.samplers()?;
+        self.programs()?;
+        self.check_unrolled_size()?;
+        self.nodes(nodes)
+    }
+
+    fn data(&self) -> &Declarations {
+        self.built.graph.declared()
+    }
+
+    fn edit(&mut self) -> &mut Declarations {
+        self.built.graph.edit()
+    }
+}

@@ -1,0 +1,207 @@
+//! Writes a graph as a file that loads back to an equivalent one.
+//!
+//! Invariant: whatever has no form in a file is an error, never left out. Sizes are written as the
+//! numbers that they came to, and a subgraph as a `group` of its nodes.
+
+mod nodes;
+mod toml_text;
+
+use std::path::Path;
+
+use rustc_hash::FxHashSet;
+
+use super::syntax::{self, Entries, File, List, Num, Values};
+use super::{FileError, Format, Outputs, expr, limits, text};
+use crate::graph::{BufferInfo, Contents, Declarations, Graph, ParamKind, ProgramDecl};
+use crate::types::{ElementType, Number};
+
+/// Contents of more elements than this go into a `.npy` file of their own.
+const MAX_INLINE: usize = 1024;
+
+/// Saves `graph` as TOML or JSON, by the [name](Format::of) of `path`, whole or not at all.
+///
+/// Host functions and callbacks are saved by name, to be registered with the [`Loader`](super::Loader).
+/// Contents of over 1,024 elements go beside the file, as `NAME.BUFFER.npy`.
+pub fn save(graph: &Graph, path: impl AsRef<Path>) -> Result<(), FileError> {
+    let path = path.as_ref();
+    let refuse = |why: String| FileError::new(path, format!("cannot save the graph: {why}"));
+    graph.validate().map_err(|error| refuse(error.to_string()))?;
+    let target = Outputs::check_path(path)?;
+    let folder = target.parent().unwrap_or(Path::new(""));
+    let (data, mut outputs) = (graph.declared(), Outputs::new());
+    let mut file = File { version: Some(Num::Int(1)), ..File::default() };
+
+    let mut taken = Taken::default();
+    for buffer in graph.buffers() {
+        if !taken.0.insert(buffer.name().into_owned()) {
+            return Err(refuse(format!("two buffers are called `{}`", buffer.name())));
+        }
+        let mut entry = storage(buffer, folder).map_err(refuse)?;
+        if let (Contents::Data(bytes), None) = (data.buffer(buffer.id()).contents(), &entry.data) {
+            let name = data_file_name(path, buffer);
+            outputs.add_buffer(buffer, bytes, folder.join(&name))?;
+            entry.load = Some(name.into());
+        }
+        declare(&mut file, buffer, entry);
+    }
+    let params = params(data, &mut taken, &mut file.params).map_err(refuse)?;
+    let mut taken = Taken::default();
+    for program in &data.programs {
+        file.programs.0.push((taken.fresh(&program.name), self::program(program, folder).map_err(refuse)?));
+    }
+    nodes::write(graph, &params, &mut file).map_err(refuse)?;
+
+    let text = match Format::of(path) {
+        Format::Toml => toml_text::print(&file).map_err(|error| refuse(error.to_string()))?,
+        Format::Json => json(&file).map_err(|error| refuse(error.to_string()))?,
+    };
+    if text.len() as u64 > limits::GRAPH_FILE_BYTES {
+        return Err(refuse(format!("it is larger than the limit of {} MiB", limits::GRAPH_FILE_BYTES >> 20)));
+    }
+    outputs.add(path, |out| out.write_all(text.as_bytes()))?;
+    outputs.commit()
+}
+
+/// Indentation would take most of a large file.
+fn json(file: &File) -> serde_json::Result<String> {
+    let compact = serde_json::to_string(file)?;
+    Ok(if compact.len() > 1 << 20 { compact } else { serde_json::to_string_pretty(file)? } + "\n")
+}
+
+#[derive(Default)]
+struct Taken(FxHashSet<String>);
+
+impl Taken {
+    /// `name`, or the like of it if that is empty or taken.
+    fn fresh(&mut self, name: &str) -> String {
+        let mut name = if name.is_empty() { "unnamed".to_owned() } else { name.to_owned() };
+        while !self.0.insert(name.clone()) {
+            name = format!("{name}_{}", self.0.len());
+        }
+        name
+    }
+}
+
+/// The name of a param or loop index, and the same as an expression writes it.
+struct ParamNames {
+    declared: Vec<String>,
+    written: Vec<String>,
+}
+
+fn params(data: &Declarations, taken: &mut Taken, entries: &mut Entries<Num>) -> Result<ParamNames, String> {
+    let mut declared = vec![String::new(); data.params.len()];
+    // Names that the user can set come first, so that they stay as they are.
+    for settable in [true, false] {
+        for (param, name) in data.params.iter().zip(&mut declared) {
+            if settable == (param.kind == ParamKind::Free && !param.name.is_empty()) {
+                *name = taken.fresh(if param.name.is_empty() && param.kind == ParamKind::Index {
+                    "i"
+                } else {
+                    &param.name
+                });
+            }
+        }
+    }
+    if let Some(name) = ["inf", "nan"].into_iter().find(|name| taken.0.contains(*name)) {
+        return Err(format!("`{name}` is a number in a graph file; rename it"));
+    }
+    let mut written = Vec::new();
+    for (param, name) in data.params.iter().zip(&declared) {
+        written.push(match param.kind {
+            // Its value is already in every size, so setting it could only mislead.
+            ParamKind::Fixed => format!("({})", expr::print(&crate::graph::Term::Number(param.value), &[])),
+            _ if name.contains('`') => return Err(format!("the name of the param {name:?} has a backquote")),
+            _ if expr::is_plain_name(name) => name.clone(),
+            _ => format!("`{name}`"),
+        });
+        if param.kind == ParamKind::Free {
+            entries.0.push((name.clone(), param.value.into()));
+        }
+    }
+    Ok(ParamNames { declared, written })
+}
+
+fn numbers(sizes: &[usize]) -> List<Num> {
+    sizes.iter().map(|&size| Number::from(size).into()).collect()
+}
+
+/// `path` as a file in `folder` must write it.
+fn relative(path: &Path, folder: &Path) -> Result<Box<str>, String> {
+    let full = std::path::absolute(path).map_err(|error| format!("{}: {error}", path.display()))?;
+    let text = full.strip_prefix(folder).unwrap_or(&full).to_str();
+    text.map(Box::from).ok_or_else(|| format!("the path {} is not UTF-8", path.display()))
+}
+
+fn data_file_name(graph: &Path, buffer: BufferInfo<'_>) -> String {
+    let (graph, name) = (graph.file_name().unwrap_or_default().to_string_lossy(), buffer.name());
+    // Any other name could leave the folder, or clash where case is ignored.
+    let plain = name.len() < 100 && name.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '_'));
+    if plain { format!("{graph}.{name}.npy") } else { format!("{graph}.-{}.npy", buffer.id().index()) }
+}
+
+/// The keys that buffers and images share. Large contents are left to the caller.
+fn storage(buffer: BufferInfo<'_>, folder: &Path) -> Result<syntax::Buffer, String> {
+    let declared = buffer.data.buffer(buffer.id());
+    let mut entry = syntax::Buffer {
+        input: buffer.is_input().then_some(true),
+        output: (buffer.is_output() && buffer.save_path().is_none()).then_some(true),
+        save: buffer.save_path().map(|path| relative(path, folder)).transpose()?,
+        ..syntax::Buffer::default()
+    };
+    match declared.contents() {
+        Contents::Fill(value) => entry.fill = Some((*value).into()),
+        Contents::Data(bytes) if declared.len <= MAX_INLINE => {
+            let values = bytes.chunks_exact(declared.ty.size()).map(|bytes| shortest(declared.ty, bytes));
+            entry.data = Some(Values::List(values.map(|value| Values::One(value.into())).collect()));
+        }
+        _ => {}
+    }
+    Ok(entry)
+}
+
+/// An element, with no more digits than are needed to read it back.
+fn shortest(ty: ElementType, bytes: &[u8]) -> Number {
+    match ty.decode(bytes) {
+        Number::Float(exact) if ty == ElementType::F32 => {
+            let short =
+                format!("{:e}", exact as f32).parse().ok().filter(|short| *short as f32 == exact as f32);
+            Number::Float(short.unwrap_or(exact))
+        }
+        exact => exact,
+    }
+}
+
+fn declare(file: &mut File, buffer: BufferInfo<'_>, entry: syntax::Buffer) {
+    let (name, declared) = (buffer.name().into_owned(), buffer.data.buffer(buffer.id()));
+    if let Some((format, size)) = declared.image() {
+        let syntax::Buffer { load, data, fill, input, output, save, .. } = entry;
+        let size: Vec<_> = [size.width, size.height].into_iter().chain(size.depth).collect();
+        let (format, size) = (Some(format.to_string().into()), Some(numbers(&size)));
+        file.images.0.push((name, syntax::Image { format, size, load, data, fill, input, output, save }));
+    } else {
+        let (r#type, shape) = (Some(declared.ty.name().into()), Some(numbers(declared.shape())));
+        let tiles = declared.tiling().map(|tiling| numbers(&tiling.grid));
+        file.buffers.0.push((name, syntax::Buffer { r#type, shape, tiles, ..entry }));
+    }
+}
+
+/// By its path where that file still holds it, else by its text.
+fn program(program: &ProgramDecl, folder: &Path) -> Result<syntax::Program, String> {
+    let here = std::env::current_dir().map_err(|error| error.to_string())?;
+    let source = program.source.clone().rebase_includes(&here);
+    let (mut entry, mut options) = (syntax::Program::default(), source.options.clone());
+    match &source.path {
+        Some(path) if text::read(path, limits::PROGRAM_BYTES).is_ok_and(|text| text == source.text) => {
+            entry.path = Some(relative(path, folder)?);
+        }
+        path => {
+            entry.source = Some(source.text.trim_start_matches('\n').into());
+            let beside = here.join(path.as_deref().and_then(Path::parent).unwrap_or(Path::new("")));
+            if source.text.contains("include") && beside != folder {
+                options = format!("-I \"{}\" {options}", relative(&beside, folder)?);
+            }
+        }
+    }
+    entry.options = (!options.is_empty()).then(|| options.into());
+    Ok(entry)
+}

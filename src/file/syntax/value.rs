@@ -1,0 +1,227 @@
+//! The values of a graph file that can be written in more than one form.
+//!
+//! Each reads by the kind of value that it meets, so that a mistake inside one form is reported as
+//! itself and not as a failure of every form.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::marker::PhantomData;
+
+use rustc_hash::FxHashSet;
+use schemars::{JsonSchema, Schema, SchemaGenerator};
+use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
+use serde::de::{self, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde::{Deserialize, Serialize, Serializer};
+
+use super::{ArgumentTable, TileOf};
+use crate::types::Number;
+
+/// A number, or an expression over params, shape names and loop indices.
+#[derive(Clone, Debug, Serialize, JsonSchema)]
+#[serde(untagged)]
+#[schemars(rename = "Number")]
+pub(crate) enum Num {
+    Int(i64),
+    Float(f64),
+    Text(Box<str>),
+}
+
+impl From<Number> for Num {
+    /// What neither TOML nor JSON has a literal for becomes an expression.
+    fn from(number: Number) -> Self {
+        match number {
+            Number::Int(value) => {
+                i64::try_from(value).map_or_else(|_| Self::Text(value.to_string().into()), Self::Int)
+            }
+            Number::Float(value) if value.is_finite() => Self::Float(value),
+            Number::Float(value) => Self::Text(value.to_string().to_lowercase().into()),
+        }
+    }
+}
+
+impl Num {
+    /// The expression; empty for a literal.
+    pub fn text(&self) -> &str {
+        if let Self::Text(text) = self { text } else { "" }
+    }
+}
+
+/// A number, or a list of them, or of lists.
+#[derive(Debug, Serialize, JsonSchema)]
+#[serde(untagged)]
+pub(crate) enum Values {
+    One(Num),
+    List(Box<[Values]>),
+}
+
+impl Values {
+    /// Every number, row-major.
+    pub fn flatten(&self) -> Vec<&Num> {
+        match self {
+            Self::One(one) => vec![one],
+            Self::List(list) => list.iter().flat_map(Self::flatten).collect(),
+        }
+    }
+}
+
+/// A buffer's name, a scalar, a vector, or a table that says more.
+#[derive(Debug, Serialize, JsonSchema)]
+#[serde(untagged)]
+pub(crate) enum Argument {
+    Bare(Num),
+    Vector(Box<[Num]>),
+    Table(Box<ArgumentTable>),
+}
+
+/// A buffer or image by name, or one tile of a buffer.
+#[derive(Debug, Serialize, JsonSchema)]
+#[serde(untagged)]
+pub(crate) enum Target {
+    Whole(Box<str>),
+    Tile(Box<TileOf>),
+}
+
+/// Which elements each work item touches: `"element"`, or `{ halo = rows }`.
+#[derive(Debug, Serialize, JsonSchema)]
+#[serde(untagged)]
+pub(crate) enum Pattern {
+    Word(#[schemars(extend("enum" = ["element"]))] Box<str>),
+    Halo(Halo),
+}
+
+/// Each work item reads at most this many rows from its own.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Halo {
+    pub halo: Num,
+}
+
+/// A name, or a list of names.
+#[derive(Debug, Serialize, JsonSchema)]
+#[serde(untagged)]
+pub(crate) enum Names {
+    One(Box<str>),
+    List(Box<[Box<str>]>),
+}
+
+impl Names {
+    pub fn as_slice(&self) -> &[Box<str>] {
+        match self {
+            Self::One(one) => std::slice::from_ref(one),
+            Self::List(list) => list,
+        }
+    }
+}
+
+/// Implements `Deserialize` from a constructor for each kind of value that the type takes.
+macro_rules! forms {
+    ($type:ty, $expecting:literal $(, number: $number:expr)? $(, text: $text:expr)? $(, list: $list:expr)?
+        $(, table: $table:expr)?) => {
+        impl<'de> Deserialize<'de> for $type {
+            fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                struct Forms;
+                impl<'de> Visitor<'de> for Forms {
+                    type Value = $type;
+
+                    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                        f.write_str($expecting)
+                    }
+                    $(forms!(@numbers $number, visit_i64 i64, visit_u64 u64, visit_f64 f64);)?
+                    $(fn visit_str<E: de::Error>(self, text: &str) -> Result<$type, E> {
+                        Ok($text(text.into()))
+                    })?
+                    $(fn visit_seq<A: SeqAccess<'de>>(self, list: A) -> Result<$type, A::Error> {
+                        Deserialize::deserialize(SeqAccessDeserializer::new(list)).map($list)
+                    })?
+                    $(fn visit_map<A: MapAccess<'de>>(self, table: A) -> Result<$type, A::Error> {
+                        Deserialize::deserialize(MapAccessDeserializer::new(table)).map($table)
+                    })?
+                }
+                deserializer.deserialize_any(Forms)
+            }
+        }
+    };
+    (@numbers $make:expr, $($method:ident $rust:ty),*) => {$(
+        fn $method<E: de::Error>(self, value: $rust) -> Result<Self::Value, E> {
+            Ok($make(Num::from(Number::from(value))))
+        }
+    )*};
+}
+
+forms!(Num, "a number or an expression", number: std::convert::identity, text: Num::Text);
+forms!(Values, "a number or a list", number: Values::One, text: |text| Values::One(Num::Text(text)),
+    list: Values::List);
+forms!(Argument, "a buffer's name, a number or a table", number: Argument::Bare,
+    text: |text| Argument::Bare(Num::Text(text)), list: Argument::Vector, table: Argument::Table);
+forms!(Target, "a buffer's name", text: Target::Whole, table: Target::Tile);
+forms!(Pattern, "\"element\" or { halo = rows }", text: Pattern::Word, table: Pattern::Halo);
+forms!(Names, "a name or a list of names", text: Names::One, list: Names::List);
+
+/// A table of named things, in the file's order. A name that comes twice is refused.
+#[derive(Debug)]
+pub(crate) struct Entries<T>(pub Vec<(String, T)>);
+
+impl<T> Entries<T> {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &T)> + Clone {
+        self.0.iter().map(|(name, value)| (name.as_str(), value))
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &str> + Clone {
+        self.iter().map(|(name, _)| name)
+    }
+}
+
+impl<T> Default for Entries<T> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}
+
+impl<T: Serialize> Serialize for Entries<T> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.iter())
+    }
+}
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for Entries<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Table<T>(PhantomData<T>);
+        impl<'de, T: Deserialize<'de>> Visitor<'de> for Table<T> {
+            type Value = Entries<T>;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("a table of names")
+            }
+
+            fn visit_map<A: MapAccess<'de>>(self, mut table: A) -> Result<Entries<T>, A::Error> {
+                let (mut entries, mut seen) = (Vec::new(), FxHashSet::default());
+                while let Some(name) = table.next_key::<String>()? {
+                    if !seen.insert(name.clone()) {
+                        return Err(de::Error::custom(format!("`{name}` is declared twice")));
+                    }
+                    entries.push((name, table.next_value()?));
+                }
+                Ok(Entries(entries))
+            }
+        }
+        deserializer.deserialize_map(Table(PhantomData))
+    }
+}
+
+impl<T: JsonSchema> JsonSchema for Entries<T> {
+    fn inline_schema() -> bool {
+        true
+    }
+
+    fn schema_name() -> Cow<'static, str> {
+        format!("Table_of_{}", T::schema_name()).into()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        std::collections::BTreeMap::<String, T>::json_schema(generator)
+    }
+}
