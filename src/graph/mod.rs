@@ -110,6 +110,10 @@ impl Graph {
         Program { graph: data.identity, index: data.programs.len() as u32 - 1 }
     }
 
+    pub(crate) fn from_declarations(data: Declarations) -> Self {
+        Self { data: Arc::new(data) }
+    }
+
     #[inline]
     pub(crate) fn declared(&self) -> &Declarations {
         &self.data

@@ -1,3 +1,224 @@
 //! Turns a graph and a machine into a plan. Pure: no driver, clock or I/O.
+//!
+//! [`Plan::new`] runs the passes that are done once. What must move depends on where the data is,
+//! which changes from run to run and round to round, so each block of nodes is then *lowered* for each
+//! state that it starts in. A pipeline meets few states, and keeps the result for each.
 
+mod bind;
+pub(crate) mod block;
+pub(crate) mod builds;
+pub(crate) mod cost;
+pub(crate) mod dependencies;
+mod eligible;
+pub(crate) mod expand;
+pub(crate) mod hazard;
+pub(crate) mod layout;
+mod liveness;
+mod lower;
+mod machine;
+mod options;
+mod place;
 pub mod policy;
+pub(crate) mod profile;
+pub(crate) mod residency;
+pub(crate) mod sequence;
+pub(crate) mod stages;
+mod state;
+mod verify;
+pub(crate) mod work;
+
+use std::ops::Range;
+
+pub(crate) use bind::check_values;
+pub use block::Traffic;
+pub use dependencies::Dependencies;
+pub use machine::{Connection, DeviceDescription, MAX_DEVICES, Machine, MachineError, Speed};
+pub use options::{Options, Split};
+pub use profile::Profile;
+pub(crate) use state::State;
+pub use verify::Violation;
+
+use self::block::Block;
+use self::builds::Builds;
+use self::eligible::Eligibility;
+use self::layout::Layout;
+use self::place::{Placement, Refusal};
+use self::stages::Stage;
+use self::work::Work;
+use crate::graph::{BufferId, Contents, Graph, GraphError, Launch, Mistake, NodeId, Subject};
+use crate::types::Site;
+
+/// How a graph runs on a machine: where each node goes, what moves, and what waits for what.
+#[derive(Clone)]
+pub struct Plan {
+    /// The user's graph, with its kernels' arguments bound.
+    pub(crate) graph: Graph,
+    pub(crate) machine: Machine,
+    pub(crate) options: Options,
+    pub(crate) work: Work,
+    pub(crate) placement: Placement,
+    pub(crate) layout: Layout,
+    pub(crate) stages: Vec<Stage>,
+    pub(crate) notes: Vec<Note>,
+}
+
+/// Something that the planner has to say about one of the user's nodes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Note {
+    pub node: NodeId,
+    pub text: String,
+}
+
+/// A block as one run executes it.
+pub(crate) struct Lowered {
+    /// Its nodes in the work.
+    pub nodes: Range<u32>,
+    pub entry: State,
+    pub block: Block,
+    pub exit: State,
+}
+
+impl Plan {
+    /// Plans for a described machine, with no driver.
+    ///
+    /// Nothing is built, so arguments are not checked against the kernels, and a bare buffer counts as
+    /// `read_write`. [`Runtime::plan`](crate::Runtime::plan) asks the drivers.
+    pub fn new(graph: &Graph, machine: &Machine, options: &Options) -> Result<Self, GraphError> {
+        machine
+            .validate()
+            .map_err(|error| graph.error(Subject::Graph, Mistake::Invalid(error.to_string())))?;
+        graph.validate()?;
+        Self::with_builds(graph, machine, options, &Builds::default())
+    }
+
+    /// The graph and the machine must be valid.
+    pub(crate) fn with_builds(
+        graph: &Graph,
+        machine: &Machine,
+        options: &Options,
+        builds: &Builds,
+    ) -> Result<Self, GraphError> {
+        let (graph, guessed) = bind::bind(graph, builds)?;
+        let text =
+            "no driver was asked which parameters are `const`, so its bare buffers count as `read_write`";
+        let notes = guessed.into_iter().map(|node| Note { node, text: text.into() }).collect();
+        let work = expand::expand(&graph, machine, options);
+
+        let blame = |(node, mistake): Refusal| {
+            graph.error(work.origins(node).next().map_or(Subject::Graph, Subject::Node), mistake)
+        };
+        let judge =
+            Eligibility { data: work.data(), machine, builds: builds.for_graph(work.data()), options };
+        let placement = place::place(&judge).map_err(blame)?;
+        let layout = Layout::new(&work, &placement, machine, options).map_err(blame)?;
+        let stages = stages::stages(work.data());
+        Ok(Self {
+            graph,
+            machine: machine.clone(),
+            options: options.clone(),
+            work,
+            placement,
+            layout,
+            stages,
+            notes,
+        })
+    }
+
+    /// Whether each kernel can still run where it was placed, now that more is known.
+    pub(crate) fn survives(&self, builds: &Builds) -> bool {
+        let data = self.work.data();
+        let judge = Eligibility { data, machine: &self.machine, builds: builds.for_graph(data), options: &self.options };
+        self.launches().all(|(id, _, device)| judge.check(data.node(id), data.accesses(id), device).is_ok())
+    }
+
+    /// Each kernel of the work, and its device.
+    pub(crate) fn launches(&self) -> impl Iterator<Item = (NodeId, &Launch, usize)> {
+        let data = self.work.data();
+        let nodes = data.node_ids().take_while(|_| !self.placement.is_host_only());
+        nodes.filter_map(|id| Some((id, data.node(id).launch()?, self.placement.site(id).device()?)))
+    }
+
+    /// The graph that was planned.
+    pub fn graph(&self) -> &Graph {
+        &self.graph
+    }
+
+    /// The machine that it was planned for.
+    pub fn machine(&self) -> &Machine {
+        &self.machine
+    }
+
+    /// Which of the graph's nodes wait for which.
+    pub fn dependencies(&self) -> Dependencies {
+        Dependencies::new(&self.graph)
+    }
+
+    /// Where a kernel, host, copy or fill node runs: one site, or several if it is split.
+    pub fn sites(&self, node: NodeId) -> Vec<Site> {
+        let (data, kind) = (self.work.data(), self.graph.kind(node));
+        let does =
+            |&id: &NodeId| data.node(id).kind() == kind && self.work.origins(id).any(|origin| origin == node);
+        let mut sites: Vec<_> = data.node_ids().filter(does).map(|id| self.placement.site(id)).collect();
+        sites.dedup();
+        sites
+    }
+
+    /// The bytes that each device allocates.
+    pub fn bytes_per_device(&self) -> Vec<u64> {
+        (0..self.machine.devices.len()).map(|device| self.layout.bytes_on(device) as u64).collect()
+    }
+
+    /// The launches and transfers of the first run, counting each loop's body and each arm once.
+    pub fn traffic(&self) -> Traffic {
+        let mut traffic = Traffic::new(self.machine.devices.len());
+        self.runs(1).for_each(|lowered| traffic.add(&lowered.block.traffic(self)));
+        traffic
+    }
+
+    /// Checks the first three runs with a verifier that shares no logic with the planner: every
+    /// conflict is ordered, every read sees the right version, no memory is over its limit, and no wait
+    /// is endless. It takes time quadratic in the steps between two loops or branches.
+    pub fn verify(&self) -> Result<(), Violation> {
+        self.runs(3)
+            .try_for_each(|each| verify::check(self, each.nodes, &each.entry, &each.block, &each.exit))
+    }
+
+    /// Lowers every block in declaration order, `count` times over, with new inputs each time.
+    pub(crate) fn runs(&self, count: usize) -> impl Iterator<Item = Lowered> {
+        let (blocks, mut state) = (stages::blocks(&self.stages), State::new(self));
+        let declared = self.graph.declared();
+        (0..count * blocks.len()).map(move |index| {
+            let given = |&id: &BufferId| {
+                let buffer = declared.buffer(id);
+                buffer.role.input || index == 0 && matches!(buffer.contents(), Contents::Data(_))
+            };
+            if index % blocks.len() == 0 {
+                for piece in declared.buffer_ids().filter(given).flat_map(|id| self.work.pieces(id)) {
+                    state.set(self, piece.buffer, piece.range);
+                }
+            }
+            let nodes = blocks[index % blocks.len()].clone();
+            let (block, exit) = self.lower(nodes.clone(), &state);
+            Lowered { nodes, entry: std::mem::replace(&mut state, exit.clone()), block, exit }
+        })
+    }
+
+    /// Whether a kernel of the work may take long enough to gain from overlapping others.
+    fn is_worth_an_event(&self, node: NodeId) -> bool {
+        let launch = self
+            .placement
+            .site(node)
+            .device()
+            .map_or(0.0, |device| self.machine.devices[device].speed.launch_us);
+        self.work.data().node(node).options().cost_us.is_none_or(|cost| cost > launch)
+    }
+}
+
+impl std::fmt::Debug for Plan {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Plan")
+            .field("graph", &self.graph)
+            .field("machine", &self.machine)
+            .finish_non_exhaustive()
+    }
+}

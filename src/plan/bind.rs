@@ -1,0 +1,227 @@
+//! Matches each kernel's arguments to its parameters.
+//!
+//! Afterwards no access is `Inferred`, an `Overwrite` covers only what is really replaced, and each
+//! scalar of a kernel that a driver has described has a type. Node and buffer ids do not change.
+
+use super::builds::{Builds, ProgramBuilds};
+use crate::graph::{
+    Access, Argument, Declarations, Graph, GraphError, Launch, Mistake, Mode, NodeId, Op, Pattern, Scalar,
+    Scope, Subject,
+};
+use crate::types::{Number, Parameter, ParameterKind, Signature, did_you_mean};
+
+/// Returns the bound graph, and the nodes with a bare buffer that no driver could be asked about.
+pub(super) fn bind(graph: &Graph, builds: &Builds) -> Result<(Graph, Vec<NodeId>), GraphError> {
+    let (mut bound, mut guessed) = (graph.clone(), Vec::new());
+    let declared = graph.declared();
+    let builds = builds.for_graph(declared);
+    for id in declared.node_ids().filter(|_| !declared.programs.is_empty()) {
+        let Some(launch) = declared.node(id).launch() else { continue };
+        let data = bound.edit();
+        let span = data.node(id).accesses.range();
+        let Op::Kernel(copy) = &mut data.nodes[id.index()].op else { continue };
+        let accesses = &mut data.accesses[span];
+        let matched = signature(launch, &builds).and_then(|signature| {
+            signature.map(|signature| kernel(declared, signature, copy, accesses)).transpose()
+        });
+        matched.map_err(|mistake| graph.error(Subject::Node(id), mistake))?;
+        if accesses.iter().any(|access| access.mode == Mode::Inferred) {
+            guessed.push(id);
+        }
+        for access in accesses {
+            *access = match access.mode {
+                Mode::Inferred => access.with_mode(Mode::ReadWrite),
+                Mode::Overwrite => replaced(declared, launch, *access),
+                _ => *access,
+            };
+        }
+    }
+    check_values(&bound, &declared.param_values())?;
+    Ok((bound, guessed))
+}
+
+/// Checks that, with these values of the params, every expression that does not depend on a loop's
+/// counter gives a value that fits.
+pub(crate) fn check_values(bound: &Graph, values: &[Number]) -> Result<(), GraphError> {
+    let data = bound.declared();
+    let fits = |scalar: &Scalar| match scalar.ty {
+        _ if scalar.lanes.iter().any(|lane| data.uses_index(lane)) => Ok(()),
+        Some(_) => scalar.encode(values).map(drop),
+        None => scalar.lanes.iter().try_for_each(|lane| lane.evaluate(values).map(drop)),
+    };
+    for id in data.node_ids() {
+        let checked = match &data.node(id).op {
+            Op::Kernel(launch) => {
+                (1..).zip(&launch.arguments).try_for_each(|(position, argument)| match argument {
+                    Argument::Scalar(scalar) => fits(scalar)
+                        .map_err(|mistake| Mistake::Invalid(format!("argument {position}: {mistake}"))),
+                    _ => Ok(()),
+                })
+            }
+            Op::Fill(value) => {
+                fits(&Scalar::single(Some(data.buffer(data.accesses(id)[0].buffer).ty), (**value).clone()))
+            }
+            Op::Begin(scope) => match &**scope {
+                Scope::Repeat { rounds, .. } | Scope::While { rounds, .. } if !data.uses_index(rounds) => {
+                    rounds.count(values).map(drop)
+                }
+                _ => continue,
+            },
+            _ => continue,
+        };
+        checked.map_err(|mistake| bound.error(Subject::Node(id), mistake))?;
+    }
+    Ok(())
+}
+
+fn signature<'b>(launch: &Launch, builds: &ProgramBuilds<'b>) -> Result<Option<&'b Signature>, Mistake> {
+    match (builds.signature(launch), builds.successes(launch.program).next()) {
+        (None, Some(kernels)) => {
+            let hint = did_you_mean(&launch.kernel, kernels.iter().map(|kernel| &kernel.name));
+            Err(Mistake::Unknown { what: "kernel in its program", name: launch.kernel.clone(), hint })
+        }
+        (found, _) => Ok(found),
+    }
+}
+
+fn kernel(
+    data: &Declarations,
+    signature: &Signature,
+    launch: &mut Launch,
+    accesses: &mut [Access],
+) -> Result<(), Mistake> {
+    let parameters = &signature.parameters;
+    if parameters.len() != launch.arguments.len() {
+        return Err(Mistake::ArgumentCount {
+            kernel: launch.kernel.clone(),
+            parameters: parameters.iter().map(|parameter| &*parameter.name).collect::<Vec<_>>().join(", "),
+            wanted: parameters.len(),
+            given: launch.arguments.len(),
+        });
+    }
+    for (index, (parameter, argument)) in parameters.iter().zip(&mut launch.arguments).enumerate() {
+        if !accept(data, parameter, argument, accesses) {
+            return Err(Mistake::Argument {
+                position: index + 1,
+                parameter: parameter.name.clone(),
+                wanted: wanted(parameter),
+                given: given(data, argument, accesses),
+            });
+        }
+    }
+    if let Some(required) = signature.required_work_group_size {
+        let axes = launch.global.len();
+        let divides = (0..3).all(|axis| launch.global.get(axis).unwrap_or(&1).is_multiple_of(required[axis]));
+        if !divides || !(launch.local.is_empty() || launch.local == required[..axes]) {
+            let (global, local) = (&launch.global, &launch.local);
+            return Err(Mistake::Invalid(format!(
+                "the kernel requires work-groups of {required:?}, but `global` is {global:?} and `local` {local:?}"
+            )));
+        }
+        launch.local = required[..axes].to_vec();
+    }
+    Ok(())
+}
+
+/// Whether the parameter takes the argument. If so, completes the argument and its access.
+fn accept(
+    data: &Declarations,
+    parameter: &Parameter,
+    argument: &mut Argument,
+    accesses: &mut [Access],
+) -> bool {
+    let element = parameter.element();
+    match (parameter.kind, argument) {
+        (
+            kind @ (ParameterKind::Global | ParameterKind::Constant | ParameterKind::Image),
+            Argument::Buffer(index),
+        ) => {
+            let access = &mut accesses[*index as usize];
+            let buffer = data.buffer(access.buffer);
+            let fits = match (kind, buffer.image()) {
+                (ParameterKind::Image, Some((_, size))) => {
+                    parameter.type_name.contains(if size.depth.is_some() { "image3d_t" } else { "image2d_t" })
+                        && (parameter.read_only || access.mode.writes())
+                }
+                (ParameterKind::Image, None) | (_, Some(_)) => false,
+                _ => element.is_none_or(|(ty, _)| ty == buffer.ty),
+            };
+            if fits && access.mode == Mode::Inferred {
+                access.mode = if parameter.read_only { Mode::Read } else { Mode::ReadWrite };
+            }
+            fits && !(parameter.read_only && matches!(access.mode, Mode::Overwrite | Mode::Reduce(_)))
+        }
+        (ParameterKind::Value, Argument::Scalar(scalar)) => match element {
+            Some((ty, width)) => width == scalar.lanes.len() && *scalar.ty.get_or_insert(ty) == ty,
+            None => scalar.ty.is_some(),
+        },
+        (ParameterKind::Value, Argument::Bytes(bytes)) => {
+            element.is_none_or(|(ty, width)| bytes.len() == ty.size() * width.next_power_of_two())
+        }
+        (ParameterKind::Local, Argument::Local(_)) | (ParameterKind::Sampler, Argument::Sampler(_)) => true,
+        _ => false,
+    }
+}
+
+fn wanted(parameter: &Parameter) -> String {
+    let name = &parameter.type_name;
+    let ours = parameter.element().map_or_else(String::new, |(ty, _)| format!(" of {ty}"));
+    match (parameter.kind, parameter.read_only) {
+        (ParameterKind::Global | ParameterKind::Constant, true) => {
+            format!("a buffer{ours} to read (`const {name}*`)")
+        }
+        (ParameterKind::Global | ParameterKind::Constant, false) => format!("a buffer{ours} (`{name}*`)"),
+        (ParameterKind::Image, true) => format!("an image to read (`{name}`)"),
+        (ParameterKind::Image, false) => format!("an image to write (`{name}`)"),
+        (ParameterKind::Local, _) => "local memory".into(),
+        (ParameterKind::Sampler, _) => "a sampler".into(),
+        (ParameterKind::Value, _) => format!("a `{name}` value"),
+    }
+}
+
+fn given(data: &Declarations, argument: &Argument, accesses: &[Access]) -> String {
+    match argument {
+        Argument::Buffer(index) | Argument::Window(index) | Argument::WindowStart(index) => {
+            let access = &accesses[*index as usize];
+            let (name, buffer) = (data.buffer_name(access.buffer), data.buffer(access.buffer));
+            let mode =
+                if access.mode == Mode::Inferred { String::new() } else { format!(", to {}", access.mode) };
+            match buffer.image() {
+                Some((_, size)) => {
+                    format!("the {}-D image `{name}`{mode}", 2 + u8::from(size.depth.is_some()))
+                }
+                None => format!("the buffer `{name}` of {}{mode}", buffer.ty),
+            }
+        }
+        Argument::Scalar(scalar) => {
+            let ty = scalar.ty.map_or_else(String::new, |ty| format!(" of type {ty}"));
+            match scalar.lanes.len() {
+                1 => format!("a scalar{ty}"),
+                lanes => format!("a vector of {lanes}{ty}"),
+            }
+        }
+        Argument::Bytes(bytes) => format!("a struct of {} bytes", bytes.len()),
+        Argument::Local(_) => "local memory".into(),
+        Argument::Sampler(_) => "a sampler".into(),
+    }
+}
+
+/// With a pattern, an `Overwrite` replaces only the elements launched. Unless those are all of its
+/// range, the rest must be in place.
+fn replaced(data: &Declarations, launch: &Launch, access: Access) -> Access {
+    let buffer = data.buffer(access.buffer);
+    let start = |axis: usize| launch.offset.get(axis).copied().unwrap_or(0);
+    let all = match access.pattern() {
+        None => true,
+        Some(Pattern::Element) if launch.global.len() == 1 => {
+            start(0) <= access.start && access.end <= start(0) + launch.global[0]
+        }
+        Some(Pattern::Element) => {
+            let launched = |axis: usize| launch.global.get(axis).copied().unwrap_or(1);
+            launch.offset.iter().all(|&offset| offset == 0)
+                && buffer.shape().iter().rev().enumerate().all(|(axis, &extent)| extent <= launched(axis))
+        }
+        Some(Pattern::Halo(_)) => false,
+    };
+    if all { access } else { access.with_mode(Mode::Write) }
+}

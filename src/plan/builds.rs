@@ -1,0 +1,51 @@
+//! What drivers have said about programs, as plain data.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use crate::graph::{Declarations, Launch};
+use crate::types::{Signature, Source};
+
+/// The kernels of a program that built, or the log of one that did not.
+pub(crate) type Build = Result<Arc<[Signature]>, Arc<str>>;
+
+/// The outcome of each build that was tried. The planner assumes that the others would succeed.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Builds(FxHashMap<Source, Vec<Option<Build>>>);
+
+/// [`Builds`] by a graph's own program indices.
+pub(crate) struct ProgramBuilds<'b>(Vec<&'b [Option<Build>]>);
+
+impl Builds {
+    pub fn record(&mut self, source: &Source, device: usize, build: Build) {
+        let devices = self.0.entry(source.clone()).or_default();
+        devices.resize(devices.len().max(device + 1), None);
+        devices[device] = Some(build);
+    }
+
+    /// One entry for each device up to the last that was tried.
+    pub fn of(&self, source: &Source) -> &[Option<Build>] {
+        self.0.get(source).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn for_graph(&self, data: &Declarations) -> ProgramBuilds<'_> {
+        ProgramBuilds(data.programs.iter().map(|program| self.of(&program.source)).collect())
+    }
+}
+
+impl<'b> ProgramBuilds<'b> {
+    pub fn on(&self, program: u32, device: usize) -> Option<&'b Build> {
+        self.0[program as usize].get(device)?.as_ref()
+    }
+
+    /// The program's kernels on each device where it built.
+    pub fn successes(&self, program: u32) -> impl Iterator<Item = &'b [Signature]> + use<'b> {
+        self.0[program as usize].iter().flatten().flatten().map(|kernels| &kernels[..])
+    }
+
+    /// The launch's kernel, as the first device that has it describes it.
+    pub fn signature(&self, launch: &Launch) -> Option<&'b Signature> {
+        self.successes(launch.program).flatten().find(|signature| signature.name == launch.kernel)
+    }
+}

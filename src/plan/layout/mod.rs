@@ -1,0 +1,265 @@
+//! Decides what each device allocates.
+//!
+//! A buffer's contents are in a *storage*, which has the id of the buffer that starts there; `swap`
+//! exchanges two buffers' storages. On each device a storage has a window: the part that nodes there
+//! can reach. If all the windows fit, each gets an allocation for good, shared among scratch buffers
+//! where that orders nothing more. If not, the device is *paged*: it has a few large arenas, and
+//! lowering moves windows in and out of them.
+
+mod share;
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use petgraph::unionfind::UnionFind;
+use rustc_hash::FxHashMap;
+
+use super::place::{Placement, Refusal};
+use super::work::Work;
+use super::{Machine, Options, liveness};
+use crate::graph::{Argument, BufferId, Declarations, Mistake, Node, NodeId, Op};
+use crate::types::{ImageFormat, ImageSize, Site};
+
+/// One memory object on one device.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Allocation {
+    pub device: usize,
+    pub bytes: usize,
+    pub image: Option<(ImageFormat, ImageSize)>,
+    /// Whether it is only ever used through sub-buffers.
+    pub arena: bool,
+}
+
+/// Where a storage's window is on a device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct View {
+    pub allocation: u32,
+    /// Bytes into the allocation; 0 except in an arena.
+    pub offset: usize,
+    pub bytes: usize,
+    /// The element at which the window starts.
+    pub start: usize,
+}
+
+impl View {
+    /// The bytes within the view of some elements of `size` bytes each.
+    pub fn locate(&self, elements: &Range<usize>, size: usize) -> Range<usize> {
+        (elements.start - self.start) * size..(elements.end - self.start) * size
+    }
+}
+
+/// The window of each storage that one device uses, in elements.
+type Windows = BTreeMap<BufferId, Range<usize>>;
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Layout {
+    pub allocations: Vec<Allocation>,
+    pub devices: Vec<DeviceLayout>,
+    /// For each storage, whether it is ever anywhere but on the first host. Empty if none is.
+    tracked: Vec<bool>,
+    /// For each storage, [`liveness::scratch`]. Empty if none is tracked.
+    scratch: Vec<bool>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct DeviceLayout {
+    pub windows: Windows,
+    /// The windows that have a place for good.
+    pub views: FxHashMap<BufferId, View>,
+    /// The allocations that the other windows move in and out of.
+    pub arenas: Vec<u32>,
+    pub alignment: usize,
+}
+
+/// Whether the access with this index needs its whole buffer on the device, not only its range.
+pub(super) fn needs_all(node: &Node, index: usize) -> bool {
+    node.launch().is_some_and(|launch| !launch.arguments.contains(&Argument::Window(index as u32)))
+}
+
+/// Whether a node's accesses stand for data, rather than only ordering it.
+pub(crate) fn touches_data(node: &Node) -> bool {
+    !matches!(node.op, Op::Nothing | Op::Swap | Op::Notify(_) | Op::Begin(_))
+}
+
+impl Layout {
+    pub(super) fn new(
+        work: &Work,
+        placement: &Placement,
+        machine: &Machine,
+        options: &Options,
+    ) -> Result<Self, Refusal> {
+        let mut layout =
+            Self { devices: vec![DeviceLayout::default(); machine.devices.len()], ..Self::default() };
+        if placement.is_host_only() {
+            return Ok(layout);
+        }
+        let data = work.data();
+        let (windows, tracked) = windows(data, placement, machine);
+        (layout.tracked, layout.scratch) = (tracked, liveness::scratch(work));
+        let hosts = share::find(work, placement, &layout.scratch, &windows);
+        for (device, windows) in windows.into_iter().enumerate() {
+            let limits = &machine.devices[device].capabilities;
+            layout.devices[device] =
+                DeviceLayout { windows, alignment: limits.sub_buffer_alignment, ..Default::default() };
+            let (first, usable) = (layout.allocations.len(), options.usable_memory(limits));
+            layout.allocate(data, device, &hosts[device], |_| true);
+            let fits =
+                layout.allocations[first..].iter().all(|each| each.bytes as u64 <= limits.max_allocation);
+            if !fits || layout.bytes_on(device) > usable {
+                layout.allocations.truncate(first);
+                layout.allocate(data, device, &FxHashMap::default(), |storage| {
+                    data.buffer(storage).image().is_some()
+                });
+                layout.add_arenas(
+                    device,
+                    usable,
+                    usize::try_from(limits.max_allocation).unwrap_or(usize::MAX),
+                );
+                layout.check_paging(data, placement, device, usable)?;
+            }
+        }
+        Ok(layout)
+    }
+
+    /// Gives each chosen storage an allocation, or that of its entry in `hosts`.
+    fn allocate(
+        &mut self,
+        data: &Declarations,
+        device: usize,
+        hosts: &FxHashMap<BufferId, BufferId>,
+        chosen: impl Fn(BufferId) -> bool,
+    ) {
+        let DeviceLayout { windows, views, .. } = &mut self.devices[device];
+        let mut owned = FxHashMap::default();
+        views.clear();
+        for (&storage, window) in windows.iter().filter(|(storage, _)| chosen(**storage)) {
+            let buffer = data.buffer(storage);
+            let allocation =
+                *owned.entry(hosts.get(&storage).copied().unwrap_or(storage)).or_insert_with(|| {
+                    self.allocations.push(Allocation {
+                        device,
+                        bytes: 0,
+                        image: buffer.image(),
+                        arena: false,
+                    });
+                    self.allocations.len() - 1
+                });
+            let bytes = window.len() * buffer.ty.size();
+            self.allocations[allocation].bytes = self.allocations[allocation].bytes.max(bytes);
+            views.insert(
+                storage,
+                View { allocation: allocation as u32, offset: 0, bytes, start: window.start },
+            );
+        }
+    }
+
+    fn add_arenas(&mut self, device: usize, usable: usize, largest: usize) {
+        let mut left = usable.saturating_sub(self.bytes_on(device));
+        // More would only be slivers, on a machine whose description allows tiny allocations.
+        while left > 0 && largest > 0 && self.devices[device].arenas.len() < 1024 {
+            self.devices[device].arenas.push(self.allocations.len() as u32);
+            self.allocations.push(Allocation { device, bytes: left.min(largest), image: None, arena: true });
+            left -= left.min(largest);
+        }
+    }
+
+    /// Checks that each node's windows fit in the empty arenas, largest first, as the pager puts them.
+    fn check_paging(
+        &self,
+        data: &Declarations,
+        placement: &Placement,
+        device: usize,
+        usable: usize,
+    ) -> Result<(), Refusal> {
+        let here = &self.devices[device];
+        let nodes = data.node_ids().filter(|&id| placement.site(id) == Site::Device(device as u16));
+        for id in nodes.filter(|&id| touches_data(data.node(id))) {
+            let mut storages: Vec<_> = data.accesses(id).iter().map(|access| access.buffer).collect();
+            storages.sort_unstable();
+            storages.dedup();
+            let mut sizes: Vec<_> =
+                storages.iter().filter_map(|&storage| here.page_bytes(data, storage)).collect();
+            sizes.sort_unstable_by(|a, b| b.cmp(a));
+            let mut room: Vec<_> =
+                here.arenas.iter().map(|&arena| self.allocations[arena as usize].bytes).collect();
+            let mut take = |&size: &usize| {
+                let arena = room.iter_mut().find(|room| **room >= size);
+                arena.map(|room| *room = room.saturating_sub(size.next_multiple_of(here.alignment))).is_some()
+            };
+            if !sizes.iter().all(&mut take) || self.bytes_on(device) > usable {
+                let images: usize = here.views.values().map(|view| view.bytes).sum();
+                return Err((
+                    id,
+                    Mistake::NoDevice(format!(
+                        "on device {device}, its buffers of {sizes:?} bytes, aligned to {}, and {images} bytes of images \
+                     do not fit in the memory limit of {usable}",
+                        here.alignment
+                    )),
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    /// All that a device allocates.
+    pub fn bytes_on(&self, device: usize) -> usize {
+        let here = self.allocations.iter().filter(|allocation| allocation.device == device);
+        here.fold(0, |sum, allocation| sum.saturating_add(allocation.bytes))
+    }
+
+    #[inline]
+    pub fn is_tracked(&self, storage: BufferId) -> bool {
+        self.tracked.get(storage.index()).is_some_and(|&tracked| tracked)
+    }
+
+    #[inline]
+    pub fn tracks_any(&self) -> bool {
+        !self.tracked.is_empty()
+    }
+
+    pub fn is_scratch(&self, storage: BufferId) -> bool {
+        self.scratch.get(storage.index()).is_some_and(|&scratch| scratch)
+    }
+}
+
+impl DeviceLayout {
+    /// The size of a window that moves in and out of the arenas; `None` for any other storage.
+    pub fn page_bytes(&self, data: &Declarations, storage: BufferId) -> Option<usize> {
+        let window = self.windows.get(&storage).filter(|_| !self.views.contains_key(&storage))?;
+        Some(window.len() * data.buffer(storage).ty.size())
+    }
+}
+
+/// The windows of each device, and which storages are tracked. Storages that are ever swapped with
+/// each other are treated alike.
+fn windows(data: &Declarations, placement: &Placement, machine: &Machine) -> (Vec<Windows>, Vec<bool>) {
+    let mut classes = UnionFind::<u32>::new(data.buffers.len());
+    for id in data.node_ids().filter(|&id| matches!(data.node(id).op, Op::Swap)) {
+        classes.union(data.accesses(id)[0].buffer.0, data.accesses(id)[1].buffer.0);
+    }
+    let class = classes.into_labeling();
+    let mut hulls = vec![Vec::<(Site, Range<usize>)>::new(); class.len()];
+    let away = |id: &NodeId| placement.site(*id) != Site::HOST && touches_data(data.node(*id));
+    for id in data.node_ids().filter(away) {
+        let (node, site) = (data.node(id), placement.site(id));
+        for (index, access) in data.accesses(id).iter().enumerate() {
+            let range =
+                if needs_all(node, index) { 0..data.buffer(access.buffer).len } else { access.range() };
+            let hulls = &mut hulls[class[access.buffer.index()] as usize];
+            match hulls.iter_mut().find(|(known, _)| *known == site) {
+                _ if range.is_empty() => {}
+                Some((_, hull)) => *hull = hull.start.min(range.start)..hull.end.max(range.end),
+                None => hulls.push((site, range)),
+            }
+        }
+    }
+    let mut windows = vec![Windows::new(); machine.devices.len()];
+    for storage in data.buffer_ids() {
+        for (site, hull) in &hulls[class[storage.index()] as usize] {
+            if let Some(device) = site.device() {
+                windows[device].insert(storage, hull.clone());
+            }
+        }
+    }
+    (windows, class.iter().map(|&class| !hulls[class as usize].is_empty()).collect())
+}

@@ -1,0 +1,85 @@
+//! The choices that a user can make about planning.
+
+use std::sync::Arc;
+
+use super::policy::{Policy, Refine};
+
+/// When a kernel is divided over devices.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Split {
+    /// When that is predicted to pay.
+    #[default]
+    Auto,
+    /// Whenever that is safe.
+    Always,
+    /// Never.
+    Never,
+}
+
+/// How to plan. None of these changes a result.
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub(crate) policy: Arc<dyn Policy>,
+    pub(crate) optimize: bool,
+    pub(crate) split: Split,
+    pub(crate) memory_limit: Option<u64>,
+    pub(crate) queues: u8,
+    pub(crate) download_outputs: bool,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            policy: Arc::new(Refine),
+            optimize: true,
+            split: Split::Auto,
+            memory_limit: None,
+            queues: 16,
+            download_outputs: true,
+        }
+    }
+}
+
+impl Options {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Places nodes with this policy.
+    #[must_use]
+    pub fn policy(self, policy: Arc<dyn Policy>) -> Self {
+        Self { policy, ..self }
+    }
+
+    /// Whether kernels are fused, batched and split. They are by default.
+    #[must_use]
+    pub fn optimize(self, optimize: bool) -> Self {
+        Self { optimize, ..self }
+    }
+
+    /// When kernels are split.
+    #[must_use]
+    pub fn split(self, split: Split) -> Self {
+        Self { split, ..self }
+    }
+
+    /// Uses at most this many bytes of each device's memory, evicting data to the host as needed.
+    #[must_use]
+    pub fn memory_limit(self, bytes: u64) -> Self {
+        Self { memory_limit: Some(bytes), ..self }
+    }
+
+    /// Runs kernels on at most this many queues of each device, from 1 to 60. The default is 16.
+    #[must_use]
+    pub fn queues(self, queues: usize) -> Self {
+        Self { queues: queues.clamp(1, 60) as u8, ..self }
+    }
+
+    /// Whether every run brings its outputs to the host, overlapped with its other work, as it does
+    /// by default. If not, an output stays where it is until it is read.
+    #[must_use]
+    pub fn download_outputs(self, download_outputs: bool) -> Self {
+        Self { download_outputs, ..self }
+    }
+}

@@ -1,0 +1,47 @@
+//! What a run measured, as plain data.
+
+use std::sync::Arc;
+
+use super::Plan;
+use super::block::Block;
+
+/// When each step of some runs started and ended, on one clock.
+#[derive(Clone)]
+pub struct Profile {
+    pub(crate) plan: Arc<Plan>,
+    /// In the order that they were executed.
+    pub(crate) executions: Vec<Execution>,
+}
+
+/// One execution of one block.
+#[derive(Clone, Debug)]
+pub(crate) struct Execution {
+    /// Which run it was part of, counting from 0.
+    pub run: u64,
+    pub block: Arc<Block>,
+    /// One for each step that did something, by ascending step.
+    pub timings: Vec<Timing>,
+}
+
+/// Times are nanoseconds since the pipeline was compiled.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Timing {
+    pub step: u32,
+    /// The device's queue, or the host's thread.
+    pub lane: u32,
+    pub start: u64,
+    pub end: u64,
+}
+
+impl Profile {
+    /// The plan that was run.
+    pub fn plan(&self) -> &Plan {
+        &self.plan
+    }
+}
+
+impl std::fmt::Debug for Profile {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Profile").field("executions", &self.executions.len()).finish_non_exhaustive()
+    }
+}

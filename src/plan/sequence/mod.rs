@@ -1,0 +1,266 @@
+//! Turns a block's steps into tasks for the host: submit these commands, wait for that one, run this
+//! function.
+//!
+//! Nothing is enqueued until all that it needs from the host or from other devices is over, so no
+//! command ever waits for a user event. Commands that are held back for the same reasons form a
+//! *group*, which is submitted in order, in one task or a few. Groups may share a queue, but one is
+//! never held for another that it does not depend on, so queue order is relied on only within a group
+//! and along the edges between tasks.
+
+mod queues;
+
+use std::sync::Arc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use smallvec::SmallVec;
+
+use self::queues::Queues;
+use super::Plan;
+use super::block::{Action, Block};
+use crate::types::Adjacency;
+
+const NONE: u32 = u32::MAX;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Task {
+    /// Runs this step on its host.
+    Host(u32),
+    /// Enqueues the task's `commands` on this device.
+    Submit(usize),
+    /// Waits for the event of this step.
+    Await(u32),
+}
+
+/// How a device's step is enqueued.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Slot {
+    /// Which of the device's queues; less than 64.
+    pub queue: u8,
+    /// Whether anything waits for its event.
+    pub signals: bool,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Sequence {
+    /// In a topological order.
+    pub tasks: Vec<Task>,
+    /// For each task, the tasks before it.
+    pub preds: Arc<Adjacency>,
+    /// For each task, the steps that it enqueues, in order.
+    pub commands: Adjacency,
+    /// For each step.
+    pub slots: Vec<Slot>,
+    /// For each step, the steps in other queues of its device whose events it waits for.
+    pub waits: Adjacency,
+    /// For each device, a bit for each queue in use.
+    pub queues: Vec<u64>,
+}
+
+/// For some queues, the latest step of one group that is known to be over.
+type Clock = SmallVec<[(u8, u32); 2]>;
+
+fn knows(clock: &Clock, queue: u8, step: u32) -> bool {
+    clock.iter().any(|&(known, latest)| known == queue && latest >= step)
+}
+
+fn learn(clock: &mut Clock, other: &[(u8, u32)]) {
+    for &(queue, step) in other {
+        match clock.iter_mut().find(|(known, _)| *known == queue) {
+            Some((_, latest)) => *latest = step.max(*latest),
+            None => clock.push((queue, step)),
+        }
+    }
+}
+
+#[derive(Default)]
+struct Group {
+    /// The groups that it was made to follow.
+    parents: SmallVec<[u32; 2]>,
+    /// Its latest task, and whether that takes more commands.
+    task: Option<(u32, bool)>,
+    /// Its last step in each queue.
+    tails: Clock,
+    /// Its last `Await` task for each queue.
+    awaits: Clock,
+}
+
+struct Builder<'b> {
+    block: &'b Block,
+    tasks: Vec<Task>,
+    preds: Adjacency,
+    commands: Vec<Vec<u32>>,
+    slots: Vec<Slot>,
+    waits: Adjacency,
+    /// The first group of each device has its index, and is held for nothing.
+    groups: Vec<Group>,
+    by_reasons: FxHashMap<(usize, Vec<u32>, SmallVec<[u32; 2]>), u32>,
+    /// Each group, with every task that it is known to follow.
+    follows: FxHashSet<(u32, u32)>,
+    /// Each group and queue, with the steps of other groups that it has waited for.
+    waited: FxHashSet<(u32, u8, u32)>,
+    /// For each step: its group, the task that runs or submits it, the task after which it is over,
+    /// and what is over when it is.
+    group: Vec<u32>,
+    task: Vec<u32>,
+    over: Vec<u32>,
+    clocks: Vec<Clock>,
+}
+
+impl Sequence {
+    pub(super) fn new(plan: &Plan, block: &Block) -> Self {
+        let (len, devices) = (block.steps.len(), plan.machine.devices.len());
+        let succs = block.needs.reversed();
+        let mut builder = Builder {
+            block,
+            tasks: Vec::new(),
+            preds: Adjacency::default(),
+            commands: Vec::new(),
+            slots: vec![Slot::default(); len],
+            waits: Adjacency::with_capacity(len, 0),
+            groups: (0..devices).map(|_| Group::default()).collect(),
+            by_reasons: FxHashMap::default(),
+            follows: FxHashSet::default(),
+            waited: FxHashSet::default(),
+            group: vec![NONE; len],
+            task: vec![NONE; len],
+            over: vec![NONE; len],
+            clocks: vec![Clock::new(); len],
+        };
+        let mut queues = Queues::new(plan, block, &succs);
+        // Nothing else orders one device's transfer against another's in the next block.
+        let several = plan.layout.devices.iter().filter(|device| !device.windows.is_empty()).count() > 1
+            || plan.machine.hosts > 1;
+        for (id, step) in (0..).zip(&block.steps) {
+            match step.site.device() {
+                _ if step.elided => _ = builder.waits.push([]),
+                None => {
+                    builder.host(id);
+                    queues.pass_through(id);
+                }
+                Some(device) => {
+                    let queue = queues.choose(id, device, &builder.slots, &builder.clocks);
+                    builder.command(id, device, queue);
+                    let elsewhere = |&succ: &u32| {
+                        !block.steps[succ as usize].elided && block.steps[succ as usize].site != step.site
+                    };
+                    let moves = matches!(step.action, Action::Transfer(index) if block.transfers[index as usize].from.is_some());
+                    if succs.row(id).iter().any(elsewhere) || several && moves {
+                        builder.await_event(id, queue);
+                    }
+                }
+            }
+        }
+        let Builder { tasks, preds, commands, slots, waits, .. } = builder;
+        Self {
+            tasks,
+            preds: Arc::new(preds),
+            commands: commands.into_iter().collect(),
+            slots,
+            waits,
+            queues: queues.used(),
+        }
+    }
+}
+
+impl Builder<'_> {
+    fn add_task(&mut self, task: Task, mut preds: Vec<u32>) -> u32 {
+        preds.sort_unstable();
+        preds.dedup();
+        self.tasks.push(task);
+        self.commands.push(Vec::new());
+        self.preds.push(preds)
+    }
+
+    fn host(&mut self, id: u32) {
+        let preds = self.block.needs.row(id).iter().map(|&need| self.over[need as usize]).collect();
+        let task = self.add_task(Task::Host(id), preds);
+        (self.task[id as usize], self.over[id as usize]) = (task, task);
+        self.waits.push([]);
+    }
+
+    fn command(&mut self, id: u32, device: usize, queue: u8) {
+        let block = self.block;
+        let here = |need: &u32| block.steps[*need as usize].site == block.steps[id as usize].site;
+        let (own, foreign): (SmallVec<[u32; 8]>, SmallVec<[u32; 8]>) =
+            block.needs.row(id).iter().copied().partition(here);
+        let gates: Vec<_> = foreign.iter().map(|&need| self.over[need as usize]).collect();
+        let group = self.choose_group(device, &own, &gates);
+
+        let submitters = own
+            .iter()
+            .filter(|&&need| self.group[need as usize] != group)
+            .map(|&need| self.task[need as usize]);
+        let mut preds: Vec<_> =
+            submitters.chain(gates).filter(|&task| self.follows.insert((group, task))).collect();
+        let task = match self.groups[group as usize].task {
+            Some((task, true)) if preds.is_empty() => task,
+            previous => {
+                preds.extend(previous.map(|(task, _)| task));
+                self.add_task(Task::Submit(device), preds)
+            }
+        };
+        self.groups[group as usize].task = Some((task, true));
+        self.commands[task as usize].push(id);
+        (self.group[id as usize], self.task[id as usize], self.slots[id as usize].queue) =
+            (group, task, queue);
+        self.add_waits(id, group, queue, &own);
+    }
+
+    /// The latest group among those of its `own` needs, if the step adds no reason to hold that back.
+    fn choose_group(&mut self, device: usize, own: &[u32], gates: &[u32]) -> u32 {
+        let root = device as u32;
+        let mut parents: SmallVec<[u32; 2]> =
+            own.iter().map(|&need| self.group[need as usize]).filter(|&group| group != root).collect();
+        parents.sort_unstable();
+        parents.dedup();
+        let (&latest, others) = parents.split_last().unwrap_or((&root, &[]));
+        if gates.iter().all(|&gate| self.follows.contains(&(latest, gate)))
+            && others.iter().all(|other| self.groups[latest as usize].parents.binary_search(other).is_ok())
+        {
+            return latest;
+        }
+        *self.by_reasons.entry((device, gates.to_vec(), parents.clone())).or_insert_with(|| {
+            self.groups.push(Group { parents, ..Group::default() });
+            self.groups.len() as u32 - 1
+        })
+    }
+
+    /// Keeps only the waits that queue order and the other waits do not imply.
+    fn add_waits(&mut self, id: u32, group: u32, queue: u8, own: &[u32]) {
+        let tails = &mut self.groups[group as usize].tails;
+        let tail = tails.iter().find(|(known, _)| *known == queue);
+        let mut clock = tail.map_or_else(Clock::new, |&(_, tail)| self.clocks[tail as usize].clone());
+        let mut waits = SmallVec::<[u32; 4]>::new();
+        // Of several needs in one queue of another group, the last implies the rest.
+        let mut covered = SmallVec::<[(u32, u8); 4]>::new();
+        for &need in own.iter().rev() {
+            let (their_group, their_queue) = (self.group[need as usize], self.slots[need as usize].queue);
+            if their_queue == queue {
+                continue;
+            } else if their_group == group && !knows(&clock, their_queue, need) {
+                learn(&mut clock, &self.clocks[need as usize]);
+                waits.push(need);
+            } else if their_group != group && covered.last() != Some(&(their_group, their_queue)) {
+                covered.push((their_group, their_queue));
+                waits.extend(self.waited.insert((group, queue, need)).then_some(need));
+            }
+        }
+        waits.iter().for_each(|&wait| self.slots[wait as usize].signals = true);
+        self.waits.push(waits);
+        learn(&mut clock, &[(queue, id)]);
+        learn(tails, &[(queue, id)]);
+        self.clocks[id as usize] = clock;
+    }
+
+    /// Ends the group's task here, so that the wait starts without waiting for later submissions.
+    fn await_event(&mut self, id: u32, queue: u8) {
+        let (group, submitter) = (self.group[id as usize] as usize, self.task[id as usize]);
+        // A queue finishes in order, so one thread at a time is enough to wait on it.
+        let previous =
+            self.groups[group].awaits.iter().filter(|(known, _)| *known == queue).map(|&(_, task)| task);
+        let task = self.add_task(Task::Await(id), previous.chain([submitter]).collect());
+        learn(&mut self.groups[group].awaits, &[(queue, task)]);
+        self.groups[group].task = Some((submitter, false));
+        (self.over[id as usize], self.slots[id as usize].signals) = (task, true);
+    }
+}

@@ -1,0 +1,112 @@
+//! Where all the data is between two blocks.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use super::Plan;
+use super::block::{Action, Block};
+use super::layout::{View, touches_data};
+use super::residency::Residency;
+use crate::graph::{BufferId, Op};
+use crate::types::Site;
+
+/// A block is lowered for the state that it starts in, and gives the state that it ends in.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct State {
+    /// By storage. Empty if no storage is tracked.
+    pub residency: Vec<Residency>,
+    /// The buffers that are not in their own storage, and where they are.
+    displaced: BTreeMap<BufferId, BufferId>,
+    /// What is in the arenas, by allocation and offset.
+    pub pages: BTreeMap<(u32, usize), (BufferId, View)>,
+}
+
+impl State {
+    /// The state before anything is set or run.
+    pub fn new(plan: &Plan) -> Self {
+        let storages = if plan.layout.tracks_any() { plan.work.data().buffers.len() } else { 0 };
+        Self { residency: vec![Residency::default(); storages], ..Self::default() }
+    }
+
+    #[inline]
+    pub fn storage(&self, buffer: BufferId) -> BufferId {
+        self.displaced.get(&buffer).copied().unwrap_or(buffer)
+    }
+
+    #[inline]
+    pub fn any_displaced(&self) -> bool {
+        !self.displaced.is_empty()
+    }
+
+    pub fn swap(&mut self, first: BufferId, second: BufferId) {
+        for (buffer, storage) in [(first, self.storage(second)), (second, self.storage(first))] {
+            if buffer == storage {
+                self.displaced.remove(&buffer);
+            } else {
+                self.displaced.insert(buffer, storage);
+            }
+        }
+    }
+
+    /// The caller has put new contents in host memory.
+    pub fn set(&mut self, plan: &Plan, buffer: BufferId, range: Range<usize>) {
+        let storage = self.storage(buffer);
+        if plan.layout.is_tracked(storage) {
+            self.residency[storage.index()].write(range, Site::HOST);
+        }
+    }
+
+    /// The state after a block that started in this one, if only some of its steps `ran`. A step runs
+    /// only if all that it needs did.
+    pub fn after_part_of(&self, plan: &Plan, block: &Block, ran: impl Fn(u32) -> bool) -> Self {
+        let (mut state, data) = (self.clone(), plan.work.data());
+        for (id, step) in (0..).zip(&block.steps) {
+            match step.action {
+                Action::Transfer(index) if ran(id) => {
+                    let transfer = &block.transfers[index as usize];
+                    state.occupy(plan, transfer.storage, transfer.view);
+                    state.residency[transfer.storage.index()].add(&transfer.range, transfer.to);
+                }
+                // Later steps name storages as if every swap took place, so each does.
+                Action::Run(node) if matches!(data.node(node).op, Op::Swap) => {
+                    state.swap(data.accesses(node)[0].buffer, data.accesses(node)[1].buffer);
+                }
+                Action::Run(node) if ran(id) && touches_data(data.node(node)) => {
+                    for (access, view) in block.operands(plan, step) {
+                        state.occupy(plan, access.buffer, view);
+                        if access.mode.writes() && plan.layout.is_tracked(access.buffer) {
+                            state.residency[access.buffer.index()].write(access.range(), step.site);
+                        }
+                    }
+                }
+                _ => {}
+            }
+        }
+        for storage in data.buffer_ids().filter(|&storage| plan.layout.is_scratch(storage)) {
+            state.residency[storage.index()] = Residency::default();
+        }
+        state
+    }
+
+    /// Records that a storage is at `view`, in place of whatever else was there.
+    fn occupy(&mut self, plan: &Plan, storage: BufferId, view: Option<View>) {
+        let Some(view) = view.filter(|view| plan.layout.allocations[view.allocation as usize].arena) else {
+            return;
+        };
+        if self.pages.get(&(view.allocation, view.offset)) == Some(&(storage, view)) {
+            return;
+        }
+        let device = |view: &View| plan.layout.allocations[view.allocation as usize].device;
+        self.pages.retain(|_, (other, at)| {
+            let overlaps = at.allocation == view.allocation
+                && at.offset < view.offset + view.bytes
+                && view.offset < at.offset + at.bytes;
+            let gone = overlaps || (*other == storage && device(at) == device(&view));
+            if gone {
+                self.residency[other.index()].remove(Site::Device(device(at) as u16));
+            }
+            !gone
+        });
+        self.pages.insert((view.allocation, view.offset), (storage, view));
+    }
+}

@@ -1,0 +1,252 @@
+//! Runs a block on symbols: every read must see what it would if the nodes ran in order.
+
+use std::ops::Range;
+
+use rangemap::RangeMap;
+use rustc_hash::FxHashMap;
+
+use super::{Place, Violation, bytes_of, require};
+use crate::graph::{BufferId, NodeId, Op};
+use crate::plan::Plan;
+use crate::plan::block::{Action, Block};
+use crate::plan::layout::{View, touches_data};
+use crate::plan::state::State;
+use crate::types::Site;
+
+/// Where some contents came from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Version {
+    /// The constant that this storage starts with.
+    Initial(BufferId),
+    /// What this storage held when the block began.
+    Entry(BufferId),
+    /// What this node wrote through this buffer.
+    Written(NodeId, BufferId),
+}
+
+/// The versions of a buffer's elements.
+type Contents = RangeMap<usize, Version>;
+
+fn part(contents: &Contents, range: &Range<usize>) -> Contents {
+    let clip = |(at, version): (&Range<usize>, &Version)| {
+        (at.start.max(range.start)..at.end.min(range.end), *version)
+    };
+    contents.overlapping(range).map(clip).collect()
+}
+
+/// Each byte has a version, and the byte's distance from its place in the buffer, which shows data
+/// that was put in the wrong place.
+struct Memories<'p> {
+    plan: &'p Plan,
+    bytes: FxHashMap<Place, RangeMap<usize, (Version, isize)>>,
+}
+
+impl Memories<'_> {
+    fn store(
+        &mut self,
+        site: Site,
+        storage: BufferId,
+        view: Option<View>,
+        contents: &Contents,
+    ) -> Result<(), Violation> {
+        let size = self.plan.work.data().buffer(storage).ty.size();
+        for (range, &version) in contents.iter() {
+            let (place, bytes) = bytes_of(self.plan, site, storage, range, view)?;
+            let shift = bytes.start as isize - (range.start * size) as isize;
+            self.bytes.entry(place).or_default().insert(bytes, (version, shift));
+        }
+        Ok(())
+    }
+
+    /// Leaves a gap where the memory holds nothing, or something misplaced.
+    fn load(
+        &self,
+        site: Site,
+        storage: BufferId,
+        view: Option<View>,
+        range: &Range<usize>,
+    ) -> Result<Contents, Violation> {
+        let size = self.plan.work.data().buffer(storage).ty.size();
+        let (place, bytes) = bytes_of(self.plan, site, storage, range, view)?;
+        let shift = bytes.start as isize - (range.start * size) as isize;
+        let element = |byte: usize| (byte.clamp(bytes.start, bytes.end) as isize - shift) as usize / size;
+        let held = self.bytes.get(&place).into_iter().flat_map(|memory| memory.overlapping(&bytes));
+        let placed = held
+            .filter(|(_, held)| held.1 == shift)
+            .map(|(at, held)| (element(at.start)..element(at.end), held.0));
+        Ok(placed.filter(|(range, _)| !range.is_empty()).collect())
+    }
+}
+
+/// What a state says of a storage: each range, the sites that hold it, and whether it is initial.
+fn claims(
+    plan: &Plan,
+    state: &State,
+    storage: BufferId,
+) -> Vec<(Range<usize>, Vec<(Site, Option<View>)>, bool)> {
+    let all = 0..plan.work.data().buffer(storage).len;
+    if !plan.layout.is_tracked(storage) {
+        return [(all, vec![(Site::HOST, None)], false)]
+            .into_iter()
+            .filter(|claim| !claim.0.is_empty())
+            .collect();
+    }
+    let view = |site: Site| {
+        let device = site.device()?;
+        let here = |(other, view): &&(BufferId, View)| {
+            *other == storage && plan.layout.allocations[view.allocation as usize].device == device
+        };
+        plan.layout.devices[device]
+            .views
+            .get(&storage)
+            .copied()
+            .or_else(|| Some(state.pages.values().find(here)?.1))
+    };
+    let pieces = state.residency[storage.index()].pieces(&all).into_iter();
+    pieces
+        .map(|(range, holders)| {
+            (range, holders.sites.iter().map(|&site| (site, view(site))).collect(), holders.initial)
+        })
+        .collect()
+}
+
+pub(super) fn check(
+    plan: &Plan,
+    nodes: Range<u32>,
+    entry: &State,
+    block: &Block,
+    exit: &State,
+) -> Result<(), Violation> {
+    let data = plan.work.data();
+    let mut memories = Memories { plan, bytes: FxHashMap::default() };
+    let mut buffers: Vec<_> =
+        nodes.clone().flat_map(|id| data.accesses(NodeId(id))).map(|access| access.buffer).collect();
+    // Eviction reaches buffers that the block does not name.
+    buffers.extend(data.buffer_ids().filter(|_| !entry.pages.is_empty()));
+    // A scratch buffer's old contents are gone, so it starts with none.
+    let mut truth: FxHashMap<_, _> = buffers.into_iter().map(|buffer| (buffer, Contents::new())).collect();
+    for (&buffer, contents) in truth.iter_mut().filter(|(buffer, _)| !plan.layout.is_scratch(**buffer)) {
+        let storage = entry.storage(buffer);
+        for (range, sites, initial) in claims(plan, entry, storage) {
+            contents.insert(
+                range.clone(),
+                if initial { Version::Initial(storage) } else { Version::Entry(storage) },
+            );
+            sites
+                .into_iter()
+                .try_for_each(|(site, view)| memories.store(site, storage, view, &part(contents, &range)))?;
+        }
+    }
+
+    let expected = run_in_order(plan, nodes, &mut truth)?;
+    run_steps(plan, block, &expected, &mut memories)?;
+
+    for (&buffer, contents) in truth.iter().filter(|(buffer, _)| !plan.layout.is_scratch(**buffer)) {
+        let storage = exit.storage(buffer);
+        for (range, sites, initial) in claims(plan, exit, storage) {
+            let wanted = part(contents, &range);
+            let constant = wanted.iter().all(|(_, version)| *version == Version::Initial(storage));
+            require!(if initial { constant } else { !sites.is_empty() }, "{range:?} of {buffer:?} is lost");
+            for (site, view) in sites {
+                require!(
+                    memories.load(site, storage, view, &range)? == wanted,
+                    "{site} ends with a stale {range:?} of {buffer:?}"
+                );
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Returns what each access that needs contents must see, by node and index.
+fn run_in_order(
+    plan: &Plan,
+    nodes: Range<u32>,
+    truth: &mut FxHashMap<BufferId, Contents>,
+) -> Result<FxHashMap<(NodeId, usize), Contents>, Violation> {
+    let (data, mut expected) = (plan.work.data(), FxHashMap::default());
+    for id in nodes.map(NodeId) {
+        let accesses = data.accesses(id);
+        if let Op::Swap = data.node(id).op {
+            let (first, second) = (truth[&accesses[0].buffer].clone(), truth[&accesses[1].buffer].clone());
+            truth.extend([(accesses[0].buffer, second), (accesses[1].buffer, first)]);
+        }
+        let real = || {
+            accesses
+                .iter()
+                .enumerate()
+                .filter(|(_, access)| touches_data(data.node(id)) && !access.range().is_empty())
+        };
+        for (index, access) in real().filter(|(_, access)| access.mode.needs_contents()) {
+            let contents = part(&truth[&access.buffer], &access.range());
+            require!(
+                contents.gaps(&access.range()).next().is_none(),
+                "{id:?} reads dropped contents of {:?}",
+                access.buffer
+            );
+            expected.insert((id, index), contents);
+        }
+        for (_, access) in real().filter(|(_, access)| access.mode.writes()) {
+            truth
+                .entry(access.buffer)
+                .or_default()
+                .insert(access.range(), Version::Written(id, access.buffer));
+        }
+    }
+    Ok(expected)
+}
+
+fn run_steps(
+    plan: &Plan,
+    block: &Block,
+    expected: &FxHashMap<(NodeId, usize), Contents>,
+    memories: &mut Memories<'_>,
+) -> Result<(), Violation> {
+    let data = plan.work.data();
+    let uniform = |range: Range<usize>, version| Contents::from_iter([(range, version)]);
+    for step in &block.steps {
+        match step.action {
+            Action::Transfer(index) => {
+                let transfer = &block.transfers[index as usize];
+                let contents = match transfer.from {
+                    Some(from) => memories.load(from, transfer.storage, transfer.view, &transfer.range)?,
+                    None => uniform(transfer.range.clone(), Version::Initial(transfer.storage)),
+                };
+                let linked = transfer.from.is_none_or(|from| match (from, transfer.to) {
+                    (Site::Host(a), Site::Host(b)) => a != b,
+                    (a, b) => plan.machine.host_of(a) == b || plan.machine.host_of(b) == a,
+                });
+                require!(
+                    linked && contents.gaps(&transfer.range).next().is_none(),
+                    "{transfer:?} has no source"
+                );
+                memories.store(transfer.to, transfer.storage, transfer.view, &contents)?;
+            }
+            Action::Run(node) if touches_data(data.node(node)) => {
+                let site = plan.placement.site(node);
+                require!(
+                    site == step.site || data.node(node).op.only_waits(),
+                    "{node:?} is not where it was placed"
+                );
+                for (index, (access, view)) in block.operands(plan, step).enumerate() {
+                    if let Some(wanted) = expected.get(&(node, index)) {
+                        let seen = memories.load(site, access.buffer, view, &access.range())?;
+                        require!(seen == *wanted, "access {index} of {node:?} sees {seen:?}, not {wanted:?}");
+                    }
+                }
+                for ((access, view), declared) in block.operands(plan, step).zip(data.accesses(node)) {
+                    if access.mode.writes() && !access.range().is_empty() {
+                        memories.store(
+                            site,
+                            access.buffer,
+                            view,
+                            &uniform(access.range(), Version::Written(node, declared.buffer)),
+                        )?;
+                    }
+                }
+            }
+            _ => {}
+        }
+    }
+    Ok(())
+}
