@@ -46,9 +46,9 @@ pub enum Mistake {
     Unknown { what: &'static str, name: String, hint: String },
     #[error("the name `{0}` is taken; buffers and params share one namespace")]
     DuplicateName(String),
-    #[error("uses a {0} that this graph did not declare")]
+    #[error("a {0} is used that this graph did not declare")]
     Foreign(&'static str),
-    #[error("uses a tile outside its buffer's grid")]
+    #[error("a tile is used that is outside its buffer's grid")]
     NoSuchTile,
     #[error(
         "uses elements {range:?} of `{buffer}`, which has only {len}; shorten the range or enlarge `{buffer}`"

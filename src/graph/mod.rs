@@ -28,7 +28,7 @@ pub use access::{Mode, Pattern, Read, Reduce, ReduceOp, Write};
 pub(crate) use argument::{Argument, Scalar};
 pub use argument::{ByValue, KernelArgs, Local};
 pub use buffer::{Buffer, BufferId, BufferInfo};
-pub(crate) use buffer::{BufferDecl, BufferDetails, Contents, Role};
+pub(crate) use buffer::{BufferDecl, Contents, Role};
 pub use builder::{KernelBuilder, NodeBuilder};
 pub(crate) use callback::Callback;
 pub use callback::{Completion, Status};

@@ -127,7 +127,12 @@ impl Plan {
     /// Whether each kernel can still run where it was placed, now that more is known.
     pub(crate) fn survives(&self, builds: &Builds) -> bool {
         let data = self.work.data();
-        let judge = Eligibility { data, machine: &self.machine, builds: builds.for_graph(data), options: &self.options };
+        let judge = Eligibility {
+            data,
+            machine: &self.machine,
+            builds: builds.for_graph(data),
+            options: &self.options,
+        };
         self.launches().all(|(id, _, device)| judge.check(data.node(id), data.accesses(id), device).is_ok())
     }
 

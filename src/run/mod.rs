@@ -1,3 +1,19 @@
-//! Executes plans and streams.
+//! Compiles graphs for real devices, and runs them.
 
+mod alert;
+mod background;
+mod compile;
+mod engine;
+mod error;
+mod handle;
+mod host_memory;
+mod pipeline;
 mod pool;
+mod runtime;
+mod selection;
+
+pub use error::{Error, Result};
+pub use handle::{Canceller, Run, Stats};
+pub use pipeline::Pipeline;
+pub use runtime::{Runtime, RuntimeBuilder};
+pub use selection::Devices;

@@ -8,7 +8,10 @@ use half::f16;
 use super::did_you_mean;
 
 mod sealed {
-    pub trait Sealed {}
+    pub trait Sealed {
+        /// Adds as OpenCL's unsigned integers and floats do.
+        fn accumulate(self, other: Self) -> Self;
+    }
 }
 
 /// A Rust type that a buffer can hold.
@@ -64,6 +67,15 @@ impl From<usize> for Number {
     }
 }
 
+macro_rules! sum {
+    (Int $a:ident $b:ident) => {
+        $a.wrapping_add($b)
+    };
+    (Float $a:ident $b:ident) => {
+        $a + $b
+    };
+}
+
 macro_rules! elements {
     ($($variant:ident $rust:ident $c:literal $class:ident $convert:expr;)*) => {
         /// The type of a buffer's elements.
@@ -94,7 +106,12 @@ macro_rules! elements {
         }
 
         $(
-            impl sealed::Sealed for $rust {}
+            impl sealed::Sealed for $rust {
+                #[inline]
+                fn accumulate(self, other: Self) -> Self {
+                    sum!($class self other)
+                }
+            }
 
             impl From<$rust> for Number {
                 #[inline]

@@ -65,6 +65,16 @@ impl Plan {
         (block, exit)
     }
 
+    /// Whether the first host holds all of one of the user's buffers.
+    pub(crate) fn is_on_host(&self, buffer: BufferId, state: &State) -> bool {
+        self.work.pieces(buffer).iter().all(|piece| {
+            let storage = state.storage(piece.buffer);
+            let missing =
+                || state.residency[storage.index()].missing(&piece.range, Site::HOST, |holders| holders[0]);
+            !self.layout.is_tracked(storage) || missing().is_empty()
+        })
+    }
+
     /// The transfers that bring one of the user's buffers to the first host.
     pub(crate) fn lower_fetch(&self, buffer: BufferId, entry: &State) -> (Block, State) {
         let mut lowering = Lowering::new(self, entry, 0);

@@ -1,0 +1,236 @@
+//! A device's steps with everything worked out, so that replaying one is a few calls to the driver.
+
+use smallvec::SmallVec;
+
+use super::host::constant;
+use super::resources::Resources;
+use crate::graph::{Access, Argument, BufferId, HostError, Launch, Op, Scalar};
+use crate::opencl::{Event, NdRange, Queue, Rect};
+use crate::plan::Plan;
+use crate::plan::block::{Action, Block, Step, Transfer};
+use crate::plan::layout::View;
+use crate::run::Result;
+use crate::types::Number;
+
+/// Some bytes of one of the [`Resources`]' memories.
+#[derive(Clone, Copy)]
+pub(super) struct Region {
+    memory: u32,
+    offset: usize,
+    len: usize,
+}
+
+pub(super) enum Value {
+    Constant(SmallVec<[u8; 16]>),
+    /// Depends on params.
+    Varying(Box<Scalar>),
+}
+
+pub(super) enum Parameter {
+    Memory(Option<u32>),
+    Value(Value),
+    Local(usize),
+    Sampler(u32),
+}
+
+pub(super) enum Command {
+    Launch {
+        kernel: u32,
+        parameters: Vec<Parameter>,
+        range: NdRange,
+    },
+    /// Between a region and the host's copy of a storage, from this byte.
+    Transfer {
+        region: Region,
+        storage: BufferId,
+        at: usize,
+        upload: bool,
+    },
+    Copy([Region; 2]),
+    CopyBox([(u32, Rect); 2], [usize; 3]),
+    Fill(Region, Value),
+    Wait,
+}
+
+impl Value {
+    fn new(scalar: &Scalar) -> Self {
+        let constant = scalar.lanes.iter().all(|lane| lane.is_constant());
+        match constant.then(|| scalar.encode(&[])) {
+            Some(Ok(bytes)) => Self::Constant(bytes),
+            _ => Self::Varying(Box::new(scalar.clone())),
+        }
+    }
+
+    #[inline]
+    fn with<T>(
+        &self,
+        values: &[Number],
+        then: impl FnOnce(&[u8]) -> crate::opencl::Result<T>,
+    ) -> Result<T, HostError> {
+        Ok(match self {
+            Self::Constant(bytes) => then(bytes)?,
+            Self::Varying(scalar) => then(&scalar.encode(values)?)?,
+        })
+    }
+}
+
+impl Command {
+    pub fn new(
+        plan: &Plan,
+        block: &Block,
+        step: &Step,
+        device: usize,
+        resources: &mut Resources,
+    ) -> Result<Self> {
+        let data = plan.work.data();
+        let node = match step.action {
+            Action::Transfer(index) => {
+                return Self::transfer(plan, &block.transfers[index as usize], resources);
+            }
+            Action::Run(node) if !data.node(node).op.only_waits() => data.node(node),
+            _ => return Ok(Self::Wait),
+        };
+        let operands: SmallVec<[_; 8]> = block.operands(plan, step).collect();
+        let mut operand = |index: usize| {
+            region(plan, resources, operands[index].0.buffer, &operands[index].0.range(), operands[index].1)
+        };
+        let ty = operands.first().map(|(access, _)| data.buffer(access.buffer).ty);
+        Ok(match &node.op {
+            Op::Kernel(launch) => return Self::launch(plan, launch, &operands, device, resources),
+            Op::Copy => Self::Copy([operand(0)?, operand(1)?]),
+            Op::Fill(value) => Self::Fill(operand(0)?, Value::new(&Scalar::single(ty, (**value).clone()))),
+            Op::CopyBox(shape) => {
+                let size = ty.expect("a copy has operands").size();
+                let side = |Region { memory, offset, .. }, [row, slice]: [usize; 2]| {
+                    (memory, Rect { offset, row_pitch: row * size, slice_pitch: slice * size })
+                };
+                let sides = [side(operand(0)?, shape.pitches[0]), side(operand(1)?, shape.pitches[1])];
+                Self::CopyBox(sides, [shape.size[0] * size, shape.size[1], shape.size[2]])
+            }
+            _ => unreachable!("only kernels, copies and fills are placed on devices"),
+        })
+    }
+
+    fn transfer(plan: &Plan, transfer: &Transfer, resources: &mut Resources) -> Result<Self> {
+        let (storage, buffer) = (transfer.storage, plan.work.data().buffer(transfer.storage));
+        let region = region(plan, resources, storage, &transfer.range, transfer.view)?;
+        if transfer.from.is_none() {
+            return Ok(Self::Fill(region, Value::Constant(constant(buffer))));
+        }
+        resources.on_host(plan, storage)?;
+        let at = transfer.range.start * buffer.ty.size();
+        Ok(Self::Transfer { region, storage, at, upload: transfer.to.device().is_some() })
+    }
+
+    fn launch(
+        plan: &Plan,
+        launch: &Launch,
+        operands: &[(Access, Option<View>)],
+        device: usize,
+        resources: &mut Resources,
+    ) -> Result<Self> {
+        let mut parameters = Vec::with_capacity(launch.arguments.len());
+        for argument in &launch.arguments {
+            parameters.push(match argument {
+                Argument::Buffer(index) | Argument::Window(index) => Parameter::Memory(
+                    operands[*index as usize].1.map(|view| resources.memory(plan, view)).transpose()?,
+                ),
+                Argument::WindowStart(index) => {
+                    let start = operands[*index as usize].1.map_or(0, |view| view.start as u64);
+                    Parameter::Value(Value::Constant(start.to_ne_bytes()[..].into()))
+                }
+                Argument::Scalar(scalar) => Parameter::Value(Value::new(scalar)),
+                Argument::Bytes(bytes) => Parameter::Value(Value::Constant(bytes[..].into())),
+                Argument::Local(bytes) => Parameter::Local(*bytes),
+                Argument::Sampler(sampling) => Parameter::Sampler(resources.sampler(device, *sampling)?),
+            });
+        }
+        let padded =
+            |sizes: &[usize], fill| std::array::from_fn(|axis| sizes.get(axis).copied().unwrap_or(fill));
+        let range = NdRange {
+            dims: launch.global.len() as u8,
+            global: padded(&launch.global, 1),
+            local: (!launch.local.is_empty()).then(|| padded(&launch.local, 1)),
+            offset: padded(&launch.offset, 0),
+        };
+        Ok(Self::Launch { kernel: resources.kernel(plan, launch, device)?, parameters, range })
+    }
+
+    /// Enqueues the command, and returns its event if `signals`.
+    ///
+    /// # Safety
+    ///
+    /// `resources` must be those that it was made with, and must outlive its execution. Every other
+    /// command and host step that conflicts with it must be ordered as its plan says.
+    #[inline]
+    pub unsafe fn enqueue(
+        &self,
+        resources: &Resources,
+        values: &[Number],
+        queue: &Queue,
+        waits: &[&Event],
+        signals: bool,
+    ) -> Result<Option<Event>, HostError> {
+        let memory = |index: u32| &resources.memories[index as usize];
+        Ok(match self {
+            Self::Launch { kernel, parameters, range } => {
+                let mut kernel = resources.kernels[*kernel as usize].lock();
+                for (index, parameter) in parameters.iter().enumerate() {
+                    match parameter {
+                        Parameter::Memory(which) => kernel.set_memory(index, which.map(memory))?,
+                        Parameter::Value(value) => {
+                            value.with(values, |bytes| kernel.set_bytes(index, bytes))?
+                        }
+                        Parameter::Local(bytes) => kernel.set_local(index, *bytes)?,
+                        Parameter::Sampler(which) => {
+                            kernel.set_sampler(index, &resources.samplers[*which as usize])?
+                        }
+                    }
+                }
+                // SAFETY: the arguments are alive, and whoever declared the program vouched that the
+                // kernel keeps to the accesses by which the plan orders it.
+                unsafe { queue.launch(&kernel, range, waits, signals) }?
+            }
+            &Self::Transfer { region: Region { memory: which, offset, len }, storage, at, upload } => {
+                let host = resources.host[storage.index()].0.wrapping_add(at);
+                if upload {
+                    // SAFETY: the host's copy was allocated whole when the command was made, and the
+                    // caller keeps it alive and free of writers until the command is over.
+                    unsafe { queue.write(memory(which), offset, host, len, waits, signals) }?
+                } else {
+                    // SAFETY: as above, and free of readers too.
+                    unsafe { queue.read(memory(which), offset, host, len, waits, signals) }?
+                }
+            }
+            Self::Copy([from, to]) => queue.copy(
+                memory(from.memory),
+                from.offset,
+                memory(to.memory),
+                to.offset,
+                from.len,
+                waits,
+                signals,
+            )?,
+            Self::CopyBox([from, to], size) => {
+                queue.copy_rect(memory(from.0), &from.1, memory(to.0), &to.1, *size, waits, signals)?
+            }
+            Self::Fill(region, value) => value.with(values, |pattern| {
+                queue.fill(memory(region.memory), pattern, region.offset, region.len, waits, signals)
+            })?,
+            Self::Wait if waits.is_empty() && !signals => None,
+            Self::Wait => queue.barrier(waits, signals)?,
+        })
+    }
+}
+
+fn region(
+    plan: &Plan,
+    resources: &mut Resources,
+    storage: BufferId,
+    range: &std::ops::Range<usize>,
+    view: Option<View>,
+) -> Result<Region> {
+    let view = view.expect("a range with elements has a place on its device");
+    let bytes = view.locate(range, plan.work.data().buffer(storage).ty.size());
+    Ok(Region { memory: resources.memory(plan, view)?, offset: bytes.start, len: bytes.len() })
+}

@@ -1,0 +1,214 @@
+//! Moves contents between the caller and a pipeline's host memory, and knows which can be trusted.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::Engine;
+use super::host::{constant, copy_box, fill};
+use super::prepared::Job;
+use super::trouble::Trouble;
+use crate::graph::{BufferId, Contents, Declarations, NodeId, Op};
+use crate::plan::Traffic;
+use crate::plan::block::{Action, Block};
+use crate::run::alert::Alert;
+use crate::run::{Error, Result};
+
+/// Buffers here are the user's, and a tiled one counts as its tiles unless said otherwise.
+#[derive(Default)]
+pub(super) struct Ledger {
+    /// Set since the state last took note; whole or tile.
+    pub changed: Vec<BufferId>,
+    unset: BTreeSet<BufferId>,
+    spoiled: FxHashMap<BufferId, Error>,
+    /// The tiled buffers whose whole host copy is current, and may be borrowed.
+    gathered: FxHashSet<BufferId>,
+}
+
+impl Ledger {
+    pub fn begin_run(&mut self) {
+        self.gathered.clear();
+    }
+
+    pub fn end_good_run(&mut self) {
+        self.spoiled.clear();
+    }
+}
+
+/// A buffer's tiles, or else the buffer.
+fn parts(data: &Declarations, buffer: BufferId) -> impl Iterator<Item = BufferId> + use<> {
+    let tiles = data.buffer(buffer).tiling().map(|tiling| tiling.tiles());
+    let whole = tiles.is_none().then_some(buffer);
+    tiles.into_iter().flatten().chain(whole)
+}
+
+impl Engine {
+    /// Gives buffers the contents that the graph declares.
+    pub(super) fn load_contents(&mut self) -> Result<()> {
+        let plan = self.plan.clone();
+        let (declared, data) = (plan.graph.declared(), plan.work.data());
+        for (id, buffer) in data.buffer_ids().zip(&data.buffers) {
+            match buffer.contents() {
+                Contents::Zeros if buffer.role.input && id.index() < declared.buffers.len() => {
+                    self.ledger.unset.extend(parts(data, id));
+                }
+                Contents::Zeros => {}
+                Contents::Data(bytes) => self.write(id, bytes)?,
+                // The planner fills a tracked storage where it is first needed.
+                Contents::Fill(_) if plan.layout.is_tracked(id) || buffer.tiling().is_some() => {}
+                Contents::Fill(_) => self.edit(id, |bytes| fill(bytes, &constant(buffer)))?,
+            }
+        }
+        Ok(())
+    }
+
+    pub fn check_inputs(&self) -> Result<()> {
+        let data = self.plan.graph.declared();
+        let name = |&id: &BufferId| data.buffer_name(data.buffer(id).tile_of().unwrap_or(id)).into();
+        self.ledger.unset.first().map_or(Ok(()), |id| Err(Error::InputNotSet(name(id))))
+    }
+
+    /// The host's copy of some elements of a buffer of the work.
+    fn host_bytes(&mut self, buffer: BufferId, range: &Range<usize>) -> Result<*mut [u8]> {
+        let (storage, size) =
+            (self.cache.state().storage(buffer), self.plan.work.data().buffer(buffer).ty.size());
+        let start = self.resources.on_host(&self.plan, storage)?.0.wrapping_add(range.start * size);
+        Ok(std::ptr::slice_from_raw_parts_mut(start, range.len() * size))
+    }
+
+    /// Replaces the contents of one of the user's buffers. Nothing may be in flight.
+    pub fn write(&mut self, buffer: BufferId, bytes: &[u8]) -> Result<()> {
+        let size = self.plan.work.data().buffer(buffer).ty.size();
+        let pieces = self.plan.work.pieces(buffer);
+        let targets: smallvec::SmallVec<[_; 1]> =
+            pieces.iter().map(|piece| self.host_bytes(piece.buffer, &piece.range)).collect::<Result<_>>()?;
+        for (piece, target) in pieces.iter().zip(targets) {
+            // SAFETY: nothing is in flight, and `&mut self` excludes runs and borrowed outputs.
+            let target = unsafe { &mut *target };
+            if piece.copies.is_empty() {
+                target.copy_from_slice(bytes);
+            }
+            for (shape, [in_tile, in_whole]) in &piece.copies {
+                copy_box(shape.reversed(), size, &bytes[in_whole * size..], &mut target[in_tile * size..]);
+            }
+        }
+        self.note_written(buffer);
+        Ok(())
+    }
+
+    /// Lets `change` work on the host's copy of a buffer, whatever that holds. Nothing may be in flight.
+    pub fn edit(&mut self, buffer: BufferId, change: impl FnOnce(&mut [u8])) -> Result<()> {
+        let bytes = self.assemble(buffer)?;
+        let tiled = self.plan.work.data().buffer(buffer).tiling().is_some();
+        // If `change` panics, what it has written so far still counts.
+        self.note_written(buffer);
+        // SAFETY: nothing is in flight, and `&mut self` excludes runs and borrowed outputs. A tiled
+        // buffer's whole copy is apart from the tiles that `write` goes on to change.
+        let bytes = unsafe { &mut *bytes };
+        change(bytes);
+        if tiled { self.write(buffer, bytes) } else { Ok(()) }
+    }
+
+    fn note_written(&mut self, buffer: BufferId) {
+        if self.plan.layout.tracks_any() {
+            // Setting without ever running must not pile up.
+            if self.ledger.changed.len() > self.plan.work.data().buffers.len() {
+                self.cache.set(&self.plan, &mut self.ledger.changed);
+            }
+            self.ledger.changed.push(buffer);
+        }
+        self.ledger.gathered.clear();
+        if !self.ledger.unset.is_empty() || !self.ledger.spoiled.is_empty() {
+            for part in parts(self.plan.work.data(), buffer) {
+                self.ledger.unset.remove(&part);
+                self.ledger.spoiled.remove(&part);
+            }
+        }
+    }
+
+    /// Brings one of the user's buffers to the host. The bytes stay as they are until the next run,
+    /// `write` or `edit`.
+    pub fn read(&mut self, buffer: BufferId) -> Result<*mut [u8]> {
+        let data = self.plan.graph.declared();
+        if let Some(cause) = parts(data, buffer).find_map(|part| self.ledger.spoiled.get(&part)) {
+            return Err(Error::Spoiled {
+                buffer: data.buffer_name(buffer).into(),
+                cause: Box::new(cause.clone()),
+            });
+        }
+        self.cache.set(&self.plan, &mut self.ledger.changed);
+        if !self.plan.is_on_host(buffer, self.cache.state()) {
+            let (alert, mut traffic) = (Alert::default(), Traffic::default());
+            let index = self.enter(&Job::Fetch(buffer))?;
+            let fetched = self.execute(index, &Trouble::new(&alert), &mut traffic);
+            self.drain().and(fetched)?;
+        }
+        self.assemble(buffer)
+    }
+
+    /// The host's copy of one of the user's buffers, in one piece.
+    fn assemble(&mut self, buffer: BufferId) -> Result<*mut [u8]> {
+        let (pieces, declared) = (self.plan.work.pieces(buffer), self.plan.work.data().buffer(buffer));
+        if declared.tiling().is_none() {
+            return self.host_bytes(pieces[0].buffer, &pieces[0].range);
+        }
+        let size = declared.ty.size();
+        let whole = self.host_bytes(buffer, &(0..declared.len))?;
+        if !self.ledger.gathered.contains(&buffer) {
+            for piece in &pieces {
+                let tile = self.host_bytes(piece.buffer, &piece.range)?;
+                // SAFETY: nothing is in flight, so the tile has no writer.
+                let tile = unsafe { &*tile };
+                // SAFETY: the whole copy is only lent while it is listed as gathered.
+                let whole = unsafe { &mut *whole };
+                for (shape, [in_tile, in_whole]) in &piece.copies {
+                    copy_box(*shape, size, &tile[in_tile * size..], &mut whole[in_whole * size..]);
+                }
+            }
+            self.ledger.gathered.insert(buffer);
+        }
+        Ok(whole)
+    }
+
+    /// Whether the flag of a `while` or an `if` is set. The block before it has downloaded that.
+    pub(super) fn condition(&mut self, node: NodeId) -> Result<bool> {
+        self.drain()?;
+        let flag = self.plan.work.data().accesses(node)[0];
+        let bytes = self.host_bytes(flag.buffer, &flag.range())?;
+        // SAFETY: nothing is in flight, and no task is running.
+        Ok(self.plan.work.data().buffer(flag.buffer).ty.decode(unsafe { &*bytes }).to_f64() != 0.0)
+    }
+
+    /// Distrusts whatever these nodes of the work should have written.
+    pub(super) fn spoil_nodes(&mut self, nodes: impl IntoIterator<Item = u32>, cause: &Error) {
+        let (data, work) = (self.plan.graph.declared(), &self.plan.work);
+        let mut origins: Vec<_> = nodes.into_iter().flat_map(|node| work.origins(NodeId(node))).collect();
+        origins.dedup();
+        let writes =
+            origins.into_iter().flat_map(|node| data.accesses(node)).filter(|access| access.mode.writes());
+        for access in writes.flat_map(|access| data.spread(*access)) {
+            self.ledger.spoiled.entry(access.buffer).or_insert_with(|| cause.clone());
+        }
+    }
+
+    pub(super) fn spoil_all(&mut self, cause: &Error) {
+        self.spoil_nodes(0..self.plan.work.data().nodes.len() as u32, cause);
+    }
+
+    /// Distrusts what a block's `undone` steps should have written, and all that swaps or eviction may
+    /// have mixed up with that.
+    pub(super) fn spoil_steps(&mut self, block: &Block, undone: impl Fn(u32) -> bool, cause: &Error) {
+        let plan = self.plan.clone();
+        let evicts = plan.layout.allocations.iter().any(|allocation| allocation.arena);
+        let nodes = (0..).zip(&block.steps).filter_map(|(id, step)| match step.action {
+            Action::Run(node)
+                if evicts || undone(id) || matches!(plan.work.data().node(node).op, Op::Swap) =>
+            {
+                Some(node.0)
+            }
+            _ => None,
+        });
+        self.spoil_nodes(nodes, cause);
+    }
+}

@@ -1,0 +1,185 @@
+//! Executes the tasks of one block.
+//!
+//! While all is well, a step costs one look at the run's alert. After a failure or a cancellation each
+//! step first checks the steps that it needs. A command that is left out is replaced by a barrier with
+//! the same waits, because other commands may have dropped their own waits on the strength of those.
+
+use smallvec::SmallVec;
+
+use super::command::Command;
+use super::host::Host;
+use super::notify::Notifier;
+use super::prepared::Steps;
+use super::record::Recording;
+use super::resources::{Resources, bits};
+use super::trouble::Trouble;
+use crate::graph::{HostError, Op};
+use crate::opencl::Event;
+use crate::plan::block::{Action, Step};
+use crate::plan::sequence::{Sequence, Task};
+
+/// A long submission waits for the device this often, staying at most twice as many commands ahead,
+/// so that the driver's memory stays flat and a cancellation has something left to cancel.
+const CHECKPOINT: usize = 2048;
+
+pub(super) struct Execution<'a> {
+    pub host: Host<'a>,
+    pub steps: &'a Steps,
+    pub resources: &'a Resources,
+    pub notifier: &'a Notifier,
+    pub trouble: &'a Trouble<'a>,
+    pub recording: Option<&'a Recording>,
+}
+
+impl Execution<'_> {
+    #[inline]
+    pub fn task(&self, id: u32) {
+        let Some(sequence) = &self.steps.block.sequence else { return self.host_step(id) };
+        match sequence.tasks[id as usize] {
+            Task::Host(step) => self.host_step(step),
+            Task::Submit(device) => self.submit(sequence, id, device),
+            Task::Await(step) => self.wait(step),
+        }
+    }
+
+    #[inline]
+    fn host_step(&self, id: u32) {
+        let (block, plan) = (&*self.steps.block, self.host.plan);
+        let step = &block.steps[id as usize];
+        if self.trouble.is_alert() || self.recording.is_some() {
+            return self.watched_host_step(id, step);
+        }
+        match step.action {
+            Action::Run(node) if matches!(plan.work.data().node(node).op, Op::Host(_)) => {
+                // SAFETY: the host copies were allocated when the block was prepared, and its tasks
+                // order this step against every one that conflicts with it.
+                if let Err(cause) = unsafe { self.host.run(node, block.accesses(plan, step)) } {
+                    self.fail(id, true, cause);
+                }
+            }
+            _ => self.watched_host_step(id, step),
+        }
+    }
+
+    /// Any host step, under any conditions.
+    fn watched_host_step(&self, id: u32, step: &Step) {
+        let (block, plan) = (&*self.steps.block, self.host.plan);
+        if let Action::Run(node) = step.action
+            && let Op::Notify(watched) = plan.work.data().node(node).op
+        {
+            let done = !self.trouble.is_alert() || self.trouble.all_done(block.needs.row(id));
+            return self.notifier.fire(plan, watched, done, self.trouble);
+        }
+        if step.elided || self.leaves_out(id) {
+            return;
+        }
+        let start = self.recording.map(Recording::now);
+        match step.action {
+            Action::Run(node) => {
+                // SAFETY: as in `host_step`.
+                if let Err(cause) = unsafe { self.host.run(node, block.accesses(plan, step)) } {
+                    self.fail(id, true, cause);
+                }
+            }
+            // SAFETY: as in `host_step`.
+            Action::Transfer(index) => unsafe { self.host.initialize(&block.transfers[index as usize]) },
+            Action::Join => return,
+        }
+        if let Some((recording, start)) = self.recording.zip(start) {
+            recording.host(id, start);
+        }
+    }
+
+    /// Whether a step must not run. A cancelled run still downloads, since that may be a write-back,
+    /// and still joins, so that what did finish is reported as done.
+    #[inline]
+    fn leaves_out(&self, id: u32) -> bool {
+        if !self.trouble.is_alert() {
+            return false;
+        }
+        let block = &self.steps.block;
+        let cancellable = match block.steps[id as usize].action {
+            Action::Transfer(index) => block.transfers[index as usize].to.device().is_some(),
+            Action::Run(_) => true,
+            Action::Join => false,
+        };
+        self.trouble.leaves_out(id, block.needs.row(id), cancellable)
+    }
+
+    #[cold]
+    fn fail(&self, id: u32, ran: bool, cause: HostError) {
+        self.trouble.fail_step(self.host.plan, &self.steps.block, id, ran, cause);
+    }
+
+    fn submit(&self, sequence: &Sequence, task: u32, device: usize) {
+        let (mut touched, mut checkpoint) = (0, None);
+        for (count, &id) in (1..).zip(sequence.commands.row(task)) {
+            let slot = sequence.slots[id as usize];
+            touched |= 1 << slot.queue;
+            let signals = slot.signals || count % CHECKPOINT == 0;
+            let mut enqueued = false;
+            if !self.leaves_out(id) {
+                let start = self.recording.map(Recording::now);
+                match self.enqueue(
+                    sequence,
+                    id,
+                    device,
+                    &self.steps.commands[id as usize],
+                    signals || start.is_some(),
+                ) {
+                    Ok(()) => enqueued = true,
+                    Err(cause) => self.fail(id, false, cause),
+                }
+                if let Some((recording, start)) = self.recording.zip(start).filter(|_| enqueued) {
+                    recording.device(id, slot.queue, start, self.steps.events[id as usize].read().clone());
+                }
+            }
+            if !enqueued && self.enqueue(sequence, id, device, &Command::Wait, signals).is_err() {
+                // With nothing in flight there is nothing to wait for.
+                *self.steps.events[id as usize].write() = None;
+                bits(sequence.queues[device])
+                    .for_each(|queue| _ = self.resources.queue(device, queue).finish());
+            }
+            if count % CHECKPOINT == 0
+                && let Some(earlier) = checkpoint.replace(id)
+            {
+                self.wait(earlier);
+            }
+        }
+        // A lone task is followed by more of the same, or by a wait, which flushes.
+        for queue in bits(touched).filter(|_| sequence.tasks.len() > 1) {
+            if let Err(error) = self.resources.queue(device, queue).flush() {
+                self.trouble.fail(error.into());
+            }
+        }
+    }
+
+    #[inline]
+    fn enqueue(
+        &self,
+        sequence: &Sequence,
+        id: u32,
+        device: usize,
+        command: &Command,
+        signals: bool,
+    ) -> Result<(), HostError> {
+        let queue = self.resources.queue(device, sequence.slots[id as usize].queue.into());
+        let held: SmallVec<[_; 4]> =
+            sequence.waits.row(id).iter().map(|&wait| self.steps.events[wait as usize].read()).collect();
+        let waits: SmallVec<[&Event; 4]> = held.iter().filter_map(|event| event.as_ref()).collect();
+        // SAFETY: the block was prepared with these resources, which the engine keeps until it has
+        // drained its queues. Its tasks, its waits and the engine's fence give the plan's order.
+        let event = unsafe { command.enqueue(self.resources, self.host.values, queue, &waits, signals) }?;
+        if signals {
+            *self.steps.events[id as usize].write() = event;
+        }
+        Ok(())
+    }
+
+    fn wait(&self, id: u32) {
+        if let Some(Err(error)) = self.steps.events[id as usize].read().as_ref().map(Event::wait) {
+            // A kernel may have written anything; a transfer's target stays marked as stale.
+            self.fail(id, matches!(self.steps.block.steps[id as usize].action, Action::Run(_)), error.into());
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! Runs the steps of a block that are on the host.
+
+use smallvec::SmallVec;
+
+use crate::graph::{
+    Access, Block3, BufferDecl, Contents, HostCall, HostMemory, HostResult, Mode, NodeId, Op, ReduceOp,
+    Scalar,
+};
+use crate::plan::Plan;
+use crate::plan::block::Transfer;
+use crate::run::error::catch;
+use crate::types::{Element, Number, with_element};
+
+/// The bytes of the element that a buffer is full of at the start.
+pub(super) fn constant(buffer: &BufferDecl) -> SmallVec<[u8; 16]> {
+    let value = if let Contents::Fill(value) = buffer.contents() { *value } else { Number::Int(0) };
+    let mut bytes = SmallVec::new();
+    buffer.ty.encode(value, &mut bytes).expect("validation has checked that it fits");
+    bytes
+}
+
+/// What host steps work on.
+#[derive(Clone, Copy)]
+pub(super) struct Host<'a> {
+    pub plan: &'a Plan,
+    /// By storage.
+    pub memory: &'a [HostMemory],
+    pub values: &'a [Number],
+}
+
+impl Host<'_> {
+    fn bytes(self, access: &Access) -> *mut [u8] {
+        let size = self.plan.work.data().buffer(access.buffer).ty.size();
+        let start = self.memory[access.buffer.index()].0.wrapping_add(access.start * size);
+        std::ptr::slice_from_raw_parts_mut(start, access.range().len() * size)
+    }
+
+    /// Runs a node of the work whose accesses, by storage, are `located`.
+    ///
+    /// # Safety
+    ///
+    /// Their host copies must be allocated, and nothing that conflicts with them may be running.
+    #[inline]
+    pub unsafe fn run(self, node: NodeId, located: &[Access]) -> HostResult {
+        match &self.plan.work.data().node(node).op {
+            Op::Host(function) => {
+                let origin = self.plan.work.origins(node).next().expect("a host function is the user's");
+                // SAFETY: passes keep a host node's operands first and of the same size; the caller
+                // vouches for the memory, and validation has shown that they do not alias.
+                let mut call = unsafe {
+                    HostCall::new(self.plan.graph.declared(), origin, located, self.memory, self.values)
+                };
+                catch(|| function(&mut call))?
+            }
+            // SAFETY: the caller vouches for the same.
+            op => unsafe { self.built_in(op, located) },
+        }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`run`](Self::run).
+    unsafe fn built_in(self, op: &Op, located: &[Access]) -> HostResult {
+        if op.only_waits() {
+            return Ok(());
+        }
+        let ty = self.plan.work.data().buffer(located[0].buffer).ty;
+        let target = &located[usize::from(!matches!(op, Op::Fill(_)))];
+        // SAFETY: the node has its target to itself, and validation keeps a source from overlapping it.
+        let target = unsafe { &mut *self.bytes(target) };
+        if let Op::Fill(value) = op {
+            fill(target, &Scalar::single(Some(ty), (**value).clone()).encode(self.values)?);
+            return Ok(());
+        }
+        // SAFETY: nothing writes the source meanwhile.
+        let source = unsafe { &*self.bytes(&located[0]) };
+        match op {
+            Op::CopyBox(shape) => copy_box(**shape, ty.size(), source, target),
+            Op::Combine(op) => {
+                with_element!(ty, T => combine::<T>(*op, bytemuck::cast_slice(source), bytemuck::cast_slice_mut(target)))
+            }
+            _ => target.copy_from_slice(source),
+        }
+        Ok(())
+    }
+
+    /// Fills part of a storage with the constant that it starts with.
+    ///
+    /// # Safety
+    ///
+    /// As for [`run`](Self::run).
+    pub unsafe fn initialize(self, transfer: &Transfer) {
+        let access = Access::new(transfer.storage, Mode::Overwrite, transfer.range.clone());
+        // SAFETY: the caller vouches for it.
+        fill(unsafe { &mut *self.bytes(&access) }, &constant(self.plan.work.data().buffer(transfer.storage)));
+    }
+}
+
+/// Repeats one element's bytes over aligned memory.
+pub(super) fn fill(target: &mut [u8], element: &[u8]) {
+    fn typed<T: Element>(target: &mut [u8], element: &[u8]) {
+        bytemuck::cast_slice_mut(target).fill(bytemuck::pod_read_unaligned::<T>(element));
+    }
+    match element.len() {
+        _ if element.iter().all(|&byte| byte == element[0]) => target.fill(element[0]),
+        2 => typed::<u16>(target, element),
+        4 => typed::<u32>(target, element),
+        _ => typed::<u64>(target, element),
+    }
+}
+
+/// Copies a box of elements of `size` bytes from the start of one slice to the start of another.
+pub(super) fn copy_box(shape: Block3, size: usize, source: &[u8], target: &mut [u8]) {
+    let row = shape.size[0] * size;
+    for [from, to] in shape.rows() {
+        target[to * size..][..row].copy_from_slice(&source[from * size..][..row]);
+    }
+}
+
+fn combine<T: Element>(op: ReduceOp, source: &[T], target: &mut [T]) {
+    for (&new, old) in source.iter().zip(target) {
+        // As with `fmin` and `fmax`, a number replaces a NaN.
+        let is_nan = (*old).partial_cmp(old).is_none();
+        *old = match op {
+            ReduceOp::Add => old.accumulate(new),
+            ReduceOp::Min if new < *old || is_nan => new,
+            ReduceOp::Max if new > *old || is_nan => new,
+            _ => *old,
+        };
+    }
+}

@@ -1,0 +1,137 @@
+//! Runs a plan on the calling thread, with the pool's help.
+//!
+//! Invariant: the cache's current state describes the data as it will be once the commands in flight
+//! are over, also after a failure. Nothing is freed while a command is in flight.
+
+mod command;
+mod contents;
+mod execute;
+mod flight;
+mod host;
+mod notify;
+mod prepared;
+mod record;
+mod resources;
+mod trouble;
+mod walk;
+
+use std::sync::Arc;
+
+use self::contents::Ledger;
+use self::execute::Execution;
+use self::flight::Flight;
+use self::host::Host;
+use self::notify::Notifier;
+use self::prepared::{Cache, Job};
+use self::record::Recorder;
+use self::resources::Resources;
+use self::trouble::Trouble;
+use super::{Result, Runtime};
+use crate::graph::Op;
+use crate::plan::stages::blocks;
+use crate::plan::{Plan, Profile, State, Traffic};
+use crate::types::Number;
+
+pub(super) struct Engine {
+    runtime: Runtime,
+    plan: Arc<Plan>,
+    cache: Cache,
+    flight: Flight,
+    resources: Resources,
+    notifier: Notifier,
+    ledger: Ledger,
+    recorder: Option<Recorder>,
+    /// The value of each param, and of each loop's counter.
+    values: Vec<Number>,
+    runs: u64,
+}
+
+impl Engine {
+    pub fn new(runtime: &Runtime, plan: Arc<Plan>) -> Result<Self> {
+        let mut engine = Self {
+            runtime: runtime.clone(),
+            cache: Cache::new(State::new(&plan), blocks(&plan.stages).len()),
+            flight: Flight::new(plan.machine.devices.len()),
+            resources: Resources::new(runtime, &plan)?,
+            notifier: Notifier::new(&plan),
+            ledger: Ledger::default(),
+            recorder: runtime.settings().profile.then(Recorder::new),
+            values: Vec::new(),
+            runs: 0,
+            plan,
+        };
+        engine.load_contents()?;
+        Ok(engine)
+    }
+
+    /// Whether a run calls any of the user's code.
+    pub fn calls_back(&self) -> bool {
+        self.plan.work.data().nodes.iter().any(|node| matches!(node.op, Op::Host(_) | Op::Notify(_)))
+    }
+
+    /// Waits for all that is in flight. If that fails, no output can be trusted.
+    pub fn drain(&mut self) -> Result<()> {
+        let result = self.flight.drain(&self.resources).map_err(Into::into);
+        if let Some(recorder) = &mut self.recorder {
+            recorder.resolve();
+        }
+        result.inspect_err(|error| self.spoil_all(error))
+    }
+
+    pub fn take_profile(&mut self) -> Option<Profile> {
+        Some(Profile { plan: self.plan.clone(), executions: self.recorder.as_mut()?.take() })
+    }
+
+    /// Prepares a job and orders it after those before. If this fails, none of it has run.
+    #[inline]
+    fn enter(&mut self, job: &Job) -> Result<usize> {
+        self.cache.set(&self.plan, &mut self.ledger.changed);
+        let index = self.cache.prepare(job, &self.plan, &mut self.resources)?;
+        if self.cache.get(index).visits_host {
+            self.flight
+                .drain(&self.resources)
+                .map_err(Into::into)
+                .inspect_err(|error| self.spoil_all(error))?;
+        }
+        let block = &self.cache.get(index).steps.block;
+        if let Some(sequence) = &block.sequence {
+            self.flight.fence(&self.resources, &sequence.queues, block.steps.len())?;
+        }
+        Ok(index)
+    }
+
+    /// Executes a job that was entered. Its commands may still be running afterwards.
+    #[inline]
+    fn execute(&mut self, index: usize, trouble: &Trouble<'_>, traffic: &mut Traffic) -> Result<()> {
+        let (prepared, recording) = (self.cache.get(index), self.recorder.as_ref().and_then(Recorder::start));
+        let execution = Execution {
+            host: Host { plan: &self.plan, memory: &self.resources.host, values: &self.values },
+            steps: &prepared.steps,
+            resources: &self.resources,
+            notifier: &self.notifier,
+            trouble,
+            recording: recording.as_ref(),
+        };
+        prepared.replay.run(self.runtime.pool(), &|task| execution.task(task));
+        traffic.add(&prepared.traffic);
+        if let Some((recorder, recording)) = self.recorder.as_mut().zip(recording) {
+            recorder.add(self.runs, &prepared.steps.block, recording);
+        }
+        let Err(error) = trouble.so_far() else {
+            self.cache.advance(index);
+            return Ok(());
+        };
+        let (block, undone) = (prepared.steps.block.clone(), trouble.take_undone());
+        let ran = |step| undone.get(&step).copied().unwrap_or(true);
+        self.cache.move_to(self.cache.state().after_part_of(&self.plan, &block, ran));
+        self.spoil_steps(&block, |step| undone.contains_key(&step), &error);
+        Err(error)
+    }
+}
+
+impl Drop for Engine {
+    fn drop(&mut self) {
+        // Transfers point into host memory that is about to be freed.
+        _ = self.flight.drain(&self.resources);
+    }
+}

@@ -1,0 +1,67 @@
+//! Fires the callbacks of nodes.
+
+use std::ops::Range;
+
+use rustc_hash::FxHashMap;
+
+use super::trouble::Trouble;
+use crate::graph::{Completion, Labels, NodeId, Op, Status};
+use crate::plan::Plan;
+use crate::run::Error;
+use crate::run::error::catch;
+use crate::types::Site;
+
+#[derive(Default)]
+pub(super) struct Notifier {
+    /// Each `Notify` node of the work, ascending, and the user's node that it is for.
+    nodes: Vec<(u32, NodeId)>,
+    /// For each of those, its label, its site and the last node inside it.
+    watched: FxHashMap<NodeId, (String, Site, NodeId)>,
+}
+
+impl Notifier {
+    pub fn new(plan: &Plan) -> Self {
+        let data = plan.work.data();
+        let watched =
+            |id: NodeId| if let Op::Notify(node) = data.node(id).op { Some((id.0, node)) } else { None };
+        let nodes: Vec<_> = data.node_ids().filter_map(watched).collect();
+        if nodes.is_empty() {
+            return Self::default();
+        }
+        let (labels, extents): (Labels, _) = (plan.graph.labels(), plan.graph.declared().extents());
+        let describe =
+            |&(_, node): &(u32, NodeId)| (node, (labels.get(node).into(), Site::HOST, extents[node.index()]));
+        let mut watched: FxHashMap<_, _> = nodes.iter().map(describe).collect();
+        for id in data.node_ids().rev().filter(|&id| !matches!(data.node(id).op, Op::Notify(_))) {
+            for origin in
+                plan.work.origins(id).filter(|&origin| plan.graph.kind(origin) == data.node(id).kind())
+            {
+                watched.entry(origin).and_modify(|(_, site, _)| *site = plan.placement.site(id));
+            }
+        }
+        Self { nodes, watched }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.nodes.is_empty()
+    }
+
+    pub fn fire(&self, plan: &Plan, node: NodeId, done: bool, trouble: &Trouble<'_>) {
+        let (label, device, last) = &self.watched[&node];
+        let status = if done { Status::Done } else { trouble.status(node, *last) };
+        let completion = Completion { node: label, device: *device, status };
+        for callback in &plan.graph.declared().node(node).options().callbacks {
+            if let Err(panic) = catch(|| (callback.function)(&completion)) {
+                trouble.fail(Error::failed(format!("the callback of node `{label}`"), panic));
+            }
+        }
+    }
+
+    /// Fires the callbacks among these nodes of the work, which will not run.
+    pub fn pass_over(&self, plan: &Plan, nodes: Range<u32>, trouble: &Trouble<'_>) {
+        let from = self.nodes.partition_point(|&(id, _)| id < nodes.start);
+        for &(_, node) in self.nodes[from..].iter().take_while(|&&(id, _)| id < nodes.end) {
+            self.fire(plan, node, false, trouble);
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! The memory, queues and kernels of one pipeline.
+
+use std::collections::hash_map::Entry;
+
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
+
+use crate::graph::{BufferId, Contents, HostMemory, Launch};
+use crate::opencl::{Kernel, Memory, Program, Queue, Sampler};
+use crate::plan::Plan;
+use crate::plan::layout::View;
+use crate::run::host_memory::{HostArena, NOWHERE};
+use crate::run::{Result, Runtime};
+use crate::types::Sampling;
+
+/// Commands name these by index, so that an entry can be exchanged between runs.
+pub(crate) struct Resources {
+    runtime: Runtime,
+    /// The plan's allocations, then sub-buffers of them.
+    pub memories: Vec<Memory>,
+    /// By storage. A tracked one is allocated when first needed.
+    pub host: Vec<HostMemory>,
+    /// By device and queue, made when first needed.
+    queues: Vec<Vec<Option<Queue>>>,
+    /// Locked from setting the first argument to the enqueue.
+    pub kernels: Vec<Mutex<Kernel>>,
+    pub samplers: Vec<Sampler>,
+    programs: FxHashMap<(u32, usize), (Program, FxHashMap<String, u32>)>,
+    sampler_ids: FxHashMap<(usize, Sampling), u32>,
+    sub_buffers: FxHashMap<(u32, usize, usize), u32>,
+    arena: HostArena,
+}
+
+impl Resources {
+    pub fn new(runtime: &Runtime, plan: &Plan) -> Result<Self> {
+        let (data, mut arena) = (plan.work.data(), HostArena::default());
+        let mut host = Vec::with_capacity(data.buffers.len());
+        for (id, buffer) in data.buffer_ids().zip(&data.buffers) {
+            let later = plan.layout.is_tracked(id) || plan.work.packed.contains_key(&id);
+            host.push(if later { NOWHERE } else { arena.zeroed(buffer.bytes())? });
+        }
+        let mut memories = Vec::new();
+        for allocation in &plan.layout.allocations {
+            memories.push(match allocation.image {
+                Some((format, size)) => runtime.context()?.allocate_image(allocation.device, format, size)?,
+                None => runtime.context()?.allocate(allocation.device, allocation.bytes)?,
+            });
+        }
+        let mut resources = Self {
+            runtime: runtime.clone(),
+            memories,
+            host,
+            queues: vec![Vec::new(); plan.machine.devices.len()],
+            kernels: Vec::new(),
+            samplers: Vec::new(),
+            programs: FxHashMap::default(),
+            sampler_ids: FxHashMap::default(),
+            sub_buffers: FxHashMap::default(),
+            arena,
+        };
+        for (_, launch, device) in plan.launches() {
+            resources.kernel(plan, launch, device)?;
+        }
+        Ok(resources)
+    }
+
+    /// The host's copy of a storage.
+    pub fn on_host(&mut self, plan: &Plan, storage: BufferId) -> Result<HostMemory> {
+        let buffer = plan.work.data().buffer(storage);
+        if self.host[storage.index()].0 == NOWHERE.0 {
+            let constant =
+                matches!(buffer.contents(), Contents::Data(_)) && buffer.role == Default::default();
+            let gains = |&device: &usize| {
+                let layout = &plan.layout.devices[device];
+                layout.windows.contains_key(&storage)
+                    && !plan.machine.devices[device].capabilities.unified_memory
+                    && !(constant && layout.arenas.is_empty())
+            };
+            let device = (0..self.queues.len()).find(gains).filter(|_| self.runtime.settings().pin_memory);
+            self.host[storage.index()] = match device {
+                Some(device) => self.arena.pinned(self.runtime.context()?, device, buffer.bytes())?,
+                None => self.arena.zeroed(buffer.bytes())?,
+            };
+        }
+        Ok(self.host[storage.index()])
+    }
+
+    /// The index of the memory object that starts where `view` does.
+    pub fn memory(&mut self, plan: &Plan, view: View) -> Result<u32> {
+        if !plan.layout.allocations[view.allocation as usize].arena {
+            return Ok(view.allocation);
+        }
+        Ok(match self.sub_buffers.entry((view.allocation, view.offset, view.bytes)) {
+            Entry::Occupied(known) => *known.get(),
+            Entry::Vacant(new) => {
+                self.memories.push(
+                    self.memories[view.allocation as usize]
+                        .sub_buffer(view.offset..view.offset + view.bytes)?,
+                );
+                *new.insert(self.memories.len() as u32 - 1)
+            }
+        })
+    }
+
+    /// Drops the sub-buffers. No command that names one may be used again.
+    pub fn forget_sub_buffers(&mut self, plan: &Plan) {
+        self.memories.truncate(plan.layout.allocations.len());
+        self.sub_buffers.clear();
+    }
+
+    pub fn kernel(&mut self, plan: &Plan, launch: &Launch, device: usize) -> Result<u32> {
+        let (program, kernels) = match self.programs.entry((launch.program, device)) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) => {
+                let source = &plan.work.data().programs[launch.program as usize].source;
+                new.insert((self.runtime.context()?.program(device, source)?, FxHashMap::default()))
+            }
+        };
+        if !kernels.contains_key(&launch.kernel) {
+            self.kernels.push(Mutex::new(program.kernel(&launch.kernel)?));
+            kernels.insert(launch.kernel.clone(), self.kernels.len() as u32 - 1);
+        }
+        Ok(kernels[&launch.kernel])
+    }
+
+    pub fn sampler(&mut self, device: usize, sampling: Sampling) -> Result<u32> {
+        Ok(match self.sampler_ids.entry((device, sampling)) {
+            Entry::Occupied(known) => *known.get(),
+            Entry::Vacant(new) => {
+                self.samplers.push(self.runtime.context()?.sampler(device, sampling)?);
+                *new.insert(self.samplers.len() as u32 - 1)
+            }
+        })
+    }
+
+    /// Makes the queues whose bits are set in `mask`.
+    pub fn open_queues(&mut self, device: usize, mask: u64) -> Result<()> {
+        let queues = &mut self.queues[device];
+        for index in bits(mask) {
+            queues.resize(queues.len().max(index + 1), None);
+            if queues[index].is_none() {
+                queues[index] = Some(self.runtime.context()?.queue(device, self.runtime.settings().profile)?);
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub fn queue(&self, device: usize, index: usize) -> &Queue {
+        self.queues[device][index].as_ref().expect("a block's queues are opened when it is prepared")
+    }
+}
+
+/// The positions of the set bits, ascending.
+pub(super) fn bits(mask: u64) -> impl Iterator<Item = usize> {
+    let rest = std::iter::successors(Some(mask), |rest| Some(rest & rest.wrapping_sub(1)));
+    rest.take_while(|&rest| rest != 0).map(|rest| rest.trailing_zeros() as usize)
+}

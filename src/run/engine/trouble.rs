@@ -1,0 +1,134 @@
+//! What has gone wrong in one run.
+
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
+
+use crate::graph::{HostError, NodeId, Op, Status};
+use crate::plan::Plan;
+use crate::plan::block::{Action, Block};
+use crate::run::Error;
+use crate::run::alert::Alert;
+
+pub(super) struct Trouble<'a> {
+    alert: &'a Alert,
+    record: Mutex<Record>,
+}
+
+#[derive(Default)]
+struct Record {
+    first: Option<Error>,
+    /// The steps of the current block that are not done, each with whether it touched its data.
+    undone: FxHashMap<u32, bool>,
+    /// The user's nodes that failed.
+    failed: Vec<NodeId>,
+}
+
+impl<'a> Trouble<'a> {
+    pub fn new(alert: &'a Alert) -> Self {
+        Self { alert, record: Mutex::default() }
+    }
+
+    /// Whether anything has failed, or the run is cancelled. The edges between tasks make a step's
+    /// failure visible to those that need it.
+    #[inline]
+    pub fn is_alert(&self) -> bool {
+        self.alert.is_raised()
+    }
+
+    /// The first failure, or the cancellation. Asking makes a cancellation count.
+    #[inline]
+    pub fn check(&self) -> Result<(), Error> {
+        if !self.is_alert() {
+            return Ok(());
+        }
+        let mut record = self.record.lock();
+        record.first = record.first.take().or_else(|| self.alert.cancellation());
+        record.first.clone().map_or(Ok(()), Err)
+    }
+
+    /// The first failure, or the cancellation if that has left anything out.
+    #[inline]
+    pub fn so_far(&self) -> Result<(), Error> {
+        if self.is_alert() { self.record.lock().first.clone().map_or(Ok(()), Err) } else { Ok(()) }
+    }
+
+    pub fn fail(&self, error: Error) {
+        self.record.lock().first.get_or_insert(error);
+        self.alert.raise();
+    }
+
+    /// Fails the user's nodes that a node of the work serves.
+    pub fn fail_node(&self, plan: &Plan, node: NodeId, cause: HostError) -> Error {
+        let origins: Vec<_> = plan.work.origins(node).collect();
+        let mut record = self.record.lock();
+        record.failed.extend(&origins);
+        self.alert.raise();
+        let describe = || {
+            let labels = plan.graph.labels();
+            let what = match origins[..] {
+                [] => "bringing an output to the host".into(),
+                [only] => format!("node `{}`", labels.get(only)),
+                [first, .., last] => {
+                    format!(
+                        "the launch of {} nodes, `{}` to `{}`,",
+                        origins.len(),
+                        labels.get(first),
+                        labels.get(last)
+                    )
+                }
+            };
+            Error::failed(what, cause)
+        };
+        record.first.get_or_insert_with(describe).clone()
+    }
+
+    pub fn fail_step(&self, plan: &Plan, block: &Block, id: u32, ran: bool, cause: HostError) {
+        if self.record.lock().undone.contains_key(&id) {
+            return;
+        }
+        self.record.lock().undone.insert(id, ran);
+        match block.steps[id as usize].action {
+            Action::Run(node) if !matches!(plan.work.data().node(node).op, Op::Notify(_)) => {
+                _ = self.fail_node(plan, node, cause)
+            }
+            Action::Transfer(index) => {
+                let transfer = &block.transfers[index as usize];
+                let name = plan.work.data().buffer_name(transfer.buffer);
+                self.fail(Error::failed(format!("moving `{name}` to {}", transfer.to), cause));
+            }
+            _ => self.fail(Error::failed("waiting for a device".into(), cause)),
+        }
+    }
+
+    pub fn all_done(&self, steps: &[u32]) -> bool {
+        let record = self.record.lock();
+        !steps.iter().any(|step| record.undone.contains_key(step))
+    }
+
+    /// Whether a step must not run. If so, it is recorded as not done.
+    pub fn leaves_out(&self, id: u32, needs: &[u32], cancellable: bool) -> bool {
+        let cancellation = self.alert.cancellation().filter(|_| cancellable);
+        let out = cancellation.is_some() || !self.all_done(needs);
+        if out {
+            let mut record = self.record.lock();
+            record.undone.insert(id, false);
+            record.first = record.first.take().or(cancellation);
+        }
+        out
+    }
+
+    /// The status of one of the user's nodes that is not done, given the last node inside it.
+    pub fn status(&self, node: NodeId, last: NodeId) -> Status {
+        let record = self.record.lock();
+        match &record.first {
+            _ if record.failed.iter().any(|failed| (node..=last).contains(failed)) => Status::Failed,
+            Some(error) if error.status() == Status::Cancelled => Status::Cancelled,
+            _ => Status::Skipped,
+        }
+    }
+
+    /// The steps of the current block that are not done, each with whether it touched its data.
+    pub fn take_undone(&self) -> FxHashMap<u32, bool> {
+        std::mem::take(&mut self.record.lock().undone)
+    }
+}

@@ -1,0 +1,121 @@
+//! Takes one run through its blocks, loops and branches.
+
+use super::Engine;
+use super::prepared::Job;
+use super::trouble::Trouble;
+use crate::graph::{Mistake, NodeId, Op, Scope};
+use crate::plan::Traffic;
+use crate::plan::stages::{Stage, blocks};
+use crate::run::Result;
+use crate::run::alert::Alert;
+use crate::types::Number;
+
+struct Walk<'a> {
+    engine: &'a mut Engine,
+    trouble: &'a Trouble<'a>,
+    traffic: &'a mut Traffic,
+    /// The first node of the work whose callbacks are still to fire.
+    next: u32,
+    /// The outermost loop that the run is in.
+    looping: Option<u32>,
+}
+
+impl Engine {
+    /// Runs the graph `times` times back to back, and adds what it did to `traffic`. If this succeeds,
+    /// commands may still be running.
+    pub fn run(&mut self, values: &[Number], times: u64, alert: &Alert, traffic: &mut Traffic) -> Result<()> {
+        let (plan, trouble) = (self.plan.clone(), Trouble::new(alert));
+        self.values.clear();
+        self.values.extend_from_slice(values);
+        let mut walk = Walk { engine: self, trouble: &trouble, traffic, next: 0, looping: None };
+        for run in 1..=times {
+            let _span = tracing::trace_span!("run").entered();
+            walk.next = 0;
+            walk.engine.ledger.begin_run();
+            let mut result = walk.stages(&plan.stages).and_then(|()| trouble.so_far());
+            if run < times {
+                result = result.and_then(|()| walk.pace());
+            }
+            walk.engine.runs += 1;
+            if let Err(error) = result {
+                trouble.fail(error.clone());
+                _ = walk.engine.drain();
+                let (rest, end) = (walk.looping.unwrap_or(walk.next), plan.work.data().nodes.len() as u32);
+                walk.engine.spoil_nodes(if run < times { 0 } else { rest }..end, &error);
+                walk.engine.notifier.pass_over(&plan, walk.next..end, &trouble);
+                return Err(error);
+            }
+            walk.engine.ledger.end_good_run();
+        }
+        Ok(())
+    }
+}
+
+impl Walk<'_> {
+    fn stages(&mut self, stages: &[Stage]) -> Result<()> {
+        for stage in stages {
+            self.trouble.check()?;
+            match stage {
+                Stage::Block(nodes) => {
+                    self.next = nodes.start;
+                    let index = self.engine.enter(&Job::Nodes(nodes.clone()))?;
+                    self.next = nodes.end;
+                    self.engine.execute(index, self.trouble, self.traffic)?;
+                }
+                Stage::Scope { node, body, otherwise } => self.scope(*node, body, otherwise)?,
+            }
+        }
+        Ok(())
+    }
+
+    fn scope(&mut self, node: NodeId, body: &[Stage], otherwise: &[Stage]) -> Result<()> {
+        let (plan, trouble) = (self.engine.plan.clone(), self.trouble);
+        let Op::Begin(scope) = &plan.work.data().node(node).op else {
+            unreachable!("a bracket opens each scope")
+        };
+        let fail = |mistake: Mistake| trouble.fail_node(&plan, node, mistake.into());
+        let (Scope::Repeat { rounds, index } | Scope::While { rounds, index }) = &**scope else {
+            return if self.engine.condition(node)? {
+                self.stages(body).map(|()| self.pass_over(otherwise))
+            } else {
+                self.pass_over(body);
+                self.stages(otherwise)
+            };
+        };
+        let (rounds, counted) =
+            (rounds.count(&self.engine.values).map_err(fail)?, matches!(**scope, Scope::Repeat { .. }));
+        let outer = self.looping;
+        self.looping = outer.or(Some(node.0));
+        let mut round = 0;
+        while if counted { round < rounds && !body.is_empty() } else { self.engine.condition(node)? } {
+            if round == rounds {
+                return Err(fail(Mistake::Invalid(format!(
+                    "its flag is still set after the `max` of {rounds} rounds"
+                ))));
+            }
+            self.engine.values[*index as usize] = round.into();
+            self.stages(body)?;
+            self.pace()?;
+            round += 1;
+        }
+        if round == 0 {
+            self.pass_over(body);
+        }
+        self.looping = outer;
+        Ok(())
+    }
+
+    fn pace(&mut self) -> Result<()> {
+        let paced = self.engine.flight.pace(&self.engine.resources);
+        paced.map_err(Into::into).inspect_err(|error| self.engine.spoil_all(error))
+    }
+
+    fn pass_over(&mut self, stages: &[Stage]) {
+        if !self.engine.notifier.is_empty() {
+            for nodes in blocks(stages) {
+                self.next = nodes.end;
+                self.engine.notifier.pass_over(&self.engine.plan, nodes, self.trouble);
+            }
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! Why compiling or running failed.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use crate::graph::{GraphError, Status};
+use crate::opencl;
+
+/// The result of a call to the runtime.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// A failure to compile or run a graph.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The graph, or something given to it, was refused. Nothing ran.
+    #[error(transparent)]
+    Graph(#[from] GraphError),
+    /// The run was refused, because an input has no contents.
+    #[error("the input `{0}` has not been given contents")]
+    InputNotSet(String),
+    /// The driver failed outside any one node, or is missing.
+    #[error(transparent)]
+    OpenCl(#[from] opencl::Error),
+    /// A node, a transfer or a callback failed. This was the first to.
+    #[error("{what} failed: {cause}")]
+    #[non_exhaustive]
+    Failed {
+        /// What failed, such as ``node `blur` ``.
+        what: String,
+        /// What it returned, or the message of its panic.
+        cause: Arc<dyn std::error::Error + Send + Sync>,
+    },
+    /// The run was cancelled.
+    #[error("the run was cancelled")]
+    Cancelled,
+    /// The run was cancelled at its deadline.
+    #[error("the run passed its deadline")]
+    DeadlinePassed,
+    /// An output was read after a run that did not finish writing it.
+    #[error("`{buffer}` is incomplete, because {cause}")]
+    #[non_exhaustive]
+    Spoiled {
+        /// The output's name.
+        buffer: String,
+        /// How that run ended.
+        cause: Box<Error>,
+    },
+    /// The host has no memory or thread to give.
+    #[error("the host cannot provide {0}")]
+    Exhausted(String),
+}
+
+impl Error {
+    /// How a run with this error ended.
+    pub fn status(&self) -> Status {
+        match self {
+            Self::Cancelled | Self::DeadlinePassed => Status::Cancelled,
+            _ => Status::Failed,
+        }
+    }
+
+    pub(crate) fn failed(what: String, cause: impl Into<crate::graph::HostError>) -> Self {
+        Self::Failed { what, cause: cause.into().into() }
+    }
+}
+
+/// Calls user code, and returns the message of its panic as an error.
+#[inline]
+pub(crate) fn catch<T>(call: impl FnOnce() -> T) -> Result<T, String> {
+    std::panic::catch_unwind(std::panic::AssertUnwindSafe(call)).map_err(panic_message)
+}
+
+#[cold]
+fn panic_message(payload: Box<dyn Any + Send>) -> String {
+    let text = payload
+        .downcast_ref::<&str>()
+        .copied()
+        .or_else(|| payload.downcast_ref::<String>().map(|text| &**text));
+    text.map_or_else(|| "it panicked".into(), |text| format!("it panicked: {text}"))
+}

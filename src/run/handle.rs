@@ -1,0 +1,178 @@
+//! A run that has been started.
+
+use std::collections::VecDeque;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+use std::time::{Duration, Instant};
+
+use parking_lot::{Condvar, Mutex};
+
+use super::alert::Alert;
+use super::error::catch;
+use super::{Error, Result};
+use crate::plan::Traffic;
+
+/// What one run did.
+#[derive(Clone, Debug, Default, PartialEq, serde::Serialize)]
+#[non_exhaustive]
+pub struct Stats {
+    /// From the start of its first step to the end of its last.
+    pub seconds: f64,
+    /// Its launches and transfers.
+    #[serde(flatten)]
+    pub traffic: Traffic,
+}
+
+pub(super) type RunCallback = Box<dyn FnOnce(&Result<Stats>) + Send>;
+
+/// The shared side of one run.
+#[derive(Default)]
+pub(super) struct Ticket {
+    pub alert: Alert,
+    progress: Mutex<Progress>,
+    ended: Condvar,
+}
+
+#[derive(Default)]
+struct Progress {
+    callbacks: VecDeque<RunCallback>,
+    /// Set once every callback has returned.
+    result: Option<Result<Stats>>,
+    waker: Option<Waker>,
+}
+
+impl Ticket {
+    pub fn on_complete(&self, callback: RunCallback) {
+        let mut progress = self.progress.lock();
+        match progress.result.clone() {
+            Some(result) => {
+                drop(progress);
+                callback(&result);
+            }
+            None => progress.callbacks.push_back(callback),
+        }
+    }
+
+    /// Fires the callbacks, and then lets the waiters go. A callback's panic fails a good run.
+    pub fn complete(&self, result: &Result<Stats>) {
+        let (mut progress, mut panicked) = (self.progress.lock(), None);
+        while let Some(callback) = progress.callbacks.pop_front() {
+            drop(progress);
+            panicked = panicked.or(catch(|| callback(result)).err());
+            progress = self.progress.lock();
+        }
+        let callback_failure = |panic| Err(Error::failed("the run's callback".into(), panic));
+        progress.result = Some(result.clone().and_then(|stats| panicked.map_or(Ok(stats), callback_failure)));
+        let waker = progress.waker.take();
+        drop(progress);
+        self.ended.notify_all();
+        waker.into_iter().for_each(Waker::wake);
+    }
+
+    pub fn wait(&self) -> Result<Stats> {
+        let mut progress = self.progress.lock();
+        self.ended.wait_while(&mut progress, |progress| progress.result.is_none());
+        progress.result.clone().expect("the wait ends with a result")
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.progress.lock().result.is_some()
+    }
+}
+
+/// A run that goes on in the background. Wait for it, poll it, or `.await` it on any executor.
+///
+/// Dropping the handle lets the run go on; dropping its pipeline cancels it.
+#[must_use = "a run can fail, and only its handle or a callback says so"]
+pub struct Run(pub(super) Arc<Ticket>);
+
+impl Run {
+    /// Waits until the run and all its callbacks are over.
+    pub fn wait(self) -> Result<Stats> {
+        self.0.wait()
+    }
+
+    /// As [`wait`](Self::wait), but cancels the run if it is not over after `limit`.
+    pub fn finish_within(self, limit: Duration) -> Result<Stats> {
+        if !self.wait_for(limit) {
+            self.0.alert.expire();
+        }
+        self.wait()
+    }
+
+    /// Waits for at most `limit`, and says whether the run is over.
+    pub fn wait_for(&self, limit: Duration) -> bool {
+        let (mut progress, running) =
+            (self.0.progress.lock(), |progress: &mut Progress| progress.result.is_none());
+        match Instant::now().checked_add(limit) {
+            Some(deadline) => _ = self.0.ended.wait_while_until(&mut progress, running, deadline),
+            None => self.0.ended.wait_while(&mut progress, running),
+        }
+        progress.result.is_some()
+    }
+
+    /// Whether the run and all its callbacks are over.
+    pub fn is_finished(&self) -> bool {
+        self.0.is_finished()
+    }
+
+    /// Starts nothing more of this run. What a device or a host thread already has goes on to its end.
+    pub fn cancel(&self) {
+        self.0.alert.cancel();
+    }
+
+    /// Calls `callback` once, after the callbacks of the run's nodes and before [`wait`](Self::wait)
+    /// returns. If the run is over already, it is called at once.
+    pub fn on_complete(&self, callback: impl FnOnce(&Result<Stats>) + Send + 'static) {
+        self.0.on_complete(Box::new(callback));
+    }
+}
+
+impl Future for Run {
+    type Output = Result<Stats>;
+
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        let mut progress = self.0.progress.lock();
+        progress.waker = Some(context.waker().clone());
+        progress.result.clone().map_or(Poll::Pending, Poll::Ready)
+    }
+}
+
+impl std::fmt::Debug for Run {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Run").field("finished", &self.is_finished()).finish()
+    }
+}
+
+/// Cancels the runs of one pipeline from any thread, as a Ctrl-C handler or a host node might.
+#[derive(Clone, Default)]
+pub struct Canceller(Arc<Mutex<VecDeque<Arc<Ticket>>>>);
+
+impl Canceller {
+    /// Cancels the runs that have been started so far. Later ones go ahead.
+    pub fn cancel(&self) {
+        self.0.lock().iter().for_each(|ticket| ticket.alert.cancel());
+    }
+
+    pub(super) fn issue(&self) -> Arc<Ticket> {
+        let (mut live, ticket) = (self.0.lock(), Arc::<Ticket>::default());
+        while live.front().is_some_and(|oldest| oldest.is_finished()) {
+            live.pop_front();
+        }
+        live.push_back(ticket.clone());
+        ticket
+    }
+
+    /// Waits for every run. They end in the order that they were started.
+    pub(super) fn settle(&self) {
+        let last = self.0.lock().back().filter(|last| !last.is_finished()).cloned();
+        _ = last.map(|last| last.wait());
+    }
+}
+
+impl std::fmt::Debug for Canceller {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Canceller").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,224 @@
+//! A compiled graph with its buffers.
+
+use std::sync::Arc;
+
+use parking_lot::{Mutex, MutexGuard};
+
+use super::background::{self, Background, Request};
+use super::engine::Engine;
+use super::{Canceller, Error, Result, Run, Runtime, Stats};
+use crate::graph::{Buffer, BufferDecl, BufferId, Mistake, Param, ParamKind, Subject};
+use crate::plan::{Plan, Profile, check_values};
+use crate::types::{Element, Number};
+
+type Listener = Arc<dyn Fn(&Result<Stats>) + Send + Sync>;
+
+/// A graph that is planned, built and allocated, to run any number of times.
+///
+/// Buffers keep their contents from one run to the next, wherever they are, so a run moves only what
+/// has changed. Setting or reading a buffer first waits for the runs that were started. Dropping the
+/// pipeline cancels those.
+pub struct Pipeline {
+    runtime: Runtime,
+    plan: Arc<Plan>,
+    engine: Arc<Mutex<Engine>>,
+    values: Arc<[Number]>,
+    /// Whether the params' values and the inputs are known to be good for a run.
+    checked: bool,
+    params_changed: bool,
+    listeners: Vec<Listener>,
+    runs: Canceller,
+    background: Option<Background>,
+}
+
+impl Pipeline {
+    pub(super) fn new(runtime: &Runtime, plan: Arc<Plan>) -> Result<Self> {
+        Ok(Self {
+            runtime: runtime.clone(),
+            engine: Arc::new(Mutex::new(Engine::new(runtime, plan.clone())?)),
+            values: plan.work.data().param_values().into(),
+            plan,
+            checked: false,
+            params_changed: false,
+            listeners: Vec::new(),
+            runs: Canceller::default(),
+            background: None,
+        })
+    }
+
+    /// Another pipeline for the same plan, with buffers of its own as the graph declares them, such as
+    /// for another thread. Nothing is planned or built again.
+    pub fn instance(&self) -> Result<Self> {
+        Self::new(&self.runtime, self.plan.clone())
+    }
+
+    /// How it runs.
+    pub fn plan(&self) -> &Plan {
+        &self.plan
+    }
+
+    /// Replaces the contents of a buffer, image or tile.
+    pub fn set<T: Element>(&mut self, buffer: Buffer<T>, data: &[T]) -> Result<()> {
+        self.set_bytes(self.resolve(buffer)?, bytemuck::cast_slice(data))
+    }
+
+    /// As [`set`](Self::set), from native bytes.
+    pub fn set_bytes(&mut self, buffer: BufferId, bytes: &[u8]) -> Result<()> {
+        let declared = self.declared(buffer)?;
+        if bytes.len() != declared.bytes() {
+            let (name, given) =
+                (self.plan.graph.declared().buffer_name(buffer), bytes.len().div_ceil(declared.ty.size()));
+            return Err(self.refuse(Mistake::WrongLength { buffer: name.into(), len: declared.len, given }));
+        }
+        self.settled().write(buffer, bytes)
+    }
+
+    /// Lets `fill` write a buffer's new contents straight into the memory that they are uploaded from.
+    /// It must write all of them: what the slice holds at first is unspecified.
+    pub fn set_with<T: Element>(&mut self, buffer: Buffer<T>, fill: impl FnOnce(&mut [T])) -> Result<()> {
+        self.settled().edit(self.resolve(buffer)?, |bytes| fill(bytemuck::cast_slice_mut(bytes)))
+    }
+
+    /// Sets a param for the runs that start from now on. Nothing is planned again.
+    pub fn set_param<T: Element>(&mut self, param: Param<T>, value: T) -> Result<()> {
+        let data = self.plan.graph.declared();
+        let declared = data.params.get(param.index as usize).filter(|_| param.graph == data.identity);
+        match declared.ok_or_else(|| self.refuse(Mistake::Foreign("param")))? {
+            declared if declared.kind == ParamKind::Free => {
+                Arc::make_mut(&mut self.values)[param.index as usize] = value.into()
+            }
+            declared if declared.kind == ParamKind::Index => {
+                return Err(self.refuse(Mistake::Invalid("a loop's counter cannot be set".into())));
+            }
+            declared => {
+                let why = format!(
+                    "`{}` decides a size or range, so it can only be set when loading",
+                    declared.name
+                );
+                return Err(self.refuse(Mistake::Invalid(why)));
+            }
+        }
+        self.params_changed = true;
+        Ok(())
+    }
+
+    /// The contents of an output, or of a tile of one, in the memory that they were downloaded to.
+    pub fn get<T: Element>(&self, buffer: Buffer<T>) -> Result<&[T]> {
+        self.get_bytes(self.resolve(buffer)?).map(bytemuck::cast_slice)
+    }
+
+    /// As [`get`](Self::get), as native bytes.
+    pub fn get_bytes(&self, buffer: BufferId) -> Result<&[u8]> {
+        let whole = self.declared(buffer)?.tile_of().unwrap_or(buffer);
+        if !self.declared(whole)?.role.output {
+            let mistake = Mistake::Invalid("only outputs can be read; declare it as one".into());
+            return Err(self.plan.graph.error(Subject::Buffer(whole), mistake).into());
+        }
+        let bytes = self.settled().read(buffer)?;
+        // SAFETY: the engine leaves them alone until a run or a write, and each needs `&mut self`.
+        Ok(unsafe { &*bytes })
+    }
+
+    /// Runs the graph, on this thread as far as one thread is enough, and waits for it.
+    ///
+    /// After a failure, the nodes that depend on the failed one are skipped, as is all that follows the
+    /// next loop or branch. Buffers keep what the other nodes wrote, and the next run goes ahead.
+    pub fn run(&mut self) -> Result<Stats> {
+        self.run_times(1)
+    }
+
+    /// Runs the graph `times` times back to back, with no wait between, and waits for the last. This
+    /// counts as one run for [`on_complete`](Self::on_complete), and stops at the first failure.
+    pub fn run_times(&mut self, times: u64) -> Result<Stats> {
+        self.runs.settle();
+        let request = self.request(times)?;
+        let ticket = request.ticket.clone();
+        background::execute(&self.engine, request, |_| None);
+        ticket.wait()
+    }
+
+    /// Starts a run and returns at once. It follows the runs started before it.
+    pub fn start(&mut self) -> Result<Run> {
+        let background = self.background.take().map_or_else(|| Background::new(self.engine.clone()), Ok)?;
+        let run = self.request(1).map(|request| {
+            let run = Run(request.ticket.clone());
+            background.send(request);
+            run
+        });
+        self.background = Some(background);
+        run
+    }
+
+    /// Calls `callback` at the end of every run that starts from now on, however it ends.
+    pub fn on_complete(&mut self, callback: impl Fn(&Result<Stats>) + Send + Sync + 'static) {
+        self.listeners.push(Arc::new(callback));
+    }
+
+    /// A handle that cancels this pipeline's runs from any thread.
+    pub fn canceller(&self) -> Canceller {
+        self.runs.clone()
+    }
+
+    /// The times of the runs since this was last called, if the runtime was built to
+    /// [`profile`](super::RuntimeBuilder::profile).
+    pub fn take_profile(&mut self) -> Option<Profile> {
+        self.settled().take_profile()
+    }
+
+    fn request(&mut self, times: u64) -> Result<Request> {
+        if !self.checked {
+            self.settled().check_inputs()?;
+            self.checked = true;
+        }
+        if self.params_changed {
+            check_values(&self.plan.graph, &self.values)?;
+            self.params_changed = false;
+        }
+        let ticket = self.runs.issue();
+        for listener in self.listeners.iter().cloned() {
+            ticket.on_complete(Box::new(move |result| listener(result)));
+        }
+        Ok(Request { ticket, values: self.values.clone(), times, devices: self.plan.machine.devices.len() })
+    }
+
+    /// The engine, with no run queued and nothing in flight.
+    fn settled(&self) -> MutexGuard<'_, Engine> {
+        self.runs.settle();
+        self.engine.lock()
+    }
+
+    fn resolve<T: Element>(&self, buffer: Buffer<T>) -> Result<BufferId> {
+        self.plan
+            .graph
+            .declared()
+            .resolve(buffer)
+            .map(|_| buffer.id())
+            .map_err(|mistake| self.refuse(mistake))
+    }
+
+    fn declared(&self, buffer: BufferId) -> Result<&BufferDecl> {
+        self.plan
+            .graph
+            .declared()
+            .buffers
+            .get(buffer.index())
+            .ok_or_else(|| self.refuse(Mistake::Foreign("buffer")))
+    }
+
+    fn refuse(&self, mistake: Mistake) -> Error {
+        self.plan.graph.error(Subject::Graph, mistake).into()
+    }
+}
+
+impl Drop for Pipeline {
+    fn drop(&mut self) {
+        self.runs.cancel();
+        self.background.take().into_iter().for_each(Background::stop);
+    }
+}
+
+impl std::fmt::Debug for Pipeline {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Pipeline").field("plan", &self.plan).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,132 @@
+//! The devices and threads that pipelines share.
+
+use std::sync::{Arc, OnceLock};
+
+use super::pool::Pool;
+use super::{Devices, Error, Pipeline, Result, compile};
+use crate::graph::Graph;
+use crate::opencl::{self, Context};
+use crate::plan::{DeviceDescription, Machine, Options, Plan};
+
+/// Compiles graphs for this machine. Clones share their devices and threads, and any number of
+/// threads may use one.
+///
+/// No driver is loaded until a graph needs a device, and no device is opened until it is used.
+#[derive(Clone, Debug)]
+pub struct Runtime(Arc<Shared>);
+
+#[derive(Debug)]
+struct Shared {
+    settings: RuntimeBuilder,
+    context: OnceLock<opencl::Result<Context>>,
+    pool: Pool,
+}
+
+/// The settings of a [`Runtime`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct RuntimeBuilder {
+    devices: Devices,
+    threads: Option<usize>,
+    pub(super) options: Options,
+    pub(super) profile: bool,
+    pub(super) pin_memory: bool,
+}
+
+impl RuntimeBuilder {
+    /// Uses these devices rather than all. A node's pin counts among them.
+    pub fn devices(self, devices: impl Into<Devices>) -> Self {
+        Self { devices: devices.into(), ..self }
+    }
+
+    /// Runs host nodes on this many threads, the caller's included, rather than one for each core.
+    pub fn threads(self, threads: usize) -> Self {
+        Self { threads: Some(threads), ..self }
+    }
+
+    /// Plans with these options.
+    pub fn options(self, options: Options) -> Self {
+        Self { options, ..self }
+    }
+
+    /// Whether pipelines time every step, for [`Pipeline::take_profile`]. This slows small kernels.
+    pub fn profile(self, profile: bool) -> Self {
+        Self { profile, ..self }
+    }
+
+    /// Whether host memory that a GPU transfers is pinned, as it is by default. That makes transfers
+    /// several times faster, but costs more than it saves on data that moves only once.
+    pub fn pin_memory(self, pin_memory: bool) -> Self {
+        Self { pin_memory, ..self }
+    }
+
+    /// Makes the runtime.
+    pub fn build(self) -> Result<Runtime> {
+        let threads =
+            self.threads.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from));
+        let pool =
+            Pool::new(threads).map_err(|error| Error::Exhausted(format!("{threads} threads: {error}")))?;
+        Ok(Runtime(Arc::new(Shared { settings: self, context: OnceLock::new(), pool })))
+    }
+}
+
+impl Runtime {
+    /// A runtime for every device and core.
+    pub fn new() -> Result<Self> {
+        Self::builder().build()
+    }
+
+    /// Starts from the settings of [`new`](Self::new).
+    pub fn builder() -> RuntimeBuilder {
+        RuntimeBuilder {
+            devices: Devices::All,
+            threads: None,
+            options: Options::default(),
+            profile: false,
+            pin_memory: true,
+        }
+    }
+
+    /// Checks and plans a graph, builds its programs and allocates its buffers.
+    pub fn compile(&self, graph: &Graph) -> Result<Pipeline> {
+        Pipeline::new(self, Arc::new(self.plan(graph)?))
+    }
+
+    /// Checks and plans a graph, and builds its programs. It allocates no buffers.
+    pub fn plan(&self, graph: &Graph) -> Result<Plan> {
+        compile::plan(self, graph)
+    }
+
+    /// The selected devices.
+    pub fn context(&self) -> Result<&Context> {
+        self.0
+            .context
+            .get_or_init(|| self.0.settings.devices.open())
+            .as_ref()
+            .map_err(|error| error.clone().into())
+    }
+
+    /// Describes the host and the selected devices.
+    pub fn machine(&self) -> Result<Machine> {
+        let describe = |device: &opencl::Device| DeviceDescription {
+            platform: device.platform_name().to_owned(),
+            ..DeviceDescription::new(device.name(), device.kind(), device.capabilities().clone())
+        };
+        Ok(Machine {
+            devices: self.context()?.devices().iter().map(describe).collect(),
+            ..self.host_machine()
+        })
+    }
+
+    pub(super) fn host_machine(&self) -> Machine {
+        Machine { host_threads: self.pool().threads(), ..Machine::default() }
+    }
+
+    pub(super) fn settings(&self) -> &RuntimeBuilder {
+        &self.0.settings
+    }
+
+    pub(super) fn pool(&self) -> &Pool {
+        &self.0.pool
+    }
+}
