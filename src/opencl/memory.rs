@@ -156,6 +156,10 @@ impl Memory {
         }
     }
 
+    pub(super) fn is_sub_buffer(&self) -> bool {
+        matches!(self.0.layout, Layout::SubBuffer { .. })
+    }
+
     /// A buffer that is a view of some of these bytes. The range must not be empty, and must start at a
     /// multiple of the device's [`sub_buffer_alignment`](crate::Capabilities::sub_buffer_alignment).
     pub fn sub_buffer(&self, bytes: Range<usize>) -> Result<Self> {

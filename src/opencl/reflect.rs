@@ -48,10 +48,15 @@ fn signature(kernel: &Object, name: &str) -> Result<Signature> {
     let count =
         value(kernel.driver.call("clGetKernelInfo", |_| get_kernel_data(kernel.raw(), CL_KERNEL_NUM_ARGS))?);
     let required: [usize; 3] = work_group_info(kernel, CL_KERNEL_COMPILE_WORK_GROUP_SIZE)?;
+    // NVIDIA's driver says 256 for every kernel, yet launches up to the device's limit.
+    let max_work_group_size = match &kernel.session.device {
+        device if device.platform_name() == "NVIDIA CUDA" => device.capabilities().max_work_group_size,
+        _ => work_group_info(kernel, CL_KERNEL_WORK_GROUP_SIZE)?,
+    };
     Ok(Signature {
         name: name.to_owned(),
         parameters: (0..count).map(|index| parameter(kernel, index)).collect::<Result<_>>()?,
-        max_work_group_size: work_group_info(kernel, CL_KERNEL_WORK_GROUP_SIZE)?,
+        max_work_group_size,
         required_work_group_size: (required != [0; 3]).then_some(required),
         local_memory: work_group_info(kernel, CL_KERNEL_LOCAL_MEM_SIZE)?,
     })

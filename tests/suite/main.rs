@@ -5,3 +5,5 @@ mod data_files;
 mod file_loading;
 mod file_saving;
 mod policy;
+mod random;
+mod support;

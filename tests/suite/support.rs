@@ -1,0 +1,58 @@
+//! What the tests share.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use clflow::graph::{Completion, Program};
+use clflow::opencl::{self, Context};
+use clflow::run::RuntimeBuilder;
+use clflow::{Graph, Runtime, Status};
+
+/// How long a test waits for something that should happen at once, before it fails.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+
+/// `count` of the machine's devices. If it has fewer, some are used twice, as separate memories.
+pub fn context(count: usize) -> Context {
+    let all = opencl::devices().expect("the tests need an OpenCL driver");
+    Context::from_devices(&all.iter().cycle().take(count).cloned().collect::<Vec<_>>()).unwrap()
+}
+
+pub fn builder(devices: usize) -> RuntimeBuilder {
+    Runtime::builder().devices(context(devices))
+}
+
+pub fn runtime(devices: usize) -> Runtime {
+    builder(devices).build().unwrap()
+}
+
+/// How many cases a seeded test tries: `usual`, unless `CLFLOW_TEST_ROUNDS` says otherwise.
+pub fn rounds(usual: u64) -> u64 {
+    std::env::var("CLFLOW_TEST_ROUNDS").map_or(usual, |rounds| rounds.parse().expect("a number of rounds"))
+}
+
+/// A graph with the kernels of `kernels.cl`.
+pub fn graph() -> (Graph, Program) {
+    let mut graph = Graph::new();
+    // SAFETY: each test launches these within its buffers, as it declares.
+    let program = unsafe { graph.program("main", include_str!("kernels.cl")) };
+    (graph, program)
+}
+
+/// Records what callbacks are told.
+#[derive(Clone, Default)]
+pub struct Log(Arc<Mutex<Vec<(String, Status)>>>);
+
+impl Log {
+    pub fn callback(&self) -> impl Fn(&Completion<'_>) + Send + Sync + 'static {
+        let log = self.clone();
+        move |done| log.0.lock().unwrap().push((done.node.to_owned(), done.status))
+    }
+
+    /// Empties the log, and returns each entry as `name: status`, sorted.
+    pub fn take(&self) -> Vec<String> {
+        let mut all: Vec<_> =
+            self.0.lock().unwrap().drain(..).map(|(node, status)| format!("{node}: {status}")).collect();
+        all.sort();
+        all
+    }
+}
