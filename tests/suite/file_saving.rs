@@ -8,6 +8,7 @@ use clflow::{Bindings, DeviceKind, Graph, Local, ReduceOp, Sampling};
 use tempfile::TempDir;
 
 use crate::file_loading::{open, open_text};
+use crate::support::rounds;
 
 /// A graph with one of everything.
 fn everything() -> Graph {
@@ -95,11 +96,6 @@ fn what_a_file_cannot_hold_is_an_error_and_nothing_is_written() {
     assert_eq!(fs::read_dir(&folder).unwrap().count(), 0);
 }
 
-/// `CLFLOW_TEST_ROUNDS` raises the number of rounds.
-fn rounds() -> u64 {
-    std::env::var("CLFLOW_TEST_ROUNDS").map_or(400, |rounds| rounds.parse().expect("a number of rounds"))
-}
-
 const WORDS: &[&str] = &[
     "0",
     "1",
@@ -151,7 +147,7 @@ fn a_mutated_file_is_refused_or_saves_and_loads_again() {
         )
     });
     let mut accepted = 0;
-    for seed in 0..rounds() {
+    for seed in 0..rounds(400) {
         let mut random = fastrand::Rng::with_seed(seed);
         let (sample, format) = &samples[random.usize(..2)];
         let mut pieces: Vec<_> =
@@ -182,7 +178,7 @@ fn a_mutated_file_is_refused_or_saves_and_loads_again() {
 #[test]
 fn a_random_expression_is_refused_or_survives_saving() {
     let folder = TempDir::new().unwrap();
-    for seed in 0..rounds() * 3 {
+    for seed in 0..rounds(1200) {
         let mut random = fastrand::Rng::with_seed(seed);
         let words: Vec<_> = (0..random.usize(1..8))
             .map(|at| match random.bool() {

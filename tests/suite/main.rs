@@ -1,5 +1,7 @@
 //! The integration tests, in one binary so that they link once.
 
+#[cfg(feature = "cli")]
+mod cli;
 mod context;
 mod data_files;
 mod file_loading;

@@ -1,0 +1,40 @@
+//! `clflow devices`.
+
+use clap::Args;
+use clflow::run::Devices;
+use clflow::{Error, Runtime, opencl};
+
+use crate::failure::Outcome;
+
+#[derive(Args)]
+pub struct Arguments {
+    /// Prints a machine file, as `--machine` takes
+    #[arg(long)]
+    json: bool,
+    /// Lists only these
+    #[arg(long, value_name = "all|gpu|cpu|0,2", default_value = "all")]
+    devices: Devices,
+}
+
+pub fn main(arguments: &Arguments) -> Outcome {
+    let runtime = Runtime::builder().devices(arguments.devices.clone()).build()?;
+    if arguments.json {
+        return crate::print(runtime.machine()?.to_json());
+    }
+    let (all, chosen) = (opencl::devices().map_err(Error::from)?, runtime.context()?.devices());
+    let lines =
+        all.iter().enumerate().filter(|(_, device)| chosen.contains(device)).map(|(index, device)| {
+            let limits = device.capabilities();
+            let features = [(limits.doubles, ", doubles"), (limits.images, ", images")];
+            format!(
+                "{index}: {} ({}, {}): {} compute units, {} MiB{}\n",
+                device.name(),
+                device.kind(),
+                device.platform_name(),
+                limits.compute_units,
+                limits.memory >> 20,
+                features.map(|(has, name)| if has { name } else { "" }).concat(),
+            )
+        });
+    crate::print(lines.collect::<String>())
+}

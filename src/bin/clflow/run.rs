@@ -1,0 +1,100 @@
+//! `clflow run`. Every file that it writes appears after the last run, or none does.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use clap::Args;
+use clflow::Pipeline;
+use clflow::file::{Document, FileError, Loader, Outputs};
+use clflow::graph::{BufferInfo, Subject};
+use clflow::run::Stats;
+
+use crate::failure::{Failure, Outcome};
+use crate::options::{self, GraphOptions, PlanOptions};
+use crate::watch::Watch;
+
+#[derive(Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    graph: GraphOptions,
+    /// Runs this many times; buffers keep their contents in between
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u64).range(1..))]
+    repeat: u64,
+    /// Fails if the runs together take longer, such as 30s
+    #[arg(long, value_name = "TIME", value_parser = options::duration)]
+    timeout: Option<Duration>,
+    /// Writes each run's time, launches and transfers as JSON
+    #[arg(long, value_name = "FILE")]
+    stats: Option<PathBuf>,
+    #[command(flatten)]
+    planning: PlanOptions,
+}
+
+pub fn main(arguments: &Arguments) -> Outcome {
+    let document = arguments.graph.open(Loader::new())?;
+    let saves = saves(&document, &arguments.graph);
+    check_targets(&document, &saves, [&arguments.stats].into_iter().flatten())?;
+    let explain = |error| Failure::of(&document, error);
+    let mut pipeline = arguments.planning.runtime().build()?.compile(document.graph()).map_err(explain)?;
+
+    let watch = Watch::start(pipeline.canceller(), arguments.repeat, arguments.timeout)?;
+    let mut runs = Vec::new();
+    for _ in 0..arguments.repeat {
+        let stats = watch.step(|| pipeline.run().map_err(explain))?;
+        runs.extend(arguments.stats.is_some().then_some(stats));
+    }
+
+    watch.save(|outputs| {
+        for &(buffer, path) in &saves {
+            let bytes = pipeline.get_bytes(buffer.id()).map_err(explain)?;
+            outputs.add_buffer(buffer, bytes, path).map_err(|error| Failure::run(unsaved(buffer, &error)))?;
+        }
+        if let Some(path) = &arguments.stats {
+            outputs.add(path, |out| writeln!(out, "{:#}", stats(&pipeline, &runs))).map_err(Failure::run)?;
+        }
+        Ok(())
+    })
+}
+
+/// Each buffer to save, with each file that it goes to. `--save` replaces the graph file's choice.
+fn saves<'a>(document: &'a Document, options: &'a GraphOptions) -> Vec<(BufferInfo<'a>, &'a Path)> {
+    let mut saves = Vec::new();
+    for (buffer, last) in document.graph().buffers().filter_map(|buffer| Some((buffer, buffer.save_path()?)))
+    {
+        let given =
+            options.save.iter().filter(|(name, _)| *name == buffer.name()).map(|(_, path)| Path::new(path));
+        saves.extend(given.filter(|path| *path != last).chain([last]).map(|path| (buffer, path)));
+    }
+    saves
+}
+
+fn unsaved(buffer: BufferInfo<'_>, error: &FileError) -> String {
+    format!("cannot save `{}`: {error}", buffer.name())
+}
+
+/// Refuses, before the work is done, a file that could not be written or would be written twice.
+fn check_targets<'a>(
+    document: &Document,
+    saves: &[(BufferInfo<'_>, &Path)],
+    others: impl Iterator<Item = &'a PathBuf>,
+) -> Outcome {
+    let buffers = saves.iter().map(|&(buffer, path)| {
+        Outputs::check_buffer(buffer, path)
+            .map_err(|error| document.locate(Subject::Buffer(buffer.id()), unsaved(buffer, &error)))
+    });
+    let mut seen = HashSet::new();
+    for target in buffers.chain(others.map(Outputs::check_path)) {
+        let target = target?;
+        let is_stream = target.exists() && !target.is_file();
+        if let Some(twice) = seen.replace(target).filter(|_| !is_stream) {
+            return Err(Failure::refused(format!("two outputs would be written to {}", twice.display())));
+        }
+    }
+    Ok(())
+}
+
+fn stats(pipeline: &Pipeline, runs: &[Stats]) -> serde_json::Value {
+    let devices: Vec<_> = pipeline.plan().machine().devices.iter().map(|device| &device.name).collect();
+    serde_json::json!({ "runs": runs, "peak_bytes_per_device": pipeline.plan().bytes_per_device(), "devices": devices })
+}
