@@ -6,7 +6,7 @@ use std::path::Path;
 use super::FileError;
 use super::error::Step;
 use super::text::GraphText;
-use crate::graph::{Graph, GraphError, Mistake, Subject};
+use crate::graph::{Access, Argument, Declarations, Graph, GraphError, Mistake, NodeId, Op, Subject};
 
 /// Where a node or buffer was declared.
 #[derive(Clone, Copy)]
@@ -26,11 +26,11 @@ pub(super) struct Built {
 }
 
 impl Built {
-    /// Places `message` at the declaration of `subject`, or at one of its arguments.
+    /// Places `message` at the declaration of `subject`, or at the part of it that `mistake` is about.
     fn locate<'t>(
         &self,
         subject: Subject,
-        argument: Option<usize>,
+        mistake: Option<&Mistake>,
         message: String,
         text: impl Fn(u32) -> &'t GraphText,
         root: u32,
@@ -42,10 +42,12 @@ impl Built {
             Subject::Graph => None,
         };
         let steps = match (origin.map(|origin| origin.node), subject) {
-            (Some(Some(ordinal)), _) => {
-                let argument = argument.into_iter().flat_map(|index| [index.into(), "args".into()]);
-                argument.chain([Step::Node(ordinal)]).collect()
+            (Some(Some(ordinal)), Subject::Node(node)) => {
+                let mut steps = part_at_fault(data, node, mistake);
+                steps.push(Step::Node(ordinal));
+                steps
             }
+            (Some(Some(ordinal)), _) => vec![Step::Node(ordinal)],
             (Some(None), Subject::Buffer(id)) => {
                 let id = data.buffer(id).tile_of().unwrap_or(id);
                 let section = if data.buffer(id).image().is_some() { "images" } else { "buffers" };
@@ -63,11 +65,42 @@ impl Built {
         text: impl Fn(u32) -> &'t GraphText,
         root: u32,
     ) -> FileError {
-        let argument = match error.mistake() {
-            Mistake::Argument { position, .. } => position.checked_sub(1),
-            _ => None,
-        };
-        self.locate(error.subject(), argument, error.to_string(), text, root)
+        self.locate(error.subject(), Some(error.mistake()), error.to_string(), text, root)
+    }
+}
+
+/// The steps from a node to the key or argument that a mistake is most likely in, innermost first.
+fn part_at_fault(data: &Declarations, id: NodeId, mistake: Option<&Mistake>) -> Vec<Step> {
+    let (node, accesses) = (data.node(id), data.accesses(id));
+    let position_of = |access: usize| match &node.op {
+        Op::Kernel(launch) => {
+            launch.arguments.iter().position(|each| *each == Argument::Buffer(access as u32))
+        }
+        Op::Host(_) => {
+            let scalars = node.options().scalars.iter();
+            Some(scalars.fold(access, |position, (scalar, _)| position + usize::from(*scalar <= position)))
+        }
+        _ => None,
+    };
+    let (position, key) = match mistake {
+        Some(Mistake::Argument { position, .. }) => (position.checked_sub(1), None),
+        Some(Mistake::RangePastEnd { .. } | Mistake::RangeBackwards { .. }) => {
+            let bad =
+                |access: &Access| access.start > access.end || access.end > data.buffer(access.buffer).len;
+            (accesses.iter().position(bad).and_then(position_of), None)
+        }
+        Some(Mistake::ArgumentCount { .. } | Mistake::Aliased(_) | Mistake::DoesNotFit { .. }) => {
+            (None, Some("args"))
+        }
+        Some(Mistake::AfterLater(_)) => (None, Some("after")),
+        Some(Mistake::NoDevice(_)) => (None, Some("device")),
+        // Such a message quotes the key that it is about, if there is one.
+        Some(Mistake::Invalid(message)) => (None, message.split('`').nth(1)),
+        _ => (None, None),
+    };
+    match position {
+        Some(position) => vec![position.into(), "args".into()],
+        None => vec![Step::FirstOf(key.into_iter().chain([node.kind().word()]).map(str::to_owned).collect())],
     }
 }
 

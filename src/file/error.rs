@@ -91,6 +91,8 @@ impl std::error::Error for FileError {}
 pub(super) enum Step {
     Key(String),
     Item(usize),
+    /// The first of these keys that the table has.
+    FirstOf(Vec<String>),
     /// From the top of the file to the node with this ordinal.
     Node(u32),
 }

@@ -194,6 +194,7 @@ fn own_names(node: &Node, found: &mut NameSet) {
         match argument {
             Argument::Bare(value) => note(found, [value], false),
             Argument::Vector(lanes) => note(found, lanes, false),
+            Argument::Whole(..) => {}
             Argument::Table(table) => {
                 note(
                     found,

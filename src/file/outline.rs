@@ -32,7 +32,10 @@ impl Outline {
     }
 
     pub fn get(&self, step: &Step) -> Option<&Self> {
-        self.children.iter().find(|(own, _)| own == step).map(|(_, child)| child)
+        match step {
+            Step::FirstOf(keys) => keys.iter().find_map(|key| self.get(&key.as_str().into())),
+            _ => self.children.iter().find(|(own, _)| own == step).map(|(_, child)| child),
+        }
     }
 
     /// The keys and items that lead from the top to the node with this ordinal.

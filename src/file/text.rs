@@ -81,6 +81,13 @@ impl GraphText {
     }
 
     pub fn parse(&self) -> Result<File, FileError> {
+        match self.text.trim_start().chars().next() {
+            None => return Err(FileError::new(&self.path, "the file is empty")),
+            Some('[') if self.format == Format::Json => {
+                return Err(FileError::new(&self.path, "a graph is a JSON object, but this is a list"));
+            }
+            Some(_) => {}
+        }
         let parsed = match self.format {
             Format::Toml => match parse_in_pieces(&self.text) {
                 Some(file) => Ok(file),
@@ -179,10 +186,20 @@ impl GraphText {
 
 /// Puts the deserializer's message in the words of a graph file, with the key probably meant.
 fn reword(message: &str) -> String {
+    const WORDS: [(&str, &str); 6] = [
+        ("missing field", "missing key"),
+        ("duplicate field", "duplicate key"),
+        ("invalid type: map", "found a table"),
+        ("invalid type: sequence", "found a list"),
+        ("invalid type:", "found"),
+        ("a sequence", "a list"),
+    ];
     let Some((key, known)) =
         message.strip_prefix("unknown field `").and_then(|rest| rest.rsplit_once("`, expected "))
     else {
-        return message.replace("missing field", "missing key").replace("a sequence", "a list");
+        return WORDS
+            .iter()
+            .fold(message.to_owned(), |message, (theirs, ours)| message.replace(theirs, ours));
     };
     let known: Vec<_> = known.split('`').skip(1).step_by(2).collect();
     match did_you_mean(key, &known) {

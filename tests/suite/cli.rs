@@ -284,7 +284,7 @@ fn a_closed_pipe_is_no_failure() {
 
 #[test]
 fn a_dag_is_scheduled_by_the_policy_asked_for() {
-    let folder = Folder::new("");
+    let folder = Folder::new(SCALE);
     folder.write(
         "dag.json",
         r#"{"processors": ["slow", "fast"], "bandwidth": [[0, 1], [1, 0]],

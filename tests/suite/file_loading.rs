@@ -187,6 +187,8 @@ fn a_mistake_shows_its_line_its_node_and_the_near_miss() {
         ("after = ['first']", "earlier nodes"),
         ("on_complete = 'lgo'", "did you mean `log`?"),
         ("host = 'print'", "both `kernel` and `host`"),
+        ("args = [1, { read = 'y', range = [0, 11] }]", "has only 10"),
+        ("cost_us = -1", "0 or more"),
         ("body = []", "`body` goes with"),
     ] {
         let text = format!("{BUFFERS}[[nodes]]\nname = 'first'\nkernel = 'k'\n{wrong}\nglobal = [1]\n");
@@ -227,6 +229,8 @@ fn bad_declarations_are_refused() {
         let error = with_buffers(text).unwrap_err();
         assert!(error.message().contains(expected) && error.line() == Some(5), "{error}");
     }
+    assert!(open_text(" \n", Format::Toml).unwrap_err().message().contains("empty"));
+    assert!(open_text("[]", Format::Json).unwrap_err().message().contains("list"));
     let twice = open_text(r#"{"params": {"a": 1, "a": 2}}"#, Format::Json).unwrap_err();
     assert!(twice.message().contains("twice"), "{twice}");
 }
@@ -265,6 +269,7 @@ fn whatever_is_past_a_limit_is_refused() {
         format!("params.p = '{}1'", "1+".repeat(100_000)),
         format!("params.p0 = 1\n{doubling}"),
         chain,
+        (0..4).map(|n| format!("buffers.t{n} = {{ type = 'u8', shape = [1e6], tiles = [1e6] }}\n")).collect(),
         "buffers.z = { type = 'f64', shape = [1e10, 1e10, 1e10] }".into(),
         format!(
             "nodes = [{{ repeat = 1e5, index = 'i', body = [{{ repeat = 1e5, index = 'j', body = [{tile}] }}] }}]"

@@ -134,6 +134,22 @@ const WORDS: &[&str] = &[
     "true",
 ];
 
+/// What a saved file never has: shape names, structural params and loops to unroll.
+const WRITTEN: &str = r#"
+params = { n = 3, gain = 0.5, area = "n * w", twice = "2 * gain" }
+programs.p.source = "kernel void k() {}"
+images.picture = { format = "rg/f16", size = ["w", 1], data = [1, 2, 3, 4] }
+buffers.x = { type = "f32", shape = ["area", 2], tiles = ["n", 1], fill = "n" }
+buffers.y = { type = "i8", shape = ["h", "w"], data = [[1, 2], [3, "n"]] }
+[[nodes]]
+repeat = "n"
+index = "i"
+body = [
+  { name = "a", kernel = "k", global = ["extent(x, 0, i)"], args = [{ write = "x", tile = ["i", 0] }, "twice"] },
+  { repeat = "n - i", index = "j", after = "a", body = [{ fill = { buffer = "y", range = ["j", 4], value = "i" } }] },
+]
+"#;
+
 #[test]
 fn a_mutated_file_is_refused_or_saves_and_loads_again() {
     let folder = TempDir::new().unwrap();
@@ -146,10 +162,12 @@ fn a_mutated_file_is_refused_or_saves_and_loads_again() {
             format,
         )
     });
+    let samples = [&samples[..], &[(WRITTEN.to_owned(), Format::Toml)]].concat();
+    assert!(samples.iter().all(|(text, format)| open_text(text, *format).is_ok()));
     let mut accepted = 0;
     for seed in 0..rounds(400) {
         let mut random = fastrand::Rng::with_seed(seed);
-        let (sample, format) = &samples[random.usize(..2)];
+        let (sample, format) = &samples[random.usize(..samples.len())];
         let mut pieces: Vec<_> =
             sample.split_inclusive(|c: char| !c.is_alphanumeric()).map(str::to_owned).collect();
         for _ in 0..random.usize(1..3) {

@@ -36,7 +36,7 @@ pub fn main(arguments: &Arguments) -> Outcome {
     };
     let dag = dag.map_err(|error| {
         let hint = if error.needs_processors() {
-            "; give `--machine FILE`, as `clflow devices --json` writes"
+            " with `--machine FILE`, as `clflow devices --json` writes"
         } else {
             ""
         };

@@ -23,6 +23,7 @@ impl Lowering<'_> {
                 _ => Ok(Operand::Value(Argument::Scalar(Scalar::single(None, self.term(number)?)))),
             },
             syntax::Argument::Vector(lanes) => self.vector(None, lanes.iter()).map(Operand::Value),
+            syntax::Argument::Whole(mode, name) => Ok(Operand::Access(self.whole(self.buffer(name)?, *mode))),
             syntax::Argument::Table(table) => self.table(table, bare),
         }
     }
@@ -38,10 +39,7 @@ impl Lowering<'_> {
     }
 
     fn table(&self, table: &ArgumentTable, bare: Mode) -> Outcome<Operand> {
-        let others = [table.local.is_some(), table.sampler.is_some(), table.bytes.is_some()];
-        if table.accesses().count() + table.typed().count() + others.iter().filter(|given| **given).count()
-            != 1
-        {
+        if table.kinds() != 1 {
             return fail(
                 "an argument needs exactly one of read, write, read_write, overwrite, reduce, buffer, local, sampler, \
                  bytes, or a type such as u32",
@@ -62,7 +60,7 @@ impl Lowering<'_> {
                 table.pattern.as_deref().map(|pattern| self.pattern(pattern)).transpose().at("pattern")?;
             return Ok(Operand::Access(access.with_pattern(pattern)));
         }
-        if table.range.is_some() || table.tile.is_some() || table.pattern.is_some() {
+        if table.narrows() {
             return fail("`range`, `tile` and `pattern` go with a buffer");
         }
         Ok(Operand::Value(match (table.typed().next(), &table.local, &table.sampler) {

@@ -66,6 +66,11 @@ impl<'a> Lowering<'a> {
                 entry.place(outcome)?;
             }
         }
+        let mut tiles = 0usize;
+        for entry in &entries {
+            tiles = tiles.saturating_add(self.known_tiles(entry)?);
+            entry.place(check_buffer_count(tiles).at("tiles"))?;
+        }
         for entry in &mut entries {
             let outcome = self.declare_buffer(entry);
             entry.place(outcome)?;
@@ -179,8 +184,7 @@ impl<'a> Lowering<'a> {
     fn wanted_shape(&mut self, entry: &Entry<'a, '_>) -> Outcome<Option<Vec<Option<usize>>>> {
         let mut wanted = Vec::new();
         for axis in entry.ordered_axes() {
-            let known = self.is_known(axis).then(|| self.prepare(axis, 0).and_then(|()| self.size(axis)));
-            wanted.push(known.transpose()?);
+            wanted.push(self.known_size(axis)?);
         }
         match (entry.axes, entry.format, entry.supplied) {
             (Some(_), ..) => {}
@@ -254,14 +258,19 @@ impl<'a> Lowering<'a> {
             let grid = self.sizes(tiles).at("tiles")?;
             self.edit().add_tiles(id, &grid).at("tiles")?;
         }
-        self.check_buffer_count()
+        check_buffer_count(self.data().buffers.len())
     }
 
-    pub(super) fn check_buffer_count(&self) -> Outcome {
-        if self.data().buffers.len() > limits::NODES {
-            return fail(format!("the graph has more than the limit of {} buffers and tiles", limits::NODES));
-        }
-        Ok(())
+    /// How many tiles the entry has, as far as can be told before any is made.
+    fn known_tiles(&mut self, entry: &Entry<'a, '_>) -> Outcome<usize> {
+        let mut counts = entry.tiles.into_iter().flatten();
+        let all: Outcome<_> = counts
+            .try_fold(1usize, |all, count| Ok(all.saturating_mul(self.known_size(count)?.unwrap_or(1))));
+        entry.place(all.at("tiles"))
+    }
+
+    fn known_size(&mut self, size: &'a Num) -> Outcome<Option<usize>> {
+        self.is_known(size).then(|| self.prepare(size, 0).and_then(|()| self.size(size))).transpose()
     }
 
     fn contents(&mut self, entry: &mut Entry<'a, '_>, ty: ElementType) -> Outcome<Contents> {
@@ -305,6 +314,13 @@ impl<'a> Lowering<'a> {
         }
         Ok(())
     }
+}
+
+pub(super) fn check_buffer_count(count: usize) -> Outcome {
+    if count > limits::NODES {
+        return fail(format!("the graph has more than the limit of {} buffers and tiles", limits::NODES));
+    }
+    Ok(())
 }
 
 /// The shape that the first item at each depth suggests. A lone value is a list of one.

@@ -47,7 +47,7 @@ impl<'a> Lowering<'a> {
         let (origin, buffers) = (self.origin(node), self.data().buffers.len());
         self.built.nodes.extend([origin].iter().chain(&theirs.nodes).chain([&origin]));
         self.built.buffers.resize(buffers, origin);
-        self.check_buffer_count()
+        super::buffers::check_buffer_count(buffers)
     }
 
     /// What the other file needs in order to be built, and what stands for its names once it is.

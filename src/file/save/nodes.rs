@@ -216,7 +216,7 @@ impl Writer<'_> {
         let mut table =
             ArgumentTable { tile, range: self.range(access), pattern, ..ArgumentTable::default() };
         let key = match access.mode {
-            Mode::Inferred if table.tile.is_none() && table.range.is_none() && table.pattern.is_none() => {
+            Mode::Inferred if !table.narrows() => {
                 return syntax::Argument::Bare(Num::Text(name));
             }
             Mode::Inferred => &mut table.buffer,

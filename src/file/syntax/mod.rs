@@ -412,6 +412,17 @@ pub(super) const REDUCTIONS: [(&str, ReduceOp); 3] =
     [("add", ReduceOp::Add), ("min", ReduceOp::Min), ("max", ReduceOp::Max)];
 
 impl ArgumentTable {
+    /// How many things it says that the argument is. Only one makes sense.
+    pub fn kinds(&self) -> usize {
+        let others = [self.local.is_some(), self.sampler.is_some(), self.bytes.is_some()];
+        self.accesses().count() + self.typed().count() + others.into_iter().filter(|&given| given).count()
+    }
+
+    /// Whether it has a key that narrows an access.
+    pub fn narrows(&self) -> bool {
+        self.range.is_some() || self.tile.is_some() || self.pattern.is_some()
+    }
+
     /// The buffers that it names, each with its key. A reduction's operation is still to be read.
     pub fn accesses(&self) -> impl Iterator<Item = (&'static str, Mode, &str)> {
         [

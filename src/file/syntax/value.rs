@@ -14,6 +14,7 @@ use serde::de::{self, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Serialize, Serializer};
 
 use super::{ArgumentTable, TileOf};
+use crate::graph::Mode;
 use crate::types::Number;
 
 /// A number, or an expression over params, shape names and loop indices.
@@ -71,6 +72,26 @@ pub(crate) enum Argument {
     Bare(Num),
     Vector(Box<[Num]>),
     Table(Box<ArgumentTable>),
+    /// A table that has only an access's key. Most are such, and a whole table is twenty times larger.
+    #[serde(skip)]
+    Whole(Mode, Box<str>),
+}
+
+impl Argument {
+    fn table(table: ArgumentTable) -> Self {
+        let access = table.accesses().next();
+        match access {
+            Some((_, mode, name))
+                if table.kinds() == 1
+                    && !table.narrows()
+                    && table.op.is_none()
+                    && !matches!(mode, Mode::Reduce(_) | Mode::Inferred) =>
+            {
+                Self::Whole(mode, name.into())
+            }
+            _ => Self::Table(Box::new(table)),
+        }
+    }
 }
 
 /// A buffer or image by name, or one tile of a buffer.
@@ -152,7 +173,7 @@ forms!(Num, "a number or an expression", number: std::convert::identity, text: N
 forms!(Values, "a number or a list", number: Values::One, text: |text| Values::One(Num::Text(text)),
     list: Values::List);
 forms!(Argument, "a buffer's name, a number or a table", number: Argument::Bare,
-    text: |text| Argument::Bare(Num::Text(text)), list: Argument::Vector, table: Argument::Table);
+    text: |text| Argument::Bare(Num::Text(text)), list: Argument::Vector, table: Argument::table);
 forms!(Target, "a buffer's name", text: Target::Whole, table: Target::Tile);
 forms!(Pattern, "\"element\" or { halo = rows }", text: Pattern::Word, table: Pattern::Halo);
 forms!(Names, "a name or a list of names", text: Names::One, list: Names::List);
