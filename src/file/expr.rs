@@ -153,7 +153,11 @@ fn unary(op: Unary, term: Term) -> Term {
 
 fn binary(op: Binary, left: Term, right: Term) -> Outcome<Term> {
     Ok(match (left, right) {
-        (Term::Number(left), Term::Number(right)) => Term::Number(op.apply(left, right)?),
+        (Term::Number(left), Term::Number(right)) => match op.apply(left, right)? {
+            // It has no negation, so it could not be written back.
+            Number::Int(i128::MIN) => return fail(format!("arithmetic on {left} and {right} overflows")),
+            value => Term::Number(value),
+        },
         (left, right) => Term::Binary(op, Box::new([left, right])),
     })
 }

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::library::Library;
 use super::syntax::Num;
-use super::text::GraphText;
+use super::text::{GraphText, STACK_BYTES};
 use super::{Document, FileError, Format, builtin, lower};
 use crate::graph::{Callback, Completion, HostCall, HostFunction, HostResult};
 use crate::types::Number;
@@ -143,9 +143,19 @@ impl Loader {
             GraphSource::Path(path) => GraphText::read(path)?,
             GraphSource::Text(text, format) => GraphText::new(Path::new("<text>"), text.to_owned(), format)?,
         };
-        let library = Library::new(text)?;
-        let built = lower::root(self, &library.units)?;
-        Ok(Document::new(built, library.units.into_iter().map(|unit| unit.text).collect()))
+        let path = text.path.clone();
+        let load = || {
+            let library = Library::new(text)?;
+            let built = lower::root(self, &library.units)?;
+            Ok(Document::new(built, library.units.into_iter().map(|unit| unit.text).collect()))
+        };
+        // On a thread of its own, so that the caller's stack need not hold the deepest file.
+        std::thread::scope(|scope| {
+            let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, load);
+            let thread =
+                thread.map_err(|error| FileError::new(&path, format!("no thread to read it on: {error}")))?;
+            thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        })
     }
 }
 

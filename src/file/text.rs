@@ -12,6 +12,9 @@ use super::syntax::{File, Node};
 use super::{FileError, limits};
 use crate::types::did_you_mean;
 
+/// Enough stack for whatever nests within the parsers' limits and ours, even in a debug build.
+pub(super) const STACK_BYTES: usize = 16 << 20;
+
 /// The notation of a graph file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Format {
@@ -227,8 +230,9 @@ fn parse_in_pieces(text: &str) -> Option<File> {
     if cuts.len() == 2 {
         return None;
     }
-    let pieces: Option<Vec<File>> =
-        cuts.par_windows(2).map(|cut| toml::from_str(&text[cut[0]..cut[1]]).ok()).collect();
+    let parse = |cut: &[usize]| toml::from_str(&text[cut[0]..cut[1]]).ok();
+    let pool = rayon::ThreadPoolBuilder::new().stack_size(STACK_BYTES).build().ok()?;
+    let pieces: Option<Vec<File>> = pool.install(|| cuts.par_windows(2).map(parse).collect());
     let mut pieces = pieces?.into_iter();
     let mut file = pieces.next()?;
     for File { schema: _, version: _, params, programs, buffers, images, samplers, nodes } in pieces {

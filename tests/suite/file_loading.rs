@@ -213,6 +213,7 @@ fn bad_declarations_are_refused() {
     for (text, expected) in [
         ("images.x = { format = 'r/f32' }", "the name `x` is taken"),
         ("params = { a = 'b', b = 'a' }", "in terms of itself"),
+        ("params.p = '-170141183460469231731687303715884105727 - 1'", "overflows"),
         ("version = 2\nnovelty = 1", "version 2"),
         ("buffers.z = { type = 'u8', shape = ['m'] }", "`m` is not a param"),
         ("buffers.z = { type = 'u8', shape = [2], data = [1, 2, 3] }", "3 values"),
@@ -265,6 +266,8 @@ fn whatever_is_past_a_limit_is_refused() {
     assert!(open_text(&nested(33), Format::Toml).is_ok());
     for text in [
         nested(36),
+        (0..78).map(|depth| format!("[[nodes{}]]\n", ".group".repeat(depth))).collect::<String>()
+            + &nested(38).replacen("nodes", "group", 1),
         format!("params.p = '{}1'", "(".repeat(100_000)),
         format!("params.p = '{}1'", "1+".repeat(100_000)),
         format!("params.p0 = 1\n{doubling}"),

@@ -155,15 +155,13 @@ fn a_mutated_file_is_refused_or_saves_and_loads_again() {
     let folder = TempDir::new().unwrap();
     let samples = [("g.toml", Format::Toml), ("g.json", Format::Json)].map(|(name, format)| {
         let text = saved(&everything(), &folder, name).replace("\"work\"", "\"print\"");
-        (
-            text.replace(&format!("{name}.big.npy"), "")
-                .replace("load = \"\"", "fill = 7")
-                .replace("\"load\": \"\"", "\"fill\": 7"),
-            format,
-        )
+        let text = text.replace("load = \"g.toml.big.npy\"", "fill = 7");
+        (text.replace("\"load\": \"g.json.big.npy\"", "\"fill\": 7"), format)
     });
     let samples = [&samples[..], &[(WRITTEN.to_owned(), Format::Toml)]].concat();
-    assert!(samples.iter().all(|(text, format)| open_text(text, *format).is_ok()));
+    for (text, format) in &samples {
+        open_text(text, *format).unwrap_or_else(|error| panic!("{error}"));
+    }
     let mut accepted = 0;
     for seed in 0..rounds(400) {
         let mut random = fastrand::Rng::with_seed(seed);
