@@ -4,8 +4,13 @@
 mod cli;
 mod context;
 mod data_files;
+mod failures;
 mod file_loading;
 mod file_saving;
+mod peer_faults;
+mod planning;
 mod policy;
 mod random;
+mod refusals;
+mod running;
 mod support;

@@ -16,6 +16,7 @@ pub struct Case {
     pub model: Model,
     pub body: Body,
     pub param: Param<u32>,
+    pub wholes: Vec<Operand>,
     pub inputs: Vec<Operand>,
     pub outputs: Vec<Operand>,
     pub log: Log,
@@ -104,7 +105,7 @@ pub fn generate(seed: u64, devices: usize) -> Case {
         log: log.clone(),
     };
     let body = generator.body(&mut graph, nodes, 0);
-    Case { graph, model, body, param, inputs, outputs, log }
+    Case { graph, model, body, param, wholes: generator.wholes, inputs, outputs, log }
 }
 
 impl Generator {

@@ -23,7 +23,7 @@ pub fn options(rng: &mut Rng) -> Options {
 
 /// Runs a case several times, changing inputs and the param now and then, and compares with its model.
 pub fn compare(runtime: &Runtime, case: Case, rng: &mut Rng, seed: u64) {
-    let Case { graph, mut model, body, param, inputs, outputs, log } = case;
+    let Case { graph, mut model, body, param, inputs, outputs, log, .. } = case;
     let mut pipeline = runtime.compile(&graph).unwrap_or_else(|error| panic!("seed {seed}: {error}"));
     for run in 0..4 {
         for input in &inputs {

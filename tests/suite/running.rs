@@ -1,0 +1,179 @@
+//! Running a compiled graph: what moves, what overlaps, and the ways to wait.
+
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll, Wake, Waker};
+
+use clflow::graph::ByValue;
+use clflow::{Graph, Local, Runtime};
+use crossbeam::channel::unbounded;
+
+use crate::support::{Log, PATIENCE, graph, runtime};
+
+#[test]
+fn a_later_run_uploads_only_what_changed() {
+    let (mut graph, program) = graph();
+    let [a, b] = ["a", "b"].map(|name| graph.input::<u32>(name, [1024]));
+    let sum = graph.output::<u32>("sum", [1024]);
+    graph.kernel(program, "sum2").global([1024]).args((a, b, sum.overwrite()));
+    let mut pipeline = runtime(1).compile(&graph).unwrap();
+
+    let mut uploads = Vec::new();
+    for changed in [&[a, b][..], &[], &[b]] {
+        changed.iter().for_each(|&input| pipeline.set(input, &[uploads.len() as u32 + 1; 1024]).unwrap());
+        uploads.push(pipeline.run().unwrap().traffic.bytes_to_devices);
+    }
+    assert_eq!(uploads, [8192, 0, 4096]);
+    assert_eq!(pipeline.get(sum).unwrap(), [4; 1024]);
+}
+
+#[test]
+fn runs_started_back_to_back_each_see_their_own_params() {
+    let (mut graph, program) = graph();
+    let (x, amount) = (graph.output::<u32>("x", [4]), graph.param("amount", 0u32));
+    graph.kernel(program, "add").global([4]).args((x, amount));
+    let mut pipeline = runtime(1).compile(&graph).unwrap();
+    let ended = Arc::new(AtomicUsize::new(0));
+    pipeline.on_complete({
+        let ended = ended.clone();
+        move |result| _ = ended.fetch_add(result.is_ok().into(), SeqCst)
+    });
+
+    for value in 1..=200 {
+        pipeline.set_param(amount, value).unwrap();
+        drop(pipeline.start().unwrap());
+    }
+    assert_eq!(pipeline.get(x).unwrap(), [200 * 201 / 2; 4]);
+    assert_eq!(ended.load(SeqCst), 200);
+}
+
+#[test]
+fn a_run_can_be_polled_and_awaited() {
+    struct Signal(crossbeam::channel::Sender<()>);
+    impl Wake for Signal {
+        fn wake(self: Arc<Self>) {
+            self.0.send(()).unwrap();
+        }
+    }
+    let ((open, gate), (signal, woken)) = (unbounded::<()>(), unbounded());
+    let mut graph = Graph::new();
+    graph.host("gate", (), move |()| Ok(gate.recv_timeout(PATIENCE)?));
+    let mut pipeline = Runtime::new().unwrap().compile(&graph).unwrap();
+
+    let (mut run, waker) = (pipeline.start().unwrap(), Waker::from(Arc::new(Signal(signal))));
+    let mut poll = || std::pin::Pin::new(&mut run).poll(&mut Context::from_waker(&waker));
+    assert!(poll().is_pending());
+    open.send(()).unwrap();
+    woken.recv_timeout(PATIENCE).unwrap();
+    assert!(matches!(poll(), Poll::Ready(Ok(_))));
+    assert!(run.is_finished());
+}
+
+#[test]
+fn a_callback_fires_when_its_node_completes_and_not_on_a_drivers_thread() {
+    let (mut graph, program) = graph();
+    let (x, (tell, heard)) = (graph.output::<u32>("x", [4]), unbounded());
+    // The run cannot end until the kernel's callback has fired.
+    graph.host("listener", (), move |()| Ok(heard.recv_timeout(PATIENCE)?));
+    graph.kernel(program, "add").global([4]).args((x, 1)).on_complete(move |done| {
+        // Only threads that Rust started have names.
+        assert!(std::thread::current().name().is_some());
+        assert_eq!(format!("{} on {}: {}", done.node, done.device, done.status), "add on device 0: done");
+        tell.send(()).unwrap();
+    });
+    let mut pipeline = runtime(1).compile(&graph).unwrap();
+    (0..3).for_each(|_| _ = pipeline.run().unwrap());
+    assert_eq!(pipeline.get(x).unwrap(), [3; 4]);
+}
+
+#[test]
+fn a_blocked_host_node_holds_up_only_its_own_kernels() {
+    let (mut graph, program) = graph();
+    let (tell, heard) = unbounded();
+    let buffers: Vec<_> = (0..40).map(|index| graph.output::<u32>(&format!("x{index}"), [4])).collect();
+    for (index, &x) in buffers.iter().enumerate() {
+        let (tell, heard) = (tell.clone(), heard.clone());
+        graph.host("before", x.overwrite(), move |x| {
+            x.fill(1);
+            Ok(if index == 0 {
+                heard.recv_timeout(PATIENCE)?
+            })
+        });
+        graph.kernel(program, "add").global([4]).args((x, 1));
+        graph.host("after", x.read(), move |_| {
+            Ok(if index == 39 {
+                tell.send(())?
+            })
+        });
+    }
+    let mut pipeline = runtime(1).compile(&graph).unwrap();
+    pipeline.run().unwrap();
+    assert!(buffers.iter().all(|&x| pipeline.get(x).unwrap() == [2; 4]));
+}
+
+#[test]
+fn an_empty_node_keeps_its_place_and_fires_its_callback() {
+    let ((mut graph, program), log) = (graph(), Log::default());
+    let (x, empty) = (graph.data::<u32>("x", [2], &[5, 6]), graph.output::<u32>("empty", [0, 3]));
+    graph.mark_output(x);
+    graph
+        .kernel(program, "iota")
+        .name("none")
+        .global([0])
+        .args((x.overwrite(), 0))
+        .on_complete(log.callback());
+    graph.fill(empty, 1).on_complete(log.callback());
+    let mut pipeline = runtime(1).compile(&graph).unwrap();
+    assert_eq!(pipeline.run().unwrap().traffic.launches, 0);
+    assert_eq!(log.take(), ["fill: done", "none: done"]);
+    assert_eq!((pipeline.get(x).unwrap(), pipeline.get(empty).unwrap()), (&[5, 6][..], &[][..]));
+}
+
+#[test]
+fn every_kind_of_argument_arrives() {
+    let source = "
+        typedef struct { int a; float b; } Pair;
+        kernel void all(global float4* out, constant short* table, local float* shared, float3 v, Pair pair, long n) {
+            shared[0] = table[1];
+            out[get_global_id(0)] = (float4)(v.x + v.z, pair.a + pair.b, shared[0], n);
+        }";
+    let mut graph = Graph::new();
+    // SAFETY: the one work item writes the second vector of two.
+    let program = unsafe { graph.program("main", source) };
+    let (out, table) = (graph.output::<f32>("out", [2, 4]), graph.data::<i16>("table", [2], &[0, -7]));
+    let (n, pair) = (graph.param("n", 5i64), ByValue([3, 0.5f32.to_bits()]));
+    graph.kernel(program, "all").global([1]).offset([1]).args((
+        out,
+        table,
+        Local(4),
+        [1.0, 2.0, 4.0],
+        pair,
+        n * -2,
+    ));
+    let mut pipeline = runtime(1).compile(&graph).unwrap();
+    pipeline.run().unwrap();
+    assert_eq!(pipeline.get(out).unwrap(), [0.0, 0.0, 0.0, 0.0, 5.0, 3.5, -7.0, -10.0]);
+}
+
+#[test]
+fn eight_threads_share_one_runtime() {
+    let (runtime, seen) = (runtime(2), Mutex::new(Vec::new()));
+    std::thread::scope(|scope| {
+        for thread in 0..8 {
+            let (runtime, seen) = (&runtime, &seen);
+            scope.spawn(move || {
+                let (mut graph, program) = graph();
+                let x = graph.output::<u32>("x", [64]);
+                graph.kernel(program, "add").global([64]).args((x, thread)).device(0);
+                graph.host("bump", x.read_write(), |x| Ok(x.iter_mut().for_each(|value| *value += 100)));
+                graph.kernel(program, "add").global([64]).args((x, thread)).device(1);
+                let mut pipeline = runtime.compile(&graph).unwrap();
+                (0..crate::support::rounds(20)).for_each(|_| _ = pipeline.run().unwrap());
+                seen.lock().unwrap().push(pipeline.get(x).unwrap()[63] / crate::support::rounds(20) as u32);
+            });
+        }
+    });
+    let mut seen = seen.into_inner().unwrap();
+    seen.sort_unstable();
+    assert_eq!(seen, [100, 102, 104, 106, 108, 110, 112, 114]);
+}
