@@ -128,6 +128,13 @@ impl DeviceDescription {
         };
         Self { name: name.to_owned(), kind, capabilities, speed, link, ..Self::default() }
     }
+
+    /// Whether the two differ only in their hosts.
+    pub(crate) fn is_like(&self, other: &Self) -> bool {
+        (self.speed, self.link, self.kind, &self.name, &self.platform)
+            == (other.speed, other.link, other.kind, &other.name, &other.platform)
+            && (&self.capabilities, &self.cannot_build) == (&other.capabilities, &other.cannot_build)
+    }
 }
 
 /// A machine description that makes no sense.
@@ -189,6 +196,27 @@ impl Machine {
     /// Every device, as a site.
     pub(crate) fn device_sites(&self) -> impl Iterator<Item = Site> + use<> {
         (0..self.devices.len() as u16).map(Site::Device)
+    }
+
+    /// For each device, the first that runs on the same hardware. A host's CPU devices share its cores.
+    pub(crate) fn engines(&self) -> Vec<usize> {
+        let mut cpus = vec![None; self.hosts];
+        let engine = |(index, device): (usize, &DeviceDescription)| match device.kind {
+            DeviceKind::Cpu => *cpus[device.host].get_or_insert(index),
+            _ => index,
+        };
+        self.devices.iter().enumerate().map(engine).collect()
+    }
+
+    /// The first device of each model.
+    pub(crate) fn models(&self) -> Vec<usize> {
+        let mut models = Vec::<usize>::new();
+        for (index, device) in self.devices.iter().enumerate() {
+            if !models.iter().any(|&known| self.devices[known].is_like(device)) {
+                models.push(index);
+            }
+        }
+        models
     }
 
     /// The host that a site is, or is attached to.

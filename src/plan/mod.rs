@@ -22,6 +22,7 @@ pub mod policy;
 pub(crate) mod profile;
 pub(crate) mod residency;
 pub(crate) mod sequence;
+pub(crate) mod simulate;
 pub(crate) mod stages;
 mod state;
 mod verify;
@@ -35,6 +36,7 @@ pub use dependencies::Dependencies;
 pub use machine::{Connection, DeviceDescription, MAX_DEVICES, Machine, MachineError, Speed};
 pub use options::{Options, Split};
 pub use profile::Profile;
+pub use simulate::{Load, Simulation};
 pub(crate) use state::State;
 pub use verify::Violation;
 
@@ -191,21 +193,26 @@ impl Plan {
     /// Lowers every block in declaration order, `count` times over, with new inputs each time.
     pub(crate) fn runs(&self, count: usize) -> impl Iterator<Item = Lowered> {
         let (blocks, mut state) = (stages::blocks(&self.stages), State::new(self));
-        let declared = self.graph.declared();
         (0..count * blocks.len()).map(move |index| {
-            let given = |&id: &BufferId| {
-                let buffer = declared.buffer(id);
-                buffer.role.input || index == 0 && matches!(buffer.contents(), Contents::Data(_))
-            };
             if index % blocks.len() == 0 {
-                for piece in declared.buffer_ids().filter(given).flat_map(|id| self.work.pieces(id)) {
-                    state.set(self, piece.buffer, piece.range);
-                }
+                self.give_inputs(&mut state, index == 0);
             }
             let nodes = blocks[index % blocks.len()].clone();
             let (block, exit) = self.lower(nodes.clone(), &state);
             Lowered { nodes, entry: std::mem::replace(&mut state, exit.clone()), block, exit }
         })
+    }
+
+    /// The host has new inputs and, before the `first` run, the contents that the graph declares.
+    fn give_inputs(&self, state: &mut State, first: bool) {
+        let declared = self.graph.declared();
+        let given = |&id: &BufferId| {
+            let buffer = declared.buffer(id);
+            buffer.role.input || first && matches!(buffer.contents(), Contents::Data(_))
+        };
+        for piece in declared.buffer_ids().filter(given).flat_map(|id| self.work.pieces(id)) {
+            state.set(self, piece.buffer, piece.range);
+        }
     }
 
     /// Whether a kernel of the work may take long enough to gain from overlapping others.

@@ -13,4 +13,5 @@ mod policy;
 mod random;
 mod refusals;
 mod running;
+mod simulate;
 mod support;

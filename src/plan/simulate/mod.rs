@@ -1,0 +1,211 @@
+//! Predicts how long a plan takes, by playing its lowered blocks against the machine's figures.
+//!
+//! A loop's body is played for its first round and for a later one, which stands for all the rest, so
+//! the time taken does not depend on the number of rounds.
+
+mod bound;
+mod play;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use self::play::Played;
+use super::block::{Action, Block};
+use super::profile::Timing;
+use super::stages::Stage;
+use super::{Plan, State, cost};
+use crate::graph::{NodeId, Op, Scope};
+use crate::types::Number;
+
+/// Below this many loops, one round stands for all.
+const DEEPEST: usize = 4;
+
+/// What [`Plan::simulate`] predicts. Times are in seconds.
+///
+/// A `while` loop counts as 16 rounds or its `max`, and each arm of a branch as half a run of it.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Simulation {
+    /// A run once the data has settled on its devices, with new inputs.
+    pub seconds: f64,
+    /// The first run, which also uploads what the buffers start with. Building is not included.
+    pub first_seconds: f64,
+    /// No placement of these kernels makes a run faster: the longest chain or the total work, with each
+    /// node at its best and transfers free.
+    pub lower_bound_seconds: f64,
+    /// What each device does in a settled run.
+    pub devices: Vec<Load>,
+    /// The time that host nodes take in a settled run, summed over all threads.
+    pub host_seconds: f64,
+    /// The nodes that a settled run waits for, in order, each listed once.
+    pub critical_path: Vec<NodeId>,
+    /// The blocks of a settled run, in order, each once.
+    pub(crate) blocks: Vec<TimedBlock>,
+}
+
+/// The work of one device in one run.
+#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize)]
+#[non_exhaustive]
+pub struct Load {
+    /// For how long it launches or runs at least one kernel, copy or fill.
+    pub busy_seconds: f64,
+    /// For how long its link carries data to it.
+    pub upload_seconds: f64,
+    /// For how long its link carries data from it.
+    pub download_seconds: f64,
+}
+
+/// One block with its predicted times. In a loop it is a round after the first.
+#[derive(Clone, Debug)]
+pub(crate) struct TimedBlock {
+    /// Its nodes in the work.
+    pub nodes: Range<u32>,
+    pub block: Arc<Block>,
+    /// How often a run executes it.
+    pub rounds: f64,
+    /// One for each step that does something, by ascending step. Nanoseconds since the start of a run
+    /// in which every block comes once.
+    pub timings: Vec<Timing>,
+    /// The steps that its end waits for, in order.
+    pub critical: Vec<u32>,
+}
+
+impl Plan {
+    /// Predicts the time of a run on the plan's machine, in time about linear in the size of the graph.
+    pub fn simulate(&self) -> Simulation {
+        let mut walk = Walk::new(self);
+        let first = walk.run(true);
+        // The second run still starts from what the first left, which a swap or a reader can change.
+        walk.run(false);
+        let settled = walk.run(false);
+
+        let mut devices = vec![Load::default(); self.machine.devices.len()];
+        let (mut blocks, mut host_seconds, mut origin) = (Vec::new(), 0.0, 0);
+        for nodes in super::stages::blocks(&self.stages) {
+            let Some(Known { block, played, rounds, .. }) = walk.known.remove(&nodes.start) else { continue };
+            for &(device, load) in &played.loads {
+                devices[device].busy_seconds += rounds * load.busy_seconds;
+                devices[device].upload_seconds += rounds * load.upload_seconds;
+                devices[device].download_seconds += rounds * load.download_seconds;
+            }
+            host_seconds += rounds * played.host_us / 1e6;
+            let Played { mut timings, critical, micros, .. } = played;
+            for timing in &mut timings {
+                timing.start = timing.start.saturating_add(origin);
+                timing.end = timing.end.saturating_add(origin);
+            }
+            origin = origin.saturating_add((micros * 1e3) as u64);
+            blocks.push(TimedBlock { nodes, block: Arc::new(block), rounds, timings, critical });
+        }
+        let mut seen = FxHashSet::default();
+        let steps = blocks.iter().filter(|each| each.rounds > 0.0).flat_map(|each| {
+            each.critical.iter().filter_map(|&step| match each.block.steps[step as usize].action {
+                Action::Run(node) => Some(node),
+                _ => None,
+            })
+        });
+        let critical_path =
+            steps.flat_map(|node| self.work.origins(node)).filter(|&node| seen.insert(node)).collect();
+        Simulation {
+            seconds: settled / 1e6,
+            first_seconds: first / 1e6,
+            lower_bound_seconds: bound::lower_bound(self, &blocks) / 1e6,
+            devices,
+            host_seconds,
+            critical_path,
+            blocks,
+        }
+    }
+
+    /// Microseconds for the first run and for the second, at less cost than [`simulate`](Self::simulate).
+    pub(crate) fn predict(&self) -> [f64; 2] {
+        let mut walk = Walk::new(self);
+        [true, false].map(|first| walk.run(first))
+    }
+}
+
+/// The last time that a block was played.
+struct Known {
+    entry: State,
+    exit: State,
+    block: Block,
+    played: Played,
+    /// How often the current run has executed the block.
+    rounds: f64,
+}
+
+struct Walk<'p> {
+    plan: &'p Plan,
+    values: Vec<Number>,
+    state: State,
+    /// By a block's first node.
+    known: FxHashMap<u32, Known>,
+    micros: f64,
+    /// What it would take the host to see the end of the commands in flight.
+    wake: f64,
+}
+
+impl<'p> Walk<'p> {
+    fn new(plan: &'p Plan) -> Self {
+        let (values, state) = (plan.work.data().param_values(), State::new(plan));
+        Self { plan, values, state, known: FxHashMap::default(), micros: 0.0, wake: 0.0 }
+    }
+
+    fn run(&mut self, first: bool) -> f64 {
+        self.plan.give_inputs(&mut self.state, first);
+        self.known.values_mut().for_each(|known| known.rounds = 0.0);
+        self.stages(&self.plan.stages, 1.0, 0);
+        self.drain(1.0);
+        std::mem::take(&mut self.micros)
+    }
+
+    fn drain(&mut self, weight: f64) {
+        self.micros += weight * std::mem::take(&mut self.wake);
+    }
+
+    fn stages(&mut self, stages: &[Stage], weight: f64, depth: usize) {
+        for stage in stages {
+            let (node, body, otherwise) = match stage {
+                Stage::Block(nodes) => {
+                    self.block(nodes, weight);
+                    continue;
+                }
+                Stage::Scope { node, body, otherwise } => (node, body, otherwise),
+            };
+            let Op::Begin(scope) = &self.plan.work.data().node(*node).op else { continue };
+            let rounds = cost::rounds(scope, &self.values);
+            let first = if depth < DEEPEST { rounds.min(1.0) } else { rounds };
+            let later = Some(rounds - first).filter(|&later| later > 0.0);
+            for part in [Some(first), later].into_iter().flatten() {
+                // Deep nests of long loops must not reach infinity, which times nothing is no number.
+                let weight = (weight * part).min(f64::from(f32::MAX));
+                if !matches!(**scope, Scope::Repeat { .. }) {
+                    self.drain(weight);
+                }
+                self.stages(body, weight, depth + usize::from(later.is_some()));
+                self.stages(otherwise, weight, depth);
+            }
+        }
+    }
+
+    fn block(&mut self, nodes: &Range<u32>, weight: f64) {
+        let known = match self.known.remove(&nodes.start) {
+            Some(known) if known.entry == self.state => known,
+            stale => {
+                let rounds = stale.map_or(0.0, |known| known.rounds);
+                let (block, exit) = self.plan.lower(nodes.clone(), &self.state);
+                let played = play::play(self.plan, &block);
+                Known { entry: std::mem::take(&mut self.state), exit, block, played, rounds }
+            }
+        };
+        if known.played.visits_host {
+            self.drain(weight);
+        }
+        self.state.clone_from(&known.exit);
+        self.micros += weight * known.played.micros;
+        self.wake = known.played.wake;
+        self.known.insert(nodes.start, Known { rounds: known.rounds + weight, ..known });
+    }
+}
