@@ -3,9 +3,11 @@
 //! A loop, branch or subgraph is one vertex with all the accesses of the nodes inside it, and those
 //! have edges only among themselves.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use petgraph::graph::{DiGraph, NodeIndex};
+use rangemap::RangeSet;
 use rustc_hash::FxHashMap;
 
 use super::expand::{Token, Tokens};
@@ -118,7 +120,7 @@ impl Dependencies {
     }
 
     /// The accesses of a node and of those inside it, with tiled buffers as their tiles.
-    fn accesses(&self, node: NodeId) -> impl Iterator<Item = Access> {
+    pub(crate) fn accesses(&self, node: NodeId) -> impl Iterator<Item = Access> {
         let data = self.tokens.graph.declared();
         let all = (node.0..=self.extents[node.index()].0).flat_map(|id| data.accesses(NodeId(id)));
         all.flat_map(|access| data.spread(*access))
@@ -133,29 +135,50 @@ impl Dependencies {
         self.tokens.meanings.get(&buffer)
     }
 
-    /// Every direct reason for `later` to wait for `earlier`. Quadratic in their accesses.
-    pub(crate) fn reasons(&self, earlier: NodeId, later: NodeId) -> Vec<Reason> {
-        let mut reasons = Vec::new();
-        for (a, b) in self.accesses(earlier).flat_map(|a| self.accesses(later).map(move |b| (a, b))) {
-            let commute =
-                a.mode == b.mode && matches!(a.mode, Mode::Read | Mode::Reduce(_)) && a.range() == b.range();
-            if a.buffer != b.buffer || commute || !(a.mode.writes() || b.mode.writes()) {
-                continue;
+    /// For each buffer that a node uses, the elements that it uses in each mode.
+    fn footprint(&self, node: NodeId) -> BTreeMap<BufferId, Vec<(Mode, RangeSet<usize>)>> {
+        let mut footprint = BTreeMap::<_, Vec<(Mode, RangeSet<usize>)>>::new();
+        for access in self.accesses(node) {
+            let modes = footprint.entry(access.buffer).or_default();
+            let at = modes.iter().position(|(mode, _)| *mode == access.mode).unwrap_or_else(|| {
+                modes.push((access.mode, RangeSet::new()));
+                modes.len() - 1
+            });
+            if !access.range().is_empty() {
+                modes[at].1.insert(access.range());
             }
-            let empty = self.tokens.graph.declared().buffer(a.buffer).len == 0;
-            let reason = match (self.token(a.buffer), a.overlap(&b).or(empty.then_some(0..0))) {
-                (Some(Token::End(_)), _) => Reason::After,
-                (Some(Token::Resource(name)), _) => Reason::Uses(name.clone()),
-                (None, Some(range)) => {
-                    Reason::Conflict { buffer: a.buffer, range, earlier: a.mode, later: b.mode }
+        }
+        footprint
+    }
+
+    /// Every direct reason for `later` to wait for `earlier`: one for each buffer and pair of modes.
+    pub(crate) fn reasons(&self, earlier: NodeId, later: NodeId) -> Vec<Reason> {
+        let (mut reasons, second) = (Vec::new(), self.footprint(later));
+        for (buffer, firsts) in self.footprint(earlier) {
+            let seconds = second.get(&buffer).map_or(&[][..], Vec::as_slice);
+            for ((a, these), (b, those)) in firsts.iter().flat_map(|a| seconds.iter().map(move |b| (a, b))) {
+                if a == b && (*a == Mode::Read || matches!(a, Mode::Reduce(_)) && these == those) {
+                    continue;
                 }
-                (None, None) => continue,
-            };
-            if !reasons.contains(&reason) {
-                reasons.push(reason);
+                let empty = self.tokens.graph.declared().buffer(buffer).len == 0;
+                let common = these.intersection(those).reduce(|first, last| first.start..last.end);
+                let reason = match (self.token(buffer), common.or(empty.then_some(0..0))) {
+                    (Some(Token::End(_)), _) => Reason::After,
+                    (Some(Token::Resource(name)), _) => Reason::Uses(name.clone()),
+                    (None, Some(range)) => Reason::Conflict { buffer, range, earlier: *a, later: *b },
+                    (None, None) => continue,
+                };
+                if reasons.last() != Some(&reason) {
+                    reasons.push(reason);
+                }
             }
         }
         reasons
+    }
+
+    /// The last entry of the node list that belongs to `node`: itself, or its closing bracket.
+    pub(crate) fn extent(&self, node: NodeId) -> NodeId {
+        self.extents[node.index()]
     }
 
     /// The two nodes themselves, or the nodes around them that are in the same scope.

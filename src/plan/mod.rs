@@ -25,6 +25,7 @@ pub(crate) mod sequence;
 pub(crate) mod simulate;
 pub(crate) mod stages;
 mod state;
+pub(crate) mod timeline;
 mod verify;
 pub(crate) mod work;
 
@@ -38,6 +39,7 @@ pub use options::{Options, Split};
 pub use profile::Profile;
 pub use simulate::{Load, Simulation};
 pub(crate) use state::State;
+pub use timeline::{Recorded, Timeline};
 pub use verify::Violation;
 
 use self::block::Block;

@@ -1,0 +1,254 @@
+//! Makes a timeline of a plan's blocks, and names their steps after the user's nodes.
+//!
+//! A node or transfer is one step however many times, and in however many lowerings, it is done.
+
+use std::borrow::Cow;
+use std::ops::Range;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use super::{Event, Form, Recorded, Step, Timeline, Touch, Work};
+use crate::graph::{BufferId, Labels, Mode, NodeId, NodeKind, Op};
+use crate::plan::block::{Action, Block, Transfer};
+use crate::plan::profile::Timing;
+use crate::plan::stages::Stage;
+use crate::plan::{Plan, Profile};
+use crate::types::Site;
+
+const NONE: u32 = u32::MAX;
+/// The step of every event that only waits.
+const WAIT: u32 = 0;
+/// A step of more nodes than this is named for the first.
+const MOST_NAMED: usize = 4;
+
+/// Tells one transfer from another: its buffer, elements, ends, and the node that it is for.
+type TransferKey = (BufferId, Range<usize>, Option<Site>, Site, Option<NodeId>);
+
+struct Builder<'p> {
+    plan: &'p Plan,
+    labels: Labels,
+    timeline: Timeline,
+    /// For each node of the work, its step.
+    node_steps: Vec<u32>,
+    transfer_steps: FxHashMap<TransferKey, u32>,
+    /// For each buffer of the work, its index in the timeline.
+    buffers: Vec<u32>,
+    /// For each of the user's nodes, how many kernels of the work do it, and how many have a step.
+    parts: Vec<[u32; 2]>,
+    /// The event that last wrote each storage at each site, in an earlier block of this run.
+    writers: FxHashMap<(BufferId, Site), u32>,
+    run: u32,
+}
+
+impl Recorded for Profile {
+    fn timeline(&self) -> Cow<'_, Timeline> {
+        let (mut builder, mut known) = (Builder::new(&self.plan), FxHashMap::default());
+        let mut executions: Vec<_> = self.executions.iter().collect();
+        executions.sort_by_key(|execution| execution.run);
+        let first = executions.first().map_or(0, |execution| execution.run);
+        for execution in executions {
+            let block = &execution.block;
+            let steps = known.entry(Arc::as_ptr(block)).or_insert_with(|| builder.steps(block));
+            builder.events((execution.run - first) as u32, block, steps, &execution.timings);
+        }
+        Cow::Owned(builder.finish())
+    }
+
+    fn followed(&self) -> Option<&Plan> {
+        Some(&self.plan)
+    }
+}
+
+impl Timeline {
+    /// The first run of a plan as it is predicted to go.
+    pub(crate) fn planned(plan: &Plan) -> Self {
+        let mut builder = Builder::new(plan);
+        for lowered in plan.runs(1) {
+            let block = &lowered.block;
+            let lane =
+                |step: u32| block.sequence.as_ref().map_or(0, |it| it.slots[step as usize].queue.into());
+            let timings: Vec<_> = (0..block.steps.len() as u32)
+                .map(|step| Timing { step, lane: lane(step), start: 0, end: 0 })
+                .collect();
+            let steps = builder.steps(block);
+            builder.events(0, block, &steps, &timings);
+        }
+        Self { measured: false, ..builder.finish() }
+    }
+}
+
+impl<'p> Builder<'p> {
+    fn new(plan: &'p Plan) -> Self {
+        let data = plan.work.data();
+        let mut timeline = Timeline { allocated: plan.bytes_per_device(), ..Timeline::new(&plan.machine) };
+        timeline.add_step(Step::new("", Work::Wait, Site::HOST));
+        let mut parts = vec![[0; 2]; plan.graph.declared().nodes.len()];
+        for (node, _, _) in plan.launches() {
+            plan.work.origins(node).take(1).for_each(|origin| parts[origin.index()][0] += 1);
+        }
+        Self {
+            plan,
+            labels: plan.graph.labels(),
+            timeline,
+            node_steps: vec![NONE; data.nodes.len()],
+            transfer_steps: FxHashMap::default(),
+            buffers: vec![NONE; data.buffers.len()],
+            parts,
+            writers: FxHashMap::default(),
+            run: 0,
+        }
+    }
+
+    fn finish(mut self) -> Timeline {
+        self.timeline.settle();
+        self.timeline
+    }
+
+    /// The timeline's step for each of a block's.
+    fn steps(&mut self, block: &Block) -> Vec<u32> {
+        let mut steps = vec![WAIT; block.steps.len()];
+        // Lowering puts a node's transfers just before it.
+        let mut waiting = Vec::new();
+        for (index, step) in block.steps.iter().enumerate() {
+            match step.action {
+                Action::Transfer(transfer) => waiting.push((index, &block.transfers[transfer as usize])),
+                Action::Run(node) => {
+                    for (index, transfer) in waiting.drain(..) {
+                        steps[index] = self.transfer(transfer, Some(node));
+                    }
+                    steps[index] = self.node(node);
+                }
+                Action::Join => {}
+            }
+        }
+        for (index, transfer) in waiting {
+            steps[index] = self.transfer(transfer, None);
+        }
+        steps
+    }
+
+    /// Adds one execution of a block. A step with no timing only passes on the order.
+    fn events(&mut self, run: u32, block: &Block, steps: &[u32], timings: &[Timing]) {
+        if std::mem::replace(&mut self.run, run) != run {
+            self.writers.clear();
+        }
+        let (mut timings, mut ids) = (timings.iter().peekable(), Vec::with_capacity(steps.len()));
+        let (mut needs, mut written) = (Vec::new(), Vec::new());
+        let looped = !matches!(self.plan.stages[..], [Stage::Block(_)]);
+        for (index, step) in block.steps.iter().enumerate() {
+            let timing = timings.next_if(|timing| timing.step as usize == index);
+            if step.elided {
+                ids.push(NONE);
+                continue;
+            }
+            let id = self.timeline.events.len() as u32;
+            needs.extend(block.needs.row(index as u32).iter().map(|&need| ids[need as usize]));
+            if looped {
+                let mut touch = |key, reads: bool, writes: bool| {
+                    needs.extend(self.writers.get(&key).filter(|_| reads));
+                    written.extend(writes.then_some((key, id)));
+                };
+                if let Action::Transfer(transfer) = step.action {
+                    let Transfer { storage, from, to, .. } = block.transfers[transfer as usize];
+                    from.into_iter().for_each(|from| touch((storage, from), true, false));
+                    touch((storage, to), false, true);
+                }
+                for access in block.accesses(self.plan, step) {
+                    touch((access.buffer, step.site), access.mode.needs_contents(), access.mode.writes());
+                }
+                needs.sort_unstable();
+                needs.dedup();
+            }
+            let event = match timing {
+                Some(&Timing { lane, start, end, .. }) => Event { step: steps[index], run, lane, start, end },
+                None => Event { step: WAIT, run, ..Event::default() },
+            };
+            ids.push(self.timeline.add_event(event, needs.drain(..)));
+        }
+        self.writers.extend(written);
+    }
+
+    fn buffer(&mut self, id: BufferId) -> u32 {
+        if self.buffers[id.index()] == NONE {
+            self.buffers[id.index()] = self.timeline.add_buffer(self.plan.work.data().buffer_name(id));
+        }
+        self.buffers[id.index()]
+    }
+
+    fn touch(&mut self, buffer: BufferId, mode: Mode, range: &Range<usize>) -> Touch {
+        let size = self.plan.work.data().buffer(buffer).ty.size();
+        Touch { buffer: self.buffer(buffer), mode, bytes: range.start * size..range.end * size }
+    }
+
+    fn transfer(&mut self, transfer: &Transfer, user: Option<NodeId>) -> u32 {
+        let Transfer { buffer, from, to, relay, .. } = *transfer;
+        let key = (buffer, transfer.range.clone(), from, to, user);
+        if let Some(&step) = self.transfer_steps.get(&key) {
+            return step;
+        }
+        let touch = self.touch(buffer, Mode::Overwrite, &transfer.range);
+        let name = &self.timeline.buffers[touch.buffer as usize];
+        let mut step = match from {
+            Some(from) => Step::transfer((touch.buffer, name), touch.bytes, from, to, relay),
+            None => Step {
+                touches: smallvec::smallvec![touch],
+                form: Form::Added,
+                ..Step::new(format!("initialise {name}"), Work::Node(NodeKind::Fill), to)
+            },
+        };
+        step.nodes.extend(user.into_iter().flat_map(|user| self.plan.work.origins(user).take(1)));
+        if let [node] = step.nodes[..]
+            && matches!(self.plan.graph.kind(node), NodeKind::Upload | NodeKind::Download)
+        {
+            (step.name, step.form) = (self.labels.get(node).into(), Form::Whole);
+        }
+        *self.transfer_steps.entry(key).or_insert(self.timeline.add_step(step))
+    }
+
+    fn node(&mut self, id: NodeId) -> u32 {
+        let (plan, node) = (self.plan, self.plan.work.data().node(id));
+        if node.op.only_waits() {
+            return WAIT;
+        }
+        if self.node_steps[id.index()] != NONE {
+            return self.node_steps[id.index()];
+        }
+        let accesses = plan.work.data().accesses(id).iter().filter(|access| !access.range().is_empty());
+        let touches: SmallVec<[Touch; 2]> =
+            accesses.map(|access| self.touch(access.buffer, access.mode, &access.range())).collect();
+        let mut nodes: SmallVec<[NodeId; 1]> = plan.work.origins(id).collect();
+        nodes.dedup();
+        let target = touches.last().map_or("", |touch| &self.timeline.buffers[touch.buffer as usize]);
+        let (name, form) = match (&node.op, nodes.first()) {
+            (Op::Notify(user), _) => (format!("callback of {}", self.labels.get(*user)), Form::Added),
+            (Op::Combine(_), _) => (format!("combine {target}"), Form::Added),
+            (_, Some(&first)) if plan.graph.kind(first) == node.kind() => {
+                let [of, seen] = &mut self.parts[first.index()];
+                *seen += 1;
+                let form = match (*of, nodes.len()) {
+                    (2.., _) => Form::Part { index: *seen - 1, of: *of },
+                    (_, 2..) => Form::Fused,
+                    _ => Form::Whole,
+                };
+                (self.name(&nodes), form)
+            }
+            _ => (format!("{} {target}", node.kind().word()), Form::Added),
+        };
+        let step =
+            Step { name, work: Work::Node(node.kind()), site: plan.placement.site(id), touches, nodes, form };
+        self.node_steps[id.index()] = self.timeline.add_step(step);
+        self.node_steps[id.index()]
+    }
+
+    fn name(&self, nodes: &[NodeId]) -> String {
+        match nodes {
+            [only] => self.labels.get(*only).into(),
+            [first, rest @ ..] if nodes.len() > MOST_NAMED => {
+                format!("{} + {} more", self.labels.get(*first), rest.len())
+            }
+            _ => nodes.iter().map(|&node| self.labels.get(node)).collect::<Vec<_>>().join(" + "),
+        }
+    }
+}

@@ -1,0 +1,186 @@
+//! Reads a settled timeline: its runs, their critical paths, each site's load, and where nodes ran.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use crate::graph::NodeKind;
+use crate::plan::Timeline;
+use crate::plan::timeline::{Event, Form, Step, Work};
+use crate::types::Site;
+
+/// One run of a timeline.
+pub(super) struct Run<'t> {
+    pub timeline: &'t Timeline,
+    pub events: Range<u32>,
+    pub start: u64,
+    pub end: u64,
+}
+
+/// What one site did in a run.
+#[derive(Clone, Copy, Debug, Default, serde::Serialize)]
+pub(super) struct Load {
+    /// Nanoseconds in which at least one kernel or host function ran.
+    pub computing: u64,
+    /// Nanoseconds in which anything ran, transfers too.
+    pub busy: u64,
+    /// Kernels or host functions.
+    pub tasks: usize,
+    pub bytes_in: u64,
+    pub bytes_out: u64,
+}
+
+/// How one of the user's nodes ran.
+#[derive(Clone, Debug, Default)]
+pub(super) struct NodeRun {
+    /// The steps that do it.
+    pub steps: SmallVec<[u32; 1]>,
+    /// In ascending order.
+    pub sites: SmallVec<[Site; 2]>,
+    /// When it first starts.
+    pub start: u64,
+    /// The mean length of the longest of its steps.
+    pub duration: u64,
+    pub critical: bool,
+}
+
+/// All the times that one step was done in a run.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Tally {
+    pub count: usize,
+    pub total: u64,
+    pub first: Event,
+    pub critical: bool,
+}
+
+impl Tally {
+    pub fn mean(&self) -> u64 {
+        self.total / self.count.max(1) as u64
+    }
+}
+
+impl<'t> Run<'t> {
+    /// Every run in order. An empty timeline has one empty run.
+    pub fn all(timeline: &'t Timeline) -> Vec<Self> {
+        let mut next = 0;
+        let mut each = |events: &[Event]| {
+            let shown = || events.iter().filter(|event| timeline.step(event).work != Work::Wait);
+            let (start, end) = (shown().map(|it| it.start).min(), shown().map(|it| it.end).max());
+            let first = next;
+            next += events.len() as u32;
+            Self { timeline, events: first..next, start: start.unwrap_or(0), end: end.unwrap_or(0) }
+        };
+        match timeline.events.is_empty() {
+            true => vec![each(&[])],
+            false => timeline.events.chunk_by(|a, b| a.run == b.run).map(each).collect(),
+        }
+    }
+
+    /// The last run, which is the one least affected by warming up.
+    pub fn last(timeline: &'t Timeline) -> Self {
+        Self::all(timeline).pop().expect("there is always a run")
+    }
+
+    pub fn duration(&self) -> u64 {
+        self.end - self.start
+    }
+
+    pub fn event(&self, id: u32) -> &'t Event {
+        &self.timeline.events[id as usize]
+    }
+
+    /// The events that did something, each with its index and step.
+    pub fn shown(&self) -> impl Iterator<Item = (u32, &'t Event, &'t Step)> {
+        let all = self.events.clone().map(|id| (id, self.event(id), self.timeline.step(self.event(id))));
+        all.filter(|(_, _, step)| step.work != Work::Wait)
+    }
+
+    /// The chain of events that ends last, each held up by the one before it: by needing it, by being
+    /// behind it in a lane, or failing both by being the last thing to end before it started.
+    pub fn critical_path(&self) -> Vec<u32> {
+        let key = |id: u32| (self.event(id).end, id);
+        let mut by_end: Vec<_> = self.shown().map(|(id, ..)| id).collect();
+        by_end.sort_unstable_by_key(|&id| key(id));
+        let (mut ahead, mut tails) = (vec![None; self.events.len()], FxHashMap::default());
+        for &id in &by_end {
+            let event = self.event(id);
+            ahead[(id - self.events.start) as usize] =
+                tails.insert((self.timeline.step(event).site, event.lane), id);
+        }
+        let before = |&id: &u32| {
+            let needs = self.timeline.needs.row(id).iter().copied().filter(|need| self.events.contains(need));
+            let cause = needs.chain(ahead[(id - self.events.start) as usize]).max_by_key(|&id| key(id));
+            let limit = (self.event(id).start, if self.event(id).duration() == 0 { id } else { u32::MAX });
+            cause.or_else(|| by_end[..by_end.partition_point(|&other| key(other) < limit)].last().copied())
+        };
+        let back = std::iter::successors(by_end.last().copied(), before);
+        let mut path: Vec<_> =
+            back.filter(|&id| self.timeline.step(self.event(id)).work != Work::Wait).collect();
+        path.reverse();
+        path
+    }
+
+    /// The load of every device, and of every host that did something.
+    pub fn loads(&self) -> BTreeMap<Site, Load> {
+        let devices = (0..self.timeline.machine.devices.len()).map(|index| Site::Device(index as u16));
+        let mut loads: BTreeMap<_, _> = devices.map(|site| (site, Load::default())).collect();
+        let mut events: Vec<_> = self.shown().collect();
+        events.sort_unstable_by_key(|(id, event, _)| (event.start, *id));
+        let mut covered = FxHashMap::<Site, [u64; 2]>::default();
+        for (_, event, step) in events {
+            let extend = |until: &mut u64| {
+                let added = event.end.saturating_sub(event.start.max(*until));
+                *until = event.end.max(*until);
+                added
+            };
+            let (load, [busy, computing]) =
+                (loads.entry(step.site).or_default(), covered.entry(step.site).or_default());
+            load.busy += extend(busy);
+            match step.work {
+                Work::Node(NodeKind::Kernel | NodeKind::Host) => {
+                    load.computing += extend(computing);
+                    load.tasks += 1;
+                }
+                Work::Transfer { from, to, .. } => {
+                    loads.entry(from).or_default().bytes_out += step.moved();
+                    loads.entry(to).or_default().bytes_in += step.moved();
+                }
+                _ => {}
+            }
+        }
+        loads
+    }
+
+    /// For each step of the timeline, what it did in this run.
+    pub fn tallies(&self, critical: &[u32]) -> Vec<Tally> {
+        let mut tallies = vec![Tally::default(); self.timeline.steps.len()];
+        for (_, event, _) in self.shown() {
+            let tally = &mut tallies[event.step as usize];
+            tally.first = if tally.count == 0 { *event } else { tally.first };
+            tally.count += 1;
+            tally.total += event.duration();
+        }
+        critical.iter().for_each(|&id| tallies[self.event(id).step as usize].critical = true);
+        tallies
+    }
+
+    /// For each of the `entries` of the user's node list, how it ran.
+    pub fn nodes(&self, entries: usize, tallies: &[Tally]) -> Vec<NodeRun> {
+        let mut nodes = vec![NodeRun::default(); entries];
+        for (index, (step, tally)) in self.timeline.steps.iter().zip(tallies).enumerate() {
+            for node in step.nodes.iter().filter(|_| step.form != Form::Added) {
+                let (node, start) = (&mut nodes[node.index()], tally.first.start.saturating_sub(self.start));
+                node.start = if node.steps.is_empty() { start } else { start.min(node.start) };
+                node.steps.push(index as u32);
+                if let Err(at) = node.sites.binary_search(&step.site) {
+                    node.sites.insert(at, step.site);
+                }
+                node.duration = node.duration.max(tally.mean());
+                node.critical |= tally.critical;
+            }
+        }
+        nodes
+    }
+}

@@ -1,0 +1,146 @@
+//! Explains why one node waits for another, by a shortest chain of conflicting accesses.
+
+use std::collections::VecDeque;
+
+use petgraph::graph::NodeIndex;
+
+use super::words::{self, quoted};
+use crate::graph::{Declarations, GraphError, Labels, Mode, NodeId};
+use crate::plan::dependencies::{Reason, Vertex};
+use crate::plan::{Dependencies, Plan};
+
+/// A longer chain is shown by its two ends.
+const MOST_LINKS: usize = 40;
+const MOST_REASONS: usize = 4;
+
+/// Says why the node labelled `b` waits for the one labelled `a`, or that it does not.
+///
+/// # Errors
+///
+/// If either is not a [label](crate::Graph::labels) of the plan's graph.
+pub fn why(plan: &Plan, a: &str, b: &str) -> Result<String, GraphError> {
+    let labels = plan.graph.labels();
+    let (a, b) = (labels.find(a)?, labels.find(b)?);
+    let story = Story { data: plan.graph.declared(), dependencies: plan.dependencies(), labels };
+    Ok(story.tell(a, b).join("\n") + "\n")
+}
+
+struct Story<'p> {
+    data: &'p Declarations,
+    dependencies: Dependencies,
+    labels: Labels,
+}
+
+impl Story<'_> {
+    fn name(&self, node: NodeId) -> String {
+        quoted(&self.labels.get(node))
+    }
+
+    fn tell(&self, a: NodeId, b: NodeId) -> Vec<String> {
+        let (first, second) = (self.name(a), self.name(b));
+        let (outer_a, outer_b) = self.dependencies.siblings(a, b);
+        if a == b {
+            return vec![format!("{second} does not wait for itself.")];
+        }
+        if outer_a == outer_b {
+            let (inner, outer) = (self.name(a.max(b)), self.name(a.min(b)));
+            return vec![format!("{second} does not wait for {first}: {inner} is part of {outer}.")];
+        }
+        let (mut lines, chain) = match (self.chain(outer_a, outer_b), self.chain(outer_b, outer_a)) {
+            (Some(chain), _) => (vec![format!("{second} waits for {first}:")], chain),
+            (_, Some(chain)) => {
+                (vec![format!("{second} does not wait for {first}. It is the other way round:")], chain)
+            }
+            _ => {
+                let text = "no chain of accesses leads from one to the other";
+                return vec![format!("{second} does not wait for {first}: {text}.")];
+            }
+        };
+        let within = |inner, outer| {
+            (inner != outer).then(|| format!("  {} is part of {}", self.name(inner), self.name(outer)))
+        };
+        lines.extend(within(a, outer_a).into_iter().chain(within(b, outer_b)));
+        let hidden = MOST_LINKS / 2..(chain.len() - 1).saturating_sub(MOST_LINKS / 2);
+        for (index, link) in chain.windows(2).enumerate() {
+            if !hidden.contains(&index) {
+                lines.extend(self.link(link[0], link[1]));
+            } else if index == hidden.start {
+                lines.push(format!(
+                    "  ... and so on, through {} ...",
+                    words::count(hidden.len(), "more link")
+                ));
+            }
+        }
+        lines
+    }
+
+    /// The nodes of a shortest path, both ends included.
+    fn chain(&self, from: NodeId, to: NodeId) -> Option<Vec<NodeId>> {
+        let dag = &self.dependencies.dag;
+        let (start, goal) = (self.dependencies.vertex(from), self.dependencies.vertex(to));
+        let (mut previous, mut queue) = (vec![NodeIndex::end(); dag.node_count()], VecDeque::from([start]));
+        while let Some(vertex) = queue.pop_front().filter(|&vertex| vertex != goal) {
+            for next in dag.neighbors(vertex).filter(|&next| next <= goal) {
+                if previous[next.index()] == NodeIndex::end() {
+                    previous[next.index()] = vertex;
+                    queue.push_back(next);
+                }
+            }
+        }
+        let before = |vertex: &NodeIndex| Some(previous[vertex.index()]).filter(|&it| it != NodeIndex::end());
+        before(&goal)?;
+        let node = |vertex| if let Vertex::Node(node) = dag[vertex] { Some(node) } else { None };
+        let mut chain: Vec<_> = std::iter::successors(Some(goal), before).filter_map(node).collect();
+        chain.reverse();
+        // An access that a nearer one makes redundant has no edge, but it is the shorter answer.
+        Some(if self.dependencies.reasons(from, to).is_empty() { chain } else { vec![from, to] })
+    }
+
+    fn link(&self, earlier: NodeId, later: NodeId) -> Vec<String> {
+        let (first, second) = (self.name(earlier), self.name(later));
+        let reasons = self.dependencies.reasons(earlier, later);
+        let explain = |reason: &Reason| match reason {
+            Reason::After => format!("  {second} is declared to run after {first}"),
+            Reason::Uses(resource) => format!("  {second} uses {} after {first} does", quoted(resource)),
+            Reason::Conflict { buffer, range, earlier, later } => {
+                let mut what = quoted(&self.data.buffer_name(*buffer));
+                if range.len() < self.data.buffer(*buffer).len {
+                    what = format!("elements {range:?} of {what}");
+                }
+                let hazard = hazard(*earlier, *later);
+                format!("  {second} {} {what}, which {first} {} ({hazard})", verb(*later), verb(*earlier))
+            }
+        };
+        let mut lines: Vec<_> = reasons.iter().take(MOST_REASONS).map(explain).collect();
+        match reasons.len() {
+            0 => lines.push(format!("  {second} follows {first}, since they use the same buffer")),
+            ..=MOST_REASONS => {}
+            all => lines.push(format!("    and {}", words::count(all - MOST_REASONS, "more conflict"))),
+        }
+        lines
+    }
+}
+
+fn verb(mode: Mode) -> &'static str {
+    match mode {
+        Mode::Read => "reads",
+        Mode::Write => "writes",
+        Mode::ReadWrite | Mode::Inferred => "reads and writes",
+        Mode::Overwrite => "overwrites",
+        Mode::Reduce(_) => "reduces into",
+    }
+}
+
+/// Whether data passes from the earlier of two conflicting accesses to the later.
+pub(super) fn flows(earlier: Mode, later: Mode) -> bool {
+    earlier.writes() && !matches!(later, Mode::Write | Mode::Overwrite)
+}
+
+/// The usual name for the conflict between two accesses.
+pub(super) fn hazard(earlier: Mode, later: Mode) -> &'static str {
+    match (flows(earlier, later), earlier.writes()) {
+        (true, _) => "read after write",
+        (false, true) => "write after write",
+        (false, false) => "write after read",
+    }
+}
