@@ -1,11 +1,11 @@
-//! Finds the buffers whose contents never outlive a block.
+//! Finds the buffers whose contents never outlive a block, or a run.
 
 use rangemap::RangeSet;
 use rustc_hash::FxHashMap;
 
 use super::stages::{blocks, stages};
 use super::work::Work;
-use crate::graph::{NodeId, Op};
+use crate::graph::{BufferId, NodeId, Op};
 
 /// For each buffer, whether it is scratch: nobody outside the graph reads it, and every block that
 /// uses it overwrites each element before reading it. Its contents may be dropped after its last use
@@ -38,4 +38,34 @@ pub(crate) fn scratch(work: &Work) -> Vec<bool> {
         }
     }
     scratch
+}
+
+/// Those of `buffers` that every run overwrites whole, outside any loop or branch, before it needs
+/// what they held.
+pub(crate) fn replaced(work: &Work, buffers: &[BufferId]) -> Vec<BufferId> {
+    let (data, mut depth) = (work.data(), 0);
+    let mut written: FxHashMap<_, _> = buffers.iter().map(|&buffer| (buffer, RangeSet::new())).collect();
+    for id in data.node_ids() {
+        match data.node(id).op {
+            Op::Nothing => continue,
+            Op::Begin(_) => depth += 1,
+            Op::End => depth -= 1,
+            _ => {}
+        }
+        let accesses = || data.accesses(id).iter().filter(|access| !access.range().is_empty());
+        for access in accesses().filter(|access| access.mode.needs_contents()) {
+            if written.get(&access.buffer).is_some_and(|set| set.gaps(&access.range()).next().is_some()) {
+                written.remove(&access.buffer);
+            }
+        }
+        for access in accesses().filter(|access| depth == 0 && !access.mode.needs_contents()) {
+            written.entry(access.buffer).and_modify(|set| set.insert(access.range()));
+        }
+    }
+    let whole = |&buffer: &BufferId| {
+        written.get(&buffer).is_some_and(|set| set.gaps(&(0..data.buffer(buffer).len)).next().is_none())
+    };
+    let own =
+        |buffer: &BufferId| data.buffer(*buffer).tiling().is_none() && !work.packed.contains_key(buffer);
+    buffers.iter().copied().filter(own).filter(whole).collect()
 }

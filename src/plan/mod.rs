@@ -13,7 +13,7 @@ mod eligible;
 pub(crate) mod expand;
 pub(crate) mod hazard;
 pub(crate) mod layout;
-mod liveness;
+pub(crate) mod liveness;
 mod lower;
 mod machine;
 mod options;

@@ -5,6 +5,7 @@ mod background;
 mod compile;
 mod engine;
 mod error;
+mod frames;
 mod handle;
 mod host_memory;
 mod pipeline;
@@ -13,6 +14,7 @@ mod runtime;
 mod selection;
 
 pub use error::{Error, Result};
+pub use frames::{Feed, Finished, Frame, Results};
 pub use handle::{Canceller, Run, Stats};
 pub use pipeline::Pipeline;
 pub use runtime::{Runtime, RuntimeBuilder};

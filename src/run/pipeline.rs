@@ -6,6 +6,7 @@ use parking_lot::{Mutex, MutexGuard};
 
 use super::background::{self, Background, Request};
 use super::engine::Engine;
+use super::handle::Ticket;
 use super::{Canceller, Error, Result, Run, Runtime, Stats};
 use crate::graph::{Buffer, BufferDecl, BufferId, Mistake, Param, ParamKind, Subject};
 use crate::plan::{Plan, Profile, check_values};
@@ -57,6 +58,11 @@ impl Pipeline {
         &self.plan
     }
 
+    /// The bytes that it has allocated on each device: the plan's, and more for frames in flight.
+    pub fn bytes_per_device(&self) -> Vec<u64> {
+        self.settled().spares().bytes_per_device()
+    }
+
     /// Replaces the contents of a buffer, image or tile.
     pub fn set<T: Element>(&mut self, buffer: Buffer<T>, data: &[T]) -> Result<()> {
         self.set_bytes(self.resolve(buffer)?, bytemuck::cast_slice(data))
@@ -64,12 +70,7 @@ impl Pipeline {
 
     /// As [`set`](Self::set), from native bytes.
     pub fn set_bytes(&mut self, buffer: BufferId, bytes: &[u8]) -> Result<()> {
-        let declared = self.declared(buffer)?;
-        if bytes.len() != declared.bytes() {
-            let (name, given) =
-                (self.plan.graph.declared().buffer_name(buffer), bytes.len().div_ceil(declared.ty.size()));
-            return Err(self.refuse(Mistake::WrongLength { buffer: name.into(), len: declared.len, given }));
-        }
+        self.check_length(buffer, bytes)?;
         self.settled().write(buffer, bytes)
     }
 
@@ -81,23 +82,8 @@ impl Pipeline {
 
     /// Sets a param for the runs that start from now on. Nothing is planned again.
     pub fn set_param<T: Element>(&mut self, param: Param<T>, value: T) -> Result<()> {
-        let data = self.plan.graph.declared();
-        let declared = data.params.get(param.index as usize).filter(|_| param.graph == data.identity);
-        match declared.ok_or_else(|| self.refuse(Mistake::Foreign("param")))? {
-            declared if declared.kind == ParamKind::Free => {
-                Arc::make_mut(&mut self.values)[param.index as usize] = value.into()
-            }
-            declared if declared.kind == ParamKind::Index => {
-                return Err(self.refuse(Mistake::Invalid("a loop's counter cannot be set".into())));
-            }
-            declared => {
-                let why = format!(
-                    "`{}` decides a size or range, so it can only be set when loading",
-                    declared.name
-                );
-                return Err(self.refuse(Mistake::Invalid(why)));
-            }
-        }
+        let index = self.settable(param)?;
+        Arc::make_mut(&mut self.values)[index] = value.into();
         self.params_changed = true;
         Ok(())
     }
@@ -109,11 +95,7 @@ impl Pipeline {
 
     /// As [`get`](Self::get), as native bytes.
     pub fn get_bytes(&self, buffer: BufferId) -> Result<&[u8]> {
-        let whole = self.declared(buffer)?.tile_of().unwrap_or(buffer);
-        if !self.declared(whole)?.role.output {
-            let mistake = Mistake::Invalid("only outputs can be read; declare it as one".into());
-            return Err(self.plan.graph.error(Subject::Buffer(whole), mistake).into());
-        }
+        self.check_output(buffer)?;
         let bytes = self.settled().read(buffer)?;
         // SAFETY: the engine leaves them alone until a run or a write, and each needs `&mut self`.
         Ok(unsafe { &*bytes })
@@ -170,6 +152,11 @@ impl Pipeline {
             self.settled().check_inputs()?;
             self.checked = true;
         }
+        let (values, devices) = (self.values(), self.plan.machine.devices.len());
+        Ok(Request { ticket: self.ticket()?, values, times, devices })
+    }
+
+    pub(super) fn ticket(&mut self) -> Result<Arc<Ticket>> {
         if self.params_changed {
             check_values(&self.plan.graph, &self.values)?;
             self.params_changed = false;
@@ -178,16 +165,58 @@ impl Pipeline {
         for listener in self.listeners.iter().cloned() {
             ticket.on_complete(Box::new(move |result| listener(result)));
         }
-        Ok(Request { ticket, values: self.values.clone(), times, devices: self.plan.machine.devices.len() })
+        Ok(ticket)
     }
 
     /// The engine, with no run queued and nothing in flight.
-    fn settled(&self) -> MutexGuard<'_, Engine> {
+    pub(super) fn settled(&self) -> MutexGuard<'_, Engine> {
         self.runs.settle();
         self.engine.lock()
     }
 
-    fn resolve<T: Element>(&self, buffer: Buffer<T>) -> Result<BufferId> {
+    pub(super) fn engine(&self) -> Arc<Mutex<Engine>> {
+        self.engine.clone()
+    }
+
+    pub(super) fn values(&self) -> Arc<[Number]> {
+        self.values.clone()
+    }
+
+    pub(super) fn check_length(&self, buffer: BufferId, bytes: &[u8]) -> Result<()> {
+        let declared = self.declared(buffer)?;
+        if bytes.len() != declared.bytes() {
+            let (name, given) =
+                (self.plan.graph.declared().buffer_name(buffer), bytes.len().div_ceil(declared.ty.size()));
+            return Err(self.refuse(Mistake::WrongLength { buffer: name.into(), len: declared.len, given }));
+        }
+        Ok(())
+    }
+
+    pub(super) fn check_output(&self, buffer: BufferId) -> Result<()> {
+        let whole = self.declared(buffer)?.tile_of().unwrap_or(buffer);
+        if !self.declared(whole)?.role.output {
+            let mistake = Mistake::Invalid("only outputs can be read; declare it as one".into());
+            return Err(self.plan.graph.error(Subject::Buffer(whole), mistake).into());
+        }
+        Ok(())
+    }
+
+    /// The index of a param that can change between runs.
+    pub(super) fn settable<T>(&self, param: Param<T>) -> Result<usize> {
+        let data = self.plan.graph.declared();
+        let declared = data.params.get(param.index as usize).filter(|_| param.graph == data.identity);
+        let declared = declared.ok_or_else(|| self.refuse(Mistake::Foreign("param")))?;
+        match declared.kind {
+            ParamKind::Free => Ok(param.index as usize),
+            ParamKind::Index => Err(self.invalid("a loop's counter cannot be set")),
+            ParamKind::Fixed => Err(self.invalid(&format!(
+                "`{}` decides a size or range, so it can only be set when loading",
+                declared.name
+            ))),
+        }
+    }
+
+    pub(super) fn resolve<T: Element>(&self, buffer: Buffer<T>) -> Result<BufferId> {
         self.plan
             .graph
             .declared()
@@ -203,6 +232,10 @@ impl Pipeline {
             .buffers
             .get(buffer.index())
             .ok_or_else(|| self.refuse(Mistake::Foreign("buffer")))
+    }
+
+    pub(super) fn invalid(&self, why: &str) -> Error {
+        self.refuse(Mistake::Invalid(why.into()))
     }
 
     fn refuse(&self, mistake: Mistake) -> Error {

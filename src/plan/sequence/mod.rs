@@ -14,6 +14,7 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
+pub(crate) use self::queues::LARGE;
 use self::queues::Queues;
 use super::Plan;
 use super::block::{Action, Block};

@@ -13,7 +13,7 @@ use crate::plan::{Plan, cost};
 use crate::types::{Adjacency, Site};
 
 /// From this size a transfer, copy or fill takes long enough to be worth an event.
-const LARGE: usize = 1 << 20;
+pub(crate) const LARGE: usize = 1 << 20;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Weight {

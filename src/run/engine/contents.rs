@@ -110,7 +110,7 @@ impl Engine {
         if tiled { self.write(buffer, bytes) } else { Ok(()) }
     }
 
-    fn note_written(&mut self, buffer: BufferId) {
+    pub(super) fn note_written(&mut self, buffer: BufferId) {
         if self.plan.layout.tracks_any() {
             // Setting without ever running must not pile up.
             if self.ledger.changed.len() > self.plan.work.data().buffers.len() {
@@ -137,14 +137,19 @@ impl Engine {
                 cause: Box::new(cause.clone()),
             });
         }
-        self.cache.set(&self.plan, &mut self.ledger.changed);
-        if !self.plan.is_on_host(buffer, self.cache.state()) {
-            let (alert, mut traffic) = (Alert::default(), Traffic::default());
-            let index = self.enter(&Job::Fetch(buffer))?;
-            let fetched = self.execute(index, &Trouble::new(&alert), &mut traffic);
-            self.drain().and(fetched)?;
-        }
+        let fetched = self.fetch(buffer, &mut Traffic::default());
+        self.drain().and(fetched)?;
         self.assemble(buffer)
+    }
+
+    /// Starts whatever transfers bring one of the user's buffers to the host.
+    pub(super) fn fetch(&mut self, buffer: BufferId, traffic: &mut Traffic) -> Result<()> {
+        self.cache.set(&self.plan, &mut self.ledger.changed);
+        if self.plan.is_on_host(buffer, self.cache.state()) {
+            return Ok(());
+        }
+        let index = self.enter(&Job::Fetch(buffer))?;
+        self.execute(index, &Trouble::new(&Alert::default()), traffic)
     }
 
     /// The host's copy of one of the user's buffers, in one piece.

@@ -2,20 +2,55 @@
 
 use std::time::{Duration, Instant};
 
+use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
 use super::resources::{Resources, bits};
-use crate::opencl;
+use crate::graph::BufferId;
+use crate::opencl::{self, Event, Queue};
+use crate::plan::Plan;
+use crate::plan::block::{Action, Block};
 
 /// A loop waits for its devices about this often, so that it can be cancelled promptly.
 const PACE: Duration = Duration::from_millis(20);
 /// And after this many commands, which take memory in the driver.
 const MOST_COMMANDS: usize = 1 << 14;
 
+/// The devices and storages of a block's large transfers, which have a queue for each direction.
+#[derive(Default)]
+pub(super) struct Bulk {
+    uploads: Vec<(usize, BufferId)>,
+    downloads: Vec<(usize, BufferId)>,
+}
+
+impl Bulk {
+    pub fn of(plan: &Plan, block: &Block) -> Self {
+        let mut bulk = Self::default();
+        for (slot, step) in block.sequence.iter().flat_map(|sequence| &sequence.slots).zip(&block.steps) {
+            if let (Action::Transfer(index), Some(device)) = (step.action, step.site.device())
+                && slot.queue >= plan.options.queues
+            {
+                let list =
+                    if slot.queue == plan.options.queues { &mut bulk.uploads } else { &mut bulk.downloads };
+                list.push((device, block.transfers[index as usize].storage));
+            }
+        }
+        bulk
+    }
+}
+
 /// The commands that may still be running.
 pub(super) struct Flight {
     /// For each device, the queues that hold them.
     queues: Vec<u64>,
+    /// For each device, the queues whose commands nothing later has to follow.
+    trailing: Vec<u64>,
+    /// The bit of the queue for large uploads. The next is for downloads, and those below for kernels.
+    uploads: u64,
+    /// The large downloads that no queue for kernels follows yet.
+    downloads: FxHashSet<(usize, BufferId)>,
+    /// The storages whose memory, on the host and on this device, no command so far uses.
+    pub renewed: Vec<(usize, BufferId)>,
     commands: usize,
     /// Rounds since loops last waited, how many they may run ahead, and when that was.
     rounds: u64,
@@ -24,17 +59,47 @@ pub(super) struct Flight {
 }
 
 impl Flight {
-    pub fn new(devices: usize) -> Self {
-        Self { queues: vec![0; devices], commands: 0, rounds: 0, window: 2, since: None }
+    pub fn new(plan: &Plan) -> Self {
+        let idle = vec![0; plan.machine.devices.len()];
+        Self {
+            queues: idle.clone(),
+            trailing: idle,
+            uploads: 1 << plan.options.queues,
+            downloads: FxHashSet::default(),
+            renewed: Vec::new(),
+            commands: 0,
+            rounds: 0,
+            window: 2,
+            since: None,
+        }
+    }
+
+    /// Lets later blocks overtake the large downloads of each device where all their storages are renewed.
+    pub fn let_downloads_trail(&mut self) {
+        for (device, busy) in self.queues.iter_mut().enumerate() {
+            if self.downloads.iter().all(|each| each.0 != device || self.renewed.contains(each)) {
+                self.trailing[device] |= *busy & (self.uploads << 1);
+                *busy &= !(self.uploads << 1);
+                self.downloads.retain(|each| each.0 != device);
+            }
+        }
     }
 
     /// Makes all that is put in the queues `wanted` wait for all that is in flight on their device.
-    pub fn fence(&mut self, resources: &Resources, wanted: &[u64], commands: usize) -> opencl::Result<()> {
+    /// Large uploads go ahead if all their storages are renewed.
+    pub fn fence(
+        &mut self,
+        resources: &Resources,
+        wanted: &[u64],
+        bulk: &Bulk,
+        commands: usize,
+    ) -> opencl::Result<()> {
         self.commands += commands;
-        for (device, &wanted) in wanted.iter().enumerate().filter(|(_, wanted)| **wanted != 0) {
-            let busy = self.queues[device];
-            self.queues[device] |= wanted;
-            if busy == 0 || (busy | wanted).is_power_of_two() {
+        for (device, &all) in wanted.iter().enumerate().filter(|(_, wanted)| **wanted != 0) {
+            let ahead = bulk.uploads.iter().all(|each| each.0 != device || self.renewed.contains(each));
+            let (busy, wanted) = (self.queues[device], if ahead { all & !self.uploads } else { all });
+            self.queues[device] |= all;
+            if busy == 0 || wanted == 0 || (busy | wanted).is_power_of_two() {
                 continue;
             }
             let lead = wanted.trailing_zeros() as usize;
@@ -48,28 +113,47 @@ impl Flight {
             for (queue, start) in bits(others).zip(start.iter().cycle()) {
                 resources.queue(device, queue).barrier(&[start], false)?;
             }
-            self.queues[device] = wanted;
+            // Only a queue for kernels can stand for the others, since it never trails.
+            if 1 << lead < self.uploads {
+                self.queues[device] = all;
+                self.downloads.retain(|each| each.0 != device);
+            }
         }
+        self.downloads.extend(&bulk.downloads);
+        self.renewed.clear();
         Ok(())
+    }
+
+    fn busy<'a>(&self, resources: &'a Resources) -> impl Iterator<Item = &'a Queue> {
+        let masks = self.queues.iter().zip(&self.trailing).map(|(busy, trailing)| busy | trailing);
+        masks
+            .enumerate()
+            .flat_map(move |(device, mask)| bits(mask).map(move |queue| resources.queue(device, queue)))
+    }
+
+    /// Submits everything, and returns events that end when it has.
+    pub fn ends(&self, resources: &Resources) -> opencl::Result<Vec<Event>> {
+        let mut ends = Vec::new();
+        for queue in self.busy(resources) {
+            ends.extend(queue.marker(&[], true)?);
+            queue.flush()?;
+        }
+        Ok(ends)
     }
 
     /// Waits for everything. It is over even if this fails.
     pub fn drain(&mut self, resources: &Resources) -> opencl::Result<()> {
         let mut result = Ok(());
         if self.commands > 0 {
-            let busy = || {
-                self.queues
-                    .iter()
-                    .enumerate()
-                    .flat_map(|(device, &mask)| bits(mask).map(move |queue| resources.queue(device, queue)))
-            };
-            for queue in busy().skip(1) {
+            for queue in self.busy(resources).skip(1) {
                 result = result.and(queue.flush());
             }
-            for queue in busy() {
+            for queue in self.busy(resources) {
                 result = result.and(queue.finish());
             }
             self.queues.fill(0);
+            self.trailing.fill(0);
+            self.downloads.clear();
             (self.commands, self.rounds, self.since) = (0, 0, None);
         }
         result

@@ -7,11 +7,13 @@ mod command;
 mod contents;
 mod execute;
 mod flight;
+mod frame;
 mod host;
 mod notify;
 mod prepared;
 mod record;
 mod resources;
+mod spares;
 mod trouble;
 mod walk;
 
@@ -20,11 +22,13 @@ use std::sync::Arc;
 use self::contents::Ledger;
 use self::execute::Execution;
 use self::flight::Flight;
+pub(super) use self::frame::Flying;
 use self::host::Host;
 use self::notify::Notifier;
-use self::prepared::{Cache, Job};
+use self::prepared::{Cache, Job, Prepared, Steps};
 use self::record::Recorder;
 use self::resources::Resources;
+pub(super) use self::spares::{Lease, Spares};
 use self::trouble::Trouble;
 use super::{Result, Runtime};
 use crate::graph::Op;
@@ -38,6 +42,8 @@ pub(super) struct Engine {
     cache: Cache,
     flight: Flight,
     resources: Resources,
+    /// Some of the resources may have come from here.
+    spares: Arc<Spares>,
     notifier: Notifier,
     ledger: Ledger,
     recorder: Option<Recorder>,
@@ -51,8 +57,9 @@ impl Engine {
         let mut engine = Self {
             runtime: runtime.clone(),
             cache: Cache::new(State::new(&plan), blocks(&plan.stages).len()),
-            flight: Flight::new(plan.machine.devices.len()),
+            flight: Flight::new(&plan),
             resources: Resources::new(runtime, &plan)?,
+            spares: Spares::new(runtime, &plan),
             notifier: Notifier::new(&plan),
             ledger: Ledger::default(),
             recorder: runtime.settings().profile.then(Recorder::new),
@@ -93,9 +100,9 @@ impl Engine {
                 .map_err(Into::into)
                 .inspect_err(|error| self.spoil_all(error))?;
         }
-        let block = &self.cache.get(index).steps.block;
+        let Prepared { steps: Steps { block, .. }, bulk, .. } = self.cache.get(index);
         if let Some(sequence) = &block.sequence {
-            self.flight.fence(&self.resources, &sequence.queues, block.steps.len())?;
+            self.flight.fence(&self.resources, &sequence.queues, bulk, block.steps.len())?;
         }
         Ok(index)
     }

@@ -7,6 +7,7 @@ use parking_lot::RwLock;
 use rustc_hash::FxHashMap;
 
 use super::command::Command;
+use super::flight::Bulk;
 use super::resources::Resources;
 use crate::graph::BufferId;
 use crate::opencl::Event;
@@ -33,6 +34,7 @@ pub(super) struct Prepared {
     pub traffic: Traffic,
     /// Whether any step is on the host, and so must wait for earlier blocks there.
     pub visits_host: bool,
+    pub bulk: Bulk,
     pub exit: u32,
 }
 
@@ -175,6 +177,7 @@ impl Prepared {
         let (visits_host, traffic) = (on_host().next().is_some(), block.traffic(plan));
         let events = commands.iter().map(|_| RwLock::new(None)).collect();
         Ok(Self {
+            bulk: Bulk::of(plan, &block),
             steps: Steps { block: Arc::new(block), commands, events },
             replay,
             traffic,

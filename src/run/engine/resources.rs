@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use crate::graph::{BufferId, Contents, HostMemory, Launch};
 use crate::opencl::{Kernel, Memory, Program, Queue, Sampler};
 use crate::plan::Plan;
-use crate::plan::layout::View;
+use crate::plan::layout::{Allocation, View};
 use crate::run::host_memory::{HostArena, NOWHERE};
 use crate::run::{Result, Runtime};
 use crate::types::Sampling;
@@ -39,13 +39,8 @@ impl Resources {
             let later = plan.layout.is_tracked(id) || plan.work.packed.contains_key(&id);
             host.push(if later { NOWHERE } else { arena.zeroed(buffer.bytes())? });
         }
-        let mut memories = Vec::new();
-        for allocation in &plan.layout.allocations {
-            memories.push(match allocation.image {
-                Some((format, size)) => runtime.context()?.allocate_image(allocation.device, format, size)?,
-                None => runtime.context()?.allocate(allocation.device, allocation.bytes)?,
-            });
-        }
+        let memories =
+            plan.layout.allocations.iter().map(|each| allocate(runtime, each)).collect::<Result<_>>()?;
         let mut resources = Self {
             runtime: runtime.clone(),
             memories,
@@ -66,21 +61,8 @@ impl Resources {
 
     /// The host's copy of a storage.
     pub fn on_host(&mut self, plan: &Plan, storage: BufferId) -> Result<HostMemory> {
-        let buffer = plan.work.data().buffer(storage);
         if self.host[storage.index()].0 == NOWHERE.0 {
-            let constant =
-                matches!(buffer.contents(), Contents::Data(_)) && buffer.role == Default::default();
-            let gains = |&device: &usize| {
-                let layout = &plan.layout.devices[device];
-                layout.windows.contains_key(&storage)
-                    && !plan.machine.devices[device].capabilities.unified_memory
-                    && !(constant && layout.arenas.is_empty())
-            };
-            let device = (0..self.queues.len()).find(gains).filter(|_| self.runtime.settings().pin_memory);
-            self.host[storage.index()] = match device {
-                Some(device) => self.arena.pinned(self.runtime.context()?, device, buffer.bytes())?,
-                None => self.arena.zeroed(buffer.bytes())?,
-            };
+            self.host[storage.index()] = allocate_on_host(&self.runtime, plan, &mut self.arena, storage)?;
         }
         Ok(self.host[storage.index()])
     }
@@ -148,6 +130,34 @@ impl Resources {
     #[inline]
     pub fn queue(&self, device: usize, index: usize) -> &Queue {
         self.queues[device][index].as_ref().expect("a block's queues are opened when it is prepared")
+    }
+}
+
+pub(super) fn allocate(runtime: &Runtime, allocation: &Allocation) -> Result<Memory> {
+    Ok(match allocation.image {
+        Some((format, size)) => runtime.context()?.allocate_image(allocation.device, format, size)?,
+        None => runtime.context()?.allocate(allocation.device, allocation.bytes)?,
+    })
+}
+
+/// Host memory for a storage, pinned if a device gains from that.
+pub(super) fn allocate_on_host(
+    runtime: &Runtime,
+    plan: &Plan,
+    arena: &mut HostArena,
+    storage: BufferId,
+) -> Result<HostMemory> {
+    let buffer = plan.work.data().buffer(storage);
+    let constant = matches!(buffer.contents(), Contents::Data(_)) && buffer.role == Default::default();
+    let gains = |&device: &usize| {
+        let layout = &plan.layout.devices[device];
+        layout.windows.contains_key(&storage)
+            && !plan.machine.devices[device].capabilities.unified_memory
+            && !(constant && layout.arenas.is_empty())
+    };
+    match (0..plan.machine.devices.len()).find(gains).filter(|_| runtime.settings().pin_memory) {
+        Some(device) => arena.pinned(runtime.context()?, device, buffer.bytes()),
+        None => arena.zeroed(buffer.bytes()),
     }
 }
 

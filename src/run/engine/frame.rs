@@ -1,0 +1,182 @@
+//! Runs the graph once without waiting for the runs before, by giving each its own memory.
+//!
+//! A frame's inputs take the place of the engine's host copies, and the host copies of its outputs
+//! leave with it. On a device, a large input or an output that every run replaces is *renewed*: it
+//! gets idle memory. Its upload then needs nothing from earlier frames, and its last download holds
+//! up nothing in this one. Whatever cannot be exchanged is copied, after a wait for the devices.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashSet;
+
+use super::Engine;
+use super::spares::{Lease, Spares};
+use crate::graph::BufferId;
+use crate::opencl::{Event, Memory};
+use crate::plan::sequence::LARGE;
+use crate::plan::{State, Traffic, liveness};
+use crate::run::Result;
+use crate::run::alert::Alert;
+use crate::types::{Number, Site};
+
+/// What stays the same from frame to frame.
+pub(crate) struct Framing {
+    outputs: Vec<BufferId>,
+    /// The outputs whose old contents no run needs.
+    replaced: Vec<BufferId>,
+    /// The allocations that one storage has to itself and that are large enough to renew.
+    renewable: FxHashSet<u32>,
+}
+
+/// A frame whose commands may still be running. Dropping it waits for them.
+pub(crate) struct Flying {
+    spares: Arc<Spares>,
+    /// When these are over, so are this frame and all before it.
+    ends: Vec<Event>,
+    /// What the engine gave up for this frame, and earlier ones may still be using.
+    old_host: Vec<Lease>,
+    old_device: Vec<(u32, Memory)>,
+    outputs: Vec<Lease>,
+}
+
+impl Flying {
+    /// Waits for the frame, and returns its outputs.
+    pub fn land(mut self) -> Result<Vec<Lease>> {
+        self.wait()?;
+        Ok(std::mem::take(&mut self.outputs))
+    }
+
+    fn wait(&mut self) -> Result<()> {
+        let mut result = Ok(());
+        for end in self.ends.drain(..) {
+            result = result.and(end.wait());
+        }
+        Ok(result?)
+    }
+}
+
+impl Drop for Flying {
+    fn drop(&mut self) {
+        _ = self.wait();
+        self.old_device.drain(..).for_each(|(index, memory)| self.spares.put(index, memory));
+    }
+}
+
+impl Engine {
+    pub fn spares(&self) -> Arc<Spares> {
+        self.spares.clone()
+    }
+
+    pub fn framing(&self) -> Framing {
+        let outputs: Vec<_> =
+            self.plan.graph.buffers().filter(|buffer| buffer.is_output()).map(|buffer| buffer.id()).collect();
+        let (mut renewable, mut seen) = (FxHashSet::default(), FxHashSet::default());
+        for view in self.plan.layout.devices.iter().flat_map(|device| device.views.values()) {
+            if !seen.insert(view.allocation) {
+                renewable.remove(&view.allocation);
+            } else if view.bytes >= LARGE {
+                renewable.insert(view.allocation);
+            }
+        }
+        Framing { replaced: liveness::replaced(&self.plan.work, &outputs), outputs, renewable }
+    }
+
+    /// Starts a run on these inputs. If this fails, nothing is in flight.
+    pub fn frame(
+        &mut self,
+        framing: &Framing,
+        inputs: Vec<Lease>,
+        values: &[Number],
+        alert: &Alert,
+        traffic: &mut Traffic,
+    ) -> Result<Flying> {
+        let (ends, old_device, outputs) = Default::default();
+        let mut frame = Flying { spares: self.spares(), ends, old_host: inputs, old_device, outputs };
+        let launched = self.launch(framing, &mut frame, values, alert, traffic);
+        self.flight.renewed.clear();
+        launched.inspect_err(|_| _ = self.drain()).map(|()| frame)
+    }
+
+    fn launch(
+        &mut self,
+        framing: &Framing,
+        frame: &mut Flying,
+        values: &[Number],
+        alert: &Alert,
+        traffic: &mut Traffic,
+    ) -> Result<()> {
+        let mut dead = Vec::new();
+        for input in &mut frame.old_host {
+            if self.is_one_storage(input.buffer) {
+                self.exchange(input)?;
+                self.note_written(input.buffer);
+                dead.push(input.buffer);
+            } else {
+                self.drain()?;
+                // SAFETY: the lease is this frame's, and is none of the engine's host copies.
+                self.write(input.buffer, unsafe { &*input.bytes() })?;
+            }
+        }
+        self.check_inputs()?;
+        // A run that does not replace an output spoils it, so nobody sees what the idle memory held.
+        dead.extend(&framing.replaced);
+        dead.sort_unstable();
+        dead.dedup();
+        for storage in dead.into_iter().map(|buffer| self.cache.state().storage(buffer)) {
+            for (device, layout) in self.plan.layout.devices.iter().enumerate() {
+                let index = layout.views.get(&storage).map(|view| view.allocation);
+                if let Some(index) = index.filter(|index| framing.renewable.contains(index))
+                    && let Some(idle) = self.spares.take(index)
+                {
+                    let old = std::mem::replace(&mut self.resources.memories[index as usize], idle);
+                    frame.old_device.push((index, old));
+                    self.flight.renewed.push((device, storage));
+                }
+            }
+        }
+        self.flight.let_downloads_trail();
+        self.run(values, 1, alert, traffic)?;
+        for &output in &framing.outputs {
+            frame.outputs.push(self.spares.lease(output)?);
+            self.hand_over(frame.outputs.last_mut().expect("just pushed"), traffic)?;
+        }
+        frame.ends = self.flight.ends(&self.resources)?;
+        Ok(())
+    }
+
+    /// Puts an output in `lease`, or starts the transfers that will.
+    fn hand_over(&mut self, lease: &mut Lease, traffic: &mut Traffic) -> Result<()> {
+        self.fetch(lease.buffer, traffic)?;
+        let storage = self.cache.state().storage(lease.buffer);
+        if self.is_one_storage(lease.buffer)
+            && self.plan.layout.is_tracked(storage)
+            && self.cache.state().residency[storage.index()].only_at(Site::HOST).is_empty()
+        {
+            self.exchange(lease)?;
+            let mut state = State::clone(self.cache.state());
+            state.residency[storage.index()].remove(Site::HOST);
+            self.cache.move_to(state);
+        } else {
+            self.drain()?;
+            let contents = self.read(lease.buffer)?;
+            // SAFETY: nothing is in flight, and no task is running.
+            let contents = unsafe { &*contents };
+            // SAFETY: the lease is idle, and is none of the engine's host copies.
+            unsafe { &mut *lease.bytes() }.copy_from_slice(contents);
+        }
+        Ok(())
+    }
+
+    fn is_one_storage(&self, buffer: BufferId) -> bool {
+        self.plan.work.data().buffer(buffer).tiling().is_none()
+            && !self.plan.work.packed.contains_key(&buffer)
+    }
+
+    /// Exchanges a lease with the host copy of its buffer. Commands in flight keep to the old one.
+    fn exchange(&mut self, lease: &mut Lease) -> Result<()> {
+        let storage = self.cache.state().storage(lease.buffer);
+        self.resources.on_host(&self.plan, storage)?;
+        std::mem::swap(&mut self.resources.host[storage.index()], &mut lease.memory);
+        Ok(())
+    }
+}
