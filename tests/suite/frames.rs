@@ -154,7 +154,11 @@ fn random_graphs_give_what_one_frame_at_a_time_gives() {
         assert_eq!(frames.len(), 6);
         for (frame, expected) in frames.iter().zip(&expected) {
             for output in &outputs {
-                assert_eq!(frame.get(output.handle).unwrap(), expected[output.buffer], "seed {seed}, {frame:?}");
+                assert_eq!(
+                    frame.get(output.handle).unwrap(),
+                    expected[output.buffer],
+                    "seed {seed}, {frame:?}"
+                );
             }
         }
         for output in &outputs {
@@ -250,7 +254,8 @@ fn a_stream_can_be_cancelled_or_dropped_with_frames_in_flight() {
     let runtime = Runtime::builder().devices(context.clone()).build().unwrap();
     let (mut pipeline, x, _) = tripler(&runtime);
     let canceller = pipeline.canceller();
-    let outcome = pipeline.run_frames(0.., |n, frame| frame.set(x, &vec![n; LEN]), |_| Ok(canceller.cancel()));
+    let outcome =
+        pipeline.run_frames(0.., |n, frame| frame.set(x, &vec![n; LEN]), |_| Ok(canceller.cancel()));
     assert!(matches!(outcome, Err(Error::Cancelled)));
 
     let (feed, results) = pipeline.frames(3).unwrap();

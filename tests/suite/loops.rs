@@ -99,6 +99,9 @@ fn a_node_after_three_branches_runs_once_and_sees_the_old_contents_of_a_skipped_
         assert_eq!(pipeline.get(firsts).unwrap(), expected);
         let status = |index| if index == skipped { Status::Skipped } else { Status::Done };
         let names = ["arm0", "arm1", "arm2", "join"].into_iter().enumerate();
-        assert_eq!(log.take(), Vec::from_iter(names.map(|(index, name)| format!("{name}: {}", status(index)))));
+        assert_eq!(
+            log.take(),
+            Vec::from_iter(names.map(|(index, name)| format!("{name}: {}", status(index))))
+        );
     }
 }

@@ -15,7 +15,7 @@ fn limited(bytes: u64) -> Runtime {
 fn only_what_changed_is_written_back() {
     let (mut graph, program) = graph();
     let sum = graph.output::<u32>("sum", [LEN]);
-    let parts: Vec<_> = (0..12).map(|n| graph.data(&format!("part{n}"), [LEN], &[n; LEN])).collect();
+    let parts: Vec<_> = (0..12).map(|n| graph.data::<u32>(&format!("part{n}"), [LEN], &[n; LEN])).collect();
     graph.kernel(program, "add").global([LEN]).args((parts[0].read_write(), 1));
     for part in parts.iter().chain(&parts) {
         graph.kernel(program, "total").global([LEN]).args((part.read(), sum.read_write()));
@@ -32,7 +32,7 @@ fn only_what_changed_is_written_back() {
 fn what_is_needed_latest_is_evicted() {
     let (mut graph, program) = graph();
     let sum = graph.output::<u32>("sum", [LEN]);
-    let parts: Vec<_> = (0..20).map(|n| graph.data(&format!("part{n}"), [LEN], &[n; LEN])).collect();
+    let parts: Vec<_> = (0..20).map(|n| graph.data::<u32>(&format!("part{n}"), [LEN], &[n; LEN])).collect();
     for part in parts.iter().cycle().take(5 * 20) {
         graph.kernel(program, "total").global([LEN]).args((part.read(), sum.read_write()));
     }

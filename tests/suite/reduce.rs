@@ -13,7 +13,11 @@ fn each_device_accumulates_its_own_part() {
     graph.mark_output(sum);
     for index in 0..6 {
         let part = graph.data(&format!("part{index}"), [1024], &[index as u32; 1024]);
-        graph.kernel(program, "total").global([1024]).args((part.read(), sum.reduce(ReduceOp::Add))).device(index % 3);
+        graph
+            .kernel(program, "total")
+            .global([1024])
+            .args((part.read(), sum.reduce(ReduceOp::Add)))
+            .device(index % 3);
     }
     let mut pipeline = runtime(3).compile(&graph).unwrap();
     for run in 1..=3 {

@@ -25,9 +25,17 @@ fn each_use_has_its_own_buffers_params_and_state() {
     let c = graph.output::<u32>("c", [2 * LEN]);
     let (halves, gain) = (graph.tile(c, [2]), graph.param("gain", 10u32));
     graph.subgraph("first", &inner, Bindings::new().bind("x", a).bind("y", b));
-    graph.subgraph("second", &inner, Bindings::new().bind("x", b).bind("y", halves.at([0])).set("gain", gain));
+    graph.subgraph(
+        "second",
+        &inner,
+        Bindings::new().bind("x", b).bind("y", halves.at([0])).set("gain", gain),
+    );
     graph.repeat(3, |graph, round| {
-        graph.subgraph("third", &inner, Bindings::new().bind("x", a).bind("y", halves.at([1])).set("gain", round));
+        graph.subgraph(
+            "third",
+            &inner,
+            Bindings::new().bind("x", a).bind("y", halves.at([1])).set("gain", round),
+        );
     });
 
     let mut pipeline = runtime(2).compile(&graph).unwrap();

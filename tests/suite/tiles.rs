@@ -12,7 +12,11 @@ fn tiles_updated_on_alternating_devices_are_seen_by_a_reader_of_the_whole() {
     graph.kernel(program, "iota").global([rows * columns]).args((m.overwrite(), 0)).device(0);
     for (index, (i, j)) in [(0, 0), (0, 1), (1, 0), (1, 1)].into_iter().enumerate() {
         let args = (tiles.at([i, j]).read_write(), 100 * (index + 1));
-        graph.kernel(program, "add").global([tiles.extent(0, i) * tiles.extent(1, j)]).args(args).device(index % 2);
+        graph
+            .kernel(program, "add")
+            .global([tiles.extent(0, i) * tiles.extent(1, j)])
+            .args(args)
+            .device(index % 2);
     }
     graph.kernel(program, "scale").global([rows * columns]).args((m.read(), out.overwrite(), 1)).device(1);
 
