@@ -246,6 +246,31 @@ fn only_a_graph_with_kernels_needs_a_driver() {
     folder.expect_without_driver(0, "check g.toml --machine m.json");
 }
 
+#[test]
+fn a_graph_is_shown_without_its_inputs_its_functions_or_a_driver() {
+    let graph = SCALE.replace("data = [1, 2, 3]", "input = true");
+    let folder = Folder::new(&format!("{graph}[[nodes]]\nhost = 'theirs'\nargs = [{{ read = 'y' }}]"));
+    folder.write("m.json", &folder.expect(0, "devices --json").out);
+    let show =
+        |line: &str| folder.expect_without_driver(0, &format!("{line} --set n=3 --machine m.json")).out;
+    let plan: Value = serde_json::from_str(&show("plan g.toml --format json")).unwrap();
+    assert_eq!([&plan["dependencies"][0]["from"], &plan["dependencies"][0]["to"]], ["first", "theirs"]);
+    assert!(show("plan g.toml").contains("read_write"));
+    assert!(show("why g.toml first theirs").contains('y'));
+    let [graph, schedule] = ["dot g.toml", "dot g.toml --view schedule"].map(show);
+    assert!(graph.starts_with("digraph") && schedule.starts_with("digraph") && graph != schedule);
+    assert!(folder.expect(2, "why g.toml frist theirs --set n=3").err.contains("did you mean `first`?"));
+    assert!(folder.expect(2, "run g.toml --set n=3").err.contains("`theirs`"));
+}
+
+#[test]
+fn check_warns_at_the_line_of_a_buffer_that_is_never_given_contents() {
+    assert!(!Folder::new(SCALE).expect(0, "check g.toml").err.contains("warning"));
+    let folder = Folder::new(&SCALE.replace(", data = [1, 2, 3]", ""));
+    let ended = folder.expect(0, "check g.toml --set n=3");
+    assert!(ended.err.starts_with("warning: g.toml:") && ended.err.contains("`x`"), "{ended:?}");
+}
+
 /// Prints for ever, and would then save `a.bin`.
 const ENDLESS: &str = "buffers.a = { type = 'u8', data = [1], save = 'a.bin' }
 nodes = [{ repeat = 1e18, body = [{ host = 'print', args = ['a'] }] }]";

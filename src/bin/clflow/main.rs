@@ -3,11 +3,14 @@
 mod check;
 mod completions;
 mod devices;
+mod dot;
 mod failure;
 mod options;
+mod plan;
 mod run;
 mod schedule;
 mod watch;
+mod why;
 
 use std::io::{self, BufWriter, Write};
 use std::process::ExitCode;
@@ -32,6 +35,12 @@ struct Arguments {
 enum Command {
     /// Runs a graph and saves its outputs
     Run(run::Arguments),
+    /// Prints where a graph's nodes would run, and what would move
+    Plan(plan::Arguments),
+    /// Draws a graph or its schedule in Graphviz's DOT
+    Dot(dot::Arguments),
+    /// Says why node B waits for node A, or that it does not
+    Why(why::Arguments),
     /// Validates a graph and builds its kernels
     Check(check::Arguments),
     /// Lists the OpenCL devices
@@ -47,6 +56,9 @@ enum Command {
 fn main() -> ExitCode {
     let outcome = match Arguments::parse().command {
         Command::Run(arguments) => run::main(&arguments),
+        Command::Plan(arguments) => plan::main(&arguments),
+        Command::Dot(arguments) => dot::main(&arguments),
+        Command::Why(arguments) => why::main(&arguments),
         Command::Check(arguments) => check::main(&arguments),
         Command::Devices(arguments) => devices::main(&arguments),
         Command::Schedule(arguments) => schedule::main(&arguments),

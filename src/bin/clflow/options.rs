@@ -115,6 +115,11 @@ pub struct Planned {
 }
 
 impl Planned {
+    /// A graph that is only looked at may name functions that its own program registers.
+    pub fn plan_to_show(&self) -> Outcome<(Document, Plan)> {
+        self.plan(Loader::new().allow_unregistered())
+    }
+
     pub fn plan(&self, loader: Loader) -> Outcome<(Document, Plan)> {
         let document = self.graph.open(loader)?;
         let plan = match &self.machine {

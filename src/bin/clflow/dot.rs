@@ -1,0 +1,32 @@
+//! `clflow dot`.
+
+use clap::{Args, ValueEnum};
+use clflow::view;
+
+use crate::failure::Outcome;
+use crate::options::Planned;
+
+#[derive(Args)]
+pub struct Arguments {
+    /// What to draw
+    #[arg(long, default_value = "graph", ignore_case = true)]
+    view: View,
+    #[command(flatten)]
+    planned: Planned,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum View {
+    /// The nodes, and why each waits for others
+    Graph,
+    /// The steps on each device and queue, with transfers and waits
+    Schedule,
+}
+
+pub fn main(arguments: &Arguments) -> Outcome {
+    let (_, plan) = arguments.planned.plan_to_show()?;
+    crate::print(match arguments.view {
+        View::Graph => view::graph_dot(&plan),
+        View::Schedule => view::schedule_dot(&plan),
+    })
+}

@@ -1,0 +1,30 @@
+//! `clflow plan`.
+
+use clap::{Args, ValueEnum};
+use clflow::view;
+
+use crate::failure::Outcome;
+use crate::options::Planned;
+
+#[derive(Args)]
+pub struct Arguments {
+    /// How to print it
+    #[arg(long, default_value = "text", ignore_case = true)]
+    format: Format,
+    #[command(flatten)]
+    planned: Planned,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Format {
+    Text,
+    Json,
+}
+
+pub fn main(arguments: &Arguments) -> Outcome {
+    let (_, plan) = arguments.planned.plan_to_show()?;
+    crate::print(match arguments.format {
+        Format::Text => view::plan_text(&plan),
+        Format::Json => view::plan_json(&plan),
+    })
+}

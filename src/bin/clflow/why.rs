@@ -1,0 +1,24 @@
+//! `clflow why`.
+
+use clap::Args;
+use clflow::view;
+
+use crate::failure::Outcome;
+use crate::options::Planned;
+
+#[derive(Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    planned: Planned,
+    /// The node that is waited for
+    #[arg(help_heading = None)]
+    a: String,
+    /// The node that waits
+    #[arg(help_heading = None)]
+    b: String,
+}
+
+pub fn main(arguments: &Arguments) -> Outcome {
+    let (document, plan) = arguments.planned.plan_to_show()?;
+    crate::print(view::why(&plan, &arguments.a, &arguments.b).map_err(|error| document.explain(&error))?)
+}
