@@ -61,6 +61,9 @@ pub(crate) struct BufferDecl {
     pub name: Span,
     pub ty: ElementType,
     pub role: Role,
+    /// What its handles' `graph` differs from the identity by, as a mask. A stream changes it when it
+    /// frees the buffer, so that the id can serve again; in a graph it is 0.
+    pub stamp: u32,
     /// Elements in all.
     pub len: usize,
     /// Absent for a plain 1-D buffer, to keep large graphs small.
@@ -146,7 +149,7 @@ impl Declarations {
             &[0]
         };
         let (name, len) = (self.intern(name), shape.iter().product());
-        let mut buffer = BufferDecl { name, ty, role: Role::default(), len, details: None };
+        let mut buffer = BufferDecl { name, ty, role: Role::default(), stamp: 0, len, details: None };
         if shape.len() != 1 {
             buffer.details_mut().shape = shape.to_vec();
         }
@@ -170,7 +173,7 @@ impl Declarations {
     #[inline]
     pub fn resolve<T: Element>(&self, buffer: Buffer<T>) -> Result<&BufferDecl, Mistake> {
         match self.buffers.get(buffer.id.index()) {
-            Some(found) if buffer.graph == self.identity && found.ty == T::TYPE => Ok(found),
+            Some(found) if buffer.graph == self.identity ^ found.stamp && found.ty == T::TYPE => Ok(found),
             _ if buffer.id == Tiling::OUTSIDE => Err(Mistake::NoSuchTile),
             _ => Err(Mistake::Foreign("buffer")),
         }

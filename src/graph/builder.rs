@@ -112,17 +112,17 @@ impl KernelBuilder<'_> {
 
     /// The number of work items along one to three axes, the fastest-varying first: `[width, height]`.
     pub fn global(self, size: impl AsRef<[usize]>) -> Self {
-        self.launch(|launch| launch.global = size.as_ref().to_vec())
+        self.launch(|launch| size.as_ref().clone_into(&mut launch.global))
     }
 
     /// The size of a work-group. Without it the driver chooses.
     pub fn local(self, size: impl AsRef<[usize]>) -> Self {
-        self.launch(|launch| launch.local = size.as_ref().to_vec())
+        self.launch(|launch| size.as_ref().clone_into(&mut launch.local))
     }
 
     /// The global id of the first work item.
     pub fn offset(self, offset: impl AsRef<[usize]>) -> Self {
-        self.launch(|launch| launch.offset = offset.as_ref().to_vec())
+        self.launch(|launch| offset.as_ref().clone_into(&mut launch.offset))
     }
 
     /// Appends one argument, or a tuple of them.

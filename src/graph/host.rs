@@ -309,3 +309,13 @@ pub(super) fn bind<A: HostArgs>(
     let lengths = args.declare(node);
     Arc::new(move |call| function(A::borrow(&lengths, &mut call.cursor(false))?))
 }
+
+/// As [`bind`], for a function that is called once.
+pub(crate) fn bind_once<A: HostArgs, F: FnOnce(A::Views<'_>) -> HostResult + Send + 'static>(
+    node: &mut Declaring<'_>,
+    args: A,
+    function: F,
+) -> Box<dyn FnOnce(&mut HostCall<'_>) -> HostResult + Send> {
+    let lengths = args.declare(node);
+    Box::new(move |call| function(A::borrow(&lengths, &mut call.cursor(false))?))
+}

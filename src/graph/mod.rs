@@ -25,7 +25,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 pub(crate) use access::Access;
 pub use access::{Mode, Pattern, Read, Reduce, ReduceOp, Write};
-pub(crate) use argument::{Argument, Scalar};
+pub(crate) use argument::{Argument, Declaring, Scalar};
 pub use argument::{ByValue, KernelArgs, Local};
 pub use buffer::{Buffer, BufferId, BufferInfo};
 pub(crate) use buffer::{BufferDecl, Contents, Role};
@@ -38,7 +38,7 @@ pub use error::{GraphError, Mistake, Subject};
 pub(crate) use expr::{Binary, ParamDecl, ParamKind, Term, Unary};
 pub use expr::{Expr, Param};
 pub use host::{HostArg, HostArgs, HostCall, HostError, HostResult};
-pub(crate) use host::{HostFunction, HostMemory};
+pub(crate) use host::{HostFunction, HostMemory, bind_once};
 pub use names::Labels;
 pub(crate) use names::Span;
 pub(crate) use node::{Block3, Launch, Node, NodeOptions, Op};
@@ -89,11 +89,16 @@ pub struct Program {
     pub(crate) index: u32,
 }
 
+/// A number that no other graph's handles carry.
+pub(crate) fn new_identity() -> u32 {
+    static IDENTITIES: AtomicU32 = AtomicU32::new(0);
+    IDENTITIES.fetch_add(1, Ordering::Relaxed)
+}
+
 impl Graph {
     /// An empty graph.
     pub fn new() -> Self {
-        static IDENTITIES: AtomicU32 = AtomicU32::new(0);
-        let identity = IDENTITIES.fetch_add(1, Ordering::Relaxed);
+        let identity = new_identity();
         Self { data: Arc::new(Declarations { identity, ..Declarations::default() }) }
     }
 

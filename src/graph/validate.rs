@@ -26,6 +26,14 @@ impl Graph {
     }
 }
 
+impl Declarations {
+    /// Checks one node that is inside no loop, branch or subgraph.
+    #[inline]
+    pub fn check_node(&self, id: NodeId) -> Result<(), Mistake> {
+        node(self, id, &mut Vec::new())
+    }
+}
+
 fn invalid(why: impl Into<String>) -> Result<(), Mistake> {
     Err(Mistake::Invalid(why.into()))
 }

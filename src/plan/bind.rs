@@ -29,11 +29,7 @@ pub(super) fn bind(graph: &Graph, builds: &Builds) -> Result<(Graph, Vec<NodeId>
             guessed.push(id);
         }
         for access in accesses {
-            *access = match access.mode {
-                Mode::Inferred => access.with_mode(Mode::ReadWrite),
-                Mode::Overwrite => replaced(declared, launch, *access),
-                _ => *access,
-            };
+            *access = settled(declared, launch, *access);
         }
     }
     check_values(&bound, &declared.param_values())?;
@@ -74,7 +70,10 @@ pub(crate) fn check_values(bound: &Graph, values: &[Number]) -> Result<(), Graph
     Ok(())
 }
 
-fn signature<'b>(launch: &Launch, builds: &ProgramBuilds<'b>) -> Result<Option<&'b Signature>, Mistake> {
+pub(crate) fn signature<'b>(
+    launch: &Launch,
+    builds: &ProgramBuilds<'b>,
+) -> Result<Option<&'b Signature>, Mistake> {
     match (builds.signature(launch), builds.successes(launch.program).next()) {
         (None, Some(kernels)) => {
             let hint = did_you_mean(&launch.kernel, kernels.iter().map(|kernel| &kernel.name));
@@ -84,7 +83,7 @@ fn signature<'b>(launch: &Launch, builds: &ProgramBuilds<'b>) -> Result<Option<&
     }
 }
 
-fn kernel(
+pub(crate) fn kernel(
     data: &Declarations,
     signature: &Signature,
     launch: &mut Launch,
@@ -203,6 +202,16 @@ fn given(data: &Declarations, argument: &Argument, accesses: &[Access]) -> Strin
         Argument::Bytes(bytes) => format!("a struct of {} bytes", bytes.len()),
         Argument::Local(_) => "local memory".into(),
         Argument::Sampler(_) => "a sampler".into(),
+    }
+}
+
+/// A kernel's access with the mode that orders it and moves its data.
+#[inline]
+pub(crate) fn settled(data: &Declarations, launch: &Launch, access: Access) -> Access {
+    match access.mode {
+        Mode::Inferred => access.with_mode(Mode::ReadWrite),
+        Mode::Overwrite => replaced(data, launch, access),
+        _ => access,
     }
 }
 

@@ -140,6 +140,12 @@ impl<Id: Clone + Ord> Tracker<Id> {
         }
     }
 
+    /// Forgets the operations on `key` that are not `live`, and returns how much is still held for it.
+    /// Whatever an operation waited for must be over once it is.
+    pub fn prune(&mut self, key: usize, live: &impl Fn(&Id) -> bool) -> usize {
+        self.roots.get_mut(key).map_or(0, |root| root.prune(live))
+    }
+
     /// Records that operation `id` has these uses.
     #[inline]
     pub fn record(&mut self, uses: &[Use], id: &Id) {
@@ -239,6 +245,19 @@ impl<Id: Clone + Ord> Cell<Id> {
             None if read => {}
             None => found.extend(self.writer.clone()),
         }
+    }
+
+    fn prune(&mut self, live: &impl Fn(&Id) -> bool) -> usize {
+        self.writer = self.writer.take().filter(live);
+        self.readers.retain(|id| live(id));
+        let below = self.halves.as_mut().map_or(0, |halves| {
+            halves.writers = None;
+            halves.cells.iter_mut().map(|cell| cell.prune(live)).sum()
+        });
+        if below == 0 {
+            self.halves = None;
+        }
+        below + self.readers.len() + usize::from(self.writer.is_some())
     }
 
     fn divide(&mut self) -> &mut Halves<Id> {

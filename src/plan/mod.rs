@@ -4,12 +4,12 @@
 //! which changes from run to run and round to round, so each block of nodes is then *lowered* for each
 //! state that it starts in. A pipeline meets few states, and keeps the result for each.
 
-mod bind;
+pub(crate) mod bind;
 pub(crate) mod block;
 pub(crate) mod builds;
 pub(crate) mod cost;
 pub(crate) mod dependencies;
-mod eligible;
+pub(crate) mod eligible;
 pub(crate) mod expand;
 pub(crate) mod hazard;
 pub(crate) mod layout;

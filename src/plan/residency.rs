@@ -90,6 +90,14 @@ impl Residency {
         self.0 = kept.collect();
     }
 
+    /// `site` no longer holds `range`, which must be initial or have another holder.
+    pub fn remove_from(&mut self, range: &Range<usize>, site: Site) {
+        for (piece, mut holders) in self.pieces(range) {
+            holders.sites.retain(|holder| *holder != site);
+            if holders.sites.is_empty() { self.0.remove(piece) } else { self.0.insert(piece, holders) }
+        }
+    }
+
     /// The ranges that would be lost with `site`.
     pub fn only_at(&self, site: Site) -> Vec<Range<usize>> {
         let alone = |holders: &Holders| !holders.initial && holders.sites[..] == [site];

@@ -40,7 +40,7 @@ pub(super) fn plan(runtime: &Runtime, graph: &Graph) -> Result<Plan> {
 }
 
 /// Builds each program on the devices most likely to run it, until all its kernels have been seen.
-fn find_signatures(
+pub(super) fn find_signatures(
     context: &Context,
     machine: &Machine,
     data: &Declarations,
@@ -92,7 +92,7 @@ fn build_all(context: &Context, jobs: &[(&Source, usize)], builds: &mut Builds) 
     })
 }
 
-fn build(context: &Context, source: &Source, device: usize) -> Result<Build> {
+pub(super) fn build(context: &Context, source: &Source, device: usize) -> Result<Build> {
     match context.program(device, source) {
         Ok(program) => Ok(Ok(program.signatures().into())),
         Err(opencl::Error::Build { log, .. }) => Ok(Err(log.into())),

@@ -103,6 +103,11 @@ macro_rules! elements {
             pub const fn c_name(self) -> &'static str {
                 match self { $(Self::$variant => $c,)* }
             }
+
+            #[inline]
+            pub(crate) fn from_c_name(name: &str) -> Option<Self> {
+                match name { $($c => Some(Self::$variant),)* _ => None }
+            }
         }
 
         $(

@@ -57,8 +57,10 @@ impl Parameter {
     pub fn element(&self) -> Option<(ElementType, usize)> {
         let base = self.type_name.trim_end_matches(|c: char| c.is_ascii_digit());
         let width = self.type_name[base.len()..].parse().unwrap_or(1);
-        let base = base.replace("unsigned ", "u");
-        let ty = ElementType::ALL.iter().find(|ty| ty.c_name() == base)?;
-        [1, 2, 3, 4, 8, 16].contains(&width).then_some((*ty, width))
+        let ty = match base.strip_prefix("unsigned ") {
+            Some(signed) => ElementType::from_c_name(&format!("u{signed}")),
+            None => ElementType::from_c_name(base),
+        }?;
+        [1, 2, 3, 4, 8, 16].contains(&width).then_some((ty, width))
     }
 }

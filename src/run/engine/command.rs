@@ -1,39 +1,68 @@
 //! A device's steps with everything worked out, so that replaying one is a few calls to the driver.
 
+use parking_lot::Mutex;
 use smallvec::SmallVec;
 
 use super::host::constant;
 use super::resources::Resources;
-use crate::graph::{Access, Argument, BufferId, HostError, Launch, Op, Scalar};
-use crate::opencl::{Event, NdRange, Queue, Rect};
+use crate::graph::{Access, Argument, BufferId, HostError, HostMemory, Launch, Op, Scalar};
+use crate::opencl::{Event, Kernel, Memory, NdRange, Queue, Rect, Sampler};
 use crate::plan::Plan;
 use crate::plan::block::{Action, Block, Step, Transfer};
 use crate::plan::layout::View;
 use crate::run::Result;
-use crate::types::Number;
+use crate::types::{Number, Sampling};
 
-/// Some bytes of one of the [`Resources`]' memories.
-#[derive(Clone, Copy)]
-pub(super) struct Region {
-    memory: u32,
-    offset: usize,
-    len: usize,
+/// What commands name by index.
+pub(in crate::run) trait Objects {
+    fn memory_at(&self, index: u32) -> &Memory;
+    fn kernel_at(&self, index: u32) -> &Mutex<Kernel>;
+    fn sampler_at(&self, index: u32) -> &Sampler;
+    fn host_copy(&self, storage: BufferId) -> HostMemory;
 }
 
-pub(super) enum Value {
+impl Objects for Resources {
+    #[inline]
+    fn memory_at(&self, index: u32) -> &Memory {
+        &self.memories[index as usize]
+    }
+
+    #[inline]
+    fn kernel_at(&self, index: u32) -> &Mutex<Kernel> {
+        &self.kernels[index as usize]
+    }
+
+    fn sampler_at(&self, index: u32) -> &Sampler {
+        &self.samplers[index as usize]
+    }
+
+    fn host_copy(&self, storage: BufferId) -> HostMemory {
+        self.host[storage.index()]
+    }
+}
+
+/// Some bytes of one of the [`Objects`]' memories.
+#[derive(Clone, Copy)]
+pub(in crate::run) struct Region {
+    pub memory: u32,
+    pub offset: usize,
+    pub len: usize,
+}
+
+pub(in crate::run) enum Value {
     Constant(SmallVec<[u8; 16]>),
     /// Depends on params.
     Varying(Box<Scalar>),
 }
 
-pub(super) enum Parameter {
+pub(in crate::run) enum Parameter {
     Memory(Option<u32>),
     Value(Value),
     Local(usize),
     Sampler(u32),
 }
 
-pub(super) enum Command {
+pub(in crate::run) enum Command {
     Launch {
         kernel: u32,
         parameters: Vec<Parameter>,
@@ -74,8 +103,33 @@ impl Value {
     }
 }
 
+impl Parameter {
+    /// For an argument that names no buffer. `sampler` gives a sampler's index.
+    #[inline]
+    pub fn plain(argument: &Argument, sampler: impl FnOnce(Sampling) -> Result<u32>) -> Result<Self> {
+        Ok(match argument {
+            Argument::Scalar(scalar) => Self::Value(Value::new(scalar)),
+            Argument::Bytes(bytes) => Self::Value(Value::Constant(bytes[..].into())),
+            Argument::Local(bytes) => Self::Local(*bytes),
+            Argument::Sampler(sampling) => Self::Sampler(sampler(*sampling)?),
+            _ => unreachable!("the caller locates buffers"),
+        })
+    }
+}
+
+#[inline]
+pub(in crate::run) fn nd_range(launch: &Launch) -> NdRange {
+    let padded = |sizes: &[usize], fill| std::array::from_fn(|axis| sizes.get(axis).copied().unwrap_or(fill));
+    NdRange {
+        dims: launch.global.len() as u8,
+        global: padded(&launch.global, 1),
+        local: (!launch.local.is_empty()).then(|| padded(&launch.local, 1)),
+        offset: padded(&launch.offset, 0),
+    }
+}
+
 impl Command {
-    pub fn new(
+    pub(super) fn new(
         plan: &Plan,
         block: &Block,
         step: &Step,
@@ -139,20 +193,10 @@ impl Command {
                     let start = operands[*index as usize].1.map_or(0, |view| view.start as u64);
                     Parameter::Value(Value::Constant(start.to_ne_bytes()[..].into()))
                 }
-                Argument::Scalar(scalar) => Parameter::Value(Value::new(scalar)),
-                Argument::Bytes(bytes) => Parameter::Value(Value::Constant(bytes[..].into())),
-                Argument::Local(bytes) => Parameter::Local(*bytes),
-                Argument::Sampler(sampling) => Parameter::Sampler(resources.sampler(device, *sampling)?),
+                other => Parameter::plain(other, |sampling| resources.sampler(device, sampling))?,
             });
         }
-        let padded =
-            |sizes: &[usize], fill| std::array::from_fn(|axis| sizes.get(axis).copied().unwrap_or(fill));
-        let range = NdRange {
-            dims: launch.global.len() as u8,
-            global: padded(&launch.global, 1),
-            local: (!launch.local.is_empty()).then(|| padded(&launch.local, 1)),
-            offset: padded(&launch.offset, 0),
-        };
+        let range = nd_range(launch);
         Ok(Self::Launch { kernel: resources.kernel(plan, launch, device)?, parameters, range })
     }
 
@@ -165,16 +209,16 @@ impl Command {
     #[inline]
     pub unsafe fn enqueue(
         &self,
-        resources: &Resources,
+        resources: &impl Objects,
         values: &[Number],
         queue: &Queue,
         waits: &[&Event],
         signals: bool,
     ) -> Result<Option<Event>, HostError> {
-        let memory = |index: u32| &resources.memories[index as usize];
+        let memory = |index: u32| resources.memory_at(index);
         Ok(match self {
             Self::Launch { kernel, parameters, range } => {
-                let mut kernel = resources.kernels[*kernel as usize].lock();
+                let mut kernel = resources.kernel_at(*kernel).lock();
                 for (index, parameter) in parameters.iter().enumerate() {
                     match parameter {
                         Parameter::Memory(which) => kernel.set_memory(index, which.map(memory))?,
@@ -183,7 +227,7 @@ impl Command {
                         }
                         Parameter::Local(bytes) => kernel.set_local(index, *bytes)?,
                         Parameter::Sampler(which) => {
-                            kernel.set_sampler(index, &resources.samplers[*which as usize])?
+                            kernel.set_sampler(index, resources.sampler_at(*which))?
                         }
                     }
                 }
@@ -192,7 +236,7 @@ impl Command {
                 unsafe { queue.launch(&kernel, range, waits, signals) }?
             }
             &Self::Transfer { region: Region { memory: which, offset, len }, storage, at, upload } => {
-                let host = resources.host[storage.index()].0.wrapping_add(at);
+                let host = resources.host_copy(storage).0.wrapping_add(at);
                 if upload {
                     // SAFETY: the host's copy was allocated whole when the command was made, and the
                     // caller keeps it alive and free of writers until the command is over.

@@ -3,7 +3,7 @@
 //! Invariant: the cache's current state describes the data as it will be once the commands in flight
 //! are over, also after a failure. Nothing is freed while a command is in flight.
 
-mod command;
+pub(super) mod command;
 mod contents;
 mod execute;
 mod flight;
