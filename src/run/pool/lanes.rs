@@ -16,10 +16,8 @@ use crate::types::Adjacency;
 
 /// A wait longer than this is not part of the schedule.
 const LONG_WAIT: Duration = Duration::from_micros(100);
-/// A walker breaks the run up once its long waits add up to about what stealing would cost: this
-/// much for each task of the DAG, within these bounds.
-const PATIENCE_A_TASK: Duration = Duration::from_nanos(100);
-const PATIENCE: (Duration, Duration) = (Duration::from_millis(1), Duration::from_millis(20));
+/// A walker breaks the run up once its long waits add up to this, and to what breaking up costs.
+const PATIENCE: Duration = Duration::from_millis(1);
 const NO_CORE: u32 = u32::MAX;
 
 pub(super) struct Lanes {
@@ -77,7 +75,7 @@ impl Lanes {
     /// Runs the tasks of a lane, or those up to a break and then its share of the rest.
     pub fn walk(&self, run: &Run<'_>, lane: usize, worker: usize) {
         let (cursor, end) = (&*self.cursors[lane], self.end());
-        let patience = (PATIENCE_A_TASK * end).clamp(PATIENCE.0, PATIENCE.1);
+        let patience = PATIENCE.max(run.dag.cost_of_breaking_up());
         let mut walker = Walker { lanes: self, run, lane, known: [0; MOST_LANES], patience };
         walker.known[lane] = end;
         self.find_own_core(lane);

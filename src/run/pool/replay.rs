@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::Pool;
 use super::run::{Dag, Run};
@@ -16,6 +16,7 @@ const MOST_UNTIMED: u32 = 128;
 const STRIDE_TIME: f32 = 5_000.0;
 /// This many costly strides in a row are no accident of a cold cache or a page fault.
 const COSTLY_STRIDES: u32 = 4;
+const MANY_STRIDES: u32 = 32;
 /// A DAG that has run this many tasks repays the making of cheap fences.
 const MANY_TASKS: u64 = 10_000;
 
@@ -33,7 +34,11 @@ pub(crate) struct Replay {
 impl Replay {
     /// `waiting` lists, ascending, the tasks that block in the driver rather than compute.
     pub fn new(preds: Arc<Adjacency>, waiting: Vec<u32>) -> Self {
-        let is_chain = preds.rows().skip(1).zip(0..).all(|(row, before)| row.contains(&before));
+        let is_chain = preds
+            .rows()
+            .skip(1)
+            .zip(0..)
+            .all(|(row, before)| row.last() == Some(&before) || row.contains(&before));
         let dag = Dag::new(preds, waiting);
         Self { is_chain, tuner: Tuner::new(dag.len()), dag, untimed_runs: 0, tasks_run: 0 }
     }
@@ -99,13 +104,15 @@ fn host<T>(run: &Run<'_>, is_solo: bool, part: impl FnOnce() -> T) -> T {
 /// Runs tasks in strides, and reads the clock between them.
 fn solo(run: &Run<'_>, tuner: &mut Tuner, work: &impl Fn(u32)) -> Lap {
     let stride_for = |cost: f32| ((STRIDE_TIME / cost) as u32).clamp(1, MOST_UNTIMED);
-    let (lap, end) = (Lap { mode: Mode::Solo, from: 0, start: Instant::now() }, run.dag.len());
+    let (mut lap, end) = (Lap { mode: Mode::Solo, from: 0, start: Instant::now() }, run.dag.len());
     let (mut at, mut before, mut stride) = (0u32, lap.start, tuner.cost().map_or(1, stride_for));
     let (mut costly_strides, mut least) = (0, f32::INFINITY);
+    let (mut strides, mut longest) = (0, Duration::ZERO);
     while run.solo(at..at.saturating_add(stride).min(end), work) && stride < end - at {
         at += stride;
         let now = Instant::now();
         let cost = nanoseconds(before, now) / stride as f32;
+        (strides, longest) = (strides + 1, longest.max(now - before));
         (before, stride) = (now, stride_for(cost).min(stride * 2));
         (costly_strides, least) =
             if cost < COSTLY { (0, f32::INFINITY) } else { (costly_strides + 1, least.min(cost)) };
@@ -117,6 +124,10 @@ fn solo(run: &Run<'_>, tuner: &mut Tuner, work: &impl Fn(u32)) -> Lap {
             }
             (costly_strides, least) = (0, f32::INFINITY);
         }
+    }
+    // One pause among many strides says nothing about the tasks: the thread may have lost its core.
+    if strides > MANY_STRIDES {
+        lap.start += longest;
     }
     lap
 }

@@ -11,6 +11,7 @@ use std::iter::repeat_n;
 use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use super::Pool;
 use super::gate::{Gate, Role, Ticket};
@@ -37,6 +38,11 @@ impl Dag {
     #[inline]
     pub fn len(&self) -> u32 {
         self.preds.len() as u32
+    }
+
+    /// About what stealing adds to a run. A stall that is shorter is cheaper to sit out.
+    pub fn cost_of_breaking_up(&self) -> Duration {
+        (Duration::from_nanos(100) * self.len()).min(Duration::from_millis(20))
     }
 }
 

@@ -11,7 +11,7 @@ pub(super) const COSTLY: f32 = 300.0;
 pub(super) const COARSE: f32 = 20_000.0;
 /// A run shorter than this is over before other threads can help.
 pub(super) const SHORT_RUN: f32 = 15_000.0;
-/// How much slower one run can make a parallel mode seem.
+/// How much slower one run can make a mode seem.
 const MOST_SLOWING: f32 = 1.25;
 /// The most runs between two tries of a mode that has lost.
 const MOST_RUNS_BETWEEN_TRIES: u32 = 256;
@@ -82,17 +82,20 @@ impl Tuner {
 
     pub fn record(&mut self, mode: Mode, pace: f32) {
         let before = self.pace[mode as usize];
-        // Threads wait for each other, so one hiccup of the machine can spoil a parallel run.
-        let ceiling = before.filter(|_| mode != Mode::Solo).map_or(pace, |before| before * MOST_SLOWING);
-        self.pace[mode as usize] = Some(pace.min(ceiling));
+        // One hiccup of the machine can spoil a run of cheap tasks, or of threads that wait for each other.
+        let is_sure = mode == Mode::Solo && pace >= COSTLY;
+        let believed = before.filter(|_| !is_sure).map_or(pace, |before| pace.min(before * MOST_SLOWING));
+        self.pace[mode as usize] = Some(believed);
         if before.is_some_and(|before| differ(before, pace)) {
             // Solo mode tells whether the tasks have changed, or only the load on the machine.
             match mode {
+                Mode::Solo if !is_sure && pace > believed => {}
                 Mode::Solo => *self = Self { pace: [Some(pace), None, None], ..Self::new(self.tasks as u32) },
                 _ => self.due[Mode::Solo as usize] = true,
             }
         }
-        self.due[mode as usize] = false;
+        // The very first run also pays for cold caches and fresh pages.
+        self.due[mode as usize] = mode == Mode::Solo && !is_sure && before.is_none();
     }
 
     pub fn end_run(&mut self) {

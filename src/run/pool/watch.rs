@@ -122,9 +122,11 @@ impl Followed {
         }
         match progress {
             Progress::Solo(done) => {
-                let before = self.mark.replace((done, now));
-                if before.is_some_and(|(then, time)| now - time > SLOW_TASK * (done - then).saturating_add(1))
-                {
+                let (before, time) = *self.mark.get_or_insert((done, now));
+                let behind = (now - time).saturating_sub(SLOW_TASK * (done - before));
+                if behind.is_zero() {
+                    self.mark = Some((done, now));
+                } else if behind > SLOW_TASK + run.dag.cost_of_breaking_up() {
                     run.break_up();
                 }
             }
