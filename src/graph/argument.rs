@@ -65,7 +65,7 @@ pub struct Declaring<'g>(pub(crate) &'g mut Declarations);
 
 impl Declaring<'_> {
     /// Appends an access to the node, if the handle is this graph's.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn access<T: Element>(&mut self, buffer: Buffer<T>, access: Access) {
         match self.0.resolve(buffer) {
             Ok(_) => self.0.add_access(access),

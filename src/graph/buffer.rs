@@ -170,7 +170,7 @@ impl Declarations {
     }
 
     /// The declaration behind a handle, if this graph made it.
-    #[inline]
+    #[inline(always)]
     pub fn resolve<T: Element>(&self, buffer: Buffer<T>) -> Result<&BufferDecl, Mistake> {
         match self.buffers.get(buffer.id.index()) {
             Some(found) if buffer.graph == self.identity ^ found.stamp && found.ty == T::TYPE => Ok(found),

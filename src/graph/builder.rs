@@ -155,7 +155,12 @@ impl Graph {
         args: A,
         function: impl Fn(A::Views<'_>) -> HostResult + Send + Sync + 'static,
     ) -> NodeBuilder<'_> {
-        self.declare(name, |node| Op::Host(host::bind(node, args, function)))
+        // As `declare`, but with no copy or drop of an `Op`, which would double the cost of a node.
+        let data = self.edit();
+        let id = data.add_blank_node(name);
+        let function = host::bind(&mut Declaring(data), args, function);
+        std::mem::forget(std::mem::replace(&mut data.node_mut(id).op, Op::Host(function)));
+        NodeBuilder::new(data, id)
     }
 
     /// Copies all of `from` to the start of `to`.
@@ -223,7 +228,7 @@ impl Graph {
         describe: impl FnOnce(&mut Declaring<'_>) -> Op,
     ) -> NodeBuilder<'_> {
         let data = self.edit();
-        let id = data.add_node(name, Op::Nothing);
+        let id = data.add_blank_node(name);
         data.node_mut(id).op = describe(&mut Declaring(data));
         NodeBuilder::new(data, id)
     }

@@ -137,7 +137,7 @@ pub struct Cursor<'a> {
 }
 
 impl Cursor<'_> {
-    #[inline]
+    #[inline(always)]
     fn slice<T: Element>(&mut self, mutable: bool) -> Result<*mut [T], HostError> {
         if self.checked {
             self.check_buffer::<T>(mutable)?;
@@ -213,12 +213,12 @@ macro_rules! slices {
             type Views<'a> = &'a $($mut)? [T];
             type Lengths = ();
 
-            #[inline]
+            #[inline(always)]
             fn declare(self, node: &mut Declaring<'_>) {
                 node.access(self.buffer, self.access);
             }
 
-            #[inline]
+            #[inline(always)]
             fn borrow<'a>(_: &(), cursor: &mut Cursor<'a>) -> Result<Self::Views<'a>, HostError> {
                 let slice = cursor.slice::<T>($mutable)?;
                 // SAFETY: `HostCall::new` vouches for the memory, the cursor or the declaration for
@@ -265,16 +265,20 @@ impl<A: HostArgs<Lengths = ()>, const N: usize> HostArgs for [A; N] {
     type Views<'a> = [A::Views<'a>; N];
     type Lengths = ();
 
-    #[inline]
+    #[inline(always)]
     fn declare(self, node: &mut Declaring<'_>) {
-        self.into_iter().for_each(|each| each.declare(node));
+        for each in self {
+            each.declare(node);
+        }
     }
 
-    #[inline]
+    #[inline(always)]
     fn borrow<'a>(_: &(), cursor: &mut Cursor<'a>) -> Result<Self::Views<'a>, HostError> {
-        let mut failure = None;
-        let views = [(); N].map(|()| A::borrow(&(), cursor).map_err(|error| failure = Some(error)).ok());
-        failure.map_or_else(|| Ok(views.map(|view| view.expect("none failed"))), Err)
+        let mut views = [const { None }; N];
+        for view in &mut views {
+            *view = Some(A::borrow(&(), cursor)?);
+        }
+        Ok(views.map(|view| view.expect("none failed")))
     }
 }
 
@@ -284,13 +288,13 @@ macro_rules! tuple {
             type Views<'a> = ($($name::Views<'a>,)*);
             type Lengths = ($($name::Lengths,)*);
 
-            #[inline]
+            #[inline(always)]
             #[allow(clippy::unused_unit)]
             fn declare(self, _node: &mut Declaring<'_>) -> Self::Lengths {
                 ($(self.$field.declare(_node),)*)
             }
 
-            #[inline]
+            #[inline(always)]
             fn borrow<'a>(_lengths: &Self::Lengths, _cursor: &mut Cursor<'a>) -> Result<Self::Views<'a>, HostError> {
                 Ok(($($name::borrow(&_lengths.$field, _cursor)?,)*))
             }

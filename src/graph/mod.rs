@@ -21,7 +21,7 @@ mod validate;
 
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicU32, Ordering, fence};
 
 pub(crate) use access::Access;
 pub use access::{Mode, Pattern, Read, Reduce, ReduceOp, Write};
@@ -126,7 +126,14 @@ impl Graph {
 
     #[inline]
     pub(crate) fn edit(&mut self) -> &mut Declarations {
-        Arc::make_mut(&mut self.data)
+        // `make_mut` locks the weak count, which waits for every store of the node before.
+        if Arc::strong_count(&self.data) > 1 {
+            return Arc::make_mut(&mut self.data);
+        }
+        fence(Ordering::Acquire);
+        // SAFETY: this is the only owner, as no `Weak` is ever made of `data`. The fence orders this
+        // after the reads of the owners that were dropped.
+        unsafe { &mut *Arc::as_ptr(&self.data).cast_mut() }
     }
 }
 

@@ -29,7 +29,7 @@ impl Span {
 }
 
 impl Declarations {
-    #[inline]
+    #[inline(always)]
     pub fn intern(&mut self, name: &str) -> Span {
         let start = self.names.len();
         self.names.push_str(name);

@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use super::{Access, Argument, Callback, Declarations, Graph, HostFunction, ReduceOp, Scope, Span, Term};
-use crate::types::DeviceKind;
+use crate::types::{DeviceKind, large};
 
 /// A node of the [`Graph`] that declared it. Ids follow declaration order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -269,6 +269,7 @@ impl Declarations {
         &self.nodes[id.index()]
     }
 
+    #[inline]
     pub fn node_mut(&mut self, id: NodeId) -> &mut Node {
         &mut self.nodes[id.index()]
     }
@@ -286,18 +287,27 @@ impl Declarations {
     /// Appends a node with no accesses.
     #[inline]
     pub fn add_node(&mut self, name: &str, op: Op) -> NodeId {
+        let id = self.add_blank_node(name);
+        self.node_mut(id).op = op;
+        id
+    }
+
+    /// Appends a node that does nothing.
+    #[inline(always)]
+    pub fn add_blank_node(&mut self, name: &str) -> NodeId {
         let (name, at) = (self.intern(name), self.accesses.len());
-        self.nodes.push(Node { op, name, accesses: Span::new(at..at), options: None });
+        let accesses = Span::new(at..at);
+        large::push(&mut self.nodes, || Node { op: Op::Nothing, name, accesses, options: None });
         NodeId(self.nodes.len() as u32 - 1)
     }
 
     /// Appends an access to the last node.
-    #[inline]
+    #[inline(always)]
     pub fn add_access(&mut self, mut access: Access) {
         if access.end == Access::TO_THE_END {
             access.end = self.buffer(access.buffer).len;
         }
-        self.accesses.push(access);
+        large::push(&mut self.accesses, || access);
         let node = self.nodes.last_mut().expect("an access follows its node");
         node.accesses = Span::new(node.accesses.range().start..self.accesses.len());
     }

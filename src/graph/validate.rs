@@ -20,7 +20,9 @@ impl Graph {
         }
         let mut open = Vec::new();
         for id in data.node_ids() {
-            node(data, id, &mut open).map_err(|mistake| self.error(Subject::Node(id), mistake))?;
+            if !is_plainly_right(data, id) {
+                node(data, id, &mut open).map_err(|mistake| self.error(Subject::Node(id), mistake))?;
+            }
         }
         Ok(())
     }
@@ -61,8 +63,22 @@ fn contents(data: &Declarations, id: BufferId) -> Result<(), Mistake> {
     }
 }
 
-/// `open` holds the brackets around the node.
+/// A quick test that passes most nodes of a large host graph: a few ranges of different plain buffers.
 #[inline]
+fn is_plainly_right(data: &Declarations, id: NodeId) -> bool {
+    let (node, mut seen) = (data.node(id), 0u64);
+    let is_plain = |access: &Access| {
+        let (buffer, bit) = (data.buffer(access.buffer), 1 << (access.buffer.index() % 64));
+        let is_new = seen & bit == 0;
+        seen |= bit;
+        let is_special = buffer.details().is_some() || matches!(access.mode, Mode::Reduce(_));
+        is_new && !is_special && access.start <= access.end && access.end <= buffer.len
+    };
+    matches!(node.op, Op::Host(_)) && node.options.is_none() && data.accesses(id).iter().all(is_plain)
+}
+
+/// `open` holds the brackets around the node.
+#[inline(never)]
 fn node(data: &Declarations, id: NodeId, open: &mut Vec<NodeId>) -> Result<(), Mistake> {
     let (node, accesses) = (data.node(id), data.accesses(id));
     let mut special = false;

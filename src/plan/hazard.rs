@@ -15,6 +15,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use crate::graph::{Access, Declarations, Mode, ReduceOp};
+use crate::types::large;
 
 /// Lists longer than this are replaced by a join before they are handed out twice.
 const FEW: usize = 8;
@@ -91,7 +92,9 @@ struct Reduction<Id> {
 impl<Id: Clone + Ord> Tracker<Id> {
     /// A tracker with room for keys below `keys`. It grows for others.
     pub fn new(keys: usize) -> Self {
-        Self { roots: (0..keys).map(|_| Cell::new(None)).collect(), reductions: FxHashMap::default() }
+        let mut roots = large::with_capacity(keys);
+        roots.resize_with(keys, || Cell::new(None));
+        Self { roots, reductions: FxHashMap::default() }
     }
 
     /// Appends what an operation with these uses must wait for, perhaps with repeats.
@@ -107,6 +110,37 @@ impl<Id: Clone + Ord> Tracker<Id> {
                 self.roots[each.key].conflicts(each, found, join);
             }
         }
+    }
+
+    /// Does the work of [`conflicts`](Self::conflicts) and [`record`](Self::record) at less
+    /// cost, in the common case: plain accesses to whole buffers that are in one piece. Returns
+    /// false, having changed nothing, in any other. `found` must be empty.
+    #[inline(always)]
+    pub fn add_whole(
+        &mut self,
+        data: &Declarations,
+        accesses: &[Access],
+        found: &mut Vec<Id>,
+        id: Id,
+    ) -> bool {
+        for access in accesses {
+            let is_whole = access.end - access.start == data.buffer(access.buffer).len;
+            let is_plain = self.reductions.is_empty() && !matches!(access.mode, Mode::Reduce(_));
+            match self.roots.get(access.buffer.index()) {
+                Some(cell) if is_whole && is_plain && cell.halves.is_none() => {
+                    cell.whole_conflicts(access.mode.writes(), found);
+                }
+                _ => {
+                    found.clear();
+                    return false;
+                }
+            }
+        }
+        for access in accesses {
+            let cell = &mut self.roots[access.buffer.index()];
+            if access.mode.writes() { cell.replace(&id) } else { cell.readers.push(id.clone()) }
+        }
+        true
     }
 
     fn conflicts_among_reductions(
@@ -195,13 +229,20 @@ impl<Id: Clone + Ord> Cell<Id> {
     #[inline]
     fn conflicts(&mut self, what: &Use, found: &mut Vec<Id>, join: &mut impl Joiner<Id>) {
         match what.effect {
-            Effect::Read if self.halves.is_none() => found.extend(self.writer.clone()),
+            Effect::Read if self.halves.is_none() => self.whole_conflicts(false, found),
             Effect::Read => self.writers(0..what.len, what, found, join),
-            _ if self.halves.is_none() && what.range.len() == what.len => match self.readers.is_empty() {
-                true => found.extend(self.writer.clone()),
-                false => found.extend_from_slice(&self.readers),
-            },
+            _ if self.halves.is_none() && what.range.len() == what.len => self.whole_conflicts(true, found),
             _ => self.users(0..what.len, what, false, found, join),
+        }
+    }
+
+    /// For a cell with no halves.
+    #[inline(always)]
+    fn whole_conflicts(&self, writes: bool, found: &mut Vec<Id>) {
+        match (&self.readers[..], &self.writer) {
+            (readers @ [_, ..], _) if writes => readers.iter().for_each(|reader| found.push(reader.clone())),
+            (_, Some(writer)) => found.push(writer.clone()),
+            _ => {}
         }
     }
 
@@ -284,9 +325,14 @@ impl<Id: Clone + Ord> Cell<Id> {
         if !covers(range, &span) {
             return self.write_part(span, range, id);
         }
-        self.writer = Some(id.clone());
-        self.readers.clear();
+        self.replace(id);
         self.halves = None;
+    }
+
+    #[inline(always)]
+    fn replace(&mut self, writer: &Id) {
+        self.writer = Some(writer.clone());
+        self.readers.clear();
     }
 
     fn write_part(&mut self, span: Range<usize>, range: &Range<usize>, id: &Id) {

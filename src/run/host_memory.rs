@@ -7,10 +7,11 @@ use rustc_hash::FxHashMap;
 use super::{Error, Result};
 use crate::graph::HostMemory;
 use crate::opencl::{Context, Pinned};
+use crate::types::large;
 
 /// Each block has its own cache lines, so that host nodes on different buffers share none.
 const ALIGNMENT: usize = 64;
-/// Blocks up to a quarter of this are cut from chunks of it: pinning has a high price per call.
+/// Blocks up to a quarter of this are cut from chunks at least this big: pinning has a high price per call.
 const CHUNK: usize = 256 << 10;
 
 /// What a buffer with no elements, or with no host copy yet, points to.
@@ -29,20 +30,26 @@ impl HostArena {
     /// Zeroed pageable memory.
     #[inline]
     pub fn zeroed(&mut self, bytes: usize) -> Result<HostMemory> {
-        cut(&mut self.rest, bytes, |bytes| {
+        // Chunks grow, so that very many small buffers get huge pages.
+        let (chunk, is_small) = (CHUNK << self.heap.len().min(5), bytes <= CHUNK / 4);
+        cut(&mut self.rest, bytes, chunk, |bytes| {
             // The allocator gets zeros from the system for nothing only at its natural alignment.
             let layout = Layout::from_size_align(bytes + ALIGNMENT, 1).ok();
             // SAFETY: the size is not 0.
             let block = layout.map(|layout| (HostMemory(unsafe { alloc_zeroed(layout) }), layout));
             let block = block.filter(|(start, _)| !start.0.is_null());
             self.heap.push(block.ok_or_else(|| Error::Exhausted(format!("{bytes} bytes of memory")))?);
-            Ok(self.heap[self.heap.len() - 1].0.0)
+            let start = self.heap[self.heap.len() - 1].0.0;
+            if is_small {
+                large::advise(start, bytes);
+            }
+            Ok(start)
         })
     }
 
     /// Memory with any contents, pinned for a device if its driver can.
     pub fn pinned(&mut self, context: &Context, device: usize, bytes: usize) -> Result<HostMemory> {
-        let pinned = cut(self.pinned_rest.entry(device).or_default(), bytes, |bytes| {
+        let pinned = cut(self.pinned_rest.entry(device).or_default(), bytes, CHUNK, |bytes| {
             self.pinned.push(context.pinned(device, bytes + ALIGNMENT)?);
             Ok(self.pinned[self.pinned.len() - 1].as_ptr())
         });
@@ -55,6 +62,7 @@ impl HostArena {
 fn cut(
     rest: &mut Option<(HostMemory, usize)>,
     bytes: usize,
+    chunk: usize,
     allocate: impl FnOnce(usize) -> Result<*mut u8>,
 ) -> Result<HostMemory> {
     let bytes = bytes.next_multiple_of(ALIGNMENT);
@@ -63,7 +71,7 @@ fn cut(
         _ if bytes == 0 => return Ok(NOWHERE),
         _ if bytes > CHUNK / 4 => return allocate(bytes).map(aligned),
         Some((start, left)) if left >= bytes => (start, left),
-        _ => (aligned(allocate(CHUNK)?), CHUNK),
+        _ => (aligned(allocate(chunk)?), chunk),
     };
     *rest = Some((HostMemory(start.0.wrapping_add(bytes)), left - bytes));
     Ok(start)

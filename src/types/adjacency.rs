@@ -1,5 +1,7 @@
 //! Many short lists of indices in two flat arrays.
 
+use super::large;
+
 /// One list of `u32` per row, stored contiguously. Rows are appended in order.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Adjacency {
@@ -15,13 +17,13 @@ impl Default for Adjacency {
 
 impl Adjacency {
     pub fn with_capacity(rows: usize, items: usize) -> Self {
-        let mut starts = Vec::with_capacity(rows + 1);
+        let mut starts = large::with_capacity(rows + 1);
         starts.push(0);
-        Self { starts, items: Vec::with_capacity(items) }
+        Self { starts, items: large::with_capacity(items) }
     }
 
     /// Appends a row and returns its index.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, row: impl IntoIterator<Item = u32>) -> u32 {
         self.items.extend(row);
         self.starts.push(u32::try_from(self.items.len()).expect("fewer than 2^32 edges"));

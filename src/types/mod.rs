@@ -4,6 +4,7 @@ mod adjacency;
 mod device;
 mod element;
 mod image;
+pub(crate) mod large;
 mod signature;
 mod site;
 mod source;

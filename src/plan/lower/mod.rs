@@ -97,7 +97,7 @@ impl<'p> Lowering<'p> {
             data,
             state: entry.clone(),
             block: Block::default(),
-            steps: Steps::with_capacity(nodes),
+            steps: Steps::with_capacity(nodes, nodes * data.accesses.len().div_ceil(data.nodes.len().max(1))),
             declared: Tracker::new(data.buffers.len().min(nodes)),
             physical: Tracker::new(0),
             host_keys: FxHashMap::default(),
@@ -128,14 +128,28 @@ impl<'p> Lowering<'p> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn node(&mut self, id: NodeId) {
         let (node, accesses) = (self.data.node(id), self.data.accesses(id));
         let site = self.plan.placement.site(id);
-        let mut step = Step { action: Action::Run(id), site, located: Step::AS_DECLARED, elided: false };
+        let step = Step { action: Action::Run(id), site, located: Step::AS_DECLARED, elided: false };
+        let locates = (self.plan.layout.tracks_any() || self.state.any_displaced()) && touches_data(node);
+        if !locates && self.declared.add_whole(self.data, accesses, &mut self.found, self.steps.next()) {
+            self.steps.push(step, node.op.only_waits(), &mut self.found);
+        } else {
+            self.any_node(id, step, locates);
+        }
+        if let Op::Swap = node.op {
+            self.state.swap(accesses[0].buffer, accesses[1].buffer);
+        }
+    }
+
+    #[inline(never)]
+    fn any_node(&mut self, id: NodeId, mut step: Step, locates: bool) {
+        let (node, accesses) = (self.data.node(id), self.data.accesses(id));
         let mut physical = SmallVec::<[Use; 6]>::new();
-        if (self.plan.layout.tracks_any() || self.state.any_displaced()) && touches_data(node) {
-            step.located = self.locate(id, site, &mut physical);
+        if locates {
+            step.located = self.locate(id, step.site, &mut physical);
         }
         self.uses.clear();
         self.uses.extend(accesses.iter().map(|access| Use::of(self.data, access)));
@@ -144,9 +158,6 @@ impl<'p> Lowering<'p> {
         let step = self.steps.push(step, node.op.only_waits(), &mut self.found);
         self.declared.record(&self.uses, &step);
         self.physical.record(&physical, &step);
-        if let Op::Swap = node.op {
-            self.state.swap(accesses[0].buffer, accesses[1].buffer);
-        }
     }
 
     /// Brings a node's data to its site, and notes the memory that it touches and what it writes.

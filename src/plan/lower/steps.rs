@@ -1,7 +1,7 @@
 //! Collects a block's steps and what each needs, leaving out the steps that would only wait.
 
 use crate::plan::block::{Action, Step};
-use crate::types::{Adjacency, Site};
+use crate::types::{Adjacency, Site, large};
 
 /// A step that only waits for at most this many others is elided. Running it would cost a command or
 /// a visit to the host.
@@ -14,16 +14,22 @@ pub(super) struct Steps {
 }
 
 impl Steps {
-    pub fn with_capacity(steps: usize) -> Self {
+    pub fn with_capacity(steps: usize, needs: usize) -> Self {
         Self {
-            steps: Vec::with_capacity(steps),
-            needs: Adjacency::with_capacity(steps, 2 * steps),
+            steps: large::with_capacity(steps),
+            needs: Adjacency::with_capacity(steps, needs),
             any_elided: false,
         }
     }
 
-    /// Appends a step, and empties `needs`.
+    /// The id that the next step will get.
     #[inline]
+    pub fn next(&self) -> u32 {
+        self.steps.len() as u32
+    }
+
+    /// Appends a step, and empties `needs`.
+    #[inline(always)]
     pub fn push(&mut self, mut step: Step, only_waits: bool, needs: &mut Vec<u32>) -> u32 {
         if self.any_elided {
             for at in 0..needs.len() {
@@ -33,7 +39,7 @@ impl Steps {
             }
             needs.retain(|&need| !self.steps[need as usize].elided);
         }
-        if needs.len() > 1 {
+        if !needs.is_sorted_by(|a, b| a < b) {
             needs.sort_unstable();
             needs.dedup();
         }
@@ -45,7 +51,9 @@ impl Steps {
             step.site = if together { first } else { Site::HOST };
         }
         self.steps.push(step);
-        self.needs.push(needs.drain(..))
+        let id = self.needs.push(needs.iter().copied());
+        needs.clear();
+        id
     }
 
     pub fn join(&mut self, waits: &[u32]) -> u32 {

@@ -32,17 +32,18 @@ pub(super) struct Execution<'a> {
 }
 
 impl Execution<'_> {
-    #[inline]
+    #[inline(always)]
     pub fn task(&self, id: u32) {
-        let Some(sequence) = &self.steps.block.sequence else { return self.host_step(id) };
-        match sequence.tasks[id as usize] {
-            Task::Host(step) => self.host_step(step),
-            Task::Submit(device) => self.submit(sequence, id, device),
-            Task::Await(step) => self.wait(step),
-        }
+        let step = match self.steps.block.sequence.as_ref().map(|all| (all, all.tasks[id as usize])) {
+            None => id,
+            Some((_, Task::Host(step))) => step,
+            Some((sequence, Task::Submit(device))) => return self.submit(sequence, id, device),
+            Some((_, Task::Await(step))) => return self.wait(step),
+        };
+        self.host_step(step);
     }
 
-    #[inline]
+    #[inline(always)]
     fn host_step(&self, id: u32) {
         let (block, plan) = (&*self.steps.block, self.host.plan);
         let step = &block.steps[id as usize];
@@ -62,6 +63,7 @@ impl Execution<'_> {
     }
 
     /// Any host step, under any conditions.
+    #[inline(never)]
     fn watched_host_step(&self, id: u32, step: &Step) {
         let (block, plan) = (&*self.steps.block, self.host.plan);
         if let Action::Run(node) = step.action
@@ -111,6 +113,7 @@ impl Execution<'_> {
         self.trouble.fail_step(self.host.plan, &self.steps.block, id, ran, cause);
     }
 
+    #[inline(never)]
     fn submit(&self, sequence: &Sequence, task: u32, device: usize) {
         let (mut touched, mut checkpoint) = (0, None);
         for (count, &id) in (1..).zip(sequence.commands.row(task)) {
@@ -176,6 +179,7 @@ impl Execution<'_> {
         Ok(())
     }
 
+    #[inline(never)]
     fn wait(&self, id: u32) {
         if let Some(Err(error)) = self.steps.events[id as usize].read().as_ref().map(Event::wait) {
             // A kernel may have written anything; a transfer's target stays marked as stale.

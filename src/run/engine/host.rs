@@ -40,8 +40,8 @@ impl Host<'_> {
     /// # Safety
     ///
     /// Their host copies must be allocated, and nothing that conflicts with them may be running.
-    #[inline]
-    pub unsafe fn run(self, node: NodeId, located: &[Access]) -> HostResult {
+    #[inline(always)]
+    pub unsafe fn run(&self, node: NodeId, located: &[Access]) -> HostResult {
         match &self.plan.work.data().node(node).op {
             Op::Host(function) => {
                 let origin = self.plan.work.origins(node).next().expect("a host function is the user's");
@@ -60,7 +60,8 @@ impl Host<'_> {
     /// # Safety
     ///
     /// As for [`run`](Self::run).
-    unsafe fn built_in(self, op: &Op, located: &[Access]) -> HostResult {
+    #[inline(never)]
+    unsafe fn built_in(&self, op: &Op, located: &[Access]) -> HostResult {
         if op.only_waits() {
             return Ok(());
         }
