@@ -185,9 +185,8 @@ impl Queue {
             self.check(memory, rect.offset, span).map(|()| rect)
         };
         let (source, target) = (place(from, from_rect)?, place(to, to_rect)?);
-        // PoCL 3.1 crashes on a box in a sub-buffer, so there it is copied row by row.
-        let on_pocl = self.object().session.device.platform_name() == "Portable Computing Language";
-        if on_pocl && (from.is_sub_buffer() || to.is_sub_buffer()) {
+        // Both PoCL 3.1 and NVIDIA's driver crash on a box in a sub-buffer, so it goes row by row.
+        if from.is_sub_buffer() || to.is_sub_buffer() {
             self.nothing(waits, false)?;
             for (slice, row) in (0..size[2]).flat_map(|slice| (0..size[1]).map(move |row| (slice, row))) {
                 let at = |rect: &Rect| rect.offset + slice * rect.slice_pitch + row * rect.row_pitch;
