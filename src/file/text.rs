@@ -3,6 +3,7 @@
 use std::io::Read;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use rayon::prelude::*;
 
@@ -66,6 +67,8 @@ pub(super) struct GraphText {
     pub path: PathBuf,
     pub text: String,
     format: Format,
+    /// Built for the first mistake that needs a line.
+    outline: OnceLock<Outline>,
 }
 
 impl GraphText {
@@ -75,7 +78,7 @@ impl GraphText {
 
     pub fn new(path: &Path, text: String, format: Format) -> Result<Self, FileError> {
         check_size(path, text.len() as u64, limits::GRAPH_FILE_BYTES)?;
-        Ok(Self { path: path.to_owned(), text: without_mark(text), format })
+        Ok(Self { path: path.to_owned(), text: without_mark(text), format, outline: OnceLock::new() })
     }
 
     /// A path that the file gives, as the process must name it.
@@ -129,16 +132,15 @@ impl GraphText {
             return error;
         }
         let path = span.as_ref().and_then(|span| outline.path_to_offset(span.start)).unwrap_or_default();
-        let error = FileError::new(&self.path, self.follow(&outline, &path).0 + &reword(message));
+        let error = FileError::new(&self.path, self.follow(outline, &path).0 + &reword(message));
         span.into_iter().fold(error, |error, span| error.at(&self.text, span))
     }
 
-    fn outline(&self) -> Outline {
-        match self.format {
-            Format::Toml => Outline::of_toml(&self.text),
-            Format::Json => Outline::of_json(&self.text),
-        }
-        .unwrap_or_default()
+    fn outline(&self) -> &Outline {
+        self.outline.get_or_init(|| match self.format {
+            Format::Toml => Outline::of_toml(&self.text).unwrap_or_default(),
+            Format::Json => Outline::of_json(&self.text).unwrap_or_default(),
+        })
     }
 
     /// Gives a fault its line, and the name of the node or entry that it is in.
@@ -151,11 +153,11 @@ impl GraphText {
 
     /// `steps` lists the innermost first; `message` gets a prefix that names their owner.
     pub fn place_with(&self, steps: Vec<Step>, message: impl FnOnce(String) -> String) -> FileError {
-        let outline = if steps.is_empty() { Outline::default() } else { self.outline() };
+        let outline = if steps.is_empty() { &Outline::default() } else { self.outline() };
         let expand =
             |step| if let Step::Node(ordinal) = step { outline.path_to_node(ordinal) } else { vec![step] };
         let path: Vec<_> = steps.into_iter().rev().flat_map(expand).collect();
-        let (owner, span) = self.follow(&outline, &path);
+        let (owner, span) = self.follow(outline, &path);
         span.into_iter()
             .fold(FileError::new(&self.path, message(owner)), |error, span| error.at(&self.text, span))
     }

@@ -15,12 +15,12 @@ buffers.y = { type = "f32", shape = [10] }
 "#;
 
 pub fn open_text(text: &str, format: Format) -> Result<Document, FileError> {
-    // SAFETY: these graphs are never run.
+    // SAFETY: the tests run none of these graphs whose kernels break their declarations.
     unsafe { Loader::new().open((text, format)) }
 }
 
 pub fn open(loader: Loader, path: &Path) -> Result<Document, FileError> {
-    // SAFETY: these graphs are never run.
+    // SAFETY: the tests run none of these graphs whose kernels break their declarations.
     unsafe { loader.open(path) }
 }
 

@@ -6,6 +6,7 @@ mod context;
 mod data_files;
 mod failures;
 mod file_loading;
+mod file_running;
 mod file_saving;
 mod frames;
 mod loops;
