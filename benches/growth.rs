@@ -6,7 +6,7 @@
 //!
 //! For each shape and each tenfold size up to a million nodes, it prints the nanoseconds a node of
 //! each step, and how many times as long the step took as at the size before; 10 is linear. `bytes`
-//! is the heap that the graph and its pipeline hold after a run, for each node.
+//! is the heap that the graph and its pipeline hold after its runs, for each node.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::error::Error;
@@ -90,7 +90,7 @@ const SHAPES: [Shape; 5] = [
     },
 ];
 
-const STEPS: [&str; 7] = ["load JSON", "load TOML", "declare", "plan", "first run", "replay", "drop"];
+const STEPS: [&str; 8] = ["load JSON", "load TOML", "declare", "plan", "first run", "replay", "draw", "drop"];
 
 impl Shape {
     fn text(&self, nodes: usize, format: Format) -> Result<String> {
@@ -146,8 +146,11 @@ impl Shape {
         let graph = timed(&mut times, || self.declare(nodes));
         let mut pipeline = timed(&mut times, || runtime.compile(&graph))?;
         timed(&mut times, || pipeline.run())?;
-        timed(&mut times, || pipeline.run())?;
+        // The first few replays try out ways to run.
+        let replays: clflow::Result<Vec<_>> = (0..5).map(|_| Ok(pipeline.run()?.seconds)).collect();
+        times.push(Duration::from_secs_f64(replays?.into_iter().fold(f64::MAX, f64::min)));
         let bytes = LIVE_BYTES.load(Relaxed) - before;
+        timed(&mut times, || clflow::view::graph_dot(pipeline.plan()));
         timed(&mut times, || drop((graph, pipeline)));
         Ok((times, bytes))
     }

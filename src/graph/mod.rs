@@ -124,16 +124,21 @@ impl Graph {
         &self.data
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn edit(&mut self) -> &mut Declarations {
         // `make_mut` locks the weak count, which waits for every store of the node before.
         if Arc::strong_count(&self.data) > 1 {
-            return Arc::make_mut(&mut self.data);
+            return self.unshare();
         }
         fence(Ordering::Acquire);
         // SAFETY: this is the only owner, as no `Weak` is ever made of `data`. The fence orders this
         // after the reads of the owners that were dropped.
         unsafe { &mut *Arc::as_ptr(&self.data).cast_mut() }
+    }
+
+    #[cold]
+    fn unshare(&mut self) -> &mut Declarations {
+        Arc::make_mut(&mut self.data)
     }
 }
 

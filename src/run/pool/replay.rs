@@ -14,7 +14,7 @@ use crate::types::Adjacency;
 const MOST_UNTIMED: u32 = 128;
 /// Known to be costlier, they read it about this often, in nanoseconds.
 const STRIDE_TIME: f32 = 5_000.0;
-/// This many costly strides in a row are no accident of a cold cache or a page fault.
+/// This many costly strides in a row, as long as a short run, are no accident of a cold cache.
 const COSTLY_STRIDES: u32 = 4;
 const MANY_STRIDES: u32 = 32;
 /// A DAG that has run this many tasks repays the making of cheap fences.
@@ -92,6 +92,28 @@ struct Lap {
     start: Instant,
 }
 
+/// Costly strides in a row.
+#[derive(Clone, Copy)]
+struct Streak {
+    strides: u32,
+    tasks: u32,
+    /// The cost of a task in the cheapest of them.
+    least: f32,
+}
+
+impl Streak {
+    const NONE: Self = Self { strides: 0, tasks: 0, least: f32::MAX };
+
+    fn and(self, tasks: u32, cost: f32) -> Self {
+        Self { strides: self.strides + 1, tasks: self.tasks + tasks, least: self.least.min(cost) }
+    }
+
+    fn is_telling(self) -> bool {
+        let strides = if self.least > COARSE { 2 } else { COSTLY_STRIDES };
+        self.strides >= strides && self.least * self.tasks as f32 > SHORT_RUN
+    }
+}
+
 /// Lets the caller do its `part` under the watch, and waits for the other threads.
 #[inline]
 fn host<T>(run: &Run<'_>, is_solo: bool, part: impl FnOnce() -> T) -> T {
@@ -106,23 +128,22 @@ fn solo(run: &Run<'_>, tuner: &mut Tuner, work: &impl Fn(u32)) -> Lap {
     let stride_for = |cost: f32| ((STRIDE_TIME / cost) as u32).clamp(1, MOST_UNTIMED);
     let (mut lap, end) = (Lap { mode: Mode::Solo, from: 0, start: Instant::now() }, run.dag.len());
     let (mut at, mut before, mut stride) = (0u32, lap.start, tuner.cost().map_or(1, stride_for));
-    let (mut costly_strides, mut least) = (0, f32::INFINITY);
+    let mut streak = Streak::NONE;
     let (mut strides, mut longest) = (0, Duration::ZERO);
     while run.solo(at..at.saturating_add(stride).min(end), work) && stride < end - at {
         at += stride;
         let now = Instant::now();
         let cost = nanoseconds(before, now) / stride as f32;
         (strides, longest) = (strides + 1, longest.max(now - before));
+        streak = if cost < COSTLY { Streak::NONE } else { streak.and(stride, cost) };
         (before, stride) = (now, stride_for(cost).min(stride * 2));
-        (costly_strides, least) =
-            if cost < COSTLY { (0, f32::INFINITY) } else { (costly_strides + 1, least.min(cost)) };
-        if costly_strides >= COSTLY_STRIDES || costly_strides >= 2 && least > COARSE {
+        if streak.is_telling() {
+            let Streak { least, .. } = std::mem::replace(&mut streak, Streak::NONE);
             let is_long = least * (end - at) as f32 > 4.0 * SHORT_RUN;
             if is_long && run.pool.threads() > 1 && tuner.is_worth_spreading(least) {
                 tuner.record(Mode::Solo, least);
                 return spread(run, tuner.parallel(least), at);
             }
-            (costly_strides, least) = (0, f32::INFINITY);
         }
     }
     // One pause among many strides says nothing about the tasks: the thread may have lost its core.

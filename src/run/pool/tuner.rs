@@ -6,7 +6,9 @@
 /// Tasks cheaper than this are never worth moving to another core.
 const CHEAP: f32 = 50.0;
 /// Tasks dearer than this leave solo mode in the middle of a run.
-pub(super) const COSTLY: f32 = 300.0;
+pub(super) const COSTLY: f32 = 200.0;
+/// Stealing costs more than it gains on tasks cheaper than this.
+const WORTH_STEALING: f32 = 150.0;
 /// Beside tasks dearer than this, stealing costs nothing, and it balances best.
 pub(super) const COARSE: f32 = 20_000.0;
 /// A run shorter than this is over before other threads can help.
@@ -56,21 +58,26 @@ impl Tuner {
         if cost < CHEAP || cost * self.tasks < SHORT_RUN {
             return Mode::Solo;
         }
-        let [_, lanes, stealing] = self.pace.map(|pace| pace.unwrap_or(f32::INFINITY));
+        let mode = self.parallel(cost);
+        let [_, lanes, stealing] = self.pace.map(|pace| pace.unwrap_or(cost));
         let parallel = lanes.min(stealing);
         // A try of solo mode would hold up coarse tasks, but fine ones soon leave it.
         let may_be_fine = parallel < COARSE / 4.0 || parallel * self.tasks < SHORT_RUN * 8.0;
-        let untried = self.due[Mode::Stealing as usize] || self.due[Mode::Lanes as usize] && cost < COARSE;
-        if self.due[Mode::Solo as usize] && may_be_fine || !untried && cost <= parallel {
+        let has_lost = !self.due[mode as usize] && self.pace[mode as usize] >= Some(cost);
+        if self.due[Mode::Solo as usize] && may_be_fine || has_lost {
             return Mode::Solo;
         }
-        self.parallel(cost)
+        mode
     }
 
     /// The mode in which to spread tasks of that cost.
     pub fn parallel(&self, cost: f32) -> Mode {
         let rank = |mode: Mode| if self.due[mode as usize] { None } else { self.pace[mode as usize] };
-        if cost < COARSE && rank(Mode::Lanes) <= rank(Mode::Stealing) { Mode::Lanes } else { Mode::Stealing }
+        if cost < WORTH_STEALING || cost < COARSE && rank(Mode::Lanes) <= rank(Mode::Stealing) {
+            Mode::Lanes
+        } else {
+            Mode::Stealing
+        }
     }
 
     /// Whether to leave solo mode on meeting tasks of that cost: not if solo has won with them.
@@ -95,7 +102,7 @@ impl Tuner {
             }
         }
         // The very first run also pays for cold caches and fresh pages.
-        self.due[mode as usize] = mode == Mode::Solo && !is_sure && before.is_none();
+        self.due[mode as usize] = mode == Mode::Solo && before.is_none();
     }
 
     pub fn end_run(&mut self) {
