@@ -14,6 +14,8 @@ const TASK: u32 = 8;
 const HOP: u32 = 2;
 /// How far a lane may run ahead to keep consecutive tasks, whose data lie together, on one core.
 const MOST_AHEAD: u32 = 32 * TASK;
+/// With no more lanes than this, one of them often holds most of what a task reads, and gets it.
+const FEW_LANES: usize = 4;
 
 pub(super) struct Schedule {
     pub lane_of: Vec<u8>,
@@ -45,9 +47,18 @@ impl Schedule {
             let home = others.max().unwrap_or(0);
             let start = |lane: usize| free[lane].max(if lane == home_lane { home } else { away });
 
-            // Half of the time that will pass before the first successor's turn.
-            let slack =
-                ((slots[task] - task as u32).saturating_mul(TASK) / (2 * width as u32)).min(MOST_AHEAD);
+            if width <= FEW_LANES {
+                let share = |lane: usize| ends().filter(|&(_, other)| other == lane).count();
+                let most = ends().map(|(_, lane)| lane).max_by_key(|&lane| share(lane));
+                if let Some(most) =
+                    most.filter(|&most| share(most) > share(lane) && start(most) == free[most])
+                {
+                    (lane, soonest) = (most, free.iter().copied().min().unwrap_or(0));
+                }
+            }
+            // Part of the time that will pass before the first successor's turn.
+            let turn = (slots[task] - task as u32).saturating_mul(TASK) / width as u32;
+            let slack = if width <= FEW_LANES { turn - turn / 3 } else { turn / 2 }.min(MOST_AHEAD);
             if start(lane) > free[lane] || free[lane].saturating_sub(soonest) > slack {
                 // Of equally good lanes the busiest wins, which leaves the smallest gap.
                 let rank = |lane: usize| u64::from(start(lane)) << 32 | u64::from(!free[lane]);
