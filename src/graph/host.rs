@@ -84,22 +84,38 @@ impl<'a> HostCall<'a> {
 
     /// Every argument in order, for reading.
     pub fn arguments(&self) -> Result<Vec<HostArg<'_>>, HostError> {
-        let declared = self.graph.accesses(self.node).iter().zip(self.located);
-        let mut all: Vec<_> = declared
-            .map(|(declared, located)| {
-                let info = BufferInfo { data: self.graph, id: declared.buffer };
-                let size = info.element_type().size();
-                let start = self.memory[located.buffer.index()].0.wrapping_add(located.start * size);
-                // SAFETY: `new` vouches for the range, and `&self` rules out a slice from `typed`.
-                HostArg::Buffer(info, unsafe {
-                    std::slice::from_raw_parts(start, located.range().len() * size)
-                })
-            })
-            .collect();
+        let info = |access: &Access| BufferInfo { data: self.graph, id: access.buffer };
+        let declared = self.graph.accesses(self.node).iter().enumerate();
+        let mut all: Vec<_> =
+            declared.map(|(index, access)| HostArg::Buffer(info(access), self.bytes(index))).collect();
         for (position, term) in &self.graph.node(self.node).options().scalars {
             all.insert(*position, HostArg::Scalar(term.evaluate(self.values)?));
         }
         Ok(all)
+    }
+
+    fn raw(&self, access: usize) -> *mut [u8] {
+        let size = self.graph.buffer(self.graph.accesses(self.node)[access].buffer).ty.size();
+        let located = &self.located[access];
+        let start = self.memory[located.buffer.index()].0.wrapping_add(located.start * size);
+        std::ptr::slice_from_raw_parts_mut(start, located.range().len() * size)
+    }
+
+    /// What the node's access with this index covers.
+    pub(crate) fn bytes(&self, access: usize) -> &[u8] {
+        // SAFETY: `new` vouches for the range, and `&self` rules out a mutable slice.
+        unsafe { &*self.raw(access) }
+    }
+
+    /// The same, if the access writes.
+    pub(crate) fn bytes_mut(&mut self, access: usize) -> Option<&mut [u8]> {
+        // SAFETY: `new` vouches for the range, and `&mut self` rules out any other slice.
+        self.graph.accesses(self.node)[access].mode.writes().then(|| unsafe { &mut *self.raw(access) })
+    }
+
+    /// The value of each param.
+    pub(crate) fn values(&self) -> &[Number] {
+        self.values
     }
 
     /// The arguments as slices and numbers, after checking that they are what `A` describes:

@@ -18,10 +18,19 @@ use crate::types::{ElementType, Parameter, ParameterKind, Signature};
 
 const WIDTHS: [&str; 6] = ["", "2", "3", "4", "8", "16"];
 
+/// PoCL puts this before a kernel that has the name of a built-in function, such as `normalize`.
+const RENAMED: &str = "_cl_";
+
 /// Makes a `cl_kernel`.
 pub(super) fn kernel(program: &Object, name: &str) -> Result<Object> {
-    let name = CString::new(name).map_err(|_| Error::Invalid("a kernel's name holds a NUL byte".into()))?;
-    Object::new(&program.session, Kind::Kernel, "clCreateKernel", |_, _| create_kernel(program.raw(), &name))
+    let spell = |prefix| CString::new([prefix, name].concat());
+    let (Ok(name), Ok(renamed)) = (spell(""), spell(RENAMED)) else {
+        return Err(Error::Invalid("a kernel's name holds a NUL byte".into()));
+    };
+    Object::new(&program.session, Kind::Kernel, "clCreateKernel", |_, _| {
+        create_kernel(program.raw(), &name)
+            .or_else(|code| create_kernel(program.raw(), &renamed).map_err(|_| code))
+    })
 }
 
 /// Every kernel, sorted by name. Type names still end in `*` where the source spells one.
@@ -31,7 +40,8 @@ pub(super) fn signatures(program: &Object) -> Result<Vec<Signature>> {
         return Ok(Vec::new());
     }
     let names = text(info(CL_PROGRAM_KERNEL_NAMES)?);
-    let mut names: Vec<_> = names.split(';').filter(|name| !name.is_empty()).collect();
+    let names = names.split(';').filter(|name| !name.is_empty());
+    let mut names: Vec<_> = names.map(|name| name.strip_prefix(RENAMED).unwrap_or(name)).collect();
     names.sort_unstable();
     names.into_iter().map(|name| signature(&kernel(program, name)?, name)).collect()
 }

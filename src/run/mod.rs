@@ -2,6 +2,7 @@
 
 mod alert;
 mod background;
+mod check;
 mod compile;
 mod engine;
 mod error;
@@ -13,6 +14,7 @@ mod pool;
 mod runtime;
 mod selection;
 
+pub use check::{AccessViolation, Breach};
 pub use error::{Error, Result};
 pub use frames::{Feed, Finished, Frame, Results};
 pub use handle::{Canceller, Run, Stats};

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use clflow::{Graph, Machine, Options, Plan, Runtime};
+use clflow::{Graph, Machine, Options, Plan, Runtime, view};
 
 use crate::support::{builder, context, graph, rounds, runtime};
 
@@ -169,6 +169,9 @@ fn deep_graphs_are_planned_drawn_and_dropped_on_a_small_stack() {
             let plan = Plan::new(&graph, &Machine::with_gpus(2), &Options::new()).unwrap();
             let (first, last) = (graph.nodes().next().unwrap(), graph.nodes().last().unwrap());
             assert!(plan.dependencies().orders(first, last));
+            assert!(
+                view::graph_dot(&plan).contains("digraph") && view::schedule_dot(&plan).contains("digraph")
+            );
         }
     };
     std::thread::Builder::new().stack_size(512 << 10).spawn(deep).unwrap().join().unwrap();

@@ -133,7 +133,8 @@ fn an_empty_node_keeps_its_place_and_fires_its_callback() {
 fn every_kind_of_argument_arrives() {
     let source = "
         typedef struct { int a; float b; } Pair;
-        kernel void everything(global float4* out, constant short* table, local float* shared, float3 v, Pair pair, long n) {
+        // Some drivers rename a kernel that has the name of a built-in function.
+        kernel void all(global float4* out, constant short* table, local float* shared, float3 v, Pair pair, long n) {
             shared[0] = table[1];
             out[get_global_id(0)] = (float4)(v.x + v.z, pair.a + pair.b, shared[0], n);
         }";
@@ -142,7 +143,7 @@ fn every_kind_of_argument_arrives() {
     let program = unsafe { graph.program("main", source) };
     let (out, table) = (graph.output::<f32>("out", [2, 4]), graph.data::<i16>("table", [2], &[0, -7]));
     let (n, pair) = (graph.param("n", 5i64), ByValue([3, 0.5f32.to_bits()]));
-    graph.kernel(program, "everything").global([1]).offset([1]).args((
+    graph.kernel(program, "all").global([1]).offset([1]).args((
         out,
         table,
         Local(4),

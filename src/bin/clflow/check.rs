@@ -2,9 +2,10 @@
 
 use clap::Args;
 use clflow::file::Loader;
+use clflow::graph::Subject;
 use clflow::view;
 
-use crate::failure::Outcome;
+use crate::failure::{Failure, Outcome};
 use crate::options::Planned;
 
 /// The most warnings to print.
@@ -14,6 +15,9 @@ const SHOWN: usize = 20;
 pub struct Arguments {
     #[command(flatten)]
     planned: Planned,
+    /// Also runs the graph, to catch kernels that break their declared accesses. Saves nothing
+    #[arg(long, conflicts_with = "machine")]
+    accesses: bool,
 }
 
 pub fn main(arguments: &Arguments) -> Outcome {
@@ -24,6 +28,21 @@ pub fn main(arguments: &Arguments) -> Outcome {
     }
     if warnings.len() > SHOWN {
         crate::say(format_args!("and {} more warnings", warnings.len() - SHOWN));
+    }
+    if arguments.accesses {
+        let runtime = arguments.planned.planning.runtime().build()?;
+        let found = runtime
+            .check_accesses(document.graph(), |_| Ok(()))
+            .map_err(|error| Failure::of(&document, error))?;
+        for violation in &found {
+            crate::say(format_args!(
+                "violation: {}",
+                document.locate(Subject::Node(violation.node), violation)
+            ));
+        }
+        if !found.is_empty() {
+            return Err(Failure::run(format!("{} of the declared accesses did not hold", found.len())));
+        }
     }
     let unbuilt = if arguments.planned.machine.is_some() { " (no kernel was built)" } else { "" };
     crate::say(format_args!("{}: ok{unbuilt}", document.path().display()));

@@ -1,0 +1,190 @@
+//! Catches kernels that do not do what their nodes declare.
+//!
+//! The graph runs in order with every buffer on the host. Each kernel becomes a host node that launches
+//! it several times on guarded copies, with all that it must not read disturbed, and compares.
+
+mod bench;
+mod examine;
+mod promise;
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
+
+use self::bench::Bench;
+use super::{Pipeline, Result, Runtime};
+use crate::graph::{Access, Graph, HostCall, HostFunction, Mode, NodeId, Op};
+use crate::opencl::Context;
+
+/// How many of its launches a node inside a loop is examined for.
+const ROUNDS_EXAMINED: u32 = 3;
+
+/// A way in which a kernel broke its declaration.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Breach {
+    /// It wrote an element that is declared `read`.
+    WritesReadOnly,
+    /// It wrote outside its declared range.
+    WritesOutsideRange,
+    /// It wrote before the start or past the end of the buffer.
+    WritesOutsideBuffer,
+    /// A work item wrote an element that its pattern does not give it.
+    WritesOutsidePattern,
+    /// Its results depend on an element outside its declared range.
+    ReadsOutsideRange,
+    /// Its results depend on memory before the start or past the end of the buffer.
+    ReadsOutsideBuffer,
+    /// A work item's results depend on an element that its pattern does not give it.
+    ReadsOutsidePattern,
+    /// Its results depend on the old contents of an element that is declared `overwrite`.
+    ReadsOverwritten,
+    /// It did not write an element that is declared `overwrite`.
+    LeavesGap,
+}
+
+/// One broken declaration, with the first element that shows it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct AccessViolation {
+    /// The kernel's node.
+    pub node: NodeId,
+    /// That node's label.
+    pub label: String,
+    /// The name of the buffer or tile.
+    pub buffer: String,
+    /// The element, counted flat. Before the start of the buffer it is negative.
+    pub element: isize,
+    /// What happened to it.
+    pub breach: Breach,
+}
+
+impl fmt::Display for AccessViolation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (verb, why) = match self.breach {
+            Breach::WritesReadOnly => ("writes", "which it declares `read`; declare `read_write`"),
+            Breach::WritesOutsideRange => ("writes", "outside the range that it declares"),
+            Breach::WritesOutsideBuffer => ("writes", "outside the buffer"),
+            Breach::WritesOutsidePattern => ("writes", "from a work item whose pattern does not allow that"),
+            Breach::ReadsOutsideRange => ("reads", "outside the range that it declares"),
+            Breach::ReadsOutsideBuffer => ("reads", "outside the buffer"),
+            Breach::ReadsOutsidePattern => {
+                ("reads", "from a work item whose pattern (element or halo) does not allow that")
+            }
+            Breach::ReadsOverwritten => {
+                ("reads the old contents of", "which it declares `overwrite`; declare `read_write`")
+            }
+            Breach::LeavesGap => {
+                ("does not write", "which it declares `overwrite`; declare `write`, or a range")
+            }
+        };
+        write!(f, "node `{}` {verb} element {} of `{}`, {why}", self.label, self.element, self.buffer)
+    }
+}
+
+type Findings = Arc<Mutex<Vec<AccessViolation>>>;
+
+impl Runtime {
+    /// Runs `graph` once, slowly, and reports the kernels that break their declared accesses. An honest
+    /// graph gives an empty list. `prepare` sets its inputs and params, as for a real run.
+    ///
+    /// Host nodes run as usual, and callbacks do not fire. Only what this run's data brings out is seen,
+    /// and a read only if it changes a result.
+    pub fn check_accesses(
+        &self,
+        graph: &Graph,
+        prepare: impl FnOnce(&mut Pipeline) -> Result<()>,
+    ) -> Result<Vec<AccessViolation>> {
+        let plan = self.plan(graph)?;
+        let mut devices = FxHashMap::default();
+        for (id, _, device) in plan.launches() {
+            devices.extend(plan.work.origins(id).map(|origin| (origin, device)));
+        }
+        let (bound, labels, findings) = (plan.graph.declared(), plan.graph.labels(), Findings::default());
+        let mut harness = plan.graph.clone();
+        let data = harness.edit();
+        data.nodes.clear();
+        data.accesses.clear();
+        for id in bound.node_ids() {
+            let (mut node, mut accesses) = (bound.node(id).clone(), bound.accesses(id).to_vec());
+            if let Some(options) = &mut node.options {
+                options.callbacks.clear();
+            }
+            if let Some(&device) = devices.get(&id).filter(|_| node.launch().is_some()) {
+                accesses = whole_buffers(&plan.graph, id);
+                node.op = Op::Host(examiner(
+                    self.context()?,
+                    device,
+                    &plan.graph,
+                    id,
+                    labels.get(id).into(),
+                    &findings,
+                ));
+                // One at a time, since each makes copies of all its buffers.
+                node.options_mut().uses.push(String::new());
+            }
+            let copy = data.add_node(&labels.get(id), node.op);
+            data.node_mut(copy).options = node.options;
+            accesses.into_iter().for_each(|access| data.add_access(access));
+        }
+
+        let mut pipeline = self.compile(&harness)?;
+        prepare(&mut pipeline)?;
+        let (result, found) = (pipeline.run(), std::mem::take(&mut *findings.lock()));
+        // A failure after a violation may well be its consequence.
+        if found.is_empty() { result.map(|_| found) } else { Ok(found) }
+    }
+}
+
+/// One access to all of each buffer that a node uses, by ascending id.
+fn whole_buffers(graph: &Graph, node: NodeId) -> Vec<Access> {
+    let data = graph.declared();
+    let mut all = data.accesses(node).to_vec();
+    all.sort_by_key(|access| (access.buffer, !access.mode.writes()));
+    all.dedup_by_key(|access| access.buffer);
+    let mode = |access: &Access| if access.mode.writes() { Mode::ReadWrite } else { Mode::Read };
+    all.iter()
+        .map(|access| Access::new(access.buffer, mode(access), 0..data.buffer(access.buffer).len))
+        .collect()
+}
+
+/// The host function that stands in for a kernel.
+fn examiner(
+    context: &Context,
+    device: usize,
+    graph: &Graph,
+    node: NodeId,
+    label: String,
+    findings: &Findings,
+) -> HostFunction {
+    let (context, graph, findings, rounds) =
+        (context.clone(), graph.clone(), findings.clone(), AtomicU32::new(0));
+    Arc::new(move |call: &mut HostCall<'_>| {
+        let (data, buffers) = (graph.declared(), whole_buffers(&graph, node));
+        let contents: Vec<_> = (0..buffers.len()).map(|index| call.bytes(index).to_vec()).collect();
+        let mut bench = Bench::new(&context, device, data, node, &buffers, call.values())?;
+        let before = bench.guarded(&contents);
+        let after = bench.launch(&before, None)?;
+        if rounds.fetch_add(1, Relaxed) < ROUNDS_EXAMINED {
+            for (index, element, breach) in examine::examine(&mut bench, &before)? {
+                let buffer = data.buffer_name(buffers[index].buffer).into_owned();
+                let mut findings = findings.lock();
+                if !findings
+                    .iter()
+                    .any(|known| (known.node, &known.buffer, known.breach) == (node, &buffer, breach))
+                {
+                    findings.push(AccessViolation { node, label: label.clone(), buffer, element, breach });
+                }
+            }
+        }
+        for (index, copy) in bench.copies.iter().enumerate() {
+            if let Some(bytes) = call.bytes_mut(index) {
+                bytes.copy_from_slice(&after[index][copy.guard * copy.ty.size()..][..bytes.len()]);
+            }
+        }
+        Ok(())
+    })
+}
