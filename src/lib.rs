@@ -1,4 +1,33 @@
 //! A dataflow task-graph scheduler for OpenCL.
+//!
+//! Declare kernels, transfers and host functions that read and write named buffers. clflow derives the
+//! dependencies, spreads the work over devices and queues, moves the data, and replays the plan as
+//! often as you like. The result is always what running the nodes in order would give.
+//!
+//! ```
+//! use clflow::{Graph, Runtime};
+//!
+//! let source = "kernel void square(global float* x) { x[get_global_id(0)] *= x[get_global_id(0)]; }";
+//! let mut graph = Graph::new();
+//! // SAFETY: the kernel stays within `x`, and does what its node declares.
+//! let program = unsafe { graph.program("main", source) };
+//! let x = graph.input::<f32>("x", [3]);
+//! let total = graph.output::<f32>("total", [1]);
+//!
+//! graph.kernel(program, "square").global([3]).args(x.read_write());
+//! graph.host("sum", (x.read(), total.overwrite()), |(x, total)| {
+//!     total[0] = x.iter().sum();
+//!     Ok(())
+//! });
+//!
+//! let mut pipeline = Runtime::new()?.compile(&graph)?;
+//! pipeline.set(x, &[1.0, 2.0, 3.0])?;
+//! pipeline.run()?;
+//! assert_eq!(pipeline.get(total)?, [14.0]);
+//! # Ok::<(), clflow::Error>(())
+//! ```
+//!
+//! Start with [`Graph`], [`Runtime`] and [`Pipeline`]. The manual is in the package's `docs` folder.
 
 pub mod file;
 pub mod graph;
@@ -13,3 +42,19 @@ pub use half::f16;
 pub use plan::{Machine, Options, Plan};
 pub use run::{Error, Pipeline, Result, Run, Runtime};
 pub use types::*;
+
+/// Runs the manual's code as documentation tests.
+#[cfg(doctest)]
+mod manual {
+    macro_rules! pages {
+        ($($name:ident $path:literal)*) => {$(
+            #[doc = include_str!(concat!("../", $path, ".md"))]
+            mod $name {}
+        )*};
+    }
+    pages! {
+        readme "README"
+        tutorial "docs/tutorial"
+        failures "docs/failures"
+    }
+}

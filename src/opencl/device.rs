@@ -144,6 +144,7 @@ impl Device {
             local_memory: value(info(CL_DEVICE_LOCAL_MEM_SIZE)?),
             memory: value(info(CL_DEVICE_GLOBAL_MEM_SIZE)?),
             max_allocation: value(info(CL_DEVICE_MAX_MEM_ALLOC_SIZE)?),
+            max_constant_bytes: value(info(CL_DEVICE_MAX_CONSTANT_BUFFER_SIZE)?),
             max_argument_bytes: value(info(CL_DEVICE_MAX_PARAMETER_SIZE)?),
             sub_buffer_alignment: (value::<u32>(info(CL_DEVICE_MEM_BASE_ADDR_ALIGN)?) as usize / 8).max(1),
             unified_memory: flag(CL_DEVICE_HOST_UNIFIED_MEMORY),

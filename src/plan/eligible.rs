@@ -3,7 +3,7 @@
 use super::builds::ProgramBuilds;
 use super::{Machine, Options};
 use crate::graph::{Access, Argument, Declarations, Launch, Mistake, Node, Op, Pin};
-use crate::types::{Capabilities, ElementType, Site};
+use crate::types::{Capabilities, ElementType, ParameterKind, Site};
 
 /// What it takes to judge the nodes of one graph.
 pub(crate) struct Eligibility<'a> {
@@ -106,6 +106,20 @@ impl Eligibility<'_> {
         let doubles = |access: &Access| self.data.buffer(access.buffer).ty == ElementType::F64;
         if !limits.doubles && signature.is_none() && accesses.iter().any(doubles) {
             return Err("there are no doubles".into());
+        }
+        for (parameter, argument) in
+            signature.iter().flat_map(|kernel| &kernel.parameters).zip(&launch.arguments)
+        {
+            if let (ParameterKind::Constant, Argument::Buffer(index)) = (parameter.kind, argument) {
+                let (bytes, most) =
+                    (self.data.buffer(accesses[*index as usize].buffer).bytes(), limits.max_constant_bytes);
+                if bytes as u64 > most {
+                    return Err(format!(
+                        "`{}` is `__constant`, and its {bytes} bytes are over the limit of {most}",
+                        parameter.name
+                    ));
+                }
+            }
         }
         let most = signature.map_or(limits.max_work_group_size, |kernel| kernel.max_work_group_size);
         let group = launch.local.iter().product::<usize>();

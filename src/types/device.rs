@@ -51,6 +51,8 @@ pub struct Capabilities {
     pub memory: u64,
     /// Bytes in the largest single allocation.
     pub max_allocation: u64,
+    /// Bytes in the largest buffer that a `__constant` parameter takes.
+    pub max_constant_bytes: u64,
     /// Bytes of arguments that one kernel can take.
     pub max_argument_bytes: usize,
     /// A sub-buffer starts at a multiple of this many bytes.
@@ -71,6 +73,7 @@ impl Default for Capabilities {
             local_memory: 48 << 10,
             memory: 16 << 30,
             max_allocation: 4 << 30,
+            max_constant_bytes: 64 << 10,
             max_argument_bytes: 4096,
             sub_buffer_alignment: 512,
             unified_memory: false,

@@ -51,7 +51,7 @@ fn broken_modes_and_ranges_are_reported_by_buffer_and_element() {
     assert_eq!(check("peeks_before", plain), one("in", -1, ReadsOutsideBuffer));
     assert_eq!(check("skips", plain), one("out", 20, LeavesGap));
     assert_eq!(check("skips", |input, out| (input.read(), out.write())), []);
-    assert!(check("adds", plain).contains(&("out".into(), 0, ReadsOverwritten)));
+    assert!(check("adds", plain).contains(&("out".into(), 1, ReadsOverwritten)));
     assert_eq!(
         check("honest", |input, out| (input.read().range(..60), out.overwrite())),
         one("in", 60, ReadsOutsideRange)
@@ -98,12 +98,10 @@ fn the_command_exits_with_1_and_points_at_the_node() {
              [[nodes]]\nkernel = 'add'\nglobal = [4]\nargs = [{{ {mode} = 'x' }}, 1]\n"
         )
     };
-    assert_eq!(Folder::new(&graph("read_write")).run("check g.toml --accesses").status, 0);
-    let ended = Folder::new(&graph("read")).run("check g.toml --accesses");
+    Folder::new(&graph("read_write")).expect(0, "check g.toml --accesses");
+    let ended = Folder::new(&graph("read")).expect(1, "check g.toml --accesses");
     assert!(
-        ended.status == 1
-            && ended.err.contains("g.toml:")
-            && ended.err.contains("`add` writes element 0 of `x`"),
+        ended.err.contains("g.toml:") && ended.err.contains("`add` writes element 0 of `x`"),
         "{ended:?}"
     );
 }

@@ -11,6 +11,7 @@ mod file_running;
 mod file_saving;
 mod frames;
 mod loops;
+mod manual;
 mod paging;
 mod peer_faults;
 mod planning;
