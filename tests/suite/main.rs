@@ -5,6 +5,7 @@ mod accesses;
 mod cli;
 mod context;
 mod data_files;
+mod examples;
 mod failures;
 mod file_loading;
 mod file_running;

@@ -1,0 +1,108 @@
+//! The examples pass their own checks, and their graph files give the same results.
+
+#[path = "../../benches/pipelines/examples.rs"]
+mod all;
+
+use clflow::file::{Array, Loader};
+use clflow::plan::Split;
+use clflow::{Graph, Options, Runtime};
+
+use self::all::{canny, cg, cholesky, heat, matmul, video};
+use crate::support::{builder, context, runtime};
+
+/// Runs the graph and its file on the same inputs, and compares one output.
+fn compare_with_file(
+    example: &str,
+    graph: Graph,
+    params: &[(&str, i32)],
+    inputs: &[(&str, &[u8])],
+    output: &str,
+) {
+    let loader = params.iter().fold(Loader::new(), |loader, &(name, value)| loader.set(name, value));
+    let path = format!("{}/examples/{example}/graph.toml", env!("CARGO_MANIFEST_DIR"));
+    // SAFETY: the examples' kernels keep to what their files declare.
+    let document = unsafe { loader.open(std::path::Path::new(&path)) }.unwrap();
+    let results = [&graph, document.graph()].map(|graph| {
+        let (mut pipeline, id) =
+            (runtime(1).compile(graph).unwrap(), |name| graph.buffer_info(name).unwrap().id());
+        inputs.iter().for_each(|(name, bytes)| pipeline.set_bytes(id(name), bytes).unwrap());
+        pipeline.run().unwrap();
+        pipeline.get_bytes(id(output)).unwrap().to_vec()
+    });
+    assert!(results[0] == results[1] && results[0].iter().any(|&byte| byte != 0));
+}
+
+fn bytes(values: &[f32]) -> &[u8] {
+    bytemuck::cast_slice(values)
+}
+
+#[test]
+fn canny_finds_what_a_flood_fill_does() {
+    let edges = canny::run(&runtime(2), canny::SCENE).unwrap();
+    let (graph, ..) = canny::declare(edges.shape()[1], edges.shape()[0]);
+    let photo = Array::load_for(graph.buffer_info("photo").unwrap(), canny::SCENE).unwrap();
+    compare_with_file("canny", graph, &[], &[("photo", photo.bytes())], "edges");
+}
+
+#[test]
+fn heat_fades_as_the_exact_solution_does() {
+    for devices in 1..=3 {
+        heat::run(&builder(devices).options(Options::new().split(Split::Always)).build().unwrap(), 64, 25)
+            .unwrap();
+    }
+    let (params, plate) = ([("n", 64), ("steps", 25)], cg::sources(64));
+    compare_with_file("heat", heat::declare(64, 25).0, &params, &[("plate", bytes(&plate))], "plate");
+}
+
+#[test]
+fn conjugate_gradients_converge() {
+    cg::run(&runtime(2), 32).unwrap();
+    compare_with_file("cg", cg::declare(32).0, &[("n", 32)], &[("b", bytes(&cg::sources(32)))], "x");
+}
+
+#[test]
+fn the_cholesky_factor_gives_the_matrix_back() {
+    cholesky::run(&runtime(2), 5).unwrap();
+    let a = cholesky::covariances(80);
+    compare_with_file("cholesky", cholesky::declare(5).0, &[("n", 80)], &[("a", bytes(&a))], "a");
+}
+
+#[test]
+fn the_video_keeps_its_background() {
+    video::run(&runtime(2), 64, 48, 40).unwrap();
+    let mut frame = [0; 64 * 48];
+    video::film(3, 64, &mut frame);
+    compare_with_file(
+        "video",
+        video::declare(64, 48).0,
+        &[("w", 64), ("h", 48)],
+        &[("frame", &frame)],
+        "moving",
+    );
+}
+
+#[test]
+fn the_product_is_right_in_a_sixth_of_its_memory() {
+    (1..=2).for_each(|devices| matmul::run(builder(devices), 4, 32).unwrap());
+    let (a, b) = (matmul::numbers(128 * 128, 11), matmul::numbers(128 * 128, 13));
+    let inputs = [("a", bytes(&a)), ("b", bytes(&b))];
+    compare_with_file("matmul", matmul::declare(4, 32).0, &[("t", 4), ("side", 32)], &inputs, "c");
+}
+
+#[test]
+fn the_product_never_allocates_past_its_limit() {
+    let (context, limit) = (context(1), 3 * 128 * 128 * 4 / 6);
+    let runtime = Runtime::builder().devices(context.clone()).options(Options::new().memory_limit(limit));
+    let (graph, [a, b, c]) = matmul::declare(4, 32);
+    let mut pipeline = runtime.build().unwrap().compile(&graph).unwrap();
+    // Later objects are only views of these.
+    let allocated: usize = context.memory_objects().iter().map(|memory| memory.size()).sum();
+    assert!(allocated as u64 <= limit, "{allocated} bytes");
+    let fill = |value, frame: &mut clflow::run::Frame<'_>| {
+        frame.input(a)?.fill(value);
+        frame.input(b).map(|b| b.fill(2.0))
+    };
+    let mut corners = Vec::new();
+    pipeline.run_frames([1.0, 2.0, 3.0], fill, |frame| frame.get(c).map(|c| corners.push(c[0]))).unwrap();
+    assert_eq!((corners, pipeline.bytes_per_device()), (vec![256.0, 512.0, 768.0], vec![allocated as u64]));
+}
