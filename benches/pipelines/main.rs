@@ -16,7 +16,7 @@ use clflow::{DeviceKind, Graph, Options, Pipeline, Runtime};
 
 use self::timing::{fastest_device, median_us};
 
-pub struct Bench {
+struct Bench {
     context: Context,
     /// The sizes are larger on a GPU.
     is_gpu: bool,

@@ -10,8 +10,10 @@ use clflow::{Buffer, Graph, Runtime};
 
 /// A ridge this steep is an edge if it touches one; and a ridge this steep is one anyway.
 pub const THRESHOLDS: (i32, i32) = (30, 120);
+/// The default photo.
 pub const SCENE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/edges/scene.png");
 
+/// Returns the graph, its photo and its edges.
 pub fn declare(w: usize, h: usize) -> (Graph, Buffer<u8>, Buffer<u8>) {
     let mut graph = Graph::new();
     // SAFETY: each kernel stays within its buffers, and does what its node declares.
@@ -35,6 +37,7 @@ pub fn declare(w: usize, h: usize) -> (Graph, Buffer<u8>, Buffer<u8>) {
     (graph, photo, edges)
 }
 
+/// Finds the edges in one photo, and checks them.
 pub fn run(runtime: &Runtime, path: &str) -> Result<Array, Box<dyn Error>> {
     let &[h, w, ..] = Array::load(path)?.shape() else { return Err("a photo has two axes".into()) };
     let (graph, photo, edges) = declare(w, h);

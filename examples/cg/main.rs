@@ -3,10 +3,12 @@
 
 use clflow::{Buffer, Graph, Result, Runtime};
 
+/// It stops when the residual is this share of what it was at the start.
 pub const TOLERANCE: f32 = 1e-4;
 /// A dot product is summed by this many work-groups of this many items.
 pub const GROUP: usize = 64;
 
+/// Solves `A x = b` on an `n` by `n` grid. Returns `b` and `x`.
 pub fn declare(n: usize) -> (Graph, Buffer<f32>, Buffer<f32>) {
     let (mut graph, len) = (Graph::new(), n * n);
     // SAFETY: each kernel stays within its buffers, and does what its node declares.
@@ -59,6 +61,7 @@ pub fn sources(n: usize) -> Vec<f32> {
     (0..n * n).map(|at| (at * at % 1009) as f32 - 504.0).collect()
 }
 
+/// Solves one system, and checks the solution.
 pub fn run(runtime: &Runtime, n: usize) -> Result<()> {
     let ((graph, b, x), sources) = (declare(n), sources(n));
     let mut pipeline = runtime.compile(&graph)?;

@@ -38,6 +38,7 @@ pub fn covariances(n: usize) -> Vec<f32> {
     (0..n * n).map(|at| between(at / n, at % n)).collect()
 }
 
+/// Factors one matrix, and checks the factor.
 pub fn run(runtime: &Runtime, t: usize) -> Result<()> {
     let ((graph, matrix), n) = (declare(t), t * B);
     let (mut pipeline, a) = (runtime.compile(&graph)?, covariances(n));

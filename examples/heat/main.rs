@@ -7,8 +7,10 @@ use std::f64::consts::PI;
 use clflow::plan::Split;
 use clflow::{Buffer, Graph, Options, Result, Runtime};
 
+/// The share of each difference in temperature that flows in a step.
 pub const RATE: f32 = 0.2;
 
+/// Returns the graph and its plate, which is `n` by `n`.
 pub fn declare(n: usize, steps: i32) -> (Graph, Buffer<f32>) {
     let mut graph = Graph::new();
     // SAFETY: the kernel stays within its buffers, and does what its node declares.
@@ -23,6 +25,7 @@ pub fn declare(n: usize, steps: i32) -> (Graph, Buffer<f32>) {
     (graph, plate)
 }
 
+/// Lets one plate cool, and checks it.
 pub fn run(runtime: &Runtime, n: usize, steps: i32) -> Result<()> {
     // A product of sines keeps its shape, and fades by a known factor in each step.
     let angle = 7.0 * PI / (n + 1) as f64;

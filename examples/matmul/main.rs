@@ -28,6 +28,7 @@ pub fn numbers(len: usize, period: usize) -> Vec<f32> {
     (0..len).map(|at| (at * at % period % 9) as f32 - 4.0).collect()
 }
 
+/// Multiplies two matrices, and checks the product.
 pub fn run(runtime: RuntimeBuilder, t: usize, side: usize) -> Result<()> {
     let ((graph, [a, b, c]), n) = (declare(t, side), t * side);
     let limit = (3 * n * n * size_of::<f32>() / 6) as u64;

@@ -8,6 +8,7 @@ use clflow::{Buffer, Graph, Result, Runtime};
 /// A pixel moves if it is more than this many grey levels from the background.
 pub const THRESHOLD: i32 = 40;
 
+/// Returns the graph, its frame and its mask of what moves.
 pub fn declare(w: usize, h: usize) -> (Graph, Buffer<u8>, Buffer<u8>) {
     let mut graph = Graph::new();
     // SAFETY: each work item touches its own element of each buffer.
@@ -32,6 +33,7 @@ pub fn film(time: usize, w: usize, pixels: &mut [u8]) {
     }
 }
 
+/// Streams some frames, and checks each.
 pub fn run(runtime: &Runtime, w: usize, h: usize, frames: usize) -> Result<()> {
     let (graph, frame, moving) = declare(w, h);
     let (mut pixels, mut background) = (vec![0; w * h], vec![0; w * h]);
