@@ -34,6 +34,7 @@ use std::ops::Range;
 pub(crate) use bind::check_values;
 pub use block::Traffic;
 pub use dependencies::Dependencies;
+pub(crate) use eligible::Eligibility;
 pub use machine::{Connection, DeviceDescription, MAX_DEVICES, Machine, MachineError, Speed};
 pub use options::{Options, Split};
 pub use profile::Profile;
@@ -44,7 +45,6 @@ pub use verify::Violation;
 
 use self::block::Block;
 use self::builds::Builds;
-use self::eligible::Eligibility;
 use self::layout::Layout;
 use self::place::{Placement, Refusal};
 use self::stages::Stage;
@@ -64,6 +64,8 @@ pub struct Plan {
     pub(crate) layout: Layout,
     pub(crate) stages: Vec<Stage>,
     pub(crate) notes: Vec<Note>,
+    /// What was known of its programs when it was made.
+    builds: Builds,
 }
 
 /// Something that the planner has to say about one of the user's nodes.
@@ -125,19 +127,20 @@ impl Plan {
             layout,
             stages,
             notes,
+            builds: builds.clone(),
         })
     }
 
     /// Whether each kernel can still run where it was placed, now that more is known.
     pub(crate) fn survives(&self, builds: &Builds) -> bool {
-        let data = self.work.data();
-        let judge = Eligibility {
-            data,
-            machine: &self.machine,
-            builds: builds.for_graph(data),
-            options: &self.options,
-        };
+        let (data, judge) = (self.work.data(), self.judge(Some(builds)));
         self.launches().all(|(id, _, device)| judge.check(data.node(id), data.accesses(id), device).is_ok())
+    }
+
+    /// Judges where nodes of the work can run, by these builds or else by those it was planned with.
+    pub(crate) fn judge<'a>(&'a self, builds: Option<&'a Builds>) -> Eligibility<'a> {
+        let (data, builds) = (self.work.data(), builds.unwrap_or(&self.builds));
+        Eligibility { data, machine: &self.machine, builds: builds.for_graph(data), options: &self.options }
     }
 
     /// Each kernel of the work, and its device.

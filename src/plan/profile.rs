@@ -11,6 +11,7 @@ pub struct Profile {
     pub(crate) plan: Arc<Plan>,
     /// In the order that they were executed.
     pub(crate) executions: Vec<Execution>,
+    pub(crate) cut_short: bool,
 }
 
 /// One execution of one block.
@@ -37,6 +38,11 @@ impl Profile {
     /// The plan that was run.
     pub fn plan(&self) -> &Plan {
         &self.plan
+    }
+
+    /// Whether recording reached its limit of 4,000,000 steps, so that any later ones are missing.
+    pub fn is_cut_short(&self) -> bool {
+        self.cut_short
     }
 }
 

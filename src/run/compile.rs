@@ -93,6 +93,7 @@ fn build_all(context: &Context, jobs: &[(&Source, usize)], builds: &mut Builds) 
 }
 
 pub(super) fn build(context: &Context, source: &Source, device: usize) -> Result<Build> {
+    let _span = tracing::debug_span!("build", device).entered();
     match context.program(device, source) {
         Ok(program) => Ok(Ok(program.signatures().into())),
         Err(opencl::Error::Build { log, .. }) => Ok(Err(log.into())),

@@ -89,6 +89,7 @@ impl Runtime {
 
     /// Checks and plans a graph, builds its programs and allocates its buffers.
     pub fn compile(&self, graph: &Graph) -> Result<Pipeline> {
+        let _span = tracing::debug_span!("compile").entered();
         Pipeline::new(self, Arc::new(self.plan(graph)?))
     }
 

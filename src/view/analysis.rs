@@ -27,7 +27,7 @@ pub(super) struct Load {
     /// Nanoseconds in which anything ran, transfers too.
     pub busy: u64,
     /// Kernels or host functions.
-    pub tasks: usize,
+    pub tasks: u64,
     pub bytes_in: u64,
     pub bytes_out: u64,
 }
@@ -49,15 +49,21 @@ pub(super) struct NodeRun {
 /// All the times that one step was done in a run.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Tally {
-    pub count: usize,
+    /// In a prediction, a step in a branch may be done half a time.
+    pub count: f64,
     pub total: u64,
     pub first: Event,
     pub critical: bool,
 }
 
+/// A prediction for endless loops must not overflow.
+pub(super) fn add(sum: &mut u64, amount: u64) {
+    *sum = sum.saturating_add(amount);
+}
+
 impl Tally {
     pub fn mean(&self) -> u64 {
-        self.total / self.count.max(1) as u64
+        if self.count > 0.0 { (self.total as f64 / self.count) as u64 } else { self.first.duration() }
     }
 }
 
@@ -83,8 +89,19 @@ impl<'t> Run<'t> {
         Self::all(timeline).pop().expect("there is always a run")
     }
 
+    /// Every run as one.
+    pub fn whole(timeline: &'t Timeline) -> Self {
+        let end = timeline.shown().map(|(_, event, _)| event.end).max().unwrap_or(0);
+        Self { timeline, events: 0..timeline.events.len() as u32, start: 0, end }
+    }
+
     pub fn duration(&self) -> u64 {
-        self.end - self.start
+        self.timeline.prediction.as_ref().map_or(self.end - self.start, |prediction| prediction.duration)
+    }
+
+    /// How many events one stands for.
+    pub fn rounds(&self, id: u32) -> f64 {
+        self.timeline.prediction.as_ref().map_or(1.0, |prediction| prediction.rounds[id as usize])
     }
 
     pub fn event(&self, id: u32) -> &'t Event {
@@ -100,6 +117,10 @@ impl<'t> Run<'t> {
     /// The chain of events that ends last, each held up by the one before it: by needing it, by being
     /// behind it in a lane, or failing both by being the last thing to end before it started.
     pub fn critical_path(&self) -> Vec<u32> {
+        let shown = |&id: &u32| self.timeline.step(self.event(id)).work != Work::Wait;
+        if let Some(prediction) = &self.timeline.prediction {
+            return prediction.critical.iter().copied().filter(shown).collect();
+        }
         let key = |id: u32| (self.event(id).end, id);
         let mut by_end: Vec<_> = self.shown().map(|(id, ..)| id).collect();
         by_end.sort_unstable_by_key(|&id| key(id));
@@ -116,8 +137,7 @@ impl<'t> Run<'t> {
             cause.or_else(|| by_end[..by_end.partition_point(|&other| key(other) < limit)].last().copied())
         };
         let back = std::iter::successors(by_end.last().copied(), before);
-        let mut path: Vec<_> =
-            back.filter(|&id| self.timeline.step(self.event(id)).work != Work::Wait).collect();
+        let mut path: Vec<_> = back.filter(shown).collect();
         path.reverse();
         path
     }
@@ -129,23 +149,24 @@ impl<'t> Run<'t> {
         let mut events: Vec<_> = self.shown().collect();
         events.sort_unstable_by_key(|(id, event, _)| (event.start, *id));
         let mut covered = FxHashMap::<Site, [u64; 2]>::default();
-        for (_, event, step) in events {
+        for (id, event, step) in events {
+            let weigh = |amount: u64| (amount as f64 * self.rounds(id)) as u64;
             let extend = |until: &mut u64| {
                 let added = event.end.saturating_sub(event.start.max(*until));
                 *until = event.end.max(*until);
-                added
+                weigh(added)
             };
             let (load, [busy, computing]) =
                 (loads.entry(step.site).or_default(), covered.entry(step.site).or_default());
-            load.busy += extend(busy);
+            add(&mut load.busy, extend(busy));
             match step.work {
                 Work::Node(NodeKind::Kernel | NodeKind::Host) => {
-                    load.computing += extend(computing);
-                    load.tasks += 1;
+                    add(&mut load.computing, extend(computing));
+                    add(&mut load.tasks, weigh(1));
                 }
                 Work::Transfer { from, to, .. } => {
-                    loads.entry(from).or_default().bytes_out += step.moved();
-                    loads.entry(to).or_default().bytes_in += step.moved();
+                    add(&mut loads.entry(from).or_default().bytes_out, weigh(step.moved()));
+                    add(&mut loads.entry(to).or_default().bytes_in, weigh(step.moved()));
                 }
                 _ => {}
             }
@@ -156,11 +177,11 @@ impl<'t> Run<'t> {
     /// For each step of the timeline, what it did in this run.
     pub fn tallies(&self, critical: &[u32]) -> Vec<Tally> {
         let mut tallies = vec![Tally::default(); self.timeline.steps.len()];
-        for (_, event, _) in self.shown() {
+        for (id, event, _) in self.shown() {
             let tally = &mut tallies[event.step as usize];
-            tally.first = if tally.count == 0 { *event } else { tally.first };
-            tally.count += 1;
-            tally.total += event.duration();
+            tally.first = if tally.count == 0.0 { *event } else { tally.first };
+            tally.count += self.rounds(id);
+            add(&mut tally.total, (event.duration() as f64 * self.rounds(id)) as u64);
         }
         critical.iter().for_each(|&id| tallies[self.event(id).step as usize].critical = true);
         tallies

@@ -17,14 +17,21 @@
 //! # Ok::<(), clflow::GraphError>(())
 //! ```
 
+mod advice;
 mod analysis;
 mod dot;
+mod memory;
+mod placement;
+mod report;
 mod summary;
+mod trace;
 mod warnings;
 mod why;
 mod words;
 
 pub use dot::{graph_dot, measured_graph_dot, measured_schedule_dot, schedule_dot};
+pub use report::report;
 pub use summary::{plan_json, plan_text};
+pub use trace::{trace, write_trace};
 pub use warnings::warnings;
 pub use why::why;

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use crate::graph::NodeKind;
 use crate::plan::Machine;
-use crate::plan::timeline::Work;
+use crate::plan::timeline::{Form, Step, Work};
 use crate::types::Site;
 
 /// Three significant digits of `value`, in the largest of `units` that keeps it at 1 or more.
@@ -25,6 +25,20 @@ pub(super) fn bytes(bytes: u64) -> String {
 
 pub(super) fn time(nanoseconds: u64) -> String {
     scaled(nanoseconds as f64, 1e3, &["ns", "µs", "ms", "s"])
+}
+
+/// `part` as a percentage of `whole`.
+pub(super) fn percent(part: u64, whole: u64) -> String {
+    format!("{:.0}%", 100.0 * part as f64 / whole.max(1) as f64)
+}
+
+/// `once`, `twice` or `3 times`.
+pub(super) fn times(times: usize) -> String {
+    match times {
+        1 => "once".into(),
+        2 => "twice".into(),
+        _ => count(times, "time"),
+    }
 }
 
 /// `1 step`, `2 launches` or `12,000 steps`.
@@ -94,12 +108,36 @@ pub(super) fn lane(site: Site, lane: u32) -> String {
     format!("{} {lane}", if site.device().is_some() { "queue" } else { "worker" })
 }
 
-/// `kernel`, `host` or `transfer`.
-pub(super) fn category(work: Work) -> &'static str {
+/// The kinds of step that traces and reports tell apart. Copies and fills count as transfers.
+pub(super) const CATEGORIES: [&str; 3] = ["kernel", "transfer", "host"];
+
+pub(super) fn category_index(work: Work) -> usize {
     match work {
-        Work::Node(NodeKind::Kernel) => "kernel",
-        Work::Node(NodeKind::Host) => "host",
-        _ => "transfer",
+        Work::Node(NodeKind::Kernel) => 0,
+        Work::Node(NodeKind::Host) => 2,
+        _ => 1,
+    }
+}
+
+pub(super) fn category(work: Work) -> &'static str {
+    CATEGORIES[category_index(work)]
+}
+
+/// How the nodes of a step that has several were put together.
+pub(super) fn joined(step: &Step) -> &'static str {
+    if step.work == Work::Node(NodeKind::Kernel) { "fused" } else { "merged" }
+}
+
+/// How a step differs from the node that it is named for, if it does.
+pub(super) fn form(step: &Step) -> Option<String> {
+    let together = (step.nodes.len() > 1 && step.form != Form::Added).then(|| {
+        let how = if step.work == Work::Node(NodeKind::Kernel) { "launch" } else { "step" };
+        format!("{} in one {how}", count(step.nodes.len(), "node"))
+    });
+    match (step.form, together) {
+        (Form::Part { index, of }, None) => Some(format!("part {} of {of}", index + 1)),
+        (Form::Part { index, of }, Some(together)) => Some(format!("part {} of {of}, {together}", index + 1)),
+        (_, together) => together,
     }
 }
 

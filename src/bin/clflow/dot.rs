@@ -16,7 +16,7 @@ pub struct Arguments {
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum View {
+pub enum View {
     /// The nodes, and why each waits for others
     Graph,
     /// The steps on each device and queue, with transfers and waits

@@ -11,6 +11,7 @@ use clflow::graph::{BufferInfo, Subject};
 use clflow::run::Stats;
 
 use crate::failure::{Failure, Outcome};
+use crate::measure::Measures;
 use crate::options::{self, GraphOptions, PlanOptions};
 use crate::watch::Watch;
 
@@ -28,15 +29,18 @@ pub struct Arguments {
     #[arg(long, value_name = "FILE")]
     stats: Option<PathBuf>,
     #[command(flatten)]
+    measures: Measures,
+    #[command(flatten)]
     planning: PlanOptions,
 }
 
 pub fn main(arguments: &Arguments) -> Outcome {
     let document = arguments.graph.open(Loader::new())?;
     let saves = saves(&document, &arguments.graph);
-    check_targets(&document, &saves, [&arguments.stats].into_iter().flatten())?;
+    check_targets(&document, &saves, arguments.stats.iter().chain(arguments.measures.paths()))?;
     let explain = |error| Failure::of(&document, error);
-    let mut pipeline = arguments.planning.runtime().build()?.compile(document.graph()).map_err(explain)?;
+    let runtime = arguments.planning.runtime().profile(arguments.measures.paths().next().is_some());
+    let mut pipeline = runtime.build()?.compile(document.graph()).map_err(explain)?;
 
     let watch = Watch::start(pipeline.canceller(), arguments.repeat, arguments.timeout)?;
     let mut runs = Vec::new();
@@ -45,6 +49,7 @@ pub fn main(arguments: &Arguments) -> Outcome {
         runs.extend(arguments.stats.is_some().then_some(stats));
     }
 
+    let profile = pipeline.take_profile();
     watch.save(|outputs| {
         for &(buffer, path) in &saves {
             let bytes = pipeline.get_bytes(buffer.id()).map_err(explain)?;
@@ -53,7 +58,7 @@ pub fn main(arguments: &Arguments) -> Outcome {
         if let Some(path) = &arguments.stats {
             outputs.add(path, |out| writeln!(out, "{:#}", stats(&pipeline, &runs))).map_err(Failure::run)?;
         }
-        Ok(())
+        profile.iter().try_for_each(|profile| arguments.measures.save(profile, outputs)).map_err(Failure::run)
     })
 }
 

@@ -119,6 +119,17 @@ impl Plan {
         }
     }
 
+    /// Microseconds for one run, the first or a settled one, and its blocks in the order played: a
+    /// loop's first round, and then one that stands for the rest. Each block's times start at 0.
+    pub(crate) fn rehearse(&self, first: bool) -> (f64, Vec<TimedBlock>) {
+        let mut walk = Walk::new(self);
+        for early in [true, false].into_iter().filter(|_| !first) {
+            walk.run(early);
+        }
+        walk.log = Some(Vec::new());
+        (walk.run(first), walk.log.unwrap_or_default())
+    }
+
     /// Microseconds for the first run and for the second, at less cost than [`simulate`](Self::simulate).
     pub(crate) fn predict(&self) -> [f64; 2] {
         let mut walk = Walk::new(self);
@@ -145,12 +156,14 @@ struct Walk<'p> {
     micros: f64,
     /// What it would take the host to see the end of the commands in flight.
     wake: f64,
+    /// Each block that is played, if that is wanted.
+    log: Option<Vec<TimedBlock>>,
 }
 
 impl<'p> Walk<'p> {
     fn new(plan: &'p Plan) -> Self {
         let (values, state) = (plan.work.data().param_values(), State::new(plan));
-        Self { plan, values, state, known: FxHashMap::default(), micros: 0.0, wake: 0.0 }
+        Self { plan, values, state, known: FxHashMap::default(), micros: 0.0, wake: 0.0, log: None }
     }
 
     fn run(&mut self, first: bool) -> f64 {
@@ -202,6 +215,11 @@ impl<'p> Walk<'p> {
         };
         if known.played.visits_host {
             self.drain(weight);
+        }
+        if let Some(log) = &mut self.log {
+            let (timings, critical) = (known.played.timings.clone(), known.played.critical.clone());
+            let block = Arc::new(known.block.clone());
+            log.push(TimedBlock { nodes: nodes.clone(), block, rounds: weight, timings, critical });
         }
         self.state.clone_from(&known.exit);
         self.micros += weight * known.played.micros;

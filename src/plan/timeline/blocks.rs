@@ -9,7 +9,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::{Event, Form, Recorded, Step, Timeline, Touch, Work};
+use super::{Event, Form, Prediction, Recorded, Step, Timeline, Touch, Work};
 use crate::graph::{BufferId, Labels, Mode, NodeId, NodeKind, Op};
 use crate::plan::block::{Action, Block, Transfer};
 use crate::plan::profile::Timing;
@@ -22,6 +22,8 @@ const NONE: u32 = u32::MAX;
 const WAIT: u32 = 0;
 /// A step of more nodes than this is named for the first.
 const MOST_NAMED: usize = 4;
+/// Predicted nanoseconds are cut off here, after some days, so that sums of them cannot overflow.
+const LONGEST: u64 = 1 << 50;
 
 /// Tells one transfer from another: its buffer, elements, ends, and the node that it is for.
 type TransferKey = (BufferId, Range<usize>, Option<Site>, Site, Option<NodeId>);
@@ -47,11 +49,10 @@ impl Recorded for Profile {
         let (mut builder, mut known) = (Builder::new(&self.plan), FxHashMap::default());
         let mut executions: Vec<_> = self.executions.iter().collect();
         executions.sort_by_key(|execution| execution.run);
-        let first = executions.first().map_or(0, |execution| execution.run);
         for execution in executions {
             let block = &execution.block;
             let steps = known.entry(Arc::as_ptr(block)).or_insert_with(|| builder.steps(block));
-            builder.events((execution.run - first) as u32, block, steps, &execution.timings);
+            builder.events(execution.run as u32, block, steps, &execution.timings);
         }
         Cow::Owned(builder.finish())
     }
@@ -62,20 +63,24 @@ impl Recorded for Profile {
 }
 
 impl Timeline {
-    /// The first run of a plan as it is predicted to go.
-    pub(crate) fn planned(plan: &Plan) -> Self {
-        let mut builder = Builder::new(plan);
-        for lowered in plan.runs(1) {
-            let block = &lowered.block;
-            let lane =
-                |step: u32| block.sequence.as_ref().map_or(0, |it| it.slots[step as usize].queue.into());
-            let timings: Vec<_> = (0..block.steps.len() as u32)
-                .map(|step| Timing { step, lane: lane(step), start: 0, end: 0 })
-                .collect();
-            let steps = builder.steps(block);
-            builder.events(0, block, &steps, &timings);
+    /// The first run of a plan, or a later one, as it is predicted to go. A loop has two rounds.
+    pub(crate) fn planned(plan: &Plan, first: bool) -> Self {
+        let ((micros, blocks), mut builder) = (plan.rehearse(first), Builder::new(plan));
+        let mut prediction = Prediction { duration: (micros * 1e3) as u64, ..Prediction::default() };
+        let mut origin = 0;
+        for mut timed in blocks {
+            for timing in &mut timed.timings {
+                timing.start = timing.start.min(LONGEST) + origin;
+                timing.end = timing.end.min(LONGEST) + origin;
+            }
+            origin = timed.timings.iter().map(|timing| timing.end).fold(origin, u64::max).min(LONGEST);
+            let steps = builder.steps(&timed.block);
+            let ids = builder.events(0, &timed.block, &steps, &timed.timings);
+            let critical = timed.critical.iter().map(|&step| ids[step as usize]);
+            prediction.critical.extend(critical.filter(|&id| id != NONE && timed.rounds > 0.0));
+            prediction.rounds.resize(builder.timeline.events.len(), timed.rounds);
         }
-        Self { measured: false, ..builder.finish() }
+        Self { prediction: Some(prediction), ..builder.finish() }
     }
 }
 
@@ -129,8 +134,8 @@ impl<'p> Builder<'p> {
         steps
     }
 
-    /// Adds one execution of a block. A step with no timing only passes on the order.
-    fn events(&mut self, run: u32, block: &Block, steps: &[u32], timings: &[Timing]) {
+    /// Adds one execution of a block, and returns each step's event. One with no timing only waits.
+    fn events(&mut self, run: u32, block: &Block, steps: &[u32], timings: &[Timing]) -> Vec<u32> {
         if std::mem::replace(&mut self.run, run) != run {
             self.writers.clear();
         }
@@ -168,6 +173,7 @@ impl<'p> Builder<'p> {
             ids.push(self.timeline.add_event(event, needs.drain(..)));
         }
         self.writers.extend(written);
+        ids
     }
 
     fn buffer(&mut self, id: BufferId) -> u32 {

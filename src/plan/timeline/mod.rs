@@ -22,8 +22,8 @@ use crate::types::{Adjacency, Site};
 #[derive(Clone)]
 pub struct Timeline {
     pub(crate) machine: Machine,
-    /// Whether the times were measured, and not predicted.
-    pub(crate) measured: bool,
+    /// `None` if the times were measured.
+    pub(crate) prediction: Option<Prediction>,
     /// The most bytes that each device had allocated.
     pub(crate) allocated: Vec<u64>,
     /// The name of each buffer that a [`Touch`] can refer to.
@@ -33,6 +33,17 @@ pub struct Timeline {
     pub(crate) events: Vec<Event>,
     /// For each event, the earlier ones that had to end before it.
     pub(crate) needs: Adjacency,
+}
+
+/// What a simulation knows besides its events' times.
+#[derive(Clone, Default)]
+pub(crate) struct Prediction {
+    /// Nanoseconds for the run, with every round of its loops.
+    pub duration: u64,
+    /// For each event, how many it stands for.
+    pub rounds: Vec<f64>,
+    /// The events that the end waits for, in order.
+    pub critical: Vec<u32>,
 }
 
 /// A record of work that [`view`](crate::view) can draw: a [`Profile`](super::Profile) or a [`Timeline`].
@@ -147,7 +158,7 @@ impl Timeline {
     pub(crate) fn new(machine: &Machine) -> Self {
         Self {
             machine: machine.clone(),
-            measured: true,
+            prediction: None,
             allocated: vec![0; machine.devices.len()],
             buffers: Vec::new(),
             steps: Vec::new(),

@@ -5,6 +5,7 @@
 //! the same waits, because other commands may have dropped their own waits on the strength of those.
 
 use smallvec::SmallVec;
+use tracing::span::EnteredSpan;
 
 use super::command::Command;
 use super::host::Host;
@@ -29,6 +30,8 @@ pub(super) struct Execution<'a> {
     pub notifier: &'a Notifier,
     pub trouble: &'a Trouble<'a>,
     pub recording: Option<&'a Recording>,
+    /// Whether steps are timed or traced. It is settled once, so that a step pays for neither.
+    pub watched: bool,
 }
 
 impl Execution<'_> {
@@ -47,7 +50,7 @@ impl Execution<'_> {
     fn host_step(&self, id: u32) {
         let (block, plan) = (&*self.steps.block, self.host.plan);
         let step = &block.steps[id as usize];
-        if self.trouble.is_alert() || self.recording.is_some() {
+        if self.trouble.is_alert() || self.watched {
             return self.watched_host_step(id, step);
         }
         match step.action {
@@ -70,13 +73,12 @@ impl Execution<'_> {
             && let Op::Notify(watched) = plan.work.data().node(node).op
         {
             let done = !self.trouble.is_alert() || self.trouble.all_done(block.needs.row(id));
-            return self.notifier.fire(plan, watched, done, self.trouble);
+            return self.timed(id, || self.notifier.fire(plan, watched, done, self.trouble));
         }
-        if step.elided || self.leaves_out(id) {
+        if step.elided || self.leaves_out(id) || step.action == Action::Join {
             return;
         }
-        let start = self.recording.map(Recording::now);
-        match step.action {
+        self.timed(id, || match step.action {
             Action::Run(node) => {
                 // SAFETY: as in `host_step`.
                 if let Err(cause) = unsafe { self.host.run(node, block.accesses(plan, step)) } {
@@ -85,8 +87,23 @@ impl Execution<'_> {
             }
             // SAFETY: as in `host_step`.
             Action::Transfer(index) => unsafe { self.host.initialize(&block.transfers[index as usize]) },
-            Action::Join => return,
-        }
+            Action::Join => {}
+        });
+    }
+
+    /// A span for a step that does one of the user's nodes.
+    fn span(&self, id: u32) -> Option<EnteredSpan> {
+        let (plan, step) = (self.host.plan, self.steps.block.steps[id as usize]);
+        let Action::Run(node) = step.action else { return None };
+        let origin = plan.work.origins(node).next()?;
+        let name = || plan.graph.declared().node_name(origin);
+        Some(tracing::trace_span!("node", name = name(), site = %step.site).entered())
+    }
+
+    fn timed(&self, id: u32, action: impl FnOnce()) {
+        let _span = self.watched.then(|| self.span(id));
+        let start = self.recording.map(Recording::now);
+        action();
         if let Some((recording, start)) = self.recording.zip(start) {
             recording.host(id, start);
         }
@@ -122,6 +139,7 @@ impl Execution<'_> {
             let signals = slot.signals || count % CHECKPOINT == 0;
             let mut enqueued = false;
             if !self.leaves_out(id) {
+                let _span = self.watched.then(|| self.span(id));
                 let start = self.recording.map(Recording::now);
                 match self.enqueue(
                     sequence,

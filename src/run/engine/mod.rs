@@ -86,7 +86,8 @@ impl Engine {
     }
 
     pub fn take_profile(&mut self) -> Option<Profile> {
-        Some(Profile { plan: self.plan.clone(), executions: self.recorder.as_mut()?.take() })
+        let recorder = self.recorder.as_mut()?;
+        Some(Profile { plan: self.plan.clone(), cut_short: recorder.is_full(), executions: recorder.take() })
     }
 
     /// Prepares a job and orders it after those before. If this fails, none of it has run.
@@ -118,6 +119,7 @@ impl Engine {
             notifier: &self.notifier,
             trouble,
             recording: recording.as_ref(),
+            watched: recording.is_some() || tracing::span_enabled!(tracing::Level::TRACE),
         };
         prepared.replay.run(self.runtime.pool(), &|task| execution.task(task));
         traffic.add(&prepared.traffic);

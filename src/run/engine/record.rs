@@ -51,8 +51,12 @@ impl Recorder {
         Self { origin: Instant::now(), pending: Vec::new(), finished: Vec::new(), timings: 0 }
     }
 
+    pub fn is_full(&self) -> bool {
+        self.timings >= MOST_TIMINGS
+    }
+
     pub fn start(&self) -> Option<Recording> {
-        (self.timings < MOST_TIMINGS).then(|| Recording { origin: self.origin, timings: Mutex::default() })
+        (!self.is_full()).then(|| Recording { origin: self.origin, timings: Mutex::default() })
     }
 
     pub fn add(&mut self, run: u64, block: &Arc<Block>, mut recording: Recording) {

@@ -29,7 +29,7 @@ impl Engine {
         self.values.extend_from_slice(values);
         let mut walk = Walk { engine: self, trouble: &trouble, traffic, next: 0, looping: None };
         for run in 1..=times {
-            let _span = tracing::trace_span!("run").entered();
+            let _span = tracing::debug_span!("run", index = walk.engine.runs).entered();
             walk.next = 0;
             walk.engine.ledger.begin_run();
             let mut result = walk.stages(&plan.stages).and_then(|()| trouble.so_far());

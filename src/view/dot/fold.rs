@@ -63,7 +63,7 @@ impl Drawing {
         for (mut vertex, &group) in std::mem::take(&mut self.vertices).into_iter().zip(&groups) {
             if let Some((first, count, last)) = merged.get_mut(group as usize) {
                 first.critical |= vertex.critical;
-                first.time += vertex.time;
+                first.time = first.time.saturating_add(vertex.time);
                 (*count, *last) = (*count + 1, vertex.name);
             } else {
                 vertex.cluster = self.outer(vertex.cluster, likeness.nesting);

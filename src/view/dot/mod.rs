@@ -16,12 +16,12 @@ use crate::plan::{Plan, Profile, Recorded, Timeline};
 /// Loops, branches and subgraphs are boxes around their nodes, or single nodes if they are large. A
 /// large graph is folded into groups of like nodes.
 pub fn graph_dot(plan: &Plan) -> String {
-    graph::draw(plan, &Timeline::planned(plan))
+    graph::draw(plan, &Timeline::planned(plan, true))
 }
 
 /// The steps of the first run as DOT, by device and queue, with their transfers and waits.
 pub fn schedule_dot(plan: &Plan) -> String {
-    schedule::draw(&Timeline::planned(plan))
+    schedule::draw(&Timeline::planned(plan, true))
 }
 
 /// [`graph_dot`] with the times and critical path of the last run that was measured.
@@ -36,6 +36,6 @@ pub fn measured_schedule_dot(record: &impl Recorded) -> String {
 
 /// The line under a drawing.
 fn caption(run: &Run<'_>) -> String {
-    let source = if run.timeline.measured { "Measured" } else { "Predicted" };
+    let source = if run.timeline.prediction.is_none() { "Measured" } else { "Predicted" };
     format!("{source}: {}. The critical path is in bold red.", words::time(run.duration()))
 }

@@ -100,14 +100,11 @@ fn vertex(step: &Step, tally: &Tally, cluster: u32) -> Vertex {
         Work::Node(kind) => kind,
         _ => NodeKind::Upload,
     };
-    let mut details = Vec::new();
-    match step.form {
-        Form::Part { index, of } => details.push(format!("part {} of {of}", index + 1)),
-        Form::Fused => details.push(format!("{} fused", words::count(step.nodes.len(), "node"))),
-        Form::Whole | Form::Added => {}
-    }
+    let mut details = Vec::from_iter(words::form(step));
     let size = Some(step.moved()).filter(|&bytes| bytes > 0).map(|bytes| words::bytes(bytes) + ", ");
-    let rounds = Some(tally.count).filter(|&count| count > 1).map(|count| words::number(count) + " × ");
+    let rounds = Some(tally.count.round() as usize)
+        .filter(|&count| count > 1)
+        .map(|count| words::number(count) + " × ");
     details.push(size.unwrap_or_default() + &rounds.unwrap_or_default() + &words::time(tally.mean()));
     Vertex {
         details,
