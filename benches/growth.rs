@@ -6,7 +6,8 @@
 //!
 //! For each shape and each tenfold size up to a million nodes, it prints the nanoseconds a node of
 //! each step, and how many times as long the step took as at the size before; 10 is linear. `bytes`
-//! is the heap that the graph and its pipeline hold after its runs, for each node.
+//! is the heap that the graph and its pipeline hold after its runs, for each node. Each time is the
+//! best of three, except those to load and draw a million nodes.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::error::Error;
@@ -134,10 +135,10 @@ impl Shape {
         graph
     }
 
-    /// The time of each of [`STEPS`], and the bytes held.
-    fn measure(&self, runtime: &Runtime, nodes: usize) -> Result<(Vec<Duration>, usize)> {
-        let mut times = Vec::new();
-        for format in [Format::Json, Format::Toml] {
+    /// The time of each of [`STEPS`], and the bytes held. With `quick`, nothing is loaded or drawn.
+    fn measure(&self, runtime: &Runtime, nodes: usize, quick: bool) -> Result<(Vec<Duration>, usize)> {
+        let mut times = if quick { vec![Duration::MAX; 2] } else { Vec::new() };
+        for format in [Format::Json, Format::Toml].into_iter().filter(|_| !quick) {
             let (text, loader) = (self.text(nodes, format)?, Loader::new().host("step", |_| Ok(())));
             // SAFETY: the graph has no kernels.
             timed(&mut times, || unsafe { loader.open((&*text, format)) })?;
@@ -150,7 +151,11 @@ impl Shape {
         let replays: clflow::Result<Vec<_>> = (0..5).map(|_| Ok(pipeline.run()?.seconds)).collect();
         times.push(Duration::from_secs_f64(replays?.into_iter().fold(f64::MAX, f64::min)));
         let bytes = LIVE_BYTES.load(Relaxed) - before;
-        timed(&mut times, || clflow::view::graph_dot(pipeline.plan()));
+        if quick {
+            times.push(Duration::MAX);
+        } else {
+            timed(&mut times, || clflow::view::graph_dot(pipeline.plan()));
+        }
         timed(&mut times, || drop((graph, pipeline)));
         Ok((times, bytes))
     }
@@ -172,9 +177,9 @@ fn main() -> Result<()> {
         let mut smaller: Option<Vec<Duration>> = None;
         for nodes in std::iter::successors(Some(10_000), |nodes| Some(nodes * 10)).take_while(|&n| n <= most)
         {
-            let (mut best, bytes) = shape.measure(&runtime, nodes)?;
-            for _ in 0..if nodes < 1_000_000 { 2 } else { 0 } {
-                let (times, _) = shape.measure(&runtime, nodes)?;
+            let (mut best, bytes) = shape.measure(&runtime, nodes, false)?;
+            for _ in 0..2 {
+                let (times, _) = shape.measure(&runtime, nodes, nodes >= 1_000_000)?;
                 best.iter_mut().zip(times).for_each(|(best, time)| *best = time.min(*best));
             }
             print!("| {} | {nodes} |", shape.name);

@@ -74,6 +74,7 @@ pub(crate) struct Declarations {
     pub subgraphs: rustc_hash::FxHashMap<String, u32>,
     /// The first mistake that only the declaring call could see.
     pub mistake: Option<(Subject, Mistake)>,
+    pub plain: validate::Plain,
 }
 
 #[derive(Clone, Debug)]
@@ -133,12 +134,16 @@ impl Graph {
         fence(Ordering::Acquire);
         // SAFETY: this is the only owner, as no `Weak` is ever made of `data`. The fence orders this
         // after the reads of the owners that were dropped.
-        unsafe { &mut *Arc::as_ptr(&self.data).cast_mut() }
+        let data = unsafe { &mut *Arc::as_ptr(&self.data).cast_mut() };
+        data.plain = validate::Plain::default();
+        data
     }
 
     #[cold]
     fn unshare(&mut self) -> &mut Declarations {
-        Arc::make_mut(&mut self.data)
+        let data = Arc::make_mut(&mut self.data);
+        data.plain = validate::Plain::default();
+        data
     }
 }
 

@@ -1,10 +1,12 @@
 //! Finds the mistakes that need no machine or driver to see.
 
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use rustc_hash::FxHashSet;
 
 use super::{
     Access, Argument, BufferId, Contents, Declarations, Graph, GraphError, Launch, MAX_NESTING, Mistake,
-    Mode, NodeId, Op, ParamKind, Scalar, Scope, Subject, Term,
+    Mode, Node, NodeId, Op, ParamKind, Scalar, Scope, Subject, Term,
 };
 
 impl Graph {
@@ -18,17 +20,36 @@ impl Graph {
         for id in data.buffer_ids() {
             contents(data, id).map_err(|mistake| self.error(Subject::Buffer(id), mistake))?;
         }
-        let mut open = Vec::new();
+        let (mut open, mut plain) = (Vec::new(), true);
         for id in data.node_ids() {
             if !is_plainly_right(data, id) {
                 node(data, id, &mut open).map_err(|mistake| self.error(Subject::Node(id), mistake))?;
+                plain &= matches!(data.node(id), Node { op: Op::Host(_), options: None, .. })
+                    && !data.accesses(id).iter().any(|access| matches!(access.mode, Mode::Reduce(_)));
             }
         }
+        data.plain.0.store(plain, Ordering::Relaxed);
         Ok(())
     }
 }
 
+/// What [`Declarations::is_known_plain`] remembers. A copy is made to be changed, so it forgets.
+#[derive(Default)]
+pub(crate) struct Plain(AtomicBool);
+
+impl Clone for Plain {
+    fn clone(&self) -> Self {
+        Self::default()
+    }
+}
+
 impl Declarations {
+    /// Whether validation found only host functions, with no options and no reductions, and nothing has
+    /// changed since. Such graphs can be huge, and passes that would find nothing in them ask this first.
+    pub fn is_known_plain(&self) -> bool {
+        self.plain.0.load(Ordering::Relaxed)
+    }
+
     /// Checks one node that is inside no loop, branch or subgraph.
     #[inline]
     pub fn check_node(&self, id: NodeId) -> Result<(), Mistake> {
@@ -43,7 +64,8 @@ fn invalid(why: impl Into<String>) -> Result<(), Mistake> {
 fn names(data: &Declarations) -> Result<(), Mistake> {
     let buffers = data.buffers.iter().map(|buffer| data.text(buffer.name));
     let params = data.params.iter().filter(|param| param.kind != ParamKind::Index).map(|param| &*param.name);
-    let mut seen = FxHashSet::default();
+    let named = buffers.clone().filter(|name| !name.is_empty()).count();
+    let mut seen = FxHashSet::with_capacity_and_hasher(named, Default::default());
     match buffers.chain(params).find(|name| !name.is_empty() && !seen.insert(*name)) {
         Some(name) => Err(Mistake::DuplicateName(name.into())),
         None => Ok(()),

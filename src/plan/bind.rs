@@ -45,7 +45,7 @@ pub(crate) fn check_values(bound: &Graph, values: &[Number]) -> Result<(), Graph
         Some(_) => scalar.encode(values).map(drop),
         None => scalar.lanes.iter().try_for_each(|lane| lane.evaluate(values).map(drop)),
     };
-    for id in data.node_ids() {
+    for id in data.node_ids().take_while(|_| !data.is_known_plain()) {
         let checked = match &data.node(id).op {
             Op::Kernel(launch) => {
                 (1..).zip(&launch.arguments).try_for_each(|(position, argument)| match argument {

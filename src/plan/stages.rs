@@ -14,6 +14,9 @@ pub(crate) enum Stage {
 }
 
 pub(super) fn stages(data: &Declarations) -> Vec<Stage> {
+    if data.is_known_plain() && !data.nodes.is_empty() {
+        return vec![Stage::Block(0..data.nodes.len() as u32)];
+    }
     sequence(data, &mut 0).0
 }
 

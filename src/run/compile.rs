@@ -19,7 +19,10 @@ pub(super) fn plan(runtime: &Runtime, graph: &Graph) -> Result<Plan> {
     graph.validate()?;
     let (options, mut builds) = (&runtime.settings().options, Builds::default());
     let on_device = |op: &Op| matches!(op, Op::Kernel(_) | Op::Upload);
-    if !graph.declared().nodes.iter().any(|node| on_device(&node.op) || node.options().pin.is_some()) {
+    let data = graph.declared();
+    if data.is_known_plain()
+        || !data.nodes.iter().any(|node| on_device(&node.op) || node.options().pin.is_some())
+    {
         return Ok(Plan::with_builds(graph, &runtime.host_machine(), options, &builds)?);
     }
     let (context, machine) = (runtime.context()?, runtime.machine()?);

@@ -17,14 +17,14 @@ pub(super) fn expand(graph: &Graph, machine: &Machine, options: &Options) -> Wor
     let data = graph.declared();
     let mut work = Work::new(graph.clone());
     // Plain host graphs can be huge, and are run as they were declared.
-    let plain = data.nodes.iter().all(|node| matches!(node.op, Op::Host(_)) && node.options.is_none());
-    if !plain {
+    let plain = data.is_known_plain();
+    if !plain && !data.nodes.iter().all(|node| matches!(node.op, Op::Host(_)) && node.options.is_none()) {
         work = flatten(&Work::new(Tokens::add(graph, true).graph), options);
     }
     if data.buffers.iter().any(|buffer| buffer.tiling().is_some()) {
         work = tiles::gather_and_scatter(&work);
     }
-    if data.accesses.iter().any(|access| matches!(access.mode, Mode::Reduce(_))) {
+    if !plain && data.accesses.iter().any(|access| matches!(access.mode, Mode::Reduce(_))) {
         work = reduce::privatise(&work, machine);
     }
     work

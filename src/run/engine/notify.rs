@@ -24,7 +24,8 @@ impl Notifier {
         let data = plan.work.data();
         let watched =
             |id: NodeId| if let Op::Notify(node) = data.node(id).op { Some((id.0, node)) } else { None };
-        let nodes: Vec<_> = data.node_ids().filter_map(watched).collect();
+        let nodes: Vec<_> =
+            data.node_ids().take_while(|_| !data.is_known_plain()).filter_map(watched).collect();
         if nodes.is_empty() {
             return Self::default();
         }
