@@ -40,7 +40,7 @@ pub mod view;
 pub use graph::{Bindings, Buffer, Graph, GraphError, Local, Param, ReduceOp, Status};
 pub use half::f16;
 pub use plan::{Machine, Options, Plan};
-pub use run::{Error, Pipeline, Result, Run, Runtime};
+pub use run::{Error, Pipeline, Result, Run, Runtime, Stream};
 pub use types::*;
 
 /// Runs the manual's code as documentation tests.

@@ -136,9 +136,14 @@ impl KernelBuilder<'_> {
 impl Graph {
     /// Launches the kernel `name` of `program`.
     pub fn kernel(&mut self, program: Program, name: &str) -> KernelBuilder<'_> {
+        self.add_launch(program, Box::new(Launch { kernel: name.to_owned(), ..Launch::default() }))
+    }
+
+    #[inline]
+    pub(crate) fn add_launch(&mut self, program: Program, mut launch: Box<Launch>) -> KernelBuilder<'_> {
         let data = self.edit();
-        let launch = Launch { program: program.index, kernel: name.to_owned(), ..Launch::default() };
-        let id = data.add_node("", Op::Kernel(Box::new(launch)));
+        launch.program = program.index;
+        let id = data.add_node("", Op::Kernel(launch));
         if program.graph != data.identity || program.index as usize >= data.programs.len() {
             data.report(Subject::Node(id), Mistake::Foreign("program"));
         }

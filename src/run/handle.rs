@@ -166,8 +166,12 @@ impl Canceller {
 
     /// Waits for every run. They end in the order that they were started.
     pub(super) fn settle(&self) {
-        let last = self.0.lock().back().filter(|last| !last.is_finished()).cloned();
-        _ = last.map(|last| last.wait());
+        _ = self.unfinished().map(|last| last.wait());
+    }
+
+    /// The last run, unless it is over.
+    pub(super) fn unfinished(&self) -> Option<Arc<Ticket>> {
+        self.0.lock().back().filter(|last| !last.is_finished()).cloned()
     }
 }
 

@@ -13,6 +13,7 @@ mod pipeline;
 mod pool;
 mod runtime;
 mod selection;
+pub mod stream;
 
 pub use check::{AccessViolation, Breach};
 pub use error::{Error, Result};
@@ -21,3 +22,4 @@ pub use handle::{Canceller, Run, Stats};
 pub use pipeline::Pipeline;
 pub use runtime::{Runtime, RuntimeBuilder};
 pub use selection::Devices;
+pub use stream::Stream;

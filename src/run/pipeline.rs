@@ -30,6 +30,8 @@ pub struct Pipeline {
     listeners: Vec<Listener>,
     runs: Canceller,
     background: Option<Background>,
+    /// The last run that was enqueued on a stream.
+    streamed: Option<Arc<Ticket>>,
 }
 
 impl Pipeline {
@@ -44,6 +46,7 @@ impl Pipeline {
             listeners: Vec::new(),
             runs: Canceller::default(),
             background: None,
+            streamed: None,
         })
     }
 
@@ -119,8 +122,10 @@ impl Pipeline {
         ticket.wait()
     }
 
-    /// Starts a run and returns at once. It follows the runs started before it.
+    /// Starts a run and returns at once. It follows the runs started before it, and first waits for
+    /// those that were enqueued on a [`Stream`](super::Stream).
     pub fn start(&mut self) -> Result<Run> {
+        _ = self.streamed.take().map(|run| run.wait());
         let background = self.background.take().map_or_else(|| Background::new(self.engine.clone()), Ok)?;
         let run = self.request(1).map(|request| {
             let run = Run(request.ticket.clone());
@@ -166,6 +171,17 @@ impl Pipeline {
             ticket.on_complete(Box::new(move |result| listener(result)));
         }
         Ok(ticket)
+    }
+
+    /// The ticket of a run that a stream will execute, and that of the run which it must follow.
+    pub(super) fn streamed_ticket(&mut self) -> Result<(Arc<Ticket>, Option<Arc<Ticket>>)> {
+        let (previous, ticket) = (self.runs.unfinished(), self.ticket()?);
+        self.streamed = Some(ticket.clone());
+        Ok((ticket, previous))
+    }
+
+    pub(super) fn runtime(&self) -> &Runtime {
+        &self.runtime
     }
 
     /// The engine, with no run queued and nothing in flight.

@@ -5,6 +5,7 @@
 
 pub(super) mod command;
 mod contents;
+mod exchange;
 mod execute;
 mod flight;
 mod frame;
@@ -20,6 +21,7 @@ mod walk;
 use std::sync::Arc;
 
 use self::contents::Ledger;
+pub(super) use self::exchange::{Outside, home_device};
 use self::execute::Execution;
 use self::flight::Flight;
 pub(super) use self::frame::Flying;

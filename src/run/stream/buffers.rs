@@ -1,0 +1,245 @@
+//! Makes, adopts and frees a stream's buffers, and allocates their copies when first needed.
+
+use std::sync::Arc;
+
+use super::listen::Listener;
+use super::store::Facts;
+use super::task::{Task, Work, on_device};
+use super::{Result, Stream};
+use crate::graph::{Access, Buffer, BufferId, Graph, HostMemory, Mistake, Mode, Subject, new_identity};
+use crate::opencl::{self, Memory, RawHandle};
+use crate::plan::residency::Residency;
+use crate::run::engine::Outside;
+use crate::run::host_memory::NOWHERE;
+use crate::types::{Element, ImageFormat, ImageSize, Site};
+
+/// What the caller's half knows of a buffer. It describes the data as it will be once all is over.
+#[derive(Default)]
+pub(super) struct Slot {
+    pub name: Arc<str>,
+    pub residency: Residency,
+    /// A site that holds all of it, while no other holds any.
+    pub sole: Option<Site>,
+    /// Where its owner's memory is, if it was adopted.
+    pub home: Option<Site>,
+    pub listeners: Vec<Listener>,
+}
+
+/// One copy of a buffer.
+#[derive(Default)]
+pub(super) struct Place {
+    pub memory: Option<Outside>,
+    /// If set, it holds every element.
+    pub whole: bool,
+    /// How many more uses it can have before its history is pruned.
+    pub credit: usize,
+}
+
+/// Making buffers. A shape is row-major, and a buffer starts as zeros. It takes memory only where it is
+/// used, until it is freed or the stream is dropped.
+impl Stream {
+    /// Makes a buffer.
+    pub fn buffer<T: Element>(&mut self, name: &str, shape: impl AsRef<[usize]>) -> Result<Buffer<T>> {
+        self.declare(|graph| graph.buffer(name, shape))
+    }
+
+    /// Makes a buffer that starts as `data`.
+    pub fn data<T: Element>(
+        &mut self,
+        name: &str,
+        shape: impl AsRef<[usize]>,
+        data: &[T],
+    ) -> Result<Buffer<T>> {
+        let buffer = self.buffer(name, shape)?;
+        self.set(buffer, data).inspect_err(|_| _ = self.free(buffer))?;
+        Ok(buffer)
+    }
+
+    /// Makes a 2-D or 3-D image, as [`Graph::image`] does.
+    pub fn image<T: Element>(
+        &mut self,
+        name: &str,
+        format: ImageFormat,
+        size: impl Into<ImageSize>,
+    ) -> Result<Buffer<T>> {
+        self.declare(|graph| graph.image(name, format, size))
+    }
+
+    /// Uses an existing buffer or image of the stream's [context](Self::context), with no copy. No other
+    /// work on it may be under way.
+    ///
+    /// The stream may keep newer contents elsewhere. After [`wait`](Self::wait) for a write to it, or
+    /// [`finish`](Self::finish), they are in `memory`, and its owner may use or change them there until
+    /// the stream next does. Freeing it or dropping the stream also puts them there.
+    pub fn adopt<T: Element>(&mut self, name: &str, memory: &Memory) -> Result<Buffer<T>> {
+        let same = |place: &Place| matches!(&place.memory, Some(Outside::Device(own)) if own.raw().ok() == memory.raw().ok());
+        if !self.context.memory_objects().contains(memory) {
+            return Err(
+                self.invalid(format!("`{name}` cannot adopt the {memory}, which is of another context"))
+            );
+        }
+        if self.places.iter().any(same) {
+            return Err(
+                self.invalid(format!("`{name}` cannot adopt the {memory}, which this stream has already"))
+            );
+        }
+        let buffer = match memory.image() {
+            Some((format, size)) => self.image(name, format, size)?,
+            None => {
+                self.buffer(name, [opencl::Buffer::<T>::from_memory(&self.context, memory.clone())?.len()])?
+            }
+        };
+        let (id, site) = (buffer.id(), on_device(memory.device()));
+        self.install(self.keys.of(id, site), memory.clone());
+        self.slots[id.index()].home = Some(site);
+        self.adopted.insert(id);
+        self.note_write(&self.whole(id, Mode::Overwrite), site);
+        Ok(buffer)
+    }
+
+    /// As [`adopt`](Self::adopt), for a `cl_mem` of a device's `cl_context`. The stream takes a
+    /// reference of its own.
+    ///
+    /// # Safety
+    ///
+    /// `raw` must be a valid `cl_mem`, and must not overlap another buffer of the stream.
+    pub unsafe fn adopt_raw<T: Element>(
+        &mut self,
+        name: &str,
+        device: usize,
+        raw: RawHandle,
+    ) -> Result<Buffer<T>> {
+        // SAFETY: the caller vouches for it.
+        self.adopt(name, &unsafe { self.context.adopt_memory(device, raw) }?)
+    }
+
+    /// Frees a buffer once the operations that use it are over, without waiting for that. Its handle is
+    /// refused from now on.
+    pub fn free<T: Element>(&mut self, buffer: Buffer<T>) -> Result<()> {
+        let id = self.resolve(buffer)?;
+        self.send_home([id])?;
+        let needs = self.conflicts_everywhere(&[self.whole(id, Mode::Write)]);
+        for key in self.keys.sites().map(|site| self.keys.of(id, site)) {
+            self.tracker.prune(key, &|_| false);
+            self.places[key] = Place::default();
+        }
+        self.slots[id.index()] = Slot::default();
+        self.adopted.remove(&id);
+        let data = self.reset();
+        data.buffer_mut(id).stamp = data.identity ^ new_identity();
+        self.dead_names += std::mem::take(&mut data.buffer_mut(id).name).range().len();
+        self.submit(Task::internal(Work::Free(id)), &needs);
+        Ok(())
+    }
+
+    pub(super) fn resolve<T: Element>(&self, buffer: Buffer<T>) -> Result<BufferId> {
+        let found = self.graph.declared().resolve(buffer);
+        found.map(|_| buffer.id()).map_err(|mistake| self.refuse(Subject::Graph, mistake))
+    }
+
+    pub(super) fn whole(&self, id: BufferId, mode: Mode) -> Access {
+        Access::new(id, mode, 0..self.graph.declared().buffer(id).len)
+    }
+
+    /// Adds a buffer to the graph, and moves it to an id that is vacant if there is one.
+    fn declare<T: Element>(&mut self, add: impl FnOnce(&mut Graph) -> Buffer<T>) -> Result<Buffer<T>> {
+        self.reset();
+        self.compact_names();
+        let new = add(&mut self.graph).id();
+        if let Some((subject, mistake)) = self.graph.edit().mistake.take() {
+            let error = self.refuse(subject, mistake);
+            self.graph.edit().buffers.pop();
+            return Err(error);
+        }
+        let (data, mut state) = (self.graph.edit(), self.shared.lock());
+        let id = state.store.vacant.pop().unwrap_or(new);
+        if id != new {
+            data.buffers[new.index()].stamp = data.buffer(id).stamp;
+            data.buffers.swap_remove(id.index());
+        }
+        self.names = data.names.len();
+        let (name, declared) = (Arc::<str>::from(data.buffer_name(id)), data.buffer(id));
+        let facts = Facts { name: name.clone(), len: declared.len, element_size: declared.ty.size() };
+        if id == new {
+            self.slots.push(Slot::default());
+            self.places.extend(self.keys.sites().map(|_| Place::default()));
+            state.store.memories.resize(self.places.len(), None);
+            state.store.blocks.push(None);
+            state.store.facts.push(facts);
+        } else {
+            state.store.facts[id.index()] = facts;
+        }
+        self.slots[id.index()].name = name;
+        Ok(Buffer::new(data.identity ^ declared.stamp, id))
+    }
+
+    fn compact_names(&mut self) {
+        if self.dead_names > self.names / 2 + self.slots.len() {
+            let data = self.graph.edit();
+            let old = std::mem::take(&mut data.names);
+            for id in data.buffer_ids() {
+                data.buffer_mut(id).name = data.intern(&old[data.buffer(id).name.range()]);
+            }
+            (self.names, self.dead_names) = (data.names.len(), 0);
+        }
+    }
+
+    /// Makes sure that a buffer has a copy at a site, unless it is empty.
+    #[inline]
+    pub(super) fn allocate(&mut self, id: BufferId, site: Site) -> Result<()> {
+        let key = self.keys.of(id, site);
+        if self.places[key].memory.is_some() { Ok(()) } else { self.allocate_new(id, site, key) }
+    }
+
+    fn allocate_new(&mut self, id: BufferId, site: Site, key: usize) -> Result<()> {
+        let declared = self.graph.declared().buffer(id);
+        let failed = |cause| {
+            crate::run::Error::failed(
+                format!("allocating `{}` on {site}", self.slots[id.index()].name),
+                cause,
+            )
+        };
+        match (site.device(), declared.image()) {
+            _ if declared.len == 0 => {}
+            (Some(device), image) => {
+                let memory = match image {
+                    Some((format, size)) => self.context.allocate_image(device, format, size),
+                    None => self.context.allocate(device, declared.bytes()),
+                };
+                self.install(key, memory.map_err(failed)?);
+            }
+            (None, _) => {
+                let block = self.host_pool.zeroed(declared.bytes())?;
+                self.places[key].memory = Some(Outside::Host(block.start));
+                self.shared.lock().store.blocks[id.index()] = Some(block);
+            }
+        }
+        Ok(())
+    }
+
+    fn install(&mut self, key: usize, memory: Memory) {
+        self.shared.lock().store.insert(key, memory.clone());
+        self.places[key].memory = Some(Outside::Device(memory));
+    }
+
+    /// A copy that has been allocated. That of an empty buffer is nowhere on the host.
+    pub(super) fn copy_at(&self, id: BufferId, site: Site) -> Outside {
+        self.places[self.keys.of(id, site)].memory.clone().unwrap_or(Outside::Host(NOWHERE))
+    }
+
+    pub(super) fn on_host(&self, id: BufferId) -> HostMemory {
+        if let Outside::Host(start) = self.copy_at(id, Site::HOST) { start } else { NOWHERE }
+    }
+
+    /// Refuses to let a kernel use adopted memory in a way that its flags forbid.
+    pub(super) fn check_flags(&self, access: &Access, site: Site) -> Result<(), Mistake> {
+        let Outside::Device(memory) = self.copy_at(access.buffer, site) else { return Ok(()) };
+        let only = match (memory.access(), access.mode) {
+            (opencl::KernelAccess::ReadOnly, mode) if mode.writes() => "read",
+            (opencl::KernelAccess::WriteOnly, Mode::Read | Mode::ReadWrite | Mode::Reduce(_)) => "write",
+            _ => return Ok(()),
+        };
+        let name = &self.slots[access.buffer.index()].name;
+        Err(Mistake::Invalid(format!("`{name}` was adopted from memory that kernels may only {only}")))
+    }
+}

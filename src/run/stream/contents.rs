@@ -1,0 +1,76 @@
+//! Reads and writes a stream's buffers on the caller's thread.
+
+use super::{Result, Stream};
+use crate::graph::{Access, Buffer, HostArgs, Mistake, Mode, Read, Subject, Write};
+use crate::types::{Element, Site};
+
+impl Stream {
+    /// The contents of a buffer or image. It waits for the last write to it, and for nothing else.
+    pub fn get<T: Element>(&mut self, buffer: Buffer<T>) -> Result<&[T]> {
+        self.get_range(buffer.read())
+    }
+
+    /// As [`get`](Self::get), for the elements that `access` covers.
+    pub fn get_range<T: Element>(&mut self, access: Read<T>) -> Result<&[T]> {
+        let elements = self.borrow("get", access, |_| Ok(()))?;
+        // SAFETY: they have no writer, and none can be enqueued while `self` is borrowed.
+        Ok(unsafe { &*elements })
+    }
+
+    /// Replaces the contents of a buffer or image. Operations enqueued before still see the old ones,
+    /// so it waits for those that use them on the host or have yet to fetch them from there.
+    pub fn set<T: Element>(&mut self, buffer: Buffer<T>, data: &[T]) -> Result<()> {
+        self.set_range(buffer.overwrite(), data)
+    }
+
+    /// As [`set`](Self::set), for the elements that `target` covers.
+    pub fn set_range<T: Element>(&mut self, target: Write<T>, data: &[T]) -> Result<()> {
+        let name = self.slots[self.resolve(target.buffer)?.index()].name.clone();
+        let target = Write { access: target.access.with_mode(Mode::Overwrite), ..target };
+        let elements = self.borrow::<T>("set", target, |len| match data.len() {
+            given if given == len => Ok(()),
+            given => Err(Mistake::WrongLength { buffer: name.to_string(), len, given }),
+        })?;
+        // SAFETY: they have no other user, and `data` cannot be borrowed from the stream.
+        unsafe { &mut *elements }.copy_from_slice(data);
+        Ok(())
+    }
+
+    /// Lends the elements that `access` covers, to change in the memory that they are uploaded from. It
+    /// waits as [`set`](Self::set) does. With `overwrite`, what they hold at first is unspecified.
+    pub fn get_mut<T: Element>(&mut self, access: Write<T>) -> Result<&mut [T]> {
+        let elements = self.borrow("set", access, |_| Ok(()))?;
+        // SAFETY: they have no other user, and none can be enqueued while `self` is borrowed.
+        Ok(unsafe { &mut *elements })
+    }
+
+    /// The host's copy of what one access covers, with no conflicting task left. If the access writes,
+    /// the write is taken as done. `check` can refuse its length.
+    fn borrow<T: Element>(
+        &mut self,
+        name: &str,
+        access: impl HostArgs,
+        check: impl FnOnce(usize) -> Result<(), Mistake>,
+    ) -> Result<*mut [T]> {
+        let access: Access = self.describe(name, access)?[0];
+        check(access.range().len()).map_err(|mistake| self.refuse(Subject::Graph, mistake))?;
+        self.check_may_wait()?;
+        self.prepare(&[access], Site::HOST)?;
+        let needs = self.conflicts_at(&[access], [Site::HOST].into_iter());
+        let (mut state, touch) = (self.shared.lock(), self.touch(&access, Site::HOST));
+        self.shared.wait(&mut state, &needs);
+        self.damaged = !state.damage.is_empty();
+        if touch.needs {
+            state.check(touch.what.key, &touch.what.range)?;
+        }
+        state.damage.conclude(0, &[touch], Ok(()));
+        drop(state);
+        // A listener that panics leaves the buffer as it was.
+        self.notify(name, &access, Site::HOST);
+        if access.mode.writes() {
+            self.note_write(&access, Site::HOST);
+        }
+        let start = self.on_host(access.buffer).0.cast::<T>().wrapping_add(access.start);
+        Ok(std::ptr::slice_from_raw_parts_mut(start, access.range().len()))
+    }
+}

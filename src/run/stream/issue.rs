@@ -1,0 +1,233 @@
+//! Puts commands in lanes, and takes note when they are over.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::lanes::Mark;
+use super::pace::{Pace, Weight};
+use super::schedule::State;
+use super::task::{Id, Label, Spot, Task, Work, on_device};
+use super::workers::Job;
+use crate::opencl::{self, Event};
+use crate::run::engine::command::Command;
+use crate::types::Site;
+
+/// One quick command in this many has an event, by which the stream learns what it can forget.
+const CHECKPOINT: u64 = 512;
+
+/// Where a command goes, and what it must wait for there.
+pub(super) struct Entry {
+    pub lane: usize,
+    pub waits: SmallVec<[Arc<Event>; 4]>,
+    pub behind: u64,
+}
+
+impl State {
+    /// Enqueues a command whose `needs` are over or in its device's lanes. Returns `None` if it is over
+    /// already.
+    #[inline]
+    pub fn issue(&mut self, number: u64, task: &Task, needs: &[Id]) -> Option<Spot> {
+        let Work::Command(device, command, weight) = &task.work else {
+            unreachable!("only commands are issued")
+        };
+        let (pace, transfer) = (self.paces.judge(weight), matches!(command, Command::Transfer { .. }));
+        let entry = match self.enter(*device, needs, pace, transfer) {
+            Ok(entry) => entry,
+            Err(cause) => {
+                self.damage.conclude(number, &task.touches, Err(task.label.failure(cause)));
+                return None;
+            }
+        };
+        let lane = &self.lanes.all[entry.lane];
+        let (side, checkpoint) = (lane.rank > 0, (lane.last + 1).is_multiple_of(CHECKPOINT));
+        let signals = side || checkpoint || transfer || pace != Pace::Quick || self.recorder.is_some();
+        let started = self.recorder.as_ref().map(|recorder| recorder.now());
+        let waits: SmallVec<[&Event; 4]> = entry.waits.iter().map(|event| &**event).collect();
+        let enqueued = self.verdict(number, &task.label, &task.touches).and_then(|()| {
+            // SAFETY: the store keeps a copy until every task that uses it is over, and the scheduler
+            // has ordered this command after all that conflict with it.
+            let enqueued = unsafe { command.enqueue(&self.store, &[], &lane.queue, &waits, signals) };
+            enqueued.map_err(|cause| task.label.failure(cause))
+        });
+        let event = match enqueued {
+            Ok(event) => event,
+            Err(error) => {
+                self.damage.conclude(number, &task.touches, Err(error));
+                return self.barrier(entry.lane, &waits, entry.behind, None);
+            }
+        };
+        self.damage.conclude(number, &task.touches, Ok(()));
+        let spot = self.lanes.push(entry.lane);
+        if let Some(event) = event {
+            let to_host = task
+                .touches
+                .iter()
+                .find(|touch| touch.writes() && self.keys.site(touch.what.key) == Site::HOST);
+            let mark = Mark {
+                behind: entry.behind,
+                slow: (pace == Pace::Slow).then_some(number),
+                weight: (side && matches!(weight, Weight::Launch(..))).then(|| weight.clone()),
+                download: to_host.map(|touch| touch.what.clone()),
+                record: self.record_command(number, entry.lane, started),
+                ..Mark::new(spot.at, event)
+            };
+            self.lanes.add_mark(entry.lane, mark);
+        }
+        self.flush_soon(entry.lane, side || transfer);
+        if checkpoint {
+            self.poll(|_| true);
+        }
+        Some(spot)
+    }
+
+    pub fn record_command(&mut self, number: u64, lane: usize, started: Option<u64>) -> Option<u64> {
+        self.recorder.as_mut()?.begin(number, self.lanes.all[lane].rank, started?).then_some(number)
+    }
+
+    #[inline]
+    pub fn enter(
+        &mut self,
+        device: usize,
+        needs: &[Id],
+        pace: Pace,
+        transfer: bool,
+    ) -> opencl::Result<Entry> {
+        let mut spots = SmallVec::<[Spot; 4]>::new();
+        for &id in needs {
+            let Some(Id::Queued(spot)) = self.locate(id) else { continue };
+            match spots.iter_mut().find(|known| known.lane == spot.lane) {
+                Some(known) => known.at = known.at.max(spot.at),
+                None => spots.push(spot),
+            }
+        }
+        if pace != Pace::Quick || self.lanes.behind(device, &spots) != 0 {
+            self.poll(|each| each == device);
+        }
+        let lane = self.lanes.choose(device, &spots, pace, transfer)?;
+        let behind = self.lanes.behind(device, &spots);
+        let mut waits = SmallVec::new();
+        for &spot in spots.iter().filter(|spot| spot.lane != lane) {
+            waits.extend(self.event(spot).map(|(_, event)| event));
+        }
+        Ok(Entry { lane, waits, behind })
+    }
+
+    /// Adds a command that only waits, in place of one that others will take to have waited. If even
+    /// that fails, this waits itself.
+    pub fn barrier(&mut self, lane: usize, waits: &[&Event], behind: u64, slow: Option<u64>) -> Option<Spot> {
+        let Ok(Some(event)) = self.lanes.all[lane].queue.barrier(waits, true) else {
+            let waited = waits.iter().map(|event| event.wait()).fold(Ok(()), Result::and);
+            self.drain(lane, waited);
+            return None;
+        };
+        let spot = self.lanes.push(lane);
+        self.lanes.add_mark(lane, Mark { behind, slow, ..Mark::new(spot.at, event) });
+        self.flush_soon(lane, true);
+        Some(spot)
+    }
+
+    /// An event that completes with a command or soon after, and its place. `None` if it is over.
+    pub fn event(&mut self, spot: Spot) -> Option<(u64, Arc<Event>)> {
+        if self.lanes.is_over(spot) {
+            return None;
+        }
+        let lane = &self.lanes.all[spot.lane];
+        if lane.mark_from(spot.at).is_none() {
+            match lane.queue.marker(&[], true) {
+                Ok(Some(event)) => self.lanes.add_mark(spot.lane, Mark::new(lane.last, event)),
+                _ => self.drain(spot.lane, Ok(())),
+            }
+        }
+        self.lanes.all[spot.lane].mark_from(spot.at).map(|mark| (mark.at, mark.event.clone()))
+    }
+
+    #[cold]
+    fn drain(&mut self, lane: usize, so_far: opencl::Result<()>) {
+        let finished = self.lanes.all[lane].queue.finish();
+        self.retire(Spot { lane, at: self.lanes.all[lane].last }, so_far.and(finished));
+    }
+
+    /// A driver need not start a command until its queue is flushed. The first of a burst is flushed at
+    /// once, and a thread flushes the rest.
+    #[inline]
+    fn flush_soon(&mut self, lane: usize, at_once: bool) {
+        let lane = &mut self.lanes.all[lane];
+        lane.unflushed = (self.crew.flushing && !at_once) || lane.queue.flush().is_err();
+        if !self.crew.flushing && (lane.unflushed || !at_once) {
+            self.crew.flushing = true;
+            self.crew.add(Job::Flush);
+        }
+    }
+
+    /// Takes note of what has completed on some devices, without waiting.
+    pub fn poll(&mut self, chosen: impl Fn(usize) -> bool) {
+        for lane in 0..self.lanes.all.len() {
+            let each = &self.lanes.all[lane];
+            let complete = |mark: &&Mark| chosen(each.device) && mark.event.is_complete().unwrap_or(false);
+            if let Some(at) = each.marks.iter().take_while(complete).last().map(|mark| mark.at) {
+                self.retire(Spot { lane, at }, Ok(()));
+            }
+        }
+    }
+
+    /// Has a thread wait for a lane, if anything waits for it.
+    pub fn watch(&mut self, lane: usize) {
+        let each = &mut self.lanes.all[lane];
+        if !each.watched && !each.marks.is_empty() && (!each.waiters.is_empty() || self.crew.throttled) {
+            each.watched = true;
+            self.crew.add(Job::Watch(lane));
+        }
+    }
+
+    /// The commands up to `spot` are over. `waited` is what the wait for them returned.
+    pub fn retire(&mut self, spot: Spot, waited: opencl::Result<()>) {
+        let device = self.lanes.device(spot);
+        // Only waiting for its own event tells reliably that a command has failed.
+        let marks = self.lanes.all[spot.lane].marks.iter().take_while(|mark| mark.at <= spot.at);
+        if let Err(cause) = waited.and_then(|()| marks.into_iter().try_for_each(|mark| mark.event.wait())) {
+            self.lose(device, cause);
+        }
+        while let Some(mark) = self.lanes.pop_mark(spot.lane, spot.at) {
+            let timed = mark.weight.is_some() || mark.record.is_some();
+            let Some(Ok(times)) = timed.then(|| mark.event.times()) else { continue };
+            if let Some(weight) = &mark.weight {
+                self.paces.learn(weight, times[3].saturating_sub(times[2]));
+            }
+            if let Some((recorder, record)) = self.recorder.as_mut().zip(mark.record) {
+                recorder.end_on_device(record, times);
+            }
+        }
+        let lane = &mut self.lanes.all[spot.lane];
+        self.lanes.outstanding -= spot.at.saturating_sub(lane.over) as usize;
+        lane.over = lane.over.max(spot.at);
+        while let Some(&(_, number)) = lane.aliases.front().filter(|(at, _)| *at <= spot.at) {
+            lane.aliases.pop_front();
+            self.moved.remove(&number);
+        }
+        while let Some(&Reverse((at, number))) = self.lanes.all[spot.lane].waiters.peek()
+            && at <= spot.at
+        {
+            self.lanes.all[spot.lane].waiters.pop();
+            self.meet(number);
+        }
+    }
+
+    /// A command has failed while running. OpenCL then promises nothing about its context, so no copy
+    /// on that device is trusted, nor any download that is under way.
+    #[cold]
+    fn lose(&mut self, device: usize, cause: opencl::Error) {
+        let error = Label::Internal.failure(cause);
+        for key in (0..self.store.memories.len()).filter(|&key| self.keys.site(key) == on_device(device)) {
+            if self.store.memories[key].is_some() {
+                self.damage.spoil(key, 0..self.store.facts[self.keys.buffer(key).index()].len, &error);
+            }
+        }
+        let marks = self.lanes.all.iter().filter(|lane| lane.device == device).flat_map(|lane| &lane.marks);
+        for download in marks.filter_map(|mark| mark.download.as_ref()) {
+            self.damage.spoil(download.key, download.range.clone(), &error);
+        }
+        self.damage.conclude(0, &[], Err(error));
+    }
+}

@@ -1,0 +1,200 @@
+//! Enqueues host functions, copies, fills, moves and foreign work.
+
+use std::sync::Arc;
+
+use super::pace::Weight;
+use super::task::{Call, Label, Work};
+use super::{Accesses, NODE, Result, Stream};
+use crate::graph::{
+    Access, Buffer, BufferId, Declarations, Declaring, HostArgs, HostCall, HostError, HostResult, Mistake,
+    Mode, NodeKind, Op, Pin, Read, Subject, Write, bind_once,
+};
+use crate::opencl::{Event, Memory, Queue};
+use crate::run::engine::Outside;
+use crate::run::engine::command::{Command, Value};
+use crate::types::{Element, Site};
+
+/// What [foreign work](Stream::foreign) is given. Each part has a `raw` method for a C API.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Foreign<'a> {
+    /// An in-order queue of the device. What is enqueued here follows `waits` already.
+    pub queue: &'a Queue,
+    /// The whole buffer or image of each access, in order.
+    pub memory: &'a [Memory],
+    /// The events that work on any other queue must wait for.
+    pub waits: &'a [&'a Event],
+}
+
+impl Stream {
+    /// Calls `function` with slices of `args`, as [`Graph::host`](crate::Graph::host) does, on one of
+    /// the stream's threads.
+    pub fn host<A: HostArgs>(
+        &mut self,
+        name: &str,
+        args: A,
+        function: impl FnOnce(A::Views<'_>) -> HostResult + Send + 'static,
+    ) -> Result<()> {
+        self.call(NodeKind::Host, name, args, function)
+    }
+
+    fn call<A: HostArgs>(
+        &mut self,
+        kind: NodeKind,
+        name: &str,
+        args: A,
+        function: impl FnOnce(A::Views<'_>) -> HostResult + Send + 'static,
+    ) -> Result<()> {
+        let data = self.reset();
+        // Only the kind of this operation is looked at, to rule out slices that alias.
+        data.add_node(name, Op::Host(Arc::new(|_| Ok(()))));
+        let function = bind_once(&mut Declaring(data), args, function);
+        let (accesses, name) = (self.checked()?, Arc::<str>::from(self.graph.declared().node_name(NODE)));
+        self.prepare(&accesses, Site::HOST)?;
+        let memory: Vec<_> = accesses.iter().map(|access| self.on_host(access.buffer)).collect();
+        let located: Vec<_> =
+            (0..).zip(&accesses).map(|(at, access)| access.moved(BufferId(at), access.range())).collect();
+        let label = Label::Node(kind, name.clone());
+        let call: Call = Box::new(move |verdict| {
+            verdict?;
+            let unused = Declarations::default();
+            // SAFETY: `located` has the accesses that `function` was bound to, which do not alias. The
+            // store keeps their memory, and the scheduler keeps every conflicting task away.
+            let mut call = unsafe { HostCall::new(&unused, NODE, &located, &memory, &[]) };
+            function(&mut call).map_err(|cause| label.failure(cause))
+        });
+        self.enqueue(kind, name, Site::HOST, &accesses, Work::Host(call));
+        Ok(())
+    }
+
+    /// Copies all of `from` to the start of `to`.
+    pub fn copy<T: Element>(&mut self, from: Buffer<T>, to: Buffer<T>) -> Result<()> {
+        self.copy_range(from.read(), to, 0)
+    }
+
+    /// Copies the elements that `from` covers into `to`, starting at element `at`.
+    pub fn copy_range<T: Element>(&mut self, from: Read<T>, to: Buffer<T>, at: usize) -> Result<()> {
+        self.reset();
+        self.graph.copy_range(from, to, at);
+        let accesses = self.checked()?;
+        let target = to.overwrite().range(accesses[1].range());
+        self.built_in(NodeKind::Copy, &accesses, |stream, site| {
+            Command::Copy([0, 1].map(|side| stream.region(&accesses[side], site)))
+        })
+        .unwrap_or_else(|| {
+            self.call(NodeKind::Copy, "copy", (from, target), |(from, to)| {
+                to.copy_from_slice(from);
+                Ok(())
+            })
+        })
+    }
+
+    /// Sets every element of `buffer` to `value`.
+    pub fn fill<T: Element>(&mut self, buffer: Buffer<T>, value: T) -> Result<()> {
+        self.fill_range(buffer.overwrite(), value)
+    }
+
+    /// Sets the elements that `target` covers to `value`.
+    pub fn fill_range<T: Element>(&mut self, target: Write<T>, value: T) -> Result<()> {
+        self.reset();
+        self.graph.fill_range(target, 0);
+        let accesses = self.checked()?;
+        let pattern = Value::Constant(bytemuck::bytes_of(&value).into());
+        self.built_in(NodeKind::Fill, &accesses, |stream, site| {
+            Command::Fill(stream.region(&accesses[0], site), pattern)
+        })
+        .unwrap_or_else(|| {
+            self.call(
+                NodeKind::Fill,
+                "fill",
+                target.buffer.overwrite().range(accesses[0].range()),
+                move |target| {
+                    target.fill(value);
+                    Ok(())
+                },
+            )
+        })
+    }
+
+    /// Enqueues a copy or a fill where its data is. `None` leaves it to the host, as for images.
+    fn built_in(
+        &mut self,
+        kind: NodeKind,
+        accesses: &[Access],
+        command: impl FnOnce(&Self, Site) -> Command,
+    ) -> Option<Result<()>> {
+        let mut sites = self.able_devices(accesses).ok().filter(|_| !accesses[0].range().is_empty())?;
+        sites.push(Site::HOST);
+        let site = self.nearest(&sites, accesses);
+        let device = site.device()?;
+        Some(self.prepare(accesses, site).map(|()| {
+            let weight = Weight::of_bytes(self.region(&accesses[0], site).len);
+            self.enqueue(
+                kind,
+                kind.word().into(),
+                site,
+                accesses,
+                Work::Command(device, command(self, site), weight),
+            );
+        }))
+    }
+
+    /// Starts bringing `buffer` to a device, ahead of its use there. Never required.
+    pub fn upload<T: Element>(&mut self, buffer: Buffer<T>, device: impl Into<Pin>) -> Result<()> {
+        let accesses = self.describe("upload", buffer.read())?;
+        let site = self.pinned(device.into(), &accesses)?;
+        self.prepare(&accesses, site)
+    }
+
+    /// Starts bringing `buffer` to the host, ahead of [`get`](Self::get). Never required.
+    pub fn download<T: Element>(&mut self, buffer: Buffer<T>) -> Result<()> {
+        self.prepare(&[self.whole(self.resolve(buffer)?, Mode::Read)], Site::HOST)
+    }
+
+    /// Lets other OpenCL code, such as a library, take its turn on a device.
+    ///
+    /// `function` is called on one of the stream's threads, once the data of `accesses` is on its way
+    /// there. It enqueues its work and returns without waiting. Later operations follow all that it put
+    /// in [`Foreign::queue`], and the event that it returns, if any; see
+    /// [`Context::adopt_event`](crate::opencl::Context::adopt_event). It must keep to `accesses`.
+    pub fn foreign(
+        &mut self,
+        name: &str,
+        device: impl Into<Pin>,
+        accesses: impl HostArgs,
+        function: impl FnOnce(Foreign<'_>) -> Result<Option<Event>, HostError> + Send + 'static,
+    ) -> Result<()> {
+        let accesses = self.describe(name, accesses)?;
+        let site = self.pinned(device.into(), &accesses)?;
+        self.prepare(&accesses, site)?;
+        let memory = |access: &Access| match self.copy_at(access.buffer, site) {
+            Outside::Device(memory) => Ok(memory),
+            Outside::Host(_) => {
+                let why = format!(
+                    "`{}` is empty, so it has no memory object",
+                    self.slots[access.buffer.index()].name
+                );
+                Err(self.refuse(Subject::Node(NODE), Mistake::Invalid(why)))
+            }
+        };
+        let memory = accesses.iter().map(memory).collect::<Result<Vec<_>>>()?;
+        let call =
+            move |queue: &Queue, start: &Event| function(Foreign { queue, memory: &memory, waits: &[start] });
+        let work = Work::Foreign(site.device().expect("a pin names devices"), Box::new(call));
+        self.enqueue(NodeKind::Kernel, name.into(), site, &accesses, work);
+        Ok(())
+    }
+
+    /// Checks accesses that no slices or kernel go with.
+    pub(super) fn describe(&mut self, name: &str, accesses: impl HostArgs) -> Result<Accesses> {
+        let data = self.reset();
+        data.add_node(name, Op::Upload);
+        accesses.declare(&mut Declaring(data));
+        self.checked()
+    }
+
+    fn pinned(&mut self, pin: Pin, accesses: &[Access]) -> Result<Site> {
+        self.graph.edit().node_mut(NODE).options_mut().pin = Some(pin);
+        Ok(self.nearest(&self.able_devices(accesses)?, accesses))
+    }
+}

@@ -1,0 +1,136 @@
+//! Learns which launches are so quick that an event would cost more than they do.
+//!
+//! A launch is presumed slow until one like it has been timed. "Like it" means the same kernel with no
+//! size or integer argument much larger, since those usually set how long a kernel takes.
+
+use smallvec::SmallVec;
+
+use crate::graph::{Access, Argument, Launch, Term};
+use crate::types::Number;
+
+/// A few times the cost of an event.
+const QUICK_US: f64 = 20.0;
+/// Transfers, copies and fills of up to this many bytes take about as long.
+const QUICK_BYTES: usize = 128 << 10;
+/// A timing vouches for numbers with this many more bits.
+const SLACK: u8 = 1;
+/// One launch in this many is timed again, in case its data has made it slow.
+const RECHECK: u32 = 4096;
+
+/// The number of bits in each of a launch's sizes and arguments.
+type Magnitudes = SmallVec<[u8; 16]>;
+
+/// What is known of a command's duration when it is enqueued.
+#[derive(Clone)]
+pub(super) enum Weight {
+    Quick,
+    Slow,
+    /// A launch of the kernel with this index.
+    Launch(u32, Magnitudes),
+}
+
+impl Weight {
+    pub fn of_bytes(bytes: usize) -> Self {
+        if bytes <= QUICK_BYTES { Self::Quick } else { Self::Slow }
+    }
+
+    #[inline]
+    pub fn of_launch(kernel: u32, launch: &Launch, accesses: &[Access], cost_us: Option<f64>) -> Self {
+        if let Some(cost) = cost_us {
+            return if cost <= QUICK_US { Self::Quick } else { Self::Slow };
+        }
+        let bits = |value: u128| (u128::BITS - value.leading_zeros()) as u8;
+        let mut magnitudes = Magnitudes::new();
+        magnitudes.push(bits(launch.work_items() as u128));
+        for argument in &launch.arguments {
+            magnitudes.push(match argument {
+                Argument::Buffer(index) => bits(accesses[*index as usize].range().len() as u128),
+                Argument::Scalar(scalar) => match scalar.lanes[0].evaluate_constant() {
+                    Some(Number::Int(value)) => bits(value.unsigned_abs()),
+                    _ => 0,
+                },
+                _ => 0,
+            });
+        }
+        Self::Launch(kernel, magnitudes)
+    }
+}
+
+impl Term {
+    #[inline]
+    fn evaluate_constant(&self) -> Option<Number> {
+        if let Self::Number(number) = self { Some(*number) } else { self.evaluate(&[]).ok() }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Pace {
+    Quick,
+    /// Quick, but due to be timed.
+    Doubtful,
+    Slow,
+}
+
+/// By kernel.
+#[derive(Default)]
+pub(super) struct Paces(Vec<History>);
+
+#[derive(Clone, Default)]
+struct History {
+    /// The largest magnitudes with which it was quick. Empty if it never was.
+    quick: Magnitudes,
+    launches: u32,
+}
+
+impl History {
+    #[inline]
+    fn covers(&self, magnitudes: &Magnitudes) -> bool {
+        !self.quick.is_empty() && magnitudes.iter().zip(&self.quick).all(|(new, seen)| *new <= seen + SLACK)
+    }
+}
+
+impl Paces {
+    #[inline]
+    pub fn judge(&mut self, weight: &Weight) -> Pace {
+        match weight {
+            Weight::Quick => Pace::Quick,
+            Weight::Slow => Pace::Slow,
+            Weight::Launch(kernel, magnitudes) => match self.0.get_mut(*kernel as usize) {
+                Some(history) if history.covers(magnitudes) => {
+                    history.launches = (history.launches + 1) % RECHECK;
+                    if history.launches == 0 { Pace::Doubtful } else { Pace::Quick }
+                }
+                _ => Pace::Slow,
+            },
+        }
+    }
+
+    pub fn learn(&mut self, weight: &Weight, nanoseconds: u64) {
+        let Weight::Launch(kernel, magnitudes) = weight else { return };
+        self.0.resize(self.0.len().max(*kernel as usize + 1), History::default());
+        let history = &mut self.0[*kernel as usize];
+        if nanoseconds as f64 <= QUICK_US * 1e3 {
+            history.quick.resize(magnitudes.len(), 0);
+            history.quick.iter_mut().zip(magnitudes).for_each(|(seen, new)| *seen = *new.max(seen));
+        } else if history.covers(magnitudes) {
+            history.quick.clear();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_launch_is_quick_only_if_one_like_it_was() {
+        let (mut paces, launch) = (Paces::default(), |bits: u8| Weight::Launch(3, [1, bits][..].into()));
+        assert!(paces.judge(&launch(4)) == Pace::Slow);
+        paces.learn(&launch(4), 3_000);
+        paces.learn(&launch(20), 9_000_000);
+        assert!(paces.judge(&launch(5)) == Pace::Quick && paces.judge(&launch(20)) == Pace::Slow);
+        assert_eq!((0..RECHECK).filter(|_| paces.judge(&launch(4)) == Pace::Doubtful).count(), 1);
+        paces.learn(&launch(4), 9_000_000);
+        assert!(paces.judge(&launch(4)) == Pace::Slow);
+    }
+}

@@ -1,0 +1,156 @@
+//! Enqueues a run of a compiled pipeline, whose inputs and outputs are a stream's buffers.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::task::{Label, Task, Work, on_device};
+use super::{Result, Stream};
+use crate::graph::{Access, Buffer, BufferId, Mistake, Mode, NodeKind, Subject};
+use crate::plan::Traffic;
+use crate::run::engine::{Engine, Outside, home_device};
+use crate::run::handle::Ticket;
+use crate::run::{Pipeline, Run, Stats};
+use crate::types::{Element, Number, Site};
+
+/// A run of a [`Pipeline`] that is being described.
+#[must_use = "nothing runs until `enqueue` is called"]
+#[derive(Debug)]
+pub struct PipelineRun<'a> {
+    stream: &'a mut Stream,
+    pipeline: &'a mut Pipeline,
+    name: &'a str,
+    links: Result<Vec<Link>>,
+}
+
+/// One of the pipeline's buffers, and the use of the stream's that goes with it.
+#[derive(Debug)]
+struct Link {
+    inner: BufferId,
+    access: Access,
+    site: Site,
+}
+
+impl Stream {
+    /// Starts describing a run of `pipeline`, under a name for errors and profiles.
+    ///
+    /// A buffer that the pipeline keeps on a device is exchanged on that device, if both have the same
+    /// [context](Self::context). Compile it with
+    /// [`download_outputs(false)`](crate::Options::download_outputs) and the host sees none of the data.
+    pub fn pipeline<'a>(&'a mut self, name: &'a str, pipeline: &'a mut Pipeline) -> PipelineRun<'a> {
+        PipelineRun { stream: self, pipeline, name, links: Ok(Vec::new()) }
+    }
+}
+
+impl PipelineRun<'_> {
+    /// Gives the pipeline's buffer `inner` the contents of the stream's buffer `from`, before the run.
+    pub fn input<T: Element>(self, inner: Buffer<T>, from: Buffer<T>) -> Self {
+        self.link(inner, from, Mode::Read)
+    }
+
+    /// Gives the stream's buffer `to` the contents of the pipeline's output `inner`, after the run.
+    pub fn output<T: Element>(self, inner: Buffer<T>, to: Buffer<T>) -> Self {
+        self.link(inner, to, Mode::Overwrite)
+    }
+
+    fn link<T: Element>(mut self, inner: Buffer<T>, outer: Buffer<T>, mode: Mode) -> Self {
+        let (stream, pipeline) = (&*self.stream, &*self.pipeline);
+        self.links = self.links.and_then(|mut links| {
+            let (inner, outer, plan) = (pipeline.resolve(inner)?, stream.resolve(outer)?, pipeline.plan());
+            if mode.writes() {
+                pipeline.check_output(inner)?;
+            }
+            let sides = [(plan.graph().declared(), inner), (stream.graph.declared(), outer)];
+            let [a, b] = sides.map(|(data, id)| data.buffer(id));
+            let differences = [("size", a.len != b.len), ("image format", a.image() != b.image())];
+            if let Some(&(what, _)) = differences.iter().find(|(_, differs)| *differs) {
+                let [first, second] = sides.map(|(data, id)| data.buffer_name(id).into());
+                return Err(stream.refuse(Subject::Graph, Mistake::Incompatible { first, second, what }));
+            }
+            if mode.writes()
+                && links.iter().any(|link| link.access.buffer == outer && link.access.mode.writes())
+            {
+                return Err(
+                    stream.invalid(format!("`{}` is given two outputs", stream.slots[outer.index()].name))
+                );
+            }
+            let shared =
+                |_: &usize| pipeline.runtime().context().is_ok_and(|context| *context == stream.context);
+            let site = home_device(plan, inner).filter(shared).map_or(Site::HOST, on_device);
+            links.push(Link { inner, access: stream.whole(outer, mode), site });
+            Ok(links)
+        });
+        self
+    }
+
+    /// Enqueues the run, with the values that the pipeline's params have now. It follows the pipeline's
+    /// earlier runs, and the pipeline's own `set`, `get` and `run` wait for it.
+    pub fn enqueue(self) -> Result<Run> {
+        let Self { stream, pipeline, name, links } = self;
+        let links = links?;
+        links.iter().try_for_each(|link| stream.prepare(&[link.access], link.site))?;
+        let (ticket, previous) = pipeline.streamed_ticket()?;
+        let copies = |writes: bool| {
+            let chosen = links.iter().filter(|link| link.access.mode.writes() == writes);
+            chosen.map(|link| (link.inner, stream.copy_at(link.access.buffer, link.site))).collect()
+        };
+        let (engine, devices) = (pipeline.engine(), pipeline.plan().machine().devices.len());
+        let job = Job {
+            inputs: copies(false),
+            outputs: copies(true),
+            values: pipeline.values(),
+            ticket: ticket.clone(),
+            devices,
+        };
+        let address = Arc::as_ptr(&engine).addr();
+        let call = Box::new(move |verdict| {
+            _ = previous.map(|previous| previous.wait());
+            let result = job.execute(&mut engine.lock(), verdict);
+            job.ticket.complete(&result);
+            job.ticket.wait().map(drop)
+        });
+        let task = Task {
+            label: Label::Node(NodeKind::Host, name.into()),
+            touches: links.iter().map(|link| stream.touch(&link.access, link.site)).collect(),
+            work: Work::Run(call, ticket.clone()),
+        };
+        let state = stream.shared.lock();
+        stream.last_runs.retain(|_, id| state.locate(*id).is_some());
+        drop(state);
+        let id = stream.order(task, stream.last_runs.get(&address).copied());
+        stream.last_runs.insert(address, id);
+        links
+            .iter()
+            .filter(|link| link.access.mode.writes())
+            .for_each(|link| stream.note_write(&link.access, link.site));
+        links.iter().for_each(|link| stream.notify(name, &link.access, link.site));
+        Ok(Run(ticket))
+    }
+}
+
+struct Job {
+    inputs: Vec<(BufferId, Outside)>,
+    outputs: Vec<(BufferId, Outside)>,
+    values: Arc<[Number]>,
+    ticket: Arc<Ticket>,
+    devices: usize,
+}
+
+impl Job {
+    fn execute(&self, engine: &mut Engine, verdict: Result<()>) -> Result<Stats> {
+        let (start, mut traffic) = (Instant::now(), Traffic::new(self.devices));
+        let ready = verdict.and_then(|()| {
+            // SAFETY: `link` has compared the sizes, and the scheduler keeps writers away.
+            self.inputs.iter().try_for_each(|(inner, from)| unsafe { engine.import(*inner, from) })?;
+            engine.check_inputs()
+        });
+        if ready.is_err() {
+            // The run then only spoils its outputs and fires its nodes' callbacks.
+            self.ticket.alert.cancel();
+        }
+        let ran = engine.run(&self.values, 1, &self.ticket.alert, &mut traffic);
+        ready.and(ran).and(engine.drain())?;
+        // SAFETY: `link` has compared the sizes, and the scheduler keeps all other users away.
+        self.outputs.iter().try_for_each(|(inner, to)| unsafe { engine.export(*inner, to) })?;
+        Ok(Stats { seconds: start.elapsed().as_secs_f64(), traffic })
+    }
+}

@@ -1,0 +1,171 @@
+//! Fills in a [`Timeline`] as a stream's tasks are enqueued and run.
+
+use std::time::Instant;
+
+use rustc_hash::FxHashMap;
+
+use super::store::Store;
+use super::task::{Id, Keys, Label, Task, on_device};
+use crate::graph::{BufferId, Mode, NodeKind};
+use crate::plan::timeline::{Event, Form, Step, Touch, Work};
+use crate::plan::{Machine, Timeline};
+use crate::types::Site;
+
+/// Recording stops at this many tasks, until the timeline is taken.
+const MOST_TASKS: usize = 1_000_000;
+
+/// Each task has one step and one event, whose index is its number less `first`.
+pub(super) struct Recorder {
+    origin: Instant,
+    first: u64,
+    timeline: Timeline,
+    stages: Vec<Stage>,
+    events: FxHashMap<Id, u32>,
+    buffers: FxHashMap<BufferId, u32>,
+    /// By device, what to add to its clock to get the host's. A command is queued after the host's time
+    /// before it, so each gives a lower bound, and the greatest is the closest.
+    offsets: FxHashMap<Site, i64>,
+}
+
+/// Which clock an event's times are on.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stage {
+    Untimed,
+    /// It starts when it was enqueued, and its end will come from its device.
+    Foreign,
+    Host,
+    Device,
+    /// It starts on the host's clock and ends on its device's.
+    Both,
+}
+
+impl Recorder {
+    pub fn new(machine: &Machine, first: u64) -> Self {
+        let (stages, events, buffers, offsets) = Default::default();
+        Self {
+            origin: Instant::now(),
+            first,
+            timeline: Timeline::new(machine),
+            stages,
+            events,
+            buffers,
+            offsets,
+        }
+    }
+
+    pub fn now(&self) -> u64 {
+        self.origin.elapsed().as_nanos() as u64
+    }
+
+    fn index(&self, number: u64) -> Option<usize> {
+        number.checked_sub(self.first).map(|index| index as usize).filter(|&index| index < self.stages.len())
+    }
+
+    pub fn add(&mut self, number: u64, task: &Task, needs: &[Id], keys: Keys, store: &Store) {
+        if number - self.first >= MOST_TASKS as u64 {
+            return;
+        }
+        let mut touches = task.touches.iter().map(|touch| {
+            let id = keys.buffer(touch.what.key);
+            let (facts, range) = (&store.facts[id.index()], &touch.what.range);
+            let mode = match (touch.writes(), touch.needs) {
+                (false, _) => Mode::Read,
+                (true, true) => Mode::ReadWrite,
+                (true, false) => Mode::Overwrite,
+            };
+            let bytes = range.start * facts.element_size..range.end.min(facts.len) * facts.element_size;
+            Touch {
+                buffer: *self.buffers.entry(id).or_insert_with(|| self.timeline.add_buffer(&*facts.name)),
+                mode,
+                bytes,
+            }
+        });
+        let site = task.work.device().map_or(Site::HOST, on_device);
+        let step = match &task.label {
+            Label::Node(kind, name) => {
+                Step { touches: touches.collect(), ..Step::new(&**name, Work::Node(*kind), site) }
+            }
+            Label::Transfer { buffer, from: Some(from), to, relay } => {
+                let moved = touches.next().expect("a transfer touches its buffer");
+                Step::transfer((moved.buffer, buffer), moved.bytes, *from, *to, *relay)
+            }
+            Label::Transfer { buffer, .. } => {
+                let step = Step::new(format!("clear {buffer}"), Work::Node(NodeKind::Fill), site);
+                Step { touches: touches.collect(), form: Form::Added, ..step }
+            }
+            Label::Callback => Step::new("callback", Work::Node(NodeKind::Host), site),
+            Label::Internal => Step::new("", Work::Wait, site),
+        };
+        let mut needs: Vec<_> = needs.iter().filter_map(|id| self.events.get(id).copied()).collect();
+        needs.sort_unstable();
+        needs.dedup();
+        let step = self.timeline.add_step(step);
+        self.timeline.add_event(Event { step, ..Event::default() }, needs);
+        self.stages.push(Stage::Untimed);
+    }
+
+    pub fn identify(&mut self, number: u64, id: Id) {
+        self.events.extend(self.index(number).map(|index| (id, index as u32)));
+    }
+
+    /// Whether a later task could still be drawn as following this one.
+    pub fn wants(&self, id: &Id) -> bool {
+        self.stages.len() < MOST_TASKS && self.events.contains_key(id)
+    }
+
+    pub fn forget(&mut self, buffer: BufferId) {
+        self.buffers.remove(&buffer);
+    }
+
+    /// Notes a task's lane and the host's time just before it started. Returns whether it is recorded.
+    pub fn begin(&mut self, number: u64, lane: usize, start: u64) -> bool {
+        let event = self.index(number).map(|index| &mut self.timeline.events[index]);
+        event.map(|event| *event = Event { lane: lane as u32, start, ..*event }).is_some()
+    }
+
+    pub fn on_host(&mut self, number: u64, thread: usize, start: u64) {
+        if let Some(index) = self.index(number) {
+            self.begin(number, thread, start);
+            (self.timeline.events[index].end, self.stages[index]) = (self.now(), Stage::Host);
+        }
+    }
+
+    /// Says that a task's times will be those of a barrier after it.
+    pub fn time_from_enqueue(&mut self, number: u64) {
+        if let Some(index) = self.index(number) {
+            self.stages[index] = Stage::Foreign;
+        }
+    }
+
+    pub fn end_on_device(&mut self, number: u64, [queued, _, start, end]: [u64; 4]) {
+        let Some(index) = self.index(number) else { return };
+        let (event, stage) = (&mut self.timeline.events[index], &mut self.stages[index]);
+        let bound = event.start as i64 - queued as i64;
+        let offset = self.offsets.entry(self.timeline.steps[index].site).or_insert(bound);
+        (*offset, event.end) = (bound.max(*offset), end.max(queued));
+        (event.start, *stage) = if *stage == Stage::Foreign {
+            (event.start, Stage::Both)
+        } else {
+            (start.max(queued), Stage::Device)
+        };
+    }
+
+    /// The timeline so far, and a fresh start at task `next`. Every task must be over.
+    pub fn take(&mut self, next: u64, allocated: &[u64]) -> Timeline {
+        let Self { mut timeline, stages, offsets, .. } =
+            std::mem::replace(self, Self::new(&self.timeline.machine, next));
+        for ((event, step), stage) in timeline.events.iter_mut().zip(&mut timeline.steps).zip(stages) {
+            let shifted = |time: u64| time.saturating_add_signed(offsets[&step.site]);
+            match stage {
+                Stage::Untimed | Stage::Foreign => step.work = Work::Wait,
+                Stage::Host => {}
+                Stage::Device => (event.start, event.end) = (shifted(event.start), shifted(event.end)),
+                Stage::Both => event.end = shifted(event.end),
+            }
+            event.end = event.end.max(event.start);
+        }
+        timeline.allocated = allocated.to_vec();
+        timeline.settle();
+        timeline
+    }
+}

@@ -1,0 +1,249 @@
+//! Turns an operation into tasks: moves its data to its site, and finds what each task must follow.
+//!
+//! Conflicts are tracked for each copy of a buffer, so a transfer is a task like any other: it reads one
+//! copy and overwrites another.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::pace::Weight;
+use super::schedule::State;
+use super::task::{Id, Keys, Label, Task, Touch, Touches, Work};
+use super::{Result, Stream};
+use crate::graph::{Access, BufferId, Mode, NodeKind};
+use crate::plan::hazard::{Effect, Tracker, Use};
+use crate::run::engine::command::{Command, Region, Value};
+use crate::types::Site;
+
+/// A copy's history is pruned after at least this many uses.
+const PRUNE_AFTER: usize = 32;
+
+/// Appends the tasks that conflict with a use.
+#[inline]
+fn conflicts(tracker: &mut Tracker<Id>, state: &mut State, keys: Keys, what: &Use, found: &mut Vec<Id>) {
+    tracker.conflicts(std::slice::from_ref(what), found, &mut |key, ids: &[Id]| {
+        let on_device = |device| Work::Command(device, Command::Wait, Weight::Quick);
+        state.submit(Task::internal(keys.site(key).device().map_or(Work::Join, on_device)), ids)
+    });
+}
+
+impl Stream {
+    /// Enqueues one of the user's operations, whose accesses are all at `site`.
+    #[inline]
+    pub(super) fn enqueue(
+        &mut self,
+        kind: NodeKind,
+        name: Arc<str>,
+        site: Site,
+        accesses: &[Access],
+        work: Work,
+    ) {
+        let touches = accesses.iter().map(|access| self.touch(access, site)).collect();
+        let listened = accesses.iter().any(|access| !self.slots[access.buffer.index()].listeners.is_empty());
+        let heard_as = listened.then(|| name.clone());
+        self.order(Task { label: Label::Node(kind, name), touches, work }, None);
+        for access in accesses.iter().filter(|access| access.mode.writes()) {
+            self.note_write(access, site);
+        }
+        if let Some(name) = heard_as {
+            accesses.iter().for_each(|access| self.notify(&name, access, site));
+        }
+    }
+
+    /// Gives these accesses their memory at a site, and the contents that they need.
+    #[inline]
+    pub(super) fn prepare(&mut self, accesses: &[Access], site: Site) -> Result<()> {
+        for access in accesses {
+            self.allocate(access.buffer, site)?;
+            if self.damaged {
+                self.distrust_spoiled(access.buffer);
+            }
+            if access.mode.needs_contents() && !self.places[self.keys.of(access.buffer, site)].whole {
+                self.bring(access.buffer, &access.range(), site, false)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Reductions simply take their turns.
+    #[inline]
+    pub(super) fn touch(&self, access: &Access, site: Site) -> Touch {
+        let effect = if access.mode.writes() { Effect::Write } else { Effect::Read };
+        let what =
+            Use { key: self.keys.of(access.buffer, site), effect, ..Use::of(self.graph.declared(), access) };
+        Touch { what, needs: access.mode.needs_contents() }
+    }
+
+    /// Submits a task after those that it conflicts with, and after `also`.
+    #[inline]
+    pub(super) fn order(&mut self, task: Task, also: Option<Id>) -> Id {
+        let Self { tracker, found, places, shared, keys, .. } = self;
+        let (mut state, touches) = (shared.lock(), task.touches.clone());
+        found.clear();
+        found.extend(also);
+        touches.iter().for_each(|touch| conflicts(tracker, &mut state, *keys, &touch.what, found));
+        let id = state.submit(task, found);
+        touches.iter().for_each(|touch| tracker.record(std::slice::from_ref(&touch.what), &id));
+        for key in touches.iter().map(|touch| touch.what.key) {
+            let live = |id: &Id| {
+                state.locate(*id).is_some() || state.recorder.as_ref().is_some_and(|all| all.wants(id))
+            };
+            let credit = &mut places[key].credit;
+            *credit = credit.checked_sub(1).unwrap_or_else(|| PRUNE_AFTER + tracker.prune(key, &live));
+        }
+        shared.dispatch(&mut state);
+        shared.throttle(&mut state);
+        self.damaged = !state.damage.is_empty();
+        id
+    }
+
+    /// Submits a task that touches no buffer.
+    pub(super) fn submit(&mut self, task: Task, needs: &[Id]) -> Id {
+        let mut state = self.shared.lock();
+        let id = state.submit(task, needs);
+        self.shared.dispatch(&mut state);
+        self.shared.throttle(&mut state);
+        id
+    }
+
+    /// The tasks that these accesses would have to follow at these sites.
+    pub(super) fn conflicts_at(&mut self, accesses: &[Access], sites: impl Iterator<Item = Site>) -> Vec<Id> {
+        let (mut state, mut found) = (self.shared.lock(), Vec::new());
+        for (site, access) in sites.flat_map(|site| accesses.iter().map(move |access| (site, access))) {
+            let what = self.touch(access, site).what;
+            conflicts(&mut self.tracker, &mut state, self.keys, &what, &mut found);
+        }
+        self.shared.dispatch(&mut state);
+        found
+    }
+
+    pub(super) fn conflicts_everywhere(&mut self, accesses: &[Access]) -> Vec<Id> {
+        self.conflicts_at(accesses, self.keys.sites())
+    }
+
+    /// Records that a site has the only copy of what an access covers.
+    #[inline]
+    pub(super) fn note_write(&mut self, access: &Access, site: Site) {
+        let slot = &mut self.slots[access.buffer.index()];
+        if slot.sole == Some(site) || access.range().is_empty() {
+            return;
+        }
+        slot.residency.write(access.range(), site);
+        let all = access.range().len() == self.graph.declared().buffer(access.buffer).len;
+        slot.sole = all.then_some(site);
+        for each in self.keys.sites() {
+            let whole = &mut self.places[self.keys.of(access.buffer, each)].whole;
+            *whole = each == site && (all || *whole);
+        }
+    }
+
+    /// Makes a site that has a copy hold `range` of it. Returns whether any of it came from a device.
+    fn bring(&mut self, id: BufferId, range: &Range<usize>, site: Site, relay: bool) -> Result<bool> {
+        let declared = self.graph.declared().buffer(id);
+        let (len, image, mut from_device) = (declared.len, declared.image().is_some(), false);
+        let source = |holders: &[Site]| if site == Site::HOST { holders[0] } else { Site::HOST };
+        for (piece, from) in self.slots[id.index()].residency.missing(range, site, source) {
+            match from {
+                // A host copy starts as zeros.
+                None if site == Site::HOST => {}
+                None if !image => self.transfer(id, &piece, None, site, false),
+                Some(from) if site == Site::HOST => {
+                    from_device = true;
+                    self.transfer(id, &piece, Some(from), site, relay);
+                }
+                _ => {
+                    self.allocate(id, Site::HOST)?;
+                    let relay = self.bring(id, &piece, Site::HOST, true)?;
+                    self.transfer(id, &piece, Some(Site::HOST), site, relay);
+                }
+            }
+            let slot = &mut self.slots[id.index()];
+            slot.residency.add(&piece, site);
+            slot.sole = None;
+        }
+        self.places[self.keys.of(id, site)].whole |= range.len() == len;
+        Ok(from_device)
+    }
+
+    /// Moves some elements between a device and the host, or with no source makes them zeros.
+    fn transfer(&mut self, id: BufferId, range: &Range<usize>, from: Option<Site>, to: Site, relay: bool) {
+        let device = from.and_then(Site::device).or(to.device()).expect("one end is a device");
+        let region = self.region(&Access::new(id, Mode::Read, range.clone()), super::on_device(device));
+        let command = match from {
+            None => Command::Fill(
+                region,
+                Value::Constant(SmallVec::from_elem(0, self.graph.declared().buffer(id).ty.size())),
+            ),
+            Some(_) => Command::Transfer { region, storage: id, at: region.offset, upload: to != Site::HOST },
+        };
+        let ends = from.map(|from| (from, Mode::Read)).into_iter().chain([(to, Mode::Overwrite)]);
+        let touches: Touches =
+            ends.map(|(site, mode)| self.touch(&Access::new(id, mode, range.clone()), site)).collect();
+        let label = Label::Transfer { buffer: self.slots[id.index()].name.clone(), from, to, relay };
+        self.order(
+            Task { label, touches, work: Work::Command(device, command, Weight::of_bytes(region.len)) },
+            None,
+        );
+    }
+
+    pub(super) fn region(&self, access: &Access, site: Site) -> Region {
+        let size = self.graph.declared().buffer(access.buffer).ty.size();
+        let memory = self.keys.of(access.buffer, site) as u32;
+        Region { memory, offset: access.start * size, len: access.range().len() * size }
+    }
+
+    /// Forgets the spoiled copies of elements that are good elsewhere, so that they are moved again.
+    #[cold]
+    pub(super) fn distrust_spoiled(&mut self, id: BufferId) {
+        let (state, slot, keys) = (self.shared.lock(), &mut self.slots[id.index()], self.keys);
+        for site in keys.sites() {
+            for spoiled in state.damage.ranges(keys.of(id, site)) {
+                for (piece, holders) in slot.residency.pieces(spoiled) {
+                    let good = |&other: &Site| state.damage.cause(keys.of(id, other), &piece).is_none();
+                    if holders.sites.contains(&site) && (holders.initial || holders.sites.iter().any(good)) {
+                        slot.residency.remove_from(&piece, site);
+                        (slot.sole, self.places[keys.of(id, site)].whole) = (None, false);
+                    }
+                }
+            }
+        }
+    }
+
+    /// Of sites listed fastest first, the first of those that hold the most of what accesses need.
+    #[inline]
+    pub(super) fn nearest(&self, sites: &[Site], accesses: &[Access]) -> Site {
+        if let [only] = sites {
+            return *only;
+        }
+        let held = |site: Site, access: &Access| -> usize {
+            let elements = if self.places[self.keys.of(access.buffer, site)].whole {
+                access.range().len()
+            } else {
+                let pieces = self.slots[access.buffer.index()].residency.pieces(&access.range());
+                pieces
+                    .iter()
+                    .filter(|(_, holders)| holders.sites.contains(&site))
+                    .map(|(piece, _)| piece.len())
+                    .sum()
+            };
+            elements * self.graph.declared().buffer(access.buffer).ty.size()
+        };
+        let score = |&&site: &&Site| {
+            let sum = |needed| accesses.iter().filter(move |access| access.mode.needs_contents() == needed);
+            [true, false].map(|needed| sum(needed).map(|access| held(site, access)).sum::<usize>())
+        };
+        *sites.iter().rev().max_by_key(score).expect("an operation has somewhere to run")
+    }
+
+    /// Starts bringing those of these buffers that were adopted back to their owners' memory.
+    pub(super) fn send_home(&mut self, ids: impl IntoIterator<Item = BufferId>) -> Result<()> {
+        for id in ids {
+            if let Some(home) = self.slots[id.index()].home {
+                self.prepare(&[self.whole(id, Mode::Read)], home)?;
+            }
+        }
+        Ok(())
+    }
+}

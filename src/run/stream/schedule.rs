@@ -1,0 +1,229 @@
+//! Holds tasks on the host until they can start.
+//!
+//! Invariant: a command starts once its predecessors on its own device are in that device's queues and
+//! all others are over. Any other task starts once all are over. A task that is skipped keeps its
+//! place in the order, so when one is over, so is everything that it waited for.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use super::damage::Damage;
+use super::lanes::Lanes;
+use super::pace::Paces;
+use super::record::Recorder;
+use super::store::Store;
+use super::task::{Id, Keys, Label, Spot, Task, Touch, Work};
+use super::workers::{Crew, Job};
+use crate::opencl::Context;
+use crate::plan::Machine;
+use crate::run::handle::Ticket;
+use crate::run::{Error, Result, Runtime};
+
+/// All that a stream shares with its threads. No code of the user's runs while it is locked, except
+/// the context's error handlers.
+pub(super) struct State {
+    /// Dropped before the store, since that waits for the transfers that point into it.
+    pub lanes: Lanes,
+    pub store: Store,
+    pub keys: Keys,
+    pub damage: Damage,
+    pub paces: Paces,
+    pub crew: Crew,
+    pub recorder: Option<Recorder>,
+    /// The number of the next task. The first is 1.
+    pub next: u64,
+    held: BTreeMap<u64, Held>,
+    /// Where the commands that were held have gone, until they are over.
+    pub moved: FxHashMap<u64, Spot>,
+    ready: VecDeque<u64>,
+    cancelled_below: u64,
+}
+
+struct Held {
+    /// `None` once it has started.
+    task: Option<Box<Task>>,
+    device: Option<usize>,
+    run: Option<Arc<Ticket>>,
+    needs: Vec<Id>,
+    unmet: usize,
+    followers: SmallVec<[u64; 2]>,
+}
+
+impl State {
+    pub fn new(runtime: &Runtime, context: &Context, machine: &Machine) -> Self {
+        let settings = runtime.settings();
+        Self {
+            lanes: Lanes::new(context, settings.options.queues.into(), settings.profile),
+            store: Store::new(context.devices().len()),
+            keys: Keys { devices: context.devices().len() },
+            damage: Damage::default(),
+            paces: Paces::default(),
+            crew: Crew::new(runtime.pool().threads()),
+            recorder: settings.profile.then(|| Recorder::new(machine, 1)),
+            next: 1,
+            held: BTreeMap::new(),
+            moved: FxHashMap::default(),
+            ready: VecDeque::new(),
+            cancelled_below: 0,
+        }
+    }
+
+    /// Where a task is now, or `None` if it is known to be over.
+    #[inline]
+    pub fn locate(&self, id: Id) -> Option<Id> {
+        match id {
+            Id::Queued(spot) => (!self.lanes.is_over(spot)).then_some(id),
+            Id::Held(number) if self.held.contains_key(&number) => Some(id),
+            Id::Held(number) => self.moved.get(&number).copied().map(Id::Queued),
+        }
+    }
+
+    /// How many tasks are not known to be over.
+    #[inline]
+    pub fn outstanding(&self) -> usize {
+        self.held.len() + self.lanes.outstanding
+    }
+
+    pub fn holds_any(&self) -> bool {
+        !self.held.is_empty()
+    }
+
+    /// Every command in a queue, and the held tasks from this number on.
+    pub fn everything_from(&self, number: u64) -> Vec<Id> {
+        let held = self.held.range(number..).map(|(&number, _)| Id::Held(number));
+        self.lanes.tails().map(Id::Queued).chain(held).collect()
+    }
+
+    /// Adds a task that follows `needs`. Call [`start_ready`](Self::start_ready) afterwards.
+    #[inline]
+    pub fn submit(&mut self, task: Task, needs: &[Id]) -> Id {
+        let (number, device) = (self.next, task.work.device());
+        self.next += 1;
+        if let Some(recorder) = &mut self.recorder {
+            recorder.add(number, &task, needs, self.keys, &self.store);
+        }
+        let met = |&id: &Id| match self.locate(id) {
+            Some(Id::Queued(spot)) => Some(self.lanes.device(spot)) == device,
+            other => other.is_none(),
+        };
+        let id = if matches!(task.work, Work::Command(..)) && needs.iter().all(met) {
+            self.issue(number, &task, needs).map_or(Id::Held(number), Id::Queued)
+        } else {
+            self.hold(number, task, needs);
+            Id::Held(number)
+        };
+        if let Some(recorder) = &mut self.recorder {
+            recorder.identify(number, id);
+        }
+        id
+    }
+
+    fn hold(&mut self, number: u64, task: Task, needs: &[Id]) {
+        let mut needs: Vec<_> = needs.iter().filter_map(|&id| self.locate(id)).collect();
+        // Latest first, so that only the last command of each lane is kept.
+        needs.sort_unstable_by(|a, b| b.cmp(a));
+        needs.dedup_by(|a, b| match (a, b) {
+            (Id::Queued(a), Id::Queued(b)) => a.lane == b.lane,
+            (a, b) => a == b,
+        });
+        let run = if let Work::Run(_, ticket) = &task.work { Some(ticket.clone()) } else { None };
+        let (device, unmet, followers) = (task.work.device(), needs.len() + 1, SmallVec::new());
+        let held = Held { task: Some(Box::new(task)), device, run, needs: needs.clone(), unmet, followers };
+        self.held.insert(number, held);
+        for id in needs {
+            match id {
+                Id::Held(earlier) => self.held_mut(earlier).followers.push(number),
+                Id::Queued(spot) => self.follow(number, spot),
+            }
+        }
+        self.meet(number);
+    }
+
+    fn held_mut(&mut self, number: u64) -> &mut Held {
+        self.held.get_mut(&number).expect("a task is held until it is queued or over")
+    }
+
+    /// Makes a held task follow a command that is in a queue.
+    fn follow(&mut self, number: u64, spot: Spot) {
+        if self.held[&number].device == Some(self.lanes.device(spot)) || self.event(spot).is_none() {
+            return self.meet(number);
+        }
+        self.lanes.add_waiter(spot, number);
+        self.watch(spot.lane);
+    }
+
+    /// One of a held task's needs is met.
+    pub fn meet(&mut self, number: u64) {
+        let held = self.held_mut(number);
+        held.unmet -= 1;
+        if held.unmet == 0 {
+            self.ready.push_back(number);
+        }
+    }
+
+    /// Puts the commands that are ready in their queues, and lists other tasks for the threads.
+    #[inline]
+    pub fn start_ready(&mut self) {
+        while let Some(number) = self.ready.pop_front() {
+            let held = self.held_mut(number);
+            let task = held.task.take().expect("a task is ready once");
+            let needs = std::mem::take(&mut held.needs);
+            match task.work {
+                Work::Command(..) => {
+                    let spot = self.issue(number, &task, &needs);
+                    self.let_go(number, spot);
+                }
+                Work::Join => self.let_go(number, None),
+                _ => self.crew.add(Job::Task(number, task, needs)),
+            }
+        }
+    }
+
+    /// A held task is now at `spot`, or else is over.
+    pub fn let_go(&mut self, number: u64, spot: Option<Spot>) {
+        let held = self.held.remove(&number).expect("a task is let go once");
+        let spot = spot.filter(|&spot| !self.lanes.is_over(spot));
+        if let Some(spot) = spot {
+            self.moved.insert(number, spot);
+            self.lanes.add_alias(spot, number);
+        }
+        for follower in held.followers {
+            match spot {
+                Some(spot) => self.follow(follower, spot),
+                None => self.meet(follower),
+            }
+        }
+    }
+
+    /// Why a task that is starting must not do its work. Transfers are never cancelled, so that what
+    /// did finish can be read.
+    #[inline]
+    pub fn verdict(&self, number: u64, label: &Label, touches: &[Touch]) -> Result<()> {
+        if number < self.cancelled_below && matches!(label, Label::Node(..)) {
+            return Err(Error::Cancelled);
+        }
+        if self.damage.is_empty() {
+            return Ok(());
+        }
+        touches
+            .iter()
+            .filter(|touch| touch.needs)
+            .try_for_each(|touch| self.check(touch.what.key, &touch.what.range))
+    }
+
+    /// Refuses elements of a copy that are spoiled.
+    pub fn check(&self, key: usize, range: &std::ops::Range<usize>) -> Result<()> {
+        self.damage.cause(key, range).map_or(Ok(()), |cause| {
+            let buffer = self.store.facts[self.keys.buffer(key).index()].name.to_string();
+            Err(Error::Spoiled { buffer, cause: Box::new(cause.clone()) })
+        })
+    }
+
+    pub fn cancel(&mut self) {
+        self.cancelled_below = self.next;
+        self.held.values().filter_map(|held| held.run.as_ref()).for_each(|run| run.alert.cancel());
+    }
+}
