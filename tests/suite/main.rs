@@ -22,6 +22,7 @@ mod reduce;
 mod refusals;
 mod running;
 mod simulate;
+mod stream;
 mod subgraph;
 mod support;
 mod tiles;

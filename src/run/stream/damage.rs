@@ -10,6 +10,7 @@ use rangemap::RangeMap;
 use rustc_hash::FxHashMap;
 
 use super::task::Touch;
+use crate::plan::hazard::Use;
 use crate::run::{Error, Result};
 
 #[derive(Clone)]
@@ -80,6 +81,18 @@ impl Damage {
             && self.first.as_ref().is_none_or(|(first, _)| number < *first)
         {
             self.first = Some((number, error));
+        }
+    }
+
+    /// Records that elements were moved as they were, so that only the spoiled ones arrive spoiled.
+    pub fn carry(&mut self, from: &Use, to: &Use) {
+        self.heal(to.key, to.range.clone());
+        let found =
+            self.spoiled.get(&from.key).into_iter().flat_map(|ranges| ranges.overlapping(&from.range));
+        let clipped = |range: &Range<usize>| range.start.max(to.range.start)..range.end.min(to.range.end);
+        for (range, cause) in found.map(|(range, cause)| (clipped(range), cause.clone())).collect::<Vec<_>>()
+        {
+            self.spoiled.entry(to.key).or_default().insert(range, cause);
         }
     }
 

@@ -58,7 +58,10 @@ impl State {
                 return self.barrier(entry.lane, &waits, entry.behind, None);
             }
         };
-        self.damage.conclude(number, &task.touches, Ok(()));
+        match &task.touches[..] {
+            [from, to] if transfer => self.damage.carry(&from.what, &to.what),
+            touches => self.damage.conclude(number, touches, Ok(())),
+        }
         let spot = self.lanes.push(entry.lane);
         if let Some(event) = event {
             let to_host = task

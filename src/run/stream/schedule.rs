@@ -198,14 +198,15 @@ impl State {
         }
     }
 
-    /// Why a task that is starting must not do its work. Transfers are never cancelled, so that what
+    /// Why a task that is starting must not do its work. Transfers always go ahead, so that what
     /// did finish can be read.
     #[inline]
     pub fn verdict(&self, number: u64, label: &Label, touches: &[Touch]) -> Result<()> {
-        if number < self.cancelled_below && matches!(label, Label::Node(..)) {
+        let is_node = matches!(label, Label::Node(..));
+        if is_node && number < self.cancelled_below {
             return Err(Error::Cancelled);
         }
-        if self.damage.is_empty() {
+        if !is_node || self.damage.is_empty() {
             return Ok(());
         }
         touches
