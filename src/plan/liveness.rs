@@ -1,11 +1,12 @@
 //! Finds the buffers whose contents never outlive a block, or a run.
 
 use rangemap::RangeSet;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::Plan;
 use super::stages::{blocks, stages};
 use super::work::Work;
-use crate::graph::{BufferId, NodeId, Op};
+use crate::graph::{Access, BufferId, BufferInfo, Declarations, Mode, NodeId, Op, Scope};
 
 /// For each buffer, whether it is scratch: nobody outside the graph reads it, and every block that
 /// uses it overwrites each element before reading it. Its contents may be dropped after its last use
@@ -40,32 +41,56 @@ pub(crate) fn scratch(work: &Work) -> Vec<bool> {
     scratch
 }
 
-/// Those of `buffers` that every run overwrites whole, outside any loop or branch, before it needs
-/// what they held.
-pub(crate) fn replaced(work: &Work, buffers: &[BufferId]) -> Vec<BufferId> {
-    let (data, mut depth) = (work.data(), 0);
-    let mut written: FxHashMap<_, _> = buffers.iter().map(|&buffer| (buffer, RangeSet::new())).collect();
-    for id in data.node_ids() {
-        match data.node(id).op {
-            Op::Nothing => continue,
-            Op::Begin(_) => depth += 1,
-            Op::End => depth -= 1,
+/// The buffers, and tiles, of which a run may need what the run before left. An output is needed whole
+/// at the end.
+pub(crate) fn needed(data: &Declarations) -> FxHashSet<BufferId> {
+    // What is certain to have been overwritten, in each loop or branch that is open.
+    let mut levels = vec![FxHashMap::<BufferId, RangeSet<usize>>::default()];
+    let known = |levels: &[FxHashMap<_, RangeSet<_>>], access: &Access| {
+        let set = levels.iter().rev().find_map(|level| level.get(&access.buffer));
+        set.is_some_and(|set| set.gaps(&access.range()).next().is_none())
+    };
+    let (mut needed, mut are_groups) = (FxHashSet::default(), Vec::new());
+    for id in data.node_ids().filter(|&id| !matches!(data.node(id).op, Op::Nothing)) {
+        let accesses = data.accesses(id).iter().flat_map(|access| data.spread(*access));
+        let (reads, overwrites): (Vec<_>, Vec<_>) = accesses
+            .filter(|access| !access.range().is_empty())
+            .partition(|access| access.mode.needs_contents());
+        needed.extend(reads.iter().filter(|access| !known(&levels, access)).map(|access| access.buffer));
+        for access in overwrites {
+            let (level, outer) = levels.split_last_mut().expect("brackets match");
+            let inherited = || outer.iter().rev().find_map(|level| level.get(&access.buffer)).cloned();
+            level
+                .entry(access.buffer)
+                .or_insert_with(|| inherited().unwrap_or_default())
+                .insert(access.range());
+        }
+        match &data.node(id).op {
+            Op::Begin(scope) => {
+                are_groups.push(matches!(**scope, Scope::Group(_)));
+                levels.extend((are_groups.last() == Some(&false)).then(FxHashMap::default));
+            }
+            Op::Else => levels.last_mut().expect("brackets match").clear(),
+            Op::End if are_groups.pop() == Some(false) => _ = levels.pop(),
             _ => {}
         }
-        let accesses = || data.accesses(id).iter().filter(|access| !access.range().is_empty());
-        for access in accesses().filter(|access| access.mode.needs_contents()) {
-            if written.get(&access.buffer).is_some_and(|set| set.gaps(&access.range()).next().is_some()) {
-                written.remove(&access.buffer);
-            }
-        }
-        for access in accesses().filter(|access| depth == 0 && !access.mode.needs_contents()) {
-            written.entry(access.buffer).and_modify(|set| set.insert(access.range()));
-        }
     }
-    let whole = |&buffer: &BufferId| {
-        written.get(&buffer).is_some_and(|set| set.gaps(&(0..data.buffer(buffer).len)).next().is_none())
-    };
-    let own =
-        |buffer: &BufferId| data.buffer(*buffer).tiling().is_none() && !work.packed.contains_key(buffer);
-    buffers.iter().copied().filter(own).filter(whole).collect()
+    let outputs = data.buffer_ids().filter(|&id| data.buffer(id).role.output);
+    let ends = outputs.flat_map(|id| data.spread(Access::new(id, Mode::Read, 0..data.buffer(id).len)));
+    needed.extend(ends.filter(|access| !known(&levels, access)).map(|access| access.buffer));
+    needed
+}
+
+impl Plan {
+    /// The buffers that carry state: a run may write them, and may need what the run before left there.
+    pub fn carried(&self) -> impl Iterator<Item = BufferInfo<'_>> {
+        let (data, needed) = (self.graph.declared(), needed(self.graph.declared()));
+        let writes = data.accesses.iter().filter(|access| access.mode.writes());
+        let parts = writes.flat_map(|access| data.spread(*access)).map(|access| access.buffer);
+        let carried: FxHashSet<_> = parts
+            .filter(|part| needed.contains(part))
+            .map(|part| data.buffer(part).tile_of().unwrap_or(part))
+            .collect();
+        self.graph.buffers().filter(move |buffer| carried.contains(&buffer.id()))
+    }
 }

@@ -1,5 +1,7 @@
 //! The command, run as a user runs it.
 
+mod folders;
+
 use std::fs;
 use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};

@@ -25,8 +25,13 @@ impl Failure {
     }
 
     /// Ctrl-C, with the status that shells give it.
-    pub fn interrupted() -> Self {
-        Self { status: 130, message: "interrupted; nothing was saved".into() }
+    pub fn interrupted(saved: &str) -> Self {
+        Self { status: 130, message: format!("interrupted; {saved}") }
+    }
+
+    /// The same failure, of the frame in this file.
+    pub fn about(self, frame: &std::path::Path) -> Self {
+        Self { message: format!("{}: {}", frame.display(), self.message), ..self }
     }
 
     /// An error of the runtime, placed in the graph's file where it has a place.

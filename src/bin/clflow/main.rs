@@ -5,6 +5,7 @@ mod completions;
 mod devices;
 mod dot;
 mod failure;
+mod folder;
 mod measure;
 mod options;
 mod plan;

@@ -16,7 +16,7 @@ use clflow::{Machine, Options, Plan, Runtime};
 use crate::failure::{Failure, Outcome};
 
 /// A graph file and what it is given.
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub struct GraphOptions {
     /// The graph file, in TOML or JSON
     #[arg(value_name = "GRAPH")]
@@ -24,10 +24,10 @@ pub struct GraphOptions {
     /// Overrides a param, or binds a name that shapes use
     #[arg(long, value_name = "NAME=VALUE", value_parser = assignment)]
     pub set: Vec<(String, String)>,
-    /// Takes a buffer's contents from a .npy, .png or .bin file
+    /// Takes a buffer's contents from a .npy, .png or .bin file; `run` also takes a folder of frames
     #[arg(long, value_name = "BUFFER=FILE", value_parser = assignment)]
     pub load: Vec<(String, String)>,
-    /// Makes a buffer an output, written to a .npy, .png or .bin file
+    /// Makes a buffer an output, written to a .npy, .png or .bin file, or to a folder for each frame
     #[arg(long, value_name = "BUFFER=FILE", value_parser = assignment)]
     pub save: Vec<(String, String)>,
 }

@@ -1,4 +1,5 @@
-//! `clflow run`. Every file that it writes appears after the last run, or none does.
+//! `clflow run`. Every file that it writes appears after the last run, or none does, except those of
+//! a folder of frames.
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
@@ -11,6 +12,7 @@ use clflow::graph::{BufferInfo, Subject};
 use clflow::run::Stats;
 
 use crate::failure::{Failure, Outcome};
+use crate::folder::Folders;
 use crate::measure::Measures;
 use crate::options::{self, GraphOptions, PlanOptions};
 use crate::watch::Watch;
@@ -35,24 +37,35 @@ pub struct Arguments {
 }
 
 pub fn main(arguments: &Arguments) -> Outcome {
-    let document = arguments.graph.open(Loader::new())?;
-    let saves = saves(&document, &arguments.graph);
-    check_targets(&document, &saves, arguments.stats.iter().chain(arguments.measures.paths()))?;
-    let explain = |error| Failure::of(&document, error);
-    let runtime = arguments.planning.runtime().profile(arguments.measures.paths().next().is_some());
-    let mut pipeline = runtime.build()?.compile(document.graph()).map_err(explain)?;
+    let folders = Folders::find(&arguments.graph)?;
+    if folders.is_some() && arguments.repeat > 1 {
+        return Err(Failure::refused("a folder of frames runs once for each, so it takes no `--repeat`"));
+    }
+    let given = folders.as_ref().map_or(&arguments.graph, |folders| &folders.rest);
+    let mut document =
+        folders.as_ref().map_or_else(|| given.open(Loader::new()), |folders| folders.open(0))?;
+    let others = arguments.stats.iter().chain(arguments.measures.paths());
+    folders.iter().try_for_each(|folders| folders.check(&document))?;
+    check_targets(&document, &saves(&document, given), others)?;
+    let runtime =
+        arguments.planning.runtime().profile(arguments.measures.paths().next().is_some()).build()?;
+    let mut pipeline = runtime.compile(document.graph()).map_err(|error| Failure::of(&document, error))?;
 
-    let watch = Watch::start(pipeline.canceller(), arguments.repeat, arguments.timeout)?;
-    let mut runs = Vec::new();
-    for _ in 0..arguments.repeat {
-        let stats = watch.step(|| pipeline.run().map_err(explain))?;
-        runs.extend(arguments.stats.is_some().then_some(stats));
+    let steps = folders.as_ref().map_or(arguments.repeat, |folders| folders.count() as u64);
+    let (watch, mut runs) = (Watch::start(pipeline.canceller(), steps, arguments.timeout)?, Vec::new());
+    if let Some(folders) = &folders {
+        runs = folders.run(&runtime, &mut document, &mut pipeline, &watch)?;
+    } else {
+        for _ in 0..steps {
+            let stats = watch.step(|| pipeline.run().map_err(|error| Failure::of(&document, error)))?;
+            runs.extend(arguments.stats.is_some().then_some(stats));
+        }
     }
 
     let profile = pipeline.take_profile();
     watch.save(|outputs| {
-        for &(buffer, path) in &saves {
-            let bytes = pipeline.get_bytes(buffer.id()).map_err(explain)?;
+        for (buffer, path) in saves(&document, given) {
+            let bytes = pipeline.get_bytes(buffer.id()).map_err(|error| Failure::of(&document, error))?;
             outputs.add_buffer(buffer, bytes, path).map_err(|error| Failure::run(unsaved(buffer, &error)))?;
         }
         if let Some(path) = &arguments.stats {
@@ -71,10 +84,11 @@ fn saves<'a>(document: &'a Document, options: &'a GraphOptions) -> Vec<(BufferIn
             options.save.iter().filter(|(name, _)| *name == buffer.name()).map(|(_, path)| Path::new(path));
         saves.extend(given.filter(|path| *path != last).chain([last]).map(|path| (buffer, path)));
     }
+    saves.retain(|(_, path)| *path != Path::new(Folders::EACH));
     saves
 }
 
-fn unsaved(buffer: BufferInfo<'_>, error: &FileError) -> String {
+pub fn unsaved(buffer: BufferInfo<'_>, error: &FileError) -> String {
     format!("cannot save `{}`: {error}", buffer.name())
 }
 
@@ -101,5 +115,5 @@ fn check_targets<'a>(
 
 fn stats(pipeline: &Pipeline, runs: &[Stats]) -> serde_json::Value {
     let devices: Vec<_> = pipeline.plan().machine().devices.iter().map(|device| &device.name).collect();
-    serde_json::json!({ "runs": runs, "peak_bytes_per_device": pipeline.plan().bytes_per_device(), "devices": devices })
+    serde_json::json!({ "runs": runs, "peak_bytes_per_device": pipeline.bytes_per_device(), "devices": devices })
 }

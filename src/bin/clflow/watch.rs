@@ -1,7 +1,7 @@
 //! Watches a command's runs from another thread, for Ctrl-C, the timeout and the progress bar.
 //!
 //! A kernel that has started cannot be stopped. If a cancelled run does not end soon, the process ends
-//! instead, which is safe because no file has been touched by then.
+//! instead, which is safe because no file is half written by then.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 use clflow::file::Outputs;
 use clflow::run::Canceller;
 use indicatif::{ProgressBar, ProgressStyle};
+use parking_lot::Mutex;
 
 use crate::failure::{Failure, Outcome};
 
@@ -28,7 +29,9 @@ pub struct Watch {
 struct Shared {
     started: Instant,
     timeout: Option<Duration>,
+    canceller: Mutex<Canceller>,
     steps: AtomicU64,
+    saving: AtomicBool,
     interrupted: AtomicBool,
     late: AtomicBool,
     over: AtomicBool,
@@ -37,21 +40,31 @@ struct Shared {
 impl Watch {
     /// Starts to watch `total` steps. A process can do this once.
     pub fn start(canceller: Canceller, total: u64, timeout: Option<Duration>) -> Outcome<Self> {
-        let [interrupted, late, over] = Default::default();
+        let [saving, interrupted, late, over] = Default::default();
         let shared = Arc::new(Shared {
             started: Instant::now(),
             timeout,
+            canceller: Mutex::new(canceller),
             steps: AtomicU64::new(0),
+            saving,
             interrupted,
             late,
             over,
         });
         let (for_handler, for_thread) = (shared.clone(), shared.clone());
         ctrlc::set_handler(move || for_handler.interrupted.store(true, Relaxed)).map_err(Failure::run)?;
-        let thread = thread::Builder::new()
-            .spawn(move || for_thread.watch(&canceller, total))
-            .map_err(Failure::run)?;
+        let thread = thread::Builder::new().spawn(move || for_thread.watch(total)).map_err(Failure::run)?;
         Ok(Self { shared, thread: Some(thread) })
+    }
+
+    /// Cancels another pipeline's runs from now on.
+    pub fn follow(&self, canceller: Canceller) {
+        *self.shared.canceller.lock() = canceller;
+    }
+
+    /// Makes a stop say that some frames may have been saved.
+    pub fn saves_as_it_goes(&self) {
+        self.shared.saving.store(true, Relaxed);
     }
 
     /// Does one step, unless the command has been stopped. A stop outranks the error that it caused.
@@ -89,16 +102,21 @@ impl Drop for Watch {
 
 impl Shared {
     fn check(&self) -> Outcome {
+        let saved = if self.saving.load(Relaxed) {
+            "only the finished frames were saved"
+        } else {
+            "nothing was saved"
+        };
         match self.timeout {
-            _ if self.interrupted.load(Relaxed) => Err(Failure::interrupted()),
+            _ if self.interrupted.load(Relaxed) => Err(Failure::interrupted(saved)),
             Some(timeout) if self.late.load(Relaxed) => {
-                Err(Failure::run(format!("the run passed its timeout of {timeout:?}; nothing was saved")))
+                Err(Failure::run(format!("the run passed its timeout of {timeout:?}; {saved}")))
             }
             _ => Ok(()),
         }
     }
 
-    fn watch(&self, canceller: &Canceller, total: u64) {
+    fn watch(&self, total: u64) {
         let (mut bar, mut cancelled) = (None, None);
         while !self.over.load(Relaxed) {
             let elapsed = self.started.elapsed();
@@ -106,7 +124,7 @@ impl Shared {
             self.late.store(self.timeout.is_some() && left.is_none(), Relaxed);
             if let Err(failure) = self.check() {
                 bar = None;
-                canceller.cancel();
+                self.canceller.lock().cancel();
                 if cancelled.get_or_insert_with(Instant::now).elapsed() > GRACE {
                     abandon(failure.report());
                 }

@@ -78,7 +78,10 @@ impl Engine {
                 renewable.insert(view.allocation);
             }
         }
-        Framing { replaced: liveness::replaced(&self.plan.work, &outputs), outputs, renewable }
+        let needed = liveness::needed(self.plan.work.data());
+        let replaced =
+            outputs.iter().filter(|&&output| self.is_one_storage(output) && !needed.contains(&output));
+        Framing { replaced: replaced.copied().collect(), outputs, renewable }
     }
 
     /// Starts a run on these inputs. If this fails, nothing is in flight.
