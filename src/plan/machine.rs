@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::cost::Learned;
 use crate::types::{Capabilities, DeviceKind, Site};
 
 /// The most devices, and the most hosts, in one machine.
@@ -22,6 +23,8 @@ pub struct Machine {
     pub network: Connection,
     /// The devices, in the order of their indices.
     pub devices: Vec<DeviceDescription>,
+    #[serde(skip)]
+    pub(crate) learned: Learned,
 }
 
 /// One device of a [`Machine`].
@@ -76,7 +79,14 @@ impl Default for Machine {
     /// One host with no devices.
     fn default() -> Self {
         let network = Connection { gb_s: 12.0, latency_us: 5.0 };
-        Self { version: 1, host_threads: 8, hosts: 1, network, devices: Vec::new() }
+        Self {
+            version: 1,
+            host_threads: 8,
+            hosts: 1,
+            network,
+            devices: Vec::new(),
+            learned: Learned::default(),
+        }
     }
 }
 

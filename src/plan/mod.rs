@@ -17,7 +17,7 @@ pub(crate) mod liveness;
 mod lower;
 mod machine;
 mod options;
-mod place;
+pub(crate) mod place;
 pub mod policy;
 pub(crate) mod profile;
 pub(crate) mod residency;
@@ -115,10 +115,10 @@ impl Plan {
         };
         let judge =
             Eligibility { data: work.data(), machine, builds: builds.for_graph(work.data()), options };
-        let placement = place::place(&judge).map_err(blame)?;
+        let (placement, rivals) = place::place(&judge).map_err(blame)?;
         let layout = Layout::new(&work, &placement, machine, options).map_err(blame)?;
         let stages = stages::stages(work.data());
-        Ok(Self {
+        let mut plan = Self {
             graph,
             machine: machine.clone(),
             options: options.clone(),
@@ -128,7 +128,9 @@ impl Plan {
             stages,
             notes,
             builds: builds.clone(),
-        })
+        };
+        plan.choose(rivals);
+        Ok(plan)
     }
 
     /// Whether each kernel can still run where it was placed, now that more is known.
@@ -218,16 +220,6 @@ impl Plan {
         for piece in declared.buffer_ids().filter(given).flat_map(|id| self.work.pieces(id)) {
             state.set(self, piece.buffer, piece.range);
         }
-    }
-
-    /// Whether a kernel of the work may take long enough to gain from overlapping others.
-    fn is_worth_an_event(&self, node: NodeId) -> bool {
-        let launch = self
-            .placement
-            .site(node)
-            .device()
-            .map_or(0.0, |device| self.machine.devices[device].speed.launch_us);
-        self.work.data().node(node).options().cost_us.is_none_or(|cost| cost > launch)
     }
 }
 

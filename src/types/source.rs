@@ -1,11 +1,16 @@
 //! The source of an OpenCL C program.
 
+use std::hash::BuildHasher;
 use std::path::{Path, PathBuf};
+
+use rustc_hash::FxBuildHasher;
 
 /// The OpenCL C text of a program, its build options, and the file that it came from.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Source {
     pub(crate) text: String,
+    /// Recognises the text in the table of kernels' times, without reading it again.
+    pub(crate) text_hash: u64,
     pub(crate) options: String,
     pub(crate) path: Option<PathBuf>,
 }
@@ -13,7 +18,8 @@ pub struct Source {
 impl Source {
     /// A source with no options and no file.
     pub fn new(text: impl Into<String>) -> Self {
-        Self { text: text.into(), options: String::new(), path: None }
+        let text = text.into();
+        Self { text_hash: FxBuildHasher.hash_one(&text), text, options: String::new(), path: None }
     }
 
     /// Sets the compiler's options, such as `-D RADIUS=2 -I "my headers"`.

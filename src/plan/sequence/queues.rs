@@ -121,7 +121,7 @@ impl<'b> Queues<'b> {
                 _ => Weight::LargeDownload,
             },
             Action::Run(node) => match data.node(node).op {
-                Op::Kernel(_) if self.plan.is_worth_an_event(node) => Weight::Heavy,
+                Op::Kernel(_) if self.plan.placement.is_worth_an_event(node) => Weight::Heavy,
                 Op::Copy | Op::CopyBox(_) | Op::Fill(_)
                     if cost::bytes(data, &data.accesses(node)[0]) >= 16 * LARGE =>
                 {

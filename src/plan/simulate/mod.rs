@@ -188,16 +188,12 @@ impl<'p> Walk<'p> {
                 Stage::Scope { node, body, otherwise } => (node, body, otherwise),
             };
             let Op::Begin(scope) = &self.plan.work.data().node(*node).op else { continue };
-            let rounds = cost::rounds(scope, &self.values);
-            let first = if depth < DEEPEST { rounds.min(1.0) } else { rounds };
-            let later = Some(rounds - first).filter(|&later| later > 0.0);
-            for part in [Some(first), later].into_iter().flatten() {
-                // Deep nests of long loops must not reach infinity, which times nothing is no number.
-                let weight = (weight * part).min(f64::from(f32::MAX));
+            let parts = cost::first_and_later(scope, &self.values, weight, depth < DEEPEST);
+            for &weight in &parts {
                 if !matches!(**scope, Scope::Repeat { .. }) {
                     self.drain(weight);
                 }
-                self.stages(body, weight, depth + usize::from(later.is_some()));
+                self.stages(body, weight, depth + parts.len() - 1);
                 self.stages(otherwise, weight, depth);
             }
         }

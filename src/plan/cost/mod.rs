@@ -1,0 +1,162 @@
+//! Estimates how long a node takes, in microseconds.
+//!
+//! A kernel's time comes from the first of these that exists: its measurement on that device, its hint,
+//! a measurement at another size or on another device, and a guess from its size.
+
+mod learned;
+
+pub(crate) use learned::{Key, Learned, Timings, address};
+
+use super::{DeviceDescription, Machine};
+use crate::graph::{Access, Declarations, Launch, Node, Op, Scope};
+use crate::types::{DeviceKind, Number, Site};
+
+/// The arithmetic that a work item is assumed to do.
+const FLOPS_PER_ITEM: f64 = 40.0;
+/// The bytes that a work item is assumed to touch at most, however large its buffers.
+const BYTES_PER_ITEM: f64 = 256.0;
+/// The work items that it takes to keep one compute unit of a GPU busy.
+const ITEMS_PER_GPU_UNIT: f64 = 512.0;
+const HOST_GB_S: f64 = 5.0;
+/// The rounds that a loop is assumed to take when only a run can tell.
+const UNKNOWN_ROUNDS: u64 = 16;
+/// Deep nests of long loops must not reach infinity, which times nothing is no number.
+pub(crate) const MOST_ROUNDS: f64 = 1e30;
+
+/// The time of a node that has its site to itself. On a device this includes the launch.
+pub(crate) fn estimate(
+    data: &Declarations,
+    node: &Node,
+    accesses: &[Access],
+    machine: &Machine,
+    site: Site,
+) -> f64 {
+    let bytes = all_bytes(data, accesses);
+    match (&node.op, site.device(), node.options().cost_us) {
+        (Op::Kernel(_), Some(device), _) => {
+            machine.devices[device].speed.launch_us + kernel(data, node, accesses, machine, device).0
+        }
+        (Op::Host(function), ..) if machine.learned.functions.contains_key(&address(function)) => {
+            machine.learned.functions[&address(function)]
+        }
+        (_, _, Some(hint)) => hint,
+        (Op::Copy | Op::CopyBox(_) | Op::Fill(_), Some(device), _) => {
+            let speed = machine.devices[device].speed;
+            speed.launch_us + bytes / (1e3 * speed.memory_gb_s)
+        }
+        (Op::Host(_) | Op::Combine(_) | Op::Copy | Op::CopyBox(_) | Op::Fill(_), None, _) => {
+            0.1 + host_time(bytes)
+        }
+        _ => 0.0,
+    }
+}
+
+/// What an estimate rests on, from the weakest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Evidence {
+    Guess,
+    OtherDevice,
+    OtherLaunch,
+    Hint,
+    Measured,
+}
+
+/// The time of a kernel without its launch; 0 for any other node.
+pub(crate) fn kernel(
+    data: &Declarations,
+    node: &Node,
+    accesses: &[Access],
+    machine: &Machine,
+    index: usize,
+) -> (f64, Evidence) {
+    let Some(launch) = node.launch() else { return (0.0, Evidence::Guess) };
+    let (device, learned) = (&machine.devices[index], &machine.learned);
+    let items = launch.work_items().max(1) as f64;
+    let bytes = all_bytes(data, accesses).min(items * BYTES_PER_ITEM);
+    let traffic = |device: &DeviceDescription| bytes / (1e3 * device.speed.memory_gb_s);
+    let speed = |device| gflops(launch, items, device);
+    let key =
+        learned.devices.iter().any(|timings| !timings.is_empty()).then(|| Key::new(data, launch, accesses));
+    // Until a device is full, more work items take no longer.
+    let seen = |index: usize| {
+        let (sample, exact) = learned.devices.get(index)?.nearest(key?)?;
+        let span = |items: f64| items / gflops(launch, items, &machine.devices[index]);
+        Some((sample.micros * span(items) / span(sample.items as f64), exact))
+    };
+    let here = seen(index);
+    if let Some((time, true)) = here {
+        return (time, Evidence::Measured);
+    }
+    let elsewhere = (0..learned.devices.len())
+        .filter_map(|other| seen(other).map(|(time, exact)| (time, exact, &machine.devices[other])))
+        .max_by_key(|&(_, exact, _)| exact);
+    match (node.options().cost_us, here, elsewhere) {
+        (Some(hint), ..) if elsewhere.is_none_or(|(_, exact, _)| !exact) => {
+            let fastest = machine.devices.iter().max_by(|a, b| a.speed.gflops.total_cmp(&b.speed.gflops));
+            (hint * (speed(fastest.unwrap_or(device)) / speed(device)).max(1.0), Evidence::Hint)
+        }
+        (_, Some((time, _)), Some((_, false, _))) => (time, Evidence::OtherLaunch),
+        (.., Some((time, _, there))) => {
+            // What its launch and its memory do not explain is taken for arithmetic.
+            let fixed = time.min(there.speed.launch_us);
+            let moving = (time - fixed).min(traffic(there));
+            let computing = (time - fixed - moving) * speed(there) / speed(device);
+            let guess = items * FLOPS_PER_ITEM / (1e3 * speed(device));
+            (fixed + traffic(device).max(computing).max(guess), Evidence::OtherDevice)
+        }
+        _ => {
+            let computing = items * FLOPS_PER_ITEM / (1e3 * speed(device));
+            (traffic(device).max(computing).max(learned.doubt_us), Evidence::Guess)
+        }
+    }
+}
+
+fn all_bytes(data: &Declarations, accesses: &[Access]) -> f64 {
+    accesses.iter().map(|access| bytes(data, access) as f64).sum()
+}
+
+/// The time that a host thread takes to go through some bytes.
+pub(crate) fn host_time(bytes: f64) -> f64 {
+    bytes / (1e3 * HOST_GB_S)
+}
+
+pub(crate) fn bytes(data: &Declarations, access: &Access) -> usize {
+    access.range().len() * data.buffer(access.buffer).ty.size()
+}
+
+/// The part of a device that a launch keeps busy, above 0 and at most 1. Others can use the rest.
+pub(crate) fn share(launch: &Launch, device: &DeviceDescription) -> f64 {
+    share_of(launch, launch.work_items().max(1) as f64, device)
+}
+
+fn share_of(launch: &Launch, items: f64, device: &DeviceDescription) -> f64 {
+    let group = launch.local.iter().map(|&extent| extent as f64).product::<f64>().max(1.0);
+    let per_unit = if device.kind == DeviceKind::Gpu { group.max(ITEMS_PER_GPU_UNIT) } else { group };
+    (items / per_unit / f64::from(device.capabilities.compute_units)).min(1.0)
+}
+
+/// The speed of the part of a device that so many work items can use.
+fn gflops(launch: &Launch, items: f64, device: &DeviceDescription) -> f64 {
+    // One work item does this many operations a cycle, since each mostly waits for the one before.
+    let per_cycle = if device.kind == DeviceKind::Gpu { 0.25 } else { 1.5 };
+    let alone = per_cycle * f64::from(device.capabilities.clock_mhz.max(1000)) / 1e3;
+    (device.speed.gflops * share_of(launch, items, device)).min(items * alone)
+}
+
+/// How often a loop's body, or one arm of a branch, is expected to run.
+pub(crate) fn rounds(scope: &Scope, values: &[Number]) -> f64 {
+    match scope {
+        Scope::Repeat { rounds, .. } => rounds.count(values).unwrap_or(UNKNOWN_ROUNDS) as f64,
+        Scope::While { rounds, .. } => rounds.count(values).unwrap_or(u64::MAX).min(UNKNOWN_ROUNDS) as f64,
+        Scope::If => 0.5,
+        Scope::Group(_) => 1.0,
+    }
+}
+
+/// How often a run enters a scope's body for the first time, and if `apart` how often again, given that
+/// it reaches the scope `weight` times.
+pub(crate) fn first_and_later(scope: &Scope, values: &[Number], weight: f64, apart: bool) -> Vec<f64> {
+    let rounds = rounds(scope, values);
+    let parts = if apart && rounds > 1.0 { vec![1.0, rounds - 1.0] } else { vec![rounds] };
+    parts.into_iter().map(|part| (weight * part).min(MOST_ROUNDS)).collect()
+}

@@ -1,0 +1,120 @@
+//! Finds which node's results each node reads, once runs and loops have settled.
+//!
+//! The work is walked twice, and so is each loop's body, so data that one run or round leaves for the
+//! next is found too. Data that nothing writes has no feed: it stays wherever it was once needed.
+
+use rangemap::RangeMap;
+use rustc_hash::FxHashMap;
+
+use crate::graph::{BufferId, Declarations, NodeId, Op};
+use crate::plan::cost;
+use crate::plan::layout::touches_data;
+use crate::plan::stages::{Stage, stages};
+use crate::types::Number;
+
+/// As a writer, the caller, who gives new inputs to every run.
+pub(super) const CALLER: u32 = u32::MAX;
+/// Below this many loops, one round stands for all.
+const DEEPEST: usize = 3;
+/// The writers that count for one access.
+const MOST_WRITERS: usize = 32;
+
+/// Data that moves if two nodes are at different sites.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Feed {
+    pub from: u32,
+    pub to: u32,
+    pub buffer: BufferId,
+    pub bytes: f64,
+    /// How often in a run.
+    pub times: f64,
+    /// How many nodes read the same, so that one transfer may serve them all.
+    pub readers: f64,
+    /// Whether the reader goes on to change it.
+    pub in_place: bool,
+}
+
+struct Walk<'d> {
+    data: &'d Declarations,
+    follows: &'d dyn Fn(usize) -> bool,
+    values: Vec<Number>,
+    writers: Vec<RangeMap<usize, u32>>,
+    /// Each with the element where it starts.
+    feeds: Vec<(Feed, usize)>,
+}
+
+/// Nodes that follow the data are in no feed: their readers are fed by their sources.
+pub(super) fn feeds(data: &Declarations, follows: &dyn Fn(usize) -> bool) -> Vec<Feed> {
+    let writers = vec![RangeMap::new(); data.buffers.len()];
+    let mut walk = Walk { data, follows, values: data.param_values(), writers, feeds: Vec::new() };
+    let stages = stages(data);
+    for weight in [0.0, 1.0] {
+        for (id, buffer) in data.buffer_ids().zip(&data.buffers) {
+            if data.buffer(buffer.tile_of().unwrap_or(id)).role.input && buffer.len > 0 {
+                walk.writers[id.index()].insert(0..buffer.len, CALLER);
+            }
+        }
+        walk.stages(&stages, weight, 0);
+    }
+    let mut feeds = walk.feeds;
+    feeds.sort_by_key(|(feed, start)| (feed.to, feed.from, feed.buffer, *start));
+    feeds.dedup_by(|(next, next_start), (kept, start)| {
+        let same = (next.to, next.from, next.buffer, next_start) == (kept.to, kept.from, kept.buffer, start);
+        kept.times += if same { next.times } else { 0.0 };
+        same
+    });
+    let mut readers = FxHashMap::default();
+    for (feed, start) in &feeds {
+        *readers.entry((feed.from, feed.buffer, *start)).or_insert(0.0) += 1.0;
+    }
+    let share =
+        |(feed, start): (Feed, _)| Feed { readers: readers[&(feed.from, feed.buffer, start)], ..feed };
+    feeds.into_iter().map(share).collect()
+}
+
+impl Walk<'_> {
+    fn stages(&mut self, stages: &[Stage], weight: f64, depth: usize) {
+        for stage in stages {
+            match stage {
+                Stage::Block(nodes) => nodes.clone().for_each(|id| self.node(NodeId(id), weight)),
+                Stage::Scope { node, body, otherwise } => {
+                    let Op::Begin(scope) = &self.data.node(*node).op else { continue };
+                    let parts = cost::first_and_later(scope, &self.values, weight, depth < DEEPEST);
+                    for &weight in &parts {
+                        self.stages(body, weight, depth + parts.len() - 1);
+                        self.stages(otherwise, weight, depth);
+                    }
+                }
+            }
+        }
+    }
+
+    fn node(&mut self, id: NodeId, times: f64) {
+        let (node, accesses) = (self.data.node(id), self.data.accesses(id));
+        if let Op::Swap = node.op {
+            return self.writers.swap(accesses[0].buffer.index(), accesses[1].buffer.index());
+        }
+        let (follows, mut source) = ((self.follows)(id.index()), None);
+        let accesses = || accesses.iter().filter(|access| touches_data(node) && !access.range().is_empty());
+        for access in accesses().filter(|access| access.mode.needs_contents()) {
+            let (buffer, range) = (access.buffer, access.range());
+            for (written, &from) in self.writers[buffer.index()].overlapping(&range).take(MOST_WRITERS) {
+                source.get_or_insert(from);
+                if !follows && times > 0.0 && from != id.0 {
+                    let common = written.start.max(range.start)..written.end.min(range.end);
+                    let bytes = (common.len() * self.data.buffer(buffer).ty.size()) as f64;
+                    let in_place = access.mode.writes();
+                    let feed = Feed { from, to: id.0, buffer, bytes, times, readers: 1.0, in_place };
+                    self.feeds.push((feed, common.start));
+                }
+            }
+        }
+        for access in accesses().filter(|access| access.mode.writes()) {
+            let writers = &mut self.writers[access.buffer.index()];
+            match if follows { source } else { Some(id.0) } {
+                Some(writer) => writers.insert(access.range(), writer),
+                None => writers.remove(access.range()),
+            }
+        }
+    }
+}

@@ -1,0 +1,40 @@
+//! Places copies, fills and uploads. They cost little wherever they run, so they follow the data.
+
+use rustc_hash::FxHashMap;
+
+use crate::graph::{Access, BufferId, Op};
+use crate::plan::eligible::Eligibility;
+use crate::types::Site;
+
+/// A copy goes where its source was last used. Failing that it goes, like a fill or an upload, where
+/// its target is next used, in this run or the next. A tile is gathered where the whole is used.
+pub(super) fn follow_data(judge: &Eligibility<'_>, sites: &mut [Option<Site>]) {
+    let data = judge.data;
+    let gathers = |accesses: &[Access]| data.buffer(accesses[0].buffer).tile_of() == Some(accesses[1].buffer);
+    let forwards = data.node_ids().map(|id| (id, true));
+    let backwards = || data.node_ids().rev().map(|id| (id, false));
+    let (mut last, mut next) = (FxHashMap::default(), FxHashMap::default());
+    for (id, forwards) in forwards.chain(backwards()).chain(backwards()) {
+        let (node, accesses) = (data.node(id), data.accesses(id));
+        let seen: &mut FxHashMap<BufferId, Site> = if forwards { &mut last } else { &mut next };
+        let guide = match (&node.op, forwards) {
+            (Op::Copy | Op::CopyBox(_), true) if !gathers(accesses) => Some(accesses[0].buffer),
+            (Op::Copy | Op::CopyBox(_), false) => Some(accesses[1].buffer),
+            (Op::Fill(_) | Op::Upload, false) => Some(accesses[0].buffer),
+            _ => None,
+        };
+        let able =
+            |site: &Site| site.device().is_none_or(|device| judge.check(node, accesses, device).is_ok());
+        let site = &mut sites[id.index()];
+        *site = site.or_else(|| seen.get(&guide?).copied().filter(able));
+        if let (Some(site), false) = (*site, matches!(node.op, Op::Download | Op::Notify(_))) {
+            seen.extend(accesses.iter().map(|access| (access.buffer, site)));
+        }
+    }
+    // An upload that nothing follows still goes to a device.
+    for id in data.node_ids().filter(|&id| matches!(data.node(id).op, Op::Upload)) {
+        if sites[id.index()].and_then(Site::device).is_none() {
+            sites[id.index()] = judge.devices(data.node(id), data.accesses(id)).ok().map(|able| able[0]);
+        }
+    }
+}

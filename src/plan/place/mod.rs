@@ -1,0 +1,207 @@
+//! Chooses a site for every node.
+//!
+//! No single model of a real graph is both quick and right, so the default proposes a few placements
+//! and lets the simulator choose: everything on the best device, the policy's schedule, and clusters
+//! that keep their data to themselves. Any other policy is followed as it is.
+
+mod choices;
+mod choose;
+mod cluster;
+mod explain;
+mod feeds;
+mod follow;
+mod model;
+mod schedule;
+
+use fixedbitset::FixedBitSet;
+
+use self::choices::Choices;
+pub(crate) use self::choose::Candidate;
+use self::choose::Origin;
+use self::model::Model;
+use super::cost::{self, Evidence};
+use super::eligible::Eligibility;
+use super::hazard::{Tracker, Use};
+use super::policy::{Policy, Refine};
+use crate::graph::{Declarations, Mistake, NodeId, Op};
+use crate::types::{Adjacency, Site};
+
+/// A measured kernel that is shorter than this many launches stays in its neighbours' queue.
+const LAUNCHES_PER_EVENT: f64 = 3.0;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Placement {
+    /// Empty when everything is on the first host.
+    sites: Vec<Site>,
+    /// Each node's place in the order of issue. Empty when that is the declared one.
+    ranks: Vec<u32>,
+    /// The kernels that are known to be too short to gain from overlapping others.
+    brief: FixedBitSet,
+    verdict: explain::Verdict,
+}
+
+/// A node that cannot be placed.
+pub(super) type Refusal = (NodeId, Mistake);
+
+impl Placement {
+    #[inline]
+    pub fn site(&self, node: NodeId) -> Site {
+        self.sites.get(node.index()).copied().unwrap_or(Site::HOST)
+    }
+
+    pub fn is_host_only(&self) -> bool {
+        self.sites.is_empty()
+    }
+
+    /// The nodes in the order to issue them, if that is not the declared one.
+    pub fn order(&self, nodes: std::ops::Range<u32>) -> Option<Vec<u32>> {
+        (!self.ranks.is_empty()).then(|| {
+            let mut order: Vec<_> = nodes.collect();
+            order.sort_unstable_by_key(|&node| self.ranks[node as usize]);
+            order
+        })
+    }
+
+    /// Whether a kernel may take long enough to gain from overlapping others.
+    pub fn is_worth_an_event(&self, node: NodeId) -> bool {
+        !self.brief.contains(node.index())
+    }
+
+    /// Whether any node could have gone elsewhere.
+    pub fn had_choice(&self) -> bool {
+        self.verdict.free.count_ones(..) > 0
+    }
+
+    /// From how many runs a device that was left closed might repay opening it and building for it.
+    pub fn pays_after(&self) -> Option<f64> {
+        self.verdict.pays_after
+    }
+
+    /// `sites` is `None` for the nodes that follow the data. `starts` may be empty.
+    fn new(judge: &Eligibility<'_>, mut sites: Vec<Option<Site>>, starts: &[f64], urgency: &[i32]) -> Self {
+        let (data, machine) = (judge.data, judge.machine);
+        follow::follow_data(judge, &mut sites);
+        let mut sites: Vec<_> = sites.into_iter().map(|site| site.unwrap_or(Site::HOST)).collect();
+        let mut brief = FixedBitSet::with_capacity(sites.len());
+        for (id, device) in data.node_ids().filter_map(|id| Some((id, sites[id.index()].device()?))) {
+            let (time, evidence) = cost::kernel(data, data.node(id), data.accesses(id), machine, device);
+            brief.set(id.index(), is_brief(time, evidence, machine.devices[device].speed.launch_us));
+        }
+        let mut ranks = Vec::new();
+        if !starts.is_empty() || !urgency.is_empty() {
+            // Each part of the key grows along every edge, so the order is topological.
+            let mut order: Vec<_> = (0..sites.len()).collect();
+            order.sort_by_key(|&node| {
+                (std::cmp::Reverse(urgency.get(node)), starts.get(node).map(|start| start.to_bits()))
+            });
+            ranks.resize(order.len(), 0);
+            (0..).zip(order).for_each(|(rank, node)| ranks[node] = rank);
+        }
+        if sites.iter().all(|&site| site == Site::HOST) {
+            sites.clear();
+        }
+        Self { sites, ranks, brief, verdict: explain::Verdict::default() }
+    }
+}
+
+/// Whether a kernel is known to be too short to gain from overlapping others.
+pub(crate) fn is_brief(time: f64, evidence: Evidence, launch_us: f64) -> bool {
+    match evidence {
+        Evidence::Measured => time <= LAUNCHES_PER_EVENT * launch_us,
+        Evidence::Hint => time <= launch_us,
+        _ => false,
+    }
+}
+
+/// The placement to fall back on, and its rivals for [`Plan::choose`](super::Plan::choose).
+pub(super) fn place(judge: &Eligibility<'_>) -> Result<(Placement, Vec<Candidate>), Refusal> {
+    let data = judge.data;
+    if data.nodes.iter().all(|node| matches!(node.op, Op::Host(_)) && node.options.is_none()) {
+        return Ok(Default::default());
+    }
+    let own_policy = judge.options.policy.name() != Refine.name();
+    let (mut choices, urgency) = (Choices::new(judge)?, urgency(data));
+    let free = choices.free();
+    let pays_after = (!own_policy && !free.is_clear()).then(|| choices.narrow(judge)).flatten();
+    let place = |sites, starts: &[f64], origin| {
+        let verdict = explain::Verdict { free: free.clone(), origin, pays_after, rival: None };
+        Placement { verdict, ..Placement::new(judge, sites, starts, &urgency) }
+    };
+    if choices.free().is_clear() {
+        return Ok((place(choices.firsts(), &[], Origin::Home), Vec::new()));
+    }
+    let model = Model::new(judge, &choices, !own_policy);
+    if own_policy {
+        let (sites, starts) = schedule::schedule(&model)?;
+        return Ok((place(sites, &starts, Origin::Policy), Vec::new()));
+    }
+    let mut proposals: Vec<_> =
+        model.homes().into_iter().map(|home| (model.at_home(home), Vec::new(), Origin::Home)).collect();
+    proposals.push((cluster::cluster(&model), Vec::new(), Origin::Clusters));
+    let mut parallel = true;
+    if schedule::is_affordable(&model) {
+        let (sites, starts) = schedule::schedule(&model)?;
+        parallel = model.devices_chosen(&sites).count_ones(..) > 1;
+        proposals.push((sites, starts, Origin::Policy));
+    }
+    let mut candidates = Vec::<Candidate>::new();
+    for (at, (sites, starts, origin)) in proposals.iter().enumerate() {
+        if proposals[..at].iter().all(|earlier| earlier.0 != *sites) {
+            candidates.push(Candidate::new(&model, sites, place(sites.clone(), starts, *origin), parallel));
+        }
+    }
+    let first = candidates[0].placement.clone();
+    if candidates.len() == 1 {
+        candidates.clear();
+    }
+    Ok((first, candidates))
+}
+
+/// For each node, the highest priority among it and all that wait for it. Empty if none has one.
+fn urgency(data: &Declarations) -> Vec<i32> {
+    if data.nodes.iter().all(|node| node.options().priority == 0) {
+        return Vec::new();
+    }
+    let (preds, vertices) = precedence(data, data.node_ids());
+    let mut urgency = vec![i32::MIN; preds.len()];
+    for (node, &vertex) in data.nodes.iter().zip(&vertices) {
+        urgency[vertex as usize] = node.options().priority;
+    }
+    for (vertex, row) in preds.rows().enumerate().rev() {
+        row.iter().for_each(|&pred| urgency[pred as usize] = urgency[pred as usize].max(urgency[vertex]));
+    }
+    vertices.into_iter().map(|vertex| urgency[vertex as usize]).collect()
+}
+
+/// What waits for what among some nodes, and each node's vertex. The other vertices are joins.
+fn precedence(data: &Declarations, nodes: impl Iterator<Item = NodeId>) -> (Adjacency, Vec<u32>) {
+    let (mut tracker, mut preds) = (Tracker::new(0), Adjacency::default());
+    let (mut uses, mut found) = (Vec::new(), Vec::new());
+    let add = |id| {
+        uses.clear();
+        uses.extend(data.accesses(id).iter().map(|access| Use::of(data, access)));
+        tracker.conflicts(&uses, &mut found, &mut |_, waits: &[u32]| preds.push(waits.iter().copied()));
+        found.sort_unstable();
+        found.dedup();
+        let vertex = preds.push(found.drain(..));
+        tracker.record(&uses, &vertex);
+        vertex
+    };
+    let vertices = nodes.map(add).collect();
+    (preds, vertices)
+}
+
+/// How often a run executes each node.
+pub(crate) fn weights(data: &Declarations) -> Vec<f64> {
+    let (values, mut open) = (data.param_values(), vec![1.0]);
+    let weigh = |node: &crate::graph::Node| {
+        let weight: f64 = open[open.len() - 1];
+        match &node.op {
+            Op::Begin(scope) => open.push((weight * cost::rounds(scope, &values)).min(cost::MOST_ROUNDS)),
+            Op::End => _ = open.pop(),
+            _ => {}
+        }
+        weight
+    };
+    data.nodes.iter().map(weigh).collect()
+}

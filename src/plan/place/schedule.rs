@@ -1,0 +1,135 @@
+//! Asks the policy to place the work, one block at a time.
+//!
+//! The blocks that a run spends longest in go first, and the rest pay for being away from their data.
+//! A block that would make too large a table of costs is cut into windows.
+
+use std::ops::Range;
+
+use rustc_hash::FxHashSet;
+
+use super::Refusal;
+use super::model::Model;
+use crate::graph::{Mistake, NodeId};
+use crate::plan::policy::{Budget, Problem};
+use crate::types::Site;
+
+/// The entries in one window's table of costs, and in all the tables that the default will fill.
+const WINDOW_CELLS: usize = 1 << 21;
+const MOST_CELLS: usize = 1 << 24;
+/// Search is expected to save this part of a run, for at most this many runs.
+const SAVING: f64 = 0.02;
+const MOST_RUNS: f64 = 10.0;
+const MOST_SEARCH_US: f64 = 100e3;
+
+fn processors(model: &Model<'_>) -> usize {
+    model.judge.machine.devices.len() + model.judge.machine.hosts
+}
+
+/// Whether list scheduling takes no more than about a second.
+pub(super) fn is_affordable(model: &Model<'_>) -> bool {
+    (model.weights.len() + model.blocks.len() * processors(model)) * processors(model) <= MOST_CELLS
+}
+
+/// The site of each node that does not follow the data, and when each starts.
+pub(super) fn schedule(model: &Model<'_>) -> Result<(Vec<Option<Site>>, Vec<f64>), Refusal> {
+    let machine = model.judge.machine;
+    let all: Vec<_> = machine.device_sites().chain((0..machine.hosts as u16).map(Site::Host)).collect();
+    let mut empty = Problem::new(all.len());
+    for (from, &a) in all.iter().enumerate() {
+        if a.device().is_none() {
+            empty.set_unlimited(from);
+        }
+        for (to, &b) in all.iter().enumerate() {
+            let route = machine.route(a, b);
+            empty.set_link(from, to, 1e3 * route.gb_s, route.latency_us);
+        }
+    }
+    let work = |nodes: &Range<u32>| nodes.clone().map(|node| model.work(node as usize)).sum::<f64>();
+    let mut blocks: Vec<_> = model.blocks.iter().map(|nodes| (work(nodes), nodes)).collect();
+    blocks.sort_by(|a, b| b.0.total_cmp(&a.0));
+    let total: f64 = blocks.iter().map(|block| block.0).sum();
+    let runs = machine.learned.runs.unwrap_or(MOST_RUNS).min(MOST_RUNS);
+    let search_per_work = (SAVING * runs).min(MOST_SEARCH_US / total);
+
+    let (mut sites, mut starts) = (model.fixed(), vec![0.0; model.weights.len()]);
+    let (policy, window) = (&model.judge.options.policy, (WINDOW_CELLS / all.len()) as u32);
+    for (_, block) in blocks {
+        let mut origin = 0.0;
+        for start in block.clone().step_by(window as usize) {
+            let nodes = start..block.end.min(start.saturating_add(window));
+            let (problem, tasks) = pose(model, empty.clone(), nodes.clone(), &sites);
+            let schedule = policy.schedule(&problem, Budget::from_micros(search_per_work * work(&nodes)));
+            schedule.check(&problem).map_err(|error| {
+                let why = format!("policy `{}` gave a bad schedule: {error}", policy.name());
+                (NodeId(start), Mistake::Invalid(why))
+            })?;
+            // A policy is allowed some rounding, but no node may start before one that it waits for.
+            let mut times: Vec<_> = schedule.tasks.iter().map(|task| task.start).collect();
+            problem.edges().iter().for_each(|edge| times[edge.to] = times[edge.to].max(times[edge.from]));
+            for (node, task) in nodes.map(|node| node as usize).zip(tasks) {
+                starts[node] = origin + times[task as usize];
+                sites[node] = model.choices.of[node].map(|_| all[schedule.tasks[task as usize].processor]);
+            }
+            origin += schedule.makespan();
+        }
+    }
+    Ok((sites, starts))
+}
+
+/// Adds the nodes to `problem`, whose edges then come in order of their later ends, and returns each
+/// node's task.
+fn pose(
+    model: &Model<'_>,
+    mut problem: Problem,
+    nodes: Range<u32>,
+    sites: &[Option<Site>],
+) -> (Problem, Vec<u32>) {
+    let (data, devices) = (model.judge.data, model.judge.machine.devices.len());
+    let (preds, tasks) = super::precedence(data, nodes.clone().map(NodeId));
+    let into = |node: u32| {
+        let feeds = model.touching.row(node).iter().map(|&at| &model.feeds[at as usize]);
+        feeds.filter(move |feed| feed.to == node)
+    };
+    // State that leaves a device has to come back for the next round or run.
+    let carried: FxHashSet<_> = (nodes.clone().flat_map(into))
+        .filter(|feed| feed.from > feed.to && nodes.contains(&feed.from))
+        .map(|feed| feed.buffer)
+        .collect();
+    // The window's own fixed nodes are tasks, with edges.
+    let mut outside = sites.to_vec();
+    outside[nodes.start as usize..nodes.end as usize].fill(None);
+
+    let (mut costs, mut pull) = (vec![0.0; problem.processors()], vec![0.0; devices]);
+    let (mut next, mut edges) = (nodes.clone().zip(&tasks).peekable(), Vec::new());
+    for (task, row) in preds.rows().enumerate() {
+        let node = next.next_if(|&(_, &vertex)| vertex as usize == task).map(|(node, _)| node);
+        edges.extend(row.iter().map(|&pred| (pred, 0.0)));
+        costs.fill(0.0);
+        if let Some(node) = node.filter(|&node| model.choices.of[node as usize].is_some()) {
+            pull.fill(0.0);
+            model.add_pull(&[node], &outside, model.weights[node as usize].max(1e-9).recip(), &mut pull);
+            costs.fill(f64::INFINITY);
+            for &site in model.choices.sites(node as usize) {
+                let (index, pull) = match site {
+                    Site::Device(device) => (device.into(), pull[usize::from(device)].clamp(0.0, 1e18)),
+                    Site::Host(host) => (devices + usize::from(host), 0.0),
+                };
+                costs[index] = model.cost(node as usize, site) + pull;
+            }
+            for feed in into(node).filter(|feed| (nodes.start..node).contains(&feed.from)) {
+                let trips = if feed.in_place && carried.contains(&feed.buffer) { 2.0 } else { 1.0 };
+                edges.push((tasks[(feed.from - nodes.start) as usize], trips * feed.bytes));
+            }
+        }
+        problem.add_task(&costs);
+        if let Some(node) = node {
+            problem.set_priority(task, data.node(NodeId(node)).options().priority);
+        }
+        edges.sort_by_key(|&(from, _)| from);
+        for same in edges.chunk_by(|a, b| a.0 == b.0) {
+            problem.add_edge(same[0].0 as usize, task, same.iter().map(|edge| edge.1).sum());
+        }
+        edges.clear();
+    }
+    (problem, tasks)
+}
