@@ -226,7 +226,7 @@ impl Device {
     }
 
     /// Everything about the device and its driver on which a compiled program depends.
-    pub(super) fn fingerprint(&self) -> String {
+    pub(crate) fn fingerprint(&self) -> String {
         let Description { platform, name, driver_version, extensions, .. } = &*self.0;
         [platform.name(), platform.version(), name, driver_version, extensions].join("\n")
     }

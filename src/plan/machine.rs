@@ -244,10 +244,3 @@ impl Machine {
         Connection { gb_s: 1.0 / per_gb, latency_us }
     }
 }
-
-impl Connection {
-    /// Microseconds to move `bytes`.
-    pub(crate) fn time(self, bytes: usize) -> f64 {
-        self.latency_us + bytes as f64 / (1e3 * self.gb_s)
-    }
-}

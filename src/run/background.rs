@@ -29,16 +29,19 @@ pub(super) fn execute(
     first: Request,
     mut next: impl FnMut(usize) -> Option<Request>,
 ) -> Duration {
-    let (mut engine, start) = (engine.lock(), Instant::now());
+    let mut engine = engine.lock();
+    engine.adapt();
+    let start = Instant::now();
     let (mut batch, mut request) = (smallvec::SmallVec::<[_; 1]>::new(), Some(first));
     while let Some(Request { ticket, values, times, devices }) = request.take() {
         let mut traffic = Traffic::new(devices);
-        let result = engine.run(&values, times, &ticket.alert, &mut traffic).map(|()| traffic);
+        let result = engine.run_and_learn(&values, times, &ticket.alert, &mut traffic).map(|()| traffic);
         let good = result.is_ok();
         batch.push((ticket, result));
         request = good.then(|| next(batch.len())).flatten();
     }
     let drained = engine.drain();
+    engine.end_lap(drained.is_ok() && batch.iter().all(|(_, result)| result.is_ok()));
     drop(engine);
     let each = start.elapsed() / batch.len() as u32;
     for (ticket, result) in batch {

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 use rustc_hash::FxHashSet;
 
-use super::{Result, Runtime};
+use super::{Result, Runtime, learn};
 use crate::graph::{Declarations, Graph, Op, Pin};
 use crate::opencl::{self, Context};
 use crate::plan::builds::{Build, Builds};
@@ -17,29 +17,65 @@ use crate::types::Source;
 pub(super) fn plan(runtime: &Runtime, graph: &Graph) -> Result<Plan> {
     let _span = tracing::debug_span!("plan").entered();
     graph.validate()?;
-    let (options, mut builds) = (&runtime.settings().options, Builds::default());
     let on_device = |op: &Op| matches!(op, Op::Kernel(_) | Op::Upload);
     let data = graph.declared();
-    if data.is_known_plain()
-        || !data.nodes.iter().any(|node| on_device(&node.op) || node.options().pin.is_some())
-    {
-        return Ok(Plan::with_builds(graph, &runtime.host_machine(), options, &builds)?);
+    if data.is_known_plain() || !data.nodes.iter().any(|node| on_device(&node.op) || node.options().pin.is_some()) {
+        let options = &runtime.settings().options;
+        return Ok(Plan::with_builds(graph, &runtime.host_machine(), options, &Builds::default())?);
     }
-    let (context, machine) = (runtime.context()?, runtime.machine()?);
-    find_signatures(context, &machine, graph.declared(), &mut builds)?;
-    loop {
-        let plan = Plan::with_builds(graph, &machine, options, &builds)?;
-        let programs = &plan.work.data().programs;
-        let used: BTreeSet<_> =
-            plan.launches().map(|(_, launch, device)| (launch.program as usize, device)).collect();
-        let untried: Vec<_> = (used.into_iter().map(|(program, device)| (&programs[program].source, device)))
-            .filter(|&(source, device)| builds.of(source).get(device).is_none_or(Option::is_none))
-            .collect();
-        build_all(context, &untried, &mut builds)?;
-        if untried.is_empty() || plan.survives(&builds) {
-            return Ok(plan);
+    Draft::new(runtime, graph, learn::first_outlook(runtime.settings().learn), Builds::default())?.finish()
+}
+
+/// A plan whose programs may not be built yet.
+pub(super) struct Draft<'r> {
+    context: &'r Context,
+    graph: Graph,
+    builds: Builds,
+    pub plan: Plan,
+}
+
+impl<'r> Draft<'r> {
+    /// Plans for a pipeline that is expected to make this many `runs`.
+    fn new(runtime: &'r Runtime, graph: &Graph, runs: f64, mut builds: Builds) -> Result<Self> {
+        let (context, mut machine) = (runtime.context()?, runtime.machine()?);
+        machine.learned.runs = Some(runs);
+        find_signatures(context, &machine, graph.declared(), &mut builds)?;
+        let plan = Plan::with_builds(graph, &machine, &runtime.settings().options, &builds)?;
+        Ok(Self { context, graph: graph.clone(), builds, plan })
+    }
+
+    /// Plans the graph of `old` again, with the costs that are known now. It opens no device.
+    pub fn after(runtime: &'r Runtime, old: &Plan, runs: Option<f64>) -> Result<Self> {
+        Self::new(runtime, &old.graph, runs.unwrap_or(learn::first_outlook(false)), old.builds.clone())
+    }
+
+    /// How many builds of generated programs it needs.
+    pub fn generated(&self) -> usize {
+        let declared =
+            |source: &Source| self.graph.declared().programs.iter().any(|each| each.source == *source);
+        untried(&self.plan, &self.builds).into_iter().filter(|(source, _)| !declared(source)).count()
+    }
+
+    pub fn finish(mut self) -> Result<Plan> {
+        loop {
+            let untried = untried(&self.plan, &self.builds);
+            build_all(self.context, &untried, &mut self.builds)?;
+            if untried.is_empty() || self.plan.survives(&self.builds) {
+                return Ok(Plan { builds: self.builds, ..self.plan });
+            }
+            self.plan = Plan::with_builds(&self.graph, &self.plan.machine, &self.plan.options, &self.builds)?;
         }
     }
+}
+
+/// Each program and device that a plan uses, and that no build has been tried for.
+fn untried<'p>(plan: &'p Plan, builds: &Builds) -> Vec<(&'p Source, usize)> {
+    let programs = &plan.work.data().programs;
+    let used: BTreeSet<_> =
+        plan.launches().map(|(_, launch, device)| (launch.program as usize, device)).collect();
+    (used.into_iter().map(|(program, device)| (&programs[program].source, device)))
+        .filter(|&(source, device)| builds.of(source).get(device).is_none_or(Option::is_none))
+        .collect()
 }
 
 /// Builds each program on the devices most likely to run it, until all its kernels have been seen.
@@ -66,7 +102,8 @@ pub(super) fn find_signatures(
             if kernels.is_empty() {
                 break;
             }
-            let outcome = build(context, &program.source, device)?;
+            let known = builds.of(&program.source).get(device).cloned().flatten();
+            let outcome = known.map_or_else(|| build(context, &program.source, device), Ok)?;
             for signature in outcome.iter().flat_map(|signatures| signatures.iter()) {
                 kernels.remove(&*signature.name);
             }

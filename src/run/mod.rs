@@ -9,6 +9,7 @@ mod error;
 mod frames;
 mod handle;
 mod host_memory;
+mod learn;
 mod pipeline;
 mod pool;
 mod runtime;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use parking_lot::{Mutex, MutexGuard};
 
 use super::background::{self, Background, Request};
-use super::engine::Engine;
+use super::engine::{Engine, Lineage};
 use super::handle::Ticket;
 use super::{Canceller, Error, Result, Run, Runtime, Stats};
 use crate::graph::{Buffer, BufferDecl, BufferId, Mistake, Param, ParamKind, Subject};
@@ -21,7 +21,9 @@ type Listener = Arc<dyn Fn(&Result<Stats>) + Send + Sync>;
 /// pipeline cancels those.
 pub struct Pipeline {
     runtime: Runtime,
+    /// The first plan, for what all of them share.
     plan: Arc<Plan>,
+    plans: Arc<Lineage>,
     engine: Arc<Mutex<Engine>>,
     values: Arc<[Number]>,
     /// Whether the params' values and the inputs are known to be good for a run.
@@ -36,9 +38,11 @@ pub struct Pipeline {
 
 impl Pipeline {
     pub(super) fn new(runtime: &Runtime, plan: Arc<Plan>) -> Result<Self> {
+        let engine = Engine::new(runtime, plan.clone())?;
         Ok(Self {
             runtime: runtime.clone(),
-            engine: Arc::new(Mutex::new(Engine::new(runtime, plan.clone())?)),
+            plans: engine.lineage(),
+            engine: Arc::new(Mutex::new(engine)),
             values: plan.work.data().param_values().into(),
             plan,
             checked: false,
@@ -53,12 +57,26 @@ impl Pipeline {
     /// Another pipeline for the same plan, with buffers of its own as the graph declares them, such as
     /// for another thread. Nothing is planned or built again.
     pub fn instance(&self) -> Result<Self> {
-        Self::new(&self.runtime, self.plan.clone())
+        Self::new(&self.runtime, self.plans.latest().clone())
     }
 
-    /// How it runs.
+    /// How it runs. A pipeline that [learns](super::RuntimeBuilder::learn) may change this between runs.
     pub fn plan(&self) -> &Plan {
-        &self.plan
+        self.plans.latest()
+    }
+
+    /// Plans again now for many runs, with all that is known of the costs, rather than when that has
+    /// paid for itself. Buffers, params and callbacks stay as they are, also if this fails.
+    ///
+    /// Returns `false`, and keeps the old plan, if the graph has no kernels, a failure has spoiled a
+    /// buffer, a profile has yet to be taken, a header has changed, or a device cannot hold both plans'
+    /// buffers for a moment.
+    pub fn replan(&mut self) -> Result<bool> {
+        let mut engine = self.settled();
+        let (changed, plans) = (engine.review(true)?, engine.lineage());
+        drop(engine);
+        self.plans = plans;
+        Ok(changed)
     }
 
     /// The bytes that it has allocated on each device: the plan's, and more for frames in flight.
@@ -268,6 +286,6 @@ impl Drop for Pipeline {
 
 impl std::fmt::Debug for Pipeline {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Pipeline").field("plan", &self.plan).finish_non_exhaustive()
+        f.debug_struct("Pipeline").field("plan", self.plan()).finish_non_exhaustive()
     }
 }

@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
+use super::learn::Store;
 use super::pool::Pool;
 use super::{Devices, Error, Pipeline, Result, compile};
 use crate::graph::Graph;
@@ -20,6 +21,7 @@ struct Shared {
     settings: RuntimeBuilder,
     context: OnceLock<opencl::Result<Context>>,
     pool: Pool,
+    store: Store,
 }
 
 /// The settings of a [`Runtime`].
@@ -31,6 +33,7 @@ pub struct RuntimeBuilder {
     pub(super) options: Options,
     pub(super) profile: bool,
     pub(super) pin_memory: bool,
+    pub(super) learn: bool,
 }
 
 impl RuntimeBuilder {
@@ -60,13 +63,24 @@ impl RuntimeBuilder {
         Self { pin_memory, ..self }
     }
 
+    /// Whether pipelines learn their kernels' costs, keep them in the disk cache and plan again, as they
+    /// do by default. If not, a plan depends only on the graph and on what the drivers report.
+    pub fn learn(self, learn: bool) -> Self {
+        Self { learn, ..self }
+    }
+
     /// Makes the runtime.
     pub fn build(self) -> Result<Runtime> {
         let threads =
             self.threads.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from));
         let pool =
             Pool::new(threads).map_err(|error| Error::Exhausted(format!("{threads} threads: {error}")))?;
-        Ok(Runtime(Arc::new(Shared { settings: self, context: OnceLock::new(), pool })))
+        Ok(Runtime(Arc::new(Shared {
+            store: Store::new(self.learn),
+            settings: self,
+            context: OnceLock::new(),
+            pool,
+        })))
     }
 }
 
@@ -84,6 +98,7 @@ impl Runtime {
             options: Options::default(),
             profile: false,
             pin_memory: true,
+            learn: true,
         }
     }
 
@@ -107,16 +122,36 @@ impl Runtime {
             .map_err(|error| error.clone().into())
     }
 
-    /// Describes the host and the selected devices.
+    /// Describes the host and the selected devices, without opening any. The speeds of a device that
+    /// has not been [calibrated](Self::calibrate) are guessed from its size.
     pub fn machine(&self) -> Result<Machine> {
         let describe = |device: &opencl::Device| DeviceDescription {
             platform: device.platform_name().to_owned(),
             ..DeviceDescription::new(device.name(), device.kind(), device.capabilities().clone())
         };
-        Ok(Machine {
+        let mut machine = Machine {
             devices: self.context()?.devices().iter().map(describe).collect(),
             ..self.host_machine()
-        })
+        };
+        self.store().inform(self.context()?, &mut machine);
+        Ok(machine)
+    }
+
+    /// As [`machine`](Self::machine), after measuring each device that the cache has no speeds for.
+    /// That opens it and builds a program, which can take a second or two.
+    pub fn calibrate(&self) -> Result<Machine> {
+        self.store().calibrate(self.context()?, false);
+        self.machine()
+    }
+
+    /// As [`calibrate`](Self::calibrate), but measures every device anew.
+    pub fn recalibrate(&self) -> Result<Machine> {
+        self.store().calibrate(self.context()?, true);
+        self.machine()
+    }
+
+    pub(super) fn store(&self) -> &Store {
+        &self.0.store
     }
 
     pub(super) fn host_machine(&self) -> Machine {

@@ -4,6 +4,7 @@ mod accesses;
 #[cfg(feature = "cli")]
 mod cli;
 mod context;
+mod costs;
 mod data_files;
 mod examples;
 mod failures;
@@ -15,6 +16,7 @@ mod loops;
 mod manual;
 mod paging;
 mod peer_faults;
+mod placing;
 mod planning;
 mod policy;
 mod random;

@@ -17,8 +17,9 @@ pub fn context(count: usize) -> Context {
     Context::from_devices(&all.iter().cycle().take(count).cloned().collect::<Vec<_>>()).unwrap()
 }
 
+/// It does not learn, so that a test's plan does not depend on how busy the machine is.
 pub fn builder(devices: usize) -> RuntimeBuilder {
-    Runtime::builder().devices(context(devices))
+    Runtime::builder().devices(context(devices)).learn(false)
 }
 
 pub fn runtime(devices: usize) -> Runtime {

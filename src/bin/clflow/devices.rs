@@ -8,9 +8,12 @@ use crate::failure::Outcome;
 
 #[derive(Args)]
 pub struct Arguments {
-    /// Prints a machine file, as `--machine` takes
+    /// Prints a machine file, as `--machine` takes. Devices are measured the first time
     #[arg(long)]
     json: bool,
+    /// Measures the devices again
+    #[arg(long)]
+    recalibrate: bool,
     /// Lists only these
     #[arg(long, value_name = "all|gpu|cpu|0,2", default_value = "all")]
     devices: Devices,
@@ -18,8 +21,11 @@ pub struct Arguments {
 
 pub fn main(arguments: &Arguments) -> Outcome {
     let runtime = Runtime::builder().devices(arguments.devices.clone()).build()?;
+    if arguments.recalibrate {
+        runtime.recalibrate()?;
+    }
     if arguments.json {
-        return crate::print(runtime.machine()?.to_json());
+        return crate::print(runtime.calibrate()?.to_json());
     }
     let (all, chosen) = (opencl::devices().map_err(Error::from)?, runtime.context()?.devices());
     let lines =

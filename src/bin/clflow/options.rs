@@ -59,6 +59,9 @@ pub struct PlanOptions {
     /// Does no fusing, batching or splitting
     #[arg(long)]
     no_optimize: bool,
+    /// Neither measures kernels nor uses earlier measurements, so that the plan is always the same
+    #[arg(long)]
+    no_learn: bool,
     #[command(flatten)]
     placement: PolicyOption,
     /// Threads for host nodes [default: one for each core]
@@ -97,7 +100,8 @@ impl PlanOptions {
     }
 
     pub fn runtime(&self) -> RuntimeBuilder {
-        let builder = Runtime::builder().devices(self.devices.clone()).options(self.options());
+        let builder =
+            Runtime::builder().devices(self.devices.clone()).options(self.options()).learn(!self.no_learn);
         self.threads.into_iter().fold(builder, RuntimeBuilder::threads)
     }
 }

@@ -19,6 +19,8 @@ use crate::types::{Adjacency, Site};
 const NONE: u32 = u32::MAX;
 /// What an event adds to the cost of a launch.
 const EVENT: f64 = 0.5;
+/// The launches that it costs to start and to end with one more queue.
+const QUEUE: f64 = 1.5;
 
 pub(super) struct Played {
     /// Until its last step ends.
@@ -302,6 +304,11 @@ impl Player<'_> {
             }
         }
         let visits_host = steps.iter().any(|step| !step.elided && step.site.device().is_none());
+        let masks = self.block.sequence.iter().flat_map(|sequence| &sequence.queues);
+        let fences = masks.zip(&self.plan.machine.devices).map(|(mask, device)| {
+            QUEUE * device.speed.launch_us * f64::from(mask.count_ones().saturating_sub(1))
+        });
+        let micros = micros + fences.fold(0.0, f64::max);
         let loads = self.loads.into_iter().collect();
         Played { micros, wake, visits_host, host_us: self.host_us, loads, timings, critical }
     }

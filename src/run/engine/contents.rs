@@ -31,6 +31,15 @@ impl Ledger {
         self.gathered.clear();
     }
 
+    pub fn any_spoiled(&self) -> bool {
+        !self.spoiled.is_empty()
+    }
+
+    /// Takes over from the ledger of another plan for the same graph, which has nothing spoiled.
+    pub fn inherit(&mut self, old: &Self) {
+        self.unset.clone_from(&old.unset);
+    }
+
     pub fn end_good_run(&mut self) {
         self.spoiled.clear();
     }

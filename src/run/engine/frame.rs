@@ -95,8 +95,14 @@ impl Engine {
     ) -> Result<Flying> {
         let (ends, old_device, outputs) = Default::default();
         let mut frame = Flying { spares: self.spares(), ends, old_host: inputs, old_device, outputs };
-        let launched = self.launch(framing, &mut frame, values, alert, traffic);
+        let timed = self.is_timing();
+        let mut launched = self.launch(framing, &mut frame, values, alert, traffic);
         self.flight.renewed.clear();
+        if timed {
+            launched = launched.and(self.drain());
+            self.learn(true, launched.is_ok());
+        }
+        self.end_lap(false);
         launched.inspect_err(|_| _ = self.drain()).map(|()| frame)
     }
 

@@ -3,6 +3,7 @@
 //! Invariant: the cache's current state describes the data as it will be once the commands in flight
 //! are over, also after a failure. Nothing is freed while a command is in flight.
 
+mod adapt;
 pub(super) mod command;
 mod contents;
 mod exchange;
@@ -19,7 +20,9 @@ mod trouble;
 mod walk;
 
 use std::sync::Arc;
+use std::time::Instant;
 
+pub(super) use self::adapt::Lineage;
 use self::contents::Ledger;
 pub(super) use self::exchange::{Outside, home_device};
 use self::execute::Execution;
@@ -32,6 +35,7 @@ use self::record::Recorder;
 use self::resources::Resources;
 pub(super) use self::spares::{Lease, Spares};
 use self::trouble::Trouble;
+use super::learn::Learner;
 use super::{Result, Runtime};
 use crate::graph::Op;
 use crate::plan::stages::blocks;
@@ -49,6 +53,10 @@ pub(super) struct Engine {
     notifier: Notifier,
     ledger: Ledger,
     recorder: Option<Recorder>,
+    learner: Option<Box<Learner>>,
+    lineage: Arc<Lineage>,
+    /// When the learner last heard of runs, and how many there had been.
+    lap: (Instant, u64),
     /// The value of each param, and of each loop's counter.
     values: Vec<Number>,
     runs: u64,
@@ -65,6 +73,9 @@ impl Engine {
             notifier: Notifier::new(&plan),
             ledger: Ledger::default(),
             recorder: runtime.settings().profile.then(Recorder::new),
+            learner: Learner::new(runtime, &plan),
+            lineage: Lineage::new(plan.clone()),
+            lap: (Instant::now(), 0),
             values: Vec::new(),
             runs: 0,
             plan,
@@ -88,13 +99,14 @@ impl Engine {
     }
 
     pub fn take_profile(&mut self) -> Option<Profile> {
-        let recorder = self.recorder.as_mut()?;
+        let recorder = self.recorder.as_mut().filter(|_| self.runtime.settings().profile)?;
         Some(Profile { plan: self.plan.clone(), cut_short: recorder.is_full(), executions: recorder.take() })
     }
 
     /// Prepares a job and orders it after those before. If this fails, none of it has run.
     #[inline]
     fn enter(&mut self, job: &Job) -> Result<usize> {
+        self.choose_timing(job)?;
         self.cache.set(&self.plan, &mut self.ledger.changed);
         let index = self.cache.prepare(job, &self.plan, &mut self.resources)?;
         if self.cache.get(index).visits_host {

@@ -101,6 +101,15 @@ impl Recorder {
         }
     }
 
+    pub fn holds_any(&self) -> bool {
+        self.timings > 0
+    }
+
+    /// The executions of the latest run, which has this number.
+    pub fn of_run(&self, run: u64) -> impl Iterator<Item = &Execution> {
+        self.finished.iter().rev().take_while(move |execution| execution.run == run)
+    }
+
     pub fn take(&mut self) -> Vec<Execution> {
         self.timings = 0;
         std::mem::take(&mut self.finished)

@@ -22,6 +22,9 @@ pub(crate) struct Resources {
     pub host: Vec<HostMemory>,
     /// By device and queue, made when first needed.
     queues: Vec<Vec<Option<Queue>>>,
+    /// Whether those time their commands, and the ones that were in use when they did not, or did.
+    timed: bool,
+    idle_queues: Vec<Vec<Option<Queue>>>,
     /// Locked from setting the first argument to the enqueue.
     pub kernels: Vec<Mutex<Kernel>>,
     pub samplers: Vec<Sampler>,
@@ -46,6 +49,8 @@ impl Resources {
             memories,
             host,
             queues: vec![Vec::new(); plan.machine.devices.len()],
+            timed: runtime.settings().profile,
+            idle_queues: vec![Vec::new(); plan.machine.devices.len()],
             kernels: Vec::new(),
             samplers: Vec::new(),
             programs: FxHashMap::default(),
@@ -121,10 +126,32 @@ impl Resources {
         for index in bits(mask) {
             queues.resize(queues.len().max(index + 1), None);
             if queues[index].is_none() {
-                queues[index] = Some(self.runtime.context()?.queue(device, self.runtime.settings().profile)?);
+                queues[index] = Some(self.runtime.context()?.queue(device, self.timed)?);
             }
         }
         Ok(())
+    }
+
+    /// Exchanges each queue for one that does or does not time its commands. Nothing may be in flight.
+    pub fn time_commands(&mut self, timed: bool) -> Result<()> {
+        for (device, (queues, idle)) in self.queues.iter().zip(&mut self.idle_queues).enumerate() {
+            idle.resize(idle.len().max(queues.len()), None);
+            for (_, idle) in queues.iter().zip(idle).filter(|(open, idle)| open.is_some() && idle.is_none()) {
+                *idle = Some(self.runtime.context()?.queue(device, timed)?);
+            }
+        }
+        std::mem::swap(&mut self.queues, &mut self.idle_queues);
+        self.timed = timed;
+        Ok(())
+    }
+
+    /// Whether building the programs again would give the same ones, as it does unless a header changed.
+    pub fn programs_are_current(&self, plan: &Plan) -> bool {
+        self.programs.iter().all(|(&(index, device), (program, _))| {
+            let source = &plan.work.data().programs[index as usize].source;
+            let again = self.runtime.context().ok().and_then(|context| context.program(device, source).ok());
+            again.is_some_and(|again| again == *program)
+        })
     }
 
     #[inline]

@@ -36,6 +36,9 @@ pub fn compare(runtime: &Runtime, case: Case, rng: &mut Rng, seed: u64) {
             model.param = rng.u32(..1000);
             pipeline.set_param(param, model.param).unwrap();
         }
+        if rng.u8(..4) == 0 {
+            pipeline.replan().unwrap_or_else(|error| panic!("seed {seed}, run {run}: {error}"));
+        }
         let times = rng.u64(1..4);
         let result = match rng.u8(..3) {
             0 => pipeline.run_times(times).map(drop),
@@ -63,7 +66,7 @@ fn on_devices(devices: usize) {
         let mut rng = Rng::with_seed(!seed);
         let runtime =
             Runtime::builder().devices(context.clone()).threads(rng.usize(1..4)).options(options(&mut rng));
-        compare(&runtime.build().unwrap(), generate(seed, devices), &mut rng, seed);
+        compare(&runtime.learn(false).build().unwrap(), generate(seed, devices), &mut rng, seed);
     }
 }
 

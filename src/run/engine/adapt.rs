@@ -1,0 +1,235 @@
+//! Times the engine's steps when its learner asks, and changes its plan between runs.
+//!
+//! Invariant: a change of plan is all or nothing. The new engine is complete, with every buffer's
+//! contents, before the old one goes.
+
+use std::sync::{Arc, OnceLock};
+use std::time::Instant;
+
+use super::Engine;
+use super::prepared::Job;
+use super::record::Recorder;
+use crate::graph::BufferId;
+use crate::plan::{Plan, Traffic};
+use crate::run::Result;
+use crate::run::alert::Alert;
+use crate::run::compile::Draft;
+use crate::run::learn::Due;
+use crate::types::Number;
+
+/// A new plan must be predicted to take at most this part of the old one's time.
+const CLEARLY_BETTER: f64 = 0.92;
+/// Microseconds to change plans, for each byte that is kept, and for each program that was generated anew.
+const CHANGE_US: f64 = 200.0;
+const CHANGE_US_PER_BYTE: f64 = 1e-3;
+const CHANGE_US_PER_BUILD: f64 = 500e3;
+
+/// A plan and those that took its place. It only grows, so a borrow of a plan outlasts a change.
+pub(crate) struct Lineage {
+    plan: Arc<Plan>,
+    next: OnceLock<Arc<Lineage>>,
+}
+
+impl Lineage {
+    pub fn new(plan: Arc<Plan>) -> Arc<Self> {
+        Arc::new(Self { plan, next: OnceLock::new() })
+    }
+
+    pub fn latest(&self) -> &Arc<Plan> {
+        let last = std::iter::successors(Some(self), |each| each.next.get().map(|next| &**next)).last();
+        &last.unwrap_or(self).plan
+    }
+}
+
+fn micros_since(start: Instant) -> f64 {
+    start.elapsed().as_secs_f64() * 1e6
+}
+
+impl Engine {
+    pub fn lineage(&self) -> Arc<Lineage> {
+        self.lineage.clone()
+    }
+
+    /// As [`run`](Self::run), stopping between runs for whatever the learner wants.
+    #[inline]
+    pub fn run_and_learn(
+        &mut self,
+        values: &[Number],
+        times: u64,
+        alert: &Alert,
+        traffic: &mut Traffic,
+    ) -> Result<()> {
+        let mut left = times;
+        while let Some(learner) = self.learner.as_ref().filter(|_| left > 0) {
+            let (stride, timing) = (learner.stride().min(left), learner.is_timing());
+            if stride == left && !timing {
+                break;
+            }
+            left -= stride;
+            let result = self.run(values, stride, alert, traffic).and_then(|()| self.drain());
+            self.learn(timing, result.is_ok());
+            result.inspect_err(|error| {
+                if left > 0 {
+                    self.spoil_all(error);
+                }
+            })?;
+            self.end_lap(true);
+            if left > 0 {
+                self.adapt();
+            }
+        }
+        if left > 0 { self.run(values, left, alert, traffic) } else { Ok(()) }
+    }
+
+    /// Tells the learner of the runs since the lap began. Unless `paced`, they also waited for others.
+    #[inline]
+    pub fn end_lap(&mut self, paced: bool) {
+        let Some(learner) = &mut self.learner else { return };
+        let (start, before) = std::mem::replace(&mut self.lap, (Instant::now(), self.runs));
+        match self.runs - before {
+            0 => {}
+            runs if paced => learner.ran(runs, micros_since(start)),
+            runs => learner.count(runs, micros_since(start)),
+        }
+    }
+
+    pub(super) fn is_timing(&self) -> bool {
+        self.learner.as_ref().is_some_and(|learner| learner.is_timing())
+    }
+
+    /// Hands over the times of a run, if it was `timed`. Nothing may be in flight.
+    pub(super) fn learn(&mut self, timed: bool, good: bool) {
+        let Some(learner) = self.learner.as_mut().filter(|_| timed) else { return };
+        match &mut self.recorder {
+            Some(recorder) if self.runtime.settings().profile => {
+                learner.executions.extend(recorder.of_run(self.runs.wrapping_sub(1)).cloned());
+            }
+            Some(recorder) => learner.executions.extend(recorder.take()),
+            None => {}
+        }
+        learner.timed(&self.plan, good);
+    }
+
+    /// Starts or stops timing steps for the learner, before a job.
+    #[inline]
+    pub(super) fn choose_timing(&mut self, job: &Job) -> Result<()> {
+        let Some(learner) = self.learner.as_mut().filter(|_| !self.runtime.settings().profile) else {
+            return Ok(());
+        };
+        let wanted = matches!(job, Job::Nodes(nodes) if learner.wants(nodes));
+        if wanted == self.recorder.is_some() {
+            return Ok(());
+        }
+        self.drain()?;
+        self.resources.time_commands(wanted)?;
+        let ended = std::mem::replace(&mut self.recorder, wanted.then(Recorder::new));
+        if let Some((learner, mut recorder)) = self.learner.as_mut().zip(ended) {
+            learner.executions.extend(recorder.take());
+        }
+        Ok(())
+    }
+
+    /// Does what has fallen due, and begins a lap. Nothing may be in flight. The old plan still works,
+    /// so a failure here only ends the search for a better one.
+    #[inline]
+    pub fn adapt(&mut self) {
+        if self.learner.is_none() {
+            return;
+        }
+        while self.can_change()
+            && let Some(due) = self.learner.as_mut().and_then(|learner| learner.due())
+        {
+            let rests = matches!(due, Due::GoBack(_));
+            let result = match due {
+                Due::Calibrate => self.runtime.calibrate().and_then(|_| self.review(false)).map(drop),
+                Due::Review => self.review(false).map(drop),
+                Due::GoBack(plan) => self.adopt(plan, false),
+            };
+            if let Err(error) = &result {
+                tracing::debug!(%error, "cannot plan again");
+            }
+            if let Some(learner) = self.learner.as_mut().filter(|_| rests || result.is_err()) {
+                learner.rest();
+            }
+        }
+        self.lap = (Instant::now(), self.runs);
+    }
+
+    /// Not while outputs are spoiled, or the user has yet to take a profile of this plan.
+    fn can_change(&self) -> bool {
+        let profiled =
+            self.runtime.settings().profile && self.recorder.as_ref().is_some_and(Recorder::holds_any);
+        !profiled && !self.ledger.any_spoiled()
+    }
+
+    /// Plans with what is known now, and changes to that plan if it pays or is `demanded`. Returns
+    /// whether it did. Nothing may be in flight.
+    pub fn review(&mut self, demanded: bool) -> Result<bool> {
+        if !self.can_change() || self.plan.launches().next().is_none() {
+            return Ok(false);
+        }
+        let (_span, start) = (tracing::debug_span!("review").entered(), Instant::now());
+        let outlook = self.learner.as_ref().filter(|_| !demanded).map(|learner| learner.outlook());
+        let draft = Draft::after(&self.runtime, &self.plan, outlook)?;
+        let (machine, mut pays_after) = (draft.plan.machine.clone(), draft.plan.placement.pays_after());
+        let mut pays = demanded;
+        if let Some(outlook) = outlook {
+            let [_, old] = Plan { machine: machine.clone(), ..Plan::clone(&self.plan) }.predict();
+            let [_, new] = draft.plan.predict();
+            let bytes: usize = self.lasting().map(|id| self.plan.graph.declared().buffer(id).bytes()).sum();
+            let price = CHANGE_US
+                + CHANGE_US_PER_BYTE * bytes as f64
+                + CHANGE_US_PER_BUILD * draft.generated() as f64;
+            tracing::debug!(old, new, price, outlook, "microseconds by each plan");
+            if new < CLEARLY_BETTER * old {
+                let runs = price / (old - new);
+                (pays, pays_after) =
+                    (runs <= outlook, Some(pays_after.map_or(runs, |other| other.min(runs))));
+            }
+        }
+        if pays && self.has_room_for(&draft.plan) && self.resources.programs_are_current(&self.plan) {
+            self.adopt(Arc::new(draft.finish()?), !demanded)?;
+            return Ok(true);
+        }
+        if let Some(learner) = &mut self.learner {
+            learner.kept(machine, pays_after.filter(|_| !pays), micros_since(start));
+        }
+        Ok(false)
+    }
+
+    /// Both plans hold their memory for a moment.
+    fn has_room_for(&self, plan: &Plan) -> bool {
+        let needs = self.spares.bytes_per_device().into_iter().zip(plan.bytes_per_device());
+        needs.zip(&plan.machine.devices).all(|((old, new), device)| {
+            old.saturating_add(new) <= plan.options.usable_memory(&device.capabilities) as u64
+        })
+    }
+
+    /// The user's buffers whose contents a later run or the caller may see.
+    fn lasting(&self) -> impl Iterator<Item = BufferId> {
+        let declared = self.plan.graph.declared();
+        declared.buffer_ids().filter(|&id| declared.buffer(id).tile_of().is_none()).filter(|&id| {
+            !self.plan.work.pieces(id).iter().all(|piece| self.plan.layout.is_scratch(piece.buffer))
+        })
+    }
+
+    fn adopt(&mut self, plan: Arc<Plan>, on_trial: bool) -> Result<()> {
+        let mut new = Self::new(&self.runtime, plan.clone())?;
+        for buffer in self.lasting().collect::<Vec<_>>() {
+            let contents = self.read(buffer)?;
+            // SAFETY: `read` has drained this engine, and nothing touches it until the next call.
+            new.write(buffer, unsafe { &*contents })?;
+        }
+        new.ledger.inherit(&self.ledger);
+        if self.runtime.settings().profile {
+            new.recorder = self.recorder.take();
+        }
+        if let Some(mut learner) = self.learner.take() {
+            learner.changed(&plan, on_trial.then(|| self.plan.clone()));
+            new.learner = Some(learner);
+        }
+        (new.runs, new.lineage) = (self.runs, self.lineage.next.get_or_init(|| new.lineage.clone()).clone());
+        *self = new;
+        Ok(())
+    }
+}

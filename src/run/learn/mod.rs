@@ -1,0 +1,303 @@
+//! Learns what kernels cost from runs as they happen, and decides when to plan again.
+//!
+//! Whatever costs time is put off until the pipeline has run for long enough to afford it: timing its
+//! steps, planning, calibrating, opening another device and moving its data. The engine does those;
+//! a [`Learner`] only keeps the accounts.
+
+mod calibrate;
+mod measure;
+mod store;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use self::measure::Measured;
+pub(super) use self::store::Store;
+use super::Runtime;
+use crate::graph::{NodeId, Op};
+use crate::plan::cost::{self, Evidence};
+use crate::plan::profile::Execution;
+use crate::plan::{Machine, Plan, place};
+use crate::types::Site;
+
+/// The runs that a new pipeline is expected to make, and that one which cannot learn is.
+const FIRST_RUNS: f64 = 8.0;
+const FIXED_RUNS: f64 = 1000.0;
+/// One that has made some runs is expected to make this many times as many again.
+const LIFE: f64 = 4.0;
+/// Steps are timed for at most this many runs in a row, and this many rounds of a loop in each.
+const TIMED_RUNS: u32 = 3;
+const TIMED_ROUNDS: u32 = 3;
+/// Timing stops once a run lowers the total by less than this part.
+const SETTLED: f64 = 0.1;
+/// Costs that are off by less than this part of the total cannot matter.
+const WRONG: f64 = 0.1;
+/// The microseconds of running that pay for timing one kernel whose cost is known, and for planning one node.
+const RUN_PER_TIMING: f64 = 2000.0;
+const RUN_PER_NODE: f64 = 50.0;
+/// Devices of different models are calibrated after this long, which is once in their lives.
+const CALIBRATE_AFTER_US: f64 = 20e6;
+/// Runs that take this many times as long or as short, for this long, are timed again.
+const DRIFT: f64 = 2.0;
+const DRIFT_US: f64 = 50e3;
+/// Above this many launches, their events would take too much memory.
+const MOST_LAUNCHES: usize = 200_000;
+
+/// The runs that setting up a device must be repaid in, when a graph is compiled.
+pub(super) fn first_outlook(learns: bool) -> f64 {
+    if learns { FIRST_RUNS } else { FIXED_RUNS }
+}
+
+/// What the engine should do before the next run.
+pub(super) enum Due {
+    Calibrate,
+    Review,
+    /// The plan before this one was faster, whatever the estimates say.
+    GoBack(Arc<Plan>),
+}
+
+pub(super) struct Learner {
+    runtime: Runtime,
+    /// Whether other costs could give another plan.
+    adapts: bool,
+    calibrates: bool,
+    /// The runs so far, and their microseconds.
+    runs: f64,
+    spent: f64,
+    /// The runs of the current plan, and the least time of one.
+    plan_runs: f64,
+    pace: f64,
+    former: Option<(Arc<Plan>, f64)>,
+    /// The costs that the plan was last judged by.
+    basis: Machine,
+    /// The value of `spent` at which to time the steps, and at which to plan again.
+    time_at: f64,
+    review_at: f64,
+    /// What `spent` must grow by for timing, and for planning, to be affordable.
+    timing_price: f64,
+    review_price: f64,
+    /// For how long, and in how many reports, runs have been far from `timed_pace`.
+    drift: (f64, u32),
+    timed_pace: Option<f64>,
+    timed_runs: u32,
+    rounds: FxHashMap<u32, u32>,
+    least: Measured,
+    /// What the current run has timed so far.
+    pub executions: Vec<Execution>,
+}
+
+impl Learner {
+    /// `None` if there is nothing to gain by learning.
+    pub fn new(runtime: &Runtime, plan: &Plan) -> Option<Box<Self>> {
+        let settings = runtime.settings();
+        if !settings.learn || !(1..=MOST_LAUNCHES).contains(&plan.launches().count()) {
+            return None;
+        }
+        let adapts = plan.placement.had_choice() || may_split(plan) || !is_chain(plan);
+        let mut learner = Box::new(Self {
+            runtime: runtime.clone(),
+            adapts,
+            calibrates: plan.placement.had_choice() && plan.machine.models().len() > 1,
+            runs: 0.0,
+            spent: 0.0,
+            plan_runs: 0.0,
+            pace: f64::INFINITY,
+            former: None,
+            basis: plan.machine.clone(),
+            time_at: 0.0,
+            review_at: f64::INFINITY,
+            timing_price: 0.0,
+            review_price: RUN_PER_NODE * plan.graph.declared().nodes.len() as f64,
+            drift: (0.0, 0),
+            timed_pace: None,
+            timed_runs: 0,
+            rounds: FxHashMap::default(),
+            least: Measured::default(),
+            executions: Vec::new(),
+        });
+        learner.begin(plan);
+        // Where the user times the steps anyway, learning from them is free.
+        (adapts || settings.profile).then_some(learner)
+    }
+
+    fn begin(&mut self, plan: &Plan) {
+        let (data, weights) = (plan.work.data(), place::weights(plan.work.data()));
+        let (mut launches, mut total, mut known) = (0.0, 0.0, true);
+        for (id, _, device) in plan.launches() {
+            let (time, evidence) =
+                cost::kernel(data, data.node(id), data.accesses(id), &plan.machine, device);
+            (launches, total) = (launches + 1.0, total + weights[id.index()] * time);
+            known &= evidence == Evidence::Measured;
+        }
+        self.timing_price = RUN_PER_TIMING * launches;
+        // Known costs are checked once, when that is a small part of the time.
+        let free = !known || self.runtime.settings().profile;
+        self.time_at = self.spent + if free { 0.0 } else { self.timing_price - total };
+        (self.plan_runs, self.pace, self.timed_pace) = (0.0, f64::INFINITY, None);
+        (self.timed_runs, self.least, self.basis) = (0, Measured::default(), plan.machine.clone());
+        self.review_at = f64::INFINITY;
+        self.review_after(plan.placement.pays_after(), total);
+    }
+
+    /// The engine has changed plans. If the new one turns out slower than `former`, it goes back.
+    pub fn changed(&mut self, plan: &Plan, former: Option<Arc<Plan>>) {
+        self.former = former.map(|former| (former, self.pace));
+        self.begin(plan);
+    }
+
+    /// Stops timing and planning, until runs change their pace.
+    pub fn rest(&mut self) {
+        (self.time_at, self.review_at, self.former) = (f64::INFINITY, f64::INFINITY, None);
+    }
+
+    /// The runs that the pipeline is still expected to make.
+    pub fn outlook(&self) -> f64 {
+        FIRST_RUNS + LIFE * self.runs
+    }
+
+    /// A review kept the plan. Another might not, once `pays_after` runs are expected.
+    pub fn kept(&mut self, basis: Machine, pays_after: Option<f64>, took_us: f64) {
+        (self.basis, self.review_at) = (basis, f64::INFINITY);
+        self.review_price = self.review_price.max(LIFE * took_us);
+        self.review_after(pays_after, self.spent / self.runs.max(1.0));
+    }
+
+    fn review_after(&mut self, outlook: Option<f64>, micros_per_run: f64) {
+        if let Some(outlook) = outlook {
+            let runs = ((outlook - FIRST_RUNS) / LIFE - self.runs).max(self.runs).max(1.0);
+            self.review_at = self.spent + (runs * micros_per_run).max(self.review_price);
+        }
+    }
+
+    #[inline]
+    pub fn is_timing(&self) -> bool {
+        self.spent >= self.time_at
+    }
+
+    /// Whether to time this execution of a block.
+    pub fn wants(&mut self, nodes: &Range<u32>) -> bool {
+        self.is_timing() && {
+            let rounds = self.rounds.entry(nodes.start).or_insert(0);
+            *rounds = rounds.saturating_add(1);
+            *rounds <= TIMED_ROUNDS
+        }
+    }
+
+    /// How many runs can go back to back before anything falls due.
+    pub fn stride(&self) -> u64 {
+        let next = if self.adapts { self.time_at.min(self.review_at) } else { self.time_at };
+        let on_trial = self.former.is_some();
+        if on_trial || self.plan_runs == 0.0 { 1 } else { (((next - self.spent) / self.pace) as u64).max(1) }
+    }
+
+    pub fn due(&mut self) -> Option<Due> {
+        if !self.adapts {
+            return None;
+        }
+        if let Some(&(_, before)) = self.former.as_ref().filter(|_| self.plan_runs >= 2.0) {
+            let settled = self.plan_runs >= f64::from(2 * TIMED_RUNS);
+            if self.pace > before * if settled { 1.0 + WRONG } else { DRIFT } {
+                return self.former.take().map(|(plan, _)| Due::GoBack(plan));
+            }
+            self.former.take_if(|_| settled);
+        }
+        if self.calibrates && self.spent >= CALIBRATE_AFTER_US {
+            self.calibrates = false;
+            return Some(Due::Calibrate);
+        }
+        (self.spent >= self.review_at).then_some(Due::Review)
+    }
+
+    /// Takes in the `executions` of a timed run, unless it failed.
+    pub fn timed(&mut self, plan: &Plan, good: bool) {
+        let executions = std::mem::take(&mut self.executions);
+        self.rounds.clear();
+        self.timed_runs += 1;
+        let mut lowered = 1.0;
+        if let (true, Ok(context)) = (good, self.runtime.context()) {
+            lowered = self.least.keep_least(Measured::of(plan, &executions));
+            self.runtime.store().add(context, &self.least);
+            if self.adapts && self.runtime.machine().is_ok_and(|machine| self.was_wrong(plan, &machine)) {
+                self.review_at = self.review_at.min(self.review_price);
+            }
+        }
+        if lowered < SETTLED || self.timed_runs >= TIMED_RUNS {
+            (self.time_at, self.timed_runs, self.least) = (f64::INFINITY, 0, Measured::default());
+            self.runtime.store().save();
+        }
+    }
+
+    fn was_wrong(&self, plan: &Plan, machine: &Machine) -> bool {
+        let (data, mut total, mut error) = (plan.work.data(), 0.0, 0.0);
+        for (id, weight) in data.node_ids().zip(place::weights(data)) {
+            let (node, accesses, site) = (data.node(id), data.accesses(id), plan.placement.site(id));
+            let [old, new] =
+                [&self.basis, machine].map(|each| cost::estimate(data, node, accesses, each, site));
+            // What was never measured was planned with caution, even if the guess was right.
+            let unknown = site.device().filter(|_| node.launch().is_some()).is_some_and(|device| {
+                cost::kernel(data, node, accesses, &self.basis, device).1 != Evidence::Measured
+            });
+            (total, error) = (
+                total + weight * new,
+                error + weight * if unknown { old.max(new) } else { (new - old).abs() },
+            );
+        }
+        error > WRONG * total
+    }
+
+    /// Counts runs whose time says nothing of the plan's speed, since they waited for the caller.
+    pub fn count(&mut self, runs: u64, micros: f64) {
+        (self.runs, self.spent) = (self.runs + runs as f64, self.spent + micros);
+    }
+
+    /// Counts runs that went back to back and ended well.
+    pub fn ran(&mut self, runs: u64, micros: f64) {
+        let (was_timing, each) = (self.is_timing(), micros / runs as f64);
+        self.count(runs, micros);
+        (self.plan_runs, self.pace) = (self.plan_runs + runs as f64, self.pace.min(each));
+        if was_timing || self.time_at.is_finite() {
+            return;
+        }
+        let usual = *self.timed_pace.get_or_insert(self.pace);
+        let far = each > DRIFT * usual || usual > DRIFT * each;
+        self.drift = if far { (self.drift.0 + micros, self.drift.1 + 1) } else { (0.0, 0) };
+        if self.drift.0 > self.timing_price.max(DRIFT_US) && self.drift.1 >= TIMED_RUNS {
+            // A graph whose runs differ by nature is timed ever more rarely.
+            self.timing_price = 2.0 * self.timing_price.max(DRIFT_US);
+            (self.time_at, self.drift, self.timed_pace) = (self.spent, (0.0, 0), None);
+            (self.pace, self.former) = (each, None);
+        }
+    }
+}
+
+impl Drop for Learner {
+    fn drop(&mut self) {
+        self.runtime.store().save();
+    }
+}
+
+/// Whether a kernel's parts are on several devices, in shares that their costs decide.
+fn may_split(plan: &Plan) -> bool {
+    let by_user = |id: NodeId| plan.graph.declared().node(id).options().pin.is_some();
+    let pinned_here = |id: NodeId| plan.work.data().node(id).options().pin.is_some();
+    plan.launches().any(|(id, ..)| pinned_here(id) && !plan.work.origins(id).any(by_user))
+}
+
+/// Whether each kernel conflicts with the one before on its device, which leaves no choice of queue.
+fn is_chain(plan: &Plan) -> bool {
+    let (data, mut last) = (plan.work.data(), FxHashMap::<Site, NodeId>::default());
+    data.node_ids().all(|id| match data.node(id).op {
+        Op::Begin(_) | Op::Else | Op::End => {
+            last.clear();
+            true
+        }
+        Op::Kernel(_) => last.insert(plan.placement.site(id), id).is_none_or(|before| {
+            let mut pairs =
+                data.accesses(before).iter().flat_map(|a| data.accesses(id).iter().map(move |b| (a, b)));
+            pairs.any(|(a, b)| (a.mode.writes() || b.mode.writes()) && a.overlap(b).is_some())
+        }),
+        _ => true,
+    })
+}
