@@ -65,7 +65,7 @@ pub struct Plan {
     pub(crate) stages: Vec<Stage>,
     pub(crate) notes: Vec<Note>,
     /// What was known of its programs when it was made.
-    builds: Builds,
+    pub(crate) builds: Builds,
 }
 
 /// Something that the planner has to say about one of the user's nodes.

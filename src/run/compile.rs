@@ -19,7 +19,9 @@ pub(super) fn plan(runtime: &Runtime, graph: &Graph) -> Result<Plan> {
     graph.validate()?;
     let on_device = |op: &Op| matches!(op, Op::Kernel(_) | Op::Upload);
     let data = graph.declared();
-    if data.is_known_plain() || !data.nodes.iter().any(|node| on_device(&node.op) || node.options().pin.is_some()) {
+    if data.is_known_plain()
+        || !data.nodes.iter().any(|node| on_device(&node.op) || node.options().pin.is_some())
+    {
         let options = &runtime.settings().options;
         return Ok(Plan::with_builds(graph, &runtime.host_machine(), options, &Builds::default())?);
     }

@@ -84,6 +84,11 @@ impl Pipeline {
         self.settled().spares().bytes_per_device()
     }
 
+    /// The most bytes that it has held on each device, which may have been during a change of plan.
+    pub fn peak_bytes_per_device(&self) -> Vec<u64> {
+        self.settled().peak_with(&[])
+    }
+
     /// Replaces the contents of a buffer, image or tile.
     pub fn set<T: Element>(&mut self, buffer: Buffer<T>, data: &[T]) -> Result<()> {
         self.set_bytes(self.resolve(buffer)?, bytemuck::cast_slice(data))

@@ -2,6 +2,7 @@
 //!
 //! A policy keeps no reasons, so this states the first fact that holds of the plan and accounts for the
 //! choice: a pin, a device that cannot run it, its speed, its data, or the other devices being busy.
+//! Failing those, it gives the planner's verdict on the placement as a whole.
 
 use rustc_hash::FxHashMap;
 
@@ -104,7 +105,7 @@ impl<'p> Reasons<'p> {
         }
         let event = self.events[step as usize];
         (event.and_then(|event| self.data_is_there(event).or_else(|| self.is_busy(rival, event))))
-            .unwrap_or_else(|| "no other device would end the run sooner".into())
+            .unwrap_or_else(|| plan.verdict())
     }
 
     /// Names the largest input that an earlier step made on the same device.

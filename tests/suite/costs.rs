@@ -179,7 +179,7 @@ fn wrong_hints_are_corrected_in_a_live_pipeline_that_keeps_its_state() {
     (0..2).for_each(|device| _ = context.raw(device).unwrap());
     let mut pipeline = runtime.compile(&graph).unwrap();
     pipeline.set_param(step, 3).unwrap();
-    let on_both = |stats: clflow::Stats| !stats.traffic.launches_per_device.contains(&0);
+    let on_both = |stats: clflow::run::Stats| !stats.traffic.launches_per_device.contains(&0);
     assert!(on_both(pipeline.run().unwrap()));
     let mut runs = 2;
     while on_both(pipeline.run().unwrap()) {
@@ -230,4 +230,18 @@ fn random_graphs_keep_their_results_while_they_learn_and_plan_again() {
         let runtime = Runtime::builder().devices(context.clone()).options(options(&mut rng));
         compare(&runtime.profile(seed % 8 == 0).build().unwrap(), generate(seed, 2), &mut rng, seed);
     }
+}
+
+#[test]
+fn a_while_loop_is_predicted_by_the_rounds_that_it_took() {
+    let (cache, (mut graph, program)) = (TempDir::new().unwrap(), graph());
+    let (left, flag) = (graph.data("left", [1], &[200u32]), graph.data("flag", [1], &[1u32]));
+    graph.repeat_while(flag, 1000, |graph, _| {
+        graph.kernel(program, "count_down").global([1]).args((left.read_write(), flag.overwrite()));
+    });
+    let runtime = Runtime::builder().devices(context(1, cache.path())).profile(true).build().unwrap();
+    let downloading = || runtime.plan(&graph).unwrap().simulate().devices[0].download_seconds;
+    let guessed = downloading();
+    runtime.compile(&graph).unwrap().run().unwrap();
+    assert!((downloading() / guessed - 200.0 / 16.0).abs() < 0.1);
 }

@@ -115,5 +115,5 @@ fn check_targets<'a>(
 
 fn stats(pipeline: &Pipeline, runs: &[Stats]) -> serde_json::Value {
     let devices: Vec<_> = pipeline.plan().machine().devices.iter().map(|device| &device.name).collect();
-    serde_json::json!({ "runs": runs, "peak_bytes_per_device": pipeline.bytes_per_device(), "devices": devices })
+    serde_json::json!({ "runs": runs, "peak_bytes_per_device": pipeline.peak_bytes_per_device(), "devices": devices })
 }

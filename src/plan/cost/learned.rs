@@ -23,6 +23,8 @@ pub(crate) struct Learned {
     pub devices: Vec<Arc<Timings>>,
     /// Microseconds for each host function, by [`address`].
     pub functions: Arc<FxHashMap<usize, f64>>,
+    /// The rounds that each `while` took, by its graph's identity and its counter.
+    pub rounds: Arc<FxHashMap<(u32, u32), u64>>,
     /// The runs that must repay opening a device and building for it. `None` makes those free.
     pub runs: Option<f64>,
     /// The least time of a kernel that has neither a measurement nor a hint.

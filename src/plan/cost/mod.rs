@@ -143,11 +143,21 @@ fn gflops(launch: &Launch, items: f64, device: &DeviceDescription) -> f64 {
     (device.speed.gflops * share_of(launch, items, device)).min(items * alone)
 }
 
-/// How often a loop's body, or one arm of a branch, is expected to run.
+/// The declared value of each param. The counter of a `while` has the rounds that it was seen to take.
+pub(crate) fn values(data: &Declarations, machine: &Machine) -> Vec<Number> {
+    let seen = |index| machine.learned.rounds.get(&(data.identity, index)).map(|&rounds| rounds.into());
+    (0..).zip(&data.params).map(|(index, param)| seen(index).unwrap_or(param.value)).collect()
+}
+
+/// How often a loop's body, or one arm of a branch, is expected to run, given [`values`].
 pub(crate) fn rounds(scope: &Scope, values: &[Number]) -> f64 {
     match scope {
         Scope::Repeat { rounds, .. } => rounds.count(values).unwrap_or(UNKNOWN_ROUNDS) as f64,
-        Scope::While { rounds, .. } => rounds.count(values).unwrap_or(u64::MAX).min(UNKNOWN_ROUNDS) as f64,
+        Scope::While { rounds, index } => {
+            let seen = values[*index as usize].to_f64();
+            let expected = if seen > 0.0 { seen } else { UNKNOWN_ROUNDS as f64 };
+            expected.min(rounds.count(values).unwrap_or(u64::MAX) as f64)
+        }
         Scope::If => 0.5,
         Scope::Group(_) => 1.0,
     }

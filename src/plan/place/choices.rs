@@ -132,7 +132,7 @@ impl Choices {
             set.iter().min_by_key(setup).copied().unwrap_or(Site::HOST)
         };
         let soonest: Vec<_> = self.sets.iter().map(soonest).collect();
-        for (id, weight) in data.node_ids().zip(super::weights(data)) {
+        for (id, weight) in data.node_ids().zip(super::weights(data, machine)) {
             let Some(site) = self.of[id.index()].map(|set| soonest[set as usize]) else { continue };
             let (node, accesses) = (data.node(id), data.accesses(id));
             total += weight * cost::estimate(data, node, accesses, machine, site);

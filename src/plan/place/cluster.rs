@@ -89,7 +89,7 @@ fn merge(model: &Model<'_>) -> Vec<Vec<u32>> {
     let mut feeds: Vec<_> = model.feeds.iter().filter(joins).collect();
     // For each node, the one node that feeds it and the one that it feeds; `CALLER` for several.
     let mut partners = vec![[None; 2]; len];
-    for feed in &feeds {
+    for feed in feeds.iter().filter(|feed| !feed.carried) {
         for (node, side, other) in [(feed.to, 0, feed.from), (feed.from, 1, feed.to)] {
             let partner = &mut partners[node as usize][side];
             *partner = Some(if partner.is_none_or(|known| known == other) { other } else { CALLER });
@@ -98,7 +98,8 @@ fn merge(model: &Model<'_>) -> Vec<Vec<u32>> {
     // Parting a chain gains nothing, however much work it is.
     let is_link = |feed: &Feed| {
         feed.in_place
-            || partners[feed.to as usize][0] == Some(feed.from)
+            || !feed.carried
+                && partners[feed.to as usize][0] == Some(feed.from)
                 && partners[feed.from as usize][1] == Some(feed.to)
     };
     let traffic = |feed: &Feed| feed.times * feed.bytes / feed.readers;

@@ -7,9 +7,9 @@ use rangemap::RangeMap;
 use rustc_hash::FxHashMap;
 
 use crate::graph::{BufferId, Declarations, NodeId, Op};
-use crate::plan::cost;
 use crate::plan::layout::touches_data;
 use crate::plan::stages::{Stage, stages};
+use crate::plan::{Machine, cost};
 use crate::types::Number;
 
 /// As a writer, the caller, who gives new inputs to every run.
@@ -32,26 +32,31 @@ pub(super) struct Feed {
     pub readers: f64,
     /// Whether the reader goes on to change it.
     pub in_place: bool,
+    /// Whether it was written in an earlier block, round or run.
+    pub carried: bool,
 }
 
 struct Walk<'d> {
     data: &'d Declarations,
     follows: &'d dyn Fn(usize) -> bool,
     values: Vec<Number>,
-    writers: Vec<RangeMap<usize, u32>>,
+    /// Each with the value that `blocks` had then.
+    writers: Vec<RangeMap<usize, (u32, u32)>>,
+    blocks: u32,
     /// Each with the element where it starts.
     feeds: Vec<(Feed, usize)>,
 }
 
 /// Nodes that follow the data are in no feed: their readers are fed by their sources.
-pub(super) fn feeds(data: &Declarations, follows: &dyn Fn(usize) -> bool) -> Vec<Feed> {
+pub(super) fn feeds(data: &Declarations, machine: &Machine, follows: &dyn Fn(usize) -> bool) -> Vec<Feed> {
     let writers = vec![RangeMap::new(); data.buffers.len()];
-    let mut walk = Walk { data, follows, values: data.param_values(), writers, feeds: Vec::new() };
+    let mut walk =
+        Walk { data, follows, values: cost::values(data, machine), writers, blocks: 0, feeds: Vec::new() };
     let stages = stages(data);
     for weight in [0.0, 1.0] {
         for (id, buffer) in data.buffer_ids().zip(&data.buffers) {
             if data.buffer(buffer.tile_of().unwrap_or(id)).role.input && buffer.len > 0 {
-                walk.writers[id.index()].insert(0..buffer.len, CALLER);
+                walk.writers[id.index()].insert(0..buffer.len, (CALLER, 0));
             }
         }
         walk.stages(&stages, weight, 0);
@@ -76,7 +81,10 @@ impl Walk<'_> {
     fn stages(&mut self, stages: &[Stage], weight: f64, depth: usize) {
         for stage in stages {
             match stage {
-                Stage::Block(nodes) => nodes.clone().for_each(|id| self.node(NodeId(id), weight)),
+                Stage::Block(nodes) => {
+                    self.blocks += 1;
+                    nodes.clone().for_each(|id| self.node(NodeId(id), weight));
+                }
                 Stage::Scope { node, body, otherwise } => {
                     let Op::Begin(scope) = &self.data.node(*node).op else { continue };
                     let parts = cost::first_and_later(scope, &self.values, weight, depth < DEEPEST);
@@ -98,20 +106,22 @@ impl Walk<'_> {
         let accesses = || accesses.iter().filter(|access| touches_data(node) && !access.range().is_empty());
         for access in accesses().filter(|access| access.mode.needs_contents()) {
             let (buffer, range) = (access.buffer, access.range());
-            for (written, &from) in self.writers[buffer.index()].overlapping(&range).take(MOST_WRITERS) {
-                source.get_or_insert(from);
+            for (written, &(from, block)) in
+                self.writers[buffer.index()].overlapping(&range).take(MOST_WRITERS)
+            {
+                source.get_or_insert((from, block));
                 if !follows && times > 0.0 && from != id.0 {
                     let common = written.start.max(range.start)..written.end.min(range.end);
                     let bytes = (common.len() * self.data.buffer(buffer).ty.size()) as f64;
-                    let in_place = access.mode.writes();
-                    let feed = Feed { from, to: id.0, buffer, bytes, times, readers: 1.0, in_place };
+                    let (in_place, carried) = (access.mode.writes(), block != self.blocks);
+                    let feed = Feed { from, to: id.0, buffer, bytes, times, readers: 1.0, in_place, carried };
                     self.feeds.push((feed, common.start));
                 }
             }
         }
         for access in accesses().filter(|access| access.mode.writes()) {
             let writers = &mut self.writers[access.buffer.index()];
-            match if follows { source } else { Some(id.0) } {
+            match if follows { source } else { Some((id.0, self.blocks)) } {
                 Some(writer) => writers.insert(access.range(), writer),
                 None => writers.remove(access.range()),
             }

@@ -19,6 +19,7 @@ use self::choices::Choices;
 pub(crate) use self::choose::Candidate;
 use self::choose::Origin;
 use self::model::Model;
+use super::Machine;
 use super::cost::{self, Evidence};
 use super::eligible::Eligibility;
 use super::hazard::{Tracker, Use};
@@ -105,7 +106,7 @@ impl Placement {
 }
 
 /// Whether a kernel is known to be too short to gain from overlapping others.
-pub(crate) fn is_brief(time: f64, evidence: Evidence, launch_us: f64) -> bool {
+fn is_brief(time: f64, evidence: Evidence, launch_us: f64) -> bool {
     match evidence {
         Evidence::Measured => time <= LAUNCHES_PER_EVENT * launch_us,
         Evidence::Hint => time <= launch_us,
@@ -192,8 +193,8 @@ fn precedence(data: &Declarations, nodes: impl Iterator<Item = NodeId>) -> (Adja
 }
 
 /// How often a run executes each node.
-pub(crate) fn weights(data: &Declarations) -> Vec<f64> {
-    let (values, mut open) = (data.param_values(), vec![1.0]);
+pub(crate) fn weights(data: &Declarations, machine: &Machine) -> Vec<f64> {
+    let (values, mut open) = (cost::values(data, machine), vec![1.0]);
     let weigh = |node: &crate::graph::Node| {
         let weight: f64 = open[open.len() - 1];
         match &node.op {

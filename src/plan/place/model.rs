@@ -31,7 +31,7 @@ impl<'a> Model<'a> {
     /// With `doubt`, a kernel that nothing is known of is not taken to be tiny.
     pub fn new(judge: &'a Eligibility<'a>, choices: &'a Choices, doubt: bool) -> Self {
         let data = judge.data;
-        let feeds = feeds(data, &|node| choices.of[node].is_none());
+        let feeds = feeds(data, judge.machine, &|node| choices.of[node].is_none());
         let mut touching = vec![Vec::new(); data.nodes.len()];
         for (at, feed) in (0..).zip(&feeds) {
             let ends = [feed.from, feed.to].into_iter().filter(|&end| end != CALLER);
@@ -41,7 +41,7 @@ impl<'a> Model<'a> {
             judge,
             choices,
             blocks: blocks(&stages(data)),
-            weights: super::weights(data),
+            weights: super::weights(data, judge.machine),
             feeds,
             touching: touching.into_iter().collect(),
             costs: vec![0.0; data.nodes.len() * choices.leaders.len()],

@@ -92,7 +92,7 @@ fn pose(
     };
     // State that leaves a device has to come back for the next round or run.
     let carried: FxHashSet<_> = (nodes.clone().flat_map(into))
-        .filter(|feed| feed.from > feed.to && nodes.contains(&feed.from))
+        .filter(|feed| feed.carried && nodes.contains(&feed.from))
         .map(|feed| feed.buffer)
         .collect();
     // The window's own fixed nodes are tasks, with edges.
@@ -116,7 +116,7 @@ fn pose(
                 };
                 costs[index] = model.cost(node as usize, site) + pull;
             }
-            for feed in into(node).filter(|feed| (nodes.start..node).contains(&feed.from)) {
+            for feed in into(node).filter(|feed| !feed.carried && (nodes.start..node).contains(&feed.from)) {
                 let trips = if feed.in_place && carried.contains(&feed.buffer) { 2.0 } else { 1.0 };
                 edges.push((tasks[(feed.from - nodes.start) as usize], trips * feed.bytes));
             }

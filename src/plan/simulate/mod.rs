@@ -24,7 +24,7 @@ const DEEPEST: usize = 4;
 
 /// What [`Plan::simulate`] predicts. Times are in seconds.
 ///
-/// A `while` loop counts as 16 rounds or its `max`, and each arm of a branch as half a run of it.
+/// A `while` loop counts as the rounds that it was seen to take, or else 16, and each arm of a branch as half a run of it.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Simulation {
@@ -162,7 +162,7 @@ struct Walk<'p> {
 
 impl<'p> Walk<'p> {
     fn new(plan: &'p Plan) -> Self {
-        let (values, state) = (plan.work.data().param_values(), State::new(plan));
+        let (values, state) = (cost::values(plan.work.data(), &plan.machine), State::new(plan));
         Self { plan, values, state, known: FxHashMap::default(), micros: 0.0, wake: 0.0, log: None }
     }
 

@@ -107,7 +107,7 @@ impl Engine {
             Some(recorder) => learner.executions.extend(recorder.take()),
             None => {}
         }
-        learner.timed(&self.plan, good);
+        learner.timed(&self.plan, &self.values, good);
     }
 
     /// Starts or stops timing steps for the learner, before a job.
@@ -143,7 +143,8 @@ impl Engine {
             let result = match due {
                 Due::Calibrate => self.runtime.calibrate().and_then(|_| self.review(false)).map(drop),
                 Due::Review => self.review(false).map(drop),
-                Due::GoBack(plan) => self.adopt(plan, false),
+                Due::GoBack(plan) if self.has_room_for(&plan) => self.adopt(plan, false),
+                Due::GoBack(_) => Ok(()),
             };
             if let Err(error) = &result {
                 tracing::debug!(%error, "cannot plan again");
@@ -197,12 +198,18 @@ impl Engine {
         Ok(false)
     }
 
+    /// The most that each device has held, given that it now holds `more` as well.
+    pub fn peak_with(&self, more: &[u64]) -> Vec<u64> {
+        let at = |list: &[u64], device: usize| list.get(device).copied().unwrap_or(0);
+        let now = self.spares.bytes_per_device().into_iter().enumerate();
+        now.map(|(device, bytes)| bytes.saturating_add(at(more, device)).max(at(&self.peak, device)))
+            .collect()
+    }
+
     /// Both plans hold their memory for a moment.
     fn has_room_for(&self, plan: &Plan) -> bool {
-        let needs = self.spares.bytes_per_device().into_iter().zip(plan.bytes_per_device());
-        needs.zip(&plan.machine.devices).all(|((old, new), device)| {
-            old.saturating_add(new) <= plan.options.usable_memory(&device.capabilities) as u64
-        })
+        let mut needs = self.peak_with(&plan.bytes_per_device()).into_iter().zip(&plan.machine.devices);
+        needs.all(|(bytes, device)| bytes <= plan.options.usable_memory(&device.capabilities) as u64)
     }
 
     /// The user's buffers whose contents a later run or the caller may see.
@@ -221,6 +228,7 @@ impl Engine {
             new.write(buffer, unsafe { &*contents })?;
         }
         new.ledger.inherit(&self.ledger);
+        new.peak = self.peak_with(&plan.bytes_per_device());
         if self.runtime.settings().profile {
             new.recorder = self.recorder.take();
         }

@@ -152,7 +152,13 @@ impl Execution<'_> {
                     Err(cause) => self.fail(id, false, cause),
                 }
                 if let Some((recording, start)) = self.recording.zip(start).filter(|_| enqueued) {
-                    recording.device(id, slot.queue, start, self.steps.events[id as usize].read().clone());
+                    let mut event = self.steps.events[id as usize].write();
+                    recording.device(
+                        id,
+                        slot.queue,
+                        start,
+                        if signals { event.clone() } else { event.take() },
+                    );
                 }
             }
             if !enqueued && self.enqueue(sequence, id, device, &Command::Wait, signals).is_err() {

@@ -55,6 +55,8 @@ pub(super) struct Engine {
     recorder: Option<Recorder>,
     learner: Option<Box<Learner>>,
     lineage: Arc<Lineage>,
+    /// The most that each device has held under earlier plans. Empty under the first.
+    peak: Vec<u64>,
     /// When the learner last heard of runs, and how many there had been.
     lap: (Instant, u64),
     /// The value of each param, and of each loop's counter.
@@ -75,6 +77,7 @@ impl Engine {
             recorder: runtime.settings().profile.then(Recorder::new),
             learner: Learner::new(runtime, &plan),
             lineage: Lineage::new(plan.clone()),
+            peak: Vec::new(),
             lap: (Instant::now(), 0),
             values: Vec::new(),
             runs: 0,

@@ -20,7 +20,7 @@ use crate::graph::{NodeId, Op};
 use crate::plan::cost::{self, Evidence};
 use crate::plan::profile::Execution;
 use crate::plan::{Machine, Plan, place};
-use crate::types::Site;
+use crate::types::{Number, Site};
 
 /// The runs that a new pipeline is expected to make, and that one which cannot learn is.
 const FIRST_RUNS: f64 = 8.0;
@@ -123,7 +123,7 @@ impl Learner {
     }
 
     fn begin(&mut self, plan: &Plan) {
-        let (data, weights) = (plan.work.data(), place::weights(plan.work.data()));
+        let (data, weights) = (plan.work.data(), place::weights(plan.work.data(), &plan.machine));
         let (mut launches, mut total, mut known) = (0.0, 0.0, true);
         for (id, _, device) in plan.launches() {
             let (time, evidence) =
@@ -211,7 +211,7 @@ impl Learner {
     }
 
     /// Takes in the `executions` of a timed run, unless it failed.
-    pub fn timed(&mut self, plan: &Plan, good: bool) {
+    pub fn timed(&mut self, plan: &Plan, values: &[Number], good: bool) {
         let executions = std::mem::take(&mut self.executions);
         self.rounds.clear();
         self.timed_runs += 1;
@@ -219,6 +219,7 @@ impl Learner {
         if let (true, Ok(context)) = (good, self.runtime.context()) {
             lowered = self.least.keep_least(Measured::of(plan, &executions));
             self.runtime.store().add(context, &self.least);
+            self.runtime.store().add_rounds(plan.work.data(), values);
             if self.adapts && self.runtime.machine().is_ok_and(|machine| self.was_wrong(plan, &machine)) {
                 self.review_at = self.review_at.min(self.review_price);
             }
@@ -231,7 +232,7 @@ impl Learner {
 
     fn was_wrong(&self, plan: &Plan, machine: &Machine) -> bool {
         let (data, mut total, mut error) = (plan.work.data(), 0.0, 0.0);
-        for (id, weight) in data.node_ids().zip(place::weights(data)) {
+        for (id, weight) in data.node_ids().zip(place::weights(data, machine)) {
             let (node, accesses, site) = (data.node(id), data.accesses(id), plan.placement.site(id));
             let [old, new] =
                 [&self.basis, machine].map(|each| cost::estimate(data, node, accesses, each, site));
