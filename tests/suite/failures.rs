@@ -129,7 +129,8 @@ fn a_fault_at_any_call_gives_an_error_or_the_right_result_and_the_next_run_works
     let context = context(2);
     for seed in 0..rounds(3) {
         let options = if seed % 3 == 2 { Options::new().memory_limit(3 << 10) } else { Options::new() };
-        let runtime = Runtime::builder().devices(context.clone()).options(options).build().unwrap();
+        let runtime =
+            Runtime::builder().devices(context.clone()).options(options).learn(false).build().unwrap();
         drop(runtime.compile(&generate(seed, 2).graph).unwrap());
         let baseline = context.live_objects();
         for call in 1.. {
