@@ -80,6 +80,8 @@ pub struct Traffic {
     pub bytes_to_host: u64,
     /// Bytes from one device to another. They pass through host memory, and count only here.
     pub bytes_between_devices: u64,
+    /// Bytes from one host to another. The legs before and after count as they would on one host.
+    pub bytes_between_hosts: u64,
 }
 
 impl Traffic {
@@ -92,6 +94,7 @@ impl Traffic {
         self.bytes_to_devices += other.bytes_to_devices;
         self.bytes_to_host += other.bytes_to_host;
         self.bytes_between_devices += other.bytes_between_devices;
+        self.bytes_between_hosts += other.bytes_between_hosts;
         for (sum, launches) in self.launches_per_device.iter_mut().zip(&other.launches_per_device) {
             *sum += launches;
         }
@@ -143,6 +146,7 @@ impl Block {
                 (Some(Site::Host(_)), Site::Device(_), true) => &mut traffic.bytes_between_devices,
                 (Some(Site::Host(_)), Site::Device(_), false) => &mut traffic.bytes_to_devices,
                 (Some(Site::Device(_)), _, false) => &mut traffic.bytes_to_host,
+                (Some(Site::Host(_)), Site::Host(_), _) => &mut traffic.bytes_between_hosts,
                 _ => continue,
             } += transfer.bytes as u64;
         }

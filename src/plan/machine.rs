@@ -232,7 +232,22 @@ impl Machine {
     /// The host that a site is, or is attached to.
     #[inline]
     pub(crate) fn host_of(&self, site: Site) -> Site {
-        site.device().map_or(site, |device| Site::Host(self.devices[device].host as u16))
+        Site::Host(self.rank_of(site))
+    }
+
+    /// The number of that host.
+    #[inline]
+    pub(crate) fn rank_of(&self, site: Site) -> u16 {
+        match site {
+            Site::Host(rank) => rank,
+            Site::Device(device) => self.devices[usize::from(device)].host as u16,
+        }
+    }
+
+    /// The devices of one host, in a machine that lists them host by host.
+    pub(crate) fn devices_of(&self, host: usize) -> std::ops::Range<usize> {
+        let before = |host| self.devices.partition_point(|device| device.host < host);
+        before(host)..before(host + 1)
     }
 
     /// The way between two sites, all hops together. Devices exchange data through their hosts.

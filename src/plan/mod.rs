@@ -19,6 +19,7 @@ mod machine;
 mod options;
 pub(crate) mod place;
 pub mod policy;
+pub(crate) mod portion;
 pub(crate) mod profile;
 pub(crate) mod residency;
 pub(crate) mod sequence;

@@ -25,7 +25,7 @@ pub(crate) struct Execution {
 }
 
 /// Times are nanoseconds since the pipeline was compiled.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Timing {
     pub step: u32,
     /// The device's queue, or the host's thread.

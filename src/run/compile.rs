@@ -11,17 +11,26 @@ use super::{Result, Runtime, learn};
 use crate::graph::{Declarations, Graph, Op, Pin};
 use crate::opencl::{self, Context};
 use crate::plan::builds::{Build, Builds};
-use crate::plan::{Machine, Plan};
+use crate::plan::{Machine, Options, Plan};
 use crate::types::Source;
+
+/// Builds programs for the devices of a machine.
+pub(super) trait Workshop {
+    /// The outcome for each program and device, in order.
+    fn build_each(&self, jobs: &[(&Source, usize)]) -> Result<Vec<Build>>;
+}
+
+pub(super) fn needs_devices(graph: &Graph) -> bool {
+    let on_device = |op: &Op| matches!(op, Op::Kernel(_) | Op::Upload);
+    let data = graph.declared();
+    !data.is_known_plain()
+        && data.nodes.iter().any(|node| on_device(&node.op) || node.options().pin.is_some())
+}
 
 pub(super) fn plan(runtime: &Runtime, graph: &Graph) -> Result<Plan> {
     let _span = tracing::debug_span!("plan").entered();
     graph.validate()?;
-    let on_device = |op: &Op| matches!(op, Op::Kernel(_) | Op::Upload);
-    let data = graph.declared();
-    if data.is_known_plain()
-        || !data.nodes.iter().any(|node| on_device(&node.op) || node.options().pin.is_some())
-    {
+    if !needs_devices(graph) {
         let options = &runtime.settings().options;
         return Ok(Plan::with_builds(graph, &runtime.host_machine(), options, &Builds::default())?);
     }
@@ -30,7 +39,7 @@ pub(super) fn plan(runtime: &Runtime, graph: &Graph) -> Result<Plan> {
 
 /// A plan whose programs may not be built yet.
 pub(super) struct Draft<'r> {
-    context: &'r Context,
+    context: &'r dyn Workshop,
     graph: Graph,
     builds: Builds,
     pub plan: Plan,
@@ -38,11 +47,22 @@ pub(super) struct Draft<'r> {
 
 impl<'r> Draft<'r> {
     /// Plans for a pipeline that is expected to make this many `runs`.
-    fn new(runtime: &'r Runtime, graph: &Graph, runs: f64, mut builds: Builds) -> Result<Self> {
-        let (context, mut machine) = (runtime.context()?, runtime.machine()?);
+    fn new(runtime: &'r Runtime, graph: &Graph, runs: f64, builds: Builds) -> Result<Self> {
+        Self::on(runtime.context()?, runtime.machine()?, &runtime.settings().options, graph, runs, builds)
+    }
+
+    /// As [`new`](Self::new), for any machine that `context` builds for.
+    pub fn on(
+        context: &'r dyn Workshop,
+        mut machine: Machine,
+        options: &Options,
+        graph: &Graph,
+        runs: f64,
+        mut builds: Builds,
+    ) -> Result<Self> {
         machine.learned.runs = Some(runs);
         find_signatures(context, &machine, graph.declared(), &mut builds)?;
-        let plan = Plan::with_builds(graph, &machine, &runtime.settings().options, &builds)?;
+        let plan = Plan::with_builds(graph, &machine, options, &builds)?;
         Ok(Self { context, graph: graph.clone(), builds, plan })
     }
 
@@ -82,7 +102,7 @@ fn untried<'p>(plan: &'p Plan, builds: &Builds) -> Vec<(&'p Source, usize)> {
 
 /// Builds each program on the devices most likely to run it, until all its kernels have been seen.
 pub(super) fn find_signatures(
-    context: &Context,
+    context: &dyn Workshop,
     machine: &Machine,
     data: &Declarations,
     builds: &mut Builds,
@@ -105,7 +125,10 @@ pub(super) fn find_signatures(
                 break;
             }
             let known = builds.of(&program.source).get(device).cloned().flatten();
-            let outcome = known.map_or_else(|| build(context, &program.source, device), Ok)?;
+            let outcome = known.map_or_else(
+                || context.build_each(&[(&program.source, device)]).map(|mut one| one.remove(0)),
+                Ok,
+            )?;
             for signature in outcome.iter().flat_map(|signatures| signatures.iter()) {
                 kernels.remove(&*signature.name);
             }
@@ -115,23 +138,32 @@ pub(super) fn find_signatures(
     Ok(())
 }
 
-/// One thread for each device, since opening one and compiling for it can each take a second.
-fn build_all(context: &Context, jobs: &[(&Source, usize)], builds: &mut Builds) -> Result<()> {
-    let devices: BTreeSet<_> = jobs.iter().map(|&(_, device)| device).collect();
-    std::thread::scope(|scope| {
-        let start = |device: usize| {
-            let own = jobs.iter().filter(move |job| job.1 == device);
-            scope.spawn(move || {
-                own.map(|&(source, _)| Ok((source, device, build(context, source, device)?))).collect()
-            })
+fn build_all(context: &dyn Workshop, jobs: &[(&Source, usize)], builds: &mut Builds) -> Result<()> {
+    let outcomes = jobs.iter().zip(context.build_each(jobs)?);
+    outcomes.for_each(|(&(source, device), outcome)| builds.record(source, device, outcome));
+    Ok(())
+}
+
+impl Workshop for Context {
+    /// One thread for each device, since opening one and compiling for it can each take a second.
+    fn build_each(&self, jobs: &[(&Source, usize)]) -> Result<Vec<Build>> {
+        let devices: BTreeSet<_> = jobs.iter().map(|&(_, device)| device).collect();
+        let on = |device: usize| -> Result<Vec<_>> {
+            let own = jobs.iter().enumerate().filter(|(_, job)| job.1 == device);
+            own.map(|(index, &(source, _))| Ok((index, build(self, source, device)?))).collect()
         };
-        for thread in devices.into_iter().map(start).collect::<Vec<_>>() {
-            let built: Result<Vec<_>> =
-                thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-            built?.into_iter().for_each(|(source, device, outcome)| builds.record(source, device, outcome));
-        }
-        Ok(())
-    })
+        let mut built = std::thread::scope(|scope| {
+            let threads: Vec<_> =
+                devices.iter().skip(1).map(|&device| scope.spawn(move || on(device))).collect();
+            let mut built = devices.first().map_or(Ok(Vec::new()), |&device| on(device))?;
+            for thread in threads {
+                built.extend(thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?);
+            }
+            Ok::<_, super::Error>(built)
+        })?;
+        built.sort_unstable_by_key(|(index, _)| *index);
+        Ok(built.into_iter().map(|(_, outcome)| outcome).collect())
+    }
 }
 
 pub(super) fn build(context: &Context, source: &Source, device: usize) -> Result<Build> {

@@ -49,6 +49,20 @@ pub enum Error {
     /// The host has no memory or thread to give.
     #[error("the host cannot provide {0}")]
     Exhausted(String),
+    /// Another rank of the cluster had this error.
+    #[error("on rank {rank}: {message}")]
+    #[non_exhaustive]
+    Remote {
+        /// Which rank.
+        rank: usize,
+        /// What its error says.
+        message: String,
+        /// Whether that [is a refusal](Self::is_refusal).
+        refused: bool,
+    },
+    /// The ranks of a cluster cannot do this together, or there is no cluster.
+    #[error("{0}")]
+    Cluster(String),
 }
 
 impl Error {
@@ -57,6 +71,16 @@ impl Error {
         match self {
             Self::Cancelled | Self::DeadlinePassed => Status::Cancelled,
             _ => Status::Failed,
+        }
+    }
+
+    /// Whether the graph, its data or the machine was refused, so that nothing ran.
+    pub fn is_refusal(&self) -> bool {
+        match self {
+            Self::OpenCl(opencl::Error::Call { .. }) => false,
+            Self::Graph(_) | Self::InputNotSet(_) | Self::OpenCl(_) | Self::Cluster(_) => true,
+            Self::Remote { refused, .. } => *refused,
+            _ => false,
         }
     }
 

@@ -3,6 +3,7 @@
 mod alert;
 mod background;
 mod check;
+mod cluster;
 mod compile;
 mod engine;
 mod error;
@@ -17,6 +18,7 @@ mod selection;
 pub mod stream;
 
 pub use check::{AccessViolation, Breach};
+pub use cluster::Cluster;
 pub use error::{Error, Result};
 pub use frames::{Feed, Finished, Frame, Results};
 pub use handle::{Canceller, Run, Stats};

@@ -176,6 +176,10 @@ impl Pipeline {
     }
 
     fn request(&mut self, times: u64) -> Result<Request> {
+        self.checked_request(times).inspect_err(|error| self.settled().refuse(error))
+    }
+
+    fn checked_request(&mut self, times: u64) -> Result<Request> {
         if !self.checked {
             self.settled().check_inputs()?;
             self.checked = true;

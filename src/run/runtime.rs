@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use super::learn::Store;
 use super::pool::Pool;
-use super::{Devices, Error, Pipeline, Result, compile};
+use super::{Cluster, Devices, Error, Pipeline, Result, cluster, compile};
 use crate::graph::Graph;
 use crate::opencl::{self, Context};
 use crate::plan::{DeviceDescription, Machine, Options, Plan};
@@ -30,6 +30,7 @@ struct Shared {
 pub struct RuntimeBuilder {
     devices: Devices,
     threads: Option<usize>,
+    cluster: Option<Cluster>,
     pub(super) options: Options,
     pub(super) profile: bool,
     pub(super) pin_memory: bool,
@@ -45,6 +46,11 @@ impl RuntimeBuilder {
     /// Runs host nodes on this many threads, the caller's included, rather than one for each core.
     pub fn threads(self, threads: usize) -> Self {
         Self { threads: Some(threads), ..self }
+    }
+
+    /// Runs graphs on the selected devices of all the cluster's ranks, numbered rank by rank.
+    pub fn cluster(self, cluster: &Cluster) -> Self {
+        Self { cluster: Some(cluster.clone()), ..self }
     }
 
     /// Plans with these options.
@@ -70,7 +76,9 @@ impl RuntimeBuilder {
     }
 
     /// Makes the runtime.
-    pub fn build(self) -> Result<Runtime> {
+    pub fn build(mut self) -> Result<Runtime> {
+        // Each rank would learn other costs, and they must all keep to one plan.
+        self.learn &= self.cluster.is_none();
         let threads =
             self.threads.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from));
         let pool =
@@ -95,6 +103,7 @@ impl Runtime {
         RuntimeBuilder {
             devices: Devices::All,
             threads: None,
+            cluster: None,
             options: Options::default(),
             profile: false,
             pin_memory: true,
@@ -110,7 +119,7 @@ impl Runtime {
 
     /// Checks and plans a graph, and builds its programs. It allocates no buffers.
     pub fn plan(&self, graph: &Graph) -> Result<Plan> {
-        compile::plan(self, graph)
+        self.cluster().map_or_else(|| compile::plan(self, graph), |all| cluster::plan(self, all, graph))
     }
 
     /// The selected devices.
@@ -156,6 +165,21 @@ impl Runtime {
 
     pub(super) fn host_machine(&self) -> Machine {
         Machine { host_threads: self.pool().threads(), ..Machine::default() }
+    }
+
+    pub(super) fn cluster(&self) -> Option<&Cluster> {
+        self.0.settings.cluster.as_ref()
+    }
+
+    /// Refuses `what` in a cluster.
+    pub(super) fn check_alone(&self, what: &str) -> Result<()> {
+        self.cluster()
+            .map_or(Ok(()), |_| Err(Error::Cluster(format!("{what} needs a runtime without a cluster"))))
+    }
+
+    /// This process's number in its cluster; 0 without one.
+    pub(super) fn rank(&self) -> usize {
+        self.cluster().map_or(0, Cluster::rank)
     }
 
     pub(super) fn settings(&self) -> &RuntimeBuilder {

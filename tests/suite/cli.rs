@@ -53,8 +53,12 @@ impl Folder {
         folder
     }
 
+    pub fn path(&self) -> &std::path::Path {
+        self.0.path()
+    }
+
     pub fn write(&self, name: &str, text: &str) {
-        fs::write(self.0.path().join(name), text).unwrap();
+        fs::write(self.path().join(name), text).unwrap();
     }
 
     pub fn read(&self, name: &str) -> String {
@@ -90,7 +94,7 @@ impl Folder {
 }
 
 #[track_caller]
-fn expect(status: i32, command: &mut Command) -> Ended {
+pub fn expect(status: i32, command: &mut Command) -> Ended {
     let output = command.output().unwrap();
     let [out, err] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
     let ended = Ended { status: output.status.code().unwrap_or(-1), out, err };

@@ -3,6 +3,8 @@
 mod accesses;
 #[cfg(feature = "cli")]
 mod cli;
+#[cfg(feature = "mpi")]
+mod cluster;
 mod context;
 mod costs;
 mod data_files;

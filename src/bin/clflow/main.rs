@@ -9,6 +9,7 @@ mod folder;
 mod measure;
 mod options;
 mod plan;
+mod ranks;
 mod run;
 mod schedule;
 mod watch;

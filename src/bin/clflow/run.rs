@@ -15,6 +15,7 @@ use crate::failure::{Failure, Outcome};
 use crate::folder::Folders;
 use crate::measure::Measures;
 use crate::options::{self, GraphOptions, PlanOptions};
+use crate::ranks::Ranks;
 use crate::watch::Watch;
 
 #[derive(Args)]
@@ -30,6 +31,9 @@ pub struct Arguments {
     /// Writes each run's time, launches and transfers as JSON
     #[arg(long, value_name = "FILE")]
     stats: Option<PathBuf>,
+    /// Runs on the devices of all the processes that mpirun started; rank 0 writes the files
+    #[arg(long)]
+    mpi: bool,
     #[command(flatten)]
     measures: Measures,
     #[command(flatten)]
@@ -37,33 +41,47 @@ pub struct Arguments {
 }
 
 pub fn main(arguments: &Arguments) -> Outcome {
-    let folders = Folders::find(&arguments.graph)?;
-    if folders.is_some() && arguments.repeat > 1 {
-        return Err(Failure::refused("a folder of frames runs once for each, so it takes no `--repeat`"));
-    }
-    let given = folders.as_ref().map_or(&arguments.graph, |folders| &folders.rest);
-    let mut document =
-        folders.as_ref().map_or_else(|| given.open(Loader::new()), |folders| folders.open(0))?;
-    let others = arguments.stats.iter().chain(arguments.measures.paths());
-    folders.iter().try_for_each(|folders| folders.check(&document))?;
-    check_targets(&document, &saves(&document, given), others)?;
-    let runtime =
-        arguments.planning.runtime().profile(arguments.measures.paths().next().is_some()).build()?;
-    let mut pipeline = runtime.compile(document.graph()).map_err(|error| Failure::of(&document, error))?;
-
-    let steps = folders.as_ref().map_or(arguments.repeat, |folders| folders.count() as u64);
-    let (watch, mut runs) = (Watch::start(pipeline.canceller(), steps, arguments.timeout)?, Vec::new());
-    if let Some(folders) = &folders {
-        runs = folders.run(&runtime, &mut document, &mut pipeline, &watch)?;
-    } else {
-        for _ in 0..steps {
-            let stats = watch.step(|| pipeline.run().map_err(|error| Failure::of(&document, error)))?;
-            runs.extend(arguments.stats.is_some().then_some(stats));
+    let ranks = Ranks::join(arguments.mpi)?;
+    let folders = ranks.together(|| match Folders::find(&arguments.graph)? {
+        Some(_) if arguments.repeat > 1 => {
+            Err(Failure::refused("a folder of frames runs once for each, so it takes no `--repeat`"))
         }
-    }
+        Some(_) if arguments.mpi => {
+            Err(Failure::refused("a folder of frames runs on one machine, without `--mpi`"))
+        }
+        folders => Ok(folders),
+    })?;
+    let given = folders.as_ref().map_or(&arguments.graph, |folders| &folders.rest);
+    let (mut document, runtime) = ranks.together(|| {
+        let document =
+            folders.as_ref().map_or_else(|| given.open(Loader::new()), |folders| folders.open(0))?;
+        let others = arguments.stats.iter().chain(arguments.measures.paths());
+        folders.iter().try_for_each(|folders| folders.check(&document))?;
+        if ranks.is_first() {
+            check_targets(&document, &saves(&document, given), others)?;
+        }
+        let runtime = arguments.planning.runtime().profile(arguments.measures.paths().next().is_some());
+        Ok((document, ranks.runtime(runtime).build()?))
+    })?;
+
+    let (mut pipeline, watch, runs) = ranks.together(|| {
+        let mut pipeline =
+            runtime.compile(document.graph()).map_err(|error| Failure::of(&document, error))?;
+        let steps = folders.as_ref().map_or(arguments.repeat, |folders| folders.count() as u64);
+        let (watch, mut runs) = (Watch::start(pipeline.canceller(), steps, arguments.timeout)?, Vec::new());
+        if let Some(folders) = &folders {
+            runs = folders.run(&runtime, &mut document, &mut pipeline, &watch)?;
+        } else {
+            for _ in 0..steps {
+                let stats = watch.step(|| pipeline.run().map_err(|error| Failure::of(&document, error)))?;
+                runs.extend(arguments.stats.is_some().then_some(stats));
+            }
+        }
+        Ok((pipeline, watch, runs))
+    })?;
 
     let profile = pipeline.take_profile();
-    watch.save(|outputs| {
+    let add = |outputs: &mut Outputs| {
         for (buffer, path) in saves(&document, given) {
             let bytes = pipeline.get_bytes(buffer.id()).map_err(|error| Failure::of(&document, error))?;
             outputs.add_buffer(buffer, bytes, path).map_err(|error| Failure::run(unsaved(buffer, &error)))?;
@@ -72,7 +90,8 @@ pub fn main(arguments: &Arguments) -> Outcome {
             outputs.add(path, |out| writeln!(out, "{:#}", stats(&pipeline, &runs))).map_err(Failure::run)?;
         }
         profile.iter().try_for_each(|profile| arguments.measures.save(profile, outputs)).map_err(Failure::run)
-    })
+    };
+    ranks.together(|| if ranks.is_first() { watch.save(add) } else { Ok(()) })
 }
 
 /// Each buffer to save, with each file that it goes to. `--save` replaces the graph file's choice.

@@ -98,6 +98,7 @@ impl Runtime {
         graph: &Graph,
         prepare: impl FnOnce(&mut Pipeline) -> Result<()>,
     ) -> Result<Vec<AccessViolation>> {
+        self.check_alone("checking accesses")?;
         let plan = self.plan(graph)?;
         let mut devices = FxHashMap::default();
         for (id, _, device) in plan.launches() {

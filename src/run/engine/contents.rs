@@ -79,7 +79,7 @@ impl Engine {
     }
 
     /// The host's copy of some elements of a buffer of the work.
-    fn host_bytes(&mut self, buffer: BufferId, range: &Range<usize>) -> Result<*mut [u8]> {
+    pub(super) fn host_bytes(&mut self, buffer: BufferId, range: &Range<usize>) -> Result<*mut [u8]> {
         let (storage, size) =
             (self.cache.state().storage(buffer), self.plan.work.data().buffer(buffer).ty.size());
         let start = self.resources.on_host(&self.plan, storage)?.0.wrapping_add(range.start * size);
@@ -88,6 +88,9 @@ impl Engine {
 
     /// Replaces the contents of one of the user's buffers. Nothing may be in flight.
     pub fn write(&mut self, buffer: BufferId, bytes: &[u8]) -> Result<()> {
+        if self.follows() {
+            return Ok(());
+        }
         let size = self.plan.work.data().buffer(buffer).ty.size();
         let pieces = self.plan.work.pieces(buffer);
         let targets: smallvec::SmallVec<[_; 1]> =
@@ -108,6 +111,9 @@ impl Engine {
 
     /// Lets `change` work on the host's copy of a buffer, whatever that holds. Nothing may be in flight.
     pub fn edit(&mut self, buffer: BufferId, change: impl FnOnce(&mut [u8])) -> Result<()> {
+        if self.follows() {
+            return Ok(());
+        }
         let bytes = self.assemble(buffer)?;
         let tiled = self.plan.work.data().buffer(buffer).tiling().is_some();
         // If `change` panics, what it has written so far still counts.
@@ -120,10 +126,11 @@ impl Engine {
     }
 
     pub(super) fn note_written(&mut self, buffer: BufferId) {
-        if self.plan.layout.tracks_any() {
+        if self.plan.layout.tracks_any() || self.runtime.cluster().is_some() {
             // Setting without ever running must not pile up.
-            if self.ledger.changed.len() > self.plan.work.data().buffers.len() {
-                self.cache.set(&self.plan, &mut self.ledger.changed);
+            if self.ledger.changed.len() > 2 * self.plan.work.data().buffers.len() {
+                self.ledger.changed.sort_unstable();
+                self.ledger.changed.dedup();
             }
             self.ledger.changed.push(buffer);
         }
@@ -139,16 +146,21 @@ impl Engine {
     /// Brings one of the user's buffers to the host. The bytes stay as they are until the next run,
     /// `write` or `edit`.
     pub fn read(&mut self, buffer: BufferId) -> Result<*mut [u8]> {
-        let data = self.plan.graph.declared();
-        if let Some(cause) = parts(data, buffer).find_map(|part| self.ledger.spoiled.get(&part)) {
-            return Err(Error::Spoiled {
-                buffer: data.buffer_name(buffer).into(),
-                cause: Box::new(cause.clone()),
-            });
+        self.check_unspoiled(buffer)?;
+        if self.member.is_some() {
+            self.check_delivered()?;
+        } else {
+            let fetched = self.fetch(buffer, &mut Traffic::default());
+            self.drain().and(fetched)?;
         }
-        let fetched = self.fetch(buffer, &mut Traffic::default());
-        self.drain().and(fetched)?;
         self.assemble(buffer)
+    }
+
+    pub(super) fn check_unspoiled(&self, buffer: BufferId) -> Result<()> {
+        let data = self.plan.graph.declared();
+        parts(data, buffer).find_map(|part| self.ledger.spoiled.get(&part)).map_or(Ok(()), |cause| {
+            Err(Error::Spoiled { buffer: data.buffer_name(buffer).into(), cause: Box::new(cause.clone()) })
+        })
     }
 
     /// Starts whatever transfers bring one of the user's buffers to the host.
@@ -187,7 +199,14 @@ impl Engine {
 
     /// Whether the flag of a `while` or an `if` is set. The block before it has downloaded that.
     pub(super) fn condition(&mut self, node: NodeId) -> Result<bool> {
+        if self.member.is_some() {
+            return self.condition_together(node);
+        }
         self.drain()?;
+        self.flag(node)
+    }
+
+    pub(super) fn flag(&mut self, node: NodeId) -> Result<bool> {
         let flag = self.plan.work.data().accesses(node)[0];
         let bytes = self.host_bytes(flag.buffer, &flag.range())?;
         // SAFETY: nothing is in flight, and no task is running.
@@ -204,6 +223,10 @@ impl Engine {
         for access in writes.flat_map(|access| data.spread(*access)) {
             self.ledger.spoiled.entry(access.buffer).or_insert_with(|| cause.clone());
         }
+    }
+
+    pub(super) fn spoil_buffers(&mut self, parts: impl Iterator<Item = BufferId>, cause: &Error) {
+        parts.for_each(|part| _ = self.ledger.spoiled.entry(part).or_insert_with(|| cause.clone()));
     }
 
     pub(super) fn spoil_all(&mut self, cause: &Error) {

@@ -29,7 +29,7 @@ pub(super) struct Host<'a> {
 }
 
 impl Host<'_> {
-    fn bytes(self, access: &Access) -> *mut [u8] {
+    pub fn bytes(self, access: &Access) -> *mut [u8] {
         let size = self.plan.work.data().buffer(access.buffer).ty.size();
         let start = self.memory[access.buffer.index()].0.wrapping_add(access.start * size);
         std::ptr::slice_from_raw_parts_mut(start, access.range().len() * size)

@@ -16,11 +16,14 @@ mod prepared;
 mod record;
 mod resources;
 mod spares;
+mod together;
 mod trouble;
 mod walk;
 
 use std::sync::Arc;
 use std::time::Instant;
+
+use rustc_hash::FxHashMap;
 
 pub(super) use self::adapt::Lineage;
 use self::contents::Ledger;
@@ -34,10 +37,12 @@ use self::prepared::{Cache, Job, Prepared, Steps};
 use self::record::Recorder;
 use self::resources::Resources;
 pub(super) use self::spares::{Lease, Spares};
+use self::together::Member;
 use self::trouble::Trouble;
 use super::learn::Learner;
-use super::{Result, Runtime};
+use super::{Error, Result, Runtime};
 use crate::graph::Op;
+use crate::plan::block::Block;
 use crate::plan::stages::blocks;
 use crate::plan::{Plan, Profile, State, Traffic};
 use crate::types::Number;
@@ -59,6 +64,8 @@ pub(super) struct Engine {
     peak: Vec<u64>,
     /// When the learner last heard of runs, and how many there had been.
     lap: (Instant, u64),
+    /// In a cluster.
+    member: Option<Box<Member>>,
     /// The value of each param, and of each loop's counter.
     values: Vec<Number>,
     runs: u64,
@@ -66,24 +73,36 @@ pub(super) struct Engine {
 
 impl Engine {
     pub fn new(runtime: &Runtime, plan: Arc<Plan>) -> Result<Self> {
+        let mut engine = Self::alone(runtime, plan);
+        if let Some(cluster) = runtime.cluster() {
+            let member = Member::new(cluster, engine.as_ref().map(drop).map_err(Clone::clone))?;
+            engine.as_mut().map_err(|error| error.clone())?.member = Some(Box::new(member));
+        }
+        engine
+    }
+
+    fn alone(runtime: &Runtime, plan: Arc<Plan>) -> Result<Self> {
         let mut engine = Self {
             runtime: runtime.clone(),
             cache: Cache::new(State::new(&plan), blocks(&plan.stages).len()),
             flight: Flight::new(&plan),
             resources: Resources::new(runtime, &plan)?,
             spares: Spares::new(runtime, &plan),
-            notifier: Notifier::new(&plan),
+            notifier: if runtime.rank() == 0 { Notifier::new(&plan) } else { Notifier::default() },
             ledger: Ledger::default(),
             recorder: runtime.settings().profile.then(Recorder::new),
             learner: Learner::new(runtime, &plan),
             lineage: Lineage::new(plan.clone()),
             peak: Vec::new(),
             lap: (Instant::now(), 0),
+            member: None,
             values: Vec::new(),
             runs: 0,
             plan,
         };
-        engine.load_contents()?;
+        if !engine.follows() {
+            engine.load_contents()?;
+        }
         Ok(engine)
     }
 
@@ -98,11 +117,12 @@ impl Engine {
         if let Some(recorder) = &mut self.recorder {
             recorder.resolve();
         }
-        result.inspect_err(|error| self.spoil_all(error))
+        result.inspect_err(|error: &Error| _ = self.fault(error.clone()))
     }
 
     pub fn take_profile(&mut self) -> Option<Profile> {
-        let recorder = self.recorder.as_mut().filter(|_| self.runtime.settings().profile)?;
+        let recorder =
+            self.recorder.as_mut().filter(|_| self.runtime.settings().profile && self.runtime.rank() == 0)?;
         Some(Profile { plan: self.plan.clone(), cut_short: recorder.is_full(), executions: recorder.take() })
     }
 
@@ -111,16 +131,17 @@ impl Engine {
     fn enter(&mut self, job: &Job) -> Result<usize> {
         self.choose_timing(job)?;
         self.cache.set(&self.plan, &mut self.ledger.changed);
-        let index = self.cache.prepare(job, &self.plan, &mut self.resources)?;
+        let index = match self.member {
+            None => self.cache.prepare(job, &self.plan, &mut self.resources)?,
+            Some(_) => self.prepare_together(job)?,
+        };
         if self.cache.get(index).visits_host {
-            self.flight
-                .drain(&self.resources)
-                .map_err(Into::into)
-                .inspect_err(|error| self.spoil_all(error))?;
+            self.flight.drain(&self.resources).or_else(|error| self.fault(error.into()))?;
         }
         let Prepared { steps: Steps { block, .. }, bulk, .. } = self.cache.get(index);
         if let Some(sequence) = &block.sequence {
-            self.flight.fence(&self.resources, &sequence.queues, bulk, block.steps.len())?;
+            let fenced = self.flight.fence(&self.resources, &sequence.queues, bulk, block.steps.len());
+            fenced.or_else(|error| self.fault(error.into()))?;
         }
         Ok(index)
     }
@@ -138,8 +159,17 @@ impl Engine {
             recording: recording.as_ref(),
             watched: recording.is_some() || tracing::span_enabled!(tracing::Level::TRACE),
         };
-        prepared.replay.run(self.runtime.pool(), &|task| execution.task(task));
         traffic.add(&prepared.traffic);
+        if let Some((member, script)) = self.member.as_mut().zip(prepared.script.as_ref()) {
+            let (block, outcome) = (script.whole(), member.execute(&execution, script, self.runtime.pool()));
+            if let Some((recorder, recording)) = self.recorder.as_mut().zip(recording) {
+                recorder.add(self.runs, &block, script.renumber(recording));
+            }
+            return outcome
+                .map(|()| self.cache.advance(index))
+                .or_else(|setback| self.set_back(&block, setback));
+        }
+        prepared.replay.run(self.runtime.pool(), &|task| execution.task(task));
         if let Some((recorder, recording)) = self.recorder.as_mut().zip(recording) {
             recorder.add(self.runs, &prepared.steps.block, recording);
         }
@@ -147,10 +177,15 @@ impl Engine {
             self.cache.advance(index);
             return Ok(());
         };
-        let (block, undone) = (prepared.steps.block.clone(), trouble.take_undone());
+        let block = prepared.steps.block.clone();
+        self.recover(&block, &trouble.take_undone(), error)
+    }
+
+    /// Follows a block of which some steps are not done, each given with whether it touched its data.
+    fn recover(&mut self, block: &Block, undone: &FxHashMap<u32, bool>, error: Error) -> Result<()> {
         let ran = |step| undone.get(&step).copied().unwrap_or(true);
-        self.cache.move_to(self.cache.state().after_part_of(&self.plan, &block, ran));
-        self.spoil_steps(&block, |step| undone.contains_key(&step), &error);
+        self.cache.move_to(self.cache.state().after_part_of(&self.plan, block, ran));
+        self.spoil_steps(block, |step| undone.contains_key(&step), &error);
         Err(error)
     }
 }

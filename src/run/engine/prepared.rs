@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 use super::command::Command;
 use super::flight::Bulk;
 use super::resources::Resources;
+use super::together::Script;
 use crate::graph::BufferId;
 use crate::opencl::Event;
 use crate::plan::block::{Action, Block};
@@ -36,6 +37,8 @@ pub(super) struct Prepared {
     pub visits_host: bool,
     pub bulk: Bulk,
     pub exit: u32,
+    /// In a cluster, where `steps` are only this rank's.
+    pub script: Option<Box<Script>>,
 }
 
 pub(super) struct Steps {
@@ -124,11 +127,19 @@ impl Cache {
         }
     }
 
+    pub fn has(&self, job: &Job) -> bool {
+        self.jobs.contains_key(&(job.clone(), self.current))
+    }
+
+    pub fn forget(&mut self, job: &Job) {
+        self.jobs.remove(&(job.clone(), self.current));
+    }
+
     fn lower(&mut self, job: &Job, plan: &Plan, resources: &mut Resources) -> Result<usize> {
         let _span = tracing::debug_span!("lower").entered();
         if self.states.len() + self.sets.len() > self.capacity {
             *self = Self { capacity: self.capacity, ..Self::new(State::clone(self.state()), 0) };
-            resources.forget_sub_buffers(plan);
+            resources.forget_sub_buffers();
         }
         let (block, exit) = match job {
             Job::Nodes(nodes) => plan.lower(nodes.clone(), self.state()),
@@ -148,6 +159,11 @@ impl Cache {
 
 impl Prepared {
     fn new(plan: &Plan, block: Block, exit: u32, resources: &mut Resources) -> Result<Self> {
+        let traffic = block.traffic(plan);
+        let (block, script) = match resources.rank {
+            None => (block, None),
+            Some(rank) => Script::cut(plan, block, rank),
+        };
         let on_host = || block.steps.iter().filter(|step| !step.elided && step.site.device().is_none());
         for step in on_host().take_while(|_| plan.layout.tracks_any()) {
             if let Action::Transfer(index) = step.action {
@@ -174,7 +190,7 @@ impl Prepared {
                 Replay::new(sequence.preds.clone(), waiting.map(|(id, _)| id).collect())
             }
         };
-        let (visits_host, traffic) = (on_host().next().is_some(), block.traffic(plan));
+        let visits_host = on_host().next().is_some();
         let events = commands.iter().map(|_| RwLock::new(None)).collect();
         Ok(Self {
             bulk: Bulk::of(plan, &block),
@@ -183,6 +199,7 @@ impl Prepared {
             traffic,
             visits_host,
             exit,
+            script,
         })
     }
 }

@@ -31,6 +31,13 @@ impl Recording {
         self.timings.lock().push((timing, None));
     }
 
+    /// Changes the steps' numbers, and drops those that get none.
+    pub fn renumber(&mut self, number: impl Fn(u32) -> Option<u32>) {
+        self.timings
+            .get_mut()
+            .retain_mut(|(timing, _)| number(timing.step).map(|step| timing.step = step).is_some());
+    }
+
     pub fn device(&self, step: u32, queue: u8, start: u64, event: Option<Event>) {
         if event.is_some() {
             self.timings.lock().push((Timing { step, lane: queue.into(), start, end: start }, event));
@@ -108,6 +115,24 @@ impl Recorder {
     /// The executions of the latest run, which has this number.
     pub fn of_run(&self, run: u64) -> impl Iterator<Item = &Execution> {
         self.finished.iter().rev().take_while(move |execution| execution.run == run)
+    }
+
+    pub fn now(&self) -> u64 {
+        self.origin.elapsed().as_nanos() as u64
+    }
+
+    /// How many executions are resolved.
+    pub fn executions(&self) -> usize {
+        self.finished.len()
+    }
+
+    /// Adds another rank's timings to each execution from the `first` on.
+    pub fn merge(&mut self, first: usize, timings: Vec<Vec<Timing>>) {
+        for (execution, timings) in self.finished[first..].iter_mut().zip(timings) {
+            self.timings += timings.len();
+            execution.timings.extend(timings);
+            execution.timings.sort_by_key(|timing| timing.step);
+        }
     }
 
     pub fn take(&mut self) -> Vec<Execution> {

@@ -1,6 +1,7 @@
 //! The memory, queues and kernels of one pipeline.
 
 use std::collections::hash_map::Entry;
+use std::ops::Range;
 
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
@@ -16,7 +17,11 @@ use crate::types::Sampling;
 /// Commands name these by index, so that an entry can be exchanged between runs.
 pub(crate) struct Resources {
     runtime: Runtime,
-    /// The plan's allocations, then sub-buffers of them.
+    /// In a cluster. Only the `devices` of this rank, and their `allocations`, are here.
+    pub rank: Option<u16>,
+    devices: Range<usize>,
+    allocations: Range<usize>,
+    /// Those allocations, then sub-buffers of them.
     pub memories: Vec<Memory>,
     /// By storage. A tracked one is allocated when first needed.
     pub host: Vec<HostMemory>,
@@ -42,10 +47,18 @@ impl Resources {
             let later = plan.layout.is_tracked(id) || plan.work.packed.contains_key(&id);
             host.push(if later { NOWHERE } else { arena.zeroed(buffer.bytes())? });
         }
-        let memories =
-            plan.layout.allocations.iter().map(|each| allocate(runtime, each)).collect::<Result<_>>()?;
+        let (devices, all) = (plan.machine.devices_of(runtime.rank()), &plan.layout.allocations);
+        let before = |device| all.partition_point(|each| each.device < device);
+        let allocations = before(devices.start)..before(devices.end);
+        let own = |each: &Allocation| {
+            allocate(runtime, &Allocation { device: each.device - devices.start, ..*each })
+        };
+        let memories = all[allocations.clone()].iter().map(own).collect::<Result<_>>()?;
         let mut resources = Self {
             runtime: runtime.clone(),
+            rank: runtime.cluster().map(|cluster| cluster.rank() as u16),
+            devices: devices.clone(),
+            allocations,
             memories,
             host,
             queues: vec![Vec::new(); plan.machine.devices.len()],
@@ -58,7 +71,7 @@ impl Resources {
             sub_buffers: FxHashMap::default(),
             arena,
         };
-        for (_, launch, device) in plan.launches() {
+        for (_, launch, device) in plan.launches().filter(|(_, _, device)| devices.contains(device)) {
             resources.kernel(plan, launch, device)?;
         }
         Ok(resources)
@@ -74,24 +87,22 @@ impl Resources {
 
     /// The index of the memory object that starts where `view` does.
     pub fn memory(&mut self, plan: &Plan, view: View) -> Result<u32> {
+        let index = view.allocation as usize - self.allocations.start;
         if !plan.layout.allocations[view.allocation as usize].arena {
-            return Ok(view.allocation);
+            return Ok(index as u32);
         }
         Ok(match self.sub_buffers.entry((view.allocation, view.offset, view.bytes)) {
             Entry::Occupied(known) => *known.get(),
             Entry::Vacant(new) => {
-                self.memories.push(
-                    self.memories[view.allocation as usize]
-                        .sub_buffer(view.offset..view.offset + view.bytes)?,
-                );
+                self.memories.push(self.memories[index].sub_buffer(view.offset..view.offset + view.bytes)?);
                 *new.insert(self.memories.len() as u32 - 1)
             }
         })
     }
 
     /// Drops the sub-buffers. No command that names one may be used again.
-    pub fn forget_sub_buffers(&mut self, plan: &Plan) {
-        self.memories.truncate(plan.layout.allocations.len());
+    pub fn forget_sub_buffers(&mut self) {
+        self.memories.truncate(self.allocations.len());
         self.sub_buffers.clear();
     }
 
@@ -100,7 +111,10 @@ impl Resources {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(new) => {
                 let source = &plan.work.data().programs[launch.program as usize].source;
-                new.insert((self.runtime.context()?.program(device, source)?, FxHashMap::default()))
+                new.insert((
+                    self.runtime.context()?.program(device - self.devices.start, source)?,
+                    FxHashMap::default(),
+                ))
             }
         };
         if !kernels.contains_key(&launch.kernel) {
@@ -114,7 +128,7 @@ impl Resources {
         Ok(match self.sampler_ids.entry((device, sampling)) {
             Entry::Occupied(known) => *known.get(),
             Entry::Vacant(new) => {
-                self.samplers.push(self.runtime.context()?.sampler(device, sampling)?);
+                self.samplers.push(self.runtime.context()?.sampler(device - self.devices.start, sampling)?);
                 *new.insert(self.samplers.len() as u32 - 1)
             }
         })
@@ -126,7 +140,7 @@ impl Resources {
         for index in bits(mask) {
             queues.resize(queues.len().max(index + 1), None);
             if queues[index].is_none() {
-                queues[index] = Some(self.runtime.context()?.queue(device, self.timed)?);
+                queues[index] = Some(self.runtime.context()?.queue(device - self.devices.start, self.timed)?);
             }
         }
         Ok(())
@@ -176,14 +190,18 @@ pub(super) fn allocate_on_host(
 ) -> Result<HostMemory> {
     let buffer = plan.work.data().buffer(storage);
     let constant = matches!(buffer.contents(), Contents::Data(_)) && buffer.role == Default::default();
+    // Pages that a rank never touches cost it nothing, unless they are pinned.
+    let (rank, devices) = (runtime.rank(), plan.machine.devices_of(runtime.rank()));
+    let window = |device: usize| plan.layout.devices[device].windows.get(&storage).map_or(0, Range::len);
+    let enough = |_| rank == 0 || 2 * devices.clone().map(window).sum::<usize>() > buffer.len;
     let gains = |&device: &usize| {
         let layout = &plan.layout.devices[device];
-        layout.windows.contains_key(&storage)
+        layout.windows.get(&storage).is_some_and(enough)
             && !plan.machine.devices[device].capabilities.unified_memory
             && !(constant && layout.arenas.is_empty())
     };
-    match (0..plan.machine.devices.len()).find(gains).filter(|_| runtime.settings().pin_memory) {
-        Some(device) => arena.pinned(runtime.context()?, device, buffer.bytes()),
+    match devices.clone().find(gains).filter(|_| runtime.settings().pin_memory) {
+        Some(device) => arena.pinned(runtime.context()?, device - devices.start, buffer.bytes()),
         None => arena.zeroed(buffer.bytes()),
     }
 }

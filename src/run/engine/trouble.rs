@@ -57,6 +57,32 @@ impl<'a> Trouble<'a> {
         self.alert.raise();
     }
 
+    pub fn cancellation(&self) -> Option<Error> {
+        self.alert.cancellation()
+    }
+
+    /// Fails, and starts nothing more.
+    pub fn halt(&self, error: Error) {
+        self.fail(error);
+        self.alert.cancel();
+    }
+
+    /// The indices of the user's nodes that failed.
+    pub fn failed(&self) -> Vec<u32> {
+        self.record.lock().failed.iter().map(|node| node.0).collect()
+    }
+
+    /// Takes over another rank's error and [`failed`](Self::failed) nodes, which leave `step` undone.
+    pub fn adopt(&self, step: Option<u32>, error: Error, failed: &[u32]) {
+        let mut record = self.record.lock();
+        record.undone.extend(step.map(|step| (step, false)));
+        record.failed.extend(failed.iter().map(|&node| NodeId(node)));
+        record.failed.sort_unstable();
+        record.failed.dedup();
+        record.first.get_or_insert(error);
+        self.alert.raise();
+    }
+
     /// Fails the user's nodes that a node of the work serves.
     pub fn fail_node(&self, plan: &Plan, node: NodeId, cause: HostError) -> Error {
         let origins: Vec<_> = plan.work.origins(node).collect();

@@ -24,6 +24,19 @@ impl Engine {
     /// Runs the graph `times` times back to back, and adds what it did to `traffic`. If this succeeds,
     /// commands may still be running.
     pub fn run(&mut self, values: &[Number], times: u64, alert: &Alert, traffic: &mut Traffic) -> Result<()> {
+        match self.member {
+            None => self.walk(values, times, alert, traffic),
+            Some(_) => self.run_together(values, times, alert, traffic),
+        }
+    }
+
+    pub(super) fn walk(
+        &mut self,
+        values: &[Number],
+        times: u64,
+        alert: &Alert,
+        traffic: &mut Traffic,
+    ) -> Result<()> {
         let (plan, trouble) = (self.plan.clone(), Trouble::new(alert));
         self.values.clear();
         self.values.extend_from_slice(values);
@@ -32,7 +45,7 @@ impl Engine {
             let _span = tracing::debug_span!("run", index = walk.engine.runs).entered();
             walk.next = 0;
             walk.engine.ledger.begin_run();
-            let mut result = walk.stages(&plan.stages).and_then(|()| trouble.so_far());
+            let mut result = walk.stages(&plan.stages).and_then(|()| walk.engine.all_well(trouble.so_far()));
             if run < times {
                 result = result.and_then(|()| walk.pace());
             }
@@ -54,7 +67,7 @@ impl Engine {
 impl Walk<'_> {
     fn stages(&mut self, stages: &[Stage]) -> Result<()> {
         for stage in stages {
-            self.trouble.check()?;
+            self.engine.check(stage, self.trouble)?;
             match stage {
                 Stage::Block(nodes) => {
                     self.next = nodes.start;
@@ -107,7 +120,7 @@ impl Walk<'_> {
 
     fn pace(&mut self) -> Result<()> {
         let paced = self.engine.flight.pace(&self.engine.resources);
-        paced.map_err(Into::into).inspect_err(|error| self.engine.spoil_all(error))
+        paced.or_else(|error| self.engine.fault(error.into()))
     }
 
     fn pass_over(&mut self, stages: &[Stage]) {

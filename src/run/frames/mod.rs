@@ -82,6 +82,7 @@ impl Pipeline {
     /// At most `depth` frames, from 1 to 65,536, are between being sent and being taken. The stream
     /// counts as one run for [`on_complete`](Self::on_complete) and [`canceller`](Self::canceller).
     pub fn frames(&mut self, depth: usize) -> Result<(Feed<'_>, Results<'_>)> {
+        self.runtime().check_alone("a stream of frames")?;
         if !(1..=MAX_DEPTH).contains(&depth) {
             return Err(self.invalid(&format!("the depth must be from 1 to {MAX_DEPTH}, not {depth}")));
         }

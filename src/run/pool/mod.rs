@@ -105,7 +105,8 @@ impl Pool {
         });
     }
 
-    fn rayon(&self) -> Option<&rayon::ThreadPool> {
+    /// The workers, unless they could not start.
+    pub fn rayon(&self) -> Option<&rayon::ThreadPool> {
         let start = || {
             rayon::ThreadPoolBuilder::new()
                 .num_threads(self.threads)

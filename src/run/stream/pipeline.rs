@@ -86,6 +86,7 @@ impl PipelineRun<'_> {
     /// earlier runs, and the pipeline's own `set`, `get` and `run` wait for it.
     pub fn enqueue(self) -> Result<Run> {
         let Self { stream, pipeline, name, links } = self;
+        pipeline.runtime().check_alone("a pipeline in a stream")?;
         let links = links?;
         links.iter().try_for_each(|link| stream.prepare(&[link.access], link.site))?;
         let (ticket, previous) = pipeline.streamed_ticket()?;

@@ -23,6 +23,11 @@ pub fn options(rng: &mut Rng) -> Options {
 
 /// Runs a case several times, changing inputs and the param now and then, and compares with its model.
 pub fn compare(runtime: &Runtime, case: Case, rng: &mut Rng, seed: u64) {
+    compare_on_rank(0, runtime, case, rng, seed);
+}
+
+/// As [`compare`], in a cluster, where only the first rank has callbacks.
+pub fn compare_on_rank(rank: usize, runtime: &Runtime, case: Case, rng: &mut Rng, seed: u64) {
     let Case { graph, mut model, body, param, inputs, outputs, log, .. } = case;
     let mut pipeline = runtime.compile(&graph).unwrap_or_else(|error| panic!("seed {seed}: {error}"));
     for run in 0..4 {
@@ -51,6 +56,7 @@ pub fn compare(runtime: &Runtime, case: Case, rng: &mut Rng, seed: u64) {
         };
         result.unwrap_or_else(|error| panic!("seed {seed}, run {run}: {error}"));
         (0..times).for_each(|_| body.run(&mut model));
+        model.log.retain(|_| rank == 0);
         model.log.sort();
         assert_eq!(log.take(), std::mem::take(&mut model.log), "seed {seed}, run {run}");
         for output in outputs.iter().filter(|_| run == 3 || rng.bool()) {

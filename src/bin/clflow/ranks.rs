@@ -1,0 +1,36 @@
+//! `--mpi`: has the processes of one `mpirun` stop together, with one message and one status.
+
+use clflow::run::{Cluster, RuntimeBuilder};
+
+use crate::failure::{Failure, Outcome};
+
+/// The processes that run the command; without `--mpi`, only this one.
+pub struct Ranks(Option<Cluster>);
+
+impl Ranks {
+    pub fn join(mpi: bool) -> Outcome<Self> {
+        Ok(Self(mpi.then(Cluster::join).transpose()?.map(|cluster| cluster.share_outputs(false))))
+    }
+
+    /// Whether this one writes the files.
+    pub fn is_first(&self) -> bool {
+        self.0.as_ref().is_none_or(|cluster| cluster.rank() == 0)
+    }
+
+    pub fn runtime(&self, builder: RuntimeBuilder) -> RuntimeBuilder {
+        self.0.iter().fold(builder, RuntimeBuilder::cluster)
+    }
+
+    /// Does one part of the command, which fails on all ranks if it does on any.
+    pub fn together<T>(&self, part: impl FnOnce() -> Outcome<T>) -> Outcome<T> {
+        let outcome = part();
+        let Some(cluster) = &self.0 else { return outcome };
+        let all = cluster.gather(&outcome.as_ref().err().cloned())?;
+        let Some(failure) = Failure::among(&all) else { return outcome };
+        // `mpirun` kills the rest once a rank has ended badly, so this cannot wait until MPI has ended.
+        if self.is_first() {
+            failure.report();
+        }
+        Err(failure.reported())
+    }
+}

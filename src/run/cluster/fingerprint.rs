@@ -1,0 +1,109 @@
+//! Hashes what ranks must have in common, leaving out what may differ, such as the folders of files.
+
+use std::fmt::Debug;
+use std::io::{BufWriter, Write};
+
+use super::Cluster;
+use crate::graph::{Contents, Declarations, NodeOptions, Op};
+use crate::plan::{Options, Plan};
+use crate::run::RuntimeBuilder;
+use crate::types::Source;
+
+/// What each of [`parts`] covers, in the user's words.
+pub(super) const PARTS: [&str; 7] =
+    ["versions of clflow", "params", "buffers", "contents for buffers", "kernel sources", "nodes", "options"];
+
+struct Digest(BufWriter<blake3::Hasher>);
+
+impl Digest {
+    fn of(add: impl FnOnce(&mut Self)) -> u64 {
+        let mut digest = Self(BufWriter::new(blake3::Hasher::new()));
+        add(&mut digest);
+        _ = digest.0.flush();
+        bytemuck::pod_read_unaligned(&digest.0.get_ref().finalize().as_bytes()[..8])
+    }
+
+    fn add(&mut self, value: impl Debug) {
+        // Hashing cannot fail.
+        _ = writeln!(self.0, "{value:?}");
+    }
+
+    fn buffers(&mut self, data: &Declarations) {
+        for (id, buffer) in data.buffer_ids().zip(&data.buffers) {
+            self.add((
+                data.buffer_name(id),
+                buffer.ty,
+                buffer.role,
+                buffer.shape(),
+                buffer.image(),
+                buffer.tiling(),
+            ));
+        }
+    }
+
+    fn contents(&mut self, data: &Declarations) {
+        for buffer in &data.buffers {
+            match buffer.contents() {
+                Contents::Data(bytes) => self.add(blake3::hash(bytes)),
+                constant => self.add(constant),
+            }
+        }
+    }
+
+    fn programs(&mut self, data: &Declarations) {
+        for program in &data.programs {
+            let source = &program.source;
+            self.add((
+                &program.name,
+                blake3::hash(source.text.as_bytes()),
+                Source::split_options(&source.options).0,
+            ));
+        }
+    }
+
+    fn nodes(&mut self, data: &Declarations) {
+        self.add(&data.names);
+        for (id, node) in data.node_ids().zip(&data.nodes) {
+            self.add((std::mem::discriminant(&node.op), node.name, data.accesses(id)));
+            match &node.op {
+                Op::Kernel(launch) => self.add(launch),
+                Op::CopyBox(shape) => self.add(shape),
+                Op::Fill(value) => self.add(value),
+                Op::Begin(scope) => self.add(scope),
+                _ => {}
+            }
+            if let Some(NodeOptions { pin, after, uses, priority, cost_us, callbacks, function, scalars }) =
+                node.options.as_deref()
+            {
+                self.add((pin, after, uses, priority, cost_us, callbacks.len(), function, scalars));
+            }
+        }
+    }
+}
+
+pub(super) fn parts(data: &Declarations, settings: &RuntimeBuilder, cluster: &Cluster) -> [u64; PARTS.len()] {
+    let Options { policy, optimize, split, memory_limit, queues, download_outputs, .. } = &settings.options;
+    let options = (policy.name(), optimize, split, memory_limit, queues, download_outputs);
+    [
+        Digest::of(|digest| {
+            digest.add((env!("CARGO_PKG_VERSION"), cfg!(target_endian = "big"), usize::BITS))
+        }),
+        Digest::of(|digest| digest.add(&data.params)),
+        Digest::of(|digest| digest.buffers(data)),
+        Digest::of(|digest| digest.contents(data)),
+        Digest::of(|digest| digest.programs(data)),
+        Digest::of(|digest| digest.nodes(data)),
+        Digest::of(|digest| digest.add((options, settings.profile, cluster.network, cluster.shares_outputs))),
+    ]
+}
+
+/// Covers all that lowering reads.
+pub(super) fn plan(plan: &Plan) -> u64 {
+    let data = plan.work.data();
+    Digest::of(|digest| {
+        digest.buffers(data);
+        digest.nodes(data);
+        data.node_ids().for_each(|id| digest.add(plan.placement.site(id)));
+        digest.add((plan.placement.order(0..data.nodes.len() as u32), &plan.layout.allocations));
+    })
+}

@@ -1,0 +1,182 @@
+//! The only user of the `mpi` crate.
+//!
+//! Invariant: every call to MPI is made under one lock, so `MPI_THREAD_SERIALIZED` is enough.
+
+use std::ffi::c_int;
+use std::mem::ManuallyDrop;
+use std::sync::Arc;
+
+use mpi::collective::SystemOperation;
+use mpi::environment::{self, Threading, Universe};
+use mpi::ffi;
+use mpi::request::{self, StaticScope};
+use mpi::topology::SimpleCommunicator;
+use mpi::traits::*;
+use parking_lot::Mutex;
+
+use super::wire::{Request, Wire};
+use crate::run::{Error, Result};
+
+static CALLS: Mutex<()> = Mutex::new(());
+
+/// The largest tag that every MPI takes.
+const PORTABLE_TAG: u32 = 32767;
+
+struct Mpi {
+    communicator: ManuallyDrop<SimpleCommunicator>,
+    rank: usize,
+    ranks: usize,
+    largest_tag: u32,
+    /// The operations in progress: MPI's handle and ours.
+    handles: Vec<ffi::MPI_Request>,
+    requests: Vec<Request>,
+    started: Request,
+    /// Ends MPI when the last communicator goes, unless the program started MPI.
+    universe: Arc<Option<Universe>>,
+}
+
+// SAFETY: MPI's handles belong to no thread at the level of threading that `connect` demands.
+unsafe impl Send for Mpi {}
+
+pub(super) fn connect() -> Result<Box<dyn Wire>> {
+    let _calls = CALLS.lock();
+    if environment::is_finalized() {
+        return Err(Error::Cluster("MPI has ended and cannot start again; keep the first `Cluster`".into()));
+    }
+    let universe = mpi::initialize_with_threading(Threading::Multiple).map(|(universe, _)| universe);
+    let wanted = if universe.is_some() { Threading::Serialized } else { Threading::Multiple };
+    let found = environment::threading_support();
+    if found < wanted {
+        return Err(Error::Cluster(format!("MPI's level of threading is {found:?}, but must be {wanted:?}")));
+    }
+    Ok(Mpi::copy_of(&SimpleCommunicator::world(), Arc::new(universe)))
+}
+
+fn largest_tag() -> u32 {
+    let (world, mut value, mut found) = (SimpleCommunicator::world(), std::ptr::null_mut::<c_int>(), 0);
+    // SAFETY: MPI is running, and both pointers are to the types that this attribute takes.
+    unsafe {
+        ffi::MPI_Comm_get_attr(world.as_raw(), ffi::MPI_TAG_UB as c_int, (&raw mut value).cast(), &mut found)
+    };
+    // SAFETY: MPI keeps the integer that it has pointed to.
+    if found != 0 { unsafe { *value as u32 } } else { PORTABLE_TAG }
+}
+
+impl Mpi {
+    /// The caller holds the lock.
+    fn copy_of(communicator: &SimpleCommunicator, universe: Arc<Option<Universe>>) -> Box<dyn Wire> {
+        Box::new(Self {
+            communicator: ManuallyDrop::new(communicator.duplicate()),
+            rank: communicator.rank() as usize,
+            ranks: communicator.size() as usize,
+            largest_tag: largest_tag(),
+            handles: Vec::new(),
+            requests: Vec::new(),
+            started: 0,
+            universe,
+        })
+    }
+
+    fn start<D: ?Sized + 'static>(
+        &mut self,
+        operation: impl FnOnce(&SimpleCommunicator) -> request::Request<'static, D>,
+    ) -> Request {
+        let _calls = CALLS.lock();
+        // SAFETY: `finished` completes it, and the caller keeps its memory until then.
+        self.handles.push(unsafe { operation(&self.communicator).into_raw() }.0);
+        self.started += 1;
+        self.requests.push(self.started);
+        self.started
+    }
+}
+
+impl Wire for Mpi {
+    fn rank(&self) -> usize {
+        self.rank
+    }
+
+    fn ranks(&self) -> usize {
+        self.ranks
+    }
+
+    fn largest_tag(&self) -> u32 {
+        self.largest_tag
+    }
+
+    fn duplicate(&self) -> Box<dyn Wire> {
+        let _calls = CALLS.lock();
+        Self::copy_of(&self.communicator, self.universe.clone())
+    }
+
+    unsafe fn send(&mut self, to: usize, tag: u32, bytes: *const [u8]) -> Request {
+        // SAFETY: the caller vouches for the memory.
+        let bytes = unsafe { &*bytes };
+        self.start(|all| {
+            all.process_at_rank(to as i32).immediate_send_with_tag(StaticScope, bytes, tag as i32)
+        })
+    }
+
+    unsafe fn receive(&mut self, from: usize, tag: u32, bytes: *mut [u8]) -> Request {
+        // SAFETY: the caller vouches for the memory.
+        let bytes = unsafe { &mut *bytes };
+        self.start(|all| {
+            all.process_at_rank(from as i32).immediate_receive_into_with_tag(StaticScope, bytes, tag as i32)
+        })
+    }
+
+    unsafe fn broadcast(&mut self, bytes: *mut [u8]) -> Request {
+        // SAFETY: the caller vouches for the memory.
+        let bytes = unsafe { &mut *bytes };
+        self.start(|all| all.process_at_rank(0).immediate_broadcast_into(StaticScope, bytes))
+    }
+
+    unsafe fn max(&mut self, own: *const [u64], all: *mut [u64]) -> Request {
+        // SAFETY: the caller vouches for the memory.
+        let (own, into) = unsafe { (&*own, &mut *all) };
+        self.start(|all| all.immediate_all_reduce_into(StaticScope, own, into, SystemOperation::max()))
+    }
+
+    unsafe fn gather(&mut self, own: *const [u8], all: *mut [u8]) -> Request {
+        // SAFETY: the caller vouches for the memory.
+        let (own, into) = unsafe { (&*own, &mut *all) };
+        self.start(|all| all.immediate_all_gather_into(StaticScope, own, into))
+    }
+
+    fn finished(&mut self) -> Vec<Request> {
+        if self.handles.is_empty() {
+            return Vec::new();
+        }
+        let _calls = CALLS.lock();
+        let (mut count, mut indices) = (0, vec![0; self.handles.len()]);
+        let (len, handles) = (self.handles.len() as c_int, self.handles.as_mut_ptr());
+        // SAFETY: the handles are active, and there is room for an index of each.
+        unsafe {
+            ffi::MPI_Testsome(len, handles, &mut count, indices.as_mut_ptr(), ffi::RSMPI_STATUSES_IGNORE)
+        };
+        indices.truncate(count as usize);
+        indices.sort_unstable();
+        let remove = |index: c_int| {
+            self.handles.swap_remove(index as usize);
+            self.requests.swap_remove(index as usize)
+        };
+        indices.into_iter().rev().map(remove).collect()
+    }
+
+    fn take(&mut self, tag: u32) -> Option<(usize, Vec<u8>)> {
+        let _calls = CALLS.lock();
+        // A probe looks before it moves messages along, so one that fails may have found something.
+        let probe = || self.communicator.any_process().immediate_matched_probe_with_tag(tag as i32);
+        let (bytes, status) = probe().or_else(probe)?.matched_receive_vec();
+        Some((status.source_rank() as usize, bytes))
+    }
+}
+
+impl Drop for Mpi {
+    fn drop(&mut self) {
+        let _calls = CALLS.lock();
+        if !environment::is_finalized() {
+            // SAFETY: it is not used again.
+            unsafe { ManuallyDrop::drop(&mut self.communicator) };
+        }
+    }
+}

@@ -1,0 +1,94 @@
+//! Has every rank make the same plan.
+//!
+//! The planner is pure, so it is enough that all give it the same graph, options, machine and builds.
+//! Each rank builds for its own devices and tells the others the outcome. A hash confirms the result.
+
+use std::cell::RefCell;
+
+use serde::{Deserialize, Serialize};
+
+use super::fingerprint::{self, PARTS};
+use super::{Channel, Cluster, Purpose};
+use crate::graph::Graph;
+use crate::plan::builds::{Build, Builds};
+use crate::plan::{DeviceDescription, Machine, Plan};
+use crate::run::compile::{self, Draft, Workshop};
+use crate::run::{Error, Result, Runtime, learn};
+use crate::types::Source;
+
+#[derive(Serialize, Deserialize)]
+struct Introduction {
+    parts: [u64; PARTS.len()],
+    machine: Machine,
+}
+
+pub(in crate::run) fn plan(runtime: &Runtime, cluster: &Cluster, graph: &Graph) -> Result<Plan> {
+    let channel = &mut *cluster.channel.lock();
+    let own = graph.validate().map_err(Error::from).and_then(|()| {
+        let parts = fingerprint::parts(graph.declared(), runtime.settings(), cluster);
+        let machine = if compile::needs_devices(graph) { runtime.machine()? } else { runtime.host_machine() };
+        Ok(Introduction { parts, machine })
+    });
+    let all = channel.gather(Purpose::Describe, own.as_ref().map_err(Clone::clone))?;
+    let machine = combine(&all, cluster)?;
+    let ranks = Ranks { runtime, channel: RefCell::new(channel), machine: &machine };
+    let (options, runs) = (&runtime.settings().options, learn::first_outlook(false));
+    let plan =
+        Draft::on(&ranks, machine.clone(), options, graph, runs, Builds::default()).and_then(Draft::finish);
+    let hash = plan.as_ref().map(fingerprint::plan).map_err(Clone::clone);
+    let hashes = channel.gather(Purpose::Confirm, hash.as_ref().map_err(Clone::clone))?;
+    match hashes.iter().position(|hash| *hash != hashes[0]) {
+        Some(rank) => Err(Error::Cluster(format!(
+            "ranks 0 and {rank} made different plans; they need the same build of clflow, and a policy \
+             that always gives the same schedule"
+        ))),
+        None => plan,
+    }
+}
+
+/// One machine of all the ranks' own, if they were given the same.
+fn combine(all: &[Introduction], cluster: &Cluster) -> Result<Machine> {
+    let mut machine = Machine { hosts: all.len(), network: cluster.network, ..all[0].machine.clone() };
+    machine.devices.clear();
+    for (host, other) in all.iter().enumerate() {
+        if let Some(part) = (0..PARTS.len()).find(|&part| other.parts[part] != all[0].parts[part]) {
+            return Err(Error::Cluster(format!(
+                "ranks 0 and {host} were given different {}; every rank needs the same graph and options",
+                PARTS[part]
+            )));
+        }
+        let devices = other.machine.devices.iter().cloned();
+        machine.devices.extend(devices.map(|device| DeviceDescription { host, ..device }));
+    }
+    machine.validate().map_err(|error| Error::Cluster(error.to_string()))?;
+    Ok(machine)
+}
+
+/// Has each rank build for its own devices.
+struct Ranks<'a> {
+    runtime: &'a Runtime,
+    channel: RefCell<&'a mut Channel>,
+    machine: &'a Machine,
+}
+
+impl Workshop for Ranks<'_> {
+    fn build_each(&self, jobs: &[(&Source, usize)]) -> Result<Vec<Build>> {
+        let devices = self.machine.devices_of(self.runtime.rank());
+        let own = jobs.iter().filter(|job| devices.contains(&job.1));
+        let own: Vec<_> = own.map(|&(source, device)| (source, device - devices.start)).collect();
+        let built = if own.is_empty() {
+            Ok(Vec::new())
+        } else {
+            self.runtime.context().and_then(|it| it.build_each(&own))
+        };
+        let plain = |build: Build| build.map(|kernels| kernels.to_vec()).map_err(|log| log.to_string());
+        let built: Result<Vec<_>> = built.map(|built| built.into_iter().map(plain).collect());
+        let all = self.channel.borrow_mut().gather(Purpose::Build, built.as_ref().map_err(Clone::clone))?;
+        let mut all: Vec<_> = all.into_iter().map(Vec::into_iter).collect();
+        let mut next = |device: usize| all[self.machine.devices[device].host].next();
+        let outcomes = jobs.iter().map(|job| Some(next(job.1)?.map(Into::into).map_err(Into::into)));
+        outcomes
+            .collect::<Option<_>>()
+            .ok_or_else(|| Error::Cluster("the ranks built different programs".into()))
+    }
+}

@@ -1,0 +1,166 @@
+//! The two ends of a run in a cluster.
+//!
+//! Setting and reading a buffer involve no other rank, so neither can hang. Instead a run starts with
+//! rank 0 saying what was set, and ends with the outputs and the profile where they will be read.
+
+use serde::{Deserialize, Serialize};
+
+use crate::graph::BufferId;
+use crate::plan::profile::Timing;
+use crate::plan::{Plan, Traffic};
+use crate::run::alert::Alert;
+use crate::run::cluster::{Cause, Purpose, Tag, blame};
+use crate::run::engine::Engine;
+use crate::run::{Error, Result};
+use crate::types::Number;
+
+/// Each of this many meetings bounds the offset between two clocks, and the tightest bound counts.
+const CLOCK_ROUNDS: usize = 8;
+
+/// What a rank brings to the start of a run, if it has more to say than the hash of its params.
+#[derive(Serialize, Deserialize)]
+enum Opening {
+    Refused(Cause),
+    Set(Vec<u32>),
+}
+
+/// One run's timings from one rank, by execution of a block.
+type Timings = Vec<Vec<Timing>>;
+
+impl Engine {
+    /// As [`run`](Self::run), but nothing is in flight afterwards.
+    pub(in crate::run::engine) fn run_together(
+        &mut self,
+        values: &[Number],
+        times: u64,
+        alert: &Alert,
+        traffic: &mut Traffic,
+    ) -> Result<()> {
+        let hash = blake3::hash(format!("{values:?} {times}").as_bytes());
+        self.open(Ok(bytemuck::pod_read_unaligned::<u64>(&hash.as_bytes()[..8]) >> 1))?;
+        let recorded = self.recorder.as_ref().map_or(0, |recorder| recorder.executions());
+        let result = self.walk(values, times, alert, traffic);
+        let closed = self.close(recorded, traffic);
+        result.and(closed)
+    }
+
+    /// Tells the other ranks, which are starting a run, that this one will not.
+    pub fn refuse(&mut self, error: &Error) {
+        if self.member.is_some() {
+            _ = self.open(Err(error.clone()));
+        }
+    }
+
+    fn open(&mut self, hash: Result<u64>) -> Result<()> {
+        let set: Vec<_> = self.ledger.changed.iter().map(|buffer| buffer.0).collect();
+        let (follows, member) = (self.follows(), self.member());
+        let own = match &hash {
+            Err(error) => Some(Opening::Refused(Cause::new(error, member.rank))),
+            Ok(_) => (!follows && !set.is_empty()).then_some(Opening::Set(set)),
+        };
+        let value = *hash.as_ref().unwrap_or(&0);
+        let (greatest, openings) = member.channel.meet(Purpose::Start, value, own.as_ref(), &mut || None)?;
+        let mut causes = Vec::new();
+        for opening in openings {
+            match opening {
+                Opening::Refused(cause) => causes.push(cause),
+                Opening::Set(set) if follows => {
+                    set.into_iter().for_each(|id| self.note_written(BufferId(id)))
+                }
+                Opening::Set(_) => {}
+            }
+        }
+        self.cache.set(&self.plan, &mut self.ledger.changed);
+        blame(hash.err(), causes).map_or(Ok(()), Err)?;
+        if self.agree(Purpose::Start, Ok(u64::from(value != greatest)))? != 0 {
+            return Err(Error::Cluster(
+                "the ranks have different values for params, or numbers of runs".into(),
+            ));
+        }
+        Ok(())
+    }
+
+    /// Ends a run, however it went. The recorder held `recorded` executions before it.
+    fn close(&mut self, recorded: usize, traffic: &mut Traffic) -> Result<()> {
+        let delivered = self.settle(Purpose::End, |_| Ok(0)).and_then(|_| self.deliver(traffic));
+        let member = self.member();
+        let own = std::mem::take(&mut member.warned).then_some(&member.rank);
+        let (_, warners) = member.channel.meet::<usize>(Purpose::End, 0, own, &mut || None)?;
+        let expected = warners.iter().filter(|&&rank| rank != member.rank).count();
+        for _ in std::mem::take(&mut member.warnings)..expected {
+            member.channel.expect::<Cause>(Tag::Cancel);
+        }
+        member.has_outputs = true;
+        self.gather_profile(recorded)?;
+        delivered.inspect_err(|error| self.spoil_outputs(error))
+    }
+
+    /// Brings the outputs that can be trusted to rank 0, and from there to the others if they read them.
+    fn deliver(&mut self, traffic: &mut Traffic) -> Result<()> {
+        let plan = self.plan.clone();
+        let outputs: Vec<_> =
+            output_parts(&plan).filter(|&part| self.check_unspoiled(part).is_ok()).collect();
+        let missing = |engine: &Self, part| !plan.is_on_host(part, engine.cache.state());
+        if outputs.iter().any(|&part| missing(self, part)) {
+            outputs.iter().try_for_each(|&part| self.fetch(part, traffic))?;
+            self.settle(Purpose::End, |_| Ok(0))?;
+        }
+        if !self.member().shares_outputs {
+            return Ok(());
+        }
+        let pieces = outputs.iter().flat_map(|&part| plan.work.pieces(part));
+        let slices: Result<Vec<_>> =
+            pieces.map(|piece| self.host_bytes(piece.buffer, &piece.range)).collect();
+        self.agree(Purpose::End, slices.as_ref().map(|_| 0).map_err(Clone::clone))?;
+        // SAFETY: nothing is in flight. Whatever a rank holds there is stale, or is the same.
+        unsafe { self.member().channel.broadcast(&slices?) };
+        Ok(())
+    }
+
+    fn spoil_outputs(&mut self, cause: &Error) {
+        let plan = self.plan.clone();
+        self.spoil_buffers(output_parts(&plan), cause);
+    }
+
+    /// Refuses to read outputs that have not been brought here.
+    pub(in crate::run::engine) fn check_delivered(&mut self) -> Result<()> {
+        let (follows, member) = (self.follows(), self.member());
+        let why = match (follows && !member.shares_outputs, member.has_outputs) {
+            (true, _) => "only rank 0 can read outputs, because the cluster does not share them",
+            (_, false) => "in a cluster, outputs can only be read after a run",
+            _ => return Ok(()),
+        };
+        Err(Error::Cluster(why.into()))
+    }
+
+    /// Moves this run's timings to rank 0, and onto its clock.
+    fn gather_profile(&mut self, recorded: usize) -> Result<()> {
+        let (Some(recorder), Some(member)) = (&mut self.recorder, &mut self.member) else { return Ok(()) };
+        let mut offset = i64::MIN;
+        for _ in 0..CLOCK_ROUNDS {
+            // A meeting ends here after rank 0 has come to it.
+            let own = if member.rank == 0 { recorder.now() } else { 0 };
+            let first = member.channel.agree(Purpose::Clock, Ok(own))?;
+            offset = offset.max(first as i64 - recorder.now() as i64);
+        }
+        if member.rank == 0 {
+            (1..member.channel.ranks())
+                .for_each(|_| recorder.merge(recorded, member.channel.expect::<Timings>(Tag::Profile)));
+            return Ok(());
+        }
+        let mut timings: Timings = recorder.take().into_iter().map(|execution| execution.timings).collect();
+        for Timing { start, end, .. } in timings.iter_mut().flatten() {
+            (*start, *end) = (start.saturating_add_signed(offset), end.saturating_add_signed(offset));
+        }
+        member.channel.post(0, Tag::Profile, &timings);
+        member.channel.flush();
+        Ok(())
+    }
+}
+
+/// Each output, or each tile of one.
+fn output_parts(plan: &Plan) -> impl Iterator<Item = BufferId> {
+    let data = plan.graph.declared();
+    let is_output = |id: BufferId| data.buffer(data.buffer(id).tile_of().unwrap_or(id)).role.output;
+    data.buffer_ids().filter(move |&id| is_output(id) && data.buffer(id).tiling().is_none())
+}

@@ -1,0 +1,221 @@
+//! Several ranks give what one machine gives. Each test starts itself again under `tests/mpirun`.
+
+#[cfg(feature = "cli")]
+mod command;
+mod failures;
+mod refusals;
+
+use std::process::Command;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+
+use clflow::plan::Split;
+use clflow::run::{Cluster, RuntimeBuilder};
+use clflow::{Error, Graph, Options, ReduceOp, Runtime, view};
+use fastrand::Rng;
+use serde_json::Value;
+
+use crate::random::generate::generate;
+use crate::random::{compare_on_rank, options};
+use crate::support::{builder, graph, rounds};
+
+const MPIRUN: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/mpirun");
+
+/// Runs the calling test on each of these numbers of ranks.
+fn on_ranks(counts: &[usize], test: impl FnOnce(&Cluster)) {
+    if std::env::var_os("CLFLOW_TEST_RANK").is_some() {
+        return test(&Cluster::join().unwrap());
+    }
+    let (program, thread) = (std::env::current_exe().unwrap(), std::thread::current());
+    for &ranks in counts {
+        let mut command = Command::new(MPIRUN);
+        command.args(["-n", &ranks.to_string()]).arg(&program).args(["--exact", thread.name().unwrap()]);
+        let output = command.arg("--nocapture").env("CLFLOW_TEST_RANK", "1").output().unwrap();
+        let [out, err] = [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
+        let passed = output.status.success() && out.matches("1 passed").count() == ranks;
+        assert!(passed, "on {ranks} ranks, {}:\n{out}{err}", output.status);
+    }
+}
+
+/// One device a rank, so that a device's index is its rank.
+fn together(cluster: &Cluster) -> RuntimeBuilder {
+    builder(1).cluster(cluster)
+}
+
+fn runtime(cluster: &Cluster) -> Runtime {
+    together(cluster).build().unwrap()
+}
+
+fn random_graphs(cluster: &Cluster) {
+    // Rank 1 has two devices.
+    let (rank, devices) = (cluster.rank(), cluster.ranks() + 1);
+    let builder = builder(1 + usize::from(rank == 1));
+    for seed in (0..rounds(60)).map(|round| 2 * round + cluster.ranks() as u64) {
+        let mut rng = Rng::with_seed(!seed);
+        let cluster = cluster.clone().network(1e3, rng.f64() * 10.0);
+        let runtime =
+            builder.clone().cluster(&cluster).threads(rng.usize(1..4) + rank).options(options(&mut rng));
+        compare_on_rank(rank, &runtime.build().unwrap(), generate(seed, devices), &mut rng, seed);
+    }
+}
+
+#[test]
+fn random_graphs_give_the_results_of_running_in_order_on_two_ranks() {
+    on_ranks(&[2], random_graphs);
+}
+
+#[test]
+fn random_graphs_give_the_results_of_running_in_order_on_three_ranks() {
+    on_ranks(&[3], random_graphs);
+}
+
+#[test]
+fn data_goes_straight_between_two_ranks_and_host_nodes_run_where_they_are_pinned() {
+    on_ranks(&[3], |cluster| {
+        let ((mut graph, program), rank) = (graph(), cluster.rank() as u32);
+        let (x, seen) = (graph.buffer::<u32>("x", [1024]), graph.output::<u32>("seen", [3]));
+        let fired = Arc::new(AtomicUsize::new(0));
+        graph.kernel(program, "iota").global([1024]).args((x.overwrite(), 0)).device(1);
+        let (counter, args) = (fired.clone(), (x.read(), seen.overwrite().range(0..2)));
+        let pinned = graph.host("pinned", args, move |(x, seen)| Ok(seen.copy_from_slice(&[rank, x[1023]])));
+        pinned.device(2).on_complete(move |_| _ = counter.fetch_add(1, SeqCst));
+        graph.host("free", seen.overwrite().range(2..3), move |seen| Ok(seen[0] = rank));
+        let mut pipeline = runtime(cluster).compile(&graph).unwrap();
+        assert!(matches!(pipeline.get(seen), Err(Error::Cluster(_))));
+
+        let traffic = pipeline.run().unwrap().traffic;
+        assert_eq!(pipeline.get(seen).unwrap(), [2, 1023, 0]);
+        assert_eq!((traffic.bytes_between_hosts, traffic.launches_per_device), (4096 + 8, vec![0, 1, 0]));
+        assert_eq!(fired.load(SeqCst), usize::from(rank == 0));
+    });
+}
+
+#[test]
+fn loops_branches_and_reductions_span_ranks_and_only_the_first_ranks_inputs_count() {
+    on_ranks(&[1, 2, 3], |cluster| {
+        let ((mut graph, program), last) = (graph(), cluster.ranks() - 1);
+        let (left, flag) = (graph.input::<u32>("left", [1]), graph.buffer::<u32>("flag", [1]));
+        let (x, sum) = (graph.buffer::<u32>("x", [8]), graph.output::<u32>("sum", [1]));
+        graph.fill(flag, 1);
+        graph.fill(sum, 0);
+        graph.repeat_while(flag, 100, |graph, _| {
+            graph.kernel(program, "iota").global([8]).args((x.overwrite(), 0)).device(last);
+            for device in 0..=last {
+                graph
+                    .kernel(program, "total")
+                    .global([8])
+                    .args((x.read(), sum.reduce(ReduceOp::Add)))
+                    .device(device);
+            }
+            graph.kernel(program, "count_down").global([1]).args((left, flag.overwrite())).device(last);
+        });
+        graph.when(sum, |graph| _ = graph.kernel(program, "add").global([1]).args((sum, 1)).device(last));
+        let runtime = runtime(cluster);
+        let mut pipelines = [runtime.compile(&graph).unwrap(), runtime.compile(&graph).unwrap()];
+        for (pipeline, rounds) in pipelines.iter_mut().zip([5, 9]).filter(|_| cluster.rank() < 2) {
+            pipeline.set(left, &[rounds + cluster.rank() as u32]).unwrap();
+        }
+        for run in pipelines.each_mut().map(|pipeline| pipeline.start().unwrap()) {
+            run.wait().unwrap();
+        }
+        let sums = pipelines.each_ref().map(|pipeline| pipeline.get(sum).unwrap()[0]);
+        assert_eq!(sums, [5, 9].map(|rounds| 1 + rounds * 28 * cluster.ranks() as u32));
+    });
+}
+
+#[test]
+fn a_message_can_be_over_two_gibibytes() {
+    on_ranks(&[2], |cluster| {
+        const LEN: usize = (1 << 28) + 12345;
+        // Only the pages that are written take memory on the sending rank.
+        let marks = || (0..LEN).step_by(99_991).chain([LEN - 1]);
+        let mut graph = Graph::new();
+        let (x, wrong) = (graph.buffer::<u64>("x", [LEN]), graph.output::<u64>("wrong", [1]));
+        graph.host("write", x.overwrite(), move |x| Ok(marks().for_each(|at| x[at] = !at as u64))).device(1);
+        graph.host("check", (x.read(), wrong.overwrite()), move |(x, wrong)| {
+            Ok(wrong[0] = marks().filter(|&at| x[at] != !at as u64).count() as u64)
+        });
+        let mut pipeline = runtime(cluster).compile(&graph).unwrap();
+        assert_eq!(pipeline.run().unwrap().traffic.bytes_between_hosts, 8 * LEN as u64);
+        assert_eq!(pipeline.get(wrong).unwrap(), [0]);
+    });
+}
+
+#[test]
+fn a_thousand_messages_can_wait_at_once_and_none_holds_up_another() {
+    on_ranks(&[2], |cluster| {
+        let (mut graph, (open, gate)) = (Graph::new(), crossbeam::channel::unbounded());
+        let (slow, sum) = (graph.buffer::<u32>("slow", [1000]), graph.output::<u32>("sum", [1]));
+        let [there, back] = ["there", "back"].map(|name| graph.buffer::<u32>(name, [1]));
+        let held =
+            move |slow: &mut [u32]| Ok(gate.recv_timeout(crate::support::PATIENCE).map(|()| slow.fill(1))?);
+        graph.host("held", slow.overwrite(), held).device(1);
+        for at in 0..1000 {
+            graph.host("add", (slow.read().range(at..at + 1), sum.read_write()), |(x, sum)| {
+                Ok(sum[0] += x[0])
+            });
+        }
+        graph.host("there", there.overwrite(), |there| Ok(there[0] = 1)).device(1);
+        graph.host("back", (there.read(), back.overwrite()), |(there, back)| Ok(back[0] = there[0]));
+        graph.host("open", back.read(), move |_| Ok(open.send(())?)).device(1);
+        let mut pipeline = together(cluster).threads(2).build().unwrap().compile(&graph).unwrap();
+        pipeline.run().unwrap();
+        assert_eq!(pipeline.get(sum).unwrap(), [1000]);
+    });
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_rank_holds_only_the_tiles_that_it_uses() {
+    on_ranks(&[2], |cluster| {
+        const TILE: usize = 1 << 22;
+        let resident = || {
+            let pages = std::fs::read_to_string("/proc/self/statm").unwrap();
+            pages.split(' ').nth(1).unwrap().parse::<usize>().unwrap() * 4096
+        };
+        let (mut graph, rank) = (Graph::new(), cluster.rank());
+        let whole = graph.input::<u32>("whole", [16 * TILE]);
+        let tiles = graph.tile(whole, [16]);
+        graph.mark_output(whole);
+        graph.host("double", tiles.at([3]).read_write(), |tile| Ok(tile[0] *= 2)).device(1);
+        let before = resident();
+        let mut pipeline = runtime(&cluster.clone().share_outputs(false)).compile(&graph).unwrap();
+        pipeline.set_with(whole, |whole| whole.fill(21)).unwrap();
+        assert_eq!(pipeline.run().unwrap().traffic.bytes_between_hosts, 2 * 4 * TILE as u64);
+        match pipeline.get(tiles.at([3])) {
+            Ok(tile) => assert_eq!((rank, &tile[..2]), (0, &[42, 21][..])),
+            Err(error) => assert!(rank == 1 && error.to_string().starts_with("only rank 0"), "{error}"),
+        }
+        assert!(rank == 0 || resident() < before + 8 * 4 * TILE, "{before} bytes grew to {}", resident());
+    });
+}
+
+#[test]
+fn one_profile_covers_all_ranks_on_one_clock() {
+    on_ranks(&[3], |cluster| {
+        let (mut graph, program) = graph();
+        let x = graph.output::<u32>("x", [8]);
+        for device in [2, 1, 0] {
+            graph
+                .kernel(program, "add")
+                .name(&format!("on {device}"))
+                .global([8])
+                .args((x, 1))
+                .device(device);
+        }
+        let options = Options::new().split(Split::Never);
+        let mut pipeline =
+            together(cluster).options(options).profile(true).build().unwrap().compile(&graph).unwrap();
+        (0..2).for_each(|_| _ = pipeline.run().unwrap());
+        let Some(profile) = pipeline.take_profile() else { return assert_ne!(cluster.rank(), 0) };
+        let trace: Value = serde_json::from_str(&view::trace(&profile)).unwrap();
+        let events = trace["traceEvents"].as_array().unwrap().iter().filter(|event| event["ph"] == "X");
+        let mut events: Vec<_> =
+            events.map(|event| (event["ts"].as_f64(), event["name"].as_str().unwrap())).collect();
+        events.retain(|(_, name)| name.starts_with("on ") || *name == "send x");
+        events.sort_by(|a, b| a.partial_cmp(b).unwrap());
+        let names: Vec<_> = events.iter().map(|(_, name)| *name).collect();
+        let run = ["on 2", "send x", "on 1", "send x", "on 0"];
+        assert_eq!(names, [&run[..], &["send x"], &run].concat());
+    });
+}
