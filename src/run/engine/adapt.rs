@@ -156,11 +156,11 @@ impl Engine {
         self.lap = (Instant::now(), self.runs);
     }
 
-    /// Not while outputs are spoiled, or the user has yet to take a profile of this plan.
+    /// Not in a cluster, while outputs are spoiled, or while the user has yet to take a profile.
     fn can_change(&self) -> bool {
         let profiled =
             self.runtime.settings().profile && self.recorder.as_ref().is_some_and(Recorder::holds_any);
-        !profiled && !self.ledger.any_spoiled()
+        !profiled && !self.ledger.any_spoiled() && self.member.is_none()
     }
 
     /// Plans with what is known now, and changes to that plan if it pays or is `demanded`. Returns
