@@ -114,32 +114,55 @@ impl<'t> Run<'t> {
         all.filter(|(_, _, step)| step.work != Work::Wait)
     }
 
-    /// The chain of events that ends last, each held up by the one before it: by needing it, by being
-    /// behind it in a lane, or failing both by being the last thing to end before it started.
+    /// The chain of events that ends last, each held up by the one before it: by needing it, by having
+    /// to share a device or thread with it, or failing those by being the last to end before it started.
     pub fn critical_path(&self) -> Vec<u32> {
-        let shown = |&id: &u32| self.timeline.step(self.event(id)).work != Work::Wait;
         if let Some(prediction) = &self.timeline.prediction {
-            return prediction.critical.iter().copied().filter(shown).collect();
+            return prediction.critical.iter().copied().filter(|&id| self.is_shown(id)).collect();
         }
-        let key = |id: u32| (self.event(id).end, id);
-        let mut by_end: Vec<_> = self.shown().map(|(id, ..)| id).collect();
-        by_end.sort_unstable_by_key(|&id| key(id));
-        let (mut ahead, mut tails) = (vec![None; self.events.len()], FxHashMap::default());
-        for &id in &by_end {
-            let event = self.event(id);
-            ahead[(id - self.events.start) as usize] =
-                tails.insert((self.timeline.step(event).site, event.lane), id);
-        }
-        let before = |&id: &u32| {
-            let needs = self.timeline.needs.row(id).iter().copied().filter(|need| self.events.contains(need));
-            let cause = needs.chain(ahead[(id - self.events.start) as usize]).max_by_key(|&id| key(id));
-            let limit = (self.event(id).start, if self.event(id).duration() == 0 { id } else { u32::MAX });
-            cause.or_else(|| by_end[..by_end.partition_point(|&other| key(other) < limit)].last().copied())
+        let worker = |event: &Event| {
+            let site = self.timeline.step(event).site;
+            (site, site.device().map_or(event.lane, |_| 0))
         };
-        let back = std::iter::successors(by_end.last().copied(), before);
-        let mut path: Vec<_> = back.filter(shown).collect();
+        let mut all: Vec<_> = self.shown().map(|(id, ..)| id).collect();
+        all.sort_unstable_by_key(|&id| self.ending(id));
+        let mut by_worker = FxHashMap::<_, Vec<_>>::default();
+        all.iter().for_each(|&id| by_worker.entry(worker(self.event(id))).or_default().push(id));
+        self.walk_back(|id, need| {
+            let event = self.event(id);
+            let limit = (event.start, if event.duration() == 0 { id } else { u32::MAX });
+            let before = |ids: &Vec<u32>| {
+                ids[..ids.partition_point(|&other| self.ending(other) < limit)].last().copied()
+            };
+            let rival = by_worker.get(&worker(event)).and_then(before).filter(|_| self.is_shown(id));
+            need.into_iter().chain(rival).max_by_key(|&id| self.ending(id)).or_else(|| before(&all))
+        })
+    }
+
+    /// The critical path through dependencies alone, which a drawing can show as an unbroken line.
+    pub fn critical_chain(&self) -> Vec<u32> {
+        self.walk_back(|_, need| need)
+    }
+
+    /// Follows `before` from the last event to end. It is given an event, and its last need to end.
+    fn walk_back(&self, before: impl Fn(u32, Option<u32>) -> Option<u32>) -> Vec<u32> {
+        let last = self.shown().map(|(id, ..)| id).max_by_key(|&id| self.ending(id));
+        let back = std::iter::successors(last, |&id| {
+            let needs = self.timeline.needs.row(id).iter().copied().filter(|need| self.events.contains(need));
+            before(id, needs.max_by_key(|&need| self.ending(need)))
+        });
+        let mut path: Vec<_> = back.filter(|&id| self.is_shown(id)).collect();
         path.reverse();
         path
+    }
+
+    /// Orders events by their ends, with each after those that it needs.
+    fn ending(&self, id: u32) -> (u64, u32) {
+        (self.event(id).end, id)
+    }
+
+    fn is_shown(&self, id: u32) -> bool {
+        self.timeline.step(self.event(id)).work != Work::Wait
     }
 
     /// The load of every device, and of every host that did something.

@@ -17,7 +17,7 @@ use crate::plan::{Machine, Plan, Simulation, Timeline, Traffic};
 use crate::types::Site;
 
 /// Longer cells are not padded for.
-const WIDEST: usize = 40;
+const WIDEST: usize = 60;
 const MOST_LISTED: usize = 12;
 
 /// One of the user's nodes, as it is predicted to run.

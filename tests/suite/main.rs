@@ -30,3 +30,4 @@ mod stream;
 mod subgraph;
 mod support;
 mod tiles;
+mod view;

@@ -47,12 +47,14 @@ struct Builder<'p> {
 impl Recorded for Profile {
     fn timeline(&self) -> Cow<'_, Timeline> {
         let (mut builder, mut known) = (Builder::new(&self.plan), FxHashMap::default());
-        let mut executions: Vec<_> = self.executions.iter().collect();
-        executions.sort_by_key(|execution| execution.run);
-        for execution in executions {
+        let mut run = None;
+        for execution in &self.executions {
             let block = &execution.block;
+            // Fetching an output belongs to the run that made it.
+            let fetches = !block.steps.iter().any(|step| matches!(step.action, Action::Run(_)));
+            let run = *run.insert(run.filter(|_| fetches).unwrap_or(execution.run as u32));
             let steps = known.entry(Arc::as_ptr(block)).or_insert_with(|| builder.steps(block));
-            builder.events(execution.run as u32, block, steps, &execution.timings);
+            builder.events(run, block, steps, &execution.timings);
         }
         Cow::Owned(builder.finish())
     }

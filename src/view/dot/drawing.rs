@@ -8,7 +8,7 @@ use crate::view::words;
 /// Longer lines are cut short. Graphviz cannot lay out a very wide node.
 const MOST_CHARS: usize = 48;
 const CRITICAL: &str = "#c1272d";
-const FONT: &str = "fontname=\"Helvetica\"";
+const FONT: &str = "fontname=\"Helvetica,Arial,sans-serif\"";
 
 #[derive(Default)]
 pub(super) struct Drawing {
@@ -121,7 +121,7 @@ impl Drawing {
         let mut dot = format!(
             "digraph {name} {{\n  graph [{FONT}, fontsize=10, fontcolor=\"#555555\", label=\"\\n{}\", \
              newrank=true, nodesep=0.3, ranksep=0.32, pad=0.15];\n  \
-             node [{FONT}, fontsize=12, margin=\"0.12,0.05\", height=0.4];\n  \
+             node [{FONT}, fontsize=12, margin=\"0.1,0.03\", height=0.4];\n  \
              edge [{FONT}, fontsize=9, fontcolor=\"#333333\", color=\"#666666\", arrowsize=0.7];\n",
             caption.join("\\n")
         );
@@ -177,32 +177,29 @@ impl Drawing {
 fn vertex_attributes(vertex: &Vertex) -> String {
     let (shape, fill, colour) = match vertex.shape {
         Shape::Join => return "shape=point, width=0.08, color=\"#666666\"".into(),
-        Shape::Buffer => ("cylinder", "#ffffff", "#666666"),
+        Shape::Buffer => ("cylinder, margin=\"0.1,0.09\"", "#ffffff", "#666666"),
         Shape::Node(kind) => match kind {
             NodeKind::Kernel => ("box", "#d6e6f7", "#2f6aa3"),
-            NodeKind::Host => ("ellipse", "#d9f0dd", "#2e7d46"),
-            NodeKind::Upload | NodeKind::Download => ("cds", "#fde8c8", "#b9770e"),
+            NodeKind::Host => ("ellipse, margin=0", "#d9f0dd", "#2e7d46"),
+            NodeKind::Upload | NodeKind::Download => ("polygon, skew=0.12, margin=0", "#fde8c8", "#b9770e"),
             NodeKind::Copy | NodeKind::Swap => ("note", "#fdf3d0", "#a08410"),
             NodeKind::Fill => ("tab", "#fdf3d0", "#a08410"),
-            NodeKind::While | NodeKind::If => ("hexagon", "#eadff5", "#74509a"),
+            NodeKind::While | NodeKind::If => ("hexagon, margin=0", "#eadff5", "#74509a"),
             NodeKind::Repeat | NodeKind::Subgraph => ("folder", "#eadff5", "#74509a"),
             NodeKind::Nothing => ("box", "#ffffff", "#999999"),
         },
     };
-    let lines = std::iter::once(&vertex.name).chain(&vertex.details);
-    let label: Vec<_> = lines.map(|line| markup(&shorten(line))).collect();
-    let mut text = format!("label=<{}", label[0]);
-    for line in label[1..].iter().filter(|line| !line.is_empty()) {
-        let _ = write!(text, "<br/><font point-size=\"9\" color=\"#444444\">{line}</font>");
+    let mut rows = format!("<tr><td>{}</td></tr>", markup(&shorten(&vertex.name)));
+    for line in vertex.details.iter().filter(|line| !line.is_empty()) {
+        let line = markup(&shorten(line));
+        let _ = write!(rows, "<tr><td><font point-size=\"9\" color=\"#444444\">{line}</font></td></tr>");
     }
     let (colour, width) = if vertex.critical { (CRITICAL, 2) } else { (colour, 1) };
-    let _ = write!(
-        text,
-        ">, shape={shape}, style=filled, fillcolor=\"{fill}\", color=\"{colour}\", penwidth={width}"
-    );
-    // This shape is drawn lower than its box.
-    text += if shape == "cds" { ", margin=\"0.16,0.14\"" } else { "" };
-    text + if vertex.plural { ", peripheries=2" } else { "" }
+    format!(
+        "label=<<table border=\"0\" cellspacing=\"0\" cellpadding=\"1\">{rows}</table>>, shape={shape}, \
+         style=filled, fillcolor=\"{fill}\", color=\"{colour}\", penwidth={width}{}",
+        if vertex.plural { ", peripheries=2" } else { "" }
+    )
 }
 
 fn edge_attributes(edge: &Edge, meaning: Meaning) -> String {

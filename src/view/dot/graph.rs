@@ -47,7 +47,7 @@ struct Artist<'p> {
 
 pub(super) fn draw(plan: &Plan, timeline: &Timeline) -> String {
     let (run, data, dependencies) = (Run::last(timeline), plan.graph.declared(), plan.dependencies());
-    let path = run.critical_path();
+    let path = run.critical_chain();
     let legend = "RAW: read after write. Dashed edges only keep an order, as WAR and WAW do.";
     let mut artist = Artist {
         data,

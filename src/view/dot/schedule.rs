@@ -18,7 +18,7 @@ const MOST_TOUCHES: usize = 64;
 
 pub(super) fn draw(timeline: &Timeline) -> String {
     let run = Run::last(timeline);
-    let path = run.critical_path();
+    let path = run.critical_chain();
     let tallies = run.tallies(&path);
     let legend = "Hollow arrows wait for another queue or host; dotted lines are queue order.";
     let mut drawing = Drawing { caption: vec![super::caption(&run), legend.into()], ..Drawing::default() };
@@ -105,7 +105,8 @@ fn vertex(step: &Step, tally: &Tally, cluster: u32) -> Vertex {
     let rounds = Some(tally.count.round() as usize)
         .filter(|&count| count > 1)
         .map(|count| words::number(count) + " × ");
-    details.push(size.unwrap_or_default() + &rounds.unwrap_or_default() + &words::time(tally.mean()));
+    let summary = size.unwrap_or_default() + &rounds.unwrap_or_default() + &words::time(tally.mean());
+    details.extend(Some(summary).filter(|_| tally.total > 0 || step.moved() > 0));
     Vertex {
         details,
         plural: matches!(step.form, Form::Part { .. } | Form::Fused),

@@ -11,6 +11,8 @@ use std::fmt::Write;
 use super::advice::Study;
 use super::analysis::Run;
 use super::words;
+use crate::graph::NodeKind;
+use crate::plan::timeline::Work;
 use crate::plan::{Plan, Recorded, Timeline};
 
 const MOST_ROWS: usize = 16;
@@ -104,6 +106,7 @@ impl Page<'_> {
 
     fn advice(&self) -> String {
         let mut advice = self.study.advice(self.plan);
+        advice.extend(self.on_estimates().filter(|_| !self.first));
         if self.first && self.plan.is_some_and(|plan| plan.launches().next().is_some()) {
             let text = "This is a first run, in which drivers also set kernels and memory up. Run twice or \
                         more, as with `--repeat 3`, to see a typical one.";
@@ -111,6 +114,26 @@ impl Page<'_> {
         }
         let items: String = advice.iter().map(|text| format!("<li>{}</li>\n", prose(text))).collect();
         if items.is_empty() { items } else { format!("<h2>Advice</h2>\n<ul id=\"advice\">\n{items}</ul>\n") }
+    }
+
+    /// Names the weightiest kernel whose estimate was far off, if there was a choice of devices.
+    fn on_estimates(&self) -> Option<String> {
+        let (study, expected) = (self.study, chart::Expected::new(self.planned));
+        let misjudged = |(id, time): (u32, u64)| {
+            let (step, measured) = (study.step(id), study.tallies[id as usize].mean());
+            let planned = expected.of(step).filter(|_| step.work == Work::Node(NodeKind::Kernel))?;
+            let far_off = measured.max(planned) / 4 > measured.min(planned);
+            (far_off && time > study.run.duration() / 10).then_some((time, id, measured, planned))
+        };
+        let steps =
+            study.critical_steps().into_iter().filter(|_| study.run.timeline.machine.devices.len() > 1);
+        let (_, id, measured, planned) = steps.filter_map(misjudged).max()?;
+        Some(format!(
+            "{} was placed as if it took {}, but took {}. A `cost_us` hint may get it a better device.",
+            words::quoted(&study.step(id).name),
+            words::time(planned),
+            words::time(measured),
+        ))
     }
 
     fn loads(&self) -> String {

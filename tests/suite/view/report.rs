@@ -1,0 +1,94 @@
+//! The report works in a real browser.
+
+use std::process::Command;
+use std::time::Duration;
+
+use clflow::{Graph, view};
+use serde::Deserialize;
+
+use super::{AWKWARD, assert_has, diamond, lattice, profile};
+
+/// What `visit.js` reports.
+#[derive(Deserialize)]
+pub struct Seen {
+    pub text: String,
+    pub tips: Vec<String>,
+    /// At first, after zooming, after panning, and after fitting the run again.
+    ranges: [String; 4],
+    /// Rectangles in one frame.
+    drawn: usize,
+    injected: usize,
+    requests: usize,
+}
+
+/// Opens a report in headless Chromium. It must zoom and pan, and fetch nothing.
+pub fn visit(report: &str) -> Seen {
+    let folder = tempfile::tempdir().unwrap();
+    let page = folder.path().join("report.html");
+    std::fs::write(&page, format!("{report}<script type=module>{}</script>", include_str!("visit.js")))
+        .unwrap();
+    let root = Command::new("id").arg("-u").output().is_ok_and(|id| id.stdout.trim_ascii() == b"0");
+    let open = |browser| {
+        Command::new(browser)
+            .args(["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"])
+            .args(["--disable-background-networking", "--disable-component-update"])
+            // Chromium has no sandbox for root, and refuses to start unless told so.
+            .args(root.then_some("--no-sandbox"))
+            .arg(format!("--user-data-dir={}", folder.path().join("profile").display()))
+            .args(["--window-size=1200,900", "--dump-dom"])
+            .arg(&page)
+            .output()
+            .ok()
+    };
+    let output = ["chromium", "chromium-browser", "google-chrome"].into_iter().find_map(open);
+    let output = output.expect("the tests need Chromium");
+    let dom = String::from_utf8(output.stdout).unwrap();
+    let Some((_, note)) = dom.rsplit_once(r#"<script id="seen" type="application/json">"#) else {
+        panic!("the page's scripts did not finish: {}", String::from_utf8_lossy(&output.stderr));
+    };
+    let seen: Seen = serde_json::from_str(note.split_once("</script>").unwrap().0).unwrap();
+    let [fitted, zoomed, panned, again] = &seen.ranges;
+    assert!(fitted != zoomed && zoomed != panned && fitted == again, "{:?}", seen.ranges);
+    assert_eq!((seen.injected, seen.requests), (0, 0));
+    seen
+}
+
+#[test]
+fn it_shows_loads_bytes_the_critical_path_advice_and_planned_times() {
+    let seen = visit(&view::report(&profile(&diamond(), 2, 3)));
+    let parts =
+        ["The last of 3 runs took", "device 1", "Between devices", "Critical path", "x crosses devices once"];
+    assert_has(&seen.text, &parts);
+    assert!(
+        seen.tips.iter().any(|tip| tip.starts_with("look\ntook ") && tip.contains("planned")),
+        "{:?}",
+        seen.tips
+    );
+}
+
+#[test]
+fn names_stay_text() {
+    let mut graph = Graph::new();
+    let x = graph.buffer::<u8>(AWKWARD[2], [1]);
+    for name in AWKWARD {
+        graph.host(name, x.read_write(), |_| {
+            std::thread::sleep(Duration::from_millis(20));
+            Ok(())
+        });
+    }
+    let seen = visit(&view::report(&profile(&graph, 1, 1)));
+    assert_has(&seen.text, &AWKWARD);
+    assert_has(&seen.tips.join("\n"), &AWKWARD);
+}
+
+#[test]
+fn a_hundred_thousand_steps_are_drawn_with_few_rectangles() {
+    let seen = visit(&view::report(&profile(&lattice(2, 100_000), 1, 1)));
+    assert_has(&seen.text, &["100,000 steps"]);
+    assert!(seen.drawn < 25_000 && !seen.tips.is_empty(), "{} rectangles", seen.drawn);
+}
+
+#[test]
+fn a_run_of_nothing_has_a_report_too() {
+    assert_has(&view::report(&profile(&Graph::new(), 1, 1)), &["took 0 ns", "0 steps"]);
+}
