@@ -12,7 +12,7 @@ use rustc_hash::FxHashMap;
 
 use super::expand::{Token, Tokens};
 use super::hazard::{Effect, Tracker, Use};
-use crate::graph::{Access, BufferId, Graph, Mode, NodeId, Op};
+use crate::graph::{Access, BufferId, Graph, Mode, NodeId, NodeKind, Op, Scope};
 
 /// A vertex of [`Dependencies`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,11 +42,17 @@ pub struct Dependencies {
     vertices: Vec<NodeIndex>,
     extents: Vec<NodeId>,
     tokens: Tokens,
+    transparent: &'static [NodeKind],
 }
 
 impl Dependencies {
     /// `graph` must be valid.
     pub(crate) fn new(graph: &Graph) -> Self {
+        Self::seeing_through(graph, &[])
+    }
+
+    /// Groups of these kinds get no vertex, and their nodes count as being in the scope around them.
+    pub(crate) fn seeing_through(graph: &Graph, transparent: &'static [NodeKind]) -> Self {
         let (tokens, len) = (Tokens::add(graph, false), graph.declared().nodes.len());
         let mut all = Self {
             dag: DiGraph::with_capacity(len, len),
@@ -54,6 +60,7 @@ impl Dependencies {
             vertices: vec![NodeIndex::end(); len],
             extents: graph.declared().extents(),
             tokens,
+            transparent,
         };
         all.add_scope(None, 0..len as u32);
         all
@@ -71,7 +78,14 @@ impl Dependencies {
                 tracker = Tracker::new(0);
                 continue;
             }
-            let composite = matches!(data.node(id).op, Op::Begin(_));
+            let composite = match &data.node(id).op {
+                Op::Begin(scope) => match **scope {
+                    Scope::Group(kind) if self.transparent.contains(&kind) => continue,
+                    _ => true,
+                },
+                Op::End => continue,
+                _ => false,
+            };
             uses.clear();
             uses.extend(self.accesses(id).map(|access| {
                 let mut each = Use::of(data, &access);
@@ -124,6 +138,11 @@ impl Dependencies {
         let data = self.tokens.graph.declared();
         let all = (node.0..=self.extents[node.index()].0).flat_map(|id| data.accesses(NodeId(id)));
         all.flat_map(|access| data.spread(*access))
+    }
+
+    /// Whether an entry of the node list has a vertex.
+    pub(crate) fn has(&self, node: NodeId) -> bool {
+        self.vertex(node) != NodeIndex::end()
     }
 
     pub(crate) fn vertex(&self, node: NodeId) -> NodeIndex {

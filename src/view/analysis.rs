@@ -139,9 +139,17 @@ impl<'t> Run<'t> {
         })
     }
 
-    /// The critical path through dependencies alone, which a drawing can show as an unbroken line.
-    pub fn critical_chain(&self) -> Vec<u32> {
-        self.walk_back(|_, need| need)
+    /// The critical path through dependencies, and with `queues` also through the order within each
+    /// device's queue. A drawing has an edge for each of its links.
+    pub fn critical_chain(&self, queues: bool) -> Vec<u32> {
+        let (mut tails, mut ahead) = (FxHashMap::default(), FxHashMap::default());
+        for (id, event, step) in self.shown().filter(|(_, _, step)| queues && step.site.device().is_some()) {
+            let tail = tails.insert((step.site, event.lane), id);
+            ahead.extend(tail.filter(|&tail| self.event(tail).end <= event.start).map(|tail| (id, tail)));
+        }
+        self.walk_back(|id, need| {
+            need.into_iter().chain(ahead.get(&id).copied()).max_by_key(|&it| self.ending(it))
+        })
     }
 
     /// Follows `before` from the last event to end. It is given an event, and its last need to end.

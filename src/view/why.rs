@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use petgraph::graph::NodeIndex;
 
 use super::words::{self, quoted};
-use crate::graph::{Declarations, GraphError, Labels, Mode, NodeId};
+use crate::graph::{Declarations, GraphError, Labels, Mode, NodeId, NodeKind, Op, Scope};
 use crate::plan::dependencies::{Reason, Vertex};
 use crate::plan::{Dependencies, Plan};
 
@@ -21,7 +21,10 @@ const MOST_REASONS: usize = 4;
 pub fn why(plan: &Plan, a: &str, b: &str) -> Result<String, GraphError> {
     let labels = plan.graph.labels();
     let (a, b) = (labels.find(a)?, labels.find(b)?);
-    let story = Story { data: plan.graph.declared(), dependencies: plan.dependencies(), labels };
+    // A subgraph or an unrolled loop orders nothing by itself, so it counts only if it is asked about.
+    let flat = Dependencies::seeing_through(&plan.graph, &[NodeKind::Repeat, NodeKind::Subgraph]);
+    let dependencies = if flat.has(a) && flat.has(b) { flat } else { plan.dependencies() };
+    let story = Story { data: plan.graph.declared(), dependencies, labels };
     Ok(story.tell(a, b).join("\n") + "\n")
 }
 
@@ -53,7 +56,8 @@ impl Story<'_> {
             }
             _ => {
                 let text = "no chain of accesses leads from one to the other";
-                return vec![format!("{second} does not wait for {first}: {text}.")];
+                let verdict = format!("{second} does not wait for {first}: {text}.");
+                return [verdict].into_iter().chain(self.divider(outer_a, outer_b)).collect();
             }
         };
         let within = |inner, outer| {
@@ -72,6 +76,15 @@ impl Story<'_> {
             }
         }
         lines
+    }
+
+    /// Names a loop or branch that keeps two independent nodes from overlapping.
+    fn divider(&self, a: NodeId, b: NodeId) -> Option<String> {
+        let divides = |&id: &NodeId| matches!(&self.data.node(id).op, Op::Begin(scope) if !matches!(**scope, Scope::Group(_)));
+        let name = self.name((a.min(b).0..=a.max(b).0).map(NodeId).find(divides)?);
+        Some(format!(
+            "They still run in the order declared, since nothing overlaps a loop or branch such as {name}."
+        ))
     }
 
     /// The nodes of a shortest path, both ends included.
@@ -137,7 +150,7 @@ pub(super) fn flows(earlier: Mode, later: Mode) -> bool {
 }
 
 /// The usual name for the conflict between two accesses.
-pub(super) fn hazard(earlier: Mode, later: Mode) -> &'static str {
+fn hazard(earlier: Mode, later: Mode) -> &'static str {
     match (flows(earlier, later), earlier.writes()) {
         (true, _) => "read after write",
         (false, true) => "write after write",

@@ -41,6 +41,8 @@ struct Builder<'p> {
     parts: Vec<[u32; 2]>,
     /// The event that last wrote each storage at each site, in an earlier block of this run.
     writers: FxHashMap<(BufferId, Site), u32>,
+    /// The event that ended last in the block before, in this run.
+    last: Option<u32>,
     run: u32,
 }
 
@@ -104,6 +106,7 @@ impl<'p> Builder<'p> {
             buffers: vec![NONE; data.buffers.len()],
             parts,
             writers: FxHashMap::default(),
+            last: None,
             run: 0,
         }
     }
@@ -140,6 +143,7 @@ impl<'p> Builder<'p> {
     fn events(&mut self, run: u32, block: &Block, steps: &[u32], timings: &[Timing]) -> Vec<u32> {
         if std::mem::replace(&mut self.run, run) != run {
             self.writers.clear();
+            self.last = None;
         }
         let (mut timings, mut ids) = (timings.iter().peekable(), Vec::with_capacity(steps.len()));
         let (mut needs, mut written) = (Vec::new(), Vec::new());
@@ -153,6 +157,11 @@ impl<'p> Builder<'p> {
             let id = self.timeline.events.len() as u32;
             needs.extend(block.needs.row(index as u32).iter().map(|&need| ids[need as usize]));
             if looped {
+                // A block's first steps follow the block before, unless their times show that they overlap.
+                let over = |&last: &u32| {
+                    timing.is_some_and(|it| self.timeline.events[last as usize].end <= it.start)
+                };
+                needs.extend(self.last.filter(|last| needs.is_empty() && over(last)));
                 let mut touch = |key, reads: bool, writes: bool| {
                     needs.extend(self.writers.get(&key).filter(|_| reads));
                     written.extend(writes.then_some((key, id)));
@@ -175,6 +184,8 @@ impl<'p> Builder<'p> {
             ids.push(self.timeline.add_event(event, needs.drain(..)));
         }
         self.writers.extend(written);
+        let added = ids.iter().copied().filter(|&id| id != NONE);
+        self.last = added.max_by_key(|&id| self.timeline.events[id as usize].end).or(self.last);
         ids
     }
 

@@ -138,7 +138,10 @@ impl Drawing {
         }
         self.write_contents(&mut dot, &contents, slot(None), 1);
         for edge in &self.edges {
-            let attributes = edge_attributes(edge, meaning(edge.original[0], edge.original[1]));
+            let [from, to] = [edge.from, edge.to].map(|end| self.vertices[end as usize].cluster);
+            let in_lane =
+                from == to && from.is_some_and(|id| matches!(self.clusters[id as usize].frame, Frame::Lane));
+            let attributes = edge_attributes(edge, meaning(edge.original[0], edge.original[1]), in_lane);
             let _ = writeln!(dot, "  n{} -> n{} [{attributes}];", edge.from, edge.to);
         }
         dot + "}\n"
@@ -181,10 +184,10 @@ fn vertex_attributes(vertex: &Vertex) -> String {
         Shape::Node(kind) => match kind {
             NodeKind::Kernel => ("box", "#d6e6f7", "#2f6aa3"),
             NodeKind::Host => ("ellipse, margin=0", "#d9f0dd", "#2e7d46"),
-            NodeKind::Upload | NodeKind::Download => ("polygon, skew=0.12, margin=0", "#fde8c8", "#b9770e"),
+            NodeKind::Upload | NodeKind::Download => ("polygon, skew=0.1", "#fde8c8", "#b9770e"),
             NodeKind::Copy | NodeKind::Swap => ("note", "#fdf3d0", "#a08410"),
             NodeKind::Fill => ("tab", "#fdf3d0", "#a08410"),
-            NodeKind::While | NodeKind::If => ("hexagon, margin=0", "#eadff5", "#74509a"),
+            NodeKind::While | NodeKind::If => ("hexagon", "#eadff5", "#74509a"),
             NodeKind::Repeat | NodeKind::Subgraph => ("folder", "#eadff5", "#74509a"),
             NodeKind::Nothing => ("box", "#ffffff", "#999999"),
         },
@@ -194,15 +197,28 @@ fn vertex_attributes(vertex: &Vertex) -> String {
         let line = markup(&shorten(line));
         let _ = write!(rows, "<tr><td><font point-size=\"9\" color=\"#444444\">{line}</font></td></tr>");
     }
+    // Graphviz would make these shapes twice the size of their text.
+    let snug = shape.starts_with("polygon") || shape == "hexagon";
+    let size = if snug { snug_size(vertex) } else { String::new() };
     let (colour, width) = if vertex.critical { (CRITICAL, 2) } else { (colour, 1) };
     format!(
-        "label=<<table border=\"0\" cellspacing=\"0\" cellpadding=\"1\">{rows}</table>>, shape={shape}, \
+        "label=<<table border=\"0\" cellspacing=\"0\" cellpadding=\"1\">{rows}</table>>, shape={shape}{size}, \
          style=filled, fillcolor=\"{fill}\", color=\"{colour}\", penwidth={width}{}",
         if vertex.plural { ", peripheries=2" } else { "" }
     )
 }
 
-fn edge_attributes(edge: &Edge, meaning: Meaning) -> String {
+/// Attributes for a shape a little larger than its text is likely to be.
+fn snug_size(vertex: &Vertex) -> String {
+    let letters =
+        |text: &String| shorten(text).chars().map(|c| if c.is_ascii() { 1.0 } else { 1.8 }).sum::<f64>();
+    let details = vertex.details.iter().filter(|line| !line.is_empty());
+    let width = details.clone().map(|line| 0.75 * letters(line)).fold(letters(&vertex.name), f64::max);
+    let height = 0.32 + 0.16 * details.count() as f64;
+    format!(", margin=0, fixedsize=shape, width={:.2}, height={height:.2}", 0.4 + 0.09 * width)
+}
+
+fn edge_attributes(edge: &Edge, meaning: Meaning, in_lane: bool) -> String {
     let Meaning { mut labels, line, waits } = meaning;
     if edge.count > 1 {
         labels.truncate(1);
@@ -218,7 +234,9 @@ fn edge_attributes(edge: &Edge, meaning: Meaning) -> String {
         (line == Line::Order).then(|| "style=dashed".into()),
         (line == Line::Queue).then(|| "style=dotted, arrowhead=none".into()),
         waits.then(|| "arrowhead=empty".into()),
-        edge.critical.then(|| format!("color=\"{CRITICAL}\", penwidth=2, weight=4")),
+        edge.critical.then(|| format!("color=\"{CRITICAL}\", penwidth=2")),
+        // Heavier edges are kept straighter.
+        (in_lane || edge.critical).then(|| format!("weight={}", if in_lane { 16 } else { 4 })),
     ];
     attributes.into_iter().flatten().collect::<Vec<_>>().join(", ")
 }

@@ -12,7 +12,7 @@ use crate::view::words;
 
 /// A drawing with more vertices than this is folded.
 pub(super) const MOST_VERTICES: usize = 120;
-const MOST_GROUPS: usize = 48;
+const MOST_GROUPS: usize = 40;
 const MOST_BANDS: u32 = 12;
 const MOST_EDGES: usize = 300;
 const MOST_FOLDED_EDGES: usize = 100;
@@ -58,26 +58,25 @@ impl Drawing {
             .find_map(|likeness| Some((likeness, self.groups(likeness, &depths, &families)?)))
             .expect("there are fewer shapes than groups");
 
-        let mut merged: Vec<(Vertex, usize, String)> = Vec::new();
+        let mut merged: Vec<(Vertex, usize, usize)> = Vec::new();
         let all = self.vertices.len();
         for (mut vertex, &group) in std::mem::take(&mut self.vertices).into_iter().zip(&groups) {
-            if let Some((first, count, last)) = merged.get_mut(group as usize) {
+            if let Some((first, count, common)) = merged.get_mut(group as usize) {
                 first.critical |= vertex.critical;
                 first.time = first.time.saturating_add(vertex.time);
-                (*count, *last) = (*count + 1, vertex.name);
+                let same = first.name.bytes().zip(vertex.name.bytes()).take_while(|(a, b)| a == b).count();
+                (*count, *common) = (*count + 1, same.min(*common));
             } else {
                 vertex.cluster = self.outer(vertex.cluster, likeness.nesting);
-                merged.push((vertex, 1, String::new()));
+                merged.push((vertex, 1, usize::MAX));
             }
         }
-        for (mut vertex, count, last) in merged {
+        for (mut vertex, count, common) in merged {
             if count > 1 {
                 let time = Some(vertex.time).filter(|&time| time > 0).map(words::time);
                 vertex.details = vec![format!("{} folded", words::number(count))];
                 vertex.details.extend(time.map(|time| format!("{time} in all")));
-                if last != vertex.name {
-                    vertex.name = format!("{} … {last}", vertex.name);
-                }
+                vertex.name = family_name(&vertex.name, common);
                 vertex.plural = true;
             }
             self.vertices.push(vertex);
@@ -124,7 +123,8 @@ impl Drawing {
         path().nth(path().count().saturating_sub(nesting))
     }
 
-    /// The length of the longest path to each vertex, not counting joins.
+    /// The length of the longest path to each vertex, not counting joins. One that waits for nothing is
+    /// put just before the first that waits for it.
     fn depths(&mut self) -> Vec<u32> {
         self.edges.sort_by_key(|edge| edge.to);
         let mut depths = vec![0; self.vertices.len()];
@@ -132,7 +132,15 @@ impl Drawing {
             let step = u32::from(self.vertices[from as usize].shape != Shape::Join);
             depths[to as usize] = depths[to as usize].max(depths[from as usize] + step);
         }
+        let mut first_use = vec![u32::MAX; depths.len()];
+        for &Edge { from, to, .. } in self.edges.iter().filter(|edge| depths[edge.from as usize] == 0) {
+            first_use[from as usize] = first_use[from as usize].min(depths[to as usize].saturating_sub(1));
+        }
         depths
+            .into_iter()
+            .zip(first_use)
+            .map(|(depth, late)| if late == u32::MAX { depth } else { late })
+            .collect()
     }
 
     /// For each vertex, a number that it shares with those whose names differ only in digits.
@@ -143,5 +151,17 @@ impl Drawing {
             *known.entry(vertex.name.replace(|c: char| c.is_ascii_digit() || c == '#', "")).or_insert(next)
         };
         self.vertices.iter().map(family).collect()
+    }
+}
+
+/// A name for vertices that have the first `common` bytes of `first` in common.
+fn family_name(first: &str, common: usize) -> String {
+    let Some((end, _)) = first.char_indices().find(|&(at, c)| at + c.len_utf8() > common) else {
+        return first.into();
+    };
+    match first[..end].trim_end_matches(|c: char| c.is_ascii_digit() || "#[, _".contains(c)) {
+        stem if stem.len() < 3 => format!("{first}, …"),
+        stem if first[stem.len()..].starts_with(['#', '[']) => stem.into(),
+        stem => format!("{stem}…"),
     }
 }

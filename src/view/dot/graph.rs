@@ -1,7 +1,7 @@
 //! Draws the nodes as declared, between the graph's inputs and its outputs.
 //!
 //! A small loop, branch or subgraph is *open*: a cluster, with edges to the nodes inside that they
-//! concern. Any other is one vertex.
+//! concern. Any other is one vertex. A loop that was unrolled is drawn as just its nodes.
 
 use petgraph::Direction;
 use petgraph::graph::NodeIndex;
@@ -9,7 +9,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::drawing::{Drawing, Frame, Line, Meaning, Shape, Vertex};
 use super::fold::MOST_VERTICES;
-use crate::graph::{BufferId, Contents, Declarations, Labels, NodeId, NodeKind, Op, Scope};
+use crate::graph::{BufferId, Contents, Declarations, Labels, Mode, NodeId, NodeKind, Op, Scope};
 use crate::plan::dependencies::{self, Reason};
 use crate::plan::timeline::Form;
 use crate::plan::{Dependencies, Plan, Timeline};
@@ -26,7 +26,7 @@ const MOST_BUFFERS: usize = 12;
 #[derive(Clone, Copy)]
 enum Item {
     Dag(dependencies::Vertex),
-    Buffer(BufferId),
+    Buffer,
 }
 
 struct Artist<'p> {
@@ -46,8 +46,9 @@ struct Artist<'p> {
 }
 
 pub(super) fn draw(plan: &Plan, timeline: &Timeline) -> String {
-    let (run, data, dependencies) = (Run::last(timeline), plan.graph.declared(), plan.dependencies());
-    let path = run.critical_chain();
+    let (run, data) = (Run::last(timeline), plan.graph.declared());
+    let dependencies = Dependencies::seeing_through(&plan.graph, &[NodeKind::Repeat]);
+    let path = run.critical_chain(false);
     let legend = "RAW: read after write. Dashed edges only keep an order, as WAR and WAW do.";
     let mut artist = Artist {
         data,
@@ -88,17 +89,20 @@ impl Artist<'_> {
     /// A node and those inside it.
     fn within(&self, node: NodeId) -> impl DoubleEndedIterator<Item = NodeId> {
         let all = (node.0..=self.dependencies.extent(node).0).map(NodeId);
-        all.filter(|&id| !matches!(self.data.node(id).op, Op::Else | Op::End))
+        all.filter(|&id| self.dependencies.has(id))
     }
 
-    fn add_buffers(&mut self, buffers: Vec<BufferId>) -> FxHashMap<BufferId, u32> {
+    fn add_buffers(&mut self, mut buffers: Vec<BufferId>) -> FxHashMap<BufferId, u32> {
+        // An edge to every tile's node would hide the graph.
+        buffers.retain(|&id| self.data.buffer(id).tiling().is_none());
         let few = buffers.len() <= MOST_BUFFERS;
         let each = |id| {
             let buffer = self.data.buffer(id);
             let shape: Vec<_> = buffer.shape().iter().map(usize::to_string).collect();
-            let details = vec![format!("{} {}", buffer.ty, shape.join(" × "))];
+            let details =
+                vec![format!("{} {}, {}", buffer.ty, shape.join(" × "), words::bytes(buffer.bytes() as u64))];
             let vertex = Vertex { details, ..Vertex::new(self.data.buffer_name(id), Shape::Buffer, None) };
-            (id, self.add(Item::Buffer(id), vertex))
+            (id, self.add(Item::Buffer, vertex))
         };
         buffers.into_iter().filter(|_| few).map(each).collect()
     }
@@ -218,20 +222,21 @@ impl Artist<'_> {
         }
     }
 
-    /// Turns one dependency into edges: for each buffer, from the last node that conflicts over it to
-    /// the first.
+    /// Turns one dependency into edges between the nodes inside its ends. For each buffer, they are
+    /// those from its last writer on, and those up to its next writer.
     fn resolve(&self, from: NodeIndex, to: NodeIndex, edges: &mut Vec<(u32, u32)>) {
         let (sources, targets, before) = (self.ends(from), self.ends(to), edges.len());
-        if sources.len() * targets.len() > 1 {
-            let mut seen = FxHashSet::default();
-            for (&(target, b), &(source, a)) in
-                targets.iter().flat_map(|b| sources.iter().rev().map(move |a| (b, a)))
-            {
+        let mut rewritten = FxHashSet::default();
+        for &(target, b) in targets.iter().filter(|_| sources.len() * targets.len() > 1) {
+            let mut hidden = rewritten.clone();
+            for &(source, a) in sources.iter().rev() {
                 for reason in a.zip(b).map_or(Vec::new(), |(a, b)| self.reasons(a, b)) {
-                    if let Reason::Conflict { buffer, .. } = reason
-                        && seen.insert(buffer)
+                    if let Reason::Conflict { buffer, earlier, later, .. } = reason
+                        && !hidden.contains(&buffer)
                     {
                         edges.push((source, target));
+                        hidden.extend((earlier != Mode::Read).then_some(buffer));
+                        rewritten.extend((later != Mode::Read).then_some(buffer));
                     }
                 }
             }
@@ -261,10 +266,8 @@ impl Artist<'_> {
             let mut written = FxHashMap::<BufferId, rangemap::RangeSet<usize>>::default();
             let last = data.nodes.len() as u32;
             for node in (0..last).map(|index| NodeId(if forward { index } else { last - 1 - index })) {
-                let accesses = data.accesses(node).iter().flat_map(|access| data.spread(*access));
-                for access in accesses.filter(|access| !access.range().is_empty()) {
-                    let whole = data.buffer(access.buffer).tile_of().unwrap_or(access.buffer);
-                    let Some(&end) = ends.get(&whole) else { continue };
+                for access in data.accesses(node).iter().filter(|access| !access.range().is_empty()) {
+                    let Some(&end) = ends.get(&access.buffer) else { continue };
                     let (written, vertex) = (written.entry(access.buffer).or_default(), self.drawn_as(node));
                     match (written.gaps(&access.range()).next(), forward) {
                         (Some(_), true) if access.mode.needs_contents() => {
@@ -309,9 +312,6 @@ impl Artist<'_> {
                 });
                 let arm = if before.any(|id| otherwise(&id)) { "is 0" } else { "is not 0" };
                 return Meaning { line: Line::Order, ..only(arm.into()) };
-            }
-            (Item::Buffer(buffer), _) | (_, Item::Buffer(buffer)) => {
-                return only(words::bytes(self.data.buffer(buffer).bytes() as u64));
             }
             (_, Item::Dag(Join(buffer))) if self.dependencies.token(buffer).is_none() => {
                 return only(self.data.buffer_name(buffer).into());

@@ -1,16 +1,18 @@
 //! Draws a run by device and queue. A step that is done many times, as in a loop, is drawn once.
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::drawing::{Drawing, Frame, Line, Meaning, Shape, Vertex};
+use super::fold::MOST_VERTICES;
 use crate::graph::NodeKind;
 use crate::plan::Timeline;
 use crate::plan::timeline::{Form, Step, Touch, Work};
 use crate::types::Site;
 use crate::view::analysis::{Run, Tally};
-use crate::view::{why, words};
+use crate::view::words;
 
 const NONE: u32 = u32::MAX;
 /// An edge is labelled from this many of each end's touches.
@@ -18,9 +20,9 @@ const MOST_TOUCHES: usize = 64;
 
 pub(super) fn draw(timeline: &Timeline) -> String {
     let run = Run::last(timeline);
-    let path = run.critical_chain();
+    let path = run.critical_chain(true);
     let tallies = run.tallies(&path);
-    let legend = "Hollow arrows wait for another queue or host; dotted lines are queue order.";
+    let legend = "Hollow arrows wait for another queue or a host. Dotted lines are only queue order.";
     let mut drawing = Drawing { caption: vec![super::caption(&run), legend.into()], ..Drawing::default() };
     let clusters = clusters(&run, &mut drawing);
 
@@ -53,14 +55,12 @@ pub(super) fn draw(timeline: &Timeline) -> String {
             }
         }
     }
-    // Queue order is drawn where no need already shows it.
-    let mut tails = FxHashMap::default();
-    for (vertex, &step) in steps.iter().enumerate() {
-        let on_device = timeline.steps[step as usize].site.device().is_some();
-        if let Some(cluster) = drawing.vertices[vertex].cluster.filter(|_| on_device) {
-            let ahead = tails.insert(cluster, vertex as u32).map(|ahead| (ahead, vertex as u32));
-            pairs.extend(ahead.filter(|pair| !edges.contains(pair)));
-        }
+    let lanes: Vec<_> = drawing.vertices.iter().map(|vertex| vertex.cluster).collect();
+    if steps.len() <= MOST_VERTICES {
+        let on_device = |&step: &u32| timeline.steps[step as usize].site.device().is_some();
+        let queues: Vec<_> =
+            steps.iter().zip(&lanes).map(|(step, lane)| lane.filter(|_| on_device(step))).collect();
+        pairs = by_queue(pairs, &queues);
     }
     let vertex_of = |id: u32| vertices[(id - run.events.start) as usize];
     let critical: FxHashSet<_> =
@@ -68,7 +68,6 @@ pub(super) fn draw(timeline: &Timeline) -> String {
     for pair in pairs {
         drawing.edge(pair.0, pair.1, critical.contains(&pair));
     }
-    let lanes: Vec<_> = drawing.vertices.iter().map(|vertex| vertex.cluster).collect();
     drawing.into_dot("schedule", |from, to| {
         if !edges.contains(&(from, to)) {
             return Meaning { line: Line::Queue, ..Meaning::default() };
@@ -76,6 +75,25 @@ pub(super) fn draw(timeline: &Timeline) -> String {
         let [a, b] = [from, to].map(|vertex| &timeline.steps[steps[vertex as usize] as usize]);
         Meaning { waits: lanes[from as usize] != lanes[to as usize], ..meaning(timeline, a, b) }
     })
+}
+
+/// Joins each vertex of a queue to the next, and leaves out the edges that this order implies.
+fn by_queue(mut edges: Vec<(u32, u32)>, queues: &[Option<u32>]) -> Vec<(u32, u32)> {
+    // What is in no queue is a queue of its own.
+    let queue = |vertex: u32| queues[vertex as usize].ok_or(vertex);
+    edges.sort_unstable_by_key(|&(from, to)| (to, Reverse(from)));
+    let mut awaited = FxHashMap::default();
+    edges.retain(|&(from, to)| {
+        let latest = awaited.entry((queue(from), queue(to))).or_insert(None);
+        let is_news = queue(from) != queue(to) && *latest < Some(from);
+        *latest = Some(from).max(*latest);
+        is_news
+    });
+    let mut tails = FxHashMap::default();
+    edges.extend(
+        (0..queues.len() as u32).filter_map(|vertex| Some((tails.insert(queue(vertex), vertex)?, vertex))),
+    );
+    edges
 }
 
 /// Which thread runs a host's step changes from run to run, so a host is drawn as one lane.
@@ -101,12 +119,14 @@ fn vertex(step: &Step, tally: &Tally, cluster: u32) -> Vertex {
         _ => NodeKind::Upload,
     };
     let mut details = Vec::from_iter(words::form(step));
-    let size = Some(step.moved()).filter(|&bytes| bytes > 0).map(|bytes| words::bytes(bytes) + ", ");
-    let rounds = Some(tally.count.round() as usize)
-        .filter(|&count| count > 1)
-        .map(|count| words::number(count) + " × ");
-    let summary = size.unwrap_or_default() + &rounds.unwrap_or_default() + &words::time(tally.mean());
-    details.extend(Some(summary).filter(|_| tally.total > 0 || step.moved() > 0));
+    let size = Some(step.moved()).filter(|&bytes| bytes > 0).map(words::bytes);
+    let time = match (tally.count.round() as usize, tally.mean()) {
+        (..=1, 0) => None,
+        (..=1, mean) => Some(words::time(mean)),
+        (count, 0) => Some(words::times(count)),
+        (count, mean) => Some(format!("{} × {}", words::number(count), words::time(mean))),
+    };
+    details.push(size.into_iter().chain(time).collect::<Vec<_>>().join(", "));
     Vertex {
         details,
         plural: matches!(step.form, Form::Part { .. } | Form::Fused),
@@ -134,12 +154,16 @@ fn meaning(timeline: &Timeline, earlier: &Step, later: &Step) -> Meaning {
         if writes && reads {
             data.push(format!("{name}, {}", words::bytes(common.len() as u64)));
         } else if a.mode.writes() || b.mode.writes() {
-            order.push(format!("{name}: {}", why::hazard(a.mode, b.mode)));
+            order.push(format!("{name} ({})", if a.mode.writes() { "WAW" } else { "WAR" }));
         }
     }
-    let through_join = earlier.work == Work::Wait || later.work == Work::Wait;
-    let (mut labels, line) =
-        if data.is_empty() && !through_join { (order, Line::Order) } else { (data, Line::Data) };
+    // After a swap, a transfer has another name for the buffer.
+    let unexplained = [earlier, later].iter().any(|step| step.work == Work::Wait || moves(step));
+    let (mut labels, line) = if data.is_empty() && !(order.is_empty() && unexplained) {
+        (order, Line::Order)
+    } else {
+        (data, Line::Data)
+    };
     // A transfer already says what it moves.
     labels.retain(|_| line == Line::Order || !(moves(earlier) || moves(later)));
     labels.dedup();

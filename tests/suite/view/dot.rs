@@ -35,7 +35,7 @@ fn the_graph_view_gives_each_edge_its_buffer_size_and_kind() {
         r#"make -> look [label=" x, 2 KiB (RAW)"#,
         r#"look -> clear [label=" x (WAR) \l", style=dashed"#,
         r#"look -> then [label=" after"#,
-        r#"clear -> x [label=" 2 KiB"#,
+        "clear -> x",
     ];
     assert_has(&edges(&dot).join("\n"), &expected);
     assert_has(&dot, &["shape=ellipse", "shape=tab", "shape=cylinder"]);
@@ -49,8 +49,9 @@ fn the_schedule_view_has_devices_queues_transfers_and_waits() {
     let edges = edges(&dot);
     let edge = |ends: &str| edges.iter().find(|edge| edge.starts_with(ends)).expect(ends);
     assert_has(edge("download x -> upload x"), &["arrowhead=empty", "penwidth=2"]);
-    assert_has(edge("make -> left"), &["x, 1 KiB"]);
-    assert!(!edge("make -> left").contains("penwidth"), "the path through the other device is longer");
+    assert_has(&edges.join("\n"), &["upload x -> right", "upload r -> join"]);
+    let left = dot.lines().find(|line| line.contains("<td>left<")).unwrap();
+    assert!(left.contains("penwidth=1"), "the path through the other device is longer");
 }
 
 #[test]

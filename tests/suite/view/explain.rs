@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use clflow::graph::Subject;
-use clflow::{Graph, Machine, Options, Plan, view};
+use clflow::{Bindings, Graph, Machine, Options, Plan, view};
 use serde_json::Value;
 
 use super::{AWKWARD, assert_has, chain, diamond, plan};
@@ -36,6 +36,26 @@ fn why_names_ranges_resources_and_loops() {
     assert_has(&why("low", "note"), &["elements 4..6 of `x`", "write after read", "`note` uses `log` after"]);
     assert_has(&why("low", "high"), &["`high` waits for `low`", "`high` is part of `twice`"]);
     assert_has(&why("twice", "high"), &["does not wait"]);
+}
+
+#[test]
+fn why_sees_through_a_subgraph_but_not_past_a_loop() {
+    let mut inner = Graph::new();
+    let [a, b] = ["a", "b"].map(|name| inner.buffer::<u8>(name, [1]));
+    inner.fill(a, 1).name("set a");
+    inner.fill(b, 1).name("set b");
+    let mut graph = Graph::new();
+    let x = graph.buffer::<u8>("x", [1]);
+    graph.subgraph("both", &inner, Bindings::new().bind("a", x));
+    graph.host("look", x.read(), |_| Ok(()));
+    graph.repeat(2, |graph, _| _ = graph.host("idle", (), |()| Ok(()))).name("twice");
+
+    let (plan, labels) = (plan(&graph, 0), graph.labels());
+    let label = |index| labels.get(graph.nodes().nth(index).unwrap());
+    assert_has(&view::why(&plan, &label(1), "look").unwrap(), &["`look` waits for"]);
+    assert_has(&view::why(&plan, &label(2), "look").unwrap(), &["`look` does not wait for"]);
+    assert_has(&view::why(&plan, "both", "look").unwrap(), &["`look` waits for `both`"]);
+    assert_has(&view::why(&plan, "look", "idle").unwrap(), &["does not wait", "such as `twice`"]);
 }
 
 #[test]

@@ -67,6 +67,20 @@ fn it_shows_loads_bytes_the_critical_path_advice_and_planned_times() {
 }
 
 #[test]
+fn a_stream_has_a_report_a_trace_and_a_drawing_too() {
+    let mut stream = crate::support::builder(1).profile(true).build().unwrap().stream().unwrap();
+    let x = stream.buffer::<u32>("x", [256]).unwrap();
+    stream.fill(x, 1).unwrap();
+    for _ in 0..200 {
+        stream.host("bump", x.read_write(), |_| Ok(())).unwrap();
+    }
+    let timeline = stream.take_profile().unwrap();
+    assert_has(&visit(&view::report(&timeline)).text, &["The work took", "bump"]);
+    assert_eq!(super::trace::Trace::read(&view::trace(&timeline)).named("bump").len(), 200);
+    assert_has(&super::render(&view::measured_schedule_dot(&timeline)).join("\n"), &["bump", "folded"]);
+}
+
+#[test]
 fn names_stay_text() {
     let mut graph = Graph::new();
     let x = graph.buffer::<u8>(AWKWARD[2], [1]);
