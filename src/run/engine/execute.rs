@@ -32,6 +32,8 @@ pub(super) struct Execution<'a> {
     pub recording: Option<&'a Recording>,
     /// Whether steps are timed or traced. It is settled once, so that a step pays for neither.
     pub watched: bool,
+    /// The parent of the nodes' spans, on whichever threads they run.
+    pub span: &'a tracing::Span,
 }
 
 impl Execution<'_> {
@@ -91,17 +93,20 @@ impl Execution<'_> {
         });
     }
 
-    /// A span for a step that does one of the user's nodes.
-    fn span(&self, id: u32) -> Option<EnteredSpan> {
-        let (plan, step) = (self.host.plan, self.steps.block.steps[id as usize]);
-        let Action::Run(node) = step.action else { return None };
-        let origin = plan.work.origins(node).next()?;
-        let name = || plan.graph.declared().node_name(origin);
-        Some(tracing::trace_span!("node", name = name(), site = %step.site).entered())
+    /// Enters a span for a step that does one of the user's nodes, if the block has one.
+    #[inline]
+    fn enter(&self, id: u32) -> Option<EnteredSpan> {
+        self.span.with_subscriber(|(parent, subscriber)| {
+            let (plan, step) = (self.host.plan, self.steps.block.steps[id as usize]);
+            let Action::Run(node) = step.action else { return None };
+            let name = plan.graph.declared().node_name(plan.work.origins(node).next()?);
+            let span = || tracing::trace_span!(parent: parent, "node", name, site = %step.site);
+            Some(tracing::dispatcher::with_default(subscriber, span).entered())
+        })?
     }
 
     fn timed(&self, id: u32, action: impl FnOnce()) {
-        let _span = self.watched.then(|| self.span(id));
+        let _span = self.enter(id);
         let start = self.recording.map(Recording::now);
         action();
         if let Some((recording, start)) = self.recording.zip(start) {
@@ -139,7 +144,7 @@ impl Execution<'_> {
             let signals = slot.signals || count % CHECKPOINT == 0;
             let mut enqueued = false;
             if !self.leaves_out(id) {
-                let _span = self.watched.then(|| self.span(id));
+                let _span = self.enter(id);
                 let start = self.recording.map(Recording::now);
                 match self.enqueue(
                     sequence,

@@ -150,6 +150,7 @@ impl Engine {
     #[inline]
     fn execute(&mut self, index: usize, trouble: &Trouble<'_>, traffic: &mut Traffic) -> Result<()> {
         let (prepared, recording) = (self.cache.get(index), self.recorder.as_ref().and_then(Recorder::start));
+        let span = tracing::trace_span!("block");
         let execution = Execution {
             host: Host { plan: &self.plan, memory: &self.resources.host, values: &self.values },
             steps: &prepared.steps,
@@ -157,7 +158,8 @@ impl Engine {
             notifier: &self.notifier,
             trouble,
             recording: recording.as_ref(),
-            watched: recording.is_some() || tracing::span_enabled!(tracing::Level::TRACE),
+            watched: recording.is_some() || !span.is_disabled(),
+            span: &span,
         };
         traffic.add(&prepared.traffic);
         if let Some((member, script)) = self.member.as_mut().zip(prepared.script.as_ref()) {

@@ -49,8 +49,9 @@ pub(super) struct Vertex {
     /// Whether it stands for several things, or for one in several parts.
     pub plural: bool,
     pub critical: bool,
-    /// Nanoseconds, to be summed when it is folded.
+    /// Its nanoseconds and the bytes that it moves, to be summed when it is folded.
     pub time: u64,
+    pub bytes: u64,
 }
 
 /// Goes from a vertex to a later one, until the drawing is folded.
@@ -95,6 +96,7 @@ impl Vertex {
             plural: false,
             critical: false,
             time: 0,
+            bytes: 0,
         }
     }
 }

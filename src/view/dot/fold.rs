@@ -8,6 +8,7 @@ use std::cmp::Reverse;
 use rustc_hash::FxHashMap;
 
 use super::drawing::{Drawing, Edge, Shape, Vertex};
+use crate::view::analysis::add;
 use crate::view::words;
 
 /// A drawing with more vertices than this is folded.
@@ -63,7 +64,8 @@ impl Drawing {
         for (mut vertex, &group) in std::mem::take(&mut self.vertices).into_iter().zip(&groups) {
             if let Some((first, count, common)) = merged.get_mut(group as usize) {
                 first.critical |= vertex.critical;
-                first.time = first.time.saturating_add(vertex.time);
+                add(&mut first.time, vertex.time);
+                add(&mut first.bytes, vertex.bytes);
                 let same = first.name.bytes().zip(vertex.name.bytes()).take_while(|(a, b)| a == b).count();
                 (*count, *common) = (*count + 1, same.min(*common));
             } else {
@@ -74,7 +76,10 @@ impl Drawing {
         for (mut vertex, count, common) in merged {
             if count > 1 {
                 let time = Some(vertex.time).filter(|&time| time > 0).map(words::time);
-                vertex.details = vec![format!("{} folded", words::number(count))];
+                let bytes =
+                    Some(vertex.bytes).filter(|&bytes| bytes > 0).map(|it| format!(", {}", words::bytes(it)));
+                vertex.details =
+                    vec![format!("{} folded{}", words::number(count), bytes.unwrap_or_default())];
                 vertex.details.extend(time.map(|time| format!("{time} in all")));
                 vertex.name = family_name(&vertex.name, common);
                 vertex.plural = true;

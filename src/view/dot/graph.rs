@@ -284,20 +284,32 @@ impl Artist<'_> {
         }
     }
 
-    /// Marks the edge into each vertex of the path from the latest vertex before it on the path.
+    /// Marks the edge into each vertex of the path from the latest vertex before it on the path. Joins,
+    /// swaps and conditions take no time and are never on it, so it is followed through them.
     fn mark_path(&mut self, path: &[u32]) {
-        let mut ranks = vec![None; self.items.len()];
+        let Drawing { vertices, edges, .. } = &mut self.drawing;
+        let mut ranks = vec![None; vertices.len()];
         for (rank, &vertex) in path.iter().enumerate() {
             ranks[vertex as usize].get_or_insert(rank);
         }
-        let mut best = FxHashMap::default();
-        for (index, edge) in self.drawing.edges.iter().enumerate() {
-            if let (Some(from), Some(_)) = (ranks[edge.from as usize], ranks[edge.to as usize]) {
-                let known = best.entry(edge.to).or_insert((from, index));
-                *known = (from, index).max(*known);
+        let is_passage = |vertex: &Vertex| {
+            use NodeKind::{If, Swap, While};
+            !vertex.plural && matches!(vertex.shape, Shape::Join | Shape::Node(Swap | While | If))
+        };
+        edges.sort_by_key(|edge| edge.to);
+        // For each vertex, the rank that its best edge comes from, and that edge.
+        let mut best = vec![None::<(usize, usize)>; vertices.len()];
+        for (index, edge) in edges.iter().enumerate() {
+            let (from, to) = (edge.from as usize, edge.to as usize);
+            let through = best[from].filter(|_| is_passage(&vertices[from])).map(|(rank, _)| rank);
+            best[to] = best[to].max(ranks[from].or(through).map(|rank| (rank, index)));
+        }
+        for vertex in (0..vertices.len()).rev() {
+            if let Some((_, index)) = best[vertex].filter(|_| vertices[vertex].critical) {
+                edges[index].critical = true;
+                vertices[edges[index].from as usize].critical = true;
             }
         }
-        best.values().for_each(|&(_, index)| self.drawing.edges[index].critical = true);
     }
 
     fn meaning(&self, from: u32, to: u32) -> Meaning {

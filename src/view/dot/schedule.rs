@@ -132,6 +132,7 @@ fn vertex(step: &Step, tally: &Tally, cluster: u32) -> Vertex {
         plural: matches!(step.form, Form::Part { .. } | Form::Fused),
         critical: tally.critical,
         time: tally.total,
+        bytes: (step.moved() as f64 * tally.count) as u64,
         ..Vertex::new(&step.name, Shape::Node(kind), Some(cluster))
     }
 }

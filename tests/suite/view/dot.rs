@@ -50,8 +50,14 @@ fn the_schedule_view_has_devices_queues_transfers_and_waits() {
     let edge = |ends: &str| edges.iter().find(|edge| edge.starts_with(ends)).expect(ends);
     assert_has(edge("download x -> upload x"), &["arrowhead=empty", "penwidth=2"]);
     assert_has(&edges.join("\n"), &["upload x -> right", "upload r -> join"]);
-    let left = dot.lines().find(|line| line.contains("<td>left<")).unwrap();
-    assert!(left.contains("penwidth=1"), "the path through the other device is longer");
+}
+
+#[test]
+fn the_critical_path_is_the_one_through_the_other_device() {
+    let mut bold = edges(&view::graph_dot(&plan(&diamond(), 2)));
+    bold.retain(|edge| edge.contains("penwidth=2"));
+    let ends: Vec<_> = bold.iter().map(|edge| edge.split_once(" [").unwrap().0).collect();
+    assert_eq!(ends, ["make -> right", "right -> join", "join -> look"]);
 }
 
 #[test]

@@ -44,7 +44,7 @@ fn spans_cover_each_phase_and_nodes_only_at_trace_level() {
     for level in [Level::DEBUG, Level::TRACE] {
         let seen = Arc::<Mutex<Vec<String>>>::default();
         tracing::subscriber::with_default(Spans(level, seen.clone()), || {
-            support::builder(1).threads(1).build().unwrap().compile(&graph).unwrap().run().unwrap();
+            support::builder(1).build().unwrap().compile(&graph).unwrap().run().unwrap();
         });
         let has = |span: &str| seen.lock().unwrap().iter().any(|text| text == span);
         assert!(["compile", "plan", "build", "lower", "run"].into_iter().all(has), "{seen:?}");
