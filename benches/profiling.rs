@@ -10,6 +10,8 @@ use clflow::{Graph, Options, Runtime, view};
 
 use self::timing::{fastest_device, median_us};
 
+type View = fn(&Profile) -> String;
+
 fn main() {
     let mut kernels = Graph::new();
     // SAFETY: the kernel touches only the first element of its buffer.
@@ -27,7 +29,7 @@ fn main() {
     }
     let profile = compare("a chain of empty host nodes", &hosts);
 
-    let views: [(_, fn(&Profile) -> String); 4] = [
+    let views: [(_, View); 4] = [
         ("trace", view::trace),
         ("report", view::report),
         ("graph as DOT", view::measured_graph_dot),

@@ -127,7 +127,7 @@ impl Story<'_> {
         let mut lines: Vec<_> = reasons.iter().take(MOST_REASONS).map(explain).collect();
         match reasons.len() {
             0 => lines.push(format!("  {second} follows {first}, since they use the same buffer")),
-            ..=MOST_REASONS => {}
+            1..=MOST_REASONS => {}
             all => lines.push(format!("    and {}", words::count(all - MOST_REASONS, "more conflict"))),
         }
         lines
