@@ -16,6 +16,7 @@ use tempfile::TempDir;
 use super::error::ensure;
 use super::source::{MAX_SOURCE_BYTES, UNNAMED, read_file};
 use super::{Error, Result, Source, log};
+use crate::types::SourceFile;
 
 const MAX_HEADERS: usize = 4096;
 
@@ -143,6 +144,17 @@ impl Snapshot {
             }
         }
         Ok(Staged { text: self.files[0].render(copies.path()), options, headers, _folder: Some(copies) })
+    }
+}
+
+impl Source {
+    /// The source and then each header that it includes.
+    pub(crate) fn files(&self) -> Result<Vec<SourceFile>> {
+        let plain = |File { text, includes, .. }| {
+            let includes = includes.into_iter().map(|(name, index)| (text[name].to_owned(), index)).collect();
+            SourceFile { text, includes }
+        };
+        Ok(Snapshot::take(self)?.files.into_iter().map(plain).collect())
     }
 }
 

@@ -141,7 +141,7 @@ impl Block {
                 traffic.launches_per_device[device] += 1;
             }
         }
-        for transfer in &self.transfers {
+        for transfer in self.transfers.iter().filter(|transfer| !plan.is_table(transfer.buffer)) {
             *match (transfer.from, transfer.to, transfer.relay) {
                 (Some(Site::Host(_)), Site::Device(_), true) => &mut traffic.bytes_between_devices,
                 (Some(Site::Host(_)), Site::Device(_), false) => &mut traffic.bytes_to_devices,

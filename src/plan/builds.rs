@@ -5,28 +5,41 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use crate::graph::{Declarations, Launch};
-use crate::types::{Signature, Source};
+use crate::types::{Signature, Source, SourceFile};
 
 /// The kernels of a program that built, or the log of one that did not.
 pub(crate) type Build = Result<Arc<[Signature]>, Arc<str>>;
 
 /// The outcome of each build that was tried. The planner assumes that the others would succeed.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Builds(FxHashMap<Source, Vec<Option<Build>>>);
+pub(crate) struct Builds {
+    outcomes: FxHashMap<Source, Vec<Option<Build>>>,
+    files: FxHashMap<Source, Vec<SourceFile>>,
+}
 
 /// [`Builds`] by a graph's own program indices.
 pub(crate) struct ProgramBuilds<'b>(Vec<&'b [Option<Build>]>);
 
 impl Builds {
     pub fn record(&mut self, source: &Source, device: usize, build: Build) {
-        let devices = self.0.entry(source.clone()).or_default();
+        let devices = self.outcomes.entry(source.clone()).or_default();
         devices.resize(devices.len().max(device + 1), None);
         devices[device] = Some(build);
     }
 
     /// One entry for each device up to the last that was tried.
     pub fn of(&self, source: &Source) -> &[Option<Build>] {
-        self.0.get(source).map_or(&[], Vec::as_slice)
+        self.outcomes.get(source).map_or(&[], Vec::as_slice)
+    }
+
+    /// Takes a source and then its headers, for the optimiser to read.
+    pub fn record_files(&mut self, source: &Source, files: Vec<SourceFile>) {
+        self.files.insert(source.clone(), files);
+    }
+
+    /// Nothing if the headers were not read.
+    pub fn files(&self, source: &Source) -> &[SourceFile] {
+        self.files.get(source).map_or(&[], Vec::as_slice)
     }
 
     pub fn for_graph(&self, data: &Declarations) -> ProgramBuilds<'_> {

@@ -80,7 +80,8 @@ impl Eligibility<'_> {
         self.memory(node, accesses, limits)
     }
 
-    fn kernel(&self, launch: &Launch, accesses: &[Access], device: usize) -> Result<(), String> {
+    /// Why a launch cannot run on a device, memory and images apart.
+    pub fn kernel(&self, launch: &Launch, accesses: &[Access], device: usize) -> Result<(), String> {
         let description = &self.machine.devices[device];
         let (limits, program) =
             (&description.capabilities, &self.data.programs[launch.program as usize].name);
@@ -150,7 +151,8 @@ impl Eligibility<'_> {
         Ok(())
     }
 
-    fn memory(&self, node: &Node, accesses: &[Access], limits: &Capabilities) -> Result<(), String> {
+    /// Why a node's buffers do not fit on a device.
+    pub fn memory(&self, node: &Node, accesses: &[Access], limits: &Capabilities) -> Result<(), String> {
         let mut needs: smallvec::SmallVec<[_; 8]> = (accesses.iter().enumerate())
             .map(|(index, access)| {
                 let buffer = self.data.buffer(access.buffer);

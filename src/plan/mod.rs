@@ -16,6 +16,7 @@ pub(crate) mod layout;
 pub(crate) mod liveness;
 mod lower;
 mod machine;
+mod optimize;
 mod options;
 pub(crate) mod place;
 pub mod policy;
@@ -108,16 +109,29 @@ impl Plan {
         let (graph, guessed) = bind::bind(graph, builds)?;
         let text =
             "no driver was asked which parameters are `const`, so its bare buffers count as `read_write`";
-        let notes = guessed.into_iter().map(|node| Note { node, text: text.into() }).collect();
-        let work = expand::expand(&graph, machine, options);
+        let mut notes: Vec<_> = guessed.into_iter().map(|node| Note { node, text: text.into() }).collect();
+        let plain = expand::expand(&graph, machine, options);
 
-        let blame = |(node, mistake): Refusal| {
-            graph.error(work.origins(node).next().map_or(Subject::Graph, Subject::Node), mistake)
+        let arrange = |work: Work| {
+            let blame = |(node, mistake): Refusal| {
+                graph.error(work.origins(node).next().map_or(Subject::Graph, Subject::Node), mistake)
+            };
+            let judge =
+                Eligibility { data: work.data(), machine, builds: builds.for_graph(work.data()), options };
+            let (placement, rivals) = place::place(&judge).map_err(blame)?;
+            let layout = Layout::new(&work, &placement, machine, options).map_err(blame)?;
+            Ok::<_, GraphError>((work, placement, rivals, layout))
         };
-        let judge =
-            Eligibility { data: work.data(), machine, builds: builds.for_graph(work.data()), options };
-        let (placement, rivals) = place::place(&judge).map_err(blame)?;
-        let layout = Layout::new(&work, &placement, machine, options).map_err(blame)?;
+        let (optimized, mut remarks) = optimize::optimize(&plain, machine, options, builds);
+        let (work, placement, rivals, layout) = match optimized.map(arrange) {
+            Some(Ok(arranged)) => arranged,
+            Some(Err(error)) => {
+                remarks = optimize::abandoned(&remarks, &format!("the result could not run: {error}"));
+                arrange(plain)?
+            }
+            None => arrange(plain)?,
+        };
+        notes.extend(remarks);
         let stages = stages::stages(work.data());
         let mut plan = Self {
             graph,
@@ -213,10 +227,15 @@ impl Plan {
 
     /// The host has new inputs and, before the `first` run, the contents that the graph declares.
     fn give_inputs(&self, state: &mut State, first: bool) {
-        let declared = self.graph.declared();
+        let declared = self.work.data();
         let given = |&id: &BufferId| {
             let buffer = declared.buffer(id);
-            buffer.role.input || first && matches!(buffer.contents(), Contents::Data(_))
+            buffer.role.input
+                || match buffer.contents() {
+                    Contents::Zeros => false,
+                    Contents::Fill(_) => first && self.work.packed.contains_key(&id),
+                    Contents::Data(_) => first,
+                }
         };
         for piece in declared.buffer_ids().filter(given).flat_map(|id| self.work.pieces(id)) {
             state.set(self, piece.buffer, piece.range);

@@ -52,7 +52,7 @@ impl State {
     pub fn set(&mut self, plan: &Plan, buffer: BufferId, range: Range<usize>) {
         let storage = self.storage(buffer);
         if plan.layout.is_tracked(storage) {
-            self.residency[storage.index()].write(range, Site::HOST);
+            self.residency[storage.index()].write(plan.work.padded(buffer, range), Site::HOST);
         }
     }
 

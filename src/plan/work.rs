@@ -20,6 +20,8 @@ pub(crate) struct Work {
     /// Buffers that live inside another, each with that buffer and the element where it starts. No
     /// access names them.
     pub packed: FxHashMap<BufferId, (BufferId, usize)>,
+    /// For a buffer that holds others and an element where unused ones start, where those end.
+    padding: FxHashMap<(BufferId, usize), usize>,
 }
 
 /// Where part of one of the user's buffers is kept.
@@ -34,7 +36,7 @@ pub(crate) struct Piece {
 
 impl Work {
     pub fn new(graph: Graph) -> Self {
-        Self { graph, origins: None, packed: FxHashMap::default() }
+        Self { graph, origins: None, packed: FxHashMap::default(), padding: FxHashMap::default() }
     }
 
     #[inline]
@@ -61,6 +63,11 @@ impl Work {
         }
     }
 
+    /// A range with the unused elements that follow it, so that it touches the next packed buffer.
+    pub fn padded(&self, buffer: BufferId, range: Range<usize>) -> Range<usize> {
+        range.start..self.padding.get(&(buffer, range.end)).copied().unwrap_or(range.end)
+    }
+
     /// Starts a copy with the same buffers, params and programs, and no nodes.
     pub fn rewrite(&self) -> Rewriter<'_> {
         let old = self.data();
@@ -74,7 +81,8 @@ impl Work {
             accesses: Vec::with_capacity(old.accesses.len()),
             ..Declarations::default()
         };
-        Rewriter { old: self, data, origins: Adjacency::default(), packed: self.packed.clone() }
+        let (packed, padding) = (self.packed.clone(), self.padding.clone());
+        Rewriter { old: self, data, origins: Adjacency::default(), packed, padding }
     }
 }
 
@@ -84,6 +92,7 @@ pub(crate) struct Rewriter<'w> {
     pub data: Declarations,
     origins: Adjacency,
     pub packed: FxHashMap<BufferId, (BufferId, usize)>,
+    pub padding: FxHashMap<(BufferId, usize), usize>,
 }
 
 impl Rewriter<'_> {
@@ -115,6 +124,7 @@ impl Rewriter<'_> {
     }
 
     pub fn finish(self) -> Work {
-        Work { graph: Graph::from_declarations(self.data), origins: Some(self.origins), packed: self.packed }
+        let Self { data, origins, packed, padding, .. } = self;
+        Work { graph: Graph::from_declarations(data), origins: Some(origins), packed, padding }
     }
 }

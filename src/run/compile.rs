@@ -62,6 +62,14 @@ impl<'r> Draft<'r> {
     ) -> Result<Self> {
         machine.learned.runs = Some(runs);
         find_signatures(context, &machine, graph.declared(), &mut builds)?;
+        for source in graph.declared().programs.iter().map(|program| &program.source) {
+            // A later plan keeps the headers that the first was built with.
+            let wanted =
+                options.optimize && source.text.contains("include") && builds.files(source).is_empty();
+            if let Some(Ok(files)) = wanted.then(|| source.files()) {
+                builds.record_files(source, files);
+            }
+        }
         let plan = Plan::with_builds(graph, &machine, options, &builds)?;
         Ok(Self { context, graph: graph.clone(), builds, plan })
     }

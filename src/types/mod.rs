@@ -18,4 +18,5 @@ pub use image::{Addressing, ChannelOrder, ChannelType, Filter, ImageFormat, Imag
 pub use signature::{Parameter, ParameterKind, Signature};
 pub use site::Site;
 pub use source::Source;
+pub(crate) use source::SourceFile;
 pub(crate) use suggest::did_you_mean;

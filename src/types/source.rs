@@ -15,6 +15,14 @@ pub struct Source {
     pub(crate) path: Option<PathBuf>,
 }
 
+/// A source or one of its headers, as it was read.
+#[derive(Clone, Debug)]
+pub(crate) struct SourceFile {
+    pub text: String,
+    /// Each name that it includes, with its quotes or brackets, and the index of the file that means.
+    pub includes: Vec<(String, usize)>,
+}
+
 impl Source {
     /// A source with no options and no file.
     pub fn new(text: impl Into<String>) -> Self {

@@ -16,6 +16,7 @@ mod file_saving;
 mod frames;
 mod loops;
 mod manual;
+mod optimize;
 mod paging;
 mod peer_faults;
 mod placing;

@@ -11,6 +11,9 @@ pub struct Arguments {
     /// How to print it
     #[arg(long, default_value = "text", ignore_case = true)]
     format: Format,
+    /// Print the OpenCL C that the optimiser generated, instead of the plan
+    #[arg(long, conflicts_with = "format")]
+    source: bool,
     #[command(flatten)]
     planned: Planned,
 }
@@ -24,6 +27,7 @@ enum Format {
 pub fn main(arguments: &Arguments) -> Outcome {
     let (_, plan) = arguments.planned.plan_to_show()?;
     crate::print(match arguments.format {
+        _ if arguments.source => plan.generated_source().unwrap_or("// Nothing was generated.\n").to_owned(),
         Format::Text => view::plan_text(&plan),
         Format::Json => view::plan_json(&plan),
     })

@@ -73,7 +73,7 @@ pub(crate) struct DeviceLayout {
 
 /// Whether the access with this index needs its whole buffer on the device, not only its range.
 pub(super) fn needs_all(node: &Node, index: usize) -> bool {
-    node.launch().is_some_and(|launch| !launch.arguments.contains(&Argument::Window(index as u32)))
+    node.launch().is_some_and(|launch| launch.arguments.contains(&Argument::Buffer(index as u32)))
 }
 
 /// Whether a node's accesses stand for data, rather than only ordering it.

@@ -1,0 +1,177 @@
+//! Moves small buffers that no kernel outside a batch uses into shared allocations, called packs.
+//!
+//! Buffers that travel at the same times lie side by side, and an access to the end of one also covers
+//! the padding after it, so that their transfers merge.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use rangemap::RangeSet;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::Task;
+use crate::graph::{Access, BufferDecl, BufferId, Contents, Declarations, Mode, Op};
+use crate::plan::optimize::{Optimizer, total_bytes};
+use crate::plan::work::{Rewriter, Work};
+use crate::types::ElementType;
+
+/// The largest buffer that is packed, and the largest pack.
+const MAX_BUFFER_BYTES: usize = 512 << 10;
+const MAX_PACK_BYTES: usize = 256 << 20;
+/// The alignment of the largest type that a kernel can cast a pointer to.
+const ALIGNMENT: usize = 128;
+
+pub(super) struct Packs<'w> {
+    pub data: &'w Declarations,
+    /// Each pack's type and length. Their ids follow those of the buffers in `data`.
+    packs: Vec<(ElementType, usize)>,
+    /// For a packed buffer, its pack and its elements there, padding included.
+    places: FxHashMap<BufferId, (BufferId, Range<usize>)>,
+}
+
+/// In elements. No type that is larger than a buffer can be read from it.
+fn alignment(buffer: &BufferDecl) -> usize {
+    (1 << buffer.bytes().ilog2()).min(ALIGNMENT) / buffer.ty.size()
+}
+
+impl<'w> Packs<'w> {
+    pub fn choose(optimizer: &Optimizer<'_>, data: &'w Declarations, tasks: &[&Task<'_>]) -> Self {
+        let mut packs = Self { data, packs: Vec::new(), places: FxHashMap::default() };
+        let (usable, largest) = optimizer.memory();
+        // Eviction works best on small buffers.
+        if total_bytes(data) > usable / 2 {
+            return packs;
+        }
+        let batched: FxHashSet<_> = tasks.iter().map(|task| task.id).collect();
+        let mut taken = vec![false; data.buffers.len()];
+        for id in data
+            .node_ids()
+            .filter(|id| matches!(data.node(*id).op, Op::Kernel(_) | Op::Swap) && !batched.contains(id))
+        {
+            data.accesses(id).iter().for_each(|access| taken[access.buffer.index()] = true);
+        }
+        // Each device that uses a pack holds all of it.
+        let mut families = BTreeMap::<_, Vec<_>>::new();
+        for (task, access) in
+            tasks.iter().flat_map(|task| data.accesses(task.id).iter().map(move |each| (task, each)))
+        {
+            let buffer = data.buffer(access.buffer);
+            let small = (1..=MAX_BUFFER_BYTES.min(largest / 2)).contains(&buffer.bytes())
+                && buffer.tiling().is_none();
+            if small && !std::mem::replace(&mut taken[access.buffer.index()], true) {
+                let role = data.buffer(buffer.tile_of().unwrap_or(access.buffer)).role;
+                let given = !matches!(
+                    data.buffer(buffer.tile_of().unwrap_or(access.buffer)).contents(),
+                    Contents::Zeros
+                );
+                let order =
+                    (role.input, role.output != role.input, given, std::cmp::Reverse(alignment(buffer)));
+                families.entry((buffer.ty, task.home.device)).or_default().push((order, access.buffer));
+            }
+        }
+        for ((ty, _), mut buffers) in families.into_iter().filter(|(_, buffers)| buffers.len() > 1) {
+            buffers.sort_unstable();
+            packs.fill(ty, buffers.into_iter().map(|(_, id)| id), largest.min(MAX_PACK_BYTES) / ty.size());
+        }
+        packs
+    }
+
+    fn fill(&mut self, ty: ElementType, buffers: impl Iterator<Item = BufferId>, most: usize) {
+        let (mut len, mut last) = (0_usize, None);
+        for id in buffers {
+            let buffer = self.data.buffer(id);
+            let mut start = len.next_multiple_of(alignment(buffer));
+            if start + buffer.len > most {
+                self.packs.push((ty, len));
+                (start, last) = (0, None);
+            }
+            if let Some((_, range)) = last.and_then(|last| self.places.get_mut(&last)) {
+                range.end = start;
+            }
+            (len, last) = (start + buffer.len, Some(id));
+            self.places
+                .insert(id, (BufferId((self.data.buffers.len() + self.packs.len()) as u32), start..len));
+        }
+        self.packs.push((ty, len));
+    }
+
+    /// The allocation that holds a buffer, and the byte at which it starts there.
+    pub fn locate(&self, buffer: BufferId) -> (BufferId, usize) {
+        let size = self.data.buffer(buffer).ty.size();
+        self.places.get(&buffer).map_or((buffer, 0), |(pack, range)| (*pack, range.start * size))
+    }
+
+    pub fn holds_any(&self, accesses: &[Access]) -> bool {
+        accesses.iter().any(|access| self.places.contains_key(&access.buffer))
+    }
+
+    /// The same access in the buffer's pack.
+    fn exact(&self, access: &Access) -> Access {
+        self.places.get(&access.buffer).map_or(*access, |(pack, range)| {
+            access.moved(*pack, range.start + access.start..range.start + access.end).with_pattern(None)
+        })
+    }
+
+    /// The same, and the padding that follows it.
+    pub fn padded(&self, access: &Access) -> Access {
+        let mut moved = self.exact(access);
+        if let Some((_, range)) = self.places.get(&access.buffer)
+            && access.end == self.data.buffer(access.buffer).len
+            && !access.range().is_empty()
+        {
+            moved.end = range.end;
+        }
+        moved
+    }
+
+    /// Must come before any other buffer is added.
+    pub fn declare(&self, new: &mut Rewriter<'_>) {
+        for (index, &(ty, len)) in self.packs.iter().enumerate() {
+            new.data.add_buffer(&format!("(small {ty} buffers {})", index + 1), ty, &[len]);
+        }
+        for (&buffer, (pack, range)) in &self.places {
+            new.packed.insert(buffer, (*pack, range.start));
+            let end = range.start + self.data.buffer(buffer).len;
+            new.padding.extend((end < range.end).then_some(((*pack, end), range.end)));
+        }
+    }
+
+    /// Points the nodes that are not batched at the packs.
+    pub fn redirect(&self, new: &mut Declarations) {
+        new.accesses.iter_mut().for_each(|access| *access = self.exact(access));
+    }
+
+    /// Brings the outputs in packs to the host with one node.
+    pub fn merge_downloads(&self, work: Work) -> Work {
+        let (data, packs) =
+            (work.data(), self.data.buffers.len()..self.data.buffers.len() + self.packs.len());
+        let in_pack = |access: &Access| packs.contains(&access.buffer.index());
+        let outputs = data.node_ids().rev().take_while(|&id| work.origins(id).next().is_none());
+        let outputs: Vec<_> = outputs.filter(|&id| matches!(data.node(id).op, Op::Download)).collect();
+        let mut ranges = BTreeMap::<_, RangeSet<usize>>::new();
+        for access in outputs.iter().flat_map(|&id| data.accesses(id)).filter(|access| in_pack(access)) {
+            ranges.entry(access.buffer).or_default().insert(work.padded(access.buffer, access.range()));
+        }
+        if ranges.is_empty() {
+            return work;
+        }
+        let mut new = work.rewrite();
+        for id in data.node_ids() {
+            let rest = || data.accesses(id).iter().copied().filter(|access| !in_pack(access));
+            if outputs.binary_search_by(|other| id.cmp(other)).is_err() {
+                new.keep(id);
+            } else if rest().next().is_some() {
+                new.keep_with(id, rest());
+            }
+        }
+        for (pack, ranges) in ranges {
+            new.push(
+                Op::Download,
+                None,
+                ranges.into_iter().map(|range| Access::new(pack, Mode::Read, range)),
+                &[],
+            );
+        }
+        new.finish()
+    }
+}

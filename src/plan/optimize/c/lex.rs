@@ -1,0 +1,153 @@
+//! Turns text into tokens, and tokens into text.
+
+use std::ops::Range;
+use std::rc::Rc;
+
+/// A word, number, literal or operator, or a whole `#pragma` line.
+pub(super) type Token = Rc<str>;
+
+const OPERATORS: [&str; 23] = [
+    "<<=", ">>=", "...", "->", "++", "--", "<<", ">>", "<=", ">=", "==", "!=", "&&", "||", "+=", "-=", "*=",
+    "/=", "%=", "&=", "|=", "^=", "##",
+];
+
+/// One logical line, without comments.
+#[derive(Default)]
+pub(super) struct Line {
+    pub tokens: Vec<Token>,
+    /// Whether its fourth token touches the third, as in `#define f(`.
+    pub tight: bool,
+}
+
+pub(super) fn lines(text: &str) -> Vec<Line> {
+    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
+    let mut spliced = String::with_capacity(text.len());
+    for line in text.lines() {
+        match line.trim_end().strip_suffix('\\') {
+            Some(start) => spliced.push_str(start),
+            None => spliced.extend([line, "\n"]),
+        }
+    }
+    let (mut lines, mut line, mut rest, mut spaced) = (Vec::new(), Line::default(), &*spliced, false);
+    while let Some(first) = rest.chars().next() {
+        let blank = match first {
+            '/' if rest.starts_with("//") => Some(rest.find('\n').unwrap_or(rest.len())),
+            '/' if rest.starts_with("/*") => Some(rest[2..].find("*/").map_or(rest.len(), |end| end + 4)),
+            _ => first.is_whitespace().then_some(first.len_utf8()),
+        };
+        let length = blank.unwrap_or_else(|| token_length(rest, first));
+        if first == '\n' {
+            lines.push(std::mem::take(&mut line));
+        } else if blank.is_none() {
+            line.tight |= line.tokens.len() == 3 && !spaced;
+            line.tokens.push(rest[..length].into());
+        }
+        (rest, spaced) = (&rest[length..], blank.is_some());
+    }
+    lines.push(line);
+    lines
+}
+
+fn token_length(text: &str, first: char) -> usize {
+    let until = |ends: &mut dyn FnMut(char) -> bool| {
+        text.char_indices().skip(1).find(|&(_, c)| ends(c)).map_or(text.len(), |(at, _)| at)
+    };
+    if first.is_ascii_digit() || first == '.' && text[1..].starts_with(|c: char| c.is_ascii_digit()) {
+        let mut last = first;
+        until(&mut |c| {
+            let sign = matches!(c, '+' | '-') && matches!(last, 'e' | 'E' | 'p' | 'P');
+            last = c;
+            !(sign || c == '.' || in_word(c))
+        })
+    } else if in_word(first) {
+        until(&mut |c| !in_word(c))
+    } else if first == '"' || first == '\'' {
+        let (mut escaped, mut closed) = (false, false);
+        until(&mut |c| {
+            let over = closed || c == '\n';
+            closed = c == first && !escaped;
+            escaped = c == '\\' && !escaped;
+            over
+        })
+    } else {
+        OPERATORS.iter().find(|operator| text.starts_with(**operator)).map_or(first.len_utf8(), |op| op.len())
+    }
+}
+
+fn in_word(c: char) -> bool {
+    c.is_alphanumeric() || c == '_' || c == '$'
+}
+
+/// Whether a token is an identifier or a keyword.
+pub(super) fn is_word(token: &str) -> bool {
+    token.starts_with(|c: char| in_word(c) && !c.is_ascii_digit())
+}
+
+/// The token at `index`, or nothing.
+pub(super) fn at(tokens: &[Token], index: usize) -> &str {
+    tokens.get(index).map_or("", |token| token)
+}
+
+/// Whether `token` is this keyword, with or without two leading underscores.
+pub(super) fn is_keyword(token: &str, keyword: &str) -> bool {
+    token.strip_prefix("__").unwrap_or(token) == keyword
+}
+
+/// The index just past the token at `index`, or past the whole bracket or attribute that it opens.
+pub(super) fn skip(tokens: &[Token], index: usize) -> usize {
+    let start = index + usize::from(at(tokens, index).starts_with("__attribute"));
+    let mut depth = 0;
+    for (index, token) in tokens.iter().enumerate().skip(start) {
+        match &**token {
+            "(" | "[" | "{" => depth += 1,
+            ")" | "]" | "}" => depth -= 1,
+            _ => {}
+        }
+        if depth <= 0 {
+            return index + 1;
+        }
+    }
+    tokens.len()
+}
+
+/// The indices in `range` that no bracket or attribute in it encloses. Opening brackets count.
+pub(super) fn outer(tokens: &[Token], range: Range<usize>) -> impl Iterator<Item = usize> {
+    let next = move |&index: &usize| (index < tokens.len()).then(|| skip(tokens, index));
+    std::iter::successors(Some(range.start), next)
+        .take_while(move |&index| index < range.end)
+        .filter(|&index| !at(tokens, index).starts_with("__attribute"))
+}
+
+/// Cuts `range` at its outer commas.
+pub(super) fn list(tokens: &[Token], range: Range<usize>) -> Vec<Range<usize>> {
+    let ends = outer(tokens, range.clone()).filter(|&index| at(tokens, index) == ",").chain([range.end]);
+    ends.scan(range.start, |start, end| Some(std::mem::replace(start, end + 1)..end)).collect()
+}
+
+/// Lays tokens out a statement to a line.
+pub(super) fn print(tokens: &[Token], text: &mut String) {
+    let (mut indent, mut parentheses, mut last) = (0_usize, 0, "");
+    for (index, token) in tokens.iter().enumerate() {
+        let (token, next) = (&**token, at(tokens, index + 1));
+        indent = indent.saturating_sub(usize::from(token == "}"));
+        if matches!(token.as_bytes()[0], b'#' | b'}') && !text.ends_with('\n') {
+            text.push('\n');
+        }
+        let call = token == "(" && is_word(last) && !matches!(last, "if" | "for" | "while" | "return");
+        if text.ends_with('\n') {
+            text.push_str(&"    ".repeat(indent.min(16)));
+        } else if !(call || matches!(token, "," | ";" | ")" | "[" | "]") || matches!(last, "(" | "[")) {
+            text.push(' ');
+        }
+        text.push_str(token);
+        indent += usize::from(token == "{");
+        if !token.starts_with(['"', '\'']) {
+            parentheses += token.matches('(').count() as i64 - token.matches(')').count() as i64;
+        }
+        let ends = matches!(token, ";" | "{") || token == "}" && !matches!(next, ";" | ",");
+        if token.starts_with('#') || ends && parentheses == 0 {
+            text.push('\n');
+        }
+        last = token;
+    }
+}

@@ -1,0 +1,119 @@
+use super::preprocess::preprocess;
+use super::{Asks, Kernel, Reason, Unit};
+use crate::types::Source;
+
+fn expanded(text: &str, options: &str) -> Result<String, Reason> {
+    Ok(preprocess(&Source::new(text).options(options), &[])?.tokens.join(" "))
+}
+
+fn kernel(text: &str) -> Result<Kernel, Reason> {
+    Kernel::new(&Unit::new(&Source::new(text), &[])?, "k")
+}
+
+fn body(statements: &str) -> Result<Kernel, Reason> {
+    kernel(&format!("kernel void k(global int* x) {{ int i = get_global_id(0); {statements} }}"))
+}
+
+#[test]
+fn macros_expand_as_in_c() {
+    for (text, wanted) in [
+        ("#define f(a) a*g\n#define g(a) f(a)\nf(2)(9)", "2 * 9 * g"),
+        ("#define x x + 1\nx", "x + 1"),
+        ("#define f (a)\nf(1)", "( a ) ( 1 )"),
+        (
+            "#define cat(a, b) a ## b\n#define N 4\ncat(N, N) cat(, N) cat(float, 4) cat(<, <)",
+            "NN 4 float4 <<",
+        ),
+        ("#define v(a, ...) a(__VA_ARGS__)\nv(f, 1, (2, 3)) v(g)", "f ( 1 , ( 2 , 3 ) ) g ( )"),
+        ("#define s(a) #a\ns(unroll 4)", "\"unroll 4\""),
+        ("\u{feff}a\\\r\nb /* c\n*/ 1e+3f // d\\\ne\n'\\'' \"//\"", "ab 1e+3f '\\'' \"//\""),
+        ("#define U 4\n#pragma unroll U\nfor", "#pragma unroll 4 for"),
+    ] {
+        assert_eq!(expanded(text, "").unwrap(), wanted, "{text}");
+    }
+}
+
+#[test]
+fn conditions_follow_options_and_leave_guesses_for_the_compiler() {
+    let text =
+        "#if defined(A) && A * 2 > 0x3 ? 1 : 0\na\n#elif !defined B\n#if 1\nb\n#endif\n#else\nc\n#endif";
+    let found = ["-DA=2", "-D A", "-D B"].map(|options| expanded(text, options).unwrap());
+    assert_eq!(found, ["a", "b", "c"]);
+    let guessed = preprocess(&Source::new("#ifdef cl_khr_fp64\n#ifdef VENDOR\n#endif\n#endif"), &[]).unwrap();
+    assert_eq!(guessed.assumptions, ["(defined cl_khr_fp64)", "!(defined VENDOR)"]);
+}
+
+#[test]
+fn text_past_the_limits_or_out_of_sight_is_refused() {
+    let doubling: String = (1..40).map(|n| format!("#define m{n} m{0} m{0}\n", n - 1)).collect();
+    let nested = format!("#define f(a) a\n{}1{}", "f(".repeat(1000), ")".repeat(1000));
+    let deep = format!("#if {}1\n#endif", "(".repeat(100_000));
+    for text in [&(doubling + "m39"), &nested, &deep, "#include \"unseen.h\"", "#define f(a) a\nf(1"] {
+        assert!(expanded(text, "").is_err(), "{}", &text[..15]);
+    }
+    assert!(expanded("", "-include hidden.h").is_err());
+}
+
+#[test]
+fn macros_and_helpers_hide_nothing() {
+    let text = "#define J(a, b) a##b\nvoid wait() { J(bar, rier)(0); }\nkernel void k() { wait(); }";
+    assert!(kernel(text).unwrap().cooperates);
+    let text = "int far(void) { return get_num_groups(0); } int near() { return far(); } kernel void k() { near(); }";
+    assert_eq!(kernel(text).unwrap().asks, Asks::Groups);
+    assert!(!kernel("kernel void other() { barrier(0); } kernel void k() {}").unwrap().cooperates);
+    for statement in
+        ["printf(\"a\");", "get_sub_group_id();", "__builtin_x();", "(get_group_id)(0);", "asm(\"\");"]
+    {
+        assert!(body(statement).is_err(), "{statement}");
+    }
+    assert!(kernel("global int count; kernel void k() { count++; }").is_err());
+    assert!(kernel("global int all[] = {1}; kernel void k() { all[0]++; }").is_err());
+}
+
+#[test]
+fn only_plain_indexing_allows_a_register() {
+    for (statement, plain) in [
+        ("x[i] = i & x[i];", true),
+        ("if (i) x[i]++; else x[i] = 0;", true),
+        ("atomic_inc(&x[i]);", false),
+        ("f((global int*)&(x[i]));", false),
+        ("x += i; x[0] = 1;", false),
+        ("{ int x[2]; }", false),
+    ] {
+        assert_eq!(body(statement).unwrap().parameters[0].only_indexed, plain, "{statement}");
+    }
+}
+
+#[test]
+fn local_variables_and_early_returns_are_found() {
+    assert!(body("if (i) {} __local float a[4][2], b;").unwrap().has_locals());
+    assert!(!body("local float* p = 0;").unwrap().has_locals());
+    assert!(body("const int n = 4; local float a[n];").is_err());
+    assert!(body("if (i) return; barrier(0);").unwrap().leaves_early);
+    assert!(body("for (;;) { barrier(0); if (i) return; }").unwrap().leaves_early);
+    assert!(!body("barrier(0); if (i) return; x[i] = 1;").unwrap().leaves_early);
+}
+
+#[test]
+fn damaged_text_never_panics() {
+    let whole = "#define A(x, ...) x ## 1\n#if A(2) > 1\ntypedef enum { P, Q } e; constant int c[] = {1};\n#endif\n\
+                 int f(int a) { return a; } kernel void k(global int* x, e y) { local int t[2]; x[0] = f(t[P]); }";
+    let mut rng = fastrand::Rng::with_seed(1);
+    for _ in 0..3000 {
+        let mut text = whole.to_owned();
+        for _ in 0..rng.u8(1..4) {
+            let start = rng.usize(..text.len());
+            text.replace_range(
+                start..(start + rng.usize(..12)).min(text.len()),
+                ["", "(", "}", "{", "]", "#", "\n"][rng.usize(..7)],
+            );
+        }
+        if let Ok(unit) = Unit::new(&Source::new(&*text), &[])
+            && let Ok(kernel) = Kernel::new(&unit, "k")
+        {
+            let mut copy = String::new();
+            unit.write("p_", &[("copy".into(), &kernel, &super::Variant::default())], &mut copy);
+            assert!(copy.contains("copy"), "{text}");
+        }
+    }
+}

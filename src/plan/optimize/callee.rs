@@ -1,0 +1,98 @@
+//! The user's kernels, as functions that a generated kernel can call.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use rustc_hash::FxHashMap;
+
+use super::batch;
+use super::c::{Kernel, Reason, Space, Unit};
+use crate::graph::{Argument, Declarations, Launch};
+use crate::plan::builds::Builds;
+
+pub(super) struct Callee {
+    /// Distinct for each.
+    pub index: usize,
+    pub name: String,
+    /// The first program with this source.
+    pub program: usize,
+    pub unit: Rc<Unit>,
+    pub kernel: Kernel,
+}
+
+pub(super) struct Callees {
+    /// For each program, the first with the same source.
+    firsts: Vec<usize>,
+    /// The programs with a launch that some pass might want.
+    units: BTreeMap<usize, Result<Rc<Unit>, Reason>>,
+    known: Vec<FxHashMap<String, Result<Rc<Callee>, Reason>>>,
+    count: usize,
+    /// The options of the generated program: those that most of these launches were built with.
+    pub options: String,
+}
+
+/// What starts each top-level name of a program in the generated one.
+pub(super) fn prefix(program: usize) -> String {
+    format!("clflow_{program}_")
+}
+
+impl Callees {
+    pub fn new(data: &Declarations, builds: &Builds) -> Self {
+        let mut sources = FxHashMap::default();
+        let programs = data.programs.iter().enumerate();
+        let firsts: Vec<_> =
+            programs.map(|(index, each)| *sources.entry(&each.source).or_insert(index)).collect();
+        let mut launches = BTreeMap::<usize, usize>::new();
+        for id in data.node_ids() {
+            let patterned = || data.accesses(id).iter().any(|access| access.pattern().is_some());
+            if let Some(launch) =
+                data.node(id).launch().filter(|launch| batch::is_narrow(launch) || patterned())
+            {
+                *launches.entry(firsts[launch.program as usize]).or_default() += 1;
+            }
+        }
+        let (mut units, mut votes) = (BTreeMap::new(), BTreeMap::<String, usize>::new());
+        for (program, count) in launches {
+            let source = &data.programs[program].source;
+            let unit = Unit::new(source, builds.files(source)).map(Rc::new);
+            if let Ok(unit) = &unit {
+                *votes.entry(unit.options.clone()).or_default() += count;
+            }
+            units.insert(program, unit);
+        }
+        let options = votes.into_iter().rev().max_by_key(|vote| vote.1).unwrap_or_default().0;
+        Self { known: vec![FxHashMap::default(); firsts.len()], firsts, units, count: 0, options }
+    }
+
+    /// The kernel of a launch that has a pattern or is narrow, if a copy can take its arguments.
+    pub fn of(&mut self, launch: &Launch) -> Result<Rc<Callee>, Reason> {
+        let program = self.firsts[launch.program as usize];
+        if !self.known[program].contains_key(&launch.kernel) {
+            let callee = self.read(program, &launch.kernel);
+            self.known[program].insert(launch.kernel.clone(), callee);
+        }
+        let callee = self.known[program][&launch.kernel].clone()?;
+        let parameters = &callee.kernel.parameters;
+        let takes = |(space, argument): (Space, &Argument)| match argument {
+            Argument::Buffer(_) => space != Space::Local,
+            Argument::Local(_) => space == Space::Local,
+            _ => space == Space::Value,
+        };
+        let spaces = parameters.iter().map(|parameter| parameter.space);
+        if parameters.len() != launch.arguments.len() || !spaces.zip(&launch.arguments).all(takes) {
+            return Err("its arguments do not plainly match its kernel's parameters".into());
+        }
+        Ok(callee)
+    }
+
+    fn read(&mut self, program: usize, name: &str) -> Result<Rc<Callee>, Reason> {
+        let unit = self.units.get(&program).cloned().ok_or("it has no pattern")??;
+        if unit.options != self.options {
+            let (own, others) = (&unit.options, &self.options);
+            return Err(format!("its program has the options `{own}`, and the generated one `{others}`"));
+        }
+        let kernel = Kernel::new(&unit, name)?;
+        self.count += 1;
+        Ok(Rc::new(Callee { index: self.count, name: name.into(), program, unit, kernel }))
+    }
+}

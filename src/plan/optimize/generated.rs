@@ -1,0 +1,91 @@
+//! Collects the generated kernels, and joins those that are launched into one program.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+use std::rc::Rc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::c::{PRELUDE, Variant};
+use super::callee::{Callee, Callees, prefix};
+use crate::graph::{Argument, Declarations, Scalar, Term};
+use crate::types::{ElementType, Source};
+
+pub(super) struct Generated {
+    /// The index that the program will have.
+    pub program: u32,
+    /// The copies of the user's kernels, each with its name.
+    functions: Vec<(String, Rc<Callee>, Variant)>,
+    function_ids: FxHashMap<(usize, Variant), usize>,
+    /// Each kernel's name, text and the functions that it calls.
+    kernels: Vec<(String, String, Vec<usize>)>,
+    kernel_ids: FxHashMap<String, usize>,
+    /// The functions asked for since the last kernel.
+    pending: Vec<usize>,
+}
+
+/// An argument for a `ulong` parameter.
+pub(super) fn ulong(value: usize) -> Argument {
+    Argument::Scalar(Scalar::single(Some(ElementType::U64), Term::Number(value.into())))
+}
+
+impl Generated {
+    pub fn new(program: u32) -> Self {
+        Self {
+            program,
+            functions: Vec::new(),
+            function_ids: FxHashMap::default(),
+            kernels: Vec::new(),
+            kernel_ids: FxHashMap::default(),
+            pending: Vec::new(),
+        }
+    }
+
+    /// The name of a copy of a user's kernel, for the next generated kernel to call.
+    pub fn function(&mut self, callee: &Rc<Callee>, variant: Variant) -> String {
+        let id = *self.function_ids.entry((callee.index, variant.clone())).or_insert(self.functions.len());
+        if id == self.functions.len() {
+            self.functions.push((format!("clflow_copy{id}_{}", callee.name), callee.clone(), variant));
+        }
+        self.pending.push(id);
+        self.functions[id].0.clone()
+    }
+
+    /// Adds a kernel unless there is one like it, and returns its name. `group` fixes its work-groups.
+    pub fn kernel(&mut self, kind: &str, group: Option<usize>, parameters: &[String], body: &str) -> String {
+        let calls = std::mem::take(&mut self.pending);
+        let rest = format!("(\n    {})\n{{\n{body}}}\n", parameters.join(",\n    "));
+        let size = group.map(|size| format!("__attribute__((reqd_work_group_size({size}, 1, 1))) "));
+        let size = size.unwrap_or_default();
+        let id = *self.kernel_ids.entry(format!("{size}{rest}")).or_insert(self.kernels.len());
+        if id == self.kernels.len() {
+            let name = format!("clflow_{kind}{id}");
+            let text = format!("\nkernel {size}void {name}{rest}");
+            self.kernels.push((name, text, calls));
+        }
+        self.kernels[id].0.clone()
+    }
+
+    /// The program, if any node launches a kernel of it.
+    pub fn source(&self, data: &Declarations, callees: &Callees) -> Option<Source> {
+        let launches = data.nodes.iter().filter_map(|node| node.launch());
+        let launched: FxHashSet<_> =
+            launches.filter(|launch| launch.program == self.program).map(|launch| &launch.kernel).collect();
+        let kernels = || self.kernels.iter().filter(|(name, ..)| launched.contains(name));
+        let mut programs = BTreeMap::<_, BTreeMap<_, _>>::new();
+        for &id in kernels().flat_map(|(.., calls)| calls) {
+            programs.entry(self.functions[id].1.program).or_default().insert(id, &self.functions[id]);
+        }
+        let mut text = PRELUDE.to_owned();
+        for (&program, functions) in &programs {
+            let copies: Vec<_> = functions
+                .values()
+                .map(|(name, callee, variant)| (name.clone(), &callee.kernel, variant))
+                .collect();
+            _ = writeln!(text, "\n// From program {program}.");
+            functions.values().next()?.1.unit.write(&prefix(program), &copies, &mut text);
+        }
+        text.extend(kernels().map(|(_, text, _)| &**text));
+        (!programs.is_empty()).then(|| Source::new(text).options(format!("{} -w", callees.options).trim()))
+    }
+}

@@ -1,0 +1,70 @@
+//! Sums up the accesses of nodes that become one launch.
+
+use std::collections::BTreeMap;
+
+use rangemap::RangeSet;
+
+use crate::graph::{Access, BufferId, Declarations, Mode};
+
+/// Takes nodes in an order in which they could run.
+#[derive(Default)]
+pub(super) struct Merger {
+    buffers: BTreeMap<BufferId, Ranges>,
+    tokens: BTreeMap<BufferId, Mode>,
+}
+
+#[derive(Default)]
+struct Ranges {
+    /// Read, or partly written, before anything replaces them.
+    needed: RangeSet<usize>,
+    written: RangeSet<usize>,
+}
+
+impl Merger {
+    pub fn add(&mut self, data: &Declarations, accesses: &[Access]) {
+        for access in accesses {
+            if data.buffer(access.buffer).len == 0 {
+                let mode = self.tokens.entry(access.buffer).or_insert(access.mode);
+                *mode = if *mode == access.mode { *mode } else { Mode::ReadWrite };
+                continue;
+            }
+            let Ranges { needed, written } = self.buffers.entry(access.buffer).or_default();
+            if access.mode.needs_contents() {
+                needed.extend(written.gaps(&access.range()).filter(|gap| !gap.is_empty()));
+            }
+        }
+        for access in accesses.iter().filter(|access| access.mode.writes() && !access.range().is_empty()) {
+            self.buffers.entry(access.buffer).or_default().written.insert(access.range());
+        }
+    }
+
+    /// Whether the launch needs any of the buffer's old contents.
+    pub fn needs(&self, buffer: BufferId) -> bool {
+        self.buffers.get(&buffer).is_some_and(|ranges| !ranges.needed.is_empty())
+    }
+
+    pub fn forget(&mut self, buffer: BufferId) {
+        self.buffers.remove(&buffer);
+    }
+
+    /// Accesses that do not overlap, at least one for each buffer.
+    pub fn finish(self) -> Vec<Access> {
+        let mut all = Vec::new();
+        for (buffer, Ranges { needed, written }) in self.buffers {
+            let (start, access) = (all.len(), |mode| move |range| Access::new(buffer, mode, range));
+            all.extend(needed.iter().flat_map(|range| written.gaps(range)).map(access(Mode::Read)));
+            all.extend(needed.intersection(&written).map(access(Mode::ReadWrite)));
+            all.extend(written.iter().flat_map(|range| needed.gaps(range)).map(access(Mode::Overwrite)));
+            if all.len() == start {
+                all.push(access(Mode::Read)(0..0));
+            }
+        }
+        all.extend(self.tokens.into_iter().map(|(token, mode)| Access::new(token, mode, 0..0)));
+        all
+    }
+}
+
+/// The index of the first access to a buffer, for an argument to name.
+pub(super) fn position(accesses: &[Access], buffer: BufferId) -> u32 {
+    accesses.iter().position(|access| access.buffer == buffer).expect("every buffer keeps an access") as u32
+}

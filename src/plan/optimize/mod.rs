@@ -1,0 +1,208 @@
+//! Rewrites the work so that it takes fewer launches, less memory traffic and more devices.
+//!
+//! Invariant: no pass changes a result. Each keeps the order of conflicting accesses, and leaves a node
+//! alone, with a note, unless its kernel's text shows that the change is safe. The kernels of all
+//! passes go into one generated program.
+
+mod batch;
+mod c;
+mod callee;
+mod dag;
+mod fuse;
+mod generated;
+mod merge;
+mod rename;
+mod split;
+mod unroll;
+mod wide;
+
+use std::ops::Range;
+
+use rustc_hash::FxHashSet;
+
+use self::callee::Callees;
+use self::generated::Generated;
+use super::builds::Builds;
+use super::eligible::Eligibility;
+use super::stages::{blocks, stages};
+use super::work::{Rewriter, Work};
+use super::{Machine, Note, Options, Plan};
+use crate::graph::{BufferId, Contents, Declarations, NodeId, NodeOptions, Pin, ProgramDecl};
+use crate::types::Site;
+
+/// What the passes share.
+struct Optimizer<'a> {
+    machine: &'a Machine,
+    options: &'a Options,
+    builds: &'a Builds,
+    callees: Callees,
+    generated: Generated,
+    notes: Notes,
+}
+
+/// The notes so far, and what each was about, so that a large graph repeats none.
+#[derive(Default)]
+struct Notes {
+    list: Vec<Note>,
+    said: FxHashSet<(String, String)>,
+}
+
+/// Where a node may run, and how urgently. Nodes that share a launch agree on this.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Home {
+    pin: Option<Pin>,
+    priority: i32,
+    /// The fastest device that it may run on, for which the generated code is shaped.
+    device: usize,
+}
+
+/// The optimised work, if any pass changed anything and its program is not known to fail.
+pub(super) fn optimize(
+    work: &Work,
+    machine: &Machine,
+    options: &Options,
+    builds: &Builds,
+) -> (Option<Work>, Vec<Note>) {
+    let data = work.data();
+    if !options.optimize || data.programs.is_empty() || machine.devices.is_empty() {
+        return (None, Vec::new());
+    }
+    let mut optimizer = Optimizer {
+        machine,
+        options,
+        builds,
+        callees: Callees::new(data, builds),
+        generated: Generated::new(data.programs.len() as u32),
+        notes: Notes::default(),
+    };
+    let mut new = None;
+    while let Some(unrolled) = unroll::unroll(&mut optimizer, new.as_ref().unwrap_or(work)) {
+        new = Some(unrolled);
+    }
+    let (fused, groups) = fuse::fuse(&mut optimizer, new.as_ref().unwrap_or(work));
+    new = fused.or(new);
+    new = split::split(&mut optimizer, new.as_ref().unwrap_or(work), groups).or(new);
+    new = rename::rename(&mut optimizer, new.as_ref().unwrap_or(work)).or(new);
+    new = batch::batch(&mut optimizer, new.as_ref().unwrap_or(work)).or(new);
+
+    let Optimizer { callees, generated, notes, .. } = optimizer;
+    if let Some(new) = &mut new
+        && let Some(source) = generated.source(new.data(), &callees)
+    {
+        if let Some(log) = builds.of(&source).iter().flatten().find_map(|build| build.as_ref().err()) {
+            let error = log.lines().find(|line| line.contains("error")).unwrap_or(log.trim());
+            return (None, abandoned(&notes.list, &format!("the generated program does not build: {error}")));
+        }
+        new.graph.edit().programs.push(ProgramDecl { name: "generated".into(), source });
+    }
+    (new, notes.list)
+}
+
+/// What to say instead of `notes` when the optimised work cannot be used.
+pub(super) fn abandoned(notes: &[Note], why: &str) -> Vec<Note> {
+    let text = format!("nothing is optimised, because {why}");
+    notes.first().map(|note| Note { node: note.node, text }).into_iter().collect()
+}
+
+impl Plan {
+    /// The OpenCL C program that holds the fused, batched and split kernels, if there are any.
+    pub fn generated_source(&self) -> Option<&str> {
+        let generated = self.work.data().programs.get(self.graph.declared().programs.len())?;
+        Some(&generated.source.text)
+    }
+
+    /// Whether a buffer of the work holds the arguments of batched kernels, and so is no traffic.
+    pub(crate) fn is_table(&self, buffer: BufferId) -> bool {
+        buffer.index() >= self.graph.declared().buffers.len()
+            && matches!(self.work.data().buffer(buffer).contents(), Contents::Data(_))
+    }
+}
+
+impl<'a> Optimizer<'a> {
+    fn judge<'w>(&self, data: &'w Declarations) -> Eligibility<'w>
+    where
+        'a: 'w,
+    {
+        Eligibility {
+            data,
+            machine: self.machine,
+            builds: self.builds.for_graph(data),
+            options: self.options,
+        }
+    }
+
+    /// The most bytes of arguments that a generated kernel may take.
+    fn argument_bytes(&self) -> usize {
+        self.machine
+            .devices
+            .iter()
+            .map(|device| device.capabilities.max_argument_bytes)
+            .fold(4096, usize::min)
+    }
+
+    /// The bytes that the smallest device can hold, and its largest allocation.
+    fn memory(&self) -> (usize, usize) {
+        let all = || self.machine.devices.iter().map(|device| &device.capabilities);
+        let usable = all().map(|limits| self.options.usable_memory(limits)).min().unwrap_or(0);
+        (usable, all().map(|limits| limits.max_allocation).fold(usable as u64, u64::min) as usize)
+    }
+
+    /// The most bytes that one launch may use. If data must be evicted, launches have to stay small.
+    fn bytes_per_launch(&self, data: &Declarations) -> usize {
+        let usable = self.memory().0;
+        if total_bytes(data) <= usable { usize::MAX } else { usable / 2 }
+    }
+}
+
+fn total_bytes(data: &Declarations) -> usize {
+    data.buffers.iter().fold(0, |sum, buffer| sum.saturating_add(buffer.bytes()))
+}
+
+impl Notes {
+    /// Says something of the first user's node behind a node of the work.
+    fn say(&mut self, work: &Work, node: NodeId, text: String) {
+        let kernel = work.data().node(node).launch().map(|launch| launch.kernel.clone()).unwrap_or_default();
+        if let Some(node) = work.origins(node).next()
+            && (self.said.insert((kernel, text.clone())) || self.list.len() < 64)
+        {
+            let note = Note { node, text };
+            if !self.list.iter().take(64).any(|known| *known == note) {
+                self.list.push(note);
+            }
+        }
+    }
+}
+
+impl Home {
+    /// `None` if no device can run the node.
+    fn of(judge: &Eligibility<'_>, id: NodeId) -> Option<Self> {
+        let node = judge.data.node(id);
+        let able = judge.devices(node, judge.data.accesses(id)).ok()?;
+        let speed = |&device: &usize| judge.machine.devices[device].speed.gflops;
+        let devices = able.iter().copied().filter_map(Site::device);
+        let device = devices.min_by(|a, b| speed(b).total_cmp(&speed(a)))?;
+        // Placement judges a generated kernel by itself, and would not know what rules a device out.
+        let all = judge.pinned(node.options().pin).ok()?.len() == able.len();
+        let pin = if all { node.options().pin } else { Some(Pin::Index(device)) };
+        Some(Self { pin, priority: node.options().priority, device })
+    }
+
+    fn options(self, cost_us: Option<f64>) -> Option<Box<NodeOptions>> {
+        Some(Box::new(NodeOptions { pin: self.pin, priority: self.priority, cost_us, ..Default::default() }))
+    }
+}
+
+/// Copies the brackets of the work, and lets `rewrite` copy each block, given its index and its nodes.
+fn rewrite_blocks<'w>(
+    work: &'w Work,
+    mut rewrite: impl FnMut(&mut Rewriter<'w>, usize, Range<u32>),
+) -> Rewriter<'w> {
+    let (mut new, mut next) = (work.rewrite(), 0);
+    for (index, nodes) in blocks(&stages(work.data())).into_iter().enumerate() {
+        (next..nodes.start).for_each(|id| _ = new.keep(NodeId(id)));
+        next = nodes.end;
+        rewrite(&mut new, index, nodes);
+    }
+    (next..work.data().nodes.len() as u32).for_each(|id| _ = new.keep(NodeId(id)));
+    new
+}

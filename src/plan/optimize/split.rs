@@ -1,0 +1,289 @@
+//! Divides kernels with patterns over devices, along the last axis of their launches.
+//!
+//! Kernels that share patterned buffers are divided together and in the same proportions, or not at
+//! all. Each device then keeps its rows from one to the next, and only halos move.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use petgraph::unionfind::UnionFind;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::c::{Asks, Reason};
+use super::wide::{Stage, Wide, row, stride};
+use super::{Home, Optimizer};
+use crate::graph::{Access, BufferId, Declarations, Node, NodeId, Op, Pattern, Pin};
+use crate::plan::eligible::Eligibility;
+use crate::plan::work::Work;
+use crate::plan::{Machine, Split, cost, place};
+use crate::types::{DeviceKind, ElementType, Site};
+
+/// Splitting must be predicted to take at most this share of the time.
+const GAIN: f64 = 0.8;
+/// A device with less than this share of the fastest one's speed only gets in the way.
+const SLOWEST: f64 = 0.15;
+/// Below this many work items nobody expects a split, so none is explained.
+const LARGE: usize = 1 << 16;
+
+/// A node that can be split.
+struct Candidate {
+    id: NodeId,
+    wide: Wide,
+    devices: Vec<usize>,
+}
+
+/// Each device that takes part, and its share of the work.
+type Shares = Vec<(usize, f64)>;
+
+struct Pass<'a> {
+    judge: Eligibility<'a>,
+    /// How often each node is expected to run.
+    weights: Vec<f64>,
+    /// For each buffer, the kernels that use it, and how.
+    users: FxHashMap<BufferId, Vec<(NodeId, Access)>>,
+}
+
+impl Optimizer<'_> {
+    pub(super) fn always_splits(&self) -> bool {
+        self.options.split == Split::Always && self.machine.devices.len() > 1
+    }
+}
+
+/// `fused` says what the generated nodes consist of.
+pub(super) fn split(
+    optimizer: &mut Optimizer<'_>,
+    work: &Work,
+    mut fused: FxHashMap<NodeId, Wide>,
+) -> Option<Work> {
+    let (data, always) = (work.data(), optimizer.always_splits());
+    if optimizer.options.split == Split::Never || optimizer.machine.devices.len() < 2 {
+        return None;
+    }
+    let judge = optimizer.judge(data);
+    let (mut candidates, mut refusals) = (Vec::new(), Vec::new());
+    for id in data.node_ids() {
+        let Some(launch) = data.node(id).launch() else { continue };
+        let wide = match fused.remove(&id) {
+            Some(wide) => Ok(wide),
+            None if data.accesses(id).iter().all(|access| access.pattern().is_none()) => continue,
+            None => Stage::new(&mut optimizer.callees, data, id, launch).map(|stage| Wide {
+                stages: vec![stage],
+                lead: 0,
+                dead: Vec::new(),
+            }),
+        };
+        match wide.and_then(|wide| Ok(Candidate { id, devices: devices(&judge, id, &wide)?, wide })) {
+            Ok(candidate) => candidates.push(candidate),
+            Err(why) => refusals.push((id, why)),
+        }
+    }
+
+    let mut parts = FxHashMap::default();
+    let pass = (!candidates.is_empty()).then(|| Pass::new(judge));
+    for family in families(data, &candidates) {
+        let shares = pass.as_ref()?.shares(&family, always);
+        for each in family {
+            match shares.clone().and_then(|shares| cut(data, &each.wide, &shares)) {
+                Ok(cuts) => _ = parts.insert(each.id, (&each.wide, cuts)),
+                Err(why) => refusals.push((each.id, why)),
+            }
+        }
+    }
+    for (id, why) in refusals {
+        if always || data.node(id).launch().is_some_and(|launch| launch.work_items() >= LARGE) {
+            optimizer.notes.say(work, id, format!("not split: {why}"));
+        }
+    }
+    if parts.is_empty() {
+        return None;
+    }
+    let mut new = work.rewrite();
+    for id in data.node_ids() {
+        let Some((wide, cuts)) = parts.get(&id) else {
+            new.keep(id);
+            continue;
+        };
+        let (options, extent) = (data.node(id).options(), cuts.last()?.1.end as f64);
+        for (device, part) in cuts {
+            let home = Home { pin: Some(Pin::Index(*device)), priority: options.priority, device: *device };
+            let cost = options.cost_us.map(|cost| cost * part.len() as f64 / extent);
+            let (op, accesses) = wide.node(data, Some(part.clone()), &mut optimizer.generated);
+            new.push(op, home.options(cost), accesses, &[id]);
+        }
+        optimizer.notes.say(work, id, format!("split over {} devices", cuts.len()));
+    }
+    Some(new.finish())
+}
+
+/// The devices that could run parts of a node, if it can be split.
+fn devices(judge: &Eligibility<'_>, id: NodeId, wide: &Wide) -> Result<Vec<usize>, Reason> {
+    let data = judge.data;
+    let accesses = || wide.accesses().filter(|access| data.buffer(access.buffer).len > 0);
+    let written = |buffer| accesses().any(|access| access.buffer == buffer && access.mode.writes());
+    if let Some(access) =
+        accesses().find(|each| each.pattern() != Some(Pattern::Element) && written(each.buffer))
+    {
+        return Err(format!("it does not use `{}` only element by element", data.buffer_name(access.buffer)));
+    }
+    if wide
+        .stages
+        .iter()
+        .any(|stage| stage.callee.kernel.asks == Asks::Groups && stage.launch.local.is_empty())
+    {
+        return Err("its kernel depends on its work-groups, and `local` is left to the driver".into());
+    }
+    let mut devices = judge.pinned(data.node(id).options().pin).unwrap_or_default();
+    devices.retain(|&device| {
+        let limits = &judge.machine.devices[device].capabilities;
+        let has = |access: &Access| {
+            let buffer = data.buffer(access.buffer);
+            (limits.images || buffer.image().is_none()) && (limits.doubles || buffer.ty != ElementType::F64)
+        };
+        accesses().all(has)
+            && wide.stages.iter().all(|each| judge.kernel(&each.launch, &each.accesses, device).is_ok())
+    });
+    if devices.len() < 2 { Err("only one device may run it".into()) } else { Ok(devices) }
+}
+
+/// Groups the candidates that have the same devices and are linked by patterned buffers.
+fn families<'c>(data: &Declarations, candidates: &'c [Candidate]) -> Vec<Vec<&'c Candidate>> {
+    let (mut sets, mut users) = (UnionFind::new(candidates.len()), FxHashMap::default());
+    let mut swapped = UnionFind::new(data.buffers.len());
+    for id in data.node_ids().filter(|&id| matches!(data.node(id).op, Op::Swap)) {
+        swapped.union(data.accesses(id)[0].buffer.0, data.accesses(id)[1].buffer.0);
+    }
+    for (index, each) in candidates.iter().enumerate() {
+        for access in each.wide.accesses().filter(|access| access.pattern().is_some()) {
+            sets.union(index, *users.entry((swapped.find(access.buffer.0), &each.devices)).or_insert(index));
+        }
+    }
+    let mut families = BTreeMap::<_, Vec<_>>::new();
+    candidates
+        .iter()
+        .enumerate()
+        .for_each(|(index, each)| families.entry(sets.find(index)).or_default().push(each));
+    families.into_values().collect()
+}
+
+impl<'a> Pass<'a> {
+    fn new(judge: Eligibility<'a>) -> Self {
+        let (data, mut users) = (judge.data, FxHashMap::<_, Vec<_>>::default());
+        for id in data.node_ids().filter(|&id| data.node(id).launch().is_some()) {
+            data.accesses(id).iter().for_each(|&each| users.entry(each.buffer).or_default().push((id, each)));
+        }
+        let weights = Vec::from_iter(place::weights(data, judge.machine));
+        Self { judge, weights, users }
+    }
+
+    fn shares(&self, family: &[&Candidate], always: bool) -> Result<Shares, Reason> {
+        let (data, machine) = (self.judge.data, self.judge.machine);
+        let weight = |id: NodeId| self.weights[id.index()];
+        let launches: f64 = family.iter().map(|each| weight(each.id)).sum();
+        let buffers: FxHashSet<_> =
+            family.iter().flat_map(|each| data.accesses(each.id)).map(|each| each.buffer).collect();
+        let travels = |buffer: &&BufferId| data.buffer(**buffer).role != Default::default();
+        let travelling: usize =
+            buffers.iter().filter(travels).map(|&buffer| data.buffer(buffer).bytes()).sum();
+        // What divides among devices: the kernels' own time, and moving inputs and outputs.
+        let time = |device: usize| {
+            let own = &machine.devices[device];
+            let each = |each: &&Candidate| {
+                // Fused stages share their memory traffic, so the slowest stands for all.
+                let stage = |stage: &Stage| {
+                    let node =
+                        Node { op: Op::Kernel(Box::new(stage.launch.clone())), ..data.node(each.id).clone() };
+                    cost::kernel(data, &node, &stage.accesses, machine, device).0
+                };
+                weight(each.id) * each.wide.stages.iter().map(stage).fold(1e-6, f64::max)
+            };
+            family.iter().map(each).sum::<f64>() + travelling as f64 / (1e3 * own.link.gb_s)
+        };
+        let mut rates: Shares =
+            family[0].devices.iter().map(|&device| (device, 1.0 / time(device))).collect();
+        let fastest = rates.iter().map(|each| each.1).fold(0.0, f64::max);
+        let needed = always || family.iter().any(|each| !self.fits_one_device(each));
+        if !needed {
+            let mut hosts = FxHashSet::default();
+            // The CPU devices of one host are the same cores.
+            let adds =
+                |own: &crate::plan::DeviceDescription| (own.kind == DeviceKind::Cpu).then_some(own.host);
+            rates.retain(|&(device, rate)| {
+                rate >= SLOWEST * fastest
+                    && adds(&machine.devices[device]).is_none_or(|host| hosts.insert(host))
+            });
+        }
+        let total: f64 = rates.iter().map(|each| each.1).sum();
+        let launch = rates.iter().map(|each| machine.devices[each.0].speed.launch_us).fold(0.0, f64::max);
+        let divided = || {
+            1.0 / total
+                + launches * launch * rates.len() as f64
+                + self.exchange(family, &buffers, machine, &rates)
+        };
+        if rates.len() < 2 || !needed && divided() > GAIN * (1.0 / fastest + launches * launch) {
+            return Err("that would not pay".into());
+        }
+        Ok(rates.into_iter().map(|(device, rate)| (device, rate / total)).collect())
+    }
+
+    fn fits_one_device(&self, candidate: &Candidate) -> bool {
+        let (judge, id) = (&self.judge, candidate.id);
+        let limits = |&device: &usize| &judge.machine.devices[device].capabilities;
+        let fits = |limits| judge.memory(judge.data.node(id), judge.data.accesses(id), limits).is_ok();
+        candidate.devices.iter().map(limits).any(fits)
+    }
+
+    /// The time spent moving halos, and whole buffers to and from kernels that need all of them.
+    fn exchange(
+        &self,
+        family: &[&Candidate],
+        buffers: &FxHashSet<BufferId>,
+        machine: &Machine,
+        rates: &Shares,
+    ) -> f64 {
+        let (data, ends) = (self.judge.data, [rates[0].0, rates[rates.len() - 1].0]);
+        let route = machine.route(Site::Device(ends[0] as u16), Site::Device(ends[1] as u16));
+        let trip = |bytes: usize| route.latency_us + bytes as f64 / (1e3 * route.gb_s);
+        let (mut time, mut divided) = (0.0, FxHashSet::default());
+        for (each, access) in
+            family.iter().flat_map(|each| each.wide.accesses().map(move |access| (each, access)))
+        {
+            divided.extend(access.pattern().map(|_| (each.id, access.buffer)));
+            if let Some(Pattern::Halo(rows)) = access.pattern() {
+                let bytes =
+                    rows.saturating_mul(row(data, access.buffer) * data.buffer(access.buffer).ty.size());
+                time += self.weights[each.id.index()] * 2.0 * trip(bytes);
+            }
+        }
+        for (&buffer, users) in buffers.iter().map(|buffer| (buffer, &self.users[buffer])) {
+            let whole = users.iter().filter(|(id, _)| !divided.contains(&(*id, buffer)));
+            let weight = whole.map(|(id, _)| self.weights[id.index()]).fold(0.0, f64::max);
+            if users.iter().any(|(_, access)| access.mode.writes()) {
+                time += weight * trip(data.buffer(buffer).bytes());
+            }
+        }
+        time
+    }
+}
+
+/// Each device's part of the launch's last axis. Parts are whole work-groups, and none is idle.
+fn cut(data: &Declarations, wide: &Wide, shares: &Shares) -> Result<Vec<(usize, Range<usize>)>, Reason> {
+    let launch = wide.launch();
+    let (extent, offset) =
+        (launch.global[launch.global.len() - 1], launch.offset.last().copied().unwrap_or(0));
+    let patterned = wide.accesses().filter(|access| access.pattern().is_some());
+    let busy = patterned.map(|each| each.end.div_ceil(stride(data, launch, each.buffer))).max().unwrap_or(0);
+    let busy = busy.saturating_sub(offset).min(extent);
+    let free =
+        (busy / shares.len() / 16).next_power_of_two().min(if launch.global.len() == 1 { 256 } else { 16 });
+    let grain = launch.local.last().copied().unwrap_or(free);
+    let (grains, mut parts, mut sum) = (busy.div_ceil(grain), Vec::<(usize, Range<usize>)>::new(), 0.0);
+    let count = shares.len().min(grains);
+    for (index, &(device, share)) in shares.iter().take(count).enumerate() {
+        sum += share;
+        let start = parts.last().map_or(0, |part| part.1.end);
+        let end =
+            ((sum * grains as f64).round() as usize).clamp(start / grain + 1, grains - (count - 1 - index));
+        parts.push((device, start..if index + 1 == count { extent } else { end * grain }));
+    }
+    if parts.len() < 2 { Err("it has too few rows or work-groups".into()) } else { Ok(parts) }
+}

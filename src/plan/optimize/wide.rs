@@ -1,0 +1,362 @@
+//! Generates the kernel that runs some of the user's kernels in turn for each work item, over the whole
+//! launch or a part of it. Fusion and splitting both end here.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+use std::ops::Range;
+use std::rc::Rc;
+
+use super::c::{Reason, Space, Variant};
+use super::callee::{Callee, Callees, prefix};
+use super::generated::{Generated, ulong};
+use super::merge::{Merger, position};
+use crate::graph::{Access, Argument, BufferId, Declarations, Launch, NodeId, Op, Pattern, Scalar};
+use crate::types::ElementType;
+
+/// A launch of one of the user's kernels.
+#[derive(Clone)]
+pub(super) struct Stage {
+    pub callee: Rc<Callee>,
+    pub launch: Launch,
+    /// Only with the patterns that say plainly which elements a work item touches.
+    pub accesses: Vec<Access>,
+}
+
+/// Stages whose conflicts are all between accesses with the pattern `Element`.
+pub(super) struct Wide {
+    pub stages: Vec<Stage>,
+    /// The stage whose launch covers those of the others.
+    pub lead: usize,
+    /// The buffers that nothing reads afterwards.
+    pub dead: Vec<BufferId>,
+}
+
+impl Stage {
+    pub fn new(
+        callees: &mut Callees,
+        data: &Declarations,
+        id: NodeId,
+        launch: &Launch,
+    ) -> Result<Self, Reason> {
+        let (callee, mut accesses) = (callees.of(launch)?, data.accesses(id).to_vec());
+        for (parameter, argument) in callee.kernel.parameters.iter().zip(&launch.arguments) {
+            let Argument::Buffer(index) = argument else { continue };
+            let access = &mut accesses[*index as usize];
+            let buffer = data.buffer(access.buffer);
+            if (parameter.space == Space::Value) != buffer.image().is_some() {
+                return Err("its kernel hides a pointer in a typedef".into());
+            }
+            let plain = parameter.space == Space::Global
+                && parameter.element == Some((buffer.ty, 1))
+                && [1, buffer.shape().len()].contains(&launch.global.len());
+            *access = access.with_pattern(access.pattern().filter(|_| plain && buffer.len > 0));
+        }
+        Ok(Self { callee, launch: launch.clone(), accesses })
+    }
+
+    /// Each buffer argument's position and access.
+    fn buffers(&self) -> impl Iterator<Item = (usize, &Access)> {
+        self.launch.arguments.iter().enumerate().filter_map(|(position, argument)| match argument {
+            Argument::Buffer(index) => Some((position, &self.accesses[*index as usize])),
+            _ => None,
+        })
+    }
+}
+
+/// The generated kernel's parameters, and a launch's arguments for them.
+#[derive(Default)]
+struct Parameters {
+    declarations: Vec<String>,
+    arguments: Vec<Argument>,
+    shared: BTreeMap<String, String>,
+}
+
+impl Parameters {
+    /// Adds a parameter that nothing else will share, and returns its name.
+    fn add(&mut self, ty: &str, argument: Argument) -> String {
+        let name = format!("a{}", self.arguments.len());
+        self.declarations.push(format!("{ty} {name}"));
+        self.arguments.push(argument);
+        name
+    }
+
+    /// Returns the name of the one parameter that takes this argument.
+    fn pass(&mut self, ty: &str, argument: Argument) -> String {
+        // Unlike `==`, the text tells 0 from -0.
+        let key = format!("{ty} {argument:?}");
+        if !self.shared.contains_key(&key) {
+            let name = self.add(ty, argument);
+            self.shared.insert(key.clone(), name);
+        }
+        self.shared[&key].clone()
+    }
+
+    fn number(&mut self, value: usize) -> String {
+        self.pass("ulong", ulong(value))
+    }
+}
+
+/// How the stages use one buffer.
+struct Usage {
+    first: Access,
+    count: usize,
+    written: bool,
+    /// Whether every access has a pattern.
+    patterned: bool,
+    /// Whether each work item can keep its element in a variable.
+    fits_register: bool,
+}
+
+impl Wide {
+    pub fn launch(&self) -> &Launch {
+        &self.stages[self.lead].launch
+    }
+
+    pub fn accesses(&self) -> impl Iterator<Item = &Access> {
+        self.stages.iter().flat_map(|stage| &stage.accesses)
+    }
+
+    fn usages(&self, data: &Declarations) -> BTreeMap<BufferId, Usage> {
+        let mut usages = BTreeMap::new();
+        for stage in &self.stages {
+            for (position, &access) in stage.buffers() {
+                let fresh =
+                    Usage { first: access, count: 0, written: false, patterned: true, fits_register: true };
+                let usage = usages.entry(access.buffer).or_insert(fresh);
+                usage.count += 1;
+                usage.written |= access.mode.writes();
+                usage.patterned &= access.pattern().is_some();
+                usage.fits_register &= access.pattern() == Some(Pattern::Element)
+                    && access.range() == usage.first.range()
+                    && stage.callee.kernel.parameters[position].only_indexed
+                    && data.buffer(access.buffer).ty != ElementType::F16;
+            }
+        }
+        for (buffer, usage) in &mut usages {
+            let gains = usage.count > 1 || self.dead.contains(buffer);
+            usage.fits_register &= usage.written && gains && self.stages.len() > 1;
+        }
+        usages
+    }
+
+    /// The node that runs every work item, or those in `part` of the launch's last axis.
+    pub fn node(
+        &self,
+        data: &Declarations,
+        part: Option<Range<usize>>,
+        generated: &mut Generated,
+    ) -> (Op, Vec<Access>) {
+        let (lead, usages, mut merger) = (self.launch(), self.usages(data), Merger::default());
+        for stage in &self.stages {
+            let clip =
+                |access: &Access| part.as_ref().map_or(*access, |part| reach(data, lead, access, part));
+            merger.add(data, &stage.accesses.iter().map(clip).collect::<Vec<_>>());
+        }
+        let registers = usages.iter().filter(|(_, usage)| usage.fits_register);
+        let mut whole = Merger::default();
+        self.stages.iter().for_each(|stage| whole.add(data, &stage.accesses));
+        let unstored: Vec<_> = registers
+            .map(|(&buffer, _)| buffer)
+            .filter(|each| self.dead.contains(each) && !whole.needs(*each))
+            .collect();
+        unstored.iter().for_each(|&buffer| merger.forget(buffer));
+        let accesses = merger.finish();
+
+        let mut code =
+            Code { data, lead, parameters: Parameters::default(), body: String::new(), end: String::new() };
+        let mut launch = Launch { program: generated.program, arguments: Vec::new(), ..lead.clone() };
+        code.item(part.as_ref(), &mut launch);
+        let mut names = BTreeMap::new();
+        for (index, (&buffer, usage)) in usages.iter().enumerate() {
+            if data.buffer(buffer).image().is_some() {
+                continue;
+            }
+            let pointer = (!unstored.contains(&buffer))
+                .then(|| code.pointer(index, buffer, &accesses, part.is_some() && usage.patterned));
+            let name = match pointer {
+                Some(pointer) if !usage.fits_register => pointer,
+                pointer => code.register(index, &usage.first, pointer, whole.needs(buffer)),
+            };
+            names.insert(buffer, name);
+        }
+        for (index, stage) in self.stages.iter().enumerate() {
+            let registers = stage.buffers().filter(|(_, access)| usages[&access.buffer].fits_register);
+            let variant =
+                Variant { registers: registers.map(|each| each.0).collect(), alone: self.stages.len() == 1 };
+            let function = generated.function(&stage.callee, variant);
+            code.call(index, stage, &function, &names, &usages, &accesses);
+        }
+
+        let Code { parameters, body, end, .. } = code;
+        let kind = if self.stages.len() > 1 { "fused" } else { "part" };
+        launch.kernel = generated.kernel(kind, None, &parameters.declarations, &(body + &end));
+        launch.arguments = parameters.arguments;
+        (Op::Kernel(Box::new(launch)), accesses)
+    }
+}
+
+/// The elements in one step along a launch's last axis.
+pub(super) fn stride(data: &Declarations, launch: &Launch, buffer: BufferId) -> usize {
+    if launch.global.len() == 1 { 1 } else { row(data, buffer) }
+}
+
+/// The elements in one step along a buffer's first axis.
+pub(super) fn row(data: &Declarations, buffer: BufferId) -> usize {
+    data.buffer(buffer).shape().iter().skip(1).product()
+}
+
+/// What the work items in `part` of the launch's last axis touch of an access.
+fn reach(data: &Declarations, launch: &Launch, access: &Access, part: &Range<usize>) -> Access {
+    let Some(pattern) = access.pattern() else { return *access };
+    let (offset, stride) = (launch.offset.last().unwrap_or(&0), stride(data, launch, access.buffer));
+    let [mut start, mut end] =
+        [part.start, part.end].map(|at| at.saturating_add(*offset).saturating_mul(stride));
+    if let Pattern::Halo(rows) = pattern {
+        let row = row(data, access.buffer);
+        start = (start / row).saturating_sub(rows) * row;
+        end = end.div_ceil(row).saturating_add(rows).saturating_mul(row);
+    }
+    let [start, end] = [start, end].map(|at| at.clamp(access.start, access.end));
+    access.moved(access.buffer, start..end)
+}
+
+/// The text of one generated kernel.
+struct Code<'a> {
+    data: &'a Declarations,
+    lead: &'a Launch,
+    parameters: Parameters,
+    body: String,
+    /// What follows the stages.
+    end: String,
+}
+
+impl Code<'_> {
+    /// Describes the work item as the whole launch would, and narrows `launch` to the part.
+    fn item(&mut self, part: Option<&Range<usize>>, launch: &mut Launch) {
+        self.body += "    clflow_item it = CLFLOW_LAUNCHED;\n";
+        let Some(part) = part else { return };
+        let axis = launch.global.len() - 1;
+        let [start, size] =
+            [part.start, launch.global[axis]].map(|value| self.parameters.add("ulong", ulong(value)));
+        _ = writeln!(
+            self.body,
+            "    it.id[{axis}] += {start};\n    it.size[{axis}] = {size};\n    \
+             it.group[{axis}] += {start} / it.local_size[{axis}];\n    it.groups[{axis}] = {size} / it.local_size[{axis}];"
+        );
+        launch.global[axis] = part.len();
+        // A driver that chooses the work-groups would find no good ones in an odd number.
+        if launch.local.is_empty() && axis == 0 {
+            launch.global[axis] = part.len().next_multiple_of(part.len().next_power_of_two().min(256));
+            let count = self.parameters.add("ulong", ulong(part.len()));
+            _ = writeln!(self.body, "    if (get_global_id(0) - it.offset[0] >= {count}) return;");
+        }
+    }
+
+    /// Returns the name of a pointer to the buffer's first element, even if the device has only a `window`.
+    fn pointer(&mut self, index: usize, buffer: BufferId, accesses: &[Access], window: bool) -> String {
+        let (ty, at) = (self.data.buffer(buffer).ty.c_name(), position(accesses, buffer));
+        if !window {
+            return self.parameters.pass(&format!("global {ty}*"), Argument::Buffer(at));
+        }
+        let base = self.parameters.pass(&format!("global {ty}*"), Argument::Window(at));
+        let (start, size) =
+            (self.parameters.pass("ulong", Argument::WindowStart(at)), self.data.buffer(buffer).ty.size());
+        _ = writeln!(
+            self.body,
+            "    global {ty}* b{index} = (global {ty}*)((size_t){base} - (size_t){start} * {size});"
+        );
+        format!("b{index}")
+    }
+
+    /// Returns the name of a variable for the work item's element, which ends up behind `pointer`.
+    fn register(&mut self, index: usize, access: &Access, pointer: Option<String>, loads: bool) -> String {
+        let buffer = self.data.buffer(access.buffer);
+        _ = writeln!(self.body, "    {} r{index} = 0;", buffer.ty.c_name());
+        let Some(pointer) = pointer else { return format!("r{index}") };
+        let axes = self.lead.global.len();
+        let (mut element, mut tests) = (format!("it.id[{}]", axes - 1), Vec::new());
+        for axis in (0..axes - 1).rev() {
+            let extent = self.parameters.number(buffer.shape()[axes - 1 - axis]);
+            tests.push(format!("it.id[{axis}] < {extent}"));
+            element = format!("({element} * {extent} + it.id[{axis}])");
+        }
+        tests.extend(
+            (access.start > 0).then(|| format!("{element} >= {}", self.parameters.number(access.start))),
+        );
+        tests.push(format!("{element} < {}", self.parameters.number(access.end)));
+        let tests = tests.join(" && ");
+        if loads {
+            _ = writeln!(self.body, "    if ({tests}) r{index} = {pointer}[{element}];");
+        }
+        _ = writeln!(self.end, "    if ({tests}) {pointer}[{element}] = r{index};");
+        format!("r{index}")
+    }
+
+    fn call(
+        &mut self,
+        index: usize,
+        stage: &Stage,
+        function: &str,
+        names: &BTreeMap<BufferId, String>,
+        usages: &BTreeMap<BufferId, Usage>,
+        accesses: &[Access],
+    ) {
+        let Callee { unit, kernel, program, .. } = &*stage.callee;
+        let (mut arguments, mut before) = (vec!["&it".to_owned()], String::new());
+        if kernel.has_locals() {
+            _ = writeln!(self.body, "    local {function}_locals locals;");
+            arguments.push("&locals".into());
+        }
+        for (at, argument) in stage.launch.arguments.iter().enumerate() {
+            let declared = || unit.type_of(&prefix(*program), kernel, at);
+            arguments.push(match argument {
+                Argument::Buffer(access) => {
+                    let buffer = stage.accesses[*access as usize].buffer;
+                    match names.get(&buffer) {
+                        Some(name) => self.buffer(index, name, &usages[&buffer], &mut before),
+                        None => {
+                            self.parameters.pass(&declared(), Argument::Buffer(position(accesses, buffer)))
+                        }
+                    }
+                }
+                Argument::Scalar(Scalar { ty: Some(ty), lanes })
+                    if kernel.parameters[at].element == Some((*ty, lanes.len())) =>
+                {
+                    let width = if lanes.len() > 1 { lanes.len().to_string() } else { String::new() };
+                    self.parameters.pass(&format!("{}{width}", ty.c_name()), argument.clone())
+                }
+                Argument::Local(_) => {
+                    format!("(local void*){}", self.parameters.add("local long16*", argument.clone()))
+                }
+                _ => self.parameters.pass(&declared(), argument.clone()),
+            });
+        }
+        let shorter = (stage.launch.global.iter().zip(&self.lead.global).enumerate())
+            .filter(|(_, (own, all))| own < all);
+        let tests: Vec<_> = shorter
+            .map(|(axis, (&own, _))| {
+                format!("it.id[{axis}] - it.offset[{axis}] < {}", self.parameters.number(own))
+            })
+            .collect();
+        let guard = if tests.is_empty() { String::new() } else { format!("if ({}) ", tests.join(" && ")) };
+        _ = writeln!(self.body, "{before}    {guard}{function}({});", arguments.join(", "));
+    }
+
+    /// The argument for a buffer. A compiler that sees a float pass from one stage to the next may skip
+    /// its rounding, so the value or its address is mixed with a zero that only the launch knows.
+    fn buffer(&mut self, stage: usize, name: &str, usage: &Usage, before: &mut String) -> String {
+        let ty = self.data.buffer(usage.first.buffer).ty;
+        let zero = (ty.is_float() && usage.written && usage.count > 1 && stage > 0)
+            .then(|| self.parameters.number(0));
+        let bits = if ty == ElementType::F64 { "ulong" } else { "uint" };
+        match (usage.fits_register, zero) {
+            (true, Some(zero)) => {
+                _ = writeln!(before, "    {name} = as_{}(as_{bits}({name}) ^ ({bits}){zero});", ty.c_name());
+                format!("&{name}")
+            }
+            (true, None) => format!("&{name}"),
+            (false, Some(zero)) => format!("(global void*)({name} + {stage} * {zero})"),
+            (false, None) => format!("(global void*){name}"),
+        }
+    }
+}
