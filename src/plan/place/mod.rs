@@ -117,7 +117,9 @@ fn is_brief(time: f64, evidence: Evidence, launch_us: f64) -> bool {
 /// The placement to fall back on, and its rivals for [`Plan::choose`](super::Plan::choose).
 pub(super) fn place(judge: &Eligibility<'_>) -> Result<(Placement, Vec<Candidate>), Refusal> {
     let data = judge.data;
-    if data.nodes.iter().all(|node| matches!(node.op, Op::Host(_)) && node.options.is_none()) {
+    if data.is_known_plain()
+        || data.nodes.iter().all(|node| matches!(node.op, Op::Host(_)) && node.options.is_none())
+    {
         return Ok(Default::default());
     }
     let own_policy = judge.options.policy.name() != Refine.name();
