@@ -4,12 +4,18 @@
 //! Opening the device is not timed.
 
 use std::error::Error;
+use std::ffi::OsString;
 use std::process::Command;
+use std::sync::LazyLock;
 use std::time::Instant;
 
 use clflow::opencl::{self, Context, Source};
 
 const ROUNDS: usize = 3;
+
+/// As it was before OpenCL was loaded. Some loaders cut `OCL_ICD_FILENAMES` short as they read it, and a
+/// child would then see other devices.
+static ENVIRONMENT: LazyLock<Vec<(OsString, OsString)>> = LazyLock::new(|| std::env::vars_os().collect());
 
 const KERNELS: &str = "
 kernel void blur(global const uchar* in, global float* out, int w, int h) {
@@ -32,6 +38,7 @@ fn main() -> Result<()> {
     if let Some(device) = std::env::args().find_map(|word| word.strip_prefix("--child=")?.parse().ok()) {
         return build_once(device);
     }
+    LazyLock::force(&ENVIRONMENT);
     for (index, device) in opencl::devices()?.iter().enumerate() {
         let (mut cold, mut warm) = (Vec::new(), Vec::new());
         for _ in 0..ROUNDS {
@@ -59,6 +66,7 @@ fn build_once(device: usize) -> Result<()> {
 fn time_child(device: usize, cache: &std::path::Path, warm: bool) -> Result<f64> {
     let output = Command::new(std::env::current_exe()?)
         .arg(format!("--child={device}"))
+        .envs(ENVIRONMENT.iter().cloned())
         .env("CLFLOW_CACHE_DIR", cache)
         .envs([("POCL_KERNEL_CACHE", "0"), ("CUDA_CACHE_DISABLE", "1"), ("NEO_CACHE_PERSISTENT", "0")])
         .output()?;

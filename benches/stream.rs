@@ -1,6 +1,6 @@
 //! Times a `Stream` on tiny kernels, beside hand-written OpenCL and StarPU.
 //!
-//! `cargo bench --bench stream -- [PEERS]` prints one JSON line for each shape. `PEERS` is a folder as
+//! `cargo bench --bench stream -- [PEERS] [SHAPE...]` prints one JSON line for each shape. `PEERS` is a folder as
 //! for `benches/compare`; each peer that it has runs straight after the stream, and a table of ratios
 //! goes to the standard error.
 
@@ -9,6 +9,7 @@
 mod workload;
 
 use std::error::Error;
+use std::ffi::OsString;
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Instant;
@@ -85,10 +86,16 @@ fn time(runtime: &Runtime, workload: &Workload) -> Result<f64> {
 }
 
 /// Prints a peer's line, and returns its better time.
-fn peer(folder: &Path, (name, nodes, rounds): (&str, u32, usize), shape: &str) -> Option<f64> {
+fn peer(
+    folder: &Path,
+    (name, nodes, rounds): (&str, u32, usize),
+    shape: &str,
+    environment: &[(OsString, OsString)],
+) -> Option<f64> {
     let own = folder.join(name);
     let mut command = Command::new(if own.exists() { own.clone() } else { folder.join("run") });
     command.args((!own.exists()).then_some(name)).args([shape, &nodes.to_string()]);
+    command.envs(environment.iter().cloned());
     let output = command.env("PEERS_REPEATS", rounds.to_string()).stderr(Stdio::null()).output().ok()?;
     let line: Value = serde_json::from_slice(&output.stdout).ok()?;
     println!("{line}");
@@ -96,11 +103,18 @@ fn peer(folder: &Path, (name, nodes, rounds): (&str, u32, usize), shape: &str) -
 }
 
 fn main() -> Result<()> {
-    let peers = std::env::args().skip(1).find(|argument| !argument.starts_with("--"));
+    let (shapes, peers): (Vec<_>, Vec<_>) = std::env::args()
+        .skip(1)
+        .filter(|word| !word.starts_with("--"))
+        .partition(|word| SHAPES.contains(&&**word));
+    // Some OpenCL loaders cut `OCL_ICD_FILENAMES` short as they read it.
+    let environment: Vec<_> = std::env::vars_os().collect();
     let first = clflow::opencl::devices()?.into_iter().take(1).collect::<Vec<_>>();
     let runtime = Runtime::builder().devices(clflow::opencl::Context::from_devices(&first)?).build()?;
     eprintln!("{}", first[0]);
-    for shape in SHAPES {
+    for shape in
+        SHAPES.into_iter().filter(|shape| shapes.is_empty() || shapes.iter().any(|word| word == shape))
+    {
         let workload = Workload::new(shape, NODES, 0).expect("a known shape");
         let ours = (time(&runtime, &workload)? * 10.0).round() / 10.0;
         // A stream keeps no graph, so running again is enqueueing again.
@@ -111,7 +125,9 @@ fn main() -> Result<()> {
         });
         println!("{line}");
         for each in PEERS {
-            if let Some(theirs) = peers.as_ref().and_then(|folder| peer(Path::new(folder), each, shape)) {
+            if let Some(theirs) =
+                peers.first().and_then(|folder| peer(Path::new(folder), each, shape, &environment))
+            {
                 eprintln!("{shape:12} {ours:8.0} ns, {:.2} of {} ({theirs:.0} ns)", ours / theirs, each.0);
             }
         }

@@ -19,7 +19,8 @@ kernel void count_down(global uint* left, global uint* flag) { *flag = --*left >
 
 // Copies `in` to `out`, and takes a while over it.
 kernel void slow_copy(global const uint* in, global uint* out, uint rounds) {
-    volatile uint busy = 0;
-    for (uint i = 0; i < rounds; i++) busy++;
-    out[get_global_id(0)] = in[get_global_id(0)];
+    // It never becomes 0, but no compiler can tell. A `volatile` counter is not enough for all of them.
+    uint busy = 1;
+    for (uint i = 0; i < rounds; i++) busy = rotate(busy ^ (busy << 1), 5u);
+    out[get_global_id(0)] = busy ? in[get_global_id(0)] : 0;
 }

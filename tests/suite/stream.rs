@@ -55,7 +55,7 @@ fn buffers<const N: usize>(stream: &mut Stream, names: [&str; N]) -> [Buffer<u32
 
 /// Whether `overtakes` ever holds, as the slow kernel that it is to launch gets slower.
 fn for_some_slowness(overtakes: impl FnMut(u32) -> bool) -> bool {
-    [1 << 22, 1 << 24, 1 << 26, 1 << 28, 1 << 29, 1 << 30].into_iter().any(overtakes)
+    [1 << 22, 1 << 24, 1 << 26, 1 << 27, 1 << 28, 1 << 28].into_iter().any(overtakes)
 }
 
 #[test]

@@ -152,15 +152,11 @@ impl State {
         self.retire(Spot { lane, at: self.lanes.all[lane].last }, so_far.and(finished));
     }
 
-    /// A driver need not start a command until its queue is flushed. The first of a burst is flushed at
-    /// once, and a thread flushes the rest.
     #[inline]
     fn flush_soon(&mut self, lane: usize, at_once: bool) {
-        let lane = &mut self.lanes.all[lane];
-        lane.unflushed = (self.crew.flushing && !at_once) || lane.queue.flush().is_err();
-        if !self.crew.flushing && (lane.unflushed || !at_once) {
-            self.crew.flushing = true;
-            self.crew.add(Job::Flush);
+        let lane = &self.lanes.all[lane];
+        if !(at_once && lane.queue.flush().is_ok()) && lane.flusher.note() {
+            self.crew.add(Job::Flush(lane.flusher.clone()));
         }
     }
 

@@ -23,6 +23,7 @@ use crate::types::{Sampling, Signature, Site, Source};
 pub(super) struct Kernels {
     /// The last launch, kept for its allocations.
     pub spare: Option<Box<Launch>>,
+    pub spare_parameters: Vec<Parameter>,
     builds: Builds,
     /// By program and name, an index into `known`.
     indices: Vec<FxHashMap<String, usize>>,
@@ -266,7 +267,8 @@ impl Stream {
     fn parameters(&mut self, accesses: &[Access], site: Site, device: usize) -> Result<Vec<Parameter>> {
         let data = self.graph.declared();
         let arguments = &data.node(NODE).launch().expect("a launch is being described").arguments;
-        let mut parameters = Vec::with_capacity(arguments.len());
+        let mut parameters = std::mem::take(&mut self.kernels.spare_parameters);
+        parameters.clear();
         for argument in arguments {
             let parameter = match argument {
                 Argument::Buffer(index) => {

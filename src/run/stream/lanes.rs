@@ -9,6 +9,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeSet, BinaryHeap, VecDeque};
 use std::sync::Arc;
 
+use super::flush::Flusher;
 use super::pace::{Pace, Weight};
 use super::task::Spot;
 use crate::opencl::{self, Context, Event, Queue};
@@ -50,7 +51,7 @@ pub(super) struct Lane {
     pub aliases: VecDeque<(u64, u64)>,
     /// Whether a thread waits for its first mark, or is about to.
     pub watched: bool,
-    pub unflushed: bool,
+    pub flusher: Arc<Flusher>,
     /// How many foreign functions have its queue.
     pub lent: usize,
 }
@@ -158,17 +159,18 @@ impl Lanes {
     #[cold]
     fn open(&mut self, device: usize) -> opencl::Result<usize> {
         let rank = self.devices[device].lanes.len();
+        let queue = self.context.queue(device, self.profile || rank > 0)?;
         self.all.push(Lane {
             device,
             rank,
-            queue: self.context.queue(device, self.profile || rank > 0)?,
+            flusher: Arc::new(Flusher::new(queue.clone())),
+            queue,
             last: 0,
             over: 0,
             marks: VecDeque::new(),
             waiters: BinaryHeap::new(),
             aliases: VecDeque::new(),
             watched: false,
-            unflushed: false,
             lent: 0,
         });
         self.devices[device].lanes.push(self.all.len() - 1);

@@ -10,6 +10,7 @@
 mod buffers;
 mod contents;
 mod damage;
+mod flush;
 mod issue;
 mod kernel;
 mod lanes;

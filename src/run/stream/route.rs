@@ -40,10 +40,12 @@ impl Stream {
         accesses: &[Access],
         work: Work,
     ) {
-        let touches = accesses.iter().map(|access| self.touch(access, site)).collect();
+        let mut task = Task { label: Label::Internal, touches: Touches::new(), work };
+        accesses.iter().for_each(|access| task.touches.push(self.touch(access, site)));
         let listened = accesses.iter().any(|access| !self.slots[access.buffer.index()].listeners.is_empty());
         let heard_as = listened.then(|| name.clone());
-        self.order(Task { label: Label::Node(kind, name), touches, work }, None);
+        task.label = Label::Node(kind, name);
+        self.order(task, None);
         for access in accesses.iter().filter(|access| access.mode.writes()) {
             self.note_write(access, site);
         }
@@ -80,18 +82,22 @@ impl Stream {
     #[inline]
     pub(super) fn order(&mut self, task: Task, also: Option<Id>) -> Id {
         let Self { tracker, found, places, shared, keys, .. } = self;
-        let (mut state, touches) = (shared.lock(), task.touches.clone());
+        let (mut state, touches) = (shared.lock(), &task.touches);
         found.clear();
         found.extend(also);
         touches.iter().for_each(|touch| conflicts(tracker, &mut state, *keys, &touch.what, found));
-        let id = state.submit(task, found);
+        let (id, queued) = state.admit(&task, found);
         touches.iter().for_each(|touch| tracker.record(std::slice::from_ref(&touch.what), &id));
         for key in touches.iter().map(|touch| touch.what.key) {
-            let live = |id: &Id| {
-                state.locate(*id).is_some() || state.recorder.as_ref().is_some_and(|all| all.wants(id))
-            };
+            let recorded = |old: &Id| state.recorder.as_ref().is_some_and(|all| all.wants(old));
+            let live = |old: &Id| *old == id || state.locate(*old).is_some() || recorded(old);
             let credit = &mut places[key].credit;
             *credit = credit.checked_sub(1).unwrap_or_else(|| PRUNE_AFTER + tracker.prune(key, &live));
+        }
+        if !queued {
+            state.hold(task, found);
+        } else if let Work::Command(_, Command::Launch { parameters, .. }, _) = task.work {
+            self.kernels.spare_parameters = parameters;
         }
         shared.dispatch(&mut state);
         shared.throttle(&mut state);

@@ -98,30 +98,38 @@ impl State {
     }
 
     /// Adds a task that follows `needs`. Call [`start_ready`](Self::start_ready) afterwards.
-    #[inline]
     pub fn submit(&mut self, task: Task, needs: &[Id]) -> Id {
+        let (id, queued) = self.admit(&task, needs);
+        if !queued {
+            self.hold(task, needs);
+        }
+        id
+    }
+
+    /// Numbers a task, and says whether it could go straight to a queue. If not, [`hold`](Self::hold)
+    /// must be next.
+    #[inline]
+    pub fn admit(&mut self, task: &Task, needs: &[Id]) -> (Id, bool) {
         let (number, device) = (self.next, task.work.device());
         self.next += 1;
         if let Some(recorder) = &mut self.recorder {
-            recorder.add(number, &task, needs, self.keys, &self.store);
+            recorder.add(number, task, needs, self.keys, &self.store);
         }
         let met = |&id: &Id| match self.locate(id) {
             Some(Id::Queued(spot)) => Some(self.lanes.device(spot)) == device,
             other => other.is_none(),
         };
-        let id = if matches!(task.work, Work::Command(..)) && needs.iter().all(met) {
-            self.issue(number, &task, needs).map_or(Id::Held(number), Id::Queued)
-        } else {
-            self.hold(number, task, needs);
-            Id::Held(number)
-        };
+        let queued = matches!(task.work, Work::Command(..)) && needs.iter().all(met);
+        let id =
+            queued.then(|| self.issue(number, task, needs)).flatten().map_or(Id::Held(number), Id::Queued);
         if let Some(recorder) = &mut self.recorder {
             recorder.identify(number, id);
         }
-        id
+        (id, queued)
     }
 
-    fn hold(&mut self, number: u64, task: Task, needs: &[Id]) {
+    pub fn hold(&mut self, task: Task, needs: &[Id]) {
+        let number = self.next - 1;
         let mut needs: Vec<_> = needs.iter().filter_map(|&id| self.locate(id)).collect();
         // Latest first, so that only the last command of each lane is kept.
         needs.sort_unstable_by(|a, b| b.cmp(a));

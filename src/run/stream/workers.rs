@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
+use super::flush::Flusher;
 use super::pace::Pace;
 use super::schedule::State;
 use super::task::{Call, ForeignCall, Id, Label, Spot, Task, Touch, Work};
@@ -19,8 +20,6 @@ use crate::opencl::Event;
 use crate::run::error::catch;
 use crate::run::{Error, Result};
 
-/// How long a command in a burst may stay unflushed.
-const FLUSH_PERIOD: Duration = Duration::from_millis(1);
 /// With more tasks than this outstanding, enqueueing waits, so that memory stays bounded.
 const MOST_OUTSTANDING: usize = 1 << 14;
 
@@ -35,7 +34,7 @@ pub(super) enum Job {
     /// A held task that is ready, with its number and needs.
     Task(u64, Box<Task>, Vec<Id>),
     Watch(usize),
-    Flush,
+    Flush(Arc<Flusher>),
 }
 
 #[derive(Default)]
@@ -48,7 +47,6 @@ pub(super) struct Crew {
     idle: usize,
     threads: Vec<JoinHandle<()>>,
     closing: bool,
-    pub flushing: bool,
     /// Whether enqueueing waits for any task to end.
     pub throttled: bool,
 }
@@ -223,7 +221,7 @@ impl Shared {
     fn work(self: &Arc<Self>, job: Job, state: &mut Guard<'_>) {
         let (number, Task { label, touches, work }, needs) = match job {
             Job::Task(number, task, needs) => (number, *task, needs),
-            Job::Flush => return flush(state),
+            Job::Flush(flusher) => return MutexGuard::unlocked(state, move || flusher.run()),
             Job::Watch(lane) => {
                 // Only the first mark, since a task may yet come to wait for that one.
                 if let Some(at) = state.lanes.all[lane].marks.front().map(|mark| mark.at) {
@@ -253,20 +251,6 @@ fn await_command(state: &mut Guard<'_>, spot: Spot) {
     if let Some((at, event)) = state.event(spot) {
         let waited = MutexGuard::unlocked(state, move || event.wait());
         state.retire(Spot { at, ..spot }, waited);
-    }
-}
-
-fn flush(state: &mut Guard<'_>) {
-    while state.crew.flushing {
-        MutexGuard::unlocked(state, || std::thread::sleep(FLUSH_PERIOD));
-        let take =
-            |lane: &mut super::lanes::Lane| std::mem::take(&mut lane.unflushed).then(|| lane.queue.clone());
-        let queues: Vec<_> = state.lanes.all.iter_mut().filter_map(take).collect();
-        if queues.is_empty() {
-            return state.crew.flushing = false;
-        }
-        // If this fails, the next wait flushes.
-        MutexGuard::unlocked(state, || queues.into_iter().for_each(|queue| _ = queue.flush()));
     }
 }
 

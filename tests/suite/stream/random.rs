@@ -11,9 +11,9 @@ use crate::support::{builder, rounds};
 const LEN: usize = 24;
 const SOURCE: &str = "
     kernel void stir(global const uint* in, uint from, global uint* out, uint to, uint count, uint keep, uint delay) {
-        volatile uint busy = 0;
-        for (uint i = 0; i < delay; i++) busy++;
-        for (uint i = 0; i < count; i++) out[to + i] = (keep ? out[to + i] * 31 : 0) + in[from + i] + 1;
+        uint busy = 1;
+        for (uint i = 0; i < delay; i++) busy = rotate(busy ^ (busy << 1), 5u);
+        for (uint i = 0; busy && i < count; i++) out[to + i] = (keep ? out[to + i] * 31 : 0) + in[from + i] + 1;
     }";
 
 fn stir(input: u32, old: u32) -> u32 {
