@@ -1,6 +1,6 @@
 //! The arguments of a kernel.
 
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use super::{Access, Buffer, Declarations, Expr, Mistake, Mode, Param, Read, Reduce, Subject, Term, Write};
 use crate::types::{Element, ElementType, Number, Sampling};
@@ -42,8 +42,9 @@ impl Scalar {
         Ok(bytes)
     }
 
+    #[inline]
     pub fn single(ty: Option<ElementType>, value: Term) -> Self {
-        Self { ty, lanes: smallvec![value] }
+        Self { ty, lanes: SmallVec::from_buf([value]) }
     }
 }
 
@@ -82,11 +83,13 @@ impl Declaring<'_> {
         term
     }
 
+    #[inline]
     fn buffer<T: Element>(&mut self, buffer: Buffer<T>, access: Access) {
         self.argument(Argument::Buffer(self.0.accesses(self.0.last_node()).len() as u32));
         self.access(buffer, access);
     }
 
+    #[inline]
     fn argument(&mut self, argument: Argument) {
         if let super::Op::Kernel(launch) = &mut self.0.node_mut(self.0.last_node()).op {
             launch.arguments.push(argument);
@@ -129,7 +132,7 @@ kernel_args! {
     [T: Element] Write<T> => |this, node| node.buffer(this.buffer, this.access);
     [T: Element] Reduce<T> => |this, node| node.buffer(this.buffer, this.access);
     [T: Element] Buffer<T> => |this, node| node.buffer(this, this.read().access.with_mode(Mode::Inferred));
-    [N: Into<Number>] N => |this, node| scalar(node, [this]);
+    [N: Into<Number>] N => |this, node| node.argument(Argument::Scalar(Scalar::single(None, Term::Number(this.into()))));
     [T] Param<T> => |this, node| scalar(node, [this]);
     [] Expr => |this, node| scalar(node, [this]);
     [E: Into<Expr>, const N: usize] [E; N] => |this, node| scalar(node, this);

@@ -132,7 +132,12 @@ impl Term {
     }
 
     /// Whether `test(graph, index)` holds for any param that it uses.
+    #[inline]
     pub fn any_param(&self, test: &mut impl FnMut(u32, u32) -> bool) -> bool {
+        !matches!(self, Self::Number(_)) && self.any_param_inside(test)
+    }
+
+    fn any_param_inside(&self, test: &mut impl FnMut(u32, u32) -> bool) -> bool {
         match self {
             Self::Number(_) => false,
             Self::Param { graph, index } => test(*graph, *index),

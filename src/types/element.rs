@@ -192,8 +192,15 @@ impl ElementType {
 
     /// Appends `number` in this type's native bytes, if it fits by [`Element::from_number`].
     pub(crate) fn encode(self, number: Number, bytes: &mut impl Extend<u8>) -> Option<()> {
-        with_element!(self, T => bytes.extend(bytemuck::bytes_of(&T::from_number(number)?).iter().copied()));
-        Some(())
+        self.to_bytes(number).map(|encoded| bytes.extend(encoded.into_iter().take(self.size())))
+    }
+
+    /// `number` in this type's native bytes and then zeros, if it fits.
+    #[inline]
+    pub(crate) fn to_bytes(self, number: Number) -> Option<[u8; 16]> {
+        let mut bytes = [0; 16];
+        with_element!(self, T => bytes[..size_of::<T>()].copy_from_slice(bytemuck::bytes_of(&T::from_number(number)?)));
+        Some(bytes)
     }
 
     /// Reads the first element of `bytes`.

@@ -54,7 +54,12 @@ pub enum ParameterKind {
 impl Parameter {
     /// The element type and vector width (1 for a scalar) of the value or of what it points to.
     /// `None` for `void`, structs, images and samplers.
+    #[inline]
     pub fn element(&self) -> Option<(ElementType, usize)> {
+        ElementType::from_c_name(&self.type_name).map_or_else(|| self.parse_element(), |ty| Some((ty, 1)))
+    }
+
+    fn parse_element(&self) -> Option<(ElementType, usize)> {
         let base = self.type_name.trim_end_matches(|c: char| c.is_ascii_digit());
         let width = self.type_name[base.len()..].parse().unwrap_or(1);
         let ty = match base.strip_prefix("unsigned ") {

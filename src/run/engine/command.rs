@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 
 use super::host::constant;
 use super::resources::Resources;
-use crate::graph::{Access, Argument, BufferId, HostError, HostMemory, Launch, Op, Scalar};
+use crate::graph::{Access, Argument, BufferId, HostError, HostMemory, Launch, Op, Scalar, Term};
 use crate::opencl::{Event, Kernel, Memory, NdRange, Queue, Rect, Sampler};
 use crate::plan::Plan;
 use crate::plan::block::{Action, Block, Step, Transfer};
@@ -82,7 +82,13 @@ pub(in crate::run) enum Command {
 }
 
 impl Value {
+    #[inline]
     fn new(scalar: &Scalar) -> Self {
+        if let (Some(ty), [Term::Number(number)]) = (scalar.ty, &scalar.lanes[..])
+            && let Some(bytes) = ty.to_bytes(*number)
+        {
+            return Self::Constant(SmallVec::from_buf_and_len(bytes, ty.size()));
+        }
         let constant = scalar.lanes.iter().all(|lane| lane.is_constant());
         match constant.then(|| scalar.encode(&[])) {
             Some(Ok(bytes)) => Self::Constant(bytes),

@@ -14,9 +14,6 @@ use crate::opencl::{self, Event};
 use crate::run::engine::command::Command;
 use crate::types::Site;
 
-/// One quick command in this many has an event, by which the stream learns what it can forget.
-const CHECKPOINT: u64 = 512;
-
 /// Where a command goes, and what it must wait for there.
 pub(super) struct Entry {
     pub lane: usize,
@@ -33,6 +30,33 @@ impl State {
             unreachable!("only commands are issued")
         };
         let (pace, transfer) = (self.paces.judge(weight), matches!(command, Command::Transfer { .. }));
+        let plain = pace == Pace::Quick && !transfer && self.recorder.is_none() && self.damage.is_empty();
+        if plain
+            && let Some(lane) = self.lanes.open_road(*device, needs).filter(|_| !self.is_cancelled(number))
+        {
+            // SAFETY: the store keeps a copy until every task that uses it is over, and all that conflict
+            // with this command are over or ahead of it in this queue.
+            return match unsafe { command.enqueue(&self.store, &[], &self.lanes.all[lane].queue, &[], false) }
+            {
+                Ok(_) => {
+                    self.flush_soon(lane, false);
+                    Some(self.lanes.push(lane))
+                }
+                Err(cause) => {
+                    self.damage.conclude(number, &task.touches, Err(task.label.failure(cause)));
+                    self.barrier(lane, &[], 0, None)
+                }
+            };
+        }
+        self.issue_with_events(number, task, needs, pace)
+    }
+
+    #[inline(never)]
+    fn issue_with_events(&mut self, number: u64, task: &Task, needs: &[Id], pace: Pace) -> Option<Spot> {
+        let Work::Command(device, command, weight) = &task.work else {
+            unreachable!("only commands are issued")
+        };
+        let transfer = matches!(command, Command::Transfer { .. });
         let entry = match self.enter(*device, needs, pace, transfer) {
             Ok(entry) => entry,
             Err(cause) => {
@@ -41,7 +65,7 @@ impl State {
             }
         };
         let lane = &self.lanes.all[entry.lane];
-        let (side, checkpoint) = (lane.rank > 0, (lane.last + 1).is_multiple_of(CHECKPOINT));
+        let (side, checkpoint) = (lane.rank > 0, lane.is_at_checkpoint());
         let signals = side || checkpoint || transfer || pace != Pace::Quick || self.recorder.is_some();
         let started = self.recorder.as_ref().map(|recorder| recorder.now());
         let waits: SmallVec<[&Event; 4]> = entry.waits.iter().map(|event| &**event).collect();

@@ -11,12 +11,14 @@ use std::sync::Arc;
 
 use super::flush::Flusher;
 use super::pace::{Pace, Weight};
-use super::task::Spot;
+use super::task::{Id, Spot};
 use crate::opencl::{self, Context, Event, Queue};
 use crate::plan::hazard::Use;
 
 /// Lanes beyond the limit, so that a transfer need not queue behind unrelated kernels.
 const SPARE_LANES: usize = 2;
+/// One quick command in this many has an event, by which the stream learns what it can forget.
+const CHECKPOINT: u64 = 512;
 
 pub(super) struct Lanes {
     context: Context,
@@ -84,6 +86,11 @@ impl Lane {
         self.marks.get(self.marks.partition_point(|mark| mark.at < at))
     }
 
+    #[inline]
+    pub fn is_at_checkpoint(&self) -> bool {
+        (self.last + 1).is_multiple_of(CHECKPOINT)
+    }
+
     fn load(&self) -> u64 {
         self.last - self.over + self.lent as u64
     }
@@ -128,6 +135,14 @@ impl Lanes {
         let Some(&oldest) = self.devices[device].slow.first() else { return 0 };
         let marks = spots.iter().filter_map(|spot| self.all[spot.lane].mark_from(spot.at));
         marks.map(|mark| mark.behind).filter(|&behind| behind >= oldest).max().unwrap_or(0)
+    }
+
+    /// The device's first lane, if a quick command with these needs can go there with no event at all.
+    #[inline]
+    pub fn open_road(&self, device: usize, needs: &[Id]) -> Option<usize> {
+        let first = *self.devices[device].lanes.first()?;
+        let implied = |id: &Id| matches!(*id, Id::Queued(spot) if spot.lane == first || self.is_over(spot));
+        (needs.iter().all(implied) && !self.all[first].is_at_checkpoint()).then_some(first)
     }
 
     /// The lane for a command that follows `spots`. It fails only if the device has no lane at all.

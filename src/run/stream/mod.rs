@@ -41,7 +41,7 @@ pub use self::pipeline::PipelineRun;
 use self::schedule::State;
 use self::store::HostPool;
 
-use self::task::{Id, Keys, on_device};
+use self::task::{Id, Keys, Touches, on_device};
 pub use self::wait::StreamCanceller;
 use self::workers::Shared;
 use super::{Error, Result, Runtime};
@@ -94,8 +94,9 @@ pub struct Stream {
     places: Vec<Place>,
     adopted: BTreeSet<BufferId>,
     tracker: Tracker<Id>,
-    /// Room for one task's conflicts.
+    /// Room for one task's conflicts and touches.
     found: Vec<Id>,
+    spare_touches: Touches,
     /// Whether anything was spoiled when the state was last locked.
     damaged: bool,
     kernels: Kernels,
@@ -126,6 +127,7 @@ impl Runtime {
             adopted: BTreeSet::new(),
             tracker: Tracker::new(0),
             found: Vec::new(),
+            spare_touches: Touches::new(),
             damaged: false,
             kernels: Kernels::default(),
             host_pool: HostPool::new(&context, &ranking),

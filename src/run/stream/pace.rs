@@ -3,8 +3,6 @@
 //! A launch is presumed slow until one like it has been timed. "Like it" means the same kernel with no
 //! size or integer argument much larger, since those usually set how long a kernel takes.
 
-use smallvec::SmallVec;
-
 use crate::graph::{Access, Argument, Launch, Term};
 use crate::types::Number;
 
@@ -17,8 +15,8 @@ const SLACK: u8 = 1;
 /// One launch in this many is timed again, in case its data has made it slow.
 const RECHECK: u32 = 4096;
 
-/// The number of bits in each of a launch's sizes and arguments.
-type Magnitudes = SmallVec<[u8; 16]>;
+/// The number of bits in a launch's size and in each of its arguments. Late ones share with early ones.
+type Magnitudes = [u8; 16];
 
 /// What is known of a command's duration when it is enqueued.
 #[derive(Clone)]
@@ -39,27 +37,22 @@ impl Weight {
         if let Some(cost) = cost_us {
             return if cost <= QUICK_US { Self::Quick } else { Self::Slow };
         }
-        let bits = |value: u128| (u128::BITS - value.leading_zeros()) as u8;
-        let mut magnitudes = Magnitudes::new();
-        magnitudes.push(bits(launch.work_items() as u128));
-        for argument in &launch.arguments {
-            magnitudes.push(match argument {
-                Argument::Buffer(index) => bits(accesses[*index as usize].range().len() as u128),
-                Argument::Scalar(scalar) => match scalar.lanes[0].evaluate_constant() {
-                    Some(Number::Int(value)) => bits(value.unsigned_abs()),
-                    _ => 0,
+        let bits = |value: u64| (u64::BITS - value.leading_zeros()) as u8;
+        let mut magnitudes = Magnitudes::default();
+        magnitudes[0] = bits(launch.work_items() as u64);
+        for (index, argument) in launch.arguments.iter().enumerate() {
+            let size = match argument {
+                Argument::Buffer(index) => accesses[*index as usize].range().len() as u64,
+                Argument::Scalar(scalar) => match scalar.lanes[0] {
+                    Term::Number(Number::Int(value)) => value.unsigned_abs() as u64,
+                    _ => continue,
                 },
-                _ => 0,
-            });
+                _ => continue,
+            };
+            let magnitude = &mut magnitudes[1 + index % (size_of::<Magnitudes>() - 1)];
+            *magnitude = bits(size).max(*magnitude);
         }
         Self::Launch(kernel, magnitudes)
-    }
-}
-
-impl Term {
-    #[inline]
-    fn evaluate_constant(&self) -> Option<Number> {
-        if let Self::Number(number) = self { Some(*number) } else { self.evaluate(&[]).ok() }
     }
 }
 
@@ -77,15 +70,18 @@ pub(super) struct Paces(Vec<History>);
 
 #[derive(Clone, Default)]
 struct History {
-    /// The largest magnitudes with which it was quick. Empty if it never was.
-    quick: Magnitudes,
+    /// The largest magnitudes with which it was quick.
+    quick: Option<Magnitudes>,
     launches: u32,
 }
 
 impl History {
     #[inline]
     fn covers(&self, magnitudes: &Magnitudes) -> bool {
-        !self.quick.is_empty() && magnitudes.iter().zip(&self.quick).all(|(new, seen)| *new <= seen + SLACK)
+        let within = |quick: &Magnitudes| {
+            magnitudes.iter().zip(quick).fold(true, |all, (new, seen)| all & (*new <= seen + SLACK))
+        };
+        self.quick.as_ref().is_some_and(within)
     }
 }
 
@@ -110,10 +106,14 @@ impl Paces {
         self.0.resize(self.0.len().max(*kernel as usize + 1), History::default());
         let history = &mut self.0[*kernel as usize];
         if nanoseconds as f64 <= QUICK_US * 1e3 {
-            history.quick.resize(magnitudes.len(), 0);
-            history.quick.iter_mut().zip(magnitudes).for_each(|(seen, new)| *seen = *new.max(seen));
+            history
+                .quick
+                .get_or_insert_default()
+                .iter_mut()
+                .zip(magnitudes)
+                .for_each(|(seen, new)| *seen = *new.max(seen));
         } else if history.covers(magnitudes) {
-            history.quick.clear();
+            history.quick = None;
         }
     }
 }
@@ -124,7 +124,7 @@ mod tests {
 
     #[test]
     fn a_launch_is_quick_only_if_one_like_it_was() {
-        let (mut paces, launch) = (Paces::default(), |bits: u8| Weight::Launch(3, [1, bits][..].into()));
+        let (mut paces, launch) = (Paces::default(), |bits: u8| Weight::Launch(3, [bits; 16]));
         assert!(paces.judge(&launch(4)) == Pace::Slow);
         paces.learn(&launch(4), 3_000);
         paces.learn(&launch(20), 9_000_000);

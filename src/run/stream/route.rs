@@ -40,12 +40,12 @@ impl Stream {
         accesses: &[Access],
         work: Work,
     ) {
-        let mut task = Task { label: Label::Internal, touches: Touches::new(), work };
-        accesses.iter().for_each(|access| task.touches.push(self.touch(access, site)));
+        let mut touches = std::mem::take(&mut self.spare_touches);
+        touches.clear();
+        touches.extend(accesses.iter().map(|access| self.touch(access, site)));
         let listened = accesses.iter().any(|access| !self.slots[access.buffer.index()].listeners.is_empty());
         let heard_as = listened.then(|| name.clone());
-        task.label = Label::Node(kind, name);
-        self.order(task, None);
+        self.order(Task { label: Label::Node(kind, name), touches, work }, None);
         for access in accesses.iter().filter(|access| access.mode.writes()) {
             self.note_write(access, site);
         }
@@ -97,7 +97,7 @@ impl Stream {
         if !queued {
             state.hold(task, found);
         } else if let Work::Command(_, Command::Launch { parameters, .. }, _) = task.work {
-            self.kernels.spare_parameters = parameters;
+            (self.kernels.spare_parameters, self.spare_touches) = (parameters, task.touches);
         }
         shared.dispatch(&mut state);
         shared.throttle(&mut state);

@@ -76,9 +76,14 @@ impl State {
     pub fn locate(&self, id: Id) -> Option<Id> {
         match id {
             Id::Queued(spot) => (!self.lanes.is_over(spot)).then_some(id),
-            Id::Held(number) if self.held.contains_key(&number) => Some(id),
-            Id::Held(number) => self.moved.get(&number).copied().map(Id::Queued),
+            Id::Held(number) => self.locate_held(number),
         }
+    }
+
+    #[inline(never)]
+    fn locate_held(&self, number: u64) -> Option<Id> {
+        let held = self.held.contains_key(&number).then_some(Id::Held(number));
+        held.or_else(|| self.moved.get(&number).copied().map(Id::Queued))
     }
 
     /// How many tasks are not known to be over.
@@ -211,7 +216,7 @@ impl State {
     #[inline]
     pub fn verdict(&self, number: u64, label: &Label, touches: &[Touch]) -> Result<()> {
         let is_node = matches!(label, Label::Node(..));
-        if is_node && number < self.cancelled_below {
+        if is_node && self.is_cancelled(number) {
             return Err(Error::Cancelled);
         }
         if !is_node || self.damage.is_empty() {
@@ -229,6 +234,11 @@ impl State {
             let buffer = self.store.facts[self.keys.buffer(key).index()].name.to_string();
             Err(Error::Spoiled { buffer, cause: Box::new(cause.clone()) })
         })
+    }
+
+    #[inline]
+    pub fn is_cancelled(&self, number: u64) -> bool {
+        number < self.cancelled_below
     }
 
     pub fn cancel(&mut self) {

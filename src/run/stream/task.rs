@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-use smallvec::SmallVec;
-
 use super::pace::Weight;
 use crate::graph::{BufferId, HostError, NodeKind};
 use crate::opencl::{Event, Queue};
@@ -73,7 +71,7 @@ impl Touch {
     }
 }
 
-pub(super) type Touches = SmallVec<[Touch; 4]>;
+pub(super) type Touches = Vec<Touch>;
 
 /// What a task is to the user.
 #[derive(Clone)]
