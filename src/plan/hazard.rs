@@ -427,6 +427,21 @@ mod tests {
     }
 
     #[test]
+    fn pruning_forgets_only_what_is_over() {
+        let (mut tracker, mut found) = (Tracker::new(1), Vec::new());
+        let one = |range, effect| [Use { key: 0, len: 64, range, effect }];
+        tracker.record(&one(0..64, Effect::Write), &0);
+        for id in 1..1000 {
+            tracker.record(&one(id % 7..64, Effect::Read), &id);
+            assert!(tracker.prune(0, &|old| old + 2 > id) <= 70);
+        }
+        tracker.conflicts(&one(0..64, Effect::Write), &mut found, &mut |_, _: &[usize]| unreachable!());
+        found.sort_unstable();
+        found.dedup();
+        assert_eq!((found, tracker.prune(0, &|_| false)), (vec![998, 999], 0));
+    }
+
+    #[test]
     fn reductions_commute_between_a_writer_and_a_reader() {
         let one = |effect| vec![Use { key: 0, len: 4, range: 0..4, effect }];
         let [add, max] = [ReduceOp::Add, ReduceOp::Max].map(Effect::Reduce);

@@ -320,13 +320,35 @@ fn live_objects_stay_flat_as_buffers_come_and_go_and_a_constant_is_read() {
 }
 
 #[test]
+fn enqueueing_far_ahead_is_paced_and_keeps_few_events() {
+    let (mut stream, program) = open(&runtime(1));
+    let ([constant, total], mut most) = (buffers(&mut stream, ["constant", "total"]), 0);
+    let launches = rounds(40_000) as u32;
+    for step in 0..launches {
+        let launch = stream.kernel(program, "sum2").global([4]).cost_us(1.0);
+        launch.args((constant, total, total)).enqueue().unwrap();
+        most = if step % 1000 == 0 { stream.context().live_objects().events.max(most) } else { most };
+    }
+    assert!(most < 50, "{most}");
+    assert!(stream.wait_for(PATIENCE));
+    // More host functions than may be outstanding at once.
+    for _ in 0..20_000 {
+        stream.host("count", total.read_write(), |total| Ok(total[0] += 1)).unwrap();
+    }
+    assert_eq!(stream.get(total).unwrap()[0], 20_001 + launches);
+}
+
+#[test]
 fn a_profile_shows_what_ran_where() {
     let (mut stream, program) = open(&support::builder(2).profile(true).build().unwrap());
     let [x] = buffers(&mut stream, ["x"]);
     add(&mut stream, program, x, 1, 0);
     stream.kernel(program, "add").global([4]).args((x, 1)).device(1).name("second").enqueue().unwrap();
     stream.host("look", x.read(), |_| Ok(())).unwrap();
-    let dot = view::measured_schedule_dot(&stream.take_profile().unwrap());
+    let profile = stream.take_profile().unwrap();
+    let dot = view::measured_schedule_dot(&profile);
+    let trace: serde_json::Value = serde_json::from_str(&view::trace(&profile)).unwrap();
+    assert!(trace.to_string().contains("second") && view::report(&profile).contains("second"));
     for wanted in ["upload x", "add", "download x", "second", "look", "device 1", "->"] {
         assert!(dot.contains(wanted), "no {wanted} in {dot}");
     }

@@ -198,7 +198,7 @@ impl State {
     /// Has a thread wait for a lane, if anything waits for it.
     pub fn watch(&mut self, lane: usize) {
         let each = &mut self.lanes.all[lane];
-        if !each.watched && !each.marks.is_empty() && (!each.waiters.is_empty() || self.crew.throttled) {
+        if !each.watched && !each.marks.is_empty() && (!each.waiters.is_empty() || self.crew.watch_all) {
             each.watched = true;
             self.crew.add(Job::Watch(lane));
         }

@@ -1,7 +1,7 @@
 //! Waits for a stream's operations, hears of their end, and cancels them.
 
 use std::sync::{Arc, Weak};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::task::{Id, Label, Task, Touches, Work};
 use super::workers::Shared;
@@ -64,12 +64,15 @@ impl Stream {
     /// Waits for at most `limit`, and says whether everything is over. [`finish`](Self::finish) then
     /// says how it went.
     pub fn wait_for(&self, limit: Duration) -> bool {
-        self.shared.wait_for(&mut self.shared.lock(), limit)
+        !self.shared.is_inside()
+            && self.shared.wait_down_to(&mut self.shared.lock(), 0, Instant::now().checked_add(limit))
     }
 
     /// Whether everything is over. It does not wait for any operation.
     pub fn is_finished(&self) -> bool {
-        self.shared.is_idle(&mut self.shared.lock())
+        let mut state = self.shared.lock();
+        self.shared.catch_up(&mut state);
+        state.outstanding() == 0
     }
 
     /// Calls `callback` on one of the stream's threads, once everything enqueued so far is over.

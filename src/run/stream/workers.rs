@@ -1,7 +1,8 @@
 //! The threads of a stream, and waiting for its tasks.
 //!
 //! They run host functions and callbacks, wait for events on behalf of held tasks, and flush queues. A
-//! thread is added whenever there is a job and none is idle, so one job never waits behind another.
+//! thread is added whenever there is a job and none is idle, so a job waits only for others of its
+//! ration.
 
 use std::cell::Cell;
 use std::collections::VecDeque;
@@ -22,6 +23,8 @@ use crate::run::{Error, Result};
 
 /// With more tasks than this outstanding, enqueueing waits, so that memory stays bounded.
 const MOST_OUTSTANDING: usize = 1 << 14;
+/// How many foreign functions, runs of pipelines and frees can be under way at once.
+const MOST_ERRANDS: usize = 16;
 
 thread_local! {
     /// The stream that this thread serves, and its place among that stream's threads.
@@ -40,38 +43,62 @@ pub(super) enum Job {
 #[derive(Default)]
 pub(super) struct Crew {
     jobs: VecDeque<Job>,
-    host_functions: VecDeque<Job>,
-    /// How many more host functions may start.
-    room: usize,
+    /// Host functions, then the other tasks of which there can be any number at once.
+    rationed: [Ration; 2],
     /// Threads that will look for a job before they sleep or when woken.
     idle: usize,
     threads: Vec<JoinHandle<()>>,
     closing: bool,
-    /// Whether enqueueing waits for any task to end.
-    pub throttled: bool,
+    /// Whether the caller waits for any task to end.
+    pub watch_all: bool,
+}
+
+#[derive(Default)]
+struct Ration {
+    jobs: VecDeque<Job>,
+    /// How many more may start.
+    room: usize,
+}
+
+impl Ration {
+    #[inline]
+    fn has_job(&self) -> bool {
+        self.room > 0 && !self.jobs.is_empty()
+    }
+}
+
+impl Job {
+    fn ration(&self) -> Option<usize> {
+        let Self::Task(_, task, _) = self else { return None };
+        match task.work {
+            Work::Host(_) => Some(0),
+            Work::Callback(_) => None,
+            _ => Some(1),
+        }
+    }
 }
 
 impl Crew {
     pub fn new(host_threads: usize) -> Self {
-        Self { room: host_threads, ..Self::default() }
+        let rationed = [host_threads, MOST_ERRANDS].map(|room| Ration { jobs: VecDeque::new(), room });
+        Self { rationed, ..Self::default() }
     }
 
     pub fn add(&mut self, job: Job) {
-        match &job {
-            Job::Task(_, task, _) if matches!(task.work, Work::Host(_)) => self.host_functions.push_back(job),
-            _ => self.jobs.push_back(job),
-        }
+        job.ration().map_or(&mut self.jobs, |ration| &mut self.rationed[ration].jobs).push_back(job);
     }
 
     #[inline]
     fn has_job(&self) -> bool {
-        !self.jobs.is_empty() || (self.room > 0 && !self.host_functions.is_empty())
+        !self.jobs.is_empty() || self.rationed.iter().any(Ration::has_job)
     }
 
     fn take(&mut self) -> Option<Job> {
-        let host_function = (self.room > 0).then(|| self.host_functions.pop_front()).flatten();
-        self.room -= usize::from(host_function.is_some());
-        host_function.or_else(|| self.jobs.pop_front())
+        let Some(ration) = self.rationed.iter_mut().find(|ration| ration.has_job()) else {
+            return self.jobs.pop_front();
+        };
+        ration.room -= 1;
+        ration.jobs.pop_front()
     }
 }
 
@@ -137,48 +164,46 @@ impl Shared {
         }
     }
 
-    /// Whether every task is over. Asking often enough is bound to find out.
-    pub fn is_idle(self: &Arc<Self>, state: &mut State) -> bool {
-        // A lane that has a mark gets its next when that one is over.
-        let unmarked = |spot: &Spot| state.lanes.all[spot.lane].marks.is_empty();
-        for spot in state.lanes.tails().filter(unmarked).collect::<Vec<_>>() {
-            state.event(spot);
-        }
+    /// Takes note of what is over, and sees that the end of the rest can be noticed.
+    pub fn catch_up(self: &Arc<Self>, state: &mut State) {
         state.poll(|_| true);
+        state.start_ready();
+        for tail in state.lanes.tails().collect::<Vec<_>>() {
+            // A lane that has a mark gets its next when that one is over.
+            if state.lanes.all[tail.lane].marks.is_empty() {
+                state.event(tail);
+            }
+            state.watch(tail.lane);
+        }
         self.dispatch(state);
-        state.outstanding() == 0
     }
 
-    /// Waits for at most `limit`, and says whether every task is over.
-    pub fn wait_for(self: &Arc<Self>, state: &mut Guard<'_>, limit: Duration) -> bool {
-        if self.is_idle(state) || limit.is_zero() {
-            return state.outstanding() == 0;
+    /// Waits until at most `most` tasks are outstanding, and says whether that came before the deadline.
+    pub fn wait_down_to(
+        self: &Arc<Self>,
+        state: &mut Guard<'_>,
+        most: usize,
+        deadline: Option<Instant>,
+    ) -> bool {
+        state.crew.watch_all = true;
+        loop {
+            self.catch_up(state);
+            if state.outstanding() <= most || deadline.is_some_and(|deadline| Instant::now() >= deadline) {
+                state.crew.watch_all = false;
+                return state.outstanding() <= most;
+            }
+            match deadline {
+                Some(deadline) => _ = self.progress.wait_until(state, deadline),
+                None => self.progress.wait(state),
+            }
         }
-        let (needs, deadline) = (state.everything_from(0), Instant::now().checked_add(limit));
-        let join = state.submit(Task::internal(Work::Join), &needs);
-        self.dispatch(state);
-        let busy = |state: &mut State| state.locate(join).is_some();
-        match deadline {
-            Some(deadline) => _ = self.progress.wait_while_until(state, busy, deadline),
-            None => self.progress.wait_while(state, busy),
-        }
-        !busy(state)
     }
 
     /// Waits if the caller is too far ahead.
     #[inline]
     pub fn throttle(self: &Arc<Self>, state: &mut Guard<'_>) {
-        if state.outstanding() <= MOST_OUTSTANDING || self.is_inside() {
-            return;
-        }
-        state.crew.throttled = true;
-        loop {
-            (0..state.lanes.all.len()).for_each(|lane| state.watch(lane));
-            self.dispatch(state);
-            if state.outstanding() <= MOST_OUTSTANDING / 4 * 3 {
-                return state.crew.throttled = false;
-            }
-            self.progress.wait(state);
+        if state.outstanding() > MOST_OUTSTANDING && !self.is_inside() {
+            self.wait_down_to(state, MOST_OUTSTANDING / 4 * 3, None);
         }
     }
 
@@ -205,7 +230,9 @@ impl Shared {
             if let Some(job) = state.crew.take() {
                 state.crew.idle -= 1;
                 self.dispatch(&mut state);
+                let ration = job.ration();
                 self.work(job, &mut state);
+                ration.into_iter().for_each(|ration| state.crew.rationed[ration].room += 1);
                 state.crew.idle += 1;
                 state.start_ready();
                 self.progress.notify_all();
@@ -233,11 +260,7 @@ impl Shared {
         };
         let (running, mut spot) = (Running { number, label: &label, touches: &touches }, None);
         match work {
-            Work::Host(call) => {
-                running.call(state, call);
-                state.crew.room += 1;
-            }
-            Work::Run(call, _) | Work::Callback(call) => running.call(state, call),
+            Work::Host(call) | Work::Run(call, _) | Work::Callback(call) => running.call(state, call),
             Work::Foreign(device, call) => spot = running.foreign(self, state, device, &needs, call),
             Work::Free(buffer) => free(state, buffer),
             Work::Command(..) | Work::Join => unreachable!("the scheduler starts these itself"),
@@ -250,7 +273,10 @@ impl Shared {
 fn await_command(state: &mut Guard<'_>, spot: Spot) {
     if let Some((at, event)) = state.event(spot) {
         let waited = MutexGuard::unlocked(state, move || event.wait());
-        state.retire(Spot { at, ..spot }, waited);
+        // Another thread may have waited for it too, and has then said how it ended.
+        if !state.lanes.is_over(Spot { at, ..spot }) {
+            state.retire(Spot { at, ..spot }, waited);
+        }
     }
 }
 
