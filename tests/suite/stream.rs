@@ -66,7 +66,12 @@ fn data_follows_operations_across_devices_and_the_host() {
         for step in 0..6 {
             add(&mut stream, program, x, 1, step % devices);
         }
-        stream.host("reverse", x.read_write(), |x| Ok(x.reverse())).unwrap();
+        stream
+            .host("reverse", x.read_write(), |x| {
+                x.reverse();
+                Ok(())
+            })
+            .unwrap();
         scale(&mut stream, program, x, y, 10);
         stream.fill_range(y.write().range(1..2), 7).unwrap();
         stream.copy_range(y.read().range(..2), x, 2).unwrap();
@@ -152,7 +157,8 @@ fn writing_waits_for_the_readers() {
     let [x, seen, copied] = buffers(&mut stream, ["x", "seen", "copied"]);
     let look = |(x, seen): (&[u32], &mut [u32])| {
         std::thread::sleep(Duration::from_millis(20));
-        Ok(seen.copy_from_slice(x))
+        seen.copy_from_slice(x);
+        Ok(())
     };
     stream.set(x, &[5; 4]).unwrap();
     stream.host("look", (x.read(), seen.overwrite()), look).unwrap();
@@ -284,7 +290,10 @@ fn empty_buffers_take_part() {
     stream.kernel(program, "add").global([0]).args((nothing, 1)).enqueue().unwrap();
     stream.fill(nothing, 1).and_then(|()| stream.copy(nothing, x)).unwrap();
     stream
-        .host("count", (nothing.read(), x.write()), |(nothing, x)| Ok(x[0] = nothing.len() as u32))
+        .host("count", (nothing.read(), x.write()), |(nothing, x)| {
+            x[0] = nothing.len() as u32;
+            Ok(())
+        })
         .unwrap();
     assert!(stream.get(nothing).unwrap().is_empty());
     assert_eq!(stream.get(x).unwrap(), [0, 2, 3, 4]);
@@ -333,7 +342,12 @@ fn enqueueing_far_ahead_is_paced_and_keeps_few_events() {
     assert!(stream.wait_for(PATIENCE));
     // More host functions than may be outstanding at once.
     for _ in 0..20_000 {
-        stream.host("count", total.read_write(), |total| Ok(total[0] += 1)).unwrap();
+        stream
+            .host("count", total.read_write(), |total| {
+                total[0] += 1;
+                Ok(())
+            })
+            .unwrap();
     }
     assert_eq!(stream.get(total).unwrap()[0], 20_001 + launches);
 }

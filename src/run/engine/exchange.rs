@@ -71,8 +71,8 @@ impl Engine {
     pub unsafe fn import(&mut self, buffer: BufferId, from: &Outside) -> Result<()> {
         let len = self.plan.work.data().buffer(buffer).bytes();
         let memory = match from {
-            // SAFETY: the caller vouches for it.
             Outside::Host(start) => {
+                // SAFETY: the caller vouches for it.
                 return self.write(buffer, unsafe { std::slice::from_raw_parts(start.0, len) });
             }
             Outside::Device(memory) => memory,

@@ -73,7 +73,8 @@ fn cancelling_skips_what_is_held_and_later_work_goes_ahead() {
         started.send(())?;
         may_go.recv_timeout(PATIENCE)?;
         canceller.cancel();
-        Ok(x[0] = 9)
+        x[0] = 9;
+        Ok(())
     };
     stream.host("cancel", x.read_write(), cancel).unwrap();
     scale(&mut stream, program, x, y, 2);
@@ -151,7 +152,10 @@ fn work(
     stream.kernel(program, "add").global([4]).args((x, 1)).device(0).cost_us(1.0).enqueue()?;
     stream.kernel(program, "sum2").global([4]).args((x, zeros, zeros)).device(0).enqueue()?;
     stream.kernel(program, "sum2").global([4]).args((zeros, y, y)).device(1).enqueue()?;
-    stream.host("reverse", y.read_write(), |y| Ok(y.reverse()))?;
+    stream.host("reverse", y.read_write(), |y| {
+        y.reverse();
+        Ok(())
+    })?;
     stream.foreign("copy", 0, (x.read(), y.write()), |work| {
         Ok(work.queue.copy(&work.memory[0], 0, &work.memory[1], 0, 4, &[], true)?)
     })?;

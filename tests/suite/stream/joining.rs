@@ -45,9 +45,8 @@ fn an_adopted_buffer_gets_its_results_and_its_owner_may_change_it_between_waits(
 
     let raw = own.memory().raw().unwrap();
     // SAFETY: `own` keeps it valid.
-    assert!(
-        unsafe { stream.adopt_raw::<u32>("twice", 0, raw) }.unwrap_err().to_string().contains("has already")
-    );
+    let twice = unsafe { stream.adopt_raw::<u32>("twice", 0, raw) };
+    assert!(twice.unwrap_err().to_string().contains("has already"));
     stream.set(x, &[5; 4]).and_then(|()| stream.free(x)).and_then(|()| stream.finish()).unwrap();
     // SAFETY: as above.
     let again = unsafe { stream.adopt_raw::<u32>("again", 0, raw) }.unwrap();
