@@ -141,7 +141,18 @@ impl<'t> Study<'t> {
     fn on_gaps(&self) -> Option<(u64, String)> {
         let gaps = self.breakdown()[3];
         let steps = self.path.iter().map(|&id| self.run.rounds(id)).sum::<f64>().max(1.0);
-        (gaps > self.run.duration() / 3 && steps >= 2.0).then(|| {
+        let gap = |pair: &[u32]| self.run.event(pair[1]).start.saturating_sub(self.run.event(pair[0]).end);
+        let widest = self.path.windows(2).max_by_key(|pair| gap(pair))?;
+        (gaps > self.run.duration() / 3).then(|| {
+            if gap(widest) > gaps / 2 && self.path.len() > 3 {
+                let [a, b] = [0, 1].map(|end| quoted(&self.step(self.run.event(widest[end]).step).name));
+                let text = format!(
+                    "{} of the time passes between {a} and {b}. The driver or the host was busy with \
+                     something else, such as compiling or another program.",
+                    self.share(gap(widest))
+                );
+                return (gaps, text);
+            }
             let text = format!(
                 "{} of the time passes between steps, about {} before each of the {} on the critical path. \
                  That is launching and waiting: fewer, larger steps shorten it, and faster ones do not.",
@@ -218,6 +229,8 @@ pub(super) fn remarks(plan: &Plan) -> Vec<String> {
         });
         groups[at].1.push(note.node);
     }
+    // What was left undone is what the user can do something about.
+    groups.sort_by_key(|(text, _)| !text.starts_with("not"));
     let remark = |(text, nodes): &(&String, Vec<_>)| {
         let names = words::list(nodes.iter().map(|&node| quoted(&labels.get(node))), 6);
         format!(

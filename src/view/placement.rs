@@ -63,20 +63,23 @@ impl<'p> Reasons<'p> {
         };
         let (step, work) = (&self.run.timeline.steps[first as usize], self.plan.work.data().node(doer));
         let form = match step.form {
+            Form::Part { of, .. } if step.nodes.len() > 1 => return format!("fused, and split in {of}"),
             Form::Part { of, .. } => return format!("split in {of}"),
-            Form::Fused => {
-                format!("{} with {}; ", words::joined(step), words::count(step.nodes.len() - 1, "other"))
-            }
-            Form::Whole | Form::Added => String::new(),
+            Form::Fused => "fused; ",
+            Form::Batched => "batched; ",
+            Form::Whole | Form::Added => "",
         };
-        let reason = match (&work.op, work.options().pin) {
+        // The optimiser may pin a kernel that the user did not.
+        let is_free =
+            step.form != Form::Whole && self.plan.graph.declared().node(node).options().pin.is_none();
+        let reason: String = match (&work.op, work.options().pin.filter(|_| !is_free)) {
             (Op::Host(_), _) => "a host function".into(),
             (Op::Download, _) => "its data is there".into(),
             (_, Some(pin)) => format!("pinned to `{pin}`"),
             (Op::Kernel(_), None) => self.of_kernel(doer, first),
             (_, None) => "follows its data".into(),
         };
-        form + &reason
+        format!("{form}{reason}")
     }
 
     fn of_kernel(&self, id: NodeId, step: u32) -> String {

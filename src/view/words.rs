@@ -123,21 +123,18 @@ pub(super) fn category(work: Work) -> &'static str {
     CATEGORIES[category_index(work)]
 }
 
-/// How the nodes of a step that has several were put together.
-pub(super) fn joined(step: &Step) -> &'static str {
-    if step.work == Work::Node(NodeKind::Kernel) { "fused" } else { "merged" }
-}
-
 /// How a step differs from the node that it is named for, if it does.
 pub(super) fn form(step: &Step) -> Option<String> {
-    let together = (step.nodes.len() > 1 && step.form != Form::Added).then(|| {
-        let how = if step.work == Work::Node(NodeKind::Kernel) { "launch" } else { "step" };
-        format!("{} in one {how}", count(step.nodes.len(), "node"))
-    });
-    match (step.form, together) {
-        (Form::Part { index, of }, None) => Some(format!("part {} of {of}", index + 1)),
-        (Form::Part { index, of }, Some(together)) => Some(format!("part {} of {of}, {together}", index + 1)),
-        (_, together) => together,
+    let fused = || format!("{} fused", count(step.nodes.len(), "kernel"));
+    match step.form {
+        Form::Part { index, of } if step.nodes.len() > 1 => {
+            Some(format!("{}, part {} of {of}", fused(), index + 1))
+        }
+        Form::Part { index, of } => Some(format!("part {} of {of}", index + 1)),
+        Form::Fused => Some(fused()),
+        Form::Batched if step.nodes.len() == 1 => Some("rounds batched".into()),
+        Form::Batched => Some(format!("{} batched", count(step.nodes.len(), "kernel"))),
+        Form::Whole | Form::Added => None,
     }
 }
 

@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::{Event, Form, Prediction, Recorded, Step, Timeline, Touch, Work};
-use crate::graph::{BufferId, Labels, Mode, NodeId, NodeKind, Op};
+use crate::graph::{BufferId, Labels, Launch, Mode, NodeId, NodeKind, Op};
 use crate::plan::block::{Action, Block, Transfer};
 use crate::plan::profile::Timing;
 use crate::plan::stages::Stage;
@@ -37,8 +37,8 @@ struct Builder<'p> {
     transfer_steps: FxHashMap<TransferKey, u32>,
     /// For each buffer of the work, its index in the timeline.
     buffers: Vec<u32>,
-    /// For each of the user's nodes, how many kernels of the work do it, and how many have a step.
-    parts: Vec<[u32; 2]>,
+    /// The devices of the launches that the optimiser made for each node, if it is their first.
+    parts: FxHashMap<NodeId, Vec<usize>>,
     /// The event that last wrote each storage at each site, in an earlier block of this run.
     writers: FxHashMap<(BufferId, Site), u32>,
     /// The event that ended last in the block before, in this run.
@@ -88,14 +88,22 @@ impl Timeline {
     }
 }
 
+fn is_generated(plan: &Plan, launch: &Launch) -> bool {
+    launch.program as usize >= plan.graph.declared().programs.len()
+}
+
 impl<'p> Builder<'p> {
     fn new(plan: &'p Plan) -> Self {
         let data = plan.work.data();
         let mut timeline = Timeline { allocated: plan.bytes_per_device(), ..Timeline::new(&plan.machine) };
         timeline.add_step(Step::new("", Work::Wait, Site::HOST));
-        let mut parts = vec![[0; 2]; plan.graph.declared().nodes.len()];
-        for (node, _, _) in plan.launches() {
-            plan.work.origins(node).take(1).for_each(|origin| parts[origin.index()][0] += 1);
+        let mut parts = FxHashMap::<_, Vec<_>>::default();
+        for (node, _, device) in plan.launches().filter(|(_, launch, _)| is_generated(plan, launch)) {
+            plan.work.origins(node).take(1).for_each(|origin| parts.entry(origin).or_default().push(device));
+        }
+        for devices in parts.values_mut() {
+            devices.sort_unstable();
+            devices.dedup();
         }
         Self {
             plan,
@@ -238,20 +246,14 @@ impl<'p> Builder<'p> {
         let touches: SmallVec<[Touch; 2]> =
             accesses.map(|access| self.touch(access.buffer, access.mode, &access.range())).collect();
         let mut nodes: SmallVec<[NodeId; 1]> = plan.work.origins(id).collect();
+        nodes.sort_unstable();
         nodes.dedup();
         let target = touches.last().map_or("", |touch| &self.timeline.buffers[touch.buffer as usize]);
-        let (name, form) = match (&node.op, nodes.first()) {
-            (Op::Notify(user), _) => (format!("callback of {}", self.labels.get(*user)), Form::Added),
-            (Op::Combine(_), _) => (format!("combine {target}"), Form::Added),
-            (_, Some(&first)) if plan.graph.kind(first) == node.kind() => {
-                let [of, seen] = &mut self.parts[first.index()];
-                *seen += 1;
-                let form = match (*of, nodes.len()) {
-                    (2.., _) => Form::Part { index: *seen - 1, of: *of },
-                    (_, 2..) => Form::Fused,
-                    _ => Form::Whole,
-                };
-                (self.name(&nodes), form)
+        let (name, form) = match &node.op {
+            Op::Notify(user) => (format!("callback of {}", self.labels.get(*user)), Form::Added),
+            Op::Combine(_) => (format!("combine {target}"), Form::Added),
+            _ if nodes.iter().any(|&origin| plan.graph.kind(origin) == node.kind()) => {
+                (self.name(&nodes), self.form(id, nodes.len()))
             }
             _ => (format!("{} {target}", node.kind().word()), Form::Added),
         };
@@ -259,6 +261,21 @@ impl<'p> Builder<'p> {
             Step { name, work: Work::Node(node.kind()), site: plan.placement.site(id), touches, nodes, form };
         self.node_steps[id.index()] = self.timeline.add_step(step);
         self.node_steps[id.index()]
+    }
+
+    /// How a node of the work that stands for this many of the user's nodes was made of them.
+    fn form(&self, id: NodeId, origins: usize) -> Form {
+        let (plan, device) = (self.plan, self.plan.placement.site(id).device());
+        let launch = plan.work.data().node(id).launch().filter(|launch| is_generated(plan, launch));
+        let devices = launch.and(plan.work.origins(id).next()).and_then(|first| self.parts.get(&first));
+        let part =
+            devices.zip(device).and_then(|(all, own)| Some((all.binary_search(&own).ok()?, all.len())));
+        match part {
+            _ if launch.is_some_and(|it| it.kernel.starts_with("clflow_batch")) => Form::Batched,
+            Some((index, of @ 2..)) => Form::Part { index: index as u32, of: of as u32 },
+            _ if origins > 1 => Form::Fused,
+            _ => Form::Whole,
+        }
     }
 
     fn name(&self, nodes: &[NodeId]) -> String {

@@ -95,8 +95,10 @@ pub(crate) enum Work {
 pub(crate) enum Form {
     /// It is its node.
     Whole,
-    /// It is several nodes at once.
+    /// It is several nodes, each work item doing its share of each.
     Fused,
+    /// It is many small launches in one: of several nodes, or of the rounds of a loop.
+    Batched,
     /// It is part `index` of the `of` that its nodes were split into.
     Part { index: u32, of: u32 },
     /// It was added on their account, as a transfer or a callback is.

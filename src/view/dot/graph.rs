@@ -166,13 +166,16 @@ impl Artist<'_> {
         } else if let Some(&first) = run.steps.first() {
             let step = &self.timeline.steps[first as usize];
             let (mut place, together) = (words::sites(&run.sites), step.nodes.len());
-            if let Form::Part { of, .. } = step.form {
-                (place, vertex.plural) = (format!("split in {of}: {place}"), true);
+            if let Form::Part { .. } = step.form {
+                (place, vertex.plural) = (format!("split over {place}"), true);
+            } else if step.form == Form::Batched && together == 1 {
+                place = format!("batched on {place}");
             }
             let summary = format!("{place}, {}", words::time(run.duration));
             (vertex.critical, vertex.time) = (run.critical, run.duration / together as u64);
             if together > 1 {
-                let title = format!("{} fused: {summary}", words::count(together, kind.word()));
+                let title =
+                    format!("{}: {summary}", if step.form == Form::Batched { "batched" } else { "fused" });
                 let frame = || self.drawing.cluster(title, cluster, Frame::Fused);
                 vertex.cluster = Some(*self.fused.entry((first, cluster)).or_insert_with(frame));
             } else {

@@ -129,7 +129,7 @@ fn vertex(step: &Step, tally: &Tally, cluster: u32) -> Vertex {
     details.push(size.into_iter().chain(time).collect::<Vec<_>>().join(", "));
     Vertex {
         details,
-        plural: matches!(step.form, Form::Part { .. } | Form::Fused),
+        plural: matches!(step.form, Form::Part { .. } | Form::Fused | Form::Batched),
         critical: tally.critical,
         time: tally.total,
         bytes: (step.moved() as f64 * tally.count) as u64,

@@ -113,7 +113,11 @@ impl Page<'_> {
             advice.insert(0, text.into());
         }
         let items: String = advice.iter().map(|text| format!("<li>{}</li>\n", prose(text))).collect();
-        if items.is_empty() { items } else { format!("<h2>Advice</h2>\n<ul id=\"advice\">\n{items}</ul>\n") }
+        if items.is_empty() {
+            items
+        } else {
+            format!("<h2>Advice and notes</h2>\n<ul id=\"advice\">\n{items}</ul>\n")
+        }
     }
 
     /// Names the weightiest kernel whose estimate was far off, if there was a choice of devices.

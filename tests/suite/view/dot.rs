@@ -1,6 +1,7 @@
 //! Graphviz draws both views of any graph, and they say what the plan does.
 
-use clflow::{Bindings, Graph, Machine, Plan, view};
+use clflow::plan::Split;
+use clflow::{Bindings, Graph, Machine, Options, Plan, view};
 use fastrand::Rng;
 
 use super::{AWKWARD, assert_has, chain, diamond, lattice, plan, profile, render};
@@ -77,6 +78,31 @@ fn a_small_loop_is_a_box_around_its_body_and_a_large_subgraph_is_one_node() {
     assert_has(&render(&dot).join("\n"), &["repeat, 1,000 rounds", "graph inner", "200 nodes"]);
     assert_has(&edges(&dot).join("\n"), &["start -> add", "add -> look", "while flag -> count_down"]);
     assert_has(&render(&view::schedule_dot(&plan)).join("\n"), &["1,000 × "]);
+}
+
+#[test]
+fn fused_batched_and_split_kernels_are_shown_as_such() {
+    let show = |split: Split| {
+        let size = 1 << 20;
+        let (mut graph, program) = support::graph();
+        let (x, y) = (graph.buffer::<u32>("x", [size]), graph.output::<u32>("y", [size]));
+        graph.kernel(program, "iota").global([size]).args((x.overwrite().element(), 1u32));
+        let args = (x.read().element(), y.overwrite().element(), 2u32);
+        graph.kernel(program, "scale").global([size]).args(args);
+        let z = graph.output::<u32>("z", [1]);
+        graph
+            .repeat(50, |graph, _| _ = graph.kernel(program, "add").global([1]).args((z.read_write(), 1u32)));
+        let plan =
+            support::builder(2).options(Options::new().split(split)).build().unwrap().plan(&graph).unwrap();
+        [view::graph_dot(&plan), view::schedule_dot(&plan)].map(|dot| render(&dot).join("\n"))
+    };
+    let [graph, schedule] = show(Split::Never);
+    assert_has(&graph, &["fused: device", "iota", "scale", "batched on device"]);
+    assert_has(&schedule, &["iota + scale", "2 kernels fused", "rounds batched"]);
+    assert!(!graph.contains("split") && !schedule.contains("part"), "{graph}\n{schedule}");
+    let [graph, schedule] = show(Split::Always);
+    assert_has(&graph, &["split over devices 0 and 1"]);
+    assert_has(&schedule, &["part 1 of 2", "part 2 of 2"]);
 }
 
 #[test]
