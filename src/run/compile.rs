@@ -48,20 +48,20 @@ pub(super) struct Draft<'r> {
 impl<'r> Draft<'r> {
     /// Plans for a pipeline that is expected to make this many `runs`.
     fn new(runtime: &'r Runtime, graph: &Graph, runs: f64, builds: Builds) -> Result<Self> {
-        Self::on(runtime.context()?, runtime.machine()?, &runtime.settings().options, graph, runs, builds)
+        let mut machine = runtime.machine()?;
+        machine.learned.runs = Some(runs);
+        Self::on(runtime.context()?, &machine, &runtime.settings().options, graph, builds)
     }
 
-    /// As [`new`](Self::new), for any machine that `context` builds for.
+    /// Plans for any machine that `context` builds for.
     pub fn on(
         context: &'r dyn Workshop,
-        mut machine: Machine,
+        machine: &Machine,
         options: &Options,
         graph: &Graph,
-        runs: f64,
         mut builds: Builds,
     ) -> Result<Self> {
-        machine.learned.runs = Some(runs);
-        find_signatures(context, &machine, graph.declared(), &mut builds)?;
+        find_signatures(context, machine, graph.declared(), &mut builds)?;
         for source in graph.declared().programs.iter().map(|program| &program.source) {
             // A later plan keeps the headers that the first was built with.
             let wanted =
@@ -70,7 +70,7 @@ impl<'r> Draft<'r> {
                 builds.record_files(source, files);
             }
         }
-        let plan = Plan::with_builds(graph, &machine, options, &builds)?;
+        let plan = Plan::with_builds(graph, machine, options, &builds)?;
         Ok(Self { context, graph: graph.clone(), builds, plan })
     }
 

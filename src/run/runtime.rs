@@ -76,9 +76,7 @@ impl RuntimeBuilder {
     }
 
     /// Makes the runtime.
-    pub fn build(mut self) -> Result<Runtime> {
-        // Each rank would learn other costs, and they must all keep to one plan.
-        self.learn &= self.cluster.is_none();
+    pub fn build(self) -> Result<Runtime> {
         let threads =
             self.threads.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from));
         let pool =

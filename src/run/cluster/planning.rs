@@ -4,6 +4,7 @@
 //! Each rank builds for its own devices and tells the others the outcome. A hash confirms the result.
 
 use std::cell::RefCell;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -11,15 +12,18 @@ use super::fingerprint::{self, PARTS};
 use super::{Channel, Cluster, Purpose};
 use crate::graph::Graph;
 use crate::plan::builds::{Build, Builds};
+use crate::plan::cost::Timings;
 use crate::plan::{DeviceDescription, Machine, Plan};
 use crate::run::compile::{self, Draft, Workshop};
-use crate::run::{Error, Result, Runtime, learn};
+use crate::run::{Error, Result, Runtime};
 use crate::types::Source;
 
 #[derive(Serialize, Deserialize)]
 struct Introduction {
     parts: [u64; PARTS.len()],
     machine: Machine,
+    /// What earlier runs have shown about each of its devices.
+    timings: Vec<Timings>,
 }
 
 pub(in crate::run) fn plan(runtime: &Runtime, cluster: &Cluster, graph: &Graph) -> Result<Plan> {
@@ -27,14 +31,14 @@ pub(in crate::run) fn plan(runtime: &Runtime, cluster: &Cluster, graph: &Graph) 
     let own = graph.validate().map_err(Error::from).and_then(|()| {
         let parts = fingerprint::parts(graph.declared(), runtime.settings(), cluster);
         let machine = if compile::needs_devices(graph) { runtime.machine()? } else { runtime.host_machine() };
-        Ok(Introduction { parts, machine })
+        let timings = machine.learned.devices.iter().map(|timings| Timings::clone(timings)).collect();
+        Ok(Introduction { parts, machine, timings })
     });
     let all = channel.gather(Purpose::Describe, own.as_ref().map_err(Clone::clone))?;
     let machine = combine(&all, cluster)?;
     let ranks = Ranks { runtime, channel: RefCell::new(channel), machine: &machine };
-    let (options, runs) = (&runtime.settings().options, learn::first_outlook(false));
-    let plan =
-        Draft::on(&ranks, machine.clone(), options, graph, runs, Builds::default()).and_then(Draft::finish);
+    let plan = Draft::on(&ranks, &machine, &runtime.settings().options, graph, Builds::default())
+        .and_then(Draft::finish);
     let hash = plan.as_ref().map(fingerprint::plan).map_err(Clone::clone);
     let hashes = channel.gather(Purpose::Confirm, hash.as_ref().map_err(Clone::clone))?;
     match hashes.iter().position(|hash| *hash != hashes[0]) {
@@ -59,6 +63,7 @@ fn combine(all: &[Introduction], cluster: &Cluster) -> Result<Machine> {
         }
         let devices = other.machine.devices.iter().cloned();
         machine.devices.extend(devices.map(|device| DeviceDescription { host, ..device }));
+        machine.learned.devices.extend(other.timings.iter().cloned().map(Arc::new));
     }
     machine.validate().map_err(|error| Error::Cluster(error.to_string()))?;
     Ok(machine)

@@ -92,7 +92,11 @@ impl Learner {
     /// `None` if there is nothing to gain by learning.
     pub fn new(runtime: &Runtime, plan: &Plan) -> Option<Box<Self>> {
         let settings = runtime.settings();
-        if !settings.learn || !(1..=MOST_LAUNCHES).contains(&plan.launches().count()) {
+        // The ranks of a cluster would each learn something else, and must keep to one plan.
+        if !settings.learn
+            || runtime.cluster().is_some()
+            || !(1..=MOST_LAUNCHES).contains(&plan.launches().count())
+        {
             return None;
         }
         let adapts = plan.placement.had_choice() || may_split(plan) || !is_chain(plan);
