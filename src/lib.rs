@@ -56,5 +56,6 @@ mod manual {
         readme "README"
         tutorial "docs/tutorial"
         failures "docs/failures"
+        clusters "docs/clusters"
     }
 }

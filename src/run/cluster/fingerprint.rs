@@ -58,6 +58,9 @@ impl Digest {
                 blake3::hash(source.text.as_bytes()),
                 Source::split_options(&source.options).0,
             ));
+            for header in source.files().iter().flatten().skip(1) {
+                self.add(blake3::hash(header.text.as_bytes()));
+            }
         }
     }
 
