@@ -55,8 +55,10 @@ impl Loop {
         let Op::Begin(scope) = &data.node(id).op else { return None };
         let Scope::Repeat { rounds, index } = &**scope else { return None };
         let rounds = rounds.is_constant().then(|| rounds.count(&[]).ok())??;
+        let shape = |buffer| data.buffer(buffer).shape();
         let mut plain = |id: NodeId| match data.node(id).op {
-            Op::Swap => data.accesses(id).len() == 2,
+            // Later nodes come to name the other buffer, and their patterns depend on its shape.
+            Op::Swap => matches!(data.accesses(id), [a, b] if shape(a.buffer) == shape(b.buffer)),
             _ => batch::takes(optimizer, data, id),
         };
         let end = (id.0 + 1..).find(|&id| !plain(NodeId(id)))?;

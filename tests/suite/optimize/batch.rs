@@ -4,7 +4,7 @@ use clflow::graph::Program;
 use clflow::{Buffer, Graph, Local, Machine, Options, Plan};
 use fastrand::Rng;
 
-use super::{N, assert_launches, assert_says, compare, compare_with, graph, words};
+use super::{N, assert_launches, assert_says, compare, compare_with, floats, graph, words};
 use crate::support::{Log, PATIENCE, runtime};
 
 fn mix_in(
@@ -197,4 +197,24 @@ fn a_memory_limit_that_fits_each_node_is_enough() {
         let (plan, _) = compare_with(&graph, 1, Options::new().memory_limit(limit), |_| {});
         assert!(plan.bytes_per_device()[0] <= limit);
     }
+}
+
+#[test]
+fn swapped_buffers_keep_their_own_shapes_in_every_round() {
+    let (mut graph, program) = graph();
+    let (wide, tall) = (floats(&mut graph, "wide", &[4, 8]), floats(&mut graph, "tall", &[8, 4]));
+    graph.mark_output(wide);
+    graph.mark_output(tall);
+    graph.repeat(2, |graph, _| {
+        graph.swap(wide, tall);
+        let args = (wide.read().element(), wide.write().element(), 8, 4);
+        graph.kernel(program, "index_2d").global([8, 4]).args(args);
+        graph.kernel(program, "index_2d").global([8, 4]).args(args);
+    });
+    // Too wide to batch, so what comes before it is fused with it.
+    let args = (wide.read().element(), wide.write().element(), 8, 4);
+    graph.kernel(program, "index_2d").global([32, 32]).args(args);
+    let args = (tall.read().element(), tall.write().element(), 4, 8);
+    graph.kernel(program, "index_2d").global([32, 32]).args(args);
+    compare(&graph);
 }
