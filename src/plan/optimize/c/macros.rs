@@ -129,6 +129,10 @@ impl Macros {
                 ("#", _, Some(quoted)) => {
                     index += 1;
                     let words: Vec<_> = quoted.iter().map(|each| &*each.token).collect();
+                    // Tokens do not remember the spaces between them, which only words are sure to have.
+                    if words.len() > 1 && !words.concat().chars().all(|c| c.is_alphanumeric() || c == '_') {
+                        return Err(format!("its program makes a string of `{}`", words.join(" ")));
+                    }
                     vec![plain(format!("{:?}", words.join(" ")).into())]
                 }
                 (_, Some(given), _) if pasting || at(body, index) == "##" => given.clone(),

@@ -52,6 +52,7 @@ fn text_past_the_limits_or_out_of_sight_is_refused() {
         assert!(expanded(text, "").is_err(), "{}", &text[..15]);
     }
     assert!(expanded("", "-include hidden.h").is_err());
+    assert!(expanded("#define s(a) #a\ns(1+2)", "").is_err());
 }
 
 #[test]
