@@ -50,3 +50,21 @@ fn members_run_at_the_same_time() {
         assert_eq!(pipeline.get(best).unwrap(), [expected]);
     }
 }
+
+#[test]
+fn an_element_that_no_member_touches_keeps_its_nan() {
+    for op in [ReduceOp::Min, ReduceOp::Max] {
+        let mut graph = Graph::new();
+        let best = graph.data("best", [3], &[f32::NAN; 3]);
+        graph.mark_output(best);
+        for at in 0..2 {
+            graph.host("", best.reduce(op), move |best| {
+                best[at] = if op == ReduceOp::Min { best[at].min(1.0) } else { best[at].max(1.0) };
+                Ok(())
+            });
+        }
+        let mut pipeline = Runtime::builder().threads(2).build().unwrap().compile(&graph).unwrap();
+        pipeline.run().unwrap();
+        assert_eq!(format!("{:?}", pipeline.get(best).unwrap()), "[1.0, 1.0, NaN]");
+    }
+}
