@@ -160,6 +160,15 @@ impl Memory {
         matches!(self.0.layout, Layout::SubBuffer { .. })
     }
 
+    /// Whether any byte is in both, as far as their handles and sub-buffers tell.
+    pub(crate) fn overlaps(&self, other: &Self) -> bool {
+        let [(first, a), (second, b)] = [self, other].map(|memory| match &memory.0.layout {
+            Layout::SubBuffer { parent, start } => (parent, *start..start + memory.size()),
+            _ => (memory, 0..memory.size()),
+        });
+        first.object().raw() == second.object().raw() && a.start < b.end && b.start < a.end
+    }
+
     /// A buffer that is a view of some of these bytes. The range must not be empty, and must start at a
     /// multiple of the device's [`sub_buffer_alignment`](crate::Capabilities::sub_buffer_alignment).
     pub fn sub_buffer(&self, bytes: Range<usize>) -> Result<Self> {

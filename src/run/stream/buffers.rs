@@ -72,16 +72,17 @@ impl Stream {
     /// [`finish`](Self::finish), they are in `memory`, and its owner may use or change them there until
     /// the stream next does. Freeing it or dropping the stream also puts them there.
     pub fn adopt<T: Element>(&mut self, name: &str, memory: &Memory) -> Result<Buffer<T>> {
-        let same = |place: &Place| matches!(&place.memory, Some(Outside::Device(own)) if own.raw().ok() == memory.raw().ok());
+        let same =
+            |place: &Place| matches!(&place.memory, Some(Outside::Device(own)) if own.overlaps(memory));
         if !self.context.memory_objects().contains(memory) {
             return Err(
                 self.invalid(format!("`{name}` cannot adopt the {memory}, which is of another context"))
             );
         }
         if self.places.iter().any(same) {
-            return Err(
-                self.invalid(format!("`{name}` cannot adopt the {memory}, which this stream has already"))
-            );
+            return Err(self.invalid(format!(
+                "`{name}` cannot adopt the {memory}, which this stream has already, in whole or in part"
+            )));
         }
         let buffer = match memory.image() {
             Some((format, size)) => self.image(name, format, size)?,

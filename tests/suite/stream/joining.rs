@@ -129,3 +129,16 @@ fn a_pipeline_takes_its_turn_from_any_device_or_runtime() {
         assert_eq!(refusal.to_string(), "`in` and `long` differ in size");
     }
 }
+
+#[test]
+fn adopted_buffers_cannot_share_memory() {
+    let mut stream = runtime(1).stream().unwrap();
+    let step = stream.context().devices()[0].capabilities().sub_buffer_alignment;
+    let whole = stream.context().allocate(0, 3 * step).unwrap();
+    let [front, back, last] = [0..2, 1..3, 2..3].map(|at| whole.sub_buffer(at.start * step..at.end * step));
+    stream.adopt::<u8>("front", &front.unwrap()).unwrap();
+    for shared in [back.unwrap(), whole] {
+        assert!(stream.adopt::<u8>("shared", &shared).unwrap_err().to_string().contains("has already"));
+    }
+    stream.adopt::<u8>("last", &last.unwrap()).unwrap();
+}
