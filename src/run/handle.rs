@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
+use std::thread::{self, ThreadId};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
@@ -37,6 +38,8 @@ pub(super) struct Ticket {
 #[derive(Default)]
 struct Progress {
     callbacks: VecDeque<RunCallback>,
+    /// The thread that fires them, once the run has let go of its engine.
+    firing: Option<ThreadId>,
     /// Set once every callback has returned.
     result: Option<Result<Stats>>,
     waker: Option<Waker>,
@@ -58,6 +61,7 @@ impl Ticket {
     pub fn complete(&self, result: &Result<Stats>) {
         let (mut progress, mut panicked) = (self.progress.lock(), None);
         while let Some(callback) = progress.callbacks.pop_front() {
+            progress.firing = Some(thread::current().id());
             drop(progress);
             panicked = panicked.or(catch(|| callback(result)).err());
             progress = self.progress.lock();
@@ -78,6 +82,12 @@ impl Ticket {
 
     pub fn is_finished(&self) -> bool {
         self.progress.lock().result.is_some()
+    }
+
+    /// Whether the caller is one of its callbacks.
+    fn is_firing_here(&self) -> bool {
+        let progress = self.progress.lock();
+        progress.result.is_none() && progress.firing == Some(thread::current().id())
     }
 }
 
@@ -165,8 +175,18 @@ impl Canceller {
     }
 
     /// Waits for every run. They end in the order that they were started.
+    ///
+    /// A run's callback does not wait for its own run, and panics rather than wait for a later one,
+    /// which cannot end before the callback returns.
     pub(super) fn settle(&self) {
-        _ = self.unfinished().map(|last| last.wait());
+        let Some(last) = self.unfinished().filter(|last| !last.is_firing_here()) else { return };
+        // Only the oldest run that is not over can be firing.
+        let oldest = self.0.lock().iter().find(|ticket| !ticket.is_finished()).cloned();
+        assert!(
+            !oldest.is_some_and(|oldest| oldest.is_firing_here()),
+            "a run's callback cannot use its pipeline while later runs are queued, since they wait for it"
+        );
+        _ = last.wait();
     }
 
     /// The last run, unless it is over.

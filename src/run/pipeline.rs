@@ -32,8 +32,8 @@ pub struct Pipeline {
     listeners: Vec<Listener>,
     runs: Canceller,
     background: Option<Background>,
-    /// The last run that was enqueued on a stream.
-    streamed: Option<Arc<Ticket>>,
+    /// Whether a run was enqueued on a stream since the last `start`.
+    streamed: bool,
 }
 
 impl Pipeline {
@@ -50,7 +50,7 @@ impl Pipeline {
             listeners: Vec::new(),
             runs: Canceller::default(),
             background: None,
-            streamed: None,
+            streamed: false,
         })
     }
 
@@ -148,7 +148,9 @@ impl Pipeline {
     /// Starts a run and returns at once. It follows the runs started before it, and first waits for
     /// those that were enqueued on a [`Stream`](super::Stream).
     pub fn start(&mut self) -> Result<Run> {
-        _ = self.streamed.take().map(|run| run.wait());
+        if std::mem::take(&mut self.streamed) {
+            self.runs.settle();
+        }
         let background = self.background.take().map_or_else(|| Background::new(self.engine.clone()), Ok)?;
         let run = self.request(1).map(|request| {
             let run = Run(request.ticket.clone());
@@ -203,7 +205,7 @@ impl Pipeline {
     /// The ticket of a run that a stream will execute, and that of the run which it must follow.
     pub(super) fn streamed_ticket(&mut self) -> Result<(Arc<Ticket>, Option<Arc<Ticket>>)> {
         let (previous, ticket) = (self.runs.unfinished(), self.ticket()?);
-        self.streamed = Some(ticket.clone());
+        self.streamed = true;
         Ok((ticket, previous))
     }
 

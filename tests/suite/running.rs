@@ -178,3 +178,26 @@ fn eight_threads_share_one_runtime() {
     seen.sort_unstable();
     assert_eq!(seen, [100, 102, 104, 106, 108, 110, 112, 114]);
 }
+
+#[test]
+fn a_runs_callback_can_read_its_outputs_but_cannot_wait_for_later_runs() {
+    for later_runs in [0, 1] {
+        let (mut graph, (go, gate)) = (Graph::new(), unbounded::<()>());
+        let x = graph.output::<u32>("x", [1]);
+        graph.host("count", x.read_write(), move |x| {
+            _ = gate.recv_timeout(PATIENCE);
+            x[0] += 1;
+            Ok(())
+        });
+        let pipeline = Arc::new(Mutex::new(Runtime::new().unwrap().compile(&graph).unwrap()));
+        let runs: Vec<_> = (0..=later_runs).map(|_| pipeline.lock().unwrap().start().unwrap()).collect();
+        let (own, (tell, seen)) = (pipeline.clone(), unbounded());
+        runs[0].on_complete(move |_| tell.send(own.lock().unwrap().get(x).unwrap()[0]).unwrap());
+        drop(go);
+        assert!(runs.iter().all(|run| run.wait_for(PATIENCE)));
+        match runs.into_iter().next().unwrap().wait() {
+            Ok(_) => assert_eq!((later_runs, seen.try_recv()), (0, Ok(1))),
+            Err(error) => assert!(later_runs > 0 && error.to_string().contains("later runs"), "{error}"),
+        }
+    }
+}
