@@ -1,5 +1,6 @@
 //! Params, and arithmetic over them that is evaluated when a node runs.
 
+use std::fmt;
 use std::marker::PhantomData;
 
 use super::{Declarations, Graph, GraphError, Mistake, Subject};
@@ -36,7 +37,7 @@ pub(crate) enum ParamKind {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Expr(pub(crate) Term);
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, PartialEq)]
 pub(crate) enum Term {
     Number(Number),
     Param { graph: u32, index: u32 },
@@ -111,6 +112,18 @@ impl Binary {
         };
         let overflowed = !value.is_finite() && x.is_finite() && y.is_finite();
         if overflowed { Err(overflow()) } else { Ok(Number::Float(value)) }
+    }
+}
+
+/// Leaves out whose handle a param was, so that equal graphs read alike in every process.
+impl fmt::Debug for Term {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Number(number) => write!(f, "{number:?}"),
+            Self::Param { index, .. } => write!(f, "Param({index})"),
+            Self::Unary(op, term) => write!(f, "{op:?}({term:?})"),
+            Self::Binary(op, terms) => write!(f, "{op:?}{terms:?}"),
+        }
     }
 }
 

@@ -110,3 +110,21 @@ pub(super) fn plan(plan: &Plan) -> u64 {
         digest.add((plan.placement.order(0..data.nodes.len() as u32), &plan.layout.allocations));
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::Digest;
+    use crate::graph::Graph;
+
+    #[test]
+    fn a_graphs_digest_does_not_depend_on_the_graphs_made_before_it() {
+        let digest = |addend: u32| {
+            let mut graph = Graph::new();
+            let (x, k) = (graph.output::<u32>("x", [1]), graph.param("k", 1u32));
+            graph.fill(x, k + addend);
+            Digest::of(|digest| digest.nodes(graph.declared()))
+        };
+        assert_eq!(digest(1), digest(1));
+        assert_ne!(digest(1), digest(2));
+    }
+}
