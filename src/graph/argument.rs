@@ -77,7 +77,7 @@ impl Declaring<'_> {
     /// Checks that an expression uses only this graph's params.
     pub(crate) fn term(&mut self, expr: impl Into<Expr>) -> Term {
         let (term, data) = (expr.into().0, &mut *self.0);
-        if term.any_param(&mut |graph, index| graph != data.identity || index as usize >= data.params.len()) {
+        if term.any_param(&mut |graph, index| data.resolve_param(graph, index).is_none()) {
             data.report(Subject::Node(data.last_node()), Mistake::Foreign("param"));
         }
         term

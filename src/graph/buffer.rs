@@ -62,7 +62,7 @@ pub(crate) struct BufferDecl {
     pub ty: ElementType,
     pub role: Role,
     /// What its handles' `graph` differs from the identity by, as a mask. A stream changes it when it
-    /// frees the buffer, so that the id can serve again; in a graph it is 0.
+    /// frees the buffer, so that the id can serve again; a graph's clones stamp theirs differently.
     pub stamp: u32,
     /// Elements in all.
     pub len: usize,
@@ -133,6 +133,12 @@ impl Declarations {
         &mut self.buffers[id.index()]
     }
 
+    /// The `graph` of a buffer's handles.
+    #[inline]
+    pub fn owner(&self, id: BufferId) -> u32 {
+        self.identity ^ self.buffer(id).stamp
+    }
+
     pub fn buffer_ids(&self) -> impl Iterator<Item = BufferId> + use<> {
         (0..self.buffers.len() as u32).map(BufferId)
     }
@@ -149,7 +155,8 @@ impl Declarations {
             &[0]
         };
         let (name, len) = (self.intern(name), shape.iter().product());
-        let mut buffer = BufferDecl { name, ty, role: Role::default(), stamp: 0, len, details: None };
+        let mut buffer =
+            BufferDecl { name, ty, role: Role::default(), stamp: self.stamp, len, details: None };
         if shape.len() != 1 {
             buffer.details_mut().shape = shape.to_vec();
         }
@@ -199,7 +206,7 @@ impl Graph {
     /// Declares a buffer for the graph's own use.
     pub fn buffer<T: Element>(&mut self, name: &str, shape: impl AsRef<[usize]>) -> Buffer<T> {
         let data = self.edit();
-        Buffer::new(data.identity, data.add_buffer(name, T::TYPE, shape.as_ref()))
+        Buffer::new(data.identity ^ data.stamp, data.add_buffer(name, T::TYPE, shape.as_ref()))
     }
 
     /// Declares a buffer that must be given contents before the first run.
@@ -235,7 +242,7 @@ impl Graph {
                 Mistake::WrongType { buffer: name.into(), found: format.element(), wanted: T::TYPE };
             data.report(Subject::Graph, mistake);
         }
-        Buffer::new(data.identity, id)
+        Buffer::new(data.owner(id), id)
     }
 
     /// Makes `buffer` an input, and returns it.
@@ -280,7 +287,7 @@ impl Graph {
     pub fn find<T: Element>(&self, name: &str) -> Result<Buffer<T>, GraphError> {
         let info = self.buffer_info(name)?;
         match info.element_type() {
-            found if found == T::TYPE => Ok(Buffer::new(info.data.identity, info.id)),
+            found if found == T::TYPE => Ok(Buffer::new(info.data.owner(info.id), info.id)),
             found => Err(self
                 .error(Subject::Graph, Mistake::WrongType { buffer: name.into(), found, wanted: T::TYPE })),
         }

@@ -144,7 +144,8 @@ impl Graph {
         let data = self.edit();
         launch.program = program.index;
         let id = data.add_node("", Op::Kernel(launch));
-        if program.graph != data.identity || program.index as usize >= data.programs.len() {
+        let known = data.programs.get(program.index as usize);
+        if known.is_none_or(|known| program.graph != data.identity ^ known.stamp) {
             data.report(Subject::Node(id), Mistake::Foreign("program"));
         }
         NodeBuilder::new(data, id)

@@ -19,6 +19,8 @@ pub(crate) struct ParamDecl {
     pub name: String,
     pub value: Number,
     pub kind: ParamKind,
+    /// As a buffer's.
+    pub stamp: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -210,8 +212,13 @@ operators!(Add add Add, Sub sub Subtract, Mul mul Multiply, Div div Divide, Rem 
 
 impl Declarations {
     pub fn add_param<T>(&mut self, name: &str, value: Number, kind: ParamKind) -> Param<T> {
-        self.params.push(ParamDecl { name: name.to_owned(), value, kind });
-        Param { graph: self.identity, index: self.params.len() as u32 - 1, element: PhantomData }
+        self.params.push(ParamDecl { name: name.to_owned(), value, kind, stamp: self.stamp });
+        Param { graph: self.identity ^ self.stamp, index: self.params.len() as u32 - 1, element: PhantomData }
+    }
+
+    /// The declaration behind a param's handle, if this graph made it.
+    pub fn resolve_param(&self, graph: u32, index: u32) -> Option<&ParamDecl> {
+        self.params.get(index as usize).filter(|found| graph == self.identity ^ found.stamp)
     }
 
     /// The declared value of each param, by index.
@@ -236,7 +243,9 @@ impl Graph {
         let data = self.declared();
         let params = || (0..).zip(&data.params).filter(|(_, param)| param.kind != ParamKind::Index);
         match params().find(|(_, param)| param.name == name) {
-            Some((index, _)) => Ok(Param { graph: data.identity, index, element: PhantomData }),
+            Some((index, found)) => {
+                Ok(Param { graph: data.identity ^ found.stamp, index, element: PhantomData })
+            }
             None => {
                 let hint = did_you_mean(name, params().map(|(_, param)| &param.name));
                 Err(self.error(Subject::Graph, Mistake::Unknown { what: "param", name: name.into(), hint }))

@@ -52,7 +52,7 @@ use crate::types::Source;
 /// Named buffers, and the nodes that read and write them.
 ///
 /// The result of a graph is what running its nodes one at a time, in the order declared, would give.
-/// Cloning is cheap, and a clone accepts the handles made so far.
+/// Cloning is cheap, and a clone accepts the handles made so far, but none that the other makes later.
 #[derive(Clone)]
 pub struct Graph {
     data: Arc<Declarations>,
@@ -62,6 +62,8 @@ pub struct Graph {
 pub(crate) struct Declarations {
     /// Tells this graph's handles from another's.
     pub identity: u32,
+    /// The stamp of whatever is declared next. It changes when a graph parts from its clones.
+    pub stamp: u32,
     pub buffers: Vec<BufferDecl>,
     pub params: Vec<ParamDecl>,
     pub programs: Vec<ProgramDecl>,
@@ -81,6 +83,8 @@ pub(crate) struct Declarations {
 pub(crate) struct ProgramDecl {
     pub name: String,
     pub source: Source,
+    /// As a buffer's.
+    pub stamp: u32,
 }
 
 /// An OpenCL C program of the [`Graph`] that declared it.
@@ -111,9 +115,7 @@ impl Graph {
     /// program that the graph launches must stay within its buffers and keep to the accesses that
     /// its node declares.
     pub unsafe fn program(&mut self, name: &str, source: impl Into<Source>) -> Program {
-        let data = self.edit();
-        data.programs.push(ProgramDecl { name: name.to_owned(), source: source.into() });
-        Program { graph: data.identity, index: data.programs.len() as u32 - 1 }
+        self.edit().add_program(name.to_owned(), source.into())
     }
 
     pub(crate) fn from_declarations(data: Declarations) -> Self {
@@ -142,12 +144,18 @@ impl Graph {
     #[cold]
     fn unshare(&mut self) -> &mut Declarations {
         let data = Arc::make_mut(&mut self.data);
+        data.stamp = data.identity ^ new_identity();
         data.plain = validate::Plain::default();
         data
     }
 }
 
 impl Declarations {
+    pub fn add_program(&mut self, name: String, source: Source) -> Program {
+        self.programs.push(ProgramDecl { name, source, stamp: self.stamp });
+        Program { graph: self.identity ^ self.stamp, index: self.programs.len() as u32 - 1 }
+    }
+
     #[cold]
     pub fn report(&mut self, subject: Subject, mistake: Mistake) {
         self.mistake.get_or_insert((subject, mistake));

@@ -66,9 +66,7 @@ fn include(data: &mut Declarations, name: &str, other: &Graph, bindings: Binding
     let programs: Vec<_> = (theirs.programs.iter())
         .map(|program| {
             data.programs.iter().position(|ours| ours.source == program.source).unwrap_or_else(|| {
-                let name = format!("{name}.{}", program.name);
-                data.programs.push(super::ProgramDecl { name, source: program.source.clone() });
-                data.programs.len() - 1
+                data.add_program(format!("{name}.{}", program.name), program.source.clone()).index as usize
             })
         })
         .collect();
@@ -144,7 +142,7 @@ fn map_buffers(
     let theirs = other.declared();
     let mut map = FxHashMap::default();
     for (buffer, graph, ours) in bound {
-        if *graph != data.identity || ours.index() >= data.buffers.len() {
+        if ours.index() >= data.buffers.len() || *graph != data.owner(*ours) {
             return Err(Mistake::Foreign("buffer"));
         }
         let id = other.buffer_info(buffer).map_err(|error| error.mistake().clone())?.id;
@@ -171,6 +169,7 @@ fn map_buffers(
             }
             None => {
                 let mut copy = buffer.clone();
+                copy.stamp = data.stamp;
                 copy.name = data.intern(&format!("{name}.{}", info.name()));
                 if copy.details().is_some() {
                     // Only the outermost graph writes files.

@@ -145,6 +145,8 @@ impl Declarations {
 #[derive(Clone, Debug)]
 pub struct Tiles<T> {
     whole: Buffer<T>,
+    /// The `graph` of the tiles' handles.
+    owner: u32,
     /// `None` if the graph will be refused for it.
     tiling: Option<Tiling>,
 }
@@ -153,7 +155,7 @@ impl<T: Element> Tiles<T> {
     /// The tile at `position`, as a dense row-major buffer of its own.
     pub fn at(&self, position: impl AsRef<[usize]>) -> Buffer<T> {
         let id = self.tiling.as_ref().and_then(|tiling| tiling.tile(position.as_ref()));
-        Buffer::new(self.whole.graph, id.unwrap_or(Tiling::OUTSIDE))
+        Buffer::new(self.owner, id.unwrap_or(Tiling::OUTSIDE))
     }
 
     /// The length along `axis` of the `index`-th tile on that axis; 0 outside the grid.
@@ -178,6 +180,6 @@ impl Graph {
         let tiling = data.whole_mut(buffer).is_some().then(|| data.add_tiles(buffer.id, grid.as_ref()));
         let tiling =
             tiling.and_then(|made| made.map_err(|why| data.report(Subject::Buffer(buffer.id), why)).ok());
-        Tiles { whole: buffer, tiling }
+        Tiles { whole: buffer, owner: data.identity ^ data.stamp, tiling }
     }
 }

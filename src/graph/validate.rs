@@ -28,6 +28,10 @@ impl Graph {
                     && !data.accesses(id).iter().any(|access| matches!(access.mode, Mode::Reduce(_)));
             }
         }
+        if let Some(&id) = open.last() {
+            let why = "it is never closed, as when a graph is cloned or a panic is caught inside its body";
+            return Err(self.error(Subject::Node(id), Mistake::Invalid(why.into())));
+        }
         data.plain.0.store(plain, Ordering::Relaxed);
         Ok(())
     }

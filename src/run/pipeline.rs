@@ -249,7 +249,7 @@ impl Pipeline {
     /// The index of a param that can change between runs.
     pub(super) fn settable<T>(&self, param: Param<T>) -> Result<usize> {
         let data = self.plan.graph.declared();
-        let declared = data.params.get(param.index as usize).filter(|_| param.graph == data.identity);
+        let declared = data.resolve_param(param.graph, param.index);
         let declared = declared.ok_or_else(|| self.refuse(Mistake::Foreign("param")))?;
         match declared.kind {
             ParamKind::Free => Ok(param.index as usize),

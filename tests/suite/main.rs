@@ -3,6 +3,7 @@
 mod accesses;
 #[cfg(feature = "cli")]
 mod cli;
+mod clones;
 #[cfg(feature = "mpi")]
 mod cluster;
 mod context;

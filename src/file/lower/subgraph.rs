@@ -22,9 +22,9 @@ impl<'a> Lowering<'a> {
         self.spend(theirs.nodes.len())?;
 
         // An unrolled loop includes it once a round, and must keep its state as any other loop would.
-        let identity = self.data().identity;
+        let data = self.data();
         let kept = self.kept.get(&node.ordinal).into_iter().flatten();
-        bindings.buffers.extend(kept.map(|(name, &ours)| (name.clone(), identity, ours)));
+        bindings.buffers.extend(kept.map(|(name, &ours)| (name.clone(), data.owner(ours), ours)));
 
         let stem = Path::new(path).file_stem().unwrap_or_default().to_string_lossy();
         let first = self.data().buffers.len();
@@ -75,7 +75,7 @@ impl<'a> Lowering<'a> {
             given
                 .contents
                 .push((name, Supplied::Bound { ty: ours.ty, shape: ours.shape().to_vec(), format }));
-            bindings.buffers.push((name.to_owned(), data.identity, id));
+            bindings.buffers.push((name.to_owned(), data.owner(id), id));
         }
         Ok((given, bindings))
     }

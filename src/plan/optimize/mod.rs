@@ -27,7 +27,7 @@ use super::eligible::Eligibility;
 use super::stages::{blocks, stages};
 use super::work::{Rewriter, Work};
 use super::{Machine, Note, Options, Plan};
-use crate::graph::{BufferId, Contents, Declarations, NodeId, NodeOptions, Pin, ProgramDecl};
+use crate::graph::{BufferId, Contents, Declarations, NodeId, NodeOptions, Pin};
 use crate::types::Site;
 
 /// What the passes share.
@@ -93,7 +93,7 @@ pub(super) fn optimize(
             let error = log.lines().find(|line| line.contains("error")).unwrap_or(log.trim());
             return (None, abandoned(&notes.list, &format!("the generated program does not build: {error}")));
         }
-        new.graph.edit().programs.push(ProgramDecl { name: "generated".into(), source });
+        new.graph.edit().add_program("generated".into(), source);
     }
     (new, notes.list)
 }

@@ -91,7 +91,9 @@ pub(super) fn parts(data: &Declarations, settings: &RuntimeBuilder, cluster: &Cl
         Digest::of(|digest| {
             digest.add((env!("CARGO_PKG_VERSION"), cfg!(target_endian = "big"), usize::BITS))
         }),
-        Digest::of(|digest| digest.add(&data.params)),
+        Digest::of(|digest| {
+            data.params.iter().for_each(|each| digest.add((&each.name, each.value, each.kind)))
+        }),
         Digest::of(|digest| digest.buffers(data)),
         Digest::of(|digest| digest.contents(data)),
         Digest::of(|digest| digest.programs(data)),
