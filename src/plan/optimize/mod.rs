@@ -111,6 +111,11 @@ impl Plan {
         Some(&generated.source.text)
     }
 
+    /// Whether a node of the work runs batched kernels.
+    pub(crate) fn is_batch(&self, node: NodeId) -> bool {
+        self.work.data().accesses(node).last().is_some_and(|access| self.is_table(access.buffer))
+    }
+
     /// Whether a buffer of the work holds the arguments of batched kernels, and so is no traffic.
     pub(crate) fn is_table(&self, buffer: BufferId) -> bool {
         buffer.index() >= self.graph.declared().buffers.len()

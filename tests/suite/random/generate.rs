@@ -40,7 +40,20 @@ struct Generator {
     log: Log,
 }
 
+/// Steers graphs towards what one pass of the optimiser works on.
+#[derive(Clone, Copy, Default)]
+pub struct Bias {
+    /// The kinds of node to draw from, as `Generator::body` numbers them. Empty for any.
+    pub kinds: &'static [u8],
+    /// Whether buffers are too large for their kernels to be batched.
+    pub wide: bool,
+}
+
 pub fn generate(seed: u64, devices: usize) -> Case {
+    generate_with(seed, devices, Bias::default())
+}
+
+pub fn generate_with(seed: u64, devices: usize, bias: Bias) -> Case {
     let (mut rng, mut graph, mut model) = (Rng::with_seed(seed), Graph::new(), Model::default());
     // SAFETY: the generator keeps each kernel to the accesses that it declares.
     let program = unsafe { graph.program("main", include_str!("kernels.cl")) };
@@ -48,6 +61,8 @@ pub fn generate(seed: u64, devices: usize) -> Case {
     let (mut wholes, mut tiles, mut tiled, mut inputs, mut outputs) =
         (vec![], vec![], vec![], vec![], vec![]);
     let shapes = [[rng.usize(1..3), rng.usize(1..5)], [rng.usize(3..20), rng.usize(2..14)]];
+    let shapes =
+        shapes.map(|[height, width]| if bias.wide { [height + 20, width + 13] } else { [height, width] });
     let (tiling, skew) = (rng.u8(..3) == 0, rng.u8(..6));
     for buffer in 0..rng.usize(3..10) {
         let [height, width] = shapes[usize::from(rng.u8(..5) < skew)];
@@ -88,6 +103,7 @@ pub fn generate(seed: u64, devices: usize) -> Case {
     }
     let kinds =
         if rng.bool() { (0..16).collect() } else { (0..4).map(|_| rng.u8(..16)).chain([1, 1, 2]).collect() };
+    let kinds = if bias.kinds.is_empty() { kinds } else { bias.kinds.to_vec() };
     let (fuss, nodes, log) = ([0, 3, 20][rng.usize(..3)], rng.usize(1..30), Log::default());
     let mut generator = Generator {
         rng,

@@ -2,6 +2,7 @@
 
 pub mod generate;
 pub mod model;
+mod passes;
 
 use clflow::plan::{Split, policy};
 use clflow::{Machine, Options, Plan, Runtime};
@@ -70,8 +71,9 @@ fn on_devices(devices: usize) {
     let context = context(devices);
     for seed in (0..rounds(40)).map(|round| 3 * round + devices as u64) {
         let mut rng = Rng::with_seed(!seed);
-        let runtime =
-            Runtime::builder().devices(context.clone()).threads(rng.usize(1..4)).options(options(&mut rng));
+        // Each optimised graph costs a build, and `passes` has more of those.
+        let options = options(&mut rng).optimize(seed % 8 == 0);
+        let runtime = Runtime::builder().devices(context.clone()).threads(rng.usize(1..4)).options(options);
         compare(&runtime.learn(false).build().unwrap(), generate(seed, devices), &mut rng, seed);
     }
 }

@@ -1,0 +1,83 @@
+//! Each pass of the optimiser, alone and with the others, on random graphs that give it work.
+
+use clflow::plan::Split;
+use clflow::{Machine, Options, Plan, view};
+use fastrand::Rng;
+
+use super::compare;
+use super::generate::{Bias, generate_with};
+use crate::support::{builder, rounds};
+
+/// What the plan says when each pass has done something.
+const FUSE: &str = "fused into";
+const BATCH: &str = "batched: ";
+const SPLIT: &str = "split over";
+const UNROLL: &str = "unrolled, to batch";
+const RENAME: &str = "overwrites a new";
+
+fn fired(plan: &Plan) -> Vec<&'static str> {
+    let text = view::plan_json(plan);
+    assert!(!text.contains("nothing is optimised"), "{text}");
+    [FUSE, BATCH, SPLIT, UNROLL, RENAME].into_iter().filter(|words| text.contains(words)).collect()
+}
+
+/// Verifies plans for described GPUs, and runs the first few graphs in which just these passes fire.
+fn exercise(passes: &[&str], bias: Bias, devices: usize, split: Split) {
+    let (options, mut runs) = (Options::new().split(split), 0);
+    let runtime = builder(devices).options(options.clone()).learn(false).build().unwrap();
+    let wanted = rounds(40).div_ceil(10);
+    for seed in 0..400 * wanted {
+        let case = generate_with(seed, devices, bias);
+        let described = Plan::new(&case.graph, &Machine::with_gpus(devices), &options).unwrap();
+        assert_eq!(described.verify(), Ok(()), "seed {seed}");
+        if fired(&described) == passes && fired(&runtime.plan(&case.graph).unwrap()) == passes {
+            compare(&runtime, case, &mut Rng::with_seed(!seed), seed);
+            runs += 1;
+        }
+        if runs == wanted {
+            return;
+        }
+    }
+    panic!("only {runs} graphs made just {passes:?} fire");
+}
+
+#[test]
+fn fusing_changes_no_result() {
+    exercise(
+        &[FUSE],
+        Bias { kinds: &[1, 1, 1, 1, 2, 2, 2, 3, 4, 8, 10, 11, 12, 14], wide: true },
+        2,
+        Split::Never,
+    );
+}
+
+#[test]
+fn batching_changes_no_result() {
+    exercise(
+        &[BATCH],
+        Bias { kinds: &[0, 0, 0, 5, 5, 3, 4, 7, 8, 10, 11, 12, 14], wide: false },
+        2,
+        Split::Never,
+    );
+}
+
+#[test]
+fn unrolling_changes_no_result() {
+    exercise(&[BATCH, UNROLL], Bias { kinds: &[0, 1, 5, 12, 14], wide: false }, 1, Split::Never);
+}
+
+#[test]
+fn splitting_changes_no_result() {
+    exercise(&[SPLIT], Bias { kinds: &[4, 4, 4, 3, 0, 8, 10, 12, 14], wide: true }, 3, Split::Always);
+}
+
+#[test]
+fn renaming_changes_no_result() {
+    exercise(&[RENAME], Bias { kinds: &[4, 4, 4, 8, 11], wide: true }, 2, Split::Never);
+}
+
+#[test]
+fn all_passes_together_change_no_result() {
+    let bias = Bias { kinds: &[1, 1, 1, 2, 4, 4, 5, 5, 8, 11, 12], wide: true };
+    exercise(&[FUSE, BATCH, SPLIT, RENAME], bias, 3, Split::Always);
+}
