@@ -10,7 +10,7 @@ use petgraph::unionfind::UnionFind;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::c::{Asks, Reason};
-use super::wide::{Stage, Wide, row, stride};
+use super::wide::{Part, Stage, Wide, row, stride};
 use super::{Home, Optimizer};
 use crate::graph::{Access, BufferId, Declarations, Node, NodeId, Op, Pattern, Pin};
 use crate::plan::eligible::Eligibility;
@@ -106,13 +106,26 @@ pub(super) fn split(
         let (options, extent) = (data.node(id).options(), cuts.last()?.1.end as f64);
         for (device, part) in cuts {
             let home = Home { pin: Some(Pin::Index(*device)), priority: options.priority, device: *device };
+            let launched = launched(optimizer.machine, wide, cuts, *device);
             let cost = options.cost_us.map(|cost| cost * part.len() as f64 / extent);
-            let (op, accesses) = wide.node(data, Some(part.clone()), &mut optimizer.generated);
+            let (op, accesses) =
+                wide.node(data, Some(&Part { range: part.clone(), launched }), &mut optimizer.generated);
             new.push(op, home.options(cost), accesses, &[id]);
         }
         optimizer.notes.say(work, id, format!("split over {} devices", cuts.len()));
     }
     Some(new.finish())
+}
+
+/// How much of the last axis a device launches for its part.
+fn launched(machine: &Machine, wide: &Wide, cuts: &[(usize, Range<usize>)], device: usize) -> usize {
+    // PoCL can abort if one kernel first runs at two sizes at once, so CPU devices all launch the same.
+    let is_cpu = |device: usize| machine.devices[device].kind == DeviceKind::Cpu;
+    let alike = cuts.iter().filter(|(other, _)| *other == device || is_cpu(*other) && is_cpu(device));
+    let (most, launch) = (alike.map(|(_, part)| part.len()).max().unwrap_or(1), wide.launch());
+    // A driver that chooses the work-groups would find no good ones in an odd number.
+    let free = launch.local.is_empty() && launch.global.len() == 1;
+    if free { most.next_multiple_of(most.next_power_of_two().min(256)) } else { most }
 }
 
 /// The devices that could run parts of a node, if it can be split.

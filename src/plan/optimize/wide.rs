@@ -22,6 +22,13 @@ pub(super) struct Stage {
     pub accesses: Vec<Access>,
 }
 
+/// Some of a launch's last axis.
+pub(super) struct Part {
+    pub range: Range<usize>,
+    /// How much is launched for it, which may be more.
+    pub launched: usize,
+}
+
 /// Stages whose conflicts are all between accesses with the pattern `Element`.
 pub(super) struct Wide {
     pub stages: Vec<Stage>,
@@ -139,17 +146,16 @@ impl Wide {
         usages
     }
 
-    /// The node that runs every work item, or those in `part` of the launch's last axis.
+    /// The node that runs every work item, or those in `part`.
     pub fn node(
         &self,
         data: &Declarations,
-        part: Option<Range<usize>>,
+        part: Option<&Part>,
         generated: &mut Generated,
     ) -> (Op, Vec<Access>) {
         let (lead, usages, mut merger) = (self.launch(), self.usages(data), Merger::default());
         for stage in &self.stages {
-            let clip =
-                |access: &Access| part.as_ref().map_or(*access, |part| reach(data, lead, access, part));
+            let clip = |access: &Access| part.map_or(*access, |part| reach(data, lead, access, &part.range));
             merger.add(data, &stage.accesses.iter().map(clip).collect::<Vec<_>>());
         }
         let registers = usages.iter().filter(|(_, usage)| usage.fits_register);
@@ -165,7 +171,7 @@ impl Wide {
         let mut code =
             Code { data, lead, parameters: Parameters::default(), body: String::new(), end: String::new() };
         let mut launch = Launch { program: generated.program, arguments: Vec::new(), ..lead.clone() };
-        code.item(part.as_ref(), &mut launch);
+        code.item(part, &mut launch);
         let mut names = BTreeMap::new();
         for (index, (&buffer, usage)) in usages.iter().enumerate() {
             if data.buffer(buffer).image().is_some() {
@@ -232,24 +238,24 @@ struct Code<'a> {
 
 impl Code<'_> {
     /// Describes the work item as the whole launch would, and narrows `launch` to the part.
-    fn item(&mut self, part: Option<&Range<usize>>, launch: &mut Launch) {
+    fn item(&mut self, part: Option<&Part>, launch: &mut Launch) {
         self.body += "    clflow_item it = CLFLOW_LAUNCHED;\n";
         let Some(part) = part else { return };
         let axis = launch.global.len() - 1;
-        let [start, size] =
-            [part.start, launch.global[axis]].map(|value| self.parameters.add("ulong", ulong(value)));
+        let values = [part.range.start, part.range.len(), launch.global[axis]];
+        let [start, count, size] = values.map(|value| self.parameters.add("ulong", ulong(value)));
+        // Whole work-groups leave together, so none is missed at a barrier.
+        let position = match launch.local.is_empty() {
+            true => format!("it.id[{axis}] - it.offset[{axis}]"),
+            false => format!("it.group[{axis}] * it.local_size[{axis}]"),
+        };
+        _ = writeln!(self.body, "    if ({position} >= {count}) return;");
         _ = writeln!(
             self.body,
             "    it.id[{axis}] += {start};\n    it.size[{axis}] = {size};\n    \
              it.group[{axis}] += {start} / it.local_size[{axis}];\n    it.groups[{axis}] = {size} / it.local_size[{axis}];"
         );
-        launch.global[axis] = part.len();
-        // A driver that chooses the work-groups would find no good ones in an odd number.
-        if launch.local.is_empty() && axis == 0 {
-            launch.global[axis] = part.len().next_multiple_of(part.len().next_power_of_two().min(256));
-            let count = self.parameters.add("ulong", ulong(part.len()));
-            _ = writeln!(self.body, "    if (get_global_id(0) - it.offset[0] >= {count}) return;");
-        }
+        launch.global[axis] = part.launched;
     }
 
     /// Returns the name of a pointer to the buffer's first element, even if the device has only a `window`.
@@ -351,7 +357,7 @@ impl Code<'_> {
         let bits = if ty == ElementType::F64 { "ulong" } else { "uint" };
         match (usage.fits_register, zero) {
             (true, Some(zero)) => {
-                _ = writeln!(before, "    {name} = as_{}(as_{bits}({name}) ^ ({bits}){zero});", ty.c_name());
+                _ = writeln!(before, "    {name} = as_{}(as_{bits}({name}) | ({bits}){zero});", ty.c_name());
                 format!("&{name}")
             }
             (true, None) => format!("&{name}"),

@@ -102,6 +102,32 @@ fn kernels_with_barriers_and_local_memory_share_launches_with_scalar_ones() {
 }
 
 #[test]
+fn many_different_kernels_with_barriers_share_a_launch() {
+    let kernel = |k| {
+        format!(
+            "kernel void k{k}(global uint* x) {{
+                local uint t[16];
+                uint i = get_local_id(0);
+                for (uint round = 0; round < 2 + x[16] % 2; round++) {{
+                    t[i] = x[i] + {k};
+                    barrier(CLK_LOCAL_MEM_FENCE);
+                    if (i % 3 != round) x[i] += t[(i + {k}) % 16];
+                    barrier(CLK_LOCAL_MEM_FENCE);
+                }}
+            }}"
+        )
+    };
+    let mut graph = Graph::new();
+    // SAFETY: each kernel stays within the 17 elements of its buffer.
+    let program = unsafe { graph.program("many", (0..8).map(kernel).collect::<String>()) };
+    let x = words(&mut graph, "x", &[17]);
+    for step in 0..24 {
+        graph.kernel(program, &format!("k{}", step * 3 % 8)).global([16]).local([16]).args(x);
+    }
+    assert_launches(&compare(&graph), 1);
+}
+
+#[test]
 fn scalar_kernels_between_wide_ones_are_batched_on_buffers_of_their_own() {
     let (mut graph, program) = graph();
     let (all, wide, rounds) =

@@ -49,6 +49,14 @@ kernel void every_type(global ulong* x, char a, ushort b, long c, float d, int3 
     *x = *x * 3 + a + b + c + (long)(d * 8) + e.x + 2 * e.y + 3 * e.z + *f;
 }
 
+// Reads its neighbours' elements from a tile in local memory.
+kernel void tiled(global const uint* in, global uint* out) {
+    local uint tile[16];
+    tile[get_local_id(0)] = in[get_global_id(0)];
+    barrier(CLK_LOCAL_MEM_FENCE);
+    out[get_global_id(0)] = tile[15 - get_local_id(0)] + get_group_id(0);
+}
+
 // Reverses a group's elements through both kinds of local memory.
 kernel void reverse(global uint* x, local uint* given, uint k) {
     local uint own[64], first;

@@ -63,6 +63,18 @@ fn parts_see_the_geometry_of_the_whole_launch() {
 }
 
 #[test]
+fn a_kernel_with_local_memory_is_split_between_its_work_groups() {
+    let (mut graph, program) = graph();
+    let (from, to) = (words(&mut graph, "in", &[112]), words(&mut graph, "out", &[112]));
+    graph
+        .kernel(program, "tiled")
+        .global([112])
+        .local([16])
+        .args((from.read().element(), to.write().element()));
+    assert_eq!(compare_split(&graph, 3).1.traffic.launches, 3);
+}
+
+#[test]
 fn a_fused_chain_is_split_as_one() {
     let (mut graph, program) = graph();
     for pair in buffers(&mut graph, 3).windows(2) {
