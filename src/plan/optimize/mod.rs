@@ -111,11 +111,6 @@ impl Plan {
         Some(&generated.source.text)
     }
 
-    /// Whether a node of the work runs batched kernels.
-    pub(crate) fn is_batch(&self, node: NodeId) -> bool {
-        self.work.data().accesses(node).last().is_some_and(|access| self.is_table(access.buffer))
-    }
-
     /// Whether a buffer of the work holds the arguments of batched kernels, and so is no traffic.
     pub(crate) fn is_table(&self, buffer: BufferId) -> bool {
         buffer.index() >= self.graph.declared().buffers.len()
@@ -190,6 +185,13 @@ impl Home {
         let all = judge.pinned(node.options().pin).ok()?.len() == able.len();
         let pin = if all { node.options().pin } else { Some(Pin::Index(device)) };
         Some(Self { pin, priority: node.options().priority, device })
+    }
+
+    /// Keeps a node to devices of the kind that its code is shaped for.
+    fn of_one_kind(self, machine: &Machine) -> Self {
+        let kind = machine.devices[self.device].kind;
+        let mixed = machine.devices.iter().any(|device| device.kind != kind);
+        Self { pin: self.pin.or(mixed.then_some(Pin::Kind(kind))), ..self }
     }
 
     fn options(self, cost_us: Option<f64>) -> Option<Box<NodeOptions>> {

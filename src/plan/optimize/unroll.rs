@@ -92,8 +92,7 @@ impl Loop {
         })
     }
 
-    /// A swap only changes which buffers later nodes name, and the net effect of all comes last. Those
-    /// may have other shapes, so patterns go.
+    /// A swap only changes which buffers later nodes name, and the net effect of all comes last.
     fn write_out(&self, data: &Declarations, new: &mut Rewriter<'_>) {
         // For a buffer, the one that really holds its contents.
         let mut holders = std::collections::BTreeMap::<BufferId, BufferId>::new();
@@ -110,10 +109,8 @@ impl Loop {
                 last_swap = Some(id);
                 continue;
             }
-            let kept = new.keep_with(
-                id,
-                accesses.iter().map(|each| each.moved(holder(each.buffer), each.range()).with_pattern(None)),
-            );
+            let kept =
+                new.keep_with(id, accesses.iter().map(|each| each.moved(holder(each.buffer), each.range())));
             let value = |index| match index == self.counter {
                 true => Term::Number(round.into()),
                 false => Term::Param { graph: data.identity, index },

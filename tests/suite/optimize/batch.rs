@@ -1,7 +1,7 @@
 use std::sync::mpsc;
 
 use clflow::graph::Program;
-use clflow::{Buffer, Graph, Local, Machine, Options, Plan};
+use clflow::{Buffer, DeviceKind, Graph, Local, Machine, Options, Plan};
 use fastrand::Rng;
 
 use super::{N, assert_launches, assert_says, compare, compare_with, floats, graph, words};
@@ -212,6 +212,18 @@ fn independent_kernels_become_work_groups_unless_they_are_known_to_be_long() {
         }
         assert_eq!(planned(&graph).traffic().launches, launches);
     }
+}
+
+#[test]
+fn a_batch_shaped_for_a_gpu_stays_off_the_cpu() {
+    let (mut graph, program) = graph();
+    let all = scalars(&mut graph, 2);
+    (0..100).for_each(|k| mix_in(&mut graph, program, all[0], all[1], k));
+    let mut machine = Machine::with_gpus(2);
+    let cpu = &mut machine.devices[0];
+    (cpu.kind, cpu.speed.gflops, cpu.speed.launch_us, cpu.link.latency_us) =
+        (DeviceKind::Cpu, 14_000.0, 0.1, 0.0);
+    assert_eq!(Plan::new(&graph, &machine, &Options::new()).unwrap().traffic().launches_per_device, [0, 1]);
 }
 
 #[test]

@@ -162,7 +162,7 @@ pub(super) fn batch(optimizer: &mut Optimizer<'_>, work: &Work) -> Option<Work> 
                 ids.dedup_by_key(|id| work.origins(*id).next());
                 new.push(
                     Op::Kernel(Box::new(launch)),
-                    round.tasks[0].home.options(round.cost),
+                    round.tasks[0].home.of_one_kind(optimizer.machine).options(round.cost),
                     accesses,
                     &ids,
                 );
