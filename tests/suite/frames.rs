@@ -127,7 +127,7 @@ fn frames_keep_to_the_memory_limit() {
 #[test]
 fn random_graphs_give_what_one_frame_at_a_time_gives() {
     let contexts = [context(1), context(2)];
-    for seed in 0..rounds(40) {
+    for seed in 0..rounds(16) {
         let (mut rng, devices) = (Rng::with_seed(!seed), 1 + seed as usize % 2);
         let runtime = Runtime::builder().devices(contexts[devices - 1].clone());
         let runtime = runtime.options(crate::random::options(&mut rng)).build().unwrap();

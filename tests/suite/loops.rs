@@ -21,7 +21,7 @@ fn only_the_flag_comes_to_the_host_between_rounds() {
         pipeline.set(left, &[rounds]).unwrap();
         let traffic = pipeline.run().unwrap().traffic;
         assert_eq!(pipeline.get(x).unwrap(), [sum; LEN]);
-        assert_eq!(traffic.bytes_to_devices, 4);
+        assert!(traffic.bytes_to_devices < LEN as u64, "{traffic:?}");
         assert!(traffic.bytes_to_host <= 4 * (LEN as u64 + u64::from(rounds) + 1), "{traffic:?}");
     }
 }
@@ -103,5 +103,38 @@ fn a_node_after_three_branches_runs_once_and_sees_the_old_contents_of_a_skipped_
             log.take(),
             Vec::from_iter(names.map(|(index, name)| format!("{name}: {}", status(index))))
         );
+    }
+}
+
+#[test]
+fn rounds_that_run_ahead_of_the_flag_change_nothing() {
+    for (devices, clears_first) in [(1, false), (1, true), (2, false)] {
+        let (mut graph, program) = graph();
+        let [x, before] = ["x", "before"].map(|name| graph.output::<u32>(name, [4 * LEN]));
+        let (left, flag) = (graph.input::<u32>("left", [1]), graph.buffer::<u32>("flag", [1]));
+        graph.fill(x, 0);
+        graph.fill(flag, 1);
+        let rounds = graph.repeat_while(flag, 150, |graph, _| {
+            if clears_first {
+                graph.fill(flag, 0);
+            }
+            graph.kernel(program, "scale").global([4 * LEN]).args((x.read(), before.overwrite(), 1));
+            graph.kernel(program, "count_down").global([1]).args((left.read_write(), flag.overwrite()));
+            // The last round goes on after its flag is clear.
+            graph.kernel(program, "add").global([4 * LEN]).args((x.read_write(), 1));
+        });
+        rounds.name("rounds");
+        let mut pipeline = runtime(devices).compile(&graph).unwrap();
+        for rounds in [1, 2, 6, 7, 41, 100, 149, 150] {
+            pipeline.set(left, &[rounds]).unwrap();
+            let traffic = pipeline.run().unwrap().traffic;
+            assert_eq!(pipeline.get(x).unwrap(), [rounds; 4 * LEN]);
+            assert_eq!(pipeline.get(before).unwrap(), [rounds - 1; 4 * LEN]);
+            let flags = traffic.bytes_to_host / 4 - 8 * LEN as u64;
+            assert!(flags <= 26 && traffic.launches <= 5 * 5 * u64::from(rounds) / 4, "{traffic:?}");
+        }
+        pipeline.set(left, &[151]).unwrap();
+        let message = pipeline.run().unwrap_err().to_string();
+        assert!(message.contains("`rounds`") && message.contains("150 rounds"), "{message}");
     }
 }

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::batch;
 use super::c::{Kernel, Reason, Space, Unit};
-use crate::graph::{Argument, Declarations, Launch};
+use crate::graph::{Argument, Declarations, Launch, Op, Scope};
 use crate::plan::builds::Builds;
 
 pub(super) struct Callee {
@@ -43,10 +43,15 @@ impl Callees {
         let firsts: Vec<_> =
             programs.map(|(index, each)| *sources.entry(&each.source).or_insert(index)).collect();
         let mut launches = BTreeMap::<usize, usize>::new();
+        let mut in_while = false;
         for id in data.node_ids() {
+            match &data.node(id).op {
+                Op::Begin(scope) => in_while = matches!(**scope, Scope::While { .. }),
+                op => in_while &= !matches!(op, Op::End),
+            }
             let patterned = || data.accesses(id).iter().any(|access| access.pattern().is_some());
             if let Some(launch) =
-                data.node(id).launch().filter(|launch| batch::is_narrow(launch) || patterned())
+                data.node(id).launch().filter(|launch| in_while || batch::is_narrow(launch) || patterned())
             {
                 *launches.entry(firsts[launch.program as usize]).or_default() += 1;
             }

@@ -20,6 +20,8 @@ pub(super) struct Generated {
     /// Each kernel's name, text and the functions that it calls.
     kernels: Vec<(String, String, Vec<usize>)>,
     kernel_ids: FxHashMap<String, usize>,
+    /// By name, each kernel's index, work-group, parameters and body.
+    parts: FxHashMap<String, (usize, Option<usize>, Vec<String>, String)>,
     /// The functions asked for since the last kernel.
     pending: Vec<usize>,
 }
@@ -37,6 +39,7 @@ impl Generated {
             function_ids: FxHashMap::default(),
             kernels: Vec::new(),
             kernel_ids: FxHashMap::default(),
+            parts: FxHashMap::default(),
             pending: Vec::new(),
         }
     }
@@ -61,9 +64,18 @@ impl Generated {
         if id == self.kernels.len() {
             let name = format!("clflow_{kind}{id}");
             let text = format!("\nkernel {size}void {name}{rest}");
+            self.parts.insert(name.clone(), (id, group, parameters.to_vec(), body.into()));
             self.kernels.push((name, text, calls));
         }
         self.kernels[id].0.clone()
+    }
+
+    /// Adds a kernel like the one with this name, with `more` parameters, that starts with `test`.
+    pub fn guarded(&mut self, name: &str, more: &str, test: &str) -> String {
+        let (id, group, mut parameters, body) = self.parts[name].clone();
+        parameters.push(more.into());
+        self.pending.clone_from(&self.kernels[id].2);
+        self.kernel("guarded", group, &parameters, &(test.to_owned() + &body))
     }
 
     /// The program, if any node launches a kernel of it.

@@ -10,6 +10,7 @@ mod callee;
 mod dag;
 mod fuse;
 mod generated;
+mod guard;
 mod merge;
 mod rename;
 mod split;
@@ -84,6 +85,7 @@ pub(super) fn optimize(
     new = split::split(&mut optimizer, new.as_ref().unwrap_or(work), groups).or(new);
     new = rename::rename(&mut optimizer, new.as_ref().unwrap_or(work)).or(new);
     new = batch::batch(&mut optimizer, new.as_ref().unwrap_or(work)).or(new);
+    new = guard::guard(&mut optimizer, new.as_ref().unwrap_or(work)).or(new);
 
     let Optimizer { callees, generated, notes, .. } = optimizer;
     if let Some(new) = &mut new

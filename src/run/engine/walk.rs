@@ -4,11 +4,27 @@ use super::Engine;
 use super::prepared::Job;
 use super::trouble::Trouble;
 use crate::graph::{Mistake, NodeId, Op, Scope};
-use crate::plan::Traffic;
 use crate::plan::stages::{Stage, blocks};
+use crate::plan::{Plan, Traffic};
 use crate::run::Result;
 use crate::run::alert::Alert;
 use crate::types::Number;
+
+/// How many guarded rounds may follow one whose flag the host has not seen. A loop that has run fewer
+/// than four times as many goes less far ahead, so that at most a fifth of its rounds are for nothing.
+const MOST_AHEAD: u64 = 15;
+
+/// Divides a loop's body into what does nothing once the flag is clear, and the rest. The optimiser
+/// marks the first by a loop with the same counter.
+fn guarded<'s>(plan: &Plan, counter: u32, body: &'s [Stage]) -> (&'s [Stage], &'s [Stage]) {
+    if let [Stage::Scope { node, body: rounds, .. }, rest @ ..] = body
+        && let Op::Begin(scope) = &plan.work.data().node(*node).op
+        && matches!(**scope, Scope::Repeat { index, .. } if index == counter)
+    {
+        return (rounds, rest);
+    }
+    (&[], body)
+}
 
 struct Walk<'a> {
     engine: &'a mut Engine,
@@ -99,17 +115,21 @@ impl Walk<'_> {
             (rounds.count(&self.engine.values).map_err(fail)?, matches!(**scope, Scope::Repeat { .. }));
         let outer = self.looping;
         self.looping = outer.or(Some(node.0));
-        let mut round = 0;
+        let ((guarded, rest), mut round) = (guarded(&plan, *index, body), 0);
         while if counted { round < rounds && !body.is_empty() } else { self.engine.condition(node)? } {
             if round == rounds {
                 return Err(fail(Mistake::Invalid(format!(
                     "its flag is still set after the `max` of {rounds} rounds"
                 ))));
             }
-            self.engine.values[*index as usize] = round.into();
-            self.stages(body)?;
+            let ahead = if guarded.is_empty() { 0 } else { (round / 4).min(MOST_AHEAD) };
+            for _ in 0..=ahead.min(rounds - round - 1) {
+                self.engine.values[*index as usize] = round.into();
+                self.stages(guarded)?;
+                round += 1;
+            }
+            self.stages(rest)?;
             self.pace()?;
-            round += 1;
         }
         if round == 0 {
             self.pass_over(body);
