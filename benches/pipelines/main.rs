@@ -1,6 +1,6 @@
 //! The examples beside the same kernels hand-written on one in-order queue, on the fastest device.
 //!
-//! `cargo bench --bench pipelines -- [NAME..]` runs those named, or all. Each time runs from inputs on
+//! `cargo bench --bench pipelines -- [--cpu] [NAME..]` runs those named, or all. Each time runs from inputs on
 //! the host to results on the host, and the two results must agree.
 
 mod examples;
@@ -46,7 +46,7 @@ impl Bench {
 }
 
 fn milliseconds(action: impl FnMut()) -> f64 {
-    median_us(7, action) / 1e3
+    median_us(9, action) / 1e3
 }
 
 fn assert_close(ours: &[f32], theirs: &[f32]) {
@@ -56,10 +56,17 @@ fn assert_close(ours: &[f32], theirs: &[f32]) {
     );
 }
 
+fn first_cpu() -> Context {
+    let all = Context::from_kinds(&[DeviceKind::Cpu]).unwrap();
+    println!("on {}", all.devices()[0]);
+    Context::from_devices(&all.devices()[..1]).unwrap()
+}
+
 fn main() {
-    let context = fastest_device();
+    let (mut wanted, cpus): (Vec<_>, Vec<_>) = std::env::args().skip(1).partition(|arg| arg != "--cpu");
+    wanted.retain(|arg| !arg.starts_with('-'));
+    let context = if cpus.is_empty() { fastest_device() } else { first_cpu() };
     let bench = Bench { is_gpu: context.devices()[0].kind() == DeviceKind::Gpu, context };
-    let wanted: Vec<_> = std::env::args().skip(1).filter(|arg| !arg.starts_with('-')).collect();
     let all = [
         ("frames", streams::frames as fn(&Bench)),
         ("video", streams::video),

@@ -1,4 +1,4 @@
-//! Streams of frames. Only the first element of each is written, so that the camera is not what is timed.
+//! Streams of frames.
 
 use clflow::Graph;
 use clflow::opencl::NdRange;
@@ -10,6 +10,7 @@ use crate::hand::Hand;
 
 const FRAMES: usize = 32;
 
+/// Only the first element of each frame is written, so that moving it is all that is timed.
 pub fn frames(bench: &Bench) {
     const SOURCE: &str = "kernel void twice(global const uint* x, global uint* y) {
         y[get_global_id(0)] = 2 * x[get_global_id(0)];
@@ -51,27 +52,26 @@ pub fn video(bench: &Bench) {
     let ([pixels, marks], [background]) = (hand.buffers(w * h), hand.buffers(4 * w * h));
     let [mut up, mut down] = [0; 2].map(|_| hand.staging(w * h));
     hand.fill(&background, 0);
-    // A pixel that flashes in every eighth frame moves in just those.
-    let flash = |time: usize| if time.is_multiple_of(8) { 200 } else { 0 };
+    // The bar is on the first pixel in just one frame.
     bench.compare(
         &format!("video, {FRAMES} frames of {w} x {h}"),
         &graph,
         |pipeline| {
             let streamed = pipeline.run_frames(
                 0..FRAMES,
-                |time, next| next.input(frame).map(|pixels| pixels[0] = flash(time)),
-                |done| done.get(moving).map(|marks| assert_eq!(marks[0] != 0, flash(done.index()) != 0)),
+                |time, next| next.input(frame).map(|pixels| video::film(time, w, pixels)),
+                |done| done.get(moving).map(|marks| assert_eq!(marks[0] != 0, done.index() == 0)),
             );
             streamed.unwrap();
         },
         || {
             for time in 0..FRAMES {
-                up.view()[0] = flash(time);
+                video::film(time, w, up.view());
                 hand.up(&up, &pixels);
                 let args = [Buffer(&pixels), Buffer(&background), Buffer(&marks), Int(video::THRESHOLD)];
                 hand.launch("detect", NdRange::new([w * h]), &args);
                 hand.launch("learn", NdRange::new([w * h]), &args[..2]);
-                assert_eq!(hand.down::<u8>(&marks, &mut down)[0] != 0, flash(time) != 0);
+                assert_eq!(hand.down::<u8>(&marks, &mut down)[0] != 0, time == 0);
             }
         },
     );

@@ -36,6 +36,16 @@ impl Scope {
 }
 
 impl Declarations {
+    /// Whether this is a `while` whose first test must pass, because the node before fills its flag.
+    pub fn starts_set(&self, node: NodeId) -> bool {
+        let is_while =
+            matches!(&self.node(node).op, Op::Begin(scope) if matches!(**scope, Scope::While { .. }));
+        node.0.checked_sub(1).filter(|_| is_while).map(NodeId).is_some_and(|before| {
+            matches!(&self.node(before).op, Op::Fill(value) if matches!(**value, Term::Number(Number::Int(1..))))
+                && self.accesses(before)[0].overlap(&self.accesses(node)[0]).is_some()
+        })
+    }
+
     /// For each entry of the node list, the last entry that belongs to it: itself, or its `End`.
     pub fn extents(&self) -> Vec<NodeId> {
         let mut last: Vec<_> = self.node_ids().collect();

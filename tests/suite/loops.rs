@@ -22,7 +22,7 @@ fn only_the_flag_comes_to_the_host_between_rounds() {
         let traffic = pipeline.run().unwrap().traffic;
         assert_eq!(pipeline.get(x).unwrap(), [sum; LEN]);
         assert!(traffic.bytes_to_devices < LEN as u64, "{traffic:?}");
-        assert!(traffic.bytes_to_host <= 4 * (LEN as u64 + u64::from(rounds) + 1), "{traffic:?}");
+        assert!(traffic.bytes_to_host <= 4 * (LEN as u64 + u64::from(rounds)), "{traffic:?}");
     }
 }
 

@@ -41,7 +41,7 @@ fn flatten(work: &Work, options: &Options) -> Work {
             Op::Begin(scope) => {
                 open.push((id, &**scope));
                 let condition = matches!(**scope, Scope::While { .. } | Scope::If).then(|| accesses[0]);
-                if let Some(flag) = condition {
+                if let Some(flag) = condition.filter(|_| !data.starts_set(id)) {
                     new.push(Op::Download, None, [flag], &[id]);
                 }
                 if !matches!(**scope, Scope::Group(_)) {

@@ -116,7 +116,11 @@ impl Walk<'_> {
         let outer = self.looping;
         self.looping = outer.or(Some(node.0));
         let ((guarded, rest), mut round) = (guarded(&plan, *index, body), 0);
-        while if counted { round < rounds && !body.is_empty() } else { self.engine.condition(node)? } {
+        let is_set = plan.work.origins(node).any(|origin| plan.graph.declared().starts_set(origin));
+        while match counted {
+            true => round < rounds && !body.is_empty(),
+            false => is_set && round == 0 || self.engine.condition(node)?,
+        } {
             if round == rounds {
                 return Err(fail(Mistake::Invalid(format!(
                     "its flag is still set after the `max` of {rounds} rounds"
