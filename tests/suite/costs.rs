@@ -239,7 +239,9 @@ fn a_while_loop_is_predicted_by_the_rounds_that_it_took() {
     graph.repeat_while(flag, 1000, |graph, _| {
         graph.kernel(program, "count_down").global([1]).args((left.read_write(), flag.overwrite()));
     });
-    let runtime = Runtime::builder().devices(context(1, cache.path())).profile(true).build().unwrap();
+    // The optimiser would run a few rounds past the last.
+    let runtime = Runtime::builder().options(Options::new().optimize(false));
+    let runtime = runtime.devices(context(1, cache.path())).profile(true).build().unwrap();
     let downloading = || runtime.plan(&graph).unwrap().simulate().devices[0].download_seconds;
     let guessed = downloading();
     runtime.compile(&graph).unwrap().run().unwrap();
