@@ -107,7 +107,10 @@ fn large_frames_pass_through_tiles_host_nodes_and_several_devices() {
     let (x, t, y) = (graph.input("x", [LEN]), graph.buffer::<u32>("t", [LEN]), graph.output("y", [LEN]));
     graph.tile(y, [2]);
     graph.kernel(program, "scale").global([LEN]).args((x.read(), t.overwrite(), 2)).device(0);
-    graph.host("mark", t.read_write(), |t| Ok(t.fill(t[0] + 1)));
+    graph.host("mark", t.read_write(), |t| {
+        t.fill(t[0] + 1);
+        Ok(())
+    });
     graph.kernel(program, "sum2").global([LEN]).args((x.read(), t.read(), y.overwrite())).device(1);
     let mut pipeline = runtime(2).compile(&graph).unwrap();
     assert_eq!(stream(&mut pipeline, x, y, 6).unwrap(), [4, 7, 10, 13, 16, 19]);
@@ -254,8 +257,14 @@ fn a_stream_can_be_cancelled_or_dropped_with_frames_in_flight() {
     let runtime = Runtime::builder().devices(context.clone()).build().unwrap();
     let (mut pipeline, x, _) = tripler(&runtime);
     let canceller = pipeline.canceller();
-    let outcome =
-        pipeline.run_frames(0.., |n, frame| frame.set(x, &vec![n; LEN]), |_| Ok(canceller.cancel()));
+    let outcome = pipeline.run_frames(
+        0..,
+        |n, frame| frame.set(x, &vec![n; LEN]),
+        |_| {
+            canceller.cancel();
+            Ok(())
+        },
+    );
     assert!(matches!(outcome, Err(Error::Cancelled)));
 
     let (feed, results) = pipeline.frames(3).unwrap();

@@ -52,7 +52,10 @@ fn a_million_rounds_are_not_unrolled() {
     let sum = graph.output::<u64>("sum", [1]);
     let rounds = graph.param("rounds", u64::MAX / 2);
     graph.repeat(rounds, |graph, round| {
-        graph.host("add", (sum.read_write(), round), |(sum, round)| Ok(sum[0] += round));
+        graph.host("add", (sum.read_write(), round), |(sum, round)| {
+            sum[0] += round;
+            Ok(())
+        });
     });
     // No memory could hold the rounds that it is compiled with.
     let mut pipeline = Runtime::new().unwrap().compile(&graph).unwrap();
@@ -65,7 +68,12 @@ fn a_million_rounds_are_not_unrolled() {
 fn a_flag_that_never_clears_fails_the_run() {
     let mut graph = Graph::new();
     let (flag, count) = (graph.data::<u8>("flag", [1], &[1]), graph.output::<u32>("count", [1]));
-    let body = |graph: &mut Graph, _| _ = graph.host("count", count.read_write(), |count| Ok(count[0] += 1));
+    let body = |graph: &mut Graph, _| {
+        _ = graph.host("count", count.read_write(), |count| {
+            count[0] += 1;
+            Ok(())
+        })
+    };
     graph.repeat_while(flag, 7, body).name("spin");
     let message = Runtime::new().unwrap().compile(&graph).unwrap().run().unwrap_err().to_string();
     assert!(message.contains("`spin`") && message.contains("7 rounds"), "{message}");
