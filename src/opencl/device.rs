@@ -188,6 +188,10 @@ impl Device {
         self.0.platform.name()
     }
 
+    pub(super) fn is_nvidia(&self) -> bool {
+        self.platform_name() == "NVIDIA CUDA"
+    }
+
     /// The version of its driver.
     pub fn driver_version(&self) -> &str {
         &self.0.driver_version

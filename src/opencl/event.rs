@@ -24,10 +24,12 @@ pub struct Event {
 
 #[derive(Clone)]
 enum Origin {
-    /// `flushes` is the queue's count just after the command was enqueued.
+    /// `flushes` is the queue's count just after the command was enqueued, and `number` is the
+    /// command's own where the queue counts them.
     Queue {
         queue: Queue,
         flushes: u64,
+        number: u64,
     },
     Foreign(Arc<Session>),
 }
@@ -65,8 +67,8 @@ impl Event {
     }
 
     #[inline]
-    pub(super) fn enqueued(queue: &Queue, raw: RawHandle) -> Self {
-        Self::new(raw, Origin::Queue { queue: queue.clone(), flushes: queue.flushes() })
+    pub(super) fn enqueued(queue: &Queue, raw: RawHandle, number: u64) -> Self {
+        Self::new(raw, Origin::Queue { queue: queue.clone(), flushes: queue.flushes(), number })
     }
 
     #[inline]
@@ -91,6 +93,13 @@ impl Event {
 
     /// Waits for the command, and fails if it did. It is over when this returns, even with an error.
     pub fn wait(&self) -> Result<()> {
+        match &self.origin {
+            Origin::Queue { queue, number, .. } if queue.has_finished(*number) => {
+                return self.session().driver().gate.check_open();
+            }
+            Origin::Queue { queue, number, .. } if queue.ends_with(*number) => return queue.finish(),
+            _ => {}
+        }
         // Drivers differ in which of the two tells of a failure, and the status has the better code.
         self.session().driver().wait("clWaitForEvents", |api| {
             let waited = status(api.clWaitForEvents(1, &self.raw.0));
@@ -103,7 +112,9 @@ impl Event {
     pub fn is_complete(&self) -> Result<bool> {
         self.submit()?;
         let state = self.session().driver().call("clGetEventInfo", |api| self.state(api))?;
-        Ok(state <= CL_COMPLETE)
+        let finished =
+            matches!(&self.origin, Origin::Queue { queue, number, .. } if queue.has_finished(*number));
+        Ok(finished || state <= CL_COMPLETE)
     }
 
     /// When the command was queued, submitted, started and ended, in nanoseconds of the device's own
@@ -139,7 +150,7 @@ impl Event {
     #[inline]
     fn submit(&self) -> Result<()> {
         match &self.origin {
-            Origin::Queue { queue, flushes } if queue.flushes() == *flushes => queue.flush(),
+            Origin::Queue { queue, flushes, .. } if queue.flushes() == *flushes => queue.flush(),
             _ => Ok(()),
         }
     }

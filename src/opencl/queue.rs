@@ -62,6 +62,18 @@ struct Inner {
     object: Object,
     /// How many flushes have begun, by which an event knows whether it has been submitted.
     flushes: AtomicU64,
+    /// Only on NVIDIA's driver.
+    progress: Option<Progress>,
+}
+
+/// NVIDIA's driver completes no event before the earlier commands of all its queues, though the
+/// command itself is long over. `clFinish` does return on time, and does report failures, so a wait for
+/// a queue's last command uses that.
+#[derive(Default)]
+struct Progress {
+    enqueued: AtomicU64,
+    /// How many commands a `clFinish` has seen out.
+    finished: AtomicU64,
 }
 
 object_handle!(Queue, "cl_command_queue");
@@ -95,7 +107,8 @@ impl Context {
     /// Makes a new in-order queue. With `profiling`, its events have [times](Event::times).
     pub fn queue(&self, device: usize, profiling: bool) -> Result<Queue> {
         let object = create(self.session(device)?, Kind::Queue, profiling)?;
-        Ok(Queue(Arc::new(Inner { object, flushes: AtomicU64::new(0) })))
+        let progress = object.session.device.is_nvidia().then(Progress::default);
+        Ok(Queue(Arc::new(Inner { object, flushes: AtomicU64::new(0), progress })))
     }
 
     /// The device's one shared queue. Typed buffers and images read and write on it, so they see the
@@ -159,10 +172,25 @@ impl Queue {
     /// Waits for every command. They are over when this returns, even with an error. Drivers do not
     /// report a failed command here; [`Event::wait`] does.
     pub fn finish(&self) -> Result<()> {
+        let progress = self.0.progress.as_ref().map(|progress| (progress, progress.enqueued.load(Acquire)));
         self.object().driver.wait("clFinish", |api| {
             self.0.flushes.fetch_add(1, AcqRel);
             status(api.clFinish(self.object().raw()))
-        })
+        })?;
+        if let Some((progress, enqueued)) = progress {
+            progress.finished.fetch_max(enqueued, AcqRel);
+        }
+        Ok(())
+    }
+
+    /// Whether the command with this number is known to have ended well, whatever its event says.
+    pub(super) fn has_finished(&self, number: u64) -> bool {
+        self.0.progress.as_ref().is_some_and(|progress| number <= progress.finished.load(Acquire))
+    }
+
+    /// Whether [`finish`](Self::finish) is the better way to wait for the command with this number.
+    pub(super) fn ends_with(&self, number: u64) -> bool {
+        self.0.progress.as_ref().is_some_and(|progress| number == progress.enqueued.load(Acquire))
     }
 
     #[inline]
@@ -198,7 +226,9 @@ impl Queue {
             event: if want_event { &raw mut event } else { null_mut() },
         };
         self.object().driver.call(call, |api| status(body(api, command)))?;
-        Ok(want_event.then(|| Event::enqueued(self, event)))
+        let number =
+            self.0.progress.as_ref().map_or(0, |progress| progress.enqueued.fetch_add(1, AcqRel) + 1);
+        Ok(want_event.then(|| Event::enqueued(self, event, number)))
     }
 }
 

@@ -66,7 +66,8 @@ impl State {
         };
         let lane = &self.lanes.all[entry.lane];
         let (side, checkpoint) = (lane.rank > 0, lane.is_at_checkpoint());
-        let signals = side || checkpoint || transfer || pace != Pace::Quick || self.recorder.is_some();
+        let download = matches!(command, Command::Transfer { upload: false, .. });
+        let signals = side || checkpoint || download || pace != Pace::Quick || self.recorder.is_some();
         let started = self.recorder.as_ref().map(|recorder| recorder.now());
         let waits: SmallVec<[&Event; 4]> = entry.waits.iter().map(|event| &**event).collect();
         let enqueued = self.verdict(number, &task.label, &task.touches).and_then(|()| {
@@ -102,7 +103,7 @@ impl State {
             };
             self.lanes.add_mark(entry.lane, mark);
         }
-        self.flush_soon(entry.lane, side || transfer);
+        self.flush_soon(entry.lane, side);
         if checkpoint {
             self.poll(|_| true);
         }
