@@ -125,8 +125,21 @@ fn predict(fastest: &[Device], folder: &str) {
     let mut paths: Vec<_> = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).collect();
     paths.sort();
     for path in paths.iter().filter(|path| path.join("graph.toml").exists()) {
+        let name = path.file_name().unwrap().to_str().unwrap();
+        // These examples take their sizes from the data that they are given.
+        let sizes: &[_] = match name {
+            "cholesky" => &[("n", 1024)],
+            "video" => &[("h", 1080), ("w", 1920)],
+            _ => &[],
+        };
+        let loader = sizes.iter().fold(Loader::new(), |loader, &(name, size)| loader.set(name, size));
         // SAFETY: the examples keep to their declarations.
-        let graph = unsafe { Loader::new().open(&path.join("graph.toml")) }.unwrap().into_graph();
+        let graph = unsafe { loader.open(&path.join("graph.toml")) };
+        let Ok(graph) =
+            graph.map(|document| document.into_graph()).inspect_err(|error| println!("  {error}"))
+        else {
+            continue;
+        };
         let inputs: Vec<_> = graph.buffers().filter(|buffer| buffer.is_input()).collect();
         let feed = |pipeline: &mut Pipeline| {
             for input in &inputs {
@@ -145,10 +158,10 @@ fn predict(fastest: &[Device], folder: &str) {
             times[runs / 2]
         };
         // A profiled pipeline learns even where that cannot change its plan.
-        times(&runtime(fastest, &cache).profile(true).build().unwrap(), 3);
-        let informed = runtime(fastest, &cache).build().unwrap();
-        let predicted = informed.plan(&graph).unwrap().simulate().seconds * 1e3;
-        let (name, measured) = (path.file_name().unwrap().display(), times(&informed, 9));
+        let profiled = runtime(fastest, &cache).profile(true).build().unwrap();
+        times(&profiled, 3);
+        let predicted = profiled.plan(&graph).unwrap().simulate().seconds * 1e3;
+        let measured = times(&runtime(fastest, &cache).build().unwrap(), 15);
         println!(
             "  {name:<10} predicted {predicted:9.3} ms, measured {measured:9.3}: {:.2}",
             predicted / measured

@@ -1,13 +1,13 @@
 //! What runs have shown about kernels and host functions, as plain data.
 
 use std::collections::BTreeMap;
-use std::hash::{Hash, Hasher};
+use std::hash::{BuildHasher, Hash, Hasher};
 use std::sync::Arc;
 
-use rustc_hash::{FxHashMap, FxHasher};
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHasher};
 use serde::{Deserialize, Serialize};
 
-use crate::graph::{Argument, Declarations, HostFunction, Launch, Term};
+use crate::graph::{Access, Argument, Declarations, HostFunction, Launch, Op, Scope, Term};
 use crate::types::Number;
 
 /// The samples that are kept of one kernel, and that one run may add for one size.
@@ -23,8 +23,6 @@ pub(crate) struct Learned {
     pub devices: Vec<Arc<Timings>>,
     /// Microseconds for each host function, by [`address`].
     pub functions: Arc<FxHashMap<usize, f64>>,
-    /// The rounds that each `while` took, by its graph's identity and its counter.
-    pub rounds: Arc<FxHashMap<(u32, u32), u64>>,
     /// The runs that must repay opening a device and building for it. `None` makes those free.
     pub runs: Option<f64>,
     /// The least time of a kernel that has neither a measurement nor a hint.
@@ -52,7 +50,7 @@ pub(crate) struct Key {
 }
 
 impl Key {
-    pub fn new(data: &Declarations, launch: &Launch, accesses: &[crate::graph::Access]) -> Self {
+    pub fn new(data: &Declarations, launch: &Launch, accesses: &[Access]) -> Self {
         let (source, mut hasher) = (&data.programs[launch.program as usize].source, FxHasher::default());
         (source.text_hash, &source.options, &launch.kernel).hash(&mut hasher);
         let kernel = hasher.finish();
@@ -69,6 +67,20 @@ impl Key {
             }
         }
         Self { kernel, items: launch.work_items().max(1) as u64, variant: hasher.finish() | 1 }
+    }
+
+    /// Each `while` loop's counter, and the key under which its rounds are kept in place of a time.
+    pub fn of_loops(data: &Declarations) -> impl Iterator<Item = (usize, Self)> {
+        data.nodes.iter().filter_map(|node| {
+            let Op::Begin(scope) = &node.op else { return None };
+            let Scope::While { index, .. } = **scope else { return None };
+            // No pass changes the first program or buffer, so they stand for the graph and its size.
+            let kernel = FxBuildHasher.hash_one((data.programs.first()?.source.text_hash, index));
+            Some((
+                index as usize,
+                Self { kernel, items: data.buffers.first()?.len.max(1) as u64, variant: 1 },
+            ))
+        })
     }
 }
 

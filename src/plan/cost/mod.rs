@@ -145,8 +145,13 @@ fn gflops(launch: &Launch, items: f64, device: &DeviceDescription) -> f64 {
 
 /// The declared value of each param. The counter of a `while` has the rounds that it was seen to take.
 pub(crate) fn values(data: &Declarations, machine: &Machine) -> Vec<Number> {
-    let seen = |index| machine.learned.rounds.get(&(data.identity, index)).map(|&rounds| rounds.into());
-    (0..).zip(&data.params).map(|(index, param)| seen(index).unwrap_or(param.value)).collect()
+    let mut values = data.param_values();
+    for (index, key) in Key::of_loops(data) {
+        if let Some((sample, _)) = machine.learned.devices.iter().find_map(|timings| timings.nearest(key)) {
+            values[index] = (sample.micros as u64).into();
+        }
+    }
+    values
 }
 
 /// How often a loop's body, or one arm of a branch, is expected to run, given [`values`].

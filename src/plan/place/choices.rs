@@ -170,24 +170,24 @@ impl Choices {
         // One launch of each program tells whether a device has compiled that before.
         let programs: FxHashMap<_, _> =
             data.node_ids().filter_map(|id| Some((data.node(id).launch()?.program, id))).collect();
+        let has = |program, device| judge.builds.on(program, device).is_some();
+        let is_open = |&device: &usize| (0..data.programs.len() as u32).any(|program| has(program, device));
+        let open: Vec<_> = (0..setup.len()).filter(is_open).collect();
         for (index, device) in machine.devices.iter().enumerate() {
             let gpu = device.kind == DeviceKind::Gpu;
-            let mut open = false;
+            let twins: Vec<_> =
+                open.iter().filter(|&&other| machine.devices[other].is_like(device)).collect();
             for (&program, &id) in &programs {
-                let built = |device| judge.builds.on(program, device).is_some();
-                let twin =
-                    (0..setup.len()).any(|other| built(other) && machine.devices[other].is_like(device));
-                let (_, evidence) = cost::kernel(data, data.node(id), data.accesses(id), machine, index);
-                open |= built(index);
-                setup[index] += match evidence {
-                    // A generated program is built nowhere yet, and has to be somewhere.
-                    _ if twin || !(0..setup.len()).any(built) => 0.0,
+                // A generated program is built nowhere yet, and has to be somewhere.
+                let anyway = !twins.is_empty() && !open.iter().any(|&other| has(program, other));
+                setup[index] += match cost::kernel(data, data.node(id), data.accesses(id), machine, index).1 {
+                    _ if anyway || twins.iter().any(|&&twin| has(program, twin)) => 0.0,
                     Evidence::Measured | Evidence::OtherLaunch => LOAD,
                     _ if gpu => BUILD_FOR_GPU,
                     _ => BUILD,
                 };
             }
-            setup[index] += if gpu && !open { OPEN_GPU } else { 0.0 };
+            setup[index] += if gpu && !open.contains(&index) { OPEN_GPU } else { 0.0 };
         }
         for set in &self.sets {
             if let [Site::Device(needed)] = set[..] {

@@ -28,6 +28,7 @@ pub(super) enum Origin {
     Home,
     Clusters,
     Policy,
+    Greedy,
 }
 
 pub(crate) struct Candidate {

@@ -10,6 +10,7 @@ mod cluster;
 mod explain;
 mod feeds;
 mod follow;
+mod greedy;
 mod model;
 mod schedule;
 
@@ -146,6 +147,8 @@ pub(super) fn place(judge: &Eligibility<'_>) -> Result<(Placement, Vec<Candidate
         let (sites, starts) = schedule::schedule(&model)?;
         parallel = model.devices_chosen(&sites).count_ones(..) > 1;
         proposals.push((sites, starts, Origin::Policy));
+    } else {
+        proposals.push((greedy::greedy(&model), Vec::new(), Origin::Greedy));
     }
     let mut candidates = Vec::<Candidate>::new();
     for (at, (sites, starts, origin)) in proposals.iter().enumerate() {

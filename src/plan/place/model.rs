@@ -111,6 +111,10 @@ impl<'a> Model<'a> {
         self.choices.sites(node).first().map_or(0.0, |&site| self.weights[node] * self.cost(node, site))
     }
 
+    pub fn feeds_into(&self, node: u32) -> impl Iterator<Item = &Feed> {
+        self.touching.row(node).iter().map(|&at| &self.feeds[at as usize]).filter(move |feed| feed.to == node)
+    }
+
     /// The sites of the nodes that have just one.
     pub fn fixed(&self) -> Vec<Option<Site>> {
         let only = |node| <[Site; 1]>::try_from(self.choices.sites(node)).ok().map(|[site]| site);

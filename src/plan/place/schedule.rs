@@ -86,10 +86,7 @@ fn pose(
 ) -> (Problem, Vec<u32>) {
     let (data, devices) = (model.judge.data, model.judge.machine.devices.len());
     let (preds, tasks) = super::precedence(data, nodes.clone().map(NodeId));
-    let into = |node: u32| {
-        let feeds = model.touching.row(node).iter().map(|&at| &model.feeds[at as usize]);
-        feeds.filter(move |feed| feed.to == node)
-    };
+    let into = |node| model.feeds_into(node);
     // State that leaves a device has to come back for the next round or run.
     let carried: FxHashSet<_> = (nodes.clone().flat_map(into))
         .filter(|feed| feed.carried && nodes.contains(&feed.from))

@@ -19,6 +19,8 @@ use crate::types::{Adjacency, Site};
 const NONE: u32 = u32::MAX;
 /// What an event adds to the cost of a launch.
 const EVENT: f64 = 0.5;
+/// And what a queue other than the first does.
+const SWITCH: f64 = 0.25;
 /// The launches that it costs to start and to end with one more queue.
 const QUEUE: f64 = 1.5;
 
@@ -175,7 +177,8 @@ impl Player<'_> {
         let mut now = ready.max(self.free.get(&server).copied().unwrap_or_default());
         for &step in sequence.commands.row(task) {
             let (slot, start) = (sequence.slots[step as usize], now.at);
-            now.at += launch * (1.0 + EVENT * f64::from(u8::from(slot.signals)));
+            now.at += launch
+                * (1.0 + EVENT * f64::from(u8::from(slot.signals)) + SWITCH * f64::from(slot.queue.min(1)));
             if matches!(self.block.steps[step as usize].action, Action::Run(_)) {
                 self.spans.push((device, start, now.at));
             }

@@ -10,6 +10,7 @@ use crate::plan::Plan;
 use crate::plan::block::Action;
 use crate::plan::cost::{self, Key, address};
 use crate::plan::profile::Execution;
+use crate::types::Number;
 
 /// Microseconds for each kernel by device, and for each host function by address.
 #[derive(Default)]
@@ -60,6 +61,15 @@ impl Measured {
             measured.functions.insert(address, (function.clone(), sum / count / 1e3));
         }
         measured
+    }
+
+    /// Notes how many rounds each `while` last took, from the `values` that a run left.
+    pub fn add_rounds(&mut self, plan: &Plan, values: &[Number]) {
+        for times in self.kernels.values_mut() {
+            times.extend(
+                Key::of_loops(plan.work.data()).map(|(index, key)| (key, values[index].to_f64() + 1.0)),
+            );
+        }
     }
 
     /// Keeps the least of each, since cold caches and other programs only ever add time. Returns the

@@ -222,8 +222,8 @@ impl Learner {
         let mut lowered = 1.0;
         if let (true, Ok(context)) = (good, self.runtime.context()) {
             lowered = self.least.keep_least(Measured::of(plan, &executions));
+            self.least.add_rounds(plan, values);
             self.runtime.store().add(context, &self.least);
-            self.runtime.store().add_rounds(plan.work.data(), values);
             if self.adapts && self.runtime.machine().is_ok_and(|machine| self.was_wrong(plan, &machine)) {
                 self.review_at = self.review_at.min(self.review_price);
             }

@@ -15,11 +15,10 @@ use serde::{Deserialize, Serialize};
 
 use super::calibrate::calibrate;
 use super::measure::Measured;
-use crate::graph::{Declarations, HostCall, HostResult, Op, Scope};
+use crate::graph::{HostCall, HostResult};
 use crate::opencl::{self, Context};
 use crate::plan::cost::{Key, Timings, address};
 use crate::plan::{Connection, DeviceDescription, Machine, Speed};
-use crate::types::Number;
 
 /// Changes with the format, and with what a key or a time means.
 const FOLDER: &str = "costs-1";
@@ -48,7 +47,6 @@ struct Known {
     models: FxHashMap<String, Model>,
     /// A closure has no name that another process would know. The handle keeps its address its own.
     functions: FxHashMap<usize, (WeakFunction, f64)>,
-    rounds: Arc<FxHashMap<(u32, u32), u64>>,
 }
 
 /// The costs that the pipelines of one runtime share.
@@ -88,7 +86,6 @@ impl Store {
         }
         let mut known = self.known.lock();
         known.functions.retain(|_, (function, _)| function.strong_count() > 0);
-        machine.learned.rounds = known.rounds.clone();
         machine.learned.functions =
             Arc::new(known.functions.iter().map(|(&address, &(_, micros))| (address, micros)).collect());
     }
@@ -124,22 +121,6 @@ impl Store {
         let entries = (measured.functions.values())
             .map(|(function, micros)| (address(function), (Arc::downgrade(function), *micros)));
         self.known.lock().functions.extend(entries);
-    }
-
-    /// Notes how many rounds each `while` last took, from the `values` that a run left.
-    pub fn add_rounds(&self, data: &Declarations, values: &[Number]) {
-        let mut known = self.known.lock();
-        for node in &data.nodes {
-            if let Op::Begin(scope) = &node.op
-                && let Scope::While { index, .. } = **scope
-            {
-                let rounds = Arc::make_mut(&mut known.rounds);
-                if rounds.len() > MOST_SAMPLES {
-                    rounds.clear();
-                }
-                rounds.insert((data.identity, index), values[index as usize].to_f64() as u64 + 1);
-            }
-        }
     }
 
     pub fn save(&self) {
