@@ -128,7 +128,7 @@ fn predict(fastest: &[Device], folder: &str) {
         let name = path.file_name().unwrap().to_str().unwrap();
         // These examples take their sizes from the data that they are given.
         let sizes: &[_] = match name {
-            "cholesky" => &[("n", 1024)],
+            "cholesky" => &[("n", 256)],
             "video" => &[("h", 1080), ("w", 1920)],
             _ => &[],
         };
