@@ -41,8 +41,6 @@ pub struct Simulation {
     pub host_seconds: f64,
     /// The nodes that a settled run waits for, in order, each listed once.
     pub critical_path: Vec<NodeId>,
-    /// The blocks of a settled run, in order, each once.
-    pub(crate) blocks: Vec<TimedBlock>,
 }
 
 /// The work of one device in one run.
@@ -57,7 +55,7 @@ pub struct Load {
     pub download_seconds: f64,
 }
 
-/// One block with its predicted times. In a loop it is a round after the first.
+/// One block with its predicted times.
 #[derive(Clone, Debug)]
 pub(crate) struct TimedBlock {
     /// Its nodes in the work.
@@ -65,8 +63,7 @@ pub(crate) struct TimedBlock {
     pub block: Arc<Block>,
     /// How often a run executes it.
     pub rounds: f64,
-    /// One for each step that does something, by ascending step. Nanoseconds since the start of a run
-    /// in which every block comes once.
+    /// One for each step that does something, by ascending step. Nanoseconds since the block began.
     pub timings: Vec<Timing>,
     /// The steps that its end waits for, in order.
     pub critical: Vec<u32>,
@@ -82,7 +79,7 @@ impl Plan {
         let settled = walk.run(false);
 
         let mut devices = vec![Load::default(); self.machine.devices.len()];
-        let (mut blocks, mut host_seconds, mut origin) = (Vec::new(), 0.0, 0);
+        let (mut blocks, mut host_seconds) = (Vec::new(), 0.0);
         for nodes in super::stages::blocks(&self.stages) {
             let Some(Known { block, played, rounds, .. }) = walk.known.remove(&nodes.start) else { continue };
             for &(device, load) in &played.loads {
@@ -91,12 +88,7 @@ impl Plan {
                 devices[device].download_seconds += rounds * load.download_seconds;
             }
             host_seconds += rounds * played.host_us / 1e6;
-            let Played { mut timings, critical, micros, .. } = played;
-            for timing in &mut timings {
-                timing.start = timing.start.saturating_add(origin);
-                timing.end = timing.end.saturating_add(origin);
-            }
-            origin = origin.saturating_add((micros * 1e3) as u64);
+            let Played { timings, critical, .. } = played;
             blocks.push(TimedBlock { nodes, block: Arc::new(block), rounds, timings, critical });
         }
         let mut seen = FxHashSet::default();
@@ -115,7 +107,6 @@ impl Plan {
             devices,
             host_seconds,
             critical_path,
-            blocks,
         }
     }
 
