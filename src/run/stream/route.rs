@@ -75,6 +75,10 @@ impl Stream {
         let effect = if access.mode.writes() { Effect::Write } else { Effect::Read };
         let what =
             Use { key: self.keys.of(access.buffer, site), effect, ..Use::of(self.graph.declared(), access) };
+        // A kernel gets the memory object even for no elements, so freeing it must wait for the kernel.
+        if what.range.is_empty() && site != Site::HOST {
+            return Touch { what: Use { range: 0..1, effect: Effect::Read, ..what }, needs: false };
+        }
         Touch { what, needs: access.mode.needs_contents() }
     }
 

@@ -199,3 +199,23 @@ fn a_fault_at_any_call_gives_an_error_or_the_right_result() {
     }
     assert!(errors > 20, "{errors}");
 }
+
+#[test]
+fn a_freed_buffer_outlasts_a_kernel_that_is_given_none_of_its_elements() {
+    let mut stream = builder(1).threads(2).build().unwrap().stream().unwrap();
+    let source = "kernel void nine(global uint* y, global const uint* unused) { y[0] = 9; }";
+    // SAFETY: its one work item touches only the first element of `y`.
+    let program = unsafe { stream.program("main", source) };
+    let [x, y, other] = buffers(&mut stream, ["x", "y", "other"]);
+    let held = hold(&mut stream, y.read_write());
+    stream.kernel(program, "nine").global([1]).args((y, x.read().range(0..0))).enqueue().unwrap();
+    stream.free(x).unwrap();
+    // The stream's threads get their chance to free it.
+    for _ in 0..8 {
+        drop(hold(&mut stream, other.read_write()));
+        stream.get(other).unwrap();
+    }
+    drop(held);
+    assert!(stream.wait_for(PATIENCE));
+    assert_eq!(stream.get(y).unwrap(), [9, 2, 3, 4]);
+}
