@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use clflow::opencl::{self, Context};
-use clflow::{Buffer, Graph, Machine, Options, Pipeline, Runtime};
+use clflow::{Buffer, DeviceKind, Graph, Machine, Options, Pipeline, Runtime};
 use fastrand::Rng;
 use tempfile::TempDir;
 
@@ -167,16 +167,17 @@ fn a_long_loop_is_timed_for_only_a_few_rounds() {
 fn wrong_hints_are_corrected_in_a_live_pipeline_that_keeps_its_state() {
     let cache = TempDir::new().unwrap();
     let (context, (mut graph, program), log) = (context(2, cache.path()), graph(), Log::default());
-    let (step, sum) = (graph.param("step", 1u32), graph.output::<u32>("sum", [64]));
-    let hidden = ["x", "y"].map(|name| graph.buffer::<u32>(name, [64]));
+    // Enough to fill a device, or the two would simply overlap on one.
+    let units = context.devices()[0].capabilities().compute_units as usize;
+    let len = if context.devices()[0].kind() == DeviceKind::Gpu { 512 * units } else { 64.max(units) };
+    let (step, sum) = (graph.param("step", 1u32), graph.output::<u32>("sum", [len]));
+    let hidden = ["x", "y"].map(|name| graph.buffer::<u32>(name, [len]));
     for x in hidden {
-        graph.kernel(program, "add").global([64]).args((x.read_write(), step)).cost_us(1e5);
+        graph.kernel(program, "add").global([len]).args((x.read_write(), step)).cost_us(1e6);
     }
     let args = (hidden[0].read(), hidden[1].read(), sum.overwrite());
-    graph.kernel(program, "sum2").global([64]).args(args).cost_us(1.0).on_complete(log.callback());
+    graph.kernel(program, "sum2").global([len]).args(args).cost_us(1.0).on_complete(log.callback());
     let runtime = learning(&context);
-    // With both devices open, nothing speaks against spreading.
-    (0..2).for_each(|device| _ = context.raw(device).unwrap());
     let mut pipeline = runtime.compile(&graph).unwrap();
     pipeline.set_param(step, 3).unwrap();
     let on_both = |stats: clflow::run::Stats| !stats.traffic.launches_per_device.contains(&0);
@@ -187,7 +188,7 @@ fn wrong_hints_are_corrected_in_a_live_pipeline_that_keeps_its_state() {
         assert!(runs < 5000, "the plan never changed");
     }
     assert!(pipeline.plan().traffic().launches_per_device.contains(&0));
-    assert_eq!(pipeline.get(sum).unwrap(), [6 * runs; 64]);
+    assert_eq!(pipeline.get(sum).unwrap(), vec![6 * runs; len]);
     assert_eq!(log.take().len(), runs as usize);
 }
 

@@ -76,6 +76,9 @@ struct Item {
     next: Option<u32>,
 }
 
+/// A host's threads that have worked: when each is free, its number and its last step.
+type Threads = BinaryHeap<Reverse<(u64, u32, u32)>>;
+
 struct Player<'p> {
     plan: &'p Plan,
     block: &'p Block,
@@ -84,8 +87,7 @@ struct Player<'p> {
     items: Vec<Item>,
     due: BinaryHeap<Reverse<(u64, u32)>>,
     free: FxHashMap<Server, Moment>,
-    /// For each host, its threads that have worked: when each is free, its number and its last step.
-    threads: FxHashMap<Site, BinaryHeap<Reverse<(u64, u32, u32)>>>,
+    threads: FxHashMap<Site, Threads>,
     tails: FxHashMap<(usize, u8), u32>,
     loads: BTreeMap<usize, Load>,
     /// For each device, when it is busy.
