@@ -142,6 +142,11 @@ impl Memory {
         self.0.size
     }
 
+    /// Keeps it out of [`Context::memory_objects`], through which safe code could change it.
+    pub(crate) fn hide(&self) {
+        self.object().unlist();
+    }
+
     /// What kernels may do with it.
     pub fn access(&self) -> KernelAccess {
         self.0.access

@@ -186,6 +186,12 @@ impl Handle {
             record.owner = Some(Arc::<T>::downgrade(owner));
         }
     }
+
+    pub fn unlist(&self) {
+        if let Some(record) = self.driver.gate.objects.0.lock().get_mut(&self.id) {
+            record.owner = None;
+        }
+    }
 }
 
 impl Drop for Handle {

@@ -71,6 +71,16 @@ impl Resources {
             sub_buffers: FxHashMap::default(),
             arena,
         };
+        // Generated kernels index memory by the planner's tables, which nobody else may change.
+        let made = data.buffer_ids().skip(plan.graph.declared().buffers.len());
+        for table in made.filter(|&id| matches!(data.buffer(id).contents(), Contents::Data(_))) {
+            for layout in &plan.layout.devices[devices.clone()] {
+                let fixed = layout.views.get(&table).map(|view| view.allocation);
+                for allocation in fixed.into_iter().chain(layout.arenas.iter().copied()) {
+                    resources.memories[allocation as usize - resources.allocations.start].hide();
+                }
+            }
+        }
         for (_, launch, device) in plan.launches().filter(|(_, _, device)| devices.contains(device)) {
             resources.kernel(plan, launch, device)?;
         }
@@ -94,7 +104,10 @@ impl Resources {
         Ok(match self.sub_buffers.entry((view.allocation, view.offset, view.bytes)) {
             Entry::Occupied(known) => *known.get(),
             Entry::Vacant(new) => {
-                self.memories.push(self.memories[index].sub_buffer(view.offset..view.offset + view.bytes)?);
+                let page = self.memories[index].sub_buffer(view.offset..view.offset + view.bytes)?;
+                // It may hold one of the planner's tables.
+                page.hide();
+                self.memories.push(page);
                 *new.insert(self.memories.len() as u32 - 1)
             }
         })
