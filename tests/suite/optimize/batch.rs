@@ -162,7 +162,10 @@ fn packed_buffers_still_serve_host_nodes_copies_and_conditions() {
     let all = scalars(&mut graph, 4);
     let pair = |graph: &mut Graph| (0..2).for_each(|k| mix_in(graph, program, all[k], all[k + 2], k));
     pair(&mut graph);
-    graph.host("add", (all[0].read(), all[2].read_write()), |(a, b)| Ok(b[0] = b[0].wrapping_add(a[0])));
+    graph.host("add", (all[0].read(), all[2].read_write()), |(a, b)| {
+        b[0] = b[0].wrapping_add(a[0]);
+        Ok(())
+    });
     graph.copy(all[1], all[3]);
     graph.when(all[3], pair);
     graph.fill(all[0], 0);

@@ -49,6 +49,9 @@ pub(in crate::plan::optimize) struct Parameter {
     pub(super) name: usize,
 }
 
+/// A statement, and the names that it declares.
+type Declaration = (Range<usize>, Vec<Token>);
+
 /// A kernel that can be copied.
 pub(in crate::plan::optimize) struct Kernel {
     pub parameters: Vec<Parameter>,
@@ -60,8 +63,8 @@ pub(in crate::plan::optimize) struct Kernel {
     /// Whether it has a loop, and so may run for any time.
     pub loops: bool,
     pub(super) item: usize,
-    /// The statements that declare variables in local memory, with the names that they declare.
-    pub(super) locals: Vec<(Range<usize>, Vec<Token>)>,
+    /// Its variables in local memory.
+    pub(super) locals: Vec<Declaration>,
 }
 
 impl Kernel {
@@ -188,11 +191,7 @@ fn is_indexed(tokens: &[Token], index: usize) -> bool {
 }
 
 /// Finds the declarations of variables in local memory, which only the outermost block can hold.
-fn locals(
-    unit: &Unit,
-    tokens: &[Token],
-    body: Range<usize>,
-) -> Result<Vec<(Range<usize>, Vec<Token>)>, Reason> {
+fn locals(unit: &Unit, tokens: &[Token], body: Range<usize>) -> Result<Vec<Declaration>, Reason> {
     let (mut found, mut start) = (Vec::new(), body.start);
     for index in outer(tokens, body) {
         let initialised = || tokens[start..index].iter().any(|token| &**token == "=");
