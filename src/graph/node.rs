@@ -270,7 +270,6 @@ impl Declarations {
     }
 
     #[inline]
-    #[inline]
     pub fn node_mut(&mut self, id: NodeId) -> &mut Node {
         &mut self.nodes[id.index()]
     }

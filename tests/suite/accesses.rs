@@ -22,11 +22,10 @@ const SOURCE: &str = "
     KERNEL(two_rows_down, out[i] = in[min(y + 2, 7) * 8 + x])
 ";
 
+type Declare = fn(Buffer<f32>, Buffer<f32>) -> (Read<f32>, Write<f32>);
+
 /// Launches a kernel on two buffers of 8 x 8, and returns each buffer, element and breach found.
-fn check(
-    kernel: &str,
-    args: fn(Buffer<f32>, Buffer<f32>) -> (Read<f32>, Write<f32>),
-) -> Vec<(String, isize, Breach)> {
+fn check(kernel: &str, args: Declare) -> Vec<(String, isize, Breach)> {
     let mut graph = Graph::new();
     // SAFETY: it runs only under the checker, whose guards hold the small overruns.
     let program = unsafe { graph.program("main", SOURCE) };

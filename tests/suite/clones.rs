@@ -30,7 +30,8 @@ fn handles_made_after_a_clone_belong_to_one_side() {
     let (mut second, mut inner) = (first.clone(), Graph::new());
     let handles = [declare(&mut first, shared), declare(&mut second, shared)];
     inner.input::<u32>("x", [4]);
-    let uses: [&dyn Fn(&mut Graph, Handles); 5] = [
+    type Use<'a> = &'a dyn Fn(&mut Graph, Handles);
+    let uses: [Use<'_>; 5] = [
         &|graph, with| _ = graph.fill(with.buffer, 0),
         &|graph, with| _ = graph.fill(with.tile, 0),
         &|graph, with| _ = graph.fill(shared, with.param),

@@ -26,7 +26,10 @@ fn a_failing_host_node_skips_its_dependants_and_nothing_else() {
         let middle = graph.host("middle", x.read_write(), move |x| match is_broken.load(SeqCst) {
             true if panics => panic!("no luck"),
             true => Err("no luck".into()),
-            false => Ok(x.reverse()),
+            false => {
+                let _: () = x.reverse();
+                Ok(())
+            }
         });
         middle.on_complete(log.callback());
         graph.kernel(program, "add").name("last").global([4]).args((x, 10)).on_complete(log.callback());

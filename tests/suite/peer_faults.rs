@@ -14,7 +14,10 @@ fn data_follows_its_writers_across_devices_in_every_run() {
         (graph.buffer::<u32>("b", [100]), graph.output::<u32>("sum", [1]), graph.param("first", 0));
     graph.kernel(program, "iota").global([100]).args((b.overwrite(), first)).device(0);
     graph.kernel(program, "scale").global([100]).args((b.read(), b.write(), 2)).device(1);
-    graph.host("sum", (b.read(), sum.overwrite()), |(b, sum)| Ok(sum[0] = b.iter().sum()));
+    graph.host("sum", (b.read(), sum.overwrite()), |(b, sum)| {
+        let _: () = sum[0] = b.iter().sum();
+        Ok(())
+    });
     let mut pipeline = runtime(2).compile(&graph).unwrap();
     assert_eq!(pipeline.plan().traffic().bytes_between_devices, 400);
     for run in 0..3u32 {
@@ -28,7 +31,10 @@ fn data_follows_its_writers_across_devices_in_every_run() {
 fn what_lies_outside_an_overwritten_range_survives() {
     let (mut graph, program) = graph();
     let b = graph.output::<u32>("b", [6]);
-    graph.host("sevens", b.overwrite(), |b| Ok(b.fill(7)));
+    graph.host("sevens", b.overwrite(), |b| {
+        let _: () = b.fill(7);
+        Ok(())
+    });
     graph.kernel(program, "iota").global([2]).offset([2]).args((b.overwrite().range(2..4), 0));
     let mut pipeline = runtime(1).compile(&graph).unwrap();
     pipeline.run().unwrap();
@@ -80,7 +86,8 @@ fn a_shared_log_is_in_order_with_no_barrier() {
         let kernel = graph.kernel(program, "iota").global([1]).args((x.overwrite(), step)).id();
         let append = graph.host("append", x.read(), move |x| {
             std::thread::sleep(Duration::from_millis(5u64.saturating_sub(step.into())));
-            Ok(log.lock().unwrap().push(x[0]))
+            let _: () = log.lock().unwrap().push(x[0]);
+            Ok(())
         });
         nodes.push((kernel, append.uses("log").id()));
     }
@@ -118,7 +125,10 @@ fn a_host_node_and_a_callback_can_run_another_pipeline_on_one_thread() {
     let (mut inner, program) = graph();
     let x = inner.output::<u32>("x", [1]);
     inner.kernel(program, "add").global([1]).args((x, 1));
-    inner.host("double", x.read_write(), |x| Ok(x[0] *= 2));
+    inner.host("double", x.read_write(), |x| {
+        let _: () = x[0] *= 2;
+        Ok(())
+    });
     let inner = Arc::new(Mutex::new(runtime.compile(&inner).unwrap()));
 
     let (mut outer, from_node, from_callback) = (Graph::new(), inner.clone(), inner.clone());

@@ -95,15 +95,17 @@ fn a_blocked_host_node_holds_up_only_its_own_kernels() {
         let (tell, heard) = (tell.clone(), heard.clone());
         graph.host("before", x.overwrite(), move |x| {
             x.fill(1);
-            Ok(if index == 0 {
+            let _: () = if index == 0 {
                 heard.recv_timeout(PATIENCE)?
-            })
+            };
+            Ok(())
         });
         graph.kernel(program, "add").global([4]).args((x, 1));
         graph.host("after", x.read(), move |_| {
-            Ok(if index == 39 {
+            let _: () = if index == 39 {
                 tell.send(())?
-            })
+            };
+            Ok(())
         });
     }
     let mut pipeline = runtime(1).compile(&graph).unwrap();
@@ -166,7 +168,10 @@ fn eight_threads_share_one_runtime() {
                 let (mut graph, program) = graph();
                 let x = graph.output::<u32>("x", [64]);
                 graph.kernel(program, "add").global([64]).args((x, thread)).device(0);
-                graph.host("bump", x.read_write(), |x| Ok(x.iter_mut().for_each(|value| *value += 100)));
+                graph.host("bump", x.read_write(), |x| {
+                    let _: () = x.iter_mut().for_each(|value| *value += 100);
+                    Ok(())
+                });
                 graph.kernel(program, "add").global([64]).args((x, thread)).device(1);
                 let mut pipeline = runtime.compile(&graph).unwrap();
                 (0..crate::support::rounds(20)).for_each(|_| _ = pipeline.run().unwrap());

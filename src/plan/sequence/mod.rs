@@ -85,6 +85,9 @@ struct Group {
     awaits: Clock,
 }
 
+/// Why a group is held: its device, the tasks that it waits for, and its parents.
+type Reasons = (usize, Vec<u32>, SmallVec<[u32; 2]>);
+
 struct Builder<'b> {
     block: &'b Block,
     tasks: Vec<Task>,
@@ -94,7 +97,7 @@ struct Builder<'b> {
     waits: Adjacency,
     /// The first group of each device has its index, and is held for nothing.
     groups: Vec<Group>,
-    by_reasons: FxHashMap<(usize, Vec<u32>, SmallVec<[u32; 2]>), u32>,
+    by_reasons: FxHashMap<Reasons, u32>,
     /// Each group, with every task that it is known to follow.
     follows: FxHashSet<(u32, u32)>,
     /// Each group and queue, with the steps of other groups that it has waited for.

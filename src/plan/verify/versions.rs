@@ -78,12 +78,11 @@ impl Memories<'_> {
     }
 }
 
-/// What a state says of a storage: each range, the sites that hold it, and whether it is initial.
-fn claims(
-    plan: &Plan,
-    state: &State,
-    storage: BufferId,
-) -> Vec<(Range<usize>, Vec<(Site, Option<View>)>, bool)> {
+/// A range, the sites that hold it, and whether it is initial.
+type Claim = (Range<usize>, Vec<(Site, Option<View>)>, bool);
+
+/// What a state says of a storage.
+fn claims(plan: &Plan, state: &State, storage: BufferId) -> Vec<Claim> {
     let all = 0..plan.work.data().buffer(storage).len;
     if !plan.layout.is_tracked(storage) {
         return [(all, vec![(Site::HOST, None)], false)]

@@ -23,7 +23,10 @@ fn a_failure_skips_its_dependants_on_every_rank_and_nothing_else() {
         kernel(&mut graph, "first", x, 0);
         let middle = graph.host("middle", x.read_write(), move |x| match broken.swap(false, SeqCst) {
             true => panic!("no luck"),
-            false => Ok(x.fill(7)),
+            false => {
+                let _: () = x.fill(7);
+                Ok(())
+            }
         });
         middle.device(1).on_complete(log.callback());
         kernel(&mut graph, "last", x, 2 % cluster.ranks());
@@ -96,11 +99,19 @@ fn a_rank_with_nothing_to_do_can_cancel_anothers_nodes() {
         let x = graph.output::<u32>("x", [1]);
         for _ in 0..6000 {
             graph
-                .host("slow", x.read_write(), |_| Ok(std::thread::sleep(Duration::from_millis(10))))
+                .host("slow", x.read_write(), |_| {
+                    std::thread::sleep(Duration::from_millis(10));
+                    Ok(())
+                })
                 .device(1);
         }
         let last = started.clone();
-        graph.host("last", x.read(), move |_| Ok(last.store(true, SeqCst))).device(1);
+        graph
+            .host("last", x.read(), move |_| {
+                let _: () = last.store(true, SeqCst);
+                Ok(())
+            })
+            .device(1);
         let mut pipeline = runtime(cluster).compile(&graph).unwrap();
         let run = pipeline.start().unwrap();
         if cluster.rank() == 0 && !run.wait_for(Duration::from_secs(1)) {

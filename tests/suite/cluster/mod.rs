@@ -77,9 +77,15 @@ fn data_goes_straight_between_two_ranks_and_host_nodes_run_where_they_are_pinned
         let fired = Arc::new(AtomicUsize::new(0));
         graph.kernel(program, "iota").global([1024]).args((x.overwrite(), 0)).device(1);
         let (counter, args) = (fired.clone(), (x.read(), seen.overwrite().range(0..2)));
-        let pinned = graph.host("pinned", args, move |(x, seen)| Ok(seen.copy_from_slice(&[rank, x[1023]])));
+        let pinned = graph.host("pinned", args, move |(x, seen)| {
+            let _: () = seen.copy_from_slice(&[rank, x[1023]]);
+            Ok(())
+        });
         pinned.device(2).on_complete(move |_| _ = counter.fetch_add(1, SeqCst));
-        graph.host("free", seen.overwrite().range(2..3), move |seen| Ok(seen[0] = rank));
+        graph.host("free", seen.overwrite().range(2..3), move |seen| {
+            let _: () = seen[0] = rank;
+            Ok(())
+        });
         let mut pipeline = runtime(cluster).compile(&graph).unwrap();
         assert!(matches!(pipeline.get(seen), Err(Error::Cluster(_))));
 
@@ -131,9 +137,15 @@ fn a_message_can_be_over_two_gibibytes() {
         let marks = || (0..LEN).step_by(99_991).chain([LEN - 1]);
         let mut graph = Graph::new();
         let (x, wrong) = (graph.buffer::<u64>("x", [LEN]), graph.output::<u64>("wrong", [1]));
-        graph.host("write", x.overwrite(), move |x| Ok(marks().for_each(|at| x[at] = !at as u64))).device(1);
+        graph
+            .host("write", x.overwrite(), move |x| {
+                let _: () = marks().for_each(|at| x[at] = !at as u64);
+                Ok(())
+            })
+            .device(1);
         graph.host("check", (x.read(), wrong.overwrite()), move |(x, wrong)| {
-            Ok(wrong[0] = marks().filter(|&at| x[at] != !at as u64).count() as u64)
+            let _: () = wrong[0] = marks().filter(|&at| x[at] != !at as u64).count() as u64;
+            Ok(())
         });
         let mut pipeline = runtime(cluster).compile(&graph).unwrap();
         assert_eq!(pipeline.run().unwrap().traffic.bytes_between_hosts, 8 * LEN as u64);
@@ -152,11 +164,20 @@ fn a_thousand_messages_can_wait_at_once_and_none_holds_up_another() {
         graph.host("held", slow.overwrite(), held).device(1);
         for at in 0..1000 {
             graph.host("add", (slow.read().range(at..at + 1), sum.read_write()), |(x, sum)| {
-                Ok(sum[0] += x[0])
+                let _: () = sum[0] += x[0];
+                Ok(())
             });
         }
-        graph.host("there", there.overwrite(), |there| Ok(there[0] = 1)).device(1);
-        graph.host("back", (there.read(), back.overwrite()), |(there, back)| Ok(back[0] = there[0]));
+        graph
+            .host("there", there.overwrite(), |there| {
+                let _: () = there[0] = 1;
+                Ok(())
+            })
+            .device(1);
+        graph.host("back", (there.read(), back.overwrite()), |(there, back)| {
+            let _: () = back[0] = there[0];
+            Ok(())
+        });
         graph.host("open", back.read(), move |_| Ok(open.send(())?)).device(1);
         let mut pipeline = together(cluster).threads(2).build().unwrap().compile(&graph).unwrap();
         pipeline.run().unwrap();
@@ -177,7 +198,12 @@ fn a_rank_holds_only_the_tiles_that_it_uses() {
         let whole = graph.input::<u32>("whole", [16 * TILE]);
         let tiles = graph.tile(whole, [16]);
         graph.mark_output(whole);
-        graph.host("double", tiles.at([3]).read_write(), |tile| Ok(tile[0] *= 2)).device(1);
+        graph
+            .host("double", tiles.at([3]).read_write(), |tile| {
+                let _: () = tile[0] *= 2;
+                Ok(())
+            })
+            .device(1);
         let before = resident();
         let mut pipeline = runtime(&cluster.clone().share_outputs(false)).compile(&graph).unwrap();
         pipeline.set_with(whole, |whole| whole.fill(21)).unwrap();

@@ -22,6 +22,9 @@ pub struct Case {
     pub log: Log,
 }
 
+/// What a scalar is in the model.
+type Value = Box<dyn Fn(&Model) -> u32>;
+
 struct Generator {
     rng: Rng,
     devices: usize,
@@ -164,7 +167,7 @@ impl Generator {
     }
 
     /// A constant, the param or a loop's counter.
-    fn scalar(&mut self) -> (Expr, Box<dyn Fn(&Model) -> u32>) {
+    fn scalar(&mut self) -> (Expr, Value) {
         let (constant, depth) = (self.rng.u32(..1000), self.counters.len());
         match self.rng.u8(..4) {
             0 => (self.param + constant, Box::new(move |model| model.param + constant)),
