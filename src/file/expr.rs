@@ -8,7 +8,7 @@ use super::limits;
 use crate::graph::{Binary, Term, Unary};
 use crate::types::Number;
 
-const FUNCTIONS: [&str; 6] = ["floor", "ceil", "min", "max", "round_up", "extent"];
+const FUNCTIONS: [&str; 9] = ["floor", "ceil", "min", "max", "round_up", "pow", "log2", "sqrt", "extent"];
 
 /// What the names in an expression stand for.
 pub(super) trait Meanings {
@@ -144,11 +144,11 @@ fn leaves(term: &Term) -> usize {
     }
 }
 
-fn unary(op: Unary, term: Term) -> Term {
-    match term {
-        Term::Number(number) => Term::Number(op.apply(number)),
+fn unary(op: Unary, term: Term) -> Outcome<Term> {
+    Ok(match term {
+        Term::Number(number) => Term::Number(op.apply(number)?),
         term => Term::Unary(op, Box::new(term)),
-    }
+    })
 }
 
 fn binary(op: Binary, left: Term, right: Term) -> Outcome<Term> {
@@ -241,7 +241,7 @@ impl<'a> Parser<'a> {
         self.depth += 1;
         let token = self.token;
         let term = match token {
-            _ if self.take('-') => self.factor().map(|term| unary(Unary::Negate, term))?,
+            _ if self.take('-') => unary(Unary::Negate, self.factor()?)?,
             _ if self.take('+') => self.factor()?,
             _ if self.take('(') => {
                 let term = self.sum()?;
@@ -295,8 +295,11 @@ impl<'a> Parser<'a> {
         }
         self.expect(Token::Symbol(')'), "`,` or `)`")?;
         let op = match (function, rest.len()) {
-            ("floor", 0) => return Ok(unary(Unary::Floor, first)),
-            ("ceil", 0) => return Ok(unary(Unary::Ceil, first)),
+            ("floor", 0) => return unary(Unary::Floor, first),
+            ("ceil", 0) => return unary(Unary::Ceil, first),
+            ("sqrt", 0) => return unary(Unary::Sqrt, first),
+            ("log2", 0) => return unary(Unary::Log2, first),
+            ("pow", 1) => Binary::Power,
             ("min", 1..) => Binary::Min,
             ("max", 1..) => Binary::Max,
             ("round_up", 1) => Binary::RoundUp,
@@ -306,7 +309,8 @@ impl<'a> Parser<'a> {
                     self.meanings.extent(buffer, index(&first)?, rest.first().map(index).transpose()?)?;
                 return Ok(Term::Number(extent.into()));
             }
-            ("floor" | "ceil", _) => return fail(format!("`{function}` takes one value")),
+            ("pow", _) => return fail("`pow` takes a value and an exponent"),
+            ("floor" | "ceil" | "sqrt" | "log2", _) => return fail(format!("`{function}` takes one value")),
             ("round_up", _) => return fail("`round_up` takes a value and a multiple"),
             ("extent", _) => return fail("`extent` takes a buffer, an axis and a tile's index along it"),
             _ => return fail(format!("`{function}` takes two values or more")),
@@ -332,6 +336,8 @@ pub(super) fn print(term: &Term, names: &[String]) -> String {
         Term::Unary(Unary::Negate, term) => format!("-{}", operand(term, 2)),
         Term::Unary(Unary::Floor, term) => format!("floor({})", operand(term, 0)),
         Term::Unary(Unary::Ceil, term) => format!("ceil({})", operand(term, 0)),
+        Term::Unary(Unary::Sqrt, term) => format!("sqrt({})", operand(term, 0)),
+        Term::Unary(Unary::Log2, term) => format!("log2({})", operand(term, 0)),
         Term::Binary(op, terms) => {
             let [left, right] = &**terms;
             let call = |function| format!("{function}({}, {})", operand(left, 0), operand(right, 0));
@@ -347,6 +353,7 @@ pub(super) fn print(term: &Term, names: &[String]) -> String {
                 Binary::Min => call("min"),
                 Binary::Max => call("max"),
                 Binary::RoundUp => call("round_up"),
+                Binary::Power => call("pow"),
             }
         }
     }

@@ -52,6 +52,8 @@ pub(crate) enum Unary {
     Negate,
     Floor,
     Ceil,
+    Sqrt,
+    Log2,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -64,18 +66,24 @@ pub(crate) enum Binary {
     Min,
     Max,
     RoundUp,
+    Power,
 }
 
 impl Unary {
-    pub fn apply(self, value: Number) -> Number {
+    pub fn apply(self, value: Number) -> Result<Number, Mistake> {
         let whole = |value: f64| Number::Float(value).to_int().map_or(Number::Float(value), Number::Int);
-        match (self, value) {
+        let x = value.to_f64();
+        Ok(match (self, value) {
+            (Self::Sqrt, _) if x < 0.0 => return Err(Mistake::Invalid(format!("{value} has no square root"))),
+            (Self::Log2, _) if x <= 0.0 => return Err(Mistake::Invalid(format!("{value} has no logarithm"))),
+            (Self::Sqrt, _) => whole(x.sqrt()),
+            (Self::Log2, _) => whole(x.log2()),
             (Self::Negate, Number::Int(value)) => Number::Int(value.saturating_neg()),
             (Self::Negate, Number::Float(value)) => Number::Float(-value),
             (_, Number::Int(_)) => value,
             (Self::Floor, Number::Float(value)) => whole(value.floor()),
             (Self::Ceil, Number::Float(value)) => whole(value.ceil()),
-        }
+        })
     }
 }
 
@@ -99,6 +107,8 @@ impl Binary {
                 Self::Min => Some(a.min(b)),
                 Self::Max => Some(a.max(b)),
                 Self::RoundUp => a.checked_neg().and_then(modulo).and_then(|gap| a.checked_add(gap)),
+                Self::Power if b < 0 => return self.apply(left, Number::Float(y)),
+                Self::Power => u32::try_from(b).ok().and_then(|b| a.checked_pow(b)),
             };
             return exact.map(Number::Int).ok_or_else(overflow);
         }
@@ -111,6 +121,10 @@ impl Binary {
             Self::Min => x.min(y),
             Self::Max => x.max(y),
             Self::RoundUp => (x / y).ceil() * y,
+            Self::Power if x < 0.0 && y.fract() != 0.0 => {
+                return Err(Mistake::Invalid(format!("{left} to the power {right} is not a real number")));
+            }
+            Self::Power => x.powf(y),
         };
         let overflowed = !value.is_finite() && x.is_finite() && y.is_finite();
         if overflowed { Err(overflow()) } else { Ok(Number::Float(value)) }
@@ -135,7 +149,7 @@ impl Term {
         match self {
             Self::Number(number) => Ok(*number),
             Self::Param { index, .. } => Ok(values[*index as usize]),
-            Self::Unary(op, term) => Ok(op.apply(term.evaluate(values)?)),
+            Self::Unary(op, term) => op.apply(term.evaluate(values)?),
             Self::Binary(op, terms) => op.apply(terms[0].evaluate(values)?, terms[1].evaluate(values)?),
         }
     }

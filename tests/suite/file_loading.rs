@@ -54,12 +54,28 @@ fn expressions_follow_the_rules_of_arithmetic() {
         ("floor(7 / 2) + ceil(0.5e-1)", json!(4)),
         ("min(3, 1, 2) * max(4, 5)", json!(5)),
         ("round_up(1_000, 0x40)", json!(1024)),
+        ("pow(2, ceil(log2(3199))) + log2(1024)", json!(4106)),
+        ("pow(3, 35)", json!(3i64.pow(35))),
+        ("sqrt(49) + pow(2, -1) + sqrt(0.0625)", json!(7.75)),
         ("extent(x, 0, 1) * 100 + extent(x, 0, 2) + extent(y, 0)", json!(412)),
         ("18446744073709551615", json!("18446744073709551615")),
     ] {
         let graph =
             lowered(with_buffers(&format!("nodes = [{{ host = 'print', args = ['{expression}'] }}]")));
         assert_eq!(graph["nodes"][0]["args"][0], value, "{expression}");
+    }
+}
+
+#[test]
+fn a_function_outside_its_domain_is_refused() {
+    for (expression, cause) in [
+        ("log2(0)", "no logarithm"),
+        ("sqrt(-1)", "no square root"),
+        ("pow(-8, 0.5)", "not a real number"),
+        ("pow(2, 200)", "overflows"),
+    ] {
+        let error = with_buffers(&format!("params.p = '{expression}'")).unwrap_err();
+        assert!(error.message().contains(cause), "{error}");
     }
 }
 

@@ -130,6 +130,8 @@ const WORDS: &[&str] = &[
     "floor(",
     "min(",
     "round_up(",
+    "pow(2, ",
+    "log2(",
     "extent(x, 0, ",
     "true",
 ];
