@@ -62,7 +62,7 @@ pub enum ReduceOp {
 /// A promise about which elements each work item touches.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Pattern {
-    /// Only the element at its own global index.
+    /// Only the element at its own global index, or the vector there if the parameter points to vectors.
     Element,
     /// Only rows at most this far from its own.
     Halo(usize),
@@ -75,6 +75,8 @@ pub(crate) struct Access {
     pub mode: Mode,
     /// 0 for none, 1 for `Element`, else 2 more than the halo. Packed to keep an access at 24 bytes.
     pattern: u16,
+    /// The elements in each value that a kernel's parameter points to: 4 for a `float4*`.
+    lanes: u8,
     pub start: usize,
     pub end: usize,
 }
@@ -85,7 +87,7 @@ impl Access {
 
     #[inline]
     pub fn new(buffer: BufferId, mode: Mode, range: Range<usize>) -> Self {
-        Self { buffer, mode, pattern: 0, start: range.start, end: range.end }
+        Self { buffer, mode, pattern: 0, lanes: 1, start: range.start, end: range.end }
     }
 
     #[inline]
@@ -109,6 +111,16 @@ impl Access {
             Some(Pattern::Halo(rows)) => u16::try_from(rows.saturating_add(2)).unwrap_or(0),
         };
         Self { pattern, ..self }
+    }
+
+    pub fn lanes(&self) -> usize {
+        self.lanes.into()
+    }
+
+    /// The same, through a pointer to vectors of `width`. Those of 3 take the room of 4.
+    #[inline]
+    pub fn with_width(self, width: usize) -> Self {
+        Self { lanes: width.next_power_of_two() as u8, ..self }
     }
 
     pub fn with_mode(self, mode: Mode) -> Self {
@@ -152,7 +164,7 @@ macro_rules! typed_access {
             }
 
             /// Promises that each work item touches only the element at its own global index, which
-            /// lets the kernel be fused and split.
+            /// lets the kernel be fused and split. Through a pointer to vectors, that is one vector.
             pub fn element(self) -> Self {
                 Self { access: self.access.with_pattern(Some(Pattern::Element)), ..self }
             }

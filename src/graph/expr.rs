@@ -74,7 +74,9 @@ impl Unary {
         let whole = |value: f64| Number::Float(value).to_int().map_or(Number::Float(value), Number::Int);
         let x = value.to_f64();
         Ok(match (self, value) {
-            (Self::Sqrt, _) if x < 0.0 => return Err(Mistake::Invalid(format!("{value} has no square root"))),
+            (Self::Sqrt, _) if x < 0.0 => {
+                return Err(Mistake::Invalid(format!("{value} has no square root")));
+            }
             (Self::Log2, _) if x <= 0.0 => return Err(Mistake::Invalid(format!("{value} has no logarithm"))),
             (Self::Sqrt, _) => whole(x.sqrt()),
             (Self::Log2, _) => whole(x.log2()),

@@ -5,8 +5,8 @@
 
 use super::builds::{Builds, ProgramBuilds};
 use crate::graph::{
-    Access, Argument, Declarations, Graph, GraphError, Launch, Mistake, Mode, NodeId, Op, Pattern, Scalar,
-    Scope, Subject,
+    Access, Argument, Declarations, Graph, GraphError, Grid, Launch, Mistake, Mode, NodeId, Op, Pattern,
+    Scalar, Scope, Subject,
 };
 use crate::types::{Number, Parameter, ParameterKind, Signature, did_you_mean};
 
@@ -145,6 +145,7 @@ fn accept(
                 (ParameterKind::Image, None) | (_, Some(_)) => false,
                 _ => element.is_none_or(|(ty, _)| ty == buffer.ty),
             };
+            *access = access.with_width(element.map_or(1, |(_, width)| width));
             if fits && access.mode == Mode::Inferred {
                 access.mode = if parameter.read_only { Mode::Read } else { Mode::ReadWrite };
             }
@@ -223,12 +224,16 @@ fn replaced(data: &Declarations, launch: &Launch, access: Access) -> Access {
     let all = match access.pattern() {
         None => true,
         Some(Pattern::Element) if launch.global.len() == 1 => {
-            start(0) <= access.start && access.end <= start(0) + launch.global[0]
+            let [first, end] =
+                [start(0), start(0) + launch.global[0]].map(|at| at.saturating_mul(access.lanes()));
+            first <= access.start && access.end <= end
         }
         Some(Pattern::Element) => {
             let launched = |axis: usize| launch.global.get(axis).copied().unwrap_or(1);
+            let grid = Grid::new(buffer, launch, &access);
+            let shape = grid.as_ref().map_or(buffer.shape(), |grid| &grid.shape);
             launch.offset.iter().all(|&offset| offset == 0)
-                && buffer.shape().iter().rev().enumerate().all(|(axis, &extent)| extent <= launched(axis))
+                && shape.iter().rev().enumerate().all(|(axis, &extent)| extent <= launched(axis))
         }
         Some(Pattern::Halo(_)) => false,
     };

@@ -239,13 +239,17 @@ fn windows(data: &Declarations, placement: &Placement, machine: &Machine) -> (Ve
     }
     let class = classes.into_labeling();
     let mut hulls = vec![Vec::<(Site, Range<usize>)>::new(); class.len()];
+    // A window starts at a whole vector, so that its vectors are aligned.
+    let mut lanes = vec![1; class.len()];
     let away = |id: &NodeId| placement.site(*id) != Site::HOST && touches_data(data.node(*id));
     for id in data.node_ids().filter(away) {
         let (node, site) = (data.node(id), placement.site(id));
         for (index, access) in data.accesses(id).iter().enumerate() {
             let range =
                 if needs_all(node, index) { 0..data.buffer(access.buffer).len } else { access.range() };
-            let hulls = &mut hulls[class[access.buffer.index()] as usize];
+            let class = class[access.buffer.index()] as usize;
+            lanes[class] = lanes[class].max(access.lanes());
+            let hulls = &mut hulls[class];
             match hulls.iter_mut().find(|(known, _)| *known == site) {
                 _ if range.is_empty() => {}
                 Some((_, hull)) => *hull = hull.start.min(range.start)..hull.end.max(range.end),
@@ -255,9 +259,10 @@ fn windows(data: &Declarations, placement: &Placement, machine: &Machine) -> (Ve
     }
     let mut windows = vec![Windows::new(); machine.devices.len()];
     for storage in data.buffer_ids() {
-        for (site, hull) in &hulls[class[storage.index()] as usize] {
+        let class = class[storage.index()] as usize;
+        for (site, hull) in &hulls[class] {
             if let Some(device) = site.device() {
-                windows[device].insert(storage, hull.clone());
+                windows[device].insert(storage, hull.start - hull.start % lanes[class]..hull.end);
             }
         }
     }

@@ -180,17 +180,20 @@ impl<'w> Block<'w> {
     /// Returns which of the vertices leads, if they can be one launch.
     fn check(&self, vertices: &[u32]) -> Result<usize, Reason> {
         let members: Vec<_> = vertices.iter().filter_map(|&vertex| self.member(vertex)).collect();
-        let mut buffers = BTreeMap::<BufferId, (usize, bool, bool)>::new();
+        let mut buffers = BTreeMap::<BufferId, (usize, bool, bool, usize)>::new();
         for member in &members {
             let accesses = &member.stage.accesses;
             for (index, access) in
                 accesses.iter().enumerate().filter(|each| self.data.buffer(each.1.buffer).len > 0)
             {
-                let (users, written, scattered) = buffers.entry(access.buffer).or_default();
+                let (users, written, scattered, lanes) =
+                    buffers.entry(access.buffer).or_insert((0, false, false, access.lanes()));
                 *users +=
                     usize::from(accesses[..index].iter().all(|earlier| earlier.buffer != access.buffer));
-                (*written, *scattered) =
-                    (*written || access.mode.writes(), *scattered || !is_element(access));
+                (*written, *scattered) = (
+                    *written || access.mode.writes(),
+                    *scattered || !is_element(access) || access.lanes() != *lanes,
+                );
             }
         }
         if let Some((&buffer, _)) = buffers.iter().find(|(_, each)| each.0 > 1 && each.1 && each.2) {

@@ -10,9 +10,9 @@ use petgraph::unionfind::UnionFind;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::c::{Asks, Reason};
-use super::wide::{Part, Stage, Wide, row, stride};
+use super::wide::{Part, Stage, Wide};
 use super::{Home, Optimizer};
-use crate::graph::{Access, BufferId, Declarations, Node, NodeId, Op, Pattern, Pin};
+use crate::graph::{Access, BufferId, Declarations, Grid, Node, NodeId, Op, Pattern, Pin};
 use crate::plan::eligible::Eligibility;
 use crate::plan::work::Work;
 use crate::plan::{Machine, Split, cost, place};
@@ -261,9 +261,11 @@ impl<'a> Pass<'a> {
             family.iter().flat_map(|each| each.wide.accesses().map(move |access| (each, access)))
         {
             divided.extend(access.pattern().map(|_| (each.id, access.buffer)));
-            if let Some(Pattern::Halo(rows)) = access.pattern() {
-                let bytes =
-                    rows.saturating_mul(row(data, access.buffer) * data.buffer(access.buffer).ty.size());
+            let buffer = data.buffer(access.buffer);
+            if let Some(Pattern::Halo(rows)) = access.pattern()
+                && let Some(grid) = Grid::new(buffer, each.wide.launch(), access)
+            {
+                let bytes = rows.saturating_mul(grid.row() * buffer.ty.size());
                 time += self.weights[each.id.index()] * 2.0 * trip(bytes);
             }
         }
@@ -283,8 +285,11 @@ fn cut(data: &Declarations, wide: &Wide, shares: &Shares) -> Result<Vec<(usize, 
     let launch = wide.launch();
     let (extent, offset) =
         (launch.global[launch.global.len() - 1], launch.offset.last().copied().unwrap_or(0));
-    let patterned = wide.accesses().filter(|access| access.pattern().is_some());
-    let busy = patterned.map(|each| each.end.div_ceil(stride(data, launch, each.buffer))).max().unwrap_or(0);
+    let steps = |access: &Access| {
+        Grid::new(data.buffer(access.buffer), launch, access)
+            .map(|grid| access.end.div_ceil(grid.stride(launch)))
+    };
+    let busy = wide.accesses().filter_map(steps).max().unwrap_or(0);
     let busy = busy.saturating_sub(offset).min(extent);
     let free =
         (busy / shares.len() / 16).next_power_of_two().min(if launch.global.len() == 1 { 256 } else { 16 });

@@ -10,7 +10,7 @@ use super::c::{Reason, Space, Variant};
 use super::callee::{Callee, Callees, prefix};
 use super::generated::{Generated, ulong};
 use super::merge::{Merger, position};
-use crate::graph::{Access, Argument, BufferId, Declarations, Launch, NodeId, Op, Pattern, Scalar};
+use crate::graph::{Access, Argument, BufferId, Declarations, Grid, Launch, NodeId, Op, Pattern, Scalar};
 use crate::types::ElementType;
 
 /// A launch of one of the user's kernels.
@@ -53,10 +53,11 @@ impl Stage {
             if (parameter.space == Space::Value) != buffer.image().is_some() {
                 return Err("its kernel hides a pointer in a typedef".into());
             }
-            let plain = parameter.space == Space::Global
-                && parameter.element == Some((buffer.ty, 1))
-                && [1, buffer.shape().len()].contains(&launch.global.len());
-            *access = access.with_pattern(access.pattern().filter(|_| plain && buffer.len > 0));
+            let element =
+                parameter.element.filter(|&(ty, _)| parameter.space == Space::Global && ty == buffer.ty);
+            *access = access.with_width(element.map_or(1, |(_, width)| width));
+            let plain = element.is_some() && Grid::new(buffer, launch, access).is_some();
+            *access = access.with_pattern(access.pattern().filter(|_| plain));
         }
         Ok(Self { callee, launch: launch.clone(), accesses })
     }
@@ -107,6 +108,8 @@ impl Parameters {
 struct Usage {
     first: Access,
     count: usize,
+    /// The most elements in a vector that it is reached by.
+    lanes: usize,
     written: bool,
     /// Whether every access has a pattern.
     patterned: bool,
@@ -127,15 +130,24 @@ impl Wide {
         let mut usages = BTreeMap::new();
         for stage in &self.stages {
             for (position, &access) in stage.buffers() {
-                let fresh =
-                    Usage { first: access, count: 0, written: false, patterned: true, fits_register: true };
+                let fresh = Usage {
+                    first: access,
+                    count: 0,
+                    lanes: 1,
+                    written: false,
+                    patterned: true,
+                    fits_register: true,
+                };
                 let usage = usages.entry(access.buffer).or_insert(fresh);
+                let parameter = &stage.callee.kernel.parameters[position];
                 usage.count += 1;
+                usage.lanes = usage.lanes.max(access.lanes());
                 usage.written |= access.mode.writes();
                 usage.patterned &= access.pattern().is_some();
                 usage.fits_register &= access.pattern() == Some(Pattern::Element)
                     && access.range() == usage.first.range()
-                    && stage.callee.kernel.parameters[position].only_indexed
+                    && parameter.element.is_some_and(|(_, width)| width == usage.first.lanes())
+                    && parameter.only_indexed
                     && data.buffer(access.buffer).ty != ElementType::F16;
             }
         }
@@ -166,7 +178,9 @@ impl Wide {
             .filter(|each| self.dead.contains(each) && !whole.needs(*each))
             .collect();
         unstored.iter().for_each(|&buffer| merger.forget(buffer));
-        let accesses = merger.finish();
+        let widened =
+            |access: Access| access.with_width(usages.get(&access.buffer).map_or(1, |usage| usage.lanes));
+        let accesses: Vec<_> = merger.finish().into_iter().map(widened).collect();
 
         let mut code =
             Code { data, lead, parameters: Parameters::default(), body: String::new(), end: String::new() };
@@ -201,29 +215,24 @@ impl Wide {
     }
 }
 
-/// The elements in one step along a launch's last axis.
-pub(super) fn stride(data: &Declarations, launch: &Launch, buffer: BufferId) -> usize {
-    if launch.global.len() == 1 { 1 } else { row(data, buffer) }
-}
-
-/// The elements in one step along a buffer's first axis.
-pub(super) fn row(data: &Declarations, buffer: BufferId) -> usize {
-    data.buffer(buffer).shape().iter().skip(1).product()
-}
-
 /// What the work items in `part` of the launch's last axis touch of an access.
 fn reach(data: &Declarations, launch: &Launch, access: &Access, part: &Range<usize>) -> Access {
-    let Some(pattern) = access.pattern() else { return *access };
-    let (offset, stride) = (launch.offset.last().unwrap_or(&0), stride(data, launch, access.buffer));
+    let Some(grid) = Grid::new(data.buffer(access.buffer), launch, access) else { return *access };
+    let (offset, stride) = (launch.offset.last().unwrap_or(&0), grid.stride(launch));
     let [mut start, mut end] =
         [part.start, part.end].map(|at| at.saturating_add(*offset).saturating_mul(stride));
-    if let Pattern::Halo(rows) = pattern {
-        let row = row(data, access.buffer);
+    if let Some(Pattern::Halo(rows)) = access.pattern() {
+        let row = grid.row();
         start = (start / row).saturating_sub(rows) * row;
         end = end.div_ceil(row).saturating_add(rows).saturating_mul(row);
     }
     let [start, end] = [start, end].map(|at| at.clamp(access.start, access.end));
     access.moved(access.buffer, start..end)
+}
+
+/// The OpenCL C name of a vector, or of the scalar if `width` is 1.
+fn vector(scalar: &str, width: usize) -> String {
+    if width > 1 { format!("{scalar}{width}") } else { scalar.into() }
 }
 
 /// The text of one generated kernel.
@@ -277,19 +286,22 @@ impl Code<'_> {
     /// Returns the name of a variable for the work item's element, which ends up behind `pointer`.
     fn register(&mut self, index: usize, access: &Access, pointer: Option<String>, loads: bool) -> String {
         let buffer = self.data.buffer(access.buffer);
-        _ = writeln!(self.body, "    {} r{index} = 0;", buffer.ty.c_name());
+        let grid = Grid::new(buffer, self.lead, access).expect("a register has a plain pattern");
+        let ty = vector(buffer.ty.c_name(), grid.lanes);
+        _ = writeln!(self.body, "    {ty} r{index} = 0;");
         let Some(pointer) = pointer else { return format!("r{index}") };
-        let axes = self.lead.global.len();
+        let (axes, pointer) = (self.lead.global.len(), format!("((global {ty}*){pointer})"));
         let (mut element, mut tests) = (format!("it.id[{}]", axes - 1), Vec::new());
         for axis in (0..axes - 1).rev() {
-            let extent = self.parameters.number(buffer.shape()[axes - 1 - axis]);
+            let extent = self.parameters.number(grid.shape[axes - 1 - axis]);
             tests.push(format!("it.id[{axis}] < {extent}"));
             element = format!("({element} * {extent} + it.id[{axis}])");
         }
         tests.extend(
-            (access.start > 0).then(|| format!("{element} >= {}", self.parameters.number(access.start))),
+            (access.start > 0)
+                .then(|| format!("{element} >= {}", self.parameters.number(access.start / grid.lanes))),
         );
-        tests.push(format!("{element} < {}", self.parameters.number(access.end)));
+        tests.push(format!("{element} < {}", self.parameters.number(access.end / grid.lanes)));
         let tests = tests.join(" && ");
         if loads {
             _ = writeln!(self.body, "    if ({tests}) r{index} = {pointer}[{element}];");
@@ -328,8 +340,7 @@ impl Code<'_> {
                 Argument::Scalar(Scalar { ty: Some(ty), lanes })
                     if kernel.parameters[at].element == Some((*ty, lanes.len())) =>
                 {
-                    let width = if lanes.len() > 1 { lanes.len().to_string() } else { String::new() };
-                    self.parameters.pass(&format!("{}{width}", ty.c_name()), argument.clone())
+                    self.parameters.pass(&vector(ty.c_name(), lanes.len()), argument.clone())
                 }
                 Argument::Local(_) => {
                     format!("(local void*){}", self.parameters.add("local long16*", argument.clone()))
@@ -357,7 +368,8 @@ impl Code<'_> {
         let bits = if ty == ElementType::F64 { "ulong" } else { "uint" };
         match (usage.fits_register, zero) {
             (true, Some(zero)) => {
-                _ = writeln!(before, "    {name} = as_{}(as_{bits}({name}) | ({bits}){zero});", ty.c_name());
+                let [own, all] = [ty.c_name(), bits].map(|scalar| vector(scalar, usage.lanes));
+                _ = writeln!(before, "    {name} = as_{own}(as_{all}({name}) | ({bits}){zero});");
                 format!("&{name}")
             }
             (true, None) => format!("&{name}"),

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::Breach;
 use super::bench::Bench;
-use crate::graph::{Access, Launch, Mode, Pattern};
+use crate::graph::{Access, Grid, Launch, Mode, Pattern};
 
 /// The most work items whose patterns are checked, since each takes a byte and a visit.
 const MOST_ITEMS: usize = 1 << 26;
@@ -53,15 +53,14 @@ fn items(launch: &Launch) -> impl Iterator<Item = [usize; 3]> {
     (0..nz).flat_map(move |z| (0..ny).flat_map(move |y| (0..nx).map(move |x| [x, y, z])))
 }
 
-/// The access's pattern, if it says something definite about this launch.
-fn pattern(bench: &Bench<'_>, access: &Access) -> Option<Pattern> {
-    let (axes, buffer) = (bench.launch.global.len(), bench.data.buffer(access.buffer));
-    let definite = (axes == 1 || axes == buffer.shape().len()) && buffer.image().is_none() && buffer.len > 0;
-    access.pattern().filter(|_| definite && bench.launch.work_items() <= MOST_ITEMS)
+/// What the access's pattern refers to, if it can be checked.
+fn grid(bench: &Bench<'_>, access: &Access) -> Option<Grid> {
+    Grid::new(bench.data.buffer(access.buffer), bench.launch, access)
+        .filter(|_| bench.launch.work_items() <= MOST_ITEMS)
 }
 
-/// The element at a work item's global index, if that is in the buffer.
-fn own_element(launch: &Launch, shape: &[usize], item: [usize; 3]) -> Option<usize> {
+/// The cell at a work item's global index, if that is in the buffer.
+fn own_cell(launch: &Launch, shape: &[usize], item: [usize; 3]) -> Option<usize> {
     let id = |axis: usize| item[axis] + launch.offset.get(axis).copied().unwrap_or(0);
     if launch.global.len() == 1 {
         return Some(id(0)).filter(|&flat| flat < shape.iter().product());
@@ -72,15 +71,16 @@ fn own_element(launch: &Launch, shape: &[usize], item: [usize; 3]) -> Option<usi
 
 /// The elements that the chosen work items may touch through an access, its range apart.
 fn reach(bench: &Bench<'_>, access: &Access, chosen: Option<&[u8]>) -> Vec<Range<usize>> {
-    let Some(pattern) = pattern(bench, access) else { return vec![access.range()] };
-    let buffer = bench.data.buffer(access.buffer);
-    let row = buffer.len / buffer.shape()[0];
-    let mut ranges = Vec::<Range<usize>>::new();
+    let Some((grid, pattern)) = grid(bench, access).zip(access.pattern()) else {
+        return vec![access.range()];
+    };
+    let (row, mut ranges) = (grid.row(), Vec::<Range<usize>>::new());
     let taking_part =
         items(bench.launch).enumerate().filter(|(index, _)| chosen.is_none_or(|chosen| chosen[*index] != 0));
-    for own in taking_part.filter_map(|(_, item)| own_element(bench.launch, buffer.shape(), item)) {
+    for cell in taking_part.filter_map(|(_, item)| own_cell(bench.launch, &grid.shape, item)) {
+        let own = cell * grid.lanes;
         let next = match pattern {
-            Pattern::Element => own..own + 1,
+            Pattern::Element => own..own + grid.lanes,
             Pattern::Halo(rows) => {
                 (own / row).saturating_sub(rows) * row..(own / row + rows + 1).saturating_mul(row)
             }
@@ -109,7 +109,8 @@ pub(super) fn promises(bench: &Bench<'_>, chosen: Option<&[u8]>) -> Vec<Vec<Prom
         }
         // Without a pattern, some of the work items need not write all of it.
         let overwrites = access.mode == Mode::Overwrite
-            && (chosen.is_none() || pattern(bench, access) == Some(Pattern::Element));
+            && (chosen.is_none()
+                || access.pattern() == Some(Pattern::Element) && grid(bench, access).is_some());
         for reached in reach(bench, access, chosen) {
             let (start, end) = (reached.start.max(access.start), reached.end.min(access.end));
             for promise in elements.get_mut(start..end).unwrap_or_default() {
@@ -126,7 +127,7 @@ pub(super) fn promises(bench: &Bench<'_>, chosen: Option<&[u8]>) -> Vec<Vec<Prom
 /// if the node has no pattern.
 pub(super) fn subsets(bench: &Bench<'_>) -> Vec<Vec<u8>> {
     let launch = bench.launch;
-    if !bench.accesses.iter().any(|(_, access)| pattern(bench, access).is_some()) {
+    if !bench.accesses.iter().any(|(_, access)| grid(bench, access).is_some()) {
         return Vec::new();
     }
     // Work items that may wait for each other take part as whole work-groups.

@@ -5,6 +5,7 @@ mod fuse;
 mod memory;
 mod programs;
 mod split;
+mod vectors;
 
 use clflow::graph::Program;
 use clflow::plan::Split;
