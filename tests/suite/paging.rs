@@ -71,3 +71,17 @@ fn a_node_that_can_never_fit_is_refused_with_the_sizes() {
     let message = limited(5000).plan(&graph).unwrap_err().to_string();
     assert!(["`big`", "8192", "5000"].iter().all(|part| message.contains(part)), "{message}");
 }
+
+#[test]
+fn snapshots_go_to_a_history_that_is_larger_than_the_device() {
+    let (mut graph, program) = graph();
+    let (state, history) = (graph.buffer::<u32>("state", [LEN]), graph.output::<u32>("history", [8, LEN]));
+    for shot in 0..8 {
+        graph.kernel(program, "iota").global([LEN]).args((state.overwrite(), shot * LEN));
+        graph.copy_range(state.read(), history, shot * LEN);
+    }
+    let mut pipeline = limited(3 * BYTES).compile(&graph).unwrap();
+    let traffic = pipeline.run().unwrap().traffic;
+    assert_eq!(pipeline.get(history).unwrap(), Vec::from_iter(0..8 * LEN as u32));
+    assert_eq!((traffic.bytes_to_host, traffic.bytes_to_devices), (8 * BYTES, 0));
+}

@@ -1,6 +1,7 @@
 //! Places copies, fills and uploads. They cost little wherever they run, so they follow the data.
 
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 use crate::graph::{Access, BufferId, Op};
 use crate::plan::eligible::Eligibility;
@@ -23,8 +24,15 @@ pub(super) fn follow_data(judge: &Eligibility<'_>, sites: &mut [Option<Site>]) {
             (Op::Fill(_) | Op::Upload, false) => Some(accesses[0].buffer),
             _ => None,
         };
-        let able =
-            |site: &Site| site.device().is_none_or(|device| judge.check(node, accesses, device).is_ok());
+        // A device holds all that any node there reaches of a buffer, so many small copies add up.
+        let reach = |access: &Access| match node.op {
+            Op::Copy | Op::Fill(_) => access.moved(access.buffer, 0..data.buffer(access.buffer).len),
+            _ => *access,
+        };
+        let able = |site: &Site| {
+            let reached: SmallVec<[_; 2]> = accesses.iter().map(reach).collect();
+            site.device().is_none_or(|device| judge.check(node, &reached, device).is_ok())
+        };
         let site = &mut sites[id.index()];
         *site = site.or_else(|| seen.get(&guide?).copied().filter(able));
         if let (Some(site), false) = (*site, matches!(node.op, Op::Download | Op::Notify(_))) {
