@@ -277,6 +277,12 @@ fn check_warns_at_the_line_of_a_buffer_that_is_never_given_contents() {
     assert!(ended.err.starts_with("warning: g.toml:") && ended.err.contains("`x`"), "{ended:?}");
 }
 
+#[test]
+fn check_warns_of_an_output_that_a_run_could_not_save() {
+    let ended = Folder::new(&SCALE.replace("y.npy", "y.csv")).expect(0, "check g.toml");
+    assert!(ended.err.starts_with("warning: g.toml:") && ended.err.contains("cannot save `y`"), "{ended:?}");
+}
+
 /// Prints for ever, and would then save `a.bin`.
 const ENDLESS: &str = "buffers.a = { type = 'u8', data = [1], save = 'a.bin' }
 nodes = [{ repeat = 1e18, body = [{ host = 'print', args = ['a'] }] }]";
