@@ -52,12 +52,12 @@ pub fn plan_text(plan: &Plan) -> String {
     let (timeline, labels, simulation) =
         (Timeline::planned(plan, true), plan.graph.labels(), plan.simulate());
     let study = Study::new(Run::last(&timeline), 1);
-    let (rows, traffic) = (rows(plan, &study, &labels), plan.traffic());
+    let rows = rows(plan, &study, &labels);
     let seconds = |seconds: f64| words::time((seconds * 1e9) as u64);
     let mut text = format!(
         "{} in {}. Predicted: {} for the first run, then {} a run; no placement beats {}.\n",
         words::count(rows.len(), "node"),
-        words::count(traffic.launches as usize, "launch"),
+        words::count(simulation.launches as usize, "launch"),
         seconds(simulation.first_seconds),
         seconds(simulation.seconds),
         seconds(simulation.lower_bound_seconds),

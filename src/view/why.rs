@@ -111,7 +111,14 @@ impl Story<'_> {
 
     fn link(&self, earlier: NodeId, later: NodeId) -> Vec<String> {
         let (first, second) = (self.name(earlier), self.name(later));
-        let reasons = self.dependencies.reasons(earlier, later);
+        let mut reasons = self.dependencies.reasons(earlier, later);
+        // A loop has the accesses of all its nodes, and several may make the same conflict.
+        reasons.dedup_by_key(|reason| match reason {
+            Reason::Conflict { buffer, range, earlier, later } => {
+                Ok((*buffer, range.clone(), hazard(*earlier, *later)))
+            }
+            other => Err(other.clone()),
+        });
         let explain = |reason: &Reason| match reason {
             Reason::After => format!("  {second} is declared to run after {first}"),
             Reason::Uses(resource) => format!("  {second} uses {} after {first} does", quoted(resource)),

@@ -35,6 +35,8 @@ pub struct Simulation {
     /// No placement of these kernels makes a run faster: the longest chain or the total work, with each
     /// node at its best and transfers free.
     pub lower_bound_seconds: f64,
+    /// The kernel launches of a settled run, with as many rounds of each loop as are expected.
+    pub launches: u64,
     /// What each device does in a settled run.
     pub devices: Vec<Load>,
     /// The time that host nodes take in a settled run, summed over all threads.
@@ -79,7 +81,7 @@ impl Plan {
         let settled = walk.run(false);
 
         let mut devices = vec![Load::default(); self.machine.devices.len()];
-        let (mut blocks, mut host_seconds) = (Vec::new(), 0.0);
+        let (mut blocks, mut host_seconds, mut launches) = (Vec::new(), 0.0, 0.0);
         for nodes in super::stages::blocks(&self.stages) {
             let Some(Known { block, played, rounds, .. }) = walk.known.remove(&nodes.start) else { continue };
             for &(device, load) in &played.loads {
@@ -87,6 +89,7 @@ impl Plan {
                 devices[device].upload_seconds += rounds * load.upload_seconds;
                 devices[device].download_seconds += rounds * load.download_seconds;
             }
+            launches += rounds * block.traffic(self).launches as f64;
             host_seconds += rounds * played.host_us / 1e6;
             let Played { timings, critical, .. } = played;
             blocks.push(TimedBlock { nodes, block: Arc::new(block), rounds, timings, critical });
@@ -104,6 +107,7 @@ impl Plan {
             seconds: settled / 1e6,
             first_seconds: first / 1e6,
             lower_bound_seconds: bound::lower_bound(self, &blocks) / 1e6,
+            launches: launches.round() as u64,
             devices,
             host_seconds,
             critical_path,

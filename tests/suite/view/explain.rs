@@ -23,6 +23,20 @@ fn why_gives_the_chain_of_accesses_or_says_that_there_is_none() {
 }
 
 #[test]
+fn a_loop_counts_the_launches_of_every_round_and_each_conflict_once() {
+    let (mut graph, program) = support::graph();
+    let x = graph.output::<u32>("x", [1 << 16]);
+    graph.kernel(program, "iota").global([1 << 16]).args((x.overwrite(), 0));
+    graph.repeat(12, |graph, _| {
+        graph.kernel(program, "add").global([1 << 16]).args((x.read_write(), 1));
+        graph.host("look", x.read(), |_| Ok(()));
+    });
+    let plan = plan(&graph, 1);
+    assert_has(&view::plan_text(&plan), &["in 13 launches"]);
+    assert_eq!(view::why(&plan, "iota", "repeat").unwrap().matches("read after write").count(), 1);
+}
+
+#[test]
 fn why_names_ranges_resources_and_loops() {
     let mut graph = Graph::new();
     let x = graph.buffer::<u8>("x", [10]);
