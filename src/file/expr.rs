@@ -3,7 +3,7 @@
 //! Invariant: a term has at most [`limits::EXPRESSION_TERMS`] leaves, so nothing that walks one
 //! recurses far.
 
-use super::error::{Fault, Outcome, fail, unknown};
+use super::error::{Fault, Outcome, fail};
 use super::limits;
 use crate::graph::{Binary, Term, Unary};
 use crate::types::Number;
@@ -196,6 +196,7 @@ impl<'a> Parser<'a> {
     fn unexpected<T>(&self, wanted: &str) -> Outcome<T> {
         let found = match self.token {
             Token::Number(text) | Token::Name(text) => format!("`{text:.40}`"),
+            Token::Symbol(symbol @ ('^' | '<')) => format!("`{symbol}`; a power is written `pow(2, k)`"),
             Token::Symbol(symbol) => format!("`{symbol}`"),
             Token::End => "its end".into(),
         };
@@ -280,7 +281,10 @@ impl<'a> Parser<'a> {
     /// Reads what follows the `(` of a function.
     fn call(&mut self, function: &str) -> Outcome<Term> {
         if !FUNCTIONS.contains(&function) {
-            return Err(unknown("function", function, FUNCTIONS));
+            return fail(format!(
+                "there is no function named `{function:.40}`; the functions are {}",
+                FUNCTIONS.join(", ")
+            ));
         }
         let mut buffer = "";
         if function == "extent" {

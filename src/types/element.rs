@@ -224,7 +224,13 @@ impl FromStr for ElementType {
         let matches = |ty: &&Self| names(ty).iter().any(|name| name.eq_ignore_ascii_case(text.trim()));
         Self::ALL.iter().find(matches).copied().ok_or_else(|| {
             let all: Vec<_> = Self::ALL.iter().map(|ty| ty.name()).collect();
-            let hint = did_you_mean(text, Self::ALL.iter().flat_map(names));
+            let vector = |ty: &Self| Some((*ty, text.strip_prefix(ty.c_name())?.parse::<u8>().ok()?));
+            let hint = match Self::ALL.iter().find_map(vector) {
+                Some((ty, width @ (2 | 4))) => {
+                    format!("; a buffer of vectors has the type `{ty}` and a last axis of {width}")
+                }
+                _ => did_you_mean(text, Self::ALL.iter().flat_map(names)),
+            };
             format!("unknown type `{text}` (the types are {}){hint}", all.join(" "))
         })
     }
@@ -250,5 +256,6 @@ mod tests {
     fn types_parse_by_either_name_in_any_case() {
         assert_eq!("Float".parse(), Ok(ElementType::F32));
         assert!("flaot".parse::<ElementType>().unwrap_err().contains("did you mean `float`"));
+        assert!("float4".parse::<ElementType>().unwrap_err().contains("`f32` and a last axis of 4"));
     }
 }

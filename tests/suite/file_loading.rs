@@ -67,12 +67,14 @@ fn expressions_follow_the_rules_of_arithmetic() {
 }
 
 #[test]
-fn a_function_outside_its_domain_is_refused() {
+fn a_misused_function_is_refused_with_the_cause() {
     for (expression, cause) in [
         ("log2(0)", "no logarithm"),
         ("sqrt(-1)", "no square root"),
         ("pow(-8, 0.5)", "not a real number"),
         ("pow(2, 200)", "overflows"),
+        ("2 ^ 9", "a power is written `pow(2, k)`"),
+        ("exp(1)", "the functions are floor, ceil"),
     ] {
         let error = with_buffers(&format!("params.p = '{expression}'")).unwrap_err();
         assert!(error.message().contains(cause), "{error}");
