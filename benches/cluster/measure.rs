@@ -1,8 +1,9 @@
 //! Runs each workload on one rank and on two, each held to one core and one PoCL thread.
 //!
-//! The ratio of processor times is what the ratio of wall times would be if no rank ever waited. It
-//! holds on a busy machine too.
+//! The ratio of processor times is what the ratio of wall times would be if no rank ever waited. The
+//! calling thread's part of that includes its looks at MPI, which are more on a busy machine.
 
+use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
@@ -13,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use crate::workloads::{cholesky, heat};
 
 /// The side of a tile and the tiles along the matrix; the side of the plate and the steps.
-pub const WORKLOADS: [&str; 2] = ["cholesky:64:40", "heat:4096:100"];
+pub const WORKLOADS: [&str; 2] = ["cholesky:64:40", "heat:4096:200"];
 const RUNS: usize = 3;
 const TARGET: f64 = 1.7;
 
@@ -23,6 +24,7 @@ struct Measured {
     seconds: f64,
     /// By rank.
     processor_seconds: Vec<f64>,
+    caller_seconds: Vec<f64>,
     launches: Vec<u64>,
     bytes_between_hosts: u64,
     checksum: String,
@@ -35,9 +37,12 @@ pub fn compare(workloads: &[&str]) {
         let busiest = two.processor_seconds.iter().copied().fold(0.0, f64::max);
         println!("{workload}");
         for each in [&one, &two] {
-            let Measured { seconds, processor_seconds, launches, bytes_between_hosts, .. } = each;
+            let Measured {
+                seconds, processor_seconds, caller_seconds, launches, bytes_between_hosts, ..
+            } = each;
             println!(
-                "  {} rank: {seconds:.3} s, processor {processor_seconds:.3?} s, launches {launches:?}, {:.1} MB sent",
+                "  {} rank: {seconds:.3} s, processor {processor_seconds:.3?} s (caller {caller_seconds:.3?}), \
+                 launches {launches:?}, {:.1} MB sent",
                 launches.len(),
                 *bytes_between_hosts as f64 / 1e6,
             );
@@ -64,11 +69,14 @@ fn launch(ranks: usize, workload: &str) -> Measured {
     serde_json::from_slice(&output.stdout).expect("rank 0 prints what it measured")
 }
 
-/// The time for which this process's threads have run.
-fn processor_seconds() -> f64 {
+/// The time for which this process's threads have run, and for which this one has.
+fn processor_seconds() -> [f64; 2] {
+    let of = |thread: &Path| {
+        std::fs::read_to_string(thread.join("schedstat")).ok()?.split(' ').next()?.parse().ok()
+    };
     let threads = std::fs::read_dir("/proc/self/task").expect("the benchmark needs Linux").flatten();
-    let stats = threads.filter_map(|thread| std::fs::read_to_string(thread.path().join("schedstat")).ok());
-    stats.filter_map(|stats| stats.split(' ').next()?.parse::<f64>().ok()).sum::<f64>() / 1e9
+    let all = threads.filter_map(|thread| of(&thread.path())).sum();
+    [all, of(Path::new("/proc/thread-self")).unwrap_or(0.0)].map(|nanoseconds: f64| nanoseconds / 1e9)
 }
 
 pub fn rank(workload: &str) -> Result<()> {
@@ -87,20 +95,23 @@ pub fn rank(workload: &str) -> Result<()> {
     let builder = Runtime::builder().devices([0]).threads(1);
     let runtime = if cluster.ranks() > 1 { builder.cluster(&cluster) } else { builder };
     let mut pipeline = runtime.build()?.compile(&graph)?;
-    let (mut seconds, mut processor, mut traffic) = (f64::INFINITY, f64::INFINITY, Default::default());
+    let (mut seconds, mut processor, mut traffic) = (f64::INFINITY, [f64::INFINITY; 2], Default::default());
     for _ in 0..=RUNS {
         pipeline.set(buffer, &contents)?;
         cluster.gather(&())?;
         let (start, used) = (Instant::now(), processor_seconds());
         traffic = pipeline.run()?.traffic;
         seconds = seconds.min(start.elapsed().as_secs_f64());
-        processor = processor.min(processor_seconds() - used);
+        let now = processor_seconds();
+        processor = [0, 1].map(|at| processor[at].min(now[at] - used[at]));
     }
-    let processor_seconds = cluster.gather(&processor)?;
+    let (processor_seconds, caller_seconds) =
+        (cluster.gather(&processor[0])?, cluster.gather(&processor[1])?);
     if cluster.rank() == 0 {
         let checksum = blake3::hash(pipeline.get_bytes(buffer.id())?).to_string();
         let (launches, bytes_between_hosts) = (traffic.launches_per_device, traffic.bytes_between_hosts);
-        let measured = Measured { seconds, processor_seconds, launches, bytes_between_hosts, checksum };
+        let measured =
+            Measured { seconds, processor_seconds, caller_seconds, launches, bytes_between_hosts, checksum };
         println!("{}", serde_json::json!(measured));
     }
     Ok(())
