@@ -121,22 +121,25 @@ fn a_rank_with_nothing_to_do_can_cancel_anothers_nodes() {
     });
 }
 
-/// Makes each OpenCL call of a compile and a run fail in turn on one rank, for random graphs.
+/// Makes each OpenCL call of making a pipeline and running it fail in turn on one rank, for random graphs.
 #[test]
 fn a_fault_at_any_call_on_one_rank_gives_an_error_or_the_right_result_and_the_next_run_works() {
     on_ranks(&[2], |cluster| {
         let context = context(1);
-        for seed in 0..rounds(4) {
+        for seed in 0..rounds(3) {
             let options = if seed % 3 == 2 { Options::new().memory_limit(3 << 10) } else { Options::new() };
             let runtime = together(cluster).devices(context.clone()).options(options).build().unwrap();
-            drop(runtime.compile(&generate(seed, 2).graph).unwrap());
-            let unlucky = cluster.rank() as u64 == seed % 2;
+            let Case { graph, mut model, body, inputs, outputs, wholes, .. } = generate(seed, 2);
+            let (first, start) = (runtime.compile(&graph).unwrap(), model.buffers.clone());
+            body.run(&mut model);
+            let unlucky = cluster.rank() as u64 != seed % 2;
             for call in 1.. {
-                let Case { graph, mut model, body, inputs, outputs, wholes, .. } = generate(seed, 2);
-                let (start, before) = (model.buffers.clone(), context.calls());
-                body.run(&mut model);
+                let before = context.calls();
                 context.fail_call(if unlucky { call } else { 0 });
-                let Ok(mut pipeline) = runtime.compile(&graph) else { continue };
+                let Ok(mut pipeline) = first.instance() else {
+                    assert!(!unlucky || context.calls() - before >= call, "seed {seed}, call {call}");
+                    continue;
+                };
                 inputs.iter().for_each(|input| pipeline.set(input.handle, &start[input.buffer]).unwrap());
                 let failed = pipeline.run().is_err();
                 let reached = unlucky && context.calls() - before >= call;

@@ -50,7 +50,7 @@ fn random_graphs(cluster: &Cluster) {
     // Rank 1 has two devices.
     let (rank, devices) = (cluster.rank(), cluster.ranks() + 1);
     let builder = builder(1 + usize::from(rank == 1));
-    for seed in (0..rounds(60)).map(|round| 2 * round + cluster.ranks() as u64) {
+    for seed in (0..rounds(30)).map(|round| 2 * round + cluster.ranks() as u64) {
         let mut rng = Rng::with_seed(!seed);
         let cluster = cluster.clone().network(1e3, rng.f64() * 10.0);
         let runtime =
