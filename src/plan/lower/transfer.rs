@@ -27,7 +27,7 @@ impl Lowering<'_> {
             |holders: &[Site]| match holders.iter().find(|&&holder| machine.host_of(holder) == site) {
                 _ if site != host => host,
                 Some(&own_device) => own_device,
-                None => machine.host_of(holders[0]),
+                None => machine.host_of(holders[share(holders, site)]),
             };
         let mut from_device = false;
         for (range, mut from) in self.state.residency[storage.index()].missing(range, site, last_hop) {
@@ -65,4 +65,12 @@ impl Lowering<'_> {
         let step = self.steps.push(step, false, &mut self.found);
         self.physical.record(&uses, &step);
     }
+}
+
+/// Which of `holders` serves another host. The hosts among them share that work, so that what many
+/// need fans out as a tree and not from one.
+fn share(holders: &[Site], asking: Site) -> usize {
+    let (Site::Host(rank) | Site::Device(rank)) = asking;
+    let hosts = holders.partition_point(|holder| holder.device().is_none());
+    (usize::from(rank).wrapping_mul(0x9e37_79b9) >> 8) % hosts.max(1)
 }
