@@ -51,7 +51,7 @@ use self::layout::Layout;
 use self::place::{Placement, Refusal};
 use self::stages::Stage;
 use self::work::Work;
-use crate::graph::{BufferId, Contents, Graph, GraphError, Launch, Mistake, NodeId, Subject};
+use crate::graph::{BufferId, Contents, Graph, GraphError, Launch, Mistake, NodeId, NodeKind, Subject};
 use crate::types::Site;
 
 /// How a graph runs on a machine: where each node goes, what moves, and what waits for what.
@@ -190,6 +190,12 @@ impl Plan {
         let mut sites: Vec<_> = data.node_ids().filter(does).map(|id| self.placement.site(id)).collect();
         sites.dedup();
         sites
+    }
+
+    /// Whether a node of the work does what its `origin` declares, rather than only serving it.
+    pub(crate) fn performs(&self, node: NodeId, origin: NodeId) -> bool {
+        let kinds = (self.work.data().node(node).kind(), self.graph.kind(origin));
+        kinds.0 == kinds.1 || kinds == (NodeKind::Kernel, NodeKind::Fill)
     }
 
     /// The bytes that each device allocates.

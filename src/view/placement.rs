@@ -32,9 +32,7 @@ impl<'p> Reasons<'p> {
     pub fn new(plan: &'p Plan, run: &'p Run<'p>) -> Self {
         let (data, mut doers) = (plan.work.data(), vec![None; plan.graph.declared().nodes.len()]);
         for id in data.node_ids() {
-            for origin in
-                plan.work.origins(id).filter(|&origin| plan.graph.kind(origin) == data.node(id).kind())
-            {
+            for origin in plan.work.origins(id).filter(|&origin| plan.performs(id, origin)) {
                 doers[origin.index()].get_or_insert(id);
             }
         }
@@ -76,7 +74,9 @@ impl<'p> Reasons<'p> {
             (Op::Host(_), _) => "a host function".into(),
             (Op::Download, _) => "its data is there".into(),
             (_, Some(pin)) => format!("pinned to `{pin}`"),
-            (Op::Kernel(_), None) => self.of_kernel(doer, first),
+            (Op::Kernel(_), None) if self.plan.graph.kind(node) == NodeKind::Kernel => {
+                self.of_kernel(doer, first)
+            }
             (_, None) => "follows its data".into(),
         };
         format!("{form}{reason}")

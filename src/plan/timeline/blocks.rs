@@ -252,9 +252,10 @@ impl<'p> Builder<'p> {
         let (name, form) = match &node.op {
             Op::Notify(user) => (format!("callback of {}", self.labels.get(*user)), Form::Added),
             Op::Combine(_) => (format!("combine {target}"), Form::Added),
-            _ if nodes.iter().any(|&origin| plan.graph.kind(origin) == node.kind()) => {
+            _ if nodes.iter().any(|&origin| plan.performs(id, origin)) => {
                 (self.name(&nodes), self.form(id, nodes.len()))
             }
+            Op::Kernel(_) if !nodes.is_empty() => (format!("test of {}", self.name(&nodes)), Form::Added),
             _ => (format!("{} {target}", node.kind().word()), Form::Added),
         };
         let step =

@@ -37,6 +37,19 @@ fn a_loop_counts_the_launches_of_every_round_and_each_conflict_once() {
 }
 
 #[test]
+fn a_loop_that_is_tested_on_the_device_is_told_in_the_users_names() {
+    let (mut graph, program) = support::graph();
+    let (flag, x) = (graph.data::<u32>("flag", [1], &[1]), graph.output::<u32>("x", [4096]));
+    graph.repeat_while(flag, 10, |graph, _| {
+        graph.fill(flag, 0).name("clear");
+        graph.kernel(program, "add").global([4096]).args((x.read_write(), 1));
+    });
+    let text = view::plan_text(support::runtime(1).compile(&graph).unwrap().plan());
+    assert_has(&text, &["tested on the device", "`test of while`", "`clear`"]);
+    assert!(!text.contains("nothing to do"), "{text}");
+}
+
+#[test]
 fn why_names_ranges_resources_and_loops() {
     let mut graph = Graph::new();
     let x = graph.buffer::<u8>("x", [10]);
