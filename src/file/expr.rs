@@ -6,7 +6,7 @@
 use super::error::{Fault, Outcome, fail};
 use super::limits;
 use crate::graph::{Binary, Term, Unary};
-use crate::types::Number;
+use crate::types::{Number, did_you_mean};
 
 const FUNCTIONS: [&str; 9] = ["floor", "ceil", "min", "max", "round_up", "pow", "log2", "sqrt", "extent"];
 
@@ -281,10 +281,9 @@ impl<'a> Parser<'a> {
     /// Reads what follows the `(` of a function.
     fn call(&mut self, function: &str) -> Outcome<Term> {
         if !FUNCTIONS.contains(&function) {
-            return fail(format!(
-                "there is no function named `{function:.40}`; the functions are {}",
-                FUNCTIONS.join(", ")
-            ));
+            let hint = Some(did_you_mean(function, FUNCTIONS)).filter(|hint| !hint.is_empty());
+            let hint = hint.unwrap_or_else(|| format!("; the functions are {}", FUNCTIONS.join(", ")));
+            return fail(format!("there is no function named `{function:.40}`{hint}"));
         }
         let mut buffer = "";
         if function == "extent" {
