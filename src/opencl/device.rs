@@ -188,6 +188,10 @@ impl Device {
         self.0.platform.name()
     }
 
+    pub(super) fn is_pocl(&self) -> bool {
+        self.platform_name() == "Portable Computing Language"
+    }
+
     pub(super) fn is_nvidia(&self) -> bool {
         self.platform_name() == "NVIDIA CUDA"
     }

@@ -169,6 +169,15 @@ impl Driver {
         )
     }
 
+    /// Makes a call on behalf of another context, unless this one is released. It is neither counted
+    /// nor made to fail.
+    pub fn uncounted<T>(&self, body: impl FnOnce(&OpenCl) -> T) {
+        let _releasing = self.gate.releasing.lock();
+        if self.gate.check_open().is_ok() {
+            self.entry.run(body);
+        }
+    }
+
     /// Makes a call that waits. It really waits even when it is made to fail.
     pub fn wait(&self, name: &'static str, body: impl FnOnce(&OpenCl) -> Status) -> Result<()> {
         self.pass(name, |doomed| {

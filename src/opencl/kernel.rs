@@ -6,12 +6,15 @@
 use std::ffi::c_void;
 use std::fmt;
 use std::ptr::null;
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use smallvec::SmallVec;
 
 use super::driver::status;
 use super::error::ensure;
 use super::object::{Object, Session, object_handle};
+use super::variants::Variants;
 use super::{Error, Memory, Program, RawHandle, Result, Sampler};
 use crate::types::{Element, ParameterKind, Signature};
 
@@ -26,6 +29,8 @@ pub struct Kernel {
     position: usize,
     arguments: Vec<Argument>,
     unset: usize,
+    /// Only on PoCL.
+    pub(super) variants: Option<Arc<Mutex<Variants>>>,
 }
 
 struct Argument {
@@ -57,7 +62,13 @@ impl Kernel {
                 value: Value::Unset,
             })
             .collect();
-        Self { object, program, position, unset: arguments.len(), arguments }
+        let variants =
+            object.session.device.is_pocl().then(|| Variants::of(&program.signatures()[position].name));
+        Self { object, program, position, unset: arguments.len(), arguments, variants }
+    }
+
+    pub(super) fn program_id(&self) -> u64 {
+        self.program.object().id
     }
 
     #[inline]

@@ -43,6 +43,7 @@ mod reflect;
 mod sampler;
 mod source;
 mod transfer;
+mod variants;
 
 pub use buffer::Buffer;
 pub(crate) use cache::cache_dir;

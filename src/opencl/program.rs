@@ -177,7 +177,7 @@ impl Program {
         Ok(Self::new(build_binary(session, binary, "")?.0, manifest, from_cache))
     }
 
-    fn object(&self) -> &Object {
+    pub(super) fn object(&self) -> &Object {
         &self.0.object
     }
 

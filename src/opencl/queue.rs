@@ -78,6 +78,26 @@ struct Progress {
 
 object_handle!(Queue, "cl_command_queue");
 
+/// A queue that others may wait for without keeping it alive.
+pub(super) struct WeakQueue(std::sync::Weak<Inner>);
+
+impl WeakQueue {
+    pub fn is(&self, queue: &Queue) -> bool {
+        std::ptr::eq(self.0.as_ptr(), Arc::as_ptr(&queue.0))
+    }
+
+    pub fn is_alive(&self) -> bool {
+        self.0.strong_count() > 0
+    }
+
+    /// Waits for its commands. A failure is left for its owner to find.
+    pub fn finish(&self) {
+        if let Some(queue) = self.0.upgrade() {
+            queue.object.driver.uncounted(|api| api.clFinish(queue.object.raw()));
+        }
+    }
+}
+
 /// What every `clEnqueue` function takes besides its own arguments.
 pub(super) struct Command {
     pub queue: RawHandle,
@@ -147,6 +167,10 @@ impl Queue {
         ensure!(range.local.is_none_or(|local| !local[..dims].contains(&0)), "a work-group cannot be empty");
         let offset = if range.offset == [0; 3] { null() } else { range.offset.as_ptr() };
         let local = range.local.as_ref().map_or(null(), |local| local.as_ptr());
+        let mut variants = kernel.variants.as_deref().map(parking_lot::Mutex::lock);
+        if let Some(variants) = &mut variants {
+            variants.admit(self, kernel.program_id(), range);
+        }
         let (kernel, global) = (kernel.object().raw(), range.global.as_ptr());
         enqueue!(self, waits, want_event, clEnqueueNDRangeKernel(kernel, dims as u32, offset, global, local))
     }
@@ -181,6 +205,10 @@ impl Queue {
             progress.finished.fetch_max(enqueued, AcqRel);
         }
         Ok(())
+    }
+
+    pub(super) fn downgrade(&self) -> WeakQueue {
+        WeakQueue(Arc::downgrade(&self.0))
     }
 
     /// Whether the command with this number is known to have ended well, whatever its event says.

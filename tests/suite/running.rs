@@ -206,3 +206,24 @@ fn a_runs_callback_can_read_its_outputs_but_cannot_wait_for_later_runs() {
         }
     }
 }
+
+#[test]
+fn a_slow_narrow_launch_and_a_quick_wide_one_of_one_kernel_do_not_abort_the_driver() {
+    let source = "kernel void two_sizes(global uint* x, uint rounds) {
+        uint busy = 1;
+        for (uint i = 0; i < rounds; i++) busy = rotate(busy ^ (busy << 1), 5u);
+        x[get_global_id(0)] += busy != 0;
+    }";
+    let mut graph = Graph::new();
+    // SAFETY: each work item has an element.
+    let program = unsafe { graph.program("main", source) };
+    let [slow, wide, shifted] = ["slow", "wide", "shifted"].map(|name| graph.output::<u32>(name, [4]));
+    graph.kernel(program, "two_sizes").global([1]).local([1]).args((slow, 100_000_000));
+    graph.kernel(program, "two_sizes").global([4]).local([1]).args((wide, 0));
+    graph.kernel(program, "two_sizes").global([2]).local([1]).offset([2]).args((shifted, 0));
+    let runtime = crate::support::builder(1).options(clflow::Options::new().optimize(false));
+    let mut pipeline = runtime.build().unwrap().compile(&graph).unwrap();
+    pipeline.run_times(2).unwrap();
+    let found = [slow, wide, shifted].map(|x| pipeline.get(x).unwrap());
+    assert_eq!(found, [[2, 0, 0, 0], [2; 4], [0, 0, 2, 2]]);
+}
