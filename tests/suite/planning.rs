@@ -128,3 +128,13 @@ fn a_machine_file_reads_back_and_a_senseless_one_is_refused() {
         assert!(refusal.contains(cause), "{refusal}");
     }
 }
+
+#[test]
+fn a_brief_kernel_does_not_queue_behind_an_unrelated_long_one() {
+    let (mut graph, program) = graph();
+    for cost in [10_000.0, 1.0] {
+        let x = graph.buffer::<u32>("", [8]);
+        graph.kernel(program, "add").global([8]).args((x.read_write(), 1)).cost_us(cost);
+    }
+    assert!(clflow::view::schedule_dot(&plan(&graph, &Machine::with_gpus(1))).contains("queue 1"));
+}

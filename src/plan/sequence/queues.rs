@@ -29,6 +29,8 @@ pub(super) struct Queues<'b> {
     succs: &'b Adjacency,
     /// For each device, the last step in each of its queues. The last two are for large transfers.
     tails: Vec<Vec<u32>>,
+    /// For each device, a bit for each queue that has a heavy step.
+    loaded: Vec<u64>,
     /// Queues chosen ahead of time, because a light step was put there for them.
     reserved: FxHashMap<u32, u8>,
     /// For a host step, the last command before it. That is over when the step runs.
@@ -38,7 +40,16 @@ pub(super) struct Queues<'b> {
 impl<'b> Queues<'b> {
     pub fn new(plan: &'b Plan, block: &'b Block, succs: &'b Adjacency) -> Self {
         let tails = vec![vec![NONE; usize::from(plan.options.queues) + 2]; plan.machine.devices.len()];
-        Self { plan, block, succs, tails, reserved: FxHashMap::default(), through: FxHashMap::default() }
+        let loaded = vec![0; tails.len()];
+        Self {
+            plan,
+            block,
+            succs,
+            tails,
+            loaded,
+            reserved: FxHashMap::default(),
+            through: FxHashMap::default(),
+        }
     }
 
     pub fn used(&self) -> Vec<u64> {
@@ -62,32 +73,30 @@ impl<'b> Queues<'b> {
     }
 
     pub fn choose(&mut self, id: u32, device: usize, slots: &[Slot], clocks: &[Clock]) -> u8 {
-        let (kernel_queues, site) = (self.plan.options.queues, self.block.steps[id as usize].site);
-        let queue = match self.weight(id) {
+        let (kernel_queues, weight) = (self.plan.options.queues, self.weight(id));
+        let queue = match weight {
             _ if kernel_queues == 1 => 0,
             Weight::LargeUpload => kernel_queues,
             Weight::LargeDownload => kernel_queues + 1,
-            _ => {
-                self.reserved.remove(&id).or_else(|| self.pick(id, id, device, slots, clocks)).unwrap_or_else(
-                    || {
-                        // A light step that follows nothing goes in front of the step that it is for.
-                        let here = |&&succ: &&u32| {
-                            self.block.steps[succ as usize].site == site
-                                && !self.block.steps[succ as usize].elided
-                        };
-                        let Some(&user) = self.succs.row(id).iter().find(here) else { return 0 };
-                        let queue = self
-                            .reserved
-                            .get(&user)
-                            .copied()
-                            .or_else(|| self.pick(user, id, device, slots, clocks));
-                        *self.reserved.entry(user).or_insert(queue.unwrap_or(0))
-                    },
-                )
-            }
+            _ => (self.reserved.remove(&id).or_else(|| self.pick(id, id, device, slots, clocks)))
+                .unwrap_or_else(|| self.before_its_user(id, device, slots, clocks)),
         };
         self.tails[device][usize::from(queue)] = id;
+        self.loaded[device] |= u64::from(weight == Weight::Heavy) << queue;
         queue
+    }
+
+    /// A light step that follows nothing goes in front of the step that it is for. If that is light
+    /// too, both keep out of the queues where they could wait for an unrelated heavy one.
+    fn before_its_user(&mut self, id: u32, device: usize, slots: &[Slot], clocks: &[Clock]) -> u8 {
+        let calm = self.loaded[device].trailing_ones() as u8 % self.plan.options.queues;
+        let steps = &self.block.steps;
+        let here = |&&succ: &&u32| {
+            steps[succ as usize].site.device() == Some(device) && !steps[succ as usize].elided
+        };
+        let Some(&user) = self.succs.row(id).iter().find(here) else { return calm };
+        let queue = self.reserved.get(&user).copied().or_else(|| self.pick(user, id, device, slots, clocks));
+        *self.reserved.entry(user).or_insert(queue.unwrap_or(calm))
     }
 
     /// A queue for step `id`, knowing only the steps before `now`. `None` if any would do.
