@@ -57,5 +57,12 @@ mod manual {
         tutorial "docs/tutorial"
         failures "docs/failures"
         clusters "docs/clusters"
+        context "docs/context"
+        graph_files "docs/graph-files"
+        migrating "docs/migrating"
+        pipelines "docs/pipelines"
+        placement "docs/placement"
+        streams "docs/streams"
+        views "docs/views"
     }
 }

@@ -138,3 +138,15 @@ fn a_brief_kernel_does_not_queue_behind_an_unrelated_long_one() {
     }
     assert!(clflow::view::schedule_dot(&plan(&graph, &Machine::with_gpus(1))).contains("queue 1"));
 }
+
+#[test]
+fn a_small_and_mostly_serial_graph_keeps_to_one_of_several_gpus() {
+    let root = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("examples");
+    // SAFETY: nothing is launched.
+    let edges = unsafe { clflow::file::Loader::new().open(&root.join("edges/graph.toml")) }.unwrap();
+    let machine = Machine::from_json(include_str!("../../examples/machines/4-gpus.json")).unwrap();
+    assert_eq!(
+        Plan::new(edges.graph(), &machine, &Options::new()).unwrap().traffic().bytes_between_devices,
+        0
+    );
+}

@@ -6,13 +6,13 @@ use crate::graph::NodeId;
 use crate::plan::cost::{self, Evidence};
 use crate::plan::layout::Layout;
 use crate::plan::{Machine, Plan};
-use crate::types::Site;
+use crate::types::{DeviceKind, Site};
 
 /// A kernel that nothing is known of may loop. It counts as this many microseconds at least.
 const DOUBT_US: f64 = 300.0;
 /// To be chosen, a placement must be predicted to take at most this part of the time on one device.
 const CLEARLY_BETTER: f64 = 0.92;
-/// Equal devices share work even if that is predicted to take this much longer, as it is when they
+/// Equal CPU devices share work even if that is predicted to take this much longer, as it is when they
 /// share their cores, provided that a run is this long. Their driver may well have more in reserve.
 const NO_WORSE: f64 = 1.08;
 const LONG_RUN_US: f64 = 250.0;
@@ -37,7 +37,7 @@ pub(crate) struct Candidate {
     once_us: f64,
     /// No run is shorter than the work of its busiest device.
     least_us: f64,
-    /// Whether it only spreads work that can overlap over equal devices, which are ready.
+    /// Whether it only spreads work that can overlap over equal CPU devices, which are ready.
     among_equals: bool,
 }
 
@@ -70,7 +70,8 @@ impl Candidate {
         let first = chosen.minimum().map(|device| &machine.devices[device]);
         let equal =
             chosen.ones().all(|device| first.is_some_and(|first| machine.devices[device].is_like(first)));
-        let among_equals = parallel && equal && chosen.count_ones(..) > 1 && once_us == 0.0;
+        let cpus = first.is_some_and(|first| first.kind == DeviceKind::Cpu);
+        let among_equals = parallel && equal && cpus && chosen.count_ones(..) > 1 && once_us == 0.0;
         Self { placement, once_us, least_us: loads.into_iter().fold(0.0, f64::max), among_equals }
     }
 }

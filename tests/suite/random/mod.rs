@@ -69,11 +69,14 @@ pub fn compare_on_rank(rank: usize, runtime: &Runtime, case: Case, rng: &mut Rng
 
 fn on_devices(devices: usize) {
     let context = context(devices);
-    for seed in (0..rounds(40)).map(|round| 3 * round + devices as u64) {
+    let first = std::env::var("CLFLOW_TEST_FIRST").map_or(0, |first| first.parse().expect("a round"));
+    for round in first..first + rounds(40) {
+        let seed = 3 * round + devices as u64;
         let mut rng = Rng::with_seed(!seed);
+        let (threads, options) = (rng.usize(1..4), options(&mut rng));
         // Each optimised graph costs a build, and `passes` has more of those.
-        let options = options(&mut rng).optimize(seed % 8 == 0);
-        let runtime = Runtime::builder().devices(context.clone()).threads(rng.usize(1..4)).options(options);
+        let options = options.optimize(seed % if round < 200 { 8 } else { 200 } == 0);
+        let runtime = Runtime::builder().devices(context.clone()).threads(threads).options(options);
         compare(&runtime.learn(false).build().unwrap(), generate(seed, devices), &mut rng, seed);
     }
 }
