@@ -42,6 +42,20 @@ impl NdRange {
     pub fn with_local<const DIMS: usize>(self, local: [usize; DIMS]) -> Self {
         Self { local: Some(padded(local)), ..self }
     }
+
+    /// A work-group that any kernel can have on NVIDIA, if there is an obvious one. That driver takes as
+    /// long to choose one as to launch.
+    fn usual_local(&self) -> Option<[usize; 3]> {
+        const ITEMS: usize = 256;
+        const MOST_GROUPS: usize = 65_535;
+        let [x, y, z] =
+            std::array::from_fn(|axis| if axis < self.dims.into() { self.global[axis] } else { 1 });
+        if z == 1 && x.saturating_mul(y) <= ITEMS {
+            Some([x, y, 1])
+        } else {
+            (x.is_multiple_of(ITEMS) && y.max(z) <= MOST_GROUPS).then_some([ITEMS, 1, 1])
+        }
+    }
 }
 
 fn padded<const DIMS: usize>(sizes: [usize; DIMS]) -> [usize; 3] {
@@ -166,7 +180,10 @@ impl Queue {
         // Some drivers divide by it.
         ensure!(range.local.is_none_or(|local| !local[..dims].contains(&0)), "a work-group cannot be empty");
         let offset = if range.offset == [0; 3] { null() } else { range.offset.as_ptr() };
-        let local = range.local.as_ref().map_or(null(), |local| local.as_ptr());
+        let on_nvidia = self.0.progress.is_some();
+        let free = on_nvidia && kernel.signature().required_work_group_size.is_none();
+        let local = range.local.or_else(|| range.usual_local().filter(|_| free));
+        let local = local.as_ref().map_or(null(), |local| local.as_ptr());
         let mut variants = kernel.variants.as_deref().map(parking_lot::Mutex::lock);
         if let Some(variants) = &mut variants {
             variants.admit(self, kernel.program_id(), range);

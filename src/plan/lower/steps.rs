@@ -11,6 +11,7 @@ pub(super) struct Steps {
     steps: Vec<Step>,
     needs: Adjacency,
     any_elided: bool,
+    any_on_device: bool,
 }
 
 impl Steps {
@@ -19,6 +20,7 @@ impl Steps {
             steps: large::with_capacity(steps),
             needs: Adjacency::with_capacity(steps, needs),
             any_elided: false,
+            any_on_device: false,
         }
     }
 
@@ -43,6 +45,10 @@ impl Steps {
             needs.sort_unstable();
             needs.dedup();
         }
+        self.any_on_device |= step.site.device().is_some();
+        if self.any_on_device && (2..=MOST_INHERITED).contains(&needs.len()) {
+            self.drop_implied_waits(step.site, needs);
+        }
         if only_waits && needs.len() <= MOST_INHERITED {
             (step.elided, self.any_elided) = (true, true);
         } else if only_waits {
@@ -54,6 +60,17 @@ impl Steps {
         let id = self.needs.push(needs.iter().copied());
         needs.clear();
         id
+    }
+
+    /// The host waits for each command that a step elsewhere needs, so one is dropped if another of the
+    /// needs follows it directly, as a download follows its kernel.
+    fn drop_implied_waits(&self, site: Site, needs: &mut Vec<u32>) {
+        let all = smallvec::SmallVec::<[u32; MOST_INHERITED]>::from_slice(needs);
+        needs.retain(|need| {
+            let there = self.steps[*need as usize].site;
+            let implies = |&other: &u32| self.needs.row(other).binary_search(need).is_ok();
+            there == site || there.device().is_none() || !all.iter().any(implies)
+        });
     }
 
     pub fn join(&mut self, waits: &[u32]) -> u32 {
