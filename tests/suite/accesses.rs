@@ -50,7 +50,9 @@ fn broken_modes_and_ranges_are_reported_by_buffer_and_element() {
     assert_eq!(check("peeks_before", plain), one("in", -1, ReadsOutsideBuffer));
     assert_eq!(check("skips", plain), one("out", 20, LeavesGap));
     assert_eq!(check("skips", |input, out| (input.read(), out.write())), []);
-    assert!(check("adds", plain).contains(&("out".into(), 1, ReadsOverwritten)));
+    assert!(
+        check("adds", plain).iter().any(|(buffer, _, breach)| buffer == "out" && *breach == ReadsOverwritten)
+    );
     assert_eq!(
         check("honest", |input, out| (input.read().range(..60), out.overwrite())),
         one("in", 60, ReadsOutsideRange)

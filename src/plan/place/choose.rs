@@ -12,8 +12,9 @@ use crate::types::{DeviceKind, Site};
 const DOUBT_US: f64 = 300.0;
 /// To be chosen, a placement must be predicted to take at most this part of the time on one device.
 const CLEARLY_BETTER: f64 = 0.92;
-/// Equal CPU devices share work even if that is predicted to take this much longer, as it is when they
+/// Equal devices share work even if that is predicted to take this much longer, as it is when they
 /// share their cores, provided that a run is this long. Their driver may well have more in reserve.
+/// GPUs do so only if no data passes between them.
 const NO_WORSE: f64 = 1.08;
 const LONG_RUN_US: f64 = 250.0;
 /// A kernel's first run on a device is expected to cost this many times its estimate.
@@ -37,7 +38,7 @@ pub(crate) struct Candidate {
     once_us: f64,
     /// No run is shorter than the work of its busiest device.
     least_us: f64,
-    /// Whether it only spreads work that can overlap over equal CPU devices, which are ready.
+    /// Whether it only spreads work that can overlap over equal devices, which are ready.
     among_equals: bool,
 }
 
@@ -70,8 +71,7 @@ impl Candidate {
         let first = chosen.minimum().map(|device| &machine.devices[device]);
         let equal =
             chosen.ones().all(|device| first.is_some_and(|first| machine.devices[device].is_like(first)));
-        let cpus = first.is_some_and(|first| first.kind == DeviceKind::Cpu);
-        let among_equals = parallel && equal && cpus && chosen.count_ones(..) > 1 && once_us == 0.0;
+        let among_equals = parallel && equal && chosen.count_ones(..) > 1 && once_us == 0.0;
         Self { placement, once_us, least_us: loads.into_iter().fold(0.0, f64::max), among_equals }
     }
 }
@@ -114,8 +114,14 @@ impl Plan {
             } else {
                 predict(self, home.once_us)
             };
-            let margin =
-                if candidate.among_equals && home_later > LONG_RUN_US { NO_WORSE } else { CLEARLY_BETTER };
+            let close = (CLEARLY_BETTER..NO_WORSE).contains(&(score / home_score));
+            let mut shares = close && candidate.among_equals && home_later > LONG_RUN_US;
+            if shares && machine.devices.iter().any(|device| device.kind == DeviceKind::Gpu) {
+                let trial =
+                    Self { placement: candidate.placement.clone(), layout: layout.clone(), ..self.clone() };
+                shares = trial.traffic().bytes_between_devices == 0;
+            }
+            let margin = if shares { NO_WORSE } else { CLEARLY_BETTER };
             let mut once_us = home.once_us;
             if score < margin * home_score {
                 (self.placement, self.layout, once_us) = (candidate.placement, layout, candidate.once_us);
