@@ -115,7 +115,8 @@ impl Resources {
 
     /// Drops the sub-buffers. No command that names one may be used again.
     pub fn forget_sub_buffers(&mut self) {
-        self.memories.truncate(self.allocations.len());
+        // Newest first: NVIDIA's driver crashes if overlapping ones are released in another order.
+        self.memories.drain(self.allocations.len()..).rev().for_each(drop);
         self.sub_buffers.clear();
     }
 
@@ -216,6 +217,12 @@ pub(super) fn allocate_on_host(
     match devices.clone().find(gains).filter(|_| runtime.settings().pin_memory) {
         Some(device) => arena.pinned(runtime.context()?, device - devices.start, buffer.bytes()),
         None => arena.zeroed(buffer.bytes()),
+    }
+}
+
+impl Drop for Resources {
+    fn drop(&mut self) {
+        self.forget_sub_buffers();
     }
 }
 
