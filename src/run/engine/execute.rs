@@ -176,6 +176,9 @@ impl Execution<'_> {
                 && let Some(earlier) = checkpoint.replace(id)
             {
                 self.wait(earlier);
+                if !sequence.slots[earlier as usize].signals {
+                    *self.steps.events[earlier as usize].write() = None;
+                }
             }
         }
         // A lone task is followed by more of the same, or by a wait, which flushes.

@@ -75,7 +75,7 @@ fn on_devices(devices: usize) {
         let mut rng = Rng::with_seed(!seed);
         let (threads, options) = (rng.usize(1..4), options(&mut rng));
         // Each optimised graph costs a build, and `passes` has more of those.
-        let options = options.optimize(seed % if round < 200 { 8 } else { 200 } == 0);
+        let options = options.optimize(seed.is_multiple_of(if round < 200 { 8 } else { 200 }));
         let runtime = Runtime::builder().devices(context.clone()).threads(threads).options(options);
         compare(&runtime.learn(false).build().unwrap(), generate(seed, devices), &mut rng, seed);
     }
