@@ -15,7 +15,7 @@ pub enum Error {
     /// The machine has no OpenCL library, or no driver with a device.
     #[error(
         "no OpenCL driver found ({reason}); install your GPU vendor's driver, or one for the CPU, \
-         such as with `apt install pocl-opencl-icd`"
+         such as with `apt install pocl-opencl-icd ocl-icd-libopencl1`"
     )]
     NoDriver {
         /// What is missing.
