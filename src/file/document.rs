@@ -38,7 +38,9 @@ impl Built {
         let data = self.graph.declared();
         let origin = match subject {
             Subject::Node(node) => self.nodes.get(node.index()),
-            Subject::Buffer(buffer) => self.buffers.get(buffer.index()),
+            Subject::Buffer(buffer) => {
+                self.buffers.get(buffer.index()).filter(|_| data.resolve_any(buffer).is_ok())
+            }
             Subject::Graph => None,
         };
         let steps = match (origin.map(|origin| origin.node), subject) {
@@ -48,8 +50,8 @@ impl Built {
                 steps
             }
             (Some(Some(ordinal)), _) => vec![Step::Node(ordinal)],
-            (Some(None), Subject::Buffer(id)) => {
-                let id = data.buffer(id).tile_of().unwrap_or(id);
+            (Some(None), Subject::Buffer(buffer)) => {
+                let id = data.buffer(buffer.id).tile_of().unwrap_or(buffer.id);
                 let section = if data.buffer(id).image().is_some() { "images" } else { "buffers" };
                 vec![Step::Key(data.buffer_name(id).into()), section.into()]
             }

@@ -10,7 +10,21 @@ use crate::types::{Element, ElementType, ImageFormat, ImageSize, Number, did_you
 
 /// A buffer of the [`Graph`] that declared it, whatever its type. Ids follow declaration order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct BufferId(pub(crate) u32);
+pub struct AnyBuffer {
+    pub(crate) id: BufferId,
+    graph: u32,
+}
+
+impl AnyBuffer {
+    /// Its place among the buffers and tiles of its graph. A stream reuses those of freed buffers.
+    pub fn index(self) -> usize {
+        self.id.index()
+    }
+}
+
+/// A buffer's place in [`Declarations::buffers`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct BufferId(pub(crate) u32);
 
 impl BufferId {
     #[inline]
@@ -33,8 +47,8 @@ impl<T> Buffer<T> {
     }
 
     /// The same buffer without its type.
-    pub fn id(self) -> BufferId {
-        self.id
+    pub fn id(self) -> AnyBuffer {
+        AnyBuffer { id: self.id, graph: self.graph }
     }
 }
 
@@ -139,6 +153,14 @@ impl Declarations {
         self.identity ^ self.buffer(id).stamp
     }
 
+    pub fn handle(&self, id: BufferId) -> AnyBuffer {
+        AnyBuffer { id, graph: self.owner(id) }
+    }
+
+    pub fn subject(&self, id: BufferId) -> Subject {
+        Subject::Buffer(self.handle(id))
+    }
+
     pub fn buffer_ids(&self) -> impl Iterator<Item = BufferId> + use<> {
         (0..self.buffers.len() as u32).map(BufferId)
     }
@@ -151,7 +173,8 @@ impl Declarations {
         let shape = if fits {
             shape
         } else {
-            self.report(Subject::Buffer(id), Mistake::TooLarge(shape.to_vec()));
+            let handle = AnyBuffer { id, graph: self.identity ^ self.stamp };
+            self.report(Subject::Buffer(handle), Mistake::TooLarge(shape.to_vec()));
             &[0]
         };
         let (name, len) = (self.intern(name), shape.iter().product());
@@ -171,7 +194,7 @@ impl Declarations {
         let id = self.add_buffer(name, format.element(), &shape);
         self.buffer_mut(id).details_mut().image = Some((format, size));
         if self.buffer(id).len == 0 {
-            self.report(Subject::Buffer(id), Mistake::Invalid("an image needs at least one pixel".into()));
+            self.report(self.subject(id), Mistake::Invalid("an image needs at least one pixel".into()));
         }
         id
     }
@@ -179,8 +202,14 @@ impl Declarations {
     /// The declaration behind a handle, if this graph made it.
     #[inline(always)]
     pub fn resolve<T: Element>(&self, buffer: Buffer<T>) -> Result<&BufferDecl, Mistake> {
+        let found = self.resolve_any(buffer.id())?;
+        if found.ty == T::TYPE { Ok(found) } else { Err(Mistake::Foreign("buffer")) }
+    }
+
+    #[inline(always)]
+    pub fn resolve_any(&self, buffer: AnyBuffer) -> Result<&BufferDecl, Mistake> {
         match self.buffers.get(buffer.id.index()) {
-            Some(found) if buffer.graph == self.identity ^ found.stamp && found.ty == T::TYPE => Ok(found),
+            Some(found) if buffer.graph == self.identity ^ found.stamp => Ok(found),
             _ if buffer.id == Tiling::OUTSIDE => Err(Mistake::NoSuchTile),
             _ => Err(Mistake::Foreign("buffer")),
         }
@@ -191,7 +220,7 @@ impl Declarations {
         match self.resolve(buffer).map(BufferDecl::tile_of) {
             Ok(None) => return Some(self.buffer_mut(buffer.id)),
             Ok(Some(_)) => self.report(
-                Subject::Buffer(buffer.id),
+                Subject::Buffer(buffer.id()),
                 Mistake::Invalid("this applies to a whole buffer, not to one tile".into()),
             ),
             Err(mistake) => self.report(Subject::Graph, mistake),
@@ -303,8 +332,8 @@ pub struct BufferInfo<'g> {
 
 impl<'g> BufferInfo<'g> {
     /// Its id.
-    pub fn id(self) -> BufferId {
-        self.id
+    pub fn id(self) -> AnyBuffer {
+        self.data.handle(self.id)
     }
 
     /// Its name.

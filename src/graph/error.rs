@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{BufferId, Graph, NodeId};
+use super::{AnyBuffer, Graph, NodeId};
 use crate::types::ElementType;
 
 /// The part of a graph that an error is about.
@@ -13,7 +13,7 @@ pub enum Subject {
     /// A node.
     Node(NodeId),
     /// A buffer.
-    Buffer(BufferId),
+    Buffer(AnyBuffer),
 }
 
 /// A graph that cannot run as declared.
@@ -85,7 +85,7 @@ impl Graph {
         let prefix = match subject {
             Subject::Graph => String::new(),
             Subject::Node(node) => format!("node `{}`: ", self.labels().get(node)),
-            Subject::Buffer(buffer) => format!("buffer `{}`: ", self.declared().buffer_name(buffer)),
+            Subject::Buffer(buffer) => format!("buffer `{}`: ", self.declared().buffer_name(buffer.id)),
         };
         GraphError { subject, prefix, mistake: Box::new(mistake) }
     }

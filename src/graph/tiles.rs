@@ -179,7 +179,7 @@ impl Graph {
         let data = self.edit();
         let tiling = data.whole_mut(buffer).is_some().then(|| data.add_tiles(buffer.id, grid.as_ref()));
         let tiling =
-            tiling.and_then(|made| made.map_err(|why| data.report(Subject::Buffer(buffer.id), why)).ok());
+            tiling.and_then(|made| made.map_err(|why| data.report(Subject::Buffer(buffer.id()), why)).ok());
         Tiles { whole: buffer, owner: data.identity ^ data.stamp, tiling }
     }
 }

@@ -18,7 +18,7 @@ impl Graph {
         }
         names(data).map_err(|mistake| self.error(Subject::Graph, mistake))?;
         for id in data.buffer_ids() {
-            contents(data, id).map_err(|mistake| self.error(Subject::Buffer(id), mistake))?;
+            contents(data, id).map_err(|mistake| self.error(data.subject(id), mistake))?;
         }
         let (mut open, mut plain) = (Vec::new(), true);
         for id in data.node_ids() {

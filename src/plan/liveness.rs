@@ -91,6 +91,6 @@ impl Plan {
             .filter(|part| needed.contains(part))
             .map(|part| data.buffer(part).tile_of().unwrap_or(part))
             .collect();
-        self.graph.buffers().filter(move |buffer| carried.contains(&buffer.id()))
+        self.graph.buffers().filter(move |buffer| carried.contains(&buffer.id))
     }
 }

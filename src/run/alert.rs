@@ -4,6 +4,7 @@ use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::Error;
+use super::reentry::Scope;
 
 const FAILED: u8 = 1;
 const CANCELLED: u8 = 2;
@@ -11,28 +12,36 @@ const EXPIRED: u8 = 4;
 
 /// Raised by a failure or a cancellation, and never lowered. It guards no data of its own.
 #[derive(Debug, Default)]
-pub(super) struct Alert(AtomicU8);
+pub(super) struct Alert {
+    flags: AtomicU8,
+    /// Here because the alert is all that a step knows of its run.
+    pub scope: Scope,
+}
 
 impl Alert {
+    pub fn new(scope: Scope) -> Self {
+        Self { flags: AtomicU8::new(0), scope }
+    }
+
     #[inline]
     pub fn is_raised(&self) -> bool {
-        self.0.load(Relaxed) != 0
+        self.flags.load(Relaxed) != 0
     }
 
     pub fn raise(&self) {
-        self.0.fetch_or(FAILED, Relaxed);
+        self.flags.fetch_or(FAILED, Relaxed);
     }
 
     pub fn cancel(&self) {
-        self.0.fetch_or(CANCELLED, Relaxed);
+        self.flags.fetch_or(CANCELLED, Relaxed);
     }
 
     pub fn expire(&self) {
-        self.0.fetch_or(EXPIRED, Relaxed);
+        self.flags.fetch_or(EXPIRED, Relaxed);
     }
 
     pub fn cancellation(&self) -> Option<Error> {
-        let flags = self.0.load(Relaxed);
+        let flags = self.flags.load(Relaxed);
         (flags & EXPIRED != 0)
             .then_some(Error::DeadlinePassed)
             .or((flags & CANCELLED != 0).then_some(Error::Cancelled))

@@ -68,7 +68,7 @@ impl Background {
         self.requests.send(request).expect("the thread lives as long as its sender");
     }
 
-    /// Waits for the runs that were sent, unless one of their own callbacks is the caller.
+    /// Waits for the runs that were sent, unless the caller is a part of them.
     pub fn stop(self) {
         drop(self.requests);
         if self.thread.thread().id() != std::thread::current().id() {

@@ -46,6 +46,9 @@ pub enum Error {
         /// How that run ended.
         cause: Box<Error>,
     },
+    /// A host node or callback tried to wait for its own pipeline.
+    #[error("a host node or callback cannot use or wait for its own pipeline, which is waiting for it")]
+    OwnPipeline,
     /// The host has no memory or thread to give.
     #[error("the host cannot provide {0}")]
     Exhausted(String),

@@ -11,6 +11,7 @@ use parking_lot::{Condvar, Mutex};
 
 use super::alert::Alert;
 use super::error::catch;
+use super::reentry::Scope;
 use super::{Error, Result};
 use crate::plan::Traffic;
 
@@ -63,7 +64,7 @@ impl Ticket {
         while let Some(callback) = progress.callbacks.pop_front() {
             progress.firing = Some(thread::current().id());
             drop(progress);
-            panicked = panicked.or(catch(|| callback(result)).err());
+            panicked = panicked.or(catch(|| self.alert.scope.enter(|| callback(result))).err());
             progress = self.progress.lock();
         }
         let callback_failure = |panic| Err(Error::failed("the run's callback".into(), panic));
@@ -84,6 +85,15 @@ impl Ticket {
         self.progress.lock().result.is_some()
     }
 
+    /// Refuses a caller that the run is waiting for.
+    pub fn check_caller(&self) -> Result<()> {
+        if self.alert.scope.waits_for_caller() && !self.is_finished() {
+            Err(Error::OwnPipeline)
+        } else {
+            Ok(())
+        }
+    }
+
     /// Whether the caller is one of its callbacks.
     fn is_firing_here(&self) -> bool {
         let progress = self.progress.lock();
@@ -99,12 +109,17 @@ pub struct Run(pub(super) Arc<Ticket>);
 
 impl Run {
     /// Waits until the run and all its callbacks are over.
+    ///
+    /// # Errors
+    /// The run's first failure, or [`Error::OwnPipeline`] if the caller is a part of its pipeline.
     pub fn wait(self) -> Result<Stats> {
+        self.0.check_caller()?;
         self.0.wait()
     }
 
     /// As [`wait`](Self::wait), but cancels the run if it is not over after `limit`.
     pub fn finish_within(self, limit: Duration) -> Result<Stats> {
+        self.0.check_caller()?;
         if !self.wait_for(limit) {
             self.0.alert.expire();
         }
@@ -143,6 +158,7 @@ impl Future for Run {
     type Output = Result<Stats>;
 
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        self.0.check_caller()?;
         let mut progress = self.0.progress.lock();
         progress.waker = Some(context.waker().clone());
         progress.result.clone().map_or(Poll::Pending, Poll::Ready)
@@ -166,7 +182,8 @@ impl Canceller {
     }
 
     pub(super) fn issue(&self) -> Arc<Ticket> {
-        let (mut live, ticket) = (self.0.lock(), Arc::<Ticket>::default());
+        let alert = Alert::new(Scope::of(Arc::as_ptr(&self.0).addr()));
+        let (mut live, ticket) = (self.0.lock(), Arc::new(Ticket { alert, ..Ticket::default() }));
         while live.front().is_some_and(|oldest| oldest.is_finished()) {
             live.pop_front();
         }
@@ -177,16 +194,18 @@ impl Canceller {
     /// Waits for every run. They end in the order that they were started.
     ///
     /// A run's callback does not wait for its own run, and panics rather than wait for a later one,
-    /// which cannot end before the callback returns.
-    pub(super) fn settle(&self) {
-        let Some(last) = self.unfinished().filter(|last| !last.is_firing_here()) else { return };
+    /// which cannot end before the callback returns. A node is refused.
+    pub(super) fn settle(&self) -> Result<()> {
+        let Some(last) = self.unfinished().filter(|last| !last.is_firing_here()) else { return Ok(()) };
         // Only the oldest run that is not over can be firing.
         let oldest = self.0.lock().iter().find(|ticket| !ticket.is_finished()).cloned();
         assert!(
             !oldest.is_some_and(|oldest| oldest.is_firing_here()),
             "a run's callback cannot use its pipeline while later runs are queued, since they wait for it"
         );
+        last.check_caller()?;
         _ = last.wait();
+        Ok(())
     }
 
     /// The last run, unless it is over.

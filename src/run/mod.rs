@@ -13,6 +13,7 @@ mod host_memory;
 mod learn;
 mod pipeline;
 mod pool;
+mod reentry;
 mod runtime;
 mod selection;
 pub mod stream;

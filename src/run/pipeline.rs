@@ -8,7 +8,7 @@ use super::background::{self, Background, Request};
 use super::engine::{Engine, Lineage};
 use super::handle::Ticket;
 use super::{Canceller, Error, Result, Run, Runtime, Stats};
-use crate::graph::{Buffer, BufferDecl, BufferId, Mistake, Param, ParamKind, Subject};
+use crate::graph::{AnyBuffer, Buffer, BufferId, Mistake, Param, ParamKind, Subject};
 use crate::plan::{Plan, Profile, check_values};
 use crate::types::{Element, Number};
 
@@ -19,6 +19,9 @@ type Listener = Arc<dyn Fn(&Result<Stats>) + Send + Sync>;
 /// Buffers keep their contents from one run to the next, wherever they are, so a run moves only what
 /// has changed. Setting or reading a buffer first waits for the runs that were started. Dropping the
 /// pipeline cancels those.
+///
+/// Its own host nodes and their callbacks cannot use it: they get [`Error::OwnPipeline`], as a panic
+/// from the methods that return no `Result`.
 pub struct Pipeline {
     runtime: Runtime,
     /// The first plan, for what all of them share.
@@ -72,7 +75,7 @@ impl Pipeline {
     /// buffer, a profile has yet to be taken, a header has changed, or a device cannot hold both plans'
     /// buffers for a moment.
     pub fn replan(&mut self) -> Result<bool> {
-        let mut engine = self.settled();
+        let mut engine = self.try_settled()?;
         let (changed, plans) = (engine.review(true)?, engine.lineage());
         drop(engine);
         self.plans = plans;
@@ -91,19 +94,19 @@ impl Pipeline {
 
     /// Replaces the contents of a buffer, image or tile.
     pub fn set<T: Element>(&mut self, buffer: Buffer<T>, data: &[T]) -> Result<()> {
-        self.set_bytes(self.resolve(buffer)?, bytemuck::cast_slice(data))
+        self.set_bytes(buffer.id(), bytemuck::cast_slice(data))
     }
 
     /// As [`set`](Self::set), from native bytes.
-    pub fn set_bytes(&mut self, buffer: BufferId, bytes: &[u8]) -> Result<()> {
-        self.check_length(buffer, bytes)?;
-        self.settled().write(buffer, bytes)
+    pub fn set_bytes(&mut self, buffer: AnyBuffer, bytes: &[u8]) -> Result<()> {
+        let buffer = self.resolve_for(buffer, bytes)?;
+        self.try_settled()?.write(buffer, bytes)
     }
 
     /// Lets `fill` write a buffer's new contents straight into the memory that they are uploaded from.
     /// It must write all of them: what the slice holds at first is unspecified.
     pub fn set_with<T: Element>(&mut self, buffer: Buffer<T>, fill: impl FnOnce(&mut [T])) -> Result<()> {
-        self.settled().edit(self.resolve(buffer)?, |bytes| fill(bytemuck::cast_slice_mut(bytes)))
+        self.try_settled()?.edit(self.resolve(buffer)?, |bytes| fill(bytemuck::cast_slice_mut(bytes)))
     }
 
     /// Sets a param for the runs that start from now on. Nothing is planned again.
@@ -116,13 +119,13 @@ impl Pipeline {
 
     /// The contents of an output, or of a tile of one, in the memory that they were downloaded to.
     pub fn get<T: Element>(&self, buffer: Buffer<T>) -> Result<&[T]> {
-        self.get_bytes(self.resolve(buffer)?).map(bytemuck::cast_slice)
+        self.get_bytes(buffer.id()).map(bytemuck::cast_slice)
     }
 
     /// As [`get`](Self::get), as native bytes.
-    pub fn get_bytes(&self, buffer: BufferId) -> Result<&[u8]> {
-        self.check_output(buffer)?;
-        let bytes = self.settled().read(buffer)?;
+    pub fn get_bytes(&self, buffer: AnyBuffer) -> Result<&[u8]> {
+        let buffer = self.resolve_output(buffer)?;
+        let bytes = self.try_settled()?.read(buffer)?;
         // SAFETY: the engine leaves them alone until a run or a write, and each needs `&mut self`.
         Ok(unsafe { &*bytes })
     }
@@ -138,9 +141,10 @@ impl Pipeline {
     /// Runs the graph `times` times back to back, with no wait between, and waits for the last. This
     /// counts as one run for [`on_complete`](Self::on_complete), and stops at the first failure.
     pub fn run_times(&mut self, times: u64) -> Result<Stats> {
-        self.runs.settle();
+        self.runs.settle()?;
         let request = self.request(times)?;
         let ticket = request.ticket.clone();
+        ticket.alert.scope.hold_up_caller();
         background::execute(&self.engine, request, |_| None);
         ticket.wait()
     }
@@ -148,8 +152,9 @@ impl Pipeline {
     /// Starts a run and returns at once. It follows the runs started before it, and first waits for
     /// those that were enqueued on a [`Stream`](super::Stream).
     pub fn start(&mut self) -> Result<Run> {
-        if std::mem::take(&mut self.streamed) {
-            self.runs.settle();
+        if self.streamed {
+            self.runs.settle()?;
+            self.streamed = false;
         }
         let background = self.background.take().map_or_else(|| Background::new(self.engine.clone()), Ok)?;
         let run = self.request(1).map(|request| {
@@ -178,12 +183,13 @@ impl Pipeline {
     }
 
     fn request(&mut self, times: u64) -> Result<Request> {
-        self.checked_request(times).inspect_err(|error| self.settled().refuse(error))
+        self.checked_request(times)
+            .inspect_err(|error| _ = self.try_settled().map(|mut engine| engine.refuse(error)))
     }
 
     fn checked_request(&mut self, times: u64) -> Result<Request> {
         if !self.checked {
-            self.settled().check_inputs()?;
+            self.try_settled()?.check_inputs()?;
             self.checked = true;
         }
         let (values, devices) = (self.values(), self.plan.machine.devices.len());
@@ -214,9 +220,14 @@ impl Pipeline {
     }
 
     /// The engine, with no run queued and nothing in flight.
+    pub(super) fn try_settled(&self) -> Result<MutexGuard<'_, Engine>> {
+        self.runs.settle()?;
+        Ok(self.engine.lock())
+    }
+
+    /// For the methods that cannot fail. The panic fails the node that called one.
     pub(super) fn settled(&self) -> MutexGuard<'_, Engine> {
-        self.runs.settle();
-        self.engine.lock()
+        self.try_settled().unwrap_or_else(|error| panic!("{error}"))
     }
 
     pub(super) fn engine(&self) -> Arc<Mutex<Engine>> {
@@ -227,23 +238,26 @@ impl Pipeline {
         self.values.clone()
     }
 
-    pub(super) fn check_length(&self, buffer: BufferId, bytes: &[u8]) -> Result<()> {
-        let declared = self.declared(buffer)?;
+    /// The buffer behind an id, if `bytes` are all of its contents.
+    pub(super) fn resolve_for(&self, buffer: AnyBuffer, bytes: &[u8]) -> Result<BufferId> {
+        let (data, id) = (self.plan.graph.declared(), self.resolve_any(buffer)?);
+        let declared = data.buffer(id);
         if bytes.len() != declared.bytes() {
-            let (name, given) =
-                (self.plan.graph.declared().buffer_name(buffer), bytes.len().div_ceil(declared.ty.size()));
-            return Err(self.refuse(Mistake::WrongLength { buffer: name.into(), len: declared.len, given }));
+            let (buffer, given) = (data.buffer_name(id).into(), bytes.len().div_ceil(declared.ty.size()));
+            return Err(self.refuse(Mistake::WrongLength { buffer, len: declared.len, given }));
         }
-        Ok(())
+        Ok(id)
     }
 
-    pub(super) fn check_output(&self, buffer: BufferId) -> Result<()> {
-        let whole = self.declared(buffer)?.tile_of().unwrap_or(buffer);
-        if !self.declared(whole)?.role.output {
+    /// The buffer behind an id, if it can be read.
+    pub(super) fn resolve_output(&self, buffer: AnyBuffer) -> Result<BufferId> {
+        let (data, id) = (self.plan.graph.declared(), self.resolve_any(buffer)?);
+        let whole = data.buffer(id).tile_of().unwrap_or(id);
+        if !data.buffer(whole).role.output {
             let mistake = Mistake::Invalid("only outputs can be read; declare it as one".into());
-            return Err(self.plan.graph.error(Subject::Buffer(whole), mistake).into());
+            return Err(self.plan.graph.error(data.subject(whole), mistake).into());
         }
-        Ok(())
+        Ok(id)
     }
 
     /// The index of a param that can change between runs.
@@ -262,21 +276,16 @@ impl Pipeline {
     }
 
     pub(super) fn resolve<T: Element>(&self, buffer: Buffer<T>) -> Result<BufferId> {
-        self.plan
-            .graph
-            .declared()
-            .resolve(buffer)
-            .map(|_| buffer.id())
-            .map_err(|mistake| self.refuse(mistake))
+        self.plan.graph.declared().resolve(buffer).map(|_| buffer.id).map_err(|mistake| self.refuse(mistake))
     }
 
-    fn declared(&self, buffer: BufferId) -> Result<&BufferDecl> {
+    fn resolve_any(&self, buffer: AnyBuffer) -> Result<BufferId> {
         self.plan
             .graph
             .declared()
-            .buffers
-            .get(buffer.index())
-            .ok_or_else(|| self.refuse(Mistake::Foreign("buffer")))
+            .resolve_any(buffer)
+            .map(|_| buffer.id)
+            .map_err(|mistake| self.refuse(mistake))
     }
 
     pub(super) fn invalid(&self, why: &str) -> Error {
@@ -291,7 +300,9 @@ impl Pipeline {
 impl Drop for Pipeline {
     fn drop(&mut self) {
         self.runs.cancel();
-        self.background.take().into_iter().for_each(Background::stop);
+        if self.runs.unfinished().is_none_or(|last| last.check_caller().is_ok()) {
+            self.background.take().into_iter().for_each(Background::stop);
+        }
     }
 }
 

@@ -6,9 +6,7 @@ use petgraph::unionfind::UnionFind;
 use rustc_hash::FxHashMap;
 
 use super::words::quoted;
-use crate::graph::{
-    Access, BufferId, Contents, Declarations, Graph, GraphError, Mistake, Mode, NodeId, Op, Subject,
-};
+use crate::graph::{Access, BufferId, Contents, Declarations, Graph, GraphError, Mistake, Mode, NodeId, Op};
 
 /// What happens to a buffer, its tiles and the buffers that it is swapped with.
 #[derive(Clone, Copy, Default)]
@@ -58,9 +56,9 @@ pub fn warnings(graph: &Graph) -> Vec<GraphError> {
                 )
             })?,
         };
-        Some(graph.error(Subject::Buffer(id), Mistake::Invalid(text)))
+        Some(graph.error(graph.declared().subject(id), Mistake::Invalid(text)))
     };
-    graph.buffers().filter_map(|buffer| warn(buffer.id())).collect()
+    graph.buffers().filter_map(|buffer| warn(buffer.id)).collect()
 }
 
 /// For each buffer, a number that it shares with its tiles and with those that it is swapped with.

@@ -335,3 +335,21 @@ fn a_dag_is_scheduled_by_the_policy_asked_for() {
     );
     folder.expect(2, "schedule dag.json --policy hfet");
 }
+
+#[test]
+fn a_dash_is_standard_output_for_one_output() {
+    let folder = Folder::new(SCALE);
+    for (option, start) in [("stats", "{"), ("trace", "{"), ("report", "<!"), ("dot", "digraph")] {
+        assert!(folder.expect(0, &format!("run g.toml --{option} -")).out.starts_with(start), "{option}");
+    }
+    let saved = folder.command("run g.toml --save y=-").output().unwrap().stdout;
+    assert_eq!(saved, fs::read(folder.path().join("y.npy")).unwrap());
+    assert!(folder.expect(2, "run g.toml --stats - --trace -").err.contains("two outputs"));
+    assert!(!folder.path().join("-").exists());
+}
+
+#[test]
+fn a_refusal_under_a_memory_limit_names_only_what_the_graph_has() {
+    let error = Folder::new(SCALE).expect(2, "run g.toml --memory-limit 20").err;
+    assert!(error.contains("memory limit of 20") && !error.contains("images"), "{error}");
+}

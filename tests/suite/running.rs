@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, Wake, Waker};
 
 use clflow::graph::ByValue;
-use clflow::{Graph, Local, Runtime};
+use clflow::{Buffer, Graph, Local, Pipeline, Runtime};
 use crossbeam::channel::unbounded;
 
 use crate::support::{Log, PATIENCE, graph, runtime};
@@ -226,4 +226,75 @@ fn a_slow_narrow_launch_and_a_quick_wide_one_of_one_kernel_do_not_abort_the_driv
     pipeline.run_times(2).unwrap();
     let found = [slow, wide, shifted].map(|x| pipeline.get(x).unwrap());
     assert_eq!(found, [[2, 0, 0, 0], [2; 4], [0, 0, 2, 2]]);
+}
+
+#[test]
+fn a_node_that_uses_its_own_pipeline_is_refused_at_once() {
+    type Own = Arc<Mutex<Option<Pipeline>>>;
+    type Use = fn(&Own, Buffer<u32>) -> clflow::Result<()>;
+    let uses: [Use; 6] = [
+        |own, x| own.lock().unwrap().as_ref().unwrap().get(x).map(drop),
+        |own, x| own.lock().unwrap().as_mut().unwrap().set(x, &[1]),
+        |own, _| own.lock().unwrap().as_mut().unwrap().run().map(drop),
+        |own, _| own.lock().unwrap().as_mut().unwrap().start()?.wait().map(drop),
+        |own, _| own.lock().unwrap().as_mut().unwrap().replan().map(drop),
+        |own, x| {
+            let (mut inner, own) = (Graph::new(), own.clone());
+            inner.host("inner", (), move |()| Ok(own.lock().unwrap().as_ref().unwrap().get(x).map(drop)?));
+            Runtime::new()?.compile(&inner)?.run().map(drop)
+        },
+    ];
+    for (used, in_callback) in uses.into_iter().flat_map(|used| [(used, false), (used, true)]) {
+        let (mut graph, own, (tell, told)) = (Graph::new(), Own::default(), unbounded());
+        let (x, captured, calls) = (graph.output::<u32>("x", [1]), own.clone(), AtomicUsize::new(0));
+        let attempt = move || {
+            if calls.fetch_add(1, SeqCst) == 0 {
+                tell.send(used(&captured, x)).unwrap();
+            }
+        };
+        if in_callback {
+            graph.fill(x, 1).on_complete(move |_| attempt());
+        } else {
+            graph.host("node", x.write(), move |_| {
+                attempt();
+                Ok(())
+            });
+        }
+        let run =
+            own.lock().unwrap().insert(Runtime::new().unwrap().compile(&graph).unwrap()).start().unwrap();
+        let error = told.recv_timeout(PATIENCE).unwrap().unwrap_err();
+        assert!(error.to_string().contains("its own pipeline"), "{error}");
+        run.wait().unwrap();
+        let pipeline = own.lock().unwrap().take();
+        pipeline.unwrap().get(x).unwrap();
+    }
+}
+
+#[test]
+fn a_node_on_any_thread_may_drop_its_own_pipeline() {
+    let (mut graph, own) = (Graph::new(), Arc::new(Mutex::new(None)));
+    for _ in 0..16 {
+        let own = own.clone();
+        graph.host("node", (), move |()| {
+            drop(own.lock().unwrap().take());
+            Ok(())
+        });
+    }
+    let pipeline = Runtime::builder().threads(4).build().unwrap().compile(&graph).unwrap();
+    let run = own.lock().unwrap().insert(pipeline).start().unwrap();
+    assert!(run.wait_for(PATIENCE));
+}
+
+#[test]
+fn an_untyped_id_of_another_graph_is_refused() {
+    let (mut ours, mut theirs) = (Graph::new(), Graph::new());
+    let (own, other) = (ours.output::<u8>("x", [1]), theirs.output::<u8>("x", [1]));
+    let mut pipeline = Runtime::new().unwrap().compile(&ours).unwrap();
+    pipeline.set_bytes(own.id(), &[7]).unwrap();
+    for id in [other.id(), theirs.buffer_info("x").unwrap().id()] {
+        for error in [pipeline.set_bytes(id, &[9]).unwrap_err(), pipeline.get_bytes(id).unwrap_err()] {
+            assert!(error.to_string().contains("did not declare"), "{error}");
+        }
+    }
+    assert_eq!(pipeline.get_bytes(ours.buffer_info("x").unwrap().id()).unwrap(), [7]);
 }

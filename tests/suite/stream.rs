@@ -235,7 +235,7 @@ fn mistakes_are_refused_as_in_a_graph_and_change_nothing() {
     let floats = stream.buffer::<f32>("floats", [4]).unwrap();
     stream.free(gone).and_then(|()| stream.finish()).unwrap();
     let reborn = stream.buffer::<u32>("reborn", [4]).unwrap();
-    assert_eq!(reborn.id(), gone.id());
+    assert_eq!(reborn.id().index(), gone.id().index());
     // SAFETY: it does not build.
     let broken = unsafe { stream.program("broken", "kernel void k() { nonsense; }") };
     let other = support::graph().0.buffer::<u32>("other", [4]);
@@ -310,7 +310,7 @@ fn live_objects_stay_flat_as_buffers_come_and_go_and_a_constant_is_read() {
         scale(&mut stream, program, constant, temporary, 1);
         stream.kernel(program, "sum2").global([4]).args((temporary, total, total)).enqueue().unwrap();
         stream.free(temporary).unwrap();
-        ids.insert(temporary.id());
+        ids.insert(temporary.id().index());
         if step % 100 == 99 {
             stream.finish().unwrap();
         }

@@ -15,10 +15,11 @@ mod schedule;
 mod watch;
 mod why;
 
-use std::io::{self, BufWriter, Write};
+use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+use clflow::file::Outputs;
 
 use crate::failure::{Failure, Outcome};
 
@@ -71,15 +72,13 @@ fn main() -> ExitCode {
     outcome.map_or_else(|failure| ExitCode::from(failure.report()), |()| ExitCode::SUCCESS)
 }
 
-/// Writes lines to standard output. A reader that has gone away, as `head` does, is no failure.
+/// Writes lines to standard output.
 fn print(text: impl AsRef<str>) -> Outcome {
-    let mut out = BufWriter::new(io::stdout().lock());
-    match writeln!(out, "{}", text.as_ref().trim_end_matches('\n')).and_then(|()| out.flush()) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-            Err(Failure::run(format!("cannot write to standard output: {error}")))
-        }
-        _ => Ok(()),
-    }
+    let (mut outputs, text) = (Outputs::new(), text.as_ref().trim_end_matches('\n'));
+    outputs
+        .add(Outputs::STDOUT, |out| writeln!(out, "{text}"))
+        .and_then(|()| outputs.commit())
+        .map_err(Failure::run)
 }
 
 /// Writes a message to standard error. If that is closed, there is nobody to tell.

@@ -28,7 +28,7 @@ pub struct Arguments {
     /// Fails if the runs together take longer, such as 30s
     #[arg(long, value_name = "TIME", value_parser = options::duration)]
     timeout: Option<Duration>,
-    /// Writes each run's time, launches and transfers as JSON
+    /// Writes each run's time, launches and transfers as JSON. Here and below, `-` is standard output
     #[arg(long, value_name = "FILE")]
     stats: Option<PathBuf>,
     /// Runs on the devices of all the processes that mpirun started; rank 0 writes the files
@@ -124,7 +124,7 @@ fn check_targets<'a>(
     let mut seen = HashSet::new();
     for target in buffers.chain(others.map(Outputs::check_path)) {
         let target = target?;
-        let is_stream = target.exists() && !target.is_file();
+        let is_stream = target != Path::new(Outputs::STDOUT) && target.exists() && !target.is_file();
         if let Some(twice) = seen.replace(target).filter(|_| !is_stream) {
             return Err(Failure::refused(format!("two outputs would be written to {}", twice.display())));
         }

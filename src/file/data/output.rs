@@ -16,6 +16,8 @@ use crate::graph::BufferInfo;
 use crate::types::{ChannelOrder, ElementType};
 
 /// Files that appear together on [`commit`](Self::commit), or not at all.
+///
+/// The path `-` is standard output, which gets data as `.npy`.
 #[derive(Debug, Default)]
 #[must_use = "nothing is saved until `commit`"]
 pub struct Outputs {
@@ -25,6 +27,9 @@ pub struct Outputs {
 }
 
 impl Outputs {
+    /// The path that stands for standard output.
+    pub const STDOUT: &str = "-";
+
     /// An empty set.
     pub fn new() -> Self {
         Self::default()
@@ -44,7 +49,7 @@ impl Outputs {
     /// As [`check_path`](Self::check_path), and refuses a format that cannot hold `buffer`'s shape.
     pub fn check_buffer(buffer: BufferInfo<'_>, path: impl AsRef<Path>) -> Result<PathBuf, FileError> {
         let path = path.as_ref();
-        if Encoding::of(path).map_err(|why| FileError::new(path, why))? == Encoding::Png {
+        if encoding(path)? == Encoding::Png {
             png::dimensions(buffer.shape()).map_err(|error| cannot_write(path, error))?;
         }
         Self::check_path(path)
@@ -92,7 +97,8 @@ impl Outputs {
     /// Gives every file its name.
     pub fn commit(self) -> Result<(), FileError> {
         for (bytes, path) in self.streams {
-            fs::write(&path, bytes).map_err(|error| cannot_write(&path, error))?;
+            let written = if is_stdout(&path) { print(&bytes) } else { fs::write(&path, bytes) };
+            written.map_err(|error| cannot_write(&path, error))?;
         }
         for (name, target) in self.files {
             name.persist(&target).map_err(|failure| cannot_write(&target, failure.error))?;
@@ -111,7 +117,7 @@ impl Outputs {
         if byte_count(ty, shape) != Some(bytes.len()) {
             return Err(FileError::new(path, format!("{} bytes are not a {ty}{shape:?}", bytes.len())));
         }
-        let encoding = Encoding::of(path).map_err(|why| FileError::new(path, why))?;
+        let encoding = encoding(path)?;
         self.add(path, |out| match encoding {
             Encoding::Npy => npy::write(out, ty, shape, bytes),
             Encoding::Png => png::write(out, ty, shape, bytes, order),
@@ -126,6 +132,27 @@ impl Outputs {
     }
 }
 
+fn is_stdout(path: &Path) -> bool {
+    path.as_os_str() == Outputs::STDOUT
+}
+
+fn encoding(path: &Path) -> Result<Encoding, FileError> {
+    if is_stdout(path) {
+        Ok(Encoding::Npy)
+    } else {
+        Encoding::of(path).map_err(|why| FileError::new(path, why))
+    }
+}
+
+/// A reader that has gone away, as `head` does, is no failure.
+fn print(bytes: &[u8]) -> io::Result<()> {
+    let mut out = io::stdout().lock();
+    match out.write_all(bytes).and_then(|()| out.flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        other => other,
+    }
+}
+
 fn cannot_write(path: &Path, error: io::Error) -> FileError {
     FileError::new(path, format!("cannot write it: {error}"))
 }
@@ -133,6 +160,7 @@ fn cannot_write(path: &Path, error: io::Error) -> FileError {
 /// The file to replace, with links followed; `None` for a terminal or pipe.
 fn resolve(path: &Path) -> io::Result<Option<PathBuf>> {
     match fs::metadata(path) {
+        _ if is_stdout(path) => Ok(None),
         Ok(found) if found.is_dir() => Err(io::Error::other("it is a folder")),
         Ok(found) if !found.is_file() => Ok(None),
         Ok(found) if found.permissions().readonly() => Err(io::Error::other("it is read-only")),

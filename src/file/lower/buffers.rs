@@ -14,7 +14,7 @@ use super::{Given, Lowering, Supplied};
 use crate::file::data::{Encoding, Wanted, byte_count, match_shape, shape_for};
 use crate::file::error::{At, Outcome, fail};
 use crate::file::syntax::{Num, Storage, Values};
-use crate::file::{Array, expr, limits};
+use crate::file::{Array, Outputs, expr, limits};
 use crate::graph::{Contents, Mistake, Role, Term};
 use crate::types::{ElementType, ImageFormat, ImageSize, Sampling};
 
@@ -246,7 +246,10 @@ impl<'a> Lowering<'a> {
 
         let contents = self.contents(entry, ty)?;
         let load = self.data_file(entry).map(Cow::into_owned);
-        let save = entry.storage.save.map(|path| self.unit.text.beside(path));
+        let save = entry.storage.save.map(|path| match path {
+            Outputs::STDOUT => path.into(),
+            _ => self.unit.text.beside(path),
+        });
         let buffer = self.edit().buffer_mut(id);
         buffer.role = Role { input: entry.storage.input, output: entry.storage.output || save.is_some() };
         if save.is_some() || !matches!(contents, Contents::Zeros) {

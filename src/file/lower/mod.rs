@@ -97,7 +97,7 @@ pub(super) fn root(loader: &Loader, units: &[Unit]) -> Result<Built, FileError> 
                 value;
         }
         for (name, path) in &loader.saves {
-            let id = built.graph.buffer_info(name).map_err(|error| error.to_string())?.id();
+            let id = built.graph.buffer_info(name).map_err(|error| error.to_string())?.id;
             let buffer = built.graph.edit().buffer_mut(id);
             (buffer.role.output, buffer.details_mut().save) = (true, Some(path.clone()));
         }

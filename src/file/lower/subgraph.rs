@@ -39,7 +39,7 @@ impl<'a> Lowering<'a> {
             let own =
                 theirs.graph.buffers().filter(|buffer| !bound.iter().any(|name| *name == buffer.name()));
             let scratch = scratch_buffers(theirs.graph.declared());
-            let stateful = own.zip(copies).filter(|(buffer, _)| scratch.get(&buffer.id()) == Some(&false));
+            let stateful = own.zip(copies).filter(|(buffer, _)| scratch.get(&buffer.id) == Some(&false));
             let kept = stateful.map(|(buffer, ours)| (buffer.name().into_owned(), ours)).collect();
             self.kept.insert(node.ordinal, kept);
         }

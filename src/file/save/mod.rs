@@ -37,7 +37,7 @@ pub fn save(graph: &Graph, path: impl AsRef<Path>) -> Result<(), FileError> {
             return Err(refuse(format!("two buffers are called `{}`", buffer.name())));
         }
         let mut entry = storage(buffer, folder).map_err(refuse)?;
-        if let (Contents::Data(bytes), None) = (data.buffer(buffer.id()).contents(), &entry.data) {
+        if let (Contents::Data(bytes), None) = (data.buffer(buffer.id).contents(), &entry.data) {
             let name = data_file_name(path, buffer);
             outputs.add_buffer(buffer, bytes, folder.join(&name))?;
             entry.load = Some(name.into());
@@ -136,12 +136,12 @@ fn data_file_name(graph: &Path, buffer: BufferInfo<'_>) -> String {
     let (graph, name) = (graph.file_name().unwrap_or_default().to_string_lossy(), buffer.name());
     // Any other name could leave the folder, or clash where case is ignored.
     let plain = name.len() < 100 && name.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '_'));
-    if plain { format!("{graph}.{name}.npy") } else { format!("{graph}.-{}.npy", buffer.id().index()) }
+    if plain { format!("{graph}.{name}.npy") } else { format!("{graph}.-{}.npy", buffer.id.index()) }
 }
 
 /// The keys that buffers and images share. Large contents are left to the caller.
 fn storage(buffer: BufferInfo<'_>, folder: &Path) -> Result<syntax::Buffer, String> {
-    let declared = buffer.data.buffer(buffer.id());
+    let declared = buffer.data.buffer(buffer.id);
     let mut entry = syntax::Buffer {
         input: buffer.is_input().then_some(true),
         output: (buffer.is_output() && buffer.save_path().is_none()).then_some(true),
@@ -172,7 +172,7 @@ fn shortest(ty: ElementType, bytes: &[u8]) -> Number {
 }
 
 fn declare(file: &mut File, buffer: BufferInfo<'_>, entry: syntax::Buffer) {
-    let (name, declared) = (buffer.name().into_owned(), buffer.data.buffer(buffer.id()));
+    let (name, declared) = (buffer.name().into_owned(), buffer.data.buffer(buffer.id));
     if let Some((format, size)) = declared.image() {
         let syntax::Buffer { load, data, fill, input, output, save, .. } = entry;
         let size: Vec<_> = [size.width, size.height].into_iter().chain(size.depth).collect();

@@ -188,11 +188,13 @@ impl Layout {
             };
             if !sizes.iter().all(&mut take) || self.bytes_on(device) > usable {
                 let images: usize = here.views.values().map(|view| view.bytes).sum();
+                let images =
+                    if images > 0 { format!(" and {images} bytes of images") } else { String::new() };
                 return Err((
                     id,
                     Mistake::NoDevice(format!(
-                        "on device {device}, its buffers of {sizes:?} bytes, aligned to {}, and {images} bytes of images \
-                     do not fit in the memory limit of {usable}",
+                        "on device {device}, its buffers of {sizes:?} bytes, aligned to {},{images} \
+                         do not fit in the memory limit of {usable}",
                         here.alignment
                     )),
                 ));

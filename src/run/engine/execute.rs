@@ -45,7 +45,7 @@ impl Execution<'_> {
             Some((sequence, Task::Submit(device))) => return self.submit(sequence, id, device),
             Some((_, Task::Await(step))) => return self.wait(step),
         };
-        self.host_step(step);
+        self.trouble.alert.scope.enter(|| self.host_step(step));
     }
 
     #[inline(always)]

@@ -69,7 +69,7 @@ impl Engine {
 
     pub fn framing(&self) -> Framing {
         let outputs: Vec<_> =
-            self.plan.graph.buffers().filter(|buffer| buffer.is_output()).map(|buffer| buffer.id()).collect();
+            self.plan.graph.buffers().filter(|buffer| buffer.is_output()).map(|buffer| buffer.id).collect();
         let (mut renewable, mut seen) = (FxHashSet::default(), FxHashSet::default());
         for view in self.plan.layout.devices.iter().flat_map(|device| device.views.values()) {
             if !seen.insert(view.allocation) {

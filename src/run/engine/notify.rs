@@ -62,7 +62,7 @@ impl Notifier {
     pub fn pass_over(&self, plan: &Plan, nodes: Range<u32>, trouble: &Trouble<'_>) {
         let from = self.nodes.partition_point(|&(id, _)| id < nodes.start);
         for &(_, node) in self.nodes[from..].iter().take_while(|&&(id, _)| id < nodes.end) {
-            self.fire(plan, node, false, trouble);
+            trouble.alert.scope.enter(|| self.fire(plan, node, false, trouble));
         }
     }
 }

@@ -10,7 +10,7 @@ use crate::run::Error;
 use crate::run::alert::Alert;
 
 pub(super) struct Trouble<'a> {
-    alert: &'a Alert,
+    pub alert: &'a Alert,
     record: Mutex<Record>,
 }
 

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::graph::{Buffer, BufferId, Param};
+use crate::graph::{AnyBuffer, Buffer, BufferId, Param};
 use crate::run::engine::{Lease, Spares};
 use crate::run::{Pipeline, Result, Stats};
 use crate::types::{Element, Number};
@@ -29,12 +29,12 @@ impl Frame<'_> {
 
     /// Copies `data` into [`input`](Self::input).
     pub fn set<T: Element>(&mut self, buffer: Buffer<T>, data: &[T]) -> Result<()> {
-        self.set_bytes(self.pipeline.resolve(buffer)?, bytemuck::cast_slice(data))
+        self.set_bytes(buffer.id(), bytemuck::cast_slice(data))
     }
 
     /// As [`set`](Self::set), from native bytes.
-    pub fn set_bytes(&mut self, buffer: BufferId, bytes: &[u8]) -> Result<()> {
-        self.pipeline.check_length(buffer, bytes)?;
+    pub fn set_bytes(&mut self, buffer: AnyBuffer, bytes: &[u8]) -> Result<()> {
+        let buffer = self.pipeline.resolve_for(buffer, bytes)?;
         self.lend(buffer).map(|target| target.copy_from_slice(bytes))
     }
 
@@ -79,12 +79,12 @@ impl Finished<'_> {
 
     /// The contents of a whole output.
     pub fn get<T: Element>(&self, buffer: Buffer<T>) -> Result<&[T]> {
-        self.get_bytes(self.pipeline.resolve(buffer)?).map(bytemuck::cast_slice)
+        self.get_bytes(buffer.id()).map(bytemuck::cast_slice)
     }
 
     /// As [`get`](Self::get), as native bytes.
-    pub fn get_bytes(&self, buffer: BufferId) -> Result<&[u8]> {
-        self.pipeline.check_output(buffer)?;
+    pub fn get_bytes(&self, buffer: AnyBuffer) -> Result<&[u8]> {
+        let buffer = self.pipeline.resolve_output(buffer)?;
         let lease = self.outputs.iter().find(|output| output.buffer == buffer);
         let lease = lease.ok_or_else(|| self.pipeline.invalid("a frame gives whole outputs, not tiles"))?;
         // SAFETY: the frame has landed, so nothing writes it, and the borrowed pipeline keeps it alive.

@@ -86,7 +86,7 @@ impl Pipeline {
         if !(1..=MAX_DEPTH).contains(&depth) {
             return Err(self.invalid(&format!("the depth must be from 1 to {MAX_DEPTH}, not {depth}")));
         }
-        self.settled().adapt();
+        self.try_settled()?.adapt();
         let (spares, devices) = (self.settled().spares(), self.plan().machine.devices.len());
         let (engine, ticket) = (self.engine(), self.ticket()?);
         let ((frames, sent), (started, flying)) = (unbounded(), unbounded());

@@ -90,7 +90,7 @@ impl Stream {
                 self.buffer(name, [opencl::Buffer::<T>::from_memory(&self.context, memory.clone())?.len()])?
             }
         };
-        let (id, site) = (buffer.id(), on_device(memory.device()));
+        let (id, site) = (buffer.id, on_device(memory.device()));
         self.install(self.keys.of(id, site), memory.clone());
         self.slots[id.index()].home = Some(site);
         self.adopted.insert(id);
@@ -135,7 +135,7 @@ impl Stream {
 
     pub(super) fn resolve<T: Element>(&self, buffer: Buffer<T>) -> Result<BufferId> {
         let found = self.graph.declared().resolve(buffer);
-        found.map(|_| buffer.id()).map_err(|mistake| self.refuse(Subject::Graph, mistake))
+        found.map(|_| buffer.id).map_err(|mistake| self.refuse(Subject::Graph, mistake))
     }
 
     pub(super) fn whole(&self, id: BufferId, mode: Mode) -> Access {
@@ -146,7 +146,7 @@ impl Stream {
     fn declare<T: Element>(&mut self, add: impl FnOnce(&mut Graph) -> Buffer<T>) -> Result<Buffer<T>> {
         self.reset();
         self.compact_names();
-        let new = add(&mut self.graph).id();
+        let new = add(&mut self.graph).id;
         if let Some((subject, mistake)) = self.graph.edit().mistake.take() {
             let error = self.refuse(subject, mistake);
             self.graph.edit().buffers.pop();

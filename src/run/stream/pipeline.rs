@@ -55,10 +55,9 @@ impl PipelineRun<'_> {
     fn link<T: Element>(mut self, inner: Buffer<T>, outer: Buffer<T>, mode: Mode) -> Self {
         let (stream, pipeline) = (&*self.stream, &*self.pipeline);
         self.links = self.links.and_then(|mut links| {
-            let (inner, outer, plan) = (pipeline.resolve(inner)?, stream.resolve(outer)?, pipeline.plan());
-            if mode.writes() {
-                pipeline.check_output(inner)?;
-            }
+            let inner =
+                if mode.writes() { pipeline.resolve_output(inner.id()) } else { pipeline.resolve(inner) };
+            let (inner, outer, plan) = (inner?, stream.resolve(outer)?, pipeline.plan());
             let sides = [(plan.graph().declared(), inner), (stream.graph.declared(), outer)];
             let [a, b] = sides.map(|(data, id)| data.buffer(id));
             let differences = [("size", a.len != b.len), ("image format", a.image() != b.image())];

@@ -63,10 +63,10 @@ pub(super) fn draw(plan: &Plan, timeline: &Timeline) -> String {
         fused: FxHashMap::default(),
     };
     let given = |id| data.buffer(id).role.input || matches!(data.buffer(id).contents(), Contents::Data(_));
-    let inputs = artist.add_buffers(plan.graph.buffers().map(|it| it.id()).filter(|&id| given(id)).collect());
+    let inputs = artist.add_buffers(plan.graph.buffers().map(|it| it.id).filter(|&id| given(id)).collect());
     artist.add_nodes();
     let outputs =
-        artist.add_buffers(plan.graph.buffers().filter(|it| it.is_output()).map(|it| it.id()).collect());
+        artist.add_buffers(plan.graph.buffers().filter(|it| it.is_output()).map(|it| it.id).collect());
     artist.add_edges();
     artist.connect_buffers(&inputs, &outputs);
 

@@ -6,6 +6,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use clflow::ElementType;
+use clflow::file::Outputs;
 use clflow::graph::BufferInfo;
 
 use crate::failure::{Failure, Outcome};
@@ -32,7 +33,7 @@ impl Folders {
             let path = Path::new(text);
             path.is_dir()
                 || text.ends_with(std::path::is_separator)
-                || !path.exists() && path.extension().is_none()
+                || !path.exists() && path.extension().is_none() && text != Outputs::STDOUT
         };
         let saves = rest.save.extract_if(.., |(_, path)| path.contains("{}") || is_folder(path)).collect();
         let mut loads = Vec::<(String, Vec<PathBuf>)>::new();
