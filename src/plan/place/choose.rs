@@ -28,6 +28,7 @@ pub(super) enum Origin {
     #[default]
     Home,
     Clusters,
+    Cyclic,
     Policy,
     Greedy,
 }

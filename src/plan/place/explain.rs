@@ -22,6 +22,7 @@ impl Plan {
         let how = match origin {
             Origin::Home => "the best single device".into(),
             Origin::Clusters => "with the kernels that share its data".into(),
+            Origin::Cyclic => "where the tile that it writes is dealt".into(),
             Origin::Greedy => "where it ends soonest".into(),
             Origin::Policy => format!("chosen by policy `{}`", self.options.policy.name()),
         };

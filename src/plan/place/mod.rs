@@ -1,12 +1,13 @@
 //! Chooses a site for every node.
 //!
 //! No single model of a real graph is both quick and right, so the default proposes a few placements
-//! and lets the simulator choose: everything on the best device, the policy's schedule, and clusters
-//! that keep their data to themselves. Any other policy is followed as it is.
+//! and lets the simulator choose: everything on the best device, the policy's schedule, clusters that
+//! keep their data to themselves, and tiles dealt to hosts. Any other policy is followed as it is.
 
 mod choices;
 mod choose;
 mod cluster;
+mod cyclic;
 mod explain;
 mod feeds;
 mod follow;
@@ -141,7 +142,10 @@ pub(super) fn place(judge: &Eligibility<'_>) -> Result<(Placement, Vec<Candidate
     }
     let mut proposals: Vec<_> =
         model.homes().into_iter().map(|home| (model.at_home(home), Vec::new(), Origin::Home)).collect();
-    proposals.push((cluster::cluster(&model), Vec::new(), Origin::Clusters));
+    let clusters = cluster::cluster(&model);
+    proposals
+        .extend(cyclic::cyclic(&model, &clusters).map(|(sites, starts)| (sites, starts, Origin::Cyclic)));
+    proposals.push((clusters, Vec::new(), Origin::Clusters));
     let mut parallel = true;
     if schedule::is_affordable(&model) {
         let (sites, starts) = schedule::schedule(&model)?;

@@ -14,7 +14,7 @@ use crate::plan::block::{Action, Block};
 use crate::plan::profile::Timing;
 use crate::plan::sequence::Task;
 use crate::plan::{Plan, cost};
-use crate::types::{Adjacency, Site};
+use crate::types::{Adjacency, DeviceKind, Site};
 
 const NONE: u32 = u32::MAX;
 /// What an event adds to the cost of a launch.
@@ -23,6 +23,8 @@ const EVENT: f64 = 0.5;
 const SWITCH: f64 = 0.25;
 /// The launches that it costs to start and to end with one more queue.
 const QUEUE: f64 = 1.5;
+/// The microseconds of a core that a message takes at each end, with the wake-ups and the copy beside it.
+const MESSAGE_US: f64 = 50.0;
 
 pub(super) struct Played {
     /// Until its last step ends.
@@ -249,6 +251,16 @@ impl Player<'_> {
         self.record(id, start, time)
     }
 
+    /// A host's CPU device loses the time that the host spends on a message.
+    fn tend_message(&mut self, host: Site, step: u32, ready: Moment) {
+        let machine = &self.plan.machine;
+        let mut own = machine.devices_of(machine.rank_of(host).into());
+        if let Some(cpu) = own.find(|&device| machine.devices[device].kind == DeviceKind::Cpu) {
+            let share = f64::from(machine.devices[cpu].capabilities.compute_units).recip();
+            self.serve(Server::Compute(self.engines[cpu]), step, ready, MESSAGE_US, share);
+        }
+    }
+
     fn host_step(&mut self, id: u32, ready: Moment) -> Moment {
         let (data, machine, step) =
             (self.plan.work.data(), &self.plan.machine, self.block.steps[id as usize]);
@@ -261,6 +273,7 @@ impl Player<'_> {
                 let transfer = &self.block.transfers[transfer as usize];
                 if let Some(from) = transfer.from {
                     let time = transfer.bytes as f64 / (1e3 * machine.network.gb_s);
+                    [from, transfer.to].into_iter().for_each(|host| self.tend_message(host, id, ready));
                     let sent = self.serve(Server::Send(from), id, ready, time, 1.0);
                     let received = self.serve(Server::Receive(transfer.to), id, ready, time, 1.0);
                     return self.record(id, sent.max(received), time + machine.network.latency_us);
