@@ -68,6 +68,11 @@ impl Pause {
             waited => std::thread::park_timeout((waited / 8).min(Self::LONGEST)),
         }
     }
+
+    /// Pauses when the core has better things to do: for about as long as the wait so far.
+    pub fn doze(&self, longest: Duration) {
+        std::thread::park_timeout(self.0.elapsed().clamp(longest / 8, longest));
+    }
 }
 
 /// Why an operation is in progress.
@@ -298,6 +303,11 @@ impl Channel {
             };
             line.open.insert(request, Open::Chunk(token));
         }
+    }
+
+    /// Whether any message or data is on its way.
+    pub fn is_moving(&mut self) -> bool {
+        !self.line().open.is_empty()
     }
 
     /// Whether any operation has ended since the last look, and the transfers that are now over.

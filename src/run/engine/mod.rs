@@ -149,6 +149,7 @@ impl Engine {
     /// Executes a job that was entered. Its commands may still be running afterwards.
     #[inline]
     fn execute(&mut self, index: usize, trouble: &Trouble<'_>, traffic: &mut Traffic) -> Result<()> {
+        let entry = self.member.as_ref().map(|_| self.cache.state().clone());
         let (prepared, recording) = (self.cache.get(index), self.recorder.as_ref().and_then(Recorder::start));
         let span = tracing::trace_span!("block");
         let execution = Execution {
@@ -162,14 +163,12 @@ impl Engine {
             span: &span,
         };
         traffic.add(&prepared.traffic);
-        if let Some((member, script)) = self.member.as_mut().zip(prepared.script.as_ref()) {
-            let (block, outcome) = (script.whole(), member.execute(&execution, script, self.runtime.pool()));
+        if let (Some(member), Some(script), Some(entry)) = (&mut self.member, &prepared.script, entry) {
+            member.execute(&execution, script, entry, self.runtime.pool());
             if let Some((recorder, recording)) = self.recorder.as_mut().zip(recording) {
-                recorder.add(self.runs, &block, script.renumber(recording));
+                recorder.add(self.runs, &script.whole(), script.renumber(recording));
             }
-            return outcome
-                .map(|()| self.cache.advance(index))
-                .or_else(|setback| self.set_back(&block, setback));
+            return self.conclude(index, trouble);
         }
         prepared.replay.run(self.runtime.pool(), &|task| execution.task(task));
         if let Some((recorder, recording)) = self.recorder.as_mut().zip(recording) {

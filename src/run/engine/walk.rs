@@ -132,6 +132,9 @@ impl Walk<'_> {
                 self.stages(guarded)?;
                 round += 1;
             }
+            if counted && round < rounds {
+                self.engine.expect_another_round(body);
+            }
             self.stages(rest)?;
             self.pace()?;
         }

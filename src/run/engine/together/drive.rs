@@ -2,116 +2,50 @@
 //!
 //! The calling thread counts tasks down, submits commands and tends MPI, and never blocks on one
 //! thing. Host nodes go to the pool, and each queue has a thread that waits for its events. So any
-//! number of messages can be outstanding, in any order.
+//! number of messages can be outstanding, in any order. The waits that hold nothing up are left until all
+//! messages have moved, and cost no wake-up.
 //!
 //! Invariant: every message is sent and received whatever fails. One about a step that is not done
 //! carries the cause in place of data.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
-use std::sync::Arc;
-use std::thread::{self, Thread};
+use std::thread;
+use std::time::Duration;
 
-use crossbeam::channel::{Receiver, Sender, unbounded};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 
-use super::Member;
+use super::waiters::Lane;
+use super::{Member, Script};
 use crate::graph::{Access, Mode};
-use crate::opencl::Event;
-use crate::plan::Plan;
-use crate::plan::block::{Action, Block};
-use crate::plan::portion::{Duty, Half, Portion};
+use crate::plan::block::Action;
+use crate::plan::portion::{Duty, Half};
 use crate::plan::sequence::{Sequence, Task};
 use crate::run::cluster::{Cause, Pause, Tag};
 use crate::run::engine::execute::Execution;
-use crate::run::engine::record::Recording;
 use crate::run::pool::Pool;
-use crate::types::Adjacency;
+use crate::types::DeviceKind;
 
-/// A portion, with what it takes to count its tasks down.
-pub(in crate::run::engine) struct Script {
-    pub(super) portion: Portion,
-    succs: Adjacency,
-    /// For each task, its predecessors and the message that it waits for.
-    pending: Vec<u32>,
-    /// The task of each step on the host.
-    tasks: Vec<u32>,
-}
-
-impl Script {
-    /// One rank's steps of a block, and their script.
-    pub fn cut(plan: &Plan, whole: Block, rank: u16) -> (Block, Option<Box<Self>>) {
-        let (block, portion) = plan.portion(whole, rank);
-        let script = block.sequence.as_ref().map(|sequence| Box::new(Self::new(portion, sequence)));
-        (block, script)
-    }
-
-    fn new(portion: Portion, sequence: &Sequence) -> Self {
-        let mut tasks = vec![0; portion.duties.len()];
-        for (id, task) in (0..).zip(&sequence.tasks) {
-            if let Task::Host(step) = *task {
-                tasks[step as usize] = id;
-            }
-        }
-        let mut pending: Vec<_> = sequence.preds.rows().map(|preds| preds.len() as u32).collect();
-        portion.listeners.values().for_each(|&step| pending[tasks[step as usize] as usize] += 1);
-        Self { portion, succs: sequence.preds.reversed(), pending, tasks }
-    }
-
-    pub fn whole(&self) -> Arc<Block> {
-        self.portion.whole.clone()
-    }
-
-    /// Numbers a recording's steps as the whole block does.
-    pub fn renumber(&self, mut recording: Recording) -> Recording {
-        recording.renumber(|step| self.portion.completes(step));
-        recording
-    }
-}
+/// A look at MPI takes a core from the kernels of a CPU device. While they have work to go on with,
+/// looks are this far apart, divided by the device's cores.
+const BETWEEN_LOOKS: Duration = Duration::from_millis(2);
 
 /// Says that a half is over. A send's data follows, unless it is `undone`.
 #[derive(Serialize, Deserialize)]
-struct Note(Half, Option<Undone>);
+pub(super) struct Note {
+    /// How many blocks came before its own since the last meeting.
+    block: usize,
+    half: Half,
+    undone: Option<Undone>,
+}
 
 #[derive(Serialize, Deserialize)]
 struct Undone {
     cause: Cause,
     /// The user's nodes that are known to have failed.
     failed: Vec<u32>,
-}
-
-/// A device and one of its queues.
-type Lane = (usize, u8);
-
-/// The threads that work for the caller, and how they report.
-pub(super) struct Helpers {
-    waiters: FxHashMap<Lane, Sender<(Event, u32, Thread)>>,
-    over: (Sender<u32>, Receiver<u32>),
-}
-
-impl Helpers {
-    pub fn new() -> Self {
-        Self { waiters: FxHashMap::default(), over: unbounded() }
-    }
-
-    /// Has `task` reported when the event is over. Says whether a thread could be found.
-    fn watch(&mut self, lane: Lane, event: Event, task: u32) -> bool {
-        let waiter = self.waiters.entry(lane).or_insert_with(|| {
-            let ((waiter, events), over) = (unbounded::<(Event, u32, Thread)>(), self.over.0.clone());
-            _ = thread::Builder::new().name("clflow-queue".into()).spawn(move || {
-                for (event, task, caller) in events {
-                    // The task waits again, and deals with the outcome.
-                    _ = event.wait();
-                    drop(event);
-                    _ = over.send(task);
-                    caller.unpark();
-                }
-            });
-            waiter
-        });
-        waiter.send((event, task, thread::current())).is_ok()
-    }
 }
 
 /// The waits for one queue's events.
@@ -133,6 +67,14 @@ struct Drive<'a> {
     /// Each command's place in the order of submission, and how many have one.
     places: (Vec<u32>, u32),
     waits: FxHashMap<Lane, Waits>,
+    /// The waits that only the end of the block needs.
+    last_waits: Vec<u32>,
+    /// The queues of CPU devices that have commands whose end nobody watches.
+    fed: SmallVec<[Lane; 8]>,
+    between_looks: Duration,
+    /// Something went wrong here in an earlier block that the other ranks have yet to hear of. The data
+    /// may not be where this block expects it, so no step is done.
+    abstains: bool,
     /// By the step that waits for the message.
     undone: FxHashMap<u32, Undone>,
     /// When each receive began, and where those that are left out put their data.
@@ -140,10 +82,21 @@ struct Drive<'a> {
     sinks: FxHashMap<u32, Vec<u8>>,
 }
 
-pub(super) fn drive(execution: &Execution<'_>, script: &Script, member: &mut Member, pool: &Pool) {
+/// Returns the steps of the whole block that this rank has not done, each with whether it touched its data.
+pub(super) fn drive(
+    execution: &Execution<'_>,
+    script: &Script,
+    member: &mut Member,
+    pool: &Pool,
+) -> Vec<(u32, bool)> {
     let block = &execution.steps.block;
     let free = (0..).zip(&script.pending).filter(|(_, pending)| **pending == 0);
+    let machine = &execution.host.plan.machine;
+    let own = machine.devices[machine.devices_of(member.rank)].iter();
+    let cores = own.filter(|each| each.kind == DeviceKind::Cpu).map(|each| each.capabilities.compute_units);
     let mut drive = Drive {
+        between_looks: BETWEEN_LOOKS / cores.fold(1, u32::max),
+        abstains: !member.unmet.is_empty() && execution.trouble.so_far().is_err(),
         execution,
         script,
         sequence: block.sequence.as_ref().expect("a portion has a sequence"),
@@ -153,11 +106,13 @@ pub(super) fn drive(execution: &Execution<'_>, script: &Script, member: &mut Mem
         left: script.pending.len(),
         places: (vec![0; block.steps.len()], 0),
         waits: FxHashMap::default(),
+        last_waits: Vec::new(),
+        fed: SmallVec::new(),
         undone: FxHashMap::default(),
         begun: FxHashMap::default(),
         sinks: FxHashMap::default(),
     };
-    let (over, caller) = (drive.member.helpers.over.0.clone(), thread::current());
+    let (over, caller) = (drive.member.waiters.over.0.clone(), thread::current());
     let work = |task| {
         execution.task(task);
         _ = over.send(task);
@@ -170,10 +125,18 @@ pub(super) fn drive(execution: &Execution<'_>, script: &Script, member: &mut Mem
         }
         None => drive.run(&work),
     }
+    let mut undone = execution.trouble.take_undone();
+    if drive.abstains {
+        undone.extend((0..block.steps.len() as u32).map(|step| (step, false)));
+    }
+    undone.into_iter().filter_map(|(step, ran)| Some((script.portion.completes(step)?, ran))).collect()
 }
 
 impl Drive<'_> {
     fn run(&mut self, delegate: &dyn Fn(u32)) {
+        for note in std::mem::take(&mut self.member.early) {
+            self.hear(note);
+        }
         let mut pause = Pause::new();
         while self.left > 0 {
             if !self.ready.is_empty() {
@@ -182,10 +145,27 @@ impl Drive<'_> {
                 }
                 self.watch_queues();
             } else if !self.look() {
-                pause.pause();
+                self.rest(&pause);
                 continue;
             }
             pause = Pause::new();
+        }
+        self.last_waits.iter().for_each(|&task| self.execution.task(task));
+    }
+
+    /// Waits until it is worth looking again.
+    fn rest(&mut self, pause: &Pause) {
+        let (resources, fed) = (self.execution.resources, &mut self.fed);
+        let end = |(device, queue): Lane| {
+            let queue = resources.queue(device, queue.into());
+            // Without a marker this thread only looks more often. A real fault shows in the commands.
+            queue.marker(&[], true).ok()?.filter(|_| queue.flush().is_ok())
+        };
+        match self.member.waiters.has_backlog(|| fed.drain(..).filter_map(end).collect()) {
+            // Data may move only while both ends look, and the other rank may have nothing else to do.
+            true if self.member.channel.is_moving() => pause.doze(self.between_looks),
+            true => thread::park_timeout(self.between_looks),
+            false => pause.pause(),
         }
     }
 
@@ -207,22 +187,35 @@ impl Drive<'_> {
     }
 
     fn start(&mut self, task: u32, delegate: &dyn Fn(u32)) {
-        match self.sequence.tasks[task as usize] {
-            Task::Submit(_) => {
+        let (tasks, duties) = (&self.sequence.tasks, &self.script.portion.duties);
+        let is_wait = |&task: &u32| matches!(tasks[task as usize], Task::Await(_));
+        match tasks[task as usize] {
+            Task::Host(step) if duties[step as usize].0 != Duty::Own => {
+                if self.message(task, step) {
+                    self.finish(task);
+                }
+            }
+            _ if self.abstains => self.finish(task),
+            Task::Host(_) => delegate(task),
+            Task::Submit(device) => {
+                let is_cpu = self.execution.host.plan.machine.devices[device].kind == DeviceKind::Cpu;
                 for &step in self.sequence.commands.row(task) {
                     self.places.1 += 1;
                     self.places.0[step as usize] = self.places.1;
+                    let lane = self.lane(step);
+                    self.fed.extend((is_cpu && !self.fed.contains(&lane)).then_some(lane));
                 }
                 self.execution.task(task);
+                self.finish(task);
+            }
+            Task::Await(_) if self.script.succs.row(task).iter().all(is_wait) => {
+                self.last_waits.push(task);
                 self.finish(task);
             }
             Task::Await(step) => {
                 let (lane, place) = (self.lane(step), self.places.0[step as usize]);
                 self.waits.entry(lane).or_default().tasks.push(Reverse((place, task)));
             }
-            Task::Host(step) if self.script.portion.duties[step as usize].0 == Duty::Own => delegate(task),
-            Task::Host(step) if self.message(task, step) => self.finish(task),
-            Task::Host(_) => {}
         }
     }
 
@@ -231,12 +224,12 @@ impl Drive<'_> {
         for (&lane, waits) in self.waits.iter_mut().filter(|(_, waits)| !waits.busy) {
             let Some(Reverse((_, task))) = waits.tasks.pop() else { continue };
             let Task::Await(step) = self.sequence.tasks[task as usize] else { continue };
-            let (event, helpers) =
-                (self.execution.steps.events[step as usize].read().clone(), &mut self.member.helpers);
+            let (event, waiters) =
+                (self.execution.steps.events[step as usize].read().clone(), &mut self.member.waiters);
             let running = event.filter(|event| event.is_complete().is_ok_and(|complete| !complete));
             waits.busy = true;
-            if !running.is_some_and(|event| helpers.watch(lane, event, task)) {
-                _ = helpers.over.0.send(task);
+            if !running.is_some_and(|event| waiters.watch(lane, event, task)) {
+                _ = waiters.over.0.send(task);
             }
         }
     }
@@ -250,13 +243,15 @@ impl Drive<'_> {
             return true;
         }
         let sends = matches!(duty, Duty::Send(_));
-        let left_out = trouble.is_alert() && trouble.leaves_out(step, block.needs.row(step), sends);
+        let left_out =
+            self.abstains || trouble.is_alert() && trouble.leaves_out(step, block.needs.row(step), sends);
         if let Duty::Send(to) | Duty::Tell(to) = duty {
             let undone = trouble.so_far().err().filter(|_| left_out).map(|error| Undone {
                 cause: Cause::new(&error, self.member.rank),
                 failed: trouble.failed(),
             });
-            self.member.channel.post(to.into(), Tag::Step, &Note(half, undone));
+            let note = Note { block: self.member.unmet.len(), half, undone };
+            self.member.channel.post(to.into(), Tag::Step, &note);
         }
         let (Duty::Send(peer) | Duty::Receive(peer), Action::Transfer(index)) =
             (duty, block.steps[step as usize].action)
@@ -283,7 +278,7 @@ impl Drive<'_> {
     /// Takes note of all that has happened, and says whether anything has.
     fn look(&mut self) -> bool {
         let before = self.left;
-        while let Ok(task) = self.member.helpers.over.1.try_recv() {
+        while let Ok(task) = self.member.waiters.over.1.try_recv() {
             if let Task::Await(step) = self.sequence.tasks[task as usize] {
                 self.execution.task(task);
                 self.waits.entry(self.lane(step)).or_default().busy = false;
@@ -308,12 +303,19 @@ impl Drive<'_> {
             self.sinks.remove(&task);
             self.finish(task);
         }
-        while let Some(Note(half, undone)) = self.member.channel.take(Tag::Step) {
-            let step = self.script.portion.listeners[&half];
-            self.undone.extend(undone.map(|undone| (step, undone)));
-            self.release(self.script.tasks[step as usize]);
+        while let Some(note) = self.member.channel.take(Tag::Step) {
+            self.hear(note);
             progress = true;
         }
         progress
+    }
+
+    fn hear(&mut self, note: Note) {
+        if note.block != self.member.unmet.len() {
+            return self.member.early.push(note);
+        }
+        let step = self.script.portion.listeners[&note.half];
+        self.undone.extend(note.undone.map(|undone| (step, undone)));
+        self.release(self.script.tasks[step as usize]);
     }
 }

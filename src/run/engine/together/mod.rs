@@ -1,19 +1,25 @@
 //! Keeps the engines of a cluster's ranks in step.
 //!
 //! Every rank walks the same stages, lowers the same blocks and runs its portion of each. They meet
-//! when a block's tasks are over, while its last kernels are still running.
+//! when a block's tasks are over, while its last kernels are still running. In a loop that only devices
+//! work in, they meet after several rounds, and meanwhile wait only for the data that they need.
 //!
 //! Invariant: a rank leaves a run only at a meeting, where all do, and with the same state. An error
 //! between meetings waits for the next, and meanwhile that rank starts nothing.
 
 mod drive;
 mod ends;
+mod script;
+mod waiters;
+
+use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-pub(super) use self::drive::Script;
-use self::drive::{Helpers, drive};
+use self::drive::{Note, drive};
+pub(super) use self::script::Script;
+use self::waiters::Waiters;
 use super::Engine;
 use super::execute::Execution;
 use super::prepared::Job;
@@ -21,16 +27,25 @@ use super::trouble::Trouble;
 use crate::graph::{NodeId, Op};
 use crate::plan::block::Block;
 use crate::plan::stages::Stage;
+use crate::plan::{Plan, State};
 use crate::run::cluster::{Cause, Channel, Cluster, Purpose, Tag, blame};
 use crate::run::pool::Pool;
 use crate::run::{Error, Result};
+
+/// The most rounds of a loop between two meetings, and so the most that follow a failure.
+const ROUNDS_PER_MEETING: usize = 32;
 
 /// One pipeline's place among the ranks.
 pub(super) struct Member {
     channel: Channel,
     rank: usize,
     shares_outputs: bool,
-    helpers: Helpers,
+    waiters: Waiters,
+    /// The loop's body that the current block is, if another round of it may follow without a meeting.
+    again: Option<Job>,
+    /// The blocks since the last meeting, and what other ranks have already said about later ones.
+    unmet: Vec<Unmet>,
+    early: Vec<Note>,
     /// A device failed outside any step, and the others have not heard yet.
     fault: Option<Error>,
     /// In this run: whether it has told the others to stop, and how many have told it.
@@ -40,23 +55,34 @@ pub(super) struct Member {
     has_outputs: bool,
 }
 
+/// A block that the ranks have yet to meet over.
+struct Unmet {
+    entry: Arc<State>,
+    block: Arc<Block>,
+    undone: Undone,
+}
+
+/// The steps of a block that are not done, each with whether it touched its data.
+type Undone = Vec<(u32, bool)>;
+
 /// What went wrong on one rank.
 #[derive(Serialize, Deserialize)]
 struct Report {
     cause: Cause,
     /// Whether no output can be trusted.
     is_fault: bool,
-    /// The steps that are not done, each with whether it touched its data.
-    undone: Vec<(u32, bool)>,
+    /// For each block since the last meeting.
+    undone: Vec<Undone>,
     /// The user's nodes that failed.
     failed: Vec<u32>,
 }
 
 /// What all ranks know after a meeting at which one had an error.
-pub(super) struct Setback {
+struct Setback {
     error: Error,
     is_fault: bool,
-    undone: FxHashMap<u32, bool>,
+    /// What each rank with an error has reported.
+    undone: Vec<Vec<Undone>>,
 }
 
 impl Member {
@@ -66,7 +92,10 @@ impl Member {
             channel: cluster.open(outcome)?,
             rank: cluster.rank(),
             shares_outputs: cluster.shares_outputs,
-            helpers: Helpers::new(),
+            waiters: Waiters::new(),
+            again: None,
+            unmet: Vec::new(),
+            early: Vec::new(),
             fault: None,
             warned: false,
             warnings: 0,
@@ -74,19 +103,11 @@ impl Member {
         })
     }
 
-    /// Executes this rank's portion of a block, and learns how the others' went.
-    pub fn execute(
-        &mut self,
-        execution: &Execution<'_>,
-        script: &Script,
-        pool: &Pool,
-    ) -> Result<(), Setback> {
-        let trouble = execution.trouble;
-        self.fault.iter().for_each(|fault| trouble.halt(fault.clone()));
-        drive(execution, script, self, pool);
-        let undone = trouble.take_undone().into_iter();
-        let undone = undone.filter_map(|(step, ran)| Some((script.portion.completes(step)?, ran))).collect();
-        self.meet(Purpose::Block, trouble.check().map(|()| 0), undone, Some(trouble)).map(drop)
+    /// Executes this rank's portion of a block that starts in the state `entry`.
+    pub fn execute(&mut self, execution: &Execution<'_>, script: &Script, entry: Arc<State>, pool: &Pool) {
+        self.fault.iter().for_each(|fault| execution.trouble.halt(fault.clone()));
+        let undone = drive(execution, script, self, pool);
+        self.unmet.push(Unmet { entry, block: script.whole(), undone });
     }
 
     /// Sends a cancellation to the others, or takes one from them.
@@ -105,7 +126,7 @@ impl Member {
         &mut self,
         purpose: Purpose,
         outcome: Result<u64>,
-        undone: Vec<(u32, bool)>,
+        undone: Vec<Undone>,
         trouble: Option<&Trouble<'_>>,
     ) -> Result<u64, Setback> {
         let Self { channel, warned, warnings, rank, fault, .. } = self;
@@ -121,8 +142,7 @@ impl Member {
         let met = channel.meet::<Report>(purpose, value, report.as_ref(), &mut || {
             warning(warned, *warnings, *rank, trouble?)
         });
-        let (value, reports) =
-            met.map_err(|error| Setback { error, is_fault: true, undone: FxHashMap::default() })?;
+        let (value, reports) = met.map_err(|error| Setback { error, is_fault: true, undone: Vec::new() })?;
         let Some(error) = blame(own, reports.iter().map(|report| report.cause.clone())) else {
             return Ok(value);
         };
@@ -130,11 +150,7 @@ impl Member {
             reports.iter().for_each(|report| trouble.adopt(None, error.clone(), &report.failed))
         });
         let is_fault = reports.iter().any(|report| report.is_fault);
-        Err(Setback {
-            error,
-            is_fault,
-            undone: reports.into_iter().flat_map(|report| report.undone).collect(),
-        })
+        Err(Setback { error, is_fault, undone: reports.into_iter().map(|report| report.undone).collect() })
     }
 }
 
@@ -143,6 +159,13 @@ fn warning(warned: &mut bool, warnings: usize, rank: usize, trouble: &Trouble<'_
     let error = trouble.cancellation().filter(|_| !*warned && warnings == 0)?;
     *warned = true;
     Some(Cause::new(&error, rank))
+}
+
+/// Whether a job runs any of the user's code.
+fn calls_back(plan: &Plan, job: &Job) -> bool {
+    let Job::Nodes(nodes) = job else { return false };
+    let nodes = &plan.work.data().nodes[nodes.start as usize..nodes.end as usize];
+    nodes.iter().any(|node| matches!(node.op, Op::Host(_) | Op::Notify(_)))
 }
 
 impl Engine {
@@ -215,6 +238,8 @@ impl Engine {
     /// Prepares a job on every rank, or on none.
     pub(super) fn prepare_together(&mut self, job: &Job) -> Result<usize> {
         let is_new = !self.cache.has(job);
+        // If this fails, the round that was expected does not come.
+        let again = self.member().again.take();
         let most = self.member().channel.most_transfers();
         let mut index = self.cache.prepare(job, &self.plan, &mut self.resources);
         if is_new {
@@ -228,20 +253,45 @@ impl Engine {
             index = self.agree(Purpose::Prepare, outcome).and(index).inspect_err(|_| self.cache.forget(job));
         }
         // As on one machine, the user's code runs only after the kernels of earlier blocks.
-        if let (Job::Nodes(nodes), Ok(_)) = (job, &index) {
-            let nodes = &self.plan.work.data().nodes[nodes.start as usize..nodes.end as usize];
-            if nodes.iter().any(|node| matches!(node.op, Op::Host(_) | Op::Notify(_))) {
-                self.settle(Purpose::Settle, |_| Ok(0))?;
-            }
+        if index.is_ok() && calls_back(&self.plan, job) {
+            self.settle(Purpose::Settle, |_| Ok(0))?;
         }
-        index
+        index.inspect(|_| self.member().again = again)
     }
 
-    /// Follows a block that did not run whole.
-    pub(super) fn set_back(&mut self, block: &Block, setback: Setback) -> Result<()> {
+    /// Says that the next round of a loop, with this body, is not its last.
+    #[inline]
+    pub(super) fn expect_another_round(&mut self, body: &[Stage]) {
+        if let (Some(member), [Stage::Block(nodes)]) = (&mut self.member, body) {
+            member.again = Some(Job::Nodes(nodes.clone())).filter(|job| !calls_back(&self.plan, job));
+        }
+    }
+
+    /// Follows this rank's portion of a block. Unless that can wait for a later round, it learns how the
+    /// others' went.
+    pub(super) fn conclude(&mut self, index: usize, trouble: &Trouble<'_>) -> Result<()> {
+        self.cache.advance(index);
+        // Preparing a job takes a meeting of its own.
+        let goes_on = self.member().again.take().is_some_and(|job| self.cache.has(&job));
+        let member = self.member();
+        if goes_on && member.unmet.len() < ROUNDS_PER_MEETING {
+            return Ok(());
+        }
+        let mut unmet = std::mem::take(&mut member.unmet);
+        let undone = unmet.iter_mut().map(|each| std::mem::take(&mut each.undone)).collect();
+        let Err(setback) = member.meet(Purpose::Block, trouble.check().map(|()| 0), undone, Some(trouble))
+        else {
+            return Ok(());
+        };
         if setback.is_fault {
             self.spoil_all(&setback.error);
         }
-        self.recover(block, &setback.undone, setback.error)
+        self.cache.move_to(State::clone(&unmet[0].entry));
+        for (at, Unmet { block, .. }) in unmet.iter().enumerate() {
+            let undone: FxHashMap<_, _> =
+                setback.undone.iter().filter_map(|rank| rank.get(at)).flatten().copied().collect();
+            _ = self.recover(block, &undone, setback.error.clone());
+        }
+        Err(setback.error)
     }
 }
