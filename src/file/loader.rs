@@ -25,6 +25,7 @@ pub struct Loader {
     pub(super) hosts: FxHashMap<String, Registered>,
     pub(super) callbacks: FxHashMap<String, Callback>,
     pub(super) lenient: bool,
+    pub(super) shapes_only: bool,
 }
 
 #[derive(Clone)]
@@ -67,6 +68,7 @@ impl Loader {
             hosts: builtin::hosts().collect(),
             callbacks: FxHashMap::default(),
             lenient: false,
+            shapes_only: false,
         };
         loader.callback("log", builtin::log)
     }
@@ -130,6 +132,13 @@ impl Loader {
     #[must_use]
     pub fn allow_unregistered(self) -> Self {
         Self { lenient: true, ..self }
+    }
+
+    /// Takes only the type and shape of each data file, as is enough on every rank of a
+    /// [cluster](crate::run::Cluster) but the first. Anywhere else such a buffer is an input that is not set.
+    #[must_use]
+    pub fn shapes_only(self) -> Self {
+        Self { shapes_only: true, ..self }
     }
 
     /// Reads a graph file, with the programs, data and graphs that it names, and validates it.

@@ -68,6 +68,8 @@ pub(crate) enum Contents {
     Fill(Number),
     /// Native bytes, row-major. Not aligned.
     Data(Arc<Vec<u8>>),
+    /// Those of a data file, which this process has left to a cluster's first rank.
+    Unread,
 }
 
 #[derive(Clone, Debug)]

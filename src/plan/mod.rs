@@ -188,6 +188,7 @@ impl Plan {
         let does =
             |&id: &NodeId| data.node(id).kind() == kind && self.work.origins(id).any(|origin| origin == node);
         let mut sites: Vec<_> = data.node_ids().filter(does).map(|id| self.placement.site(id)).collect();
+        sites.sort_unstable();
         sites.dedup();
         sites
     }
@@ -240,7 +241,7 @@ impl Plan {
                 || match buffer.contents() {
                     Contents::Zeros => false,
                     Contents::Fill(_) => first && self.work.packed.contains_key(&id),
-                    Contents::Data(_) => first,
+                    Contents::Data(_) | Contents::Unread => first,
                 }
         };
         for piece in declared.buffer_ids().filter(given).flat_map(|id| self.work.pieces(id)) {

@@ -1,5 +1,6 @@
 //! `--mpi`: has the processes of one `mpirun` stop together, with one message and one status.
 
+use clflow::file::Loader;
 use clflow::run::{Cluster, RuntimeBuilder};
 
 use crate::failure::{Failure, Outcome};
@@ -15,6 +16,11 @@ impl Ranks {
     /// Whether this one writes the files.
     pub fn is_first(&self) -> bool {
         self.0.as_ref().is_none_or(|cluster| cluster.rank() == 0)
+    }
+
+    /// The first rank alone holds the data files.
+    pub fn loader(&self) -> Loader {
+        if self.is_first() { Loader::new() } else { Loader::new().shapes_only() }
     }
 
     pub fn runtime(&self, builder: RuntimeBuilder) -> RuntimeBuilder {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use clap::Args;
 use clflow::Pipeline;
-use clflow::file::{Document, FileError, Loader, Outputs};
+use clflow::file::{Document, FileError, Outputs};
 use clflow::graph::{BufferInfo, Subject};
 use clflow::run::Stats;
 
@@ -54,7 +54,7 @@ pub fn main(arguments: &Arguments) -> Outcome {
     let given = folders.as_ref().map_or(&arguments.graph, |folders| &folders.rest);
     let (mut document, runtime) = ranks.together(|| {
         let document =
-            folders.as_ref().map_or_else(|| given.open(Loader::new()), |folders| folders.open(0))?;
+            folders.as_ref().map_or_else(|| given.open(ranks.loader()), |folders| folders.open(0))?;
         let others = arguments.stats.iter().chain(arguments.measures.paths());
         folders.iter().try_for_each(|folders| folders.check(&document))?;
         if ranks.is_first() {

@@ -51,6 +51,8 @@ pub(super) struct Wanted<'a> {
     pub shape: Option<&'a [Option<usize>]>,
     /// The order of an image's channels.
     pub order: Option<ChannelOrder>,
+    /// The array is to have no bytes.
+    pub shape_only: bool,
 }
 
 impl Array {
@@ -75,7 +77,7 @@ impl Array {
     pub fn load_for(buffer: BufferInfo<'_>, path: impl AsRef<Path>) -> Result<Self, FileError> {
         let shape: Vec<_> = buffer.shape().iter().copied().map(Some).collect();
         let (ty, order) = (Some(buffer.element_type()), channel_order(buffer));
-        Self::read(path.as_ref(), Wanted { ty, shape: Some(&shape), order })
+        Self::read(path.as_ref(), Wanted { ty, shape: Some(&shape), order, shape_only: false })
     }
 
     /// Writes it whole or not at all, in the format that the name ends with.
@@ -130,12 +132,15 @@ impl Array {
             }
             let (mut file, size) = (File::open(path)?, metadata.len());
             let mut array = match encoding {
-                Encoding::Npy => npy::read(&mut file, size)?,
+                Encoding::Npy => npy::read(&mut file, size, wanted.shape_only)?,
                 Encoding::Png => png::read(file, size, wanted)?,
                 Encoding::Raw => read_raw(&mut file, size, wanted)?,
             };
             if let Some(shape) = wanted.shape {
                 array.shape = match_shape(&array.shape, shape)?;
+            }
+            if wanted.shape_only {
+                array.bytes = Vec::new();
             }
             let ty = wanted.ty.unwrap_or(array.ty);
             Ok(array.convert(ty)?)
@@ -213,7 +218,7 @@ fn read_raw(file: &mut File, size: u64, wanted: Wanted<'_>) -> io::Result<Array>
         return Err(io::Error::other(format!("its {size} bytes are not a whole number of {ty} values")));
     }
     let shape = shape_for(size / ty.size(), wanted.shape.unwrap_or(&[None])).map_err(io::Error::other)?;
-    let mut bytes = read_bytes(file, size)?;
+    let mut bytes = read_bytes(file, if wanted.shape_only { 0 } else { size })?;
     reorder(&mut bytes, ty, false);
     Ok(Array { ty, shape, bytes })
 }

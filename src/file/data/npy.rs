@@ -22,7 +22,7 @@ fn code(ty: ElementType) -> String {
     format!("{}{}", &ty.name()[..1], ty.size())
 }
 
-pub(super) fn read(file: &mut File, size: u64) -> io::Result<Array> {
+pub(super) fn read(file: &mut File, size: u64, shape_only: bool) -> io::Result<Array> {
     let (header, start) = read_header(file, size)?;
     let damaged = || invalid("its header is damaged");
     let value = |key: &str| {
@@ -59,6 +59,7 @@ pub(super) fn read(file: &mut File, size: u64) -> io::Result<Array> {
             "its header promises {ty}{shape:?}, but {held} bytes follow; it is cut short or has more added"
         )));
     };
+    let needed = if shape_only { 0 } else { needed };
     let mut bytes = read_bytes(file, needed)?;
     reorder(&mut bytes, ty, big_endian);
     if fortran && shape.len() > 1 && needed > 0 {

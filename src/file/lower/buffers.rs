@@ -143,7 +143,9 @@ impl<'a> Lowering<'a> {
             }
             (Some(path), ..) => {
                 let order = entry.format.map(|format| format.order);
-                let array = Array::read(&path, Wanted { ty: entry.ty, shape: wanted.as_deref(), order });
+                let shape_only = self.shared.loader.shapes_only;
+                let array =
+                    Array::read(&path, Wanted { ty: entry.ty, shape: wanted.as_deref(), order, shape_only });
                 let array = array.map_err(|error| error.to_string()).at("load")?;
                 let shape = array.shape().to_vec();
                 (entry.ty, entry.bytes) = (Some(array.element_type()), Some(array.into_bytes()));
@@ -277,7 +279,7 @@ impl<'a> Lowering<'a> {
     }
 
     fn contents(&mut self, entry: &mut Entry<'a, '_>, ty: ElementType) -> Outcome<Contents> {
-        let mut bytes = Vec::new();
+        let (mut bytes, shapes_only) = (Vec::new(), self.shared.loader.shapes_only);
         let mut encode = |number: &'a Num| -> Outcome<_> {
             self.prepare(number, 0)?;
             let value = self.constant(number)?;
@@ -286,6 +288,7 @@ impl<'a> Lowering<'a> {
             Ok(value)
         };
         Ok(match (entry.bytes.take(), entry.storage) {
+            (Some(_), _) if shapes_only => Contents::Unread,
             (Some(loaded), _) => Contents::Data(Arc::new(loaded)),
             _ if entry.supplied.is_some() => Contents::Zeros,
             (_, Storage { data: Some(data), .. }) => {

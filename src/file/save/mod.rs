@@ -150,6 +150,7 @@ fn storage(buffer: BufferInfo<'_>, folder: &Path) -> Result<syntax::Buffer, Stri
     };
     match declared.contents() {
         Contents::Fill(value) => entry.fill = Some((*value).into()),
+        Contents::Unread => return Err(format!("the data of `{}` was not read", buffer.name())),
         Contents::Data(bytes) if declared.len <= MAX_INLINE => {
             let values = bytes.chunks_exact(declared.ty.size()).map(|bytes| shortest(declared.ty, bytes));
             entry.data = Some(Values::List(values.map(|value| Values::One(value.into())).collect()));

@@ -1,17 +1,47 @@
 //! Hashes what ranks must have in common, leaving out what may differ, such as the folders of files.
 
 use std::fmt::Debug;
-use std::io::{BufWriter, Write};
+use std::fs::File;
+use std::io::{self, BufWriter, Write};
+
+use serde::{Deserialize, Serialize};
 
 use super::Cluster;
-use crate::graph::{Contents, Declarations, NodeOptions, Op};
+use crate::graph::{BufferDecl, Contents, Declarations, NodeOptions, Op};
 use crate::plan::{Options, Plan};
 use crate::run::RuntimeBuilder;
 use crate::types::Source;
 
 /// What each of [`parts`] covers, in the user's words.
 pub(super) const PARTS: [&str; 7] =
-    ["versions of clflow", "params", "buffers", "contents for buffers", "kernel sources", "nodes", "options"];
+    ["versions of clflow", "params", "buffers", CONTENTS, "kernel sources", "nodes", "options"];
+
+pub(super) const CONTENTS: &str = "contents for buffers";
+
+/// The hashes of one buffer's data and of the file that it comes from, as far as a rank has them.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Data([Option<u64>; 2]);
+
+impl Data {
+    /// One for each buffer that starts with data.
+    pub fn of(data: &Declarations) -> Vec<Self> {
+        let each = |buffer: &BufferDecl| {
+            let held = match buffer.contents() {
+                Contents::Data(bytes) => Some(Digest::of(|digest| _ = digest.0.write_all(bytes))),
+                Contents::Unread => None,
+                _ => return None,
+            };
+            let file = buffer.details().and_then(|details| File::open(details.load.as_ref()?).ok());
+            let file = file.map(|mut file| Digest::of(|digest| _ = io::copy(&mut file, &mut digest.0)));
+            Some(Self([held, file]))
+        };
+        data.buffers.iter().filter_map(each).collect()
+    }
+
+    pub fn differs_from(&self, other: &Self) -> bool {
+        self.0.iter().zip(other.0).find_map(|(own, other)| Some((*own)? != other?)).unwrap_or(false)
+    }
+}
 
 struct Digest(BufWriter<blake3::Hasher>);
 
@@ -44,7 +74,7 @@ impl Digest {
     fn contents(&mut self, data: &Declarations) {
         for buffer in &data.buffers {
             match buffer.contents() {
-                Contents::Data(bytes) => self.add(blake3::hash(bytes)),
+                Contents::Data(_) | Contents::Unread => self.add("data"),
                 constant => self.add(constant),
             }
         }

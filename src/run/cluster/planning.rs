@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::fingerprint::{self, PARTS};
+use super::fingerprint::{self, CONTENTS, Data, PARTS};
 use super::{Channel, Cluster, Purpose};
 use crate::graph::Graph;
 use crate::plan::builds::{Build, Builds};
@@ -21,6 +21,7 @@ use crate::types::Source;
 #[derive(Serialize, Deserialize)]
 struct Introduction {
     parts: [u64; PARTS.len()],
+    data: Vec<Data>,
     machine: Machine,
     /// What earlier runs have shown about each of its devices.
     timings: Vec<Timings>,
@@ -32,7 +33,7 @@ pub(in crate::run) fn plan(runtime: &Runtime, cluster: &Cluster, graph: &Graph) 
         let parts = fingerprint::parts(graph.declared(), runtime.settings(), cluster);
         let machine = if compile::needs_devices(graph) { runtime.machine()? } else { runtime.host_machine() };
         let timings = machine.learned.devices.iter().map(|timings| Timings::clone(timings)).collect();
-        Ok(Introduction { parts, machine, timings })
+        Ok(Introduction { parts, data: Data::of(graph.declared()), machine, timings })
     });
     let all = channel.gather(Purpose::Describe, own.as_ref().map_err(Clone::clone))?;
     let machine = combine(&all, cluster)?;
@@ -55,10 +56,11 @@ fn combine(all: &[Introduction], cluster: &Cluster) -> Result<Machine> {
     let mut machine = Machine { hosts: all.len(), network: cluster.network, ..all[0].machine.clone() };
     machine.devices.clear();
     for (host, other) in all.iter().enumerate() {
-        if let Some(part) = (0..PARTS.len()).find(|&part| other.parts[part] != all[0].parts[part]) {
+        let part = (0..PARTS.len()).find(|&part| other.parts[part] != all[0].parts[part]);
+        let data = other.data.iter().zip(&all[0].data).any(|(theirs, first)| theirs.differs_from(first));
+        if let Some(what) = part.map(|part| PARTS[part]).or(data.then_some(CONTENTS)) {
             return Err(Error::Cluster(format!(
-                "ranks 0 and {host} were given different {}; every rank needs the same graph and options",
-                PARTS[part]
+                "ranks 0 and {host} were given different {what}; every rank needs the same graph and options"
             )));
         }
         let devices = other.machine.devices.iter().cloned();

@@ -63,6 +63,7 @@ impl Engine {
                     self.ledger.unset.extend(parts(data, id));
                 }
                 Contents::Zeros => {}
+                Contents::Unread => self.ledger.unset.extend(parts(data, id)),
                 Contents::Data(bytes) => self.write(id, bytes)?,
                 // The planner fills a tracked storage where it is first needed.
                 Contents::Fill(_) if plan.layout.is_tracked(id) || buffer.tiling().is_some() => {}

@@ -203,7 +203,8 @@ pub(super) fn allocate_on_host(
     storage: BufferId,
 ) -> Result<HostMemory> {
     let buffer = plan.work.data().buffer(storage);
-    let constant = matches!(buffer.contents(), Contents::Data(_)) && buffer.role == Default::default();
+    let constant = matches!(buffer.contents(), Contents::Data(_) | Contents::Unread)
+        && buffer.role == Default::default();
     // Pages that a rank never touches cost it nothing, unless they are pinned.
     let (rank, devices) = (runtime.rank(), plan.machine.devices_of(runtime.rank()));
     let window = |device: usize| plan.layout.devices[device].windows.get(&storage).map_or(0, Range::len);

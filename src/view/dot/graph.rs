@@ -62,7 +62,10 @@ pub(super) fn draw(plan: &Plan, timeline: &Timeline) -> String {
         open: FxHashMap::default(),
         fused: FxHashMap::default(),
     };
-    let given = |id| data.buffer(id).role.input || matches!(data.buffer(id).contents(), Contents::Data(_));
+    let given = |id| {
+        data.buffer(id).role.input
+            || matches!(data.buffer(id).contents(), Contents::Data(_) | Contents::Unread)
+    };
     let inputs = artist.add_buffers(plan.graph.buffers().map(|it| it.id).filter(|&id| given(id)).collect());
     artist.add_nodes();
     let outputs =
