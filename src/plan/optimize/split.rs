@@ -25,6 +25,9 @@ const SLOWEST: f64 = 0.15;
 /// Below this many work items nobody expects a split, so none is explained.
 const LARGE: usize = 1 << 16;
 
+/// A part has edges only if it is this many times as thick as one.
+const THINNEST: usize = 4;
+
 /// A node that can be split.
 struct Candidate {
     id: NodeId,
@@ -104,17 +107,64 @@ pub(super) fn split(
             continue;
         };
         let (options, extent) = (data.node(id).options(), cuts.last()?.1.end as f64);
-        for (device, part) in cuts {
-            let home = Home { pin: Some(Pin::Index(*device)), priority: options.priority, device: *device };
-            let launched = launched(optimizer.machine, wide, cuts, *device);
-            let cost = options.cost_us.map(|cost| cost * part.len() as f64 / extent);
-            let (op, accesses) =
-                wide.node(data, Some(&Part { range: part.clone(), launched }), &mut optimizer.generated);
+        for (device, part) in launches(data, optimizer.machine, wide, cuts) {
+            let home = Home { pin: Some(Pin::Index(device)), priority: options.priority, device };
+            let cost = options.cost_us.map(|cost| cost * part.range.len() as f64 / extent);
+            let (op, accesses) = wide.node(data, Some(&part), &mut optimizer.generated);
             new.push(op, home.options(cost), accesses, &[id]);
         }
         optimizer.notes.say(work, id, format!("split over {} devices", cuts.len()));
     }
     Some(new.finish())
+}
+
+/// Each launch of a node that has these cuts. Next to a cut between hosts, the work items that read the
+/// halo get a launch of their own, so that the rest of the part can run while the halo crosses the network.
+fn launches(
+    data: &Declarations,
+    machine: &Machine,
+    wide: &Wide,
+    cuts: &[(usize, Range<usize>)],
+) -> Vec<(usize, Part)> {
+    let launch = wide.launch();
+    let reach = |access: &Access| {
+        let Pattern::Halo(rows) = access.pattern()? else { return None };
+        let grid = Grid::new(data.buffer(access.buffer), launch, access)?;
+        // A launch of one axis may be cut inside a row.
+        let steps = grid.row() / grid.stride(launch);
+        Some(rows.saturating_add(usize::from(steps > 1)).saturating_mul(steps))
+    };
+    let grain = launch.local.last().copied().unwrap_or(if launch.global.len() == 1 { 256 } else { 8 });
+    let thick = wide.accesses().filter_map(reach).max().unwrap_or(0).div_ceil(grain).saturating_mul(grain);
+    let (mut edges, mut inner) = (Vec::new(), cuts.to_vec());
+    for (at, (device, part)) in inner.iter_mut().enumerate() {
+        let is_remote = |other: usize| {
+            cuts.get(other).is_some_and(|cut| machine.devices[cut.0].host != machine.devices[*device].host)
+        };
+        if thick == 0 || part.len() / THINNEST < thick {
+            continue;
+        }
+        let mut edge = |start: usize| {
+            edges.push((*device, Part { range: start..start + thick, launched: thick, is_edge: true }))
+        };
+        if is_remote(at.wrapping_sub(1)) {
+            edge(part.start);
+            part.start += thick;
+        }
+        if is_remote(at + 1) {
+            part.end -= thick;
+            edge(part.end);
+        }
+    }
+    // The edges go first, so that no device has begun its long kernel before it is asked for a halo.
+    // The rest launches as much as the whole part would, for which a driver finds better work-groups.
+    let rest = inner.iter().map(|(device, range)| {
+        (
+            *device,
+            Part { range: range.clone(), launched: launched(machine, wide, cuts, *device), is_edge: false },
+        )
+    });
+    edges.into_iter().chain(rest).collect()
 }
 
 /// How much of the last axis a device launches for its part.

@@ -27,6 +27,8 @@ pub(super) struct Part {
     pub range: Range<usize>,
     /// How much is launched for it, which may be more.
     pub launched: usize,
+    /// Whether it is a thin one that runs beside the rest of its device's part.
+    pub is_edge: bool,
 }
 
 /// Stages whose conflicts are all between accesses with the pattern `Element`.
@@ -250,6 +252,10 @@ impl Code<'_> {
     fn item(&mut self, part: Option<&Part>, launch: &mut Launch) {
         self.body += "    clflow_item it = CLFLOW_LAUNCHED;\n";
         let Some(part) = part else { return };
+        if part.is_edge {
+            // PoCL can abort if one kernel first runs at two sizes at once, so this makes it another.
+            _ = writeln!(self.body, "    // An edge of {}.", part.launched);
+        }
         let axis = launch.global.len() - 1;
         let values = [part.range.start, part.range.len(), launch.global[axis]];
         let [start, count, size] = values.map(|value| self.parameters.add("ulong", ulong(value)));
