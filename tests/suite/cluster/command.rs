@@ -2,6 +2,7 @@
 
 use std::process::Command;
 
+use clflow::file::Array;
 use serde_json::Value;
 
 use super::MPIRUN;
@@ -62,6 +63,18 @@ fn the_first_rank_writes_the_outputs_and_one_record_of_all() {
     let stats: Value = serde_json::from_str(&folder.read("s.json")).unwrap();
     assert_eq!(stats["runs"][0]["launches_per_device"], serde_json::json!([1, 1, 0]));
     assert!(["t.json", "r.html"].iter().all(|name| folder.read(name).contains("host 1")));
+}
+
+#[test]
+fn only_the_first_rank_loads_a_data_file_but_another_ranks_must_be_the_same() {
+    let folder = Folder::new(GRAPH);
+    for (name, first) in [("a.npy", 4.0f32), ("b.npy", 5.0)] {
+        Array::new([3], &[first, 0.0, 1.0]).unwrap().save(folder.path().join(name)).unwrap();
+    }
+    run(&folder, 0, &["g.toml --load x=a.npy"; 2]);
+    assert_eq!(folder.values::<f32>("y.npy"), [10.0, 2.0, 4.0]);
+    let ended = run(&folder, 2, &["g.toml --load x=a.npy", "g.toml --load x=b.npy"]);
+    assert!(ended.err.contains("ranks 0 and 1 were given different contents"), "{}", ended.err);
 }
 
 #[test]

@@ -4,8 +4,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
+use clflow::plan::Split;
 use clflow::{Error, Graph, Options, Pipeline};
 
+use super::scaling::Stencil;
 use super::{on_ranks, runtime, together};
 use crate::random::generate::{Case, generate};
 use crate::support::{Log, context, graph, rounds};
@@ -62,6 +64,34 @@ fn a_failure_in_a_loop_stops_every_rank_in_the_same_round() {
         pipeline.set_param(rounds, 2).unwrap();
         pipeline.run().unwrap();
         assert_eq!(pipeline.get(count).unwrap(), [4 + 2; 8]);
+    });
+}
+
+#[test]
+fn a_fault_in_any_round_between_two_meetings_ends_the_loop_on_all_and_loses_no_other_data() {
+    on_ranks(&[3], |cluster| {
+        let (context, stencil) = (context(1), Stencil::new(96, 40));
+        let options = Options::new().split(Split::Always);
+        let runtime = together(cluster).devices(context.clone()).options(options).build().unwrap();
+        let mut pipeline = runtime.compile(&stencil.graph).unwrap();
+        // It is set once, so it has to survive every fault.
+        pipeline.set(stencil.source, &stencil.start()).unwrap();
+        let mut failures = 0;
+        for call in (1..600).step_by(23) {
+            pipeline.set(stencil.plate, &stencil.start()).unwrap();
+            context.fail_call(if cluster.rank() as u64 == call % 3 { call } else { 0 });
+            let failed = pipeline.run().is_err();
+            context.fail_call(0);
+            assert_eq!(cluster.gather(&failed).unwrap(), [failed; 3], "call {call}");
+            if failed {
+                failures += 1;
+                assert!(matches!(pipeline.get(stencil.plate), Err(Error::Spoiled { .. })), "call {call}");
+                pipeline.set(stencil.plate, &stencil.start()).unwrap();
+                pipeline.run().unwrap();
+            }
+            assert_eq!(pipeline.get(stencil.plate).unwrap(), stencil.expected(), "call {call}");
+        }
+        assert!(failures > 10, "{failures}");
     });
 }
 

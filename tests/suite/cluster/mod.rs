@@ -4,6 +4,7 @@
 mod command;
 mod failures;
 mod refusals;
+mod scaling;
 
 use std::process::Command;
 use std::sync::Arc;
@@ -44,6 +45,13 @@ fn together(cluster: &Cluster) -> RuntimeBuilder {
 
 fn runtime(cluster: &Cluster) -> Runtime {
     together(cluster).build().unwrap()
+}
+
+/// The bytes of this process that are in memory.
+#[cfg(target_os = "linux")]
+fn resident() -> usize {
+    let pages = std::fs::read_to_string("/proc/self/statm").unwrap();
+    pages.split(' ').nth(1).unwrap().parse::<usize>().unwrap() * 4096
 }
 
 fn random_graphs(cluster: &Cluster) {
@@ -190,10 +198,6 @@ fn a_thousand_messages_can_wait_at_once_and_none_holds_up_another() {
 fn a_rank_holds_only_the_tiles_that_it_uses() {
     on_ranks(&[2], |cluster| {
         const TILE: usize = 1 << 22;
-        let resident = || {
-            let pages = std::fs::read_to_string("/proc/self/statm").unwrap();
-            pages.split(' ').nth(1).unwrap().parse::<usize>().unwrap() * 4096
-        };
         let (mut graph, rank) = (Graph::new(), cluster.rank());
         let whole = graph.input::<u32>("whole", [16 * TILE]);
         let tiles = graph.tile(whole, [16]);
@@ -213,6 +217,39 @@ fn a_rank_holds_only_the_tiles_that_it_uses() {
             Err(error) => assert!(rank == 1 && error.to_string().starts_with("only rank 0"), "{error}"),
         }
         assert!(rank == 0 || resident() < before + 8 * 4 * TILE, "{before} bytes grew to {}", resident());
+    });
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_rank_holds_only_the_tiles_that_it_uses_of_a_data_file() {
+    use clflow::file::{Array, Format, Loader};
+    const TILE: usize = 1 << 20;
+    const GRAPH: &str = r#"
+buffers.whole = { type = "u32", tiles = [32] }
+buffers.wanted = { type = "u32", shape = [1048576], fill = 21 }
+nodes = [{ host = "assert_equal", args = [{ read = "whole", tile = [3] }, { read = "wanted" }], device = 1 }]
+"#;
+    on_ranks(&[2], |cluster| {
+        let (folder, is_first) = (tempfile::tempdir().unwrap(), cluster.rank() == 0);
+        let path = cluster.gather(&folder.path().join("whole.npy")).unwrap().remove(0);
+        if is_first {
+            let bytes = 21u32.to_ne_bytes().repeat(32 * TILE);
+            Array::from_bytes(clflow::ElementType::U32, [32 * TILE], bytes).unwrap().save(&path).unwrap();
+        }
+        cluster.gather(&()).unwrap();
+        let (runtime, before) = (runtime(cluster), resident());
+        let open = |loader: Loader| {
+            // SAFETY: it has no programs.
+            unsafe { loader.load("whole", &path).open((GRAPH, Format::Toml)) }.unwrap()
+        };
+        let document = open(if is_first { Loader::new() } else { Loader::new().shapes_only() });
+        let mut pipeline = runtime.compile(document.graph()).unwrap();
+        assert_eq!(pipeline.run().unwrap().traffic.bytes_between_hosts, 4 * TILE as u64);
+        assert!(is_first || resident() < before + 24 * 4 * TILE, "{before} bytes grew to {}", resident());
+
+        let mut unread = runtime.compile(open(Loader::new().shapes_only()).graph()).unwrap();
+        assert!(unread.run().unwrap_err().to_string().contains("`whole`"));
     });
 }
 
