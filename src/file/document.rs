@@ -2,11 +2,14 @@
 
 use std::fmt;
 use std::path::Path;
+use std::sync::{Arc, Weak};
 
 use super::FileError;
 use super::error::Step;
 use super::text::GraphText;
-use crate::graph::{Access, Argument, Declarations, Graph, GraphError, Mistake, NodeId, Op, Subject};
+use crate::graph::{
+    Access, Argument, Contents, Declarations, Graph, GraphError, Mistake, NodeId, Op, Subject,
+};
 
 /// Where a node or buffer was declared.
 #[derive(Clone, Copy)]
@@ -126,6 +129,21 @@ impl Document {
     /// The graph, to add to in code.
     pub fn into_graph(self) -> Graph {
         self.built.graph
+    }
+
+    /// Starts to read [deferred data](super::Loader::defer_data) on another thread, so that the first
+    /// pipeline can have it while its devices open and its programs build.
+    pub fn read_ahead(&self) {
+        let deferred = self.graph().declared().buffers.iter().filter_map(|buffer| match buffer.contents() {
+            Contents::Data(data) if data.held().is_none() => Some(Arc::downgrade(data)),
+            _ => None,
+        });
+        let deferred: Vec<_> = deferred.collect();
+        if !deferred.is_empty() {
+            let read = move || deferred.iter().filter_map(Weak::upgrade).for_each(|data| data.read_ahead());
+            // With no thread to be had, the pipeline reads them itself.
+            _ = std::thread::Builder::new().name("clflow-read".into()).spawn(read);
+        }
     }
 
     /// The file that was opened.

@@ -26,6 +26,7 @@ pub struct Loader {
     pub(super) callbacks: FxHashMap<String, Callback>,
     pub(super) lenient: bool,
     pub(super) shapes_only: bool,
+    pub(super) defers: bool,
 }
 
 #[derive(Clone)]
@@ -69,6 +70,7 @@ impl Loader {
             callbacks: FxHashMap::default(),
             lenient: false,
             shapes_only: false,
+            defers: false,
         };
         loader.callback("log", builtin::log)
     }
@@ -139,6 +141,14 @@ impl Loader {
     #[must_use]
     pub fn shapes_only(self) -> Self {
         Self { shapes_only: true, ..self }
+    }
+
+    /// Reads only the header of a data file that gives a buffer 1 MiB or more. Each pipeline reads the
+    /// rest when it is made, straight into its own memory, and a bad value is an error then. So the
+    /// graph holds no copy, and planning or drawing it reads none. See also [`Document::read_ahead`].
+    #[must_use]
+    pub fn defer_data(self) -> Self {
+        Self { defers: true, ..self }
     }
 
     /// Reads a graph file, with the programs, data and graphs that it names, and validates it.

@@ -28,6 +28,7 @@ pub mod limits;
 mod loader;
 mod lower;
 mod outline;
+mod pieces;
 mod save;
 mod syntax;
 mod text;

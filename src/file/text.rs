@@ -5,12 +5,10 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
-use rayon::prelude::*;
-
 use super::error::{Fault, Step};
 use super::outline::Outline;
 use super::syntax::{File, Node};
-use super::{FileError, limits};
+use super::{FileError, limits, pieces};
 use crate::types::did_you_mean;
 
 /// Enough stack for whatever nests within the parsers' limits and ours, even in a debug build.
@@ -95,7 +93,7 @@ impl GraphText {
             Some(_) => {}
         }
         let parsed = match self.format {
-            Format::Toml => match parse_in_pieces(&self.text) {
+            Format::Toml => match pieces::parse(&self.text) {
                 Some(file) => Ok(file),
                 None => {
                     toml::from_str(&self.text).map_err(|error| (error.message().to_owned(), error.span()))
@@ -211,42 +209,4 @@ fn reword(message: &str) -> String {
         hint if hint.is_empty() => format!("unknown key `{key}`; the keys here are {}", known.join(", ")),
         hint => format!("unknown key `{key}`{hint}"),
     }
-}
-
-/// Parses a long TOML file a few nodes at a time, since the parser's tree takes fifty times the
-/// text's memory. `None` leaves a short, unusual or wrong file to be parsed whole.
-///
-/// A cut that falls inside a string or list leaves the piece before it unfinished, so it fails.
-fn parse_in_pieces(text: &str) -> Option<File> {
-    const PIECE: usize = 64 << 10;
-    const HEADER: &str = "\n[[nodes]]";
-    let mut cuts = vec![0];
-    let mut last = text.find(HEADER)?;
-    for (at, _) in text.match_indices(HEADER) {
-        if at - last > PIECE {
-            cuts.push(at + 1);
-            last = at;
-        }
-    }
-    cuts.push(text.len());
-    if cuts.len() == 2 {
-        return None;
-    }
-    let parse = |cut: &[usize]| toml::from_str(&text[cut[0]..cut[1]]).ok();
-    let pool = rayon::ThreadPoolBuilder::new().stack_size(STACK_BYTES).build().ok()?;
-    let pieces: Option<Vec<File>> = pool.install(|| cuts.par_windows(2).map(parse).collect());
-    let mut pieces = pieces?.into_iter();
-    let mut file = pieces.next()?;
-    for File { schema: _, version: _, params, programs, buffers, images, samplers, nodes } in pieces {
-        if !(params.is_empty()
-            && programs.is_empty()
-            && buffers.is_empty()
-            && images.is_empty()
-            && samplers.is_empty())
-        {
-            return None;
-        }
-        file.nodes.extend(nodes);
-    }
-    Some(file)
 }

@@ -3,10 +3,9 @@
 use std::borrow::Cow;
 use std::marker::PhantomData;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
-use super::{Declarations, Graph, GraphError, Mistake, Span, Subject, Tiling};
-use crate::types::{Element, ElementType, ImageFormat, ImageSize, Number, did_you_mean};
+use super::{Contents, Data, Declarations, Graph, GraphError, Mistake, Span, Subject, Tiling};
+use crate::types::{Element, ElementType, ImageFormat, ImageSize, did_you_mean, large};
 
 /// A buffer of the [`Graph`] that declared it, whatever its type. Ids follow declaration order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -58,18 +57,6 @@ pub(crate) struct Role {
     pub input: bool,
     /// It can be read after a run.
     pub output: bool,
-}
-
-/// What a buffer holds before the first run.
-#[derive(Clone, Debug, Default)]
-pub(crate) enum Contents {
-    #[default]
-    Zeros,
-    Fill(Number),
-    /// Native bytes, row-major. Not aligned.
-    Data(Arc<Vec<u8>>),
-    /// Those of a data file, which this process has left to a cluster's first rank.
-    Unread,
 }
 
 #[derive(Clone, Debug)]
@@ -295,7 +282,7 @@ impl Graph {
     /// Gives `buffer` its starting contents, and returns it.
     pub fn initialize<T: Element>(&mut self, buffer: Buffer<T>, data: &[T]) -> Buffer<T> {
         if let Some(found) = self.edit().whole_mut(buffer) {
-            found.details_mut().contents = Contents::Data(Arc::new(bytemuck::cast_slice(data).to_vec()));
+            found.details_mut().contents = Data::Held(large::copy_of(bytemuck::cast_slice(data))).into();
         }
         buffer
     }

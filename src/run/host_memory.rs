@@ -21,6 +21,7 @@ pub(super) const NOWHERE: HostMemory = HostMemory(std::ptr::without_provenance_m
 pub(super) struct HostArena {
     heap: Vec<(HostMemory, Layout)>,
     pinned: Vec<Pinned>,
+    kept: Vec<Vec<u8>>,
     /// The rest of the current chunk of the heap, and of each device's pinned memory.
     rest: Option<(HostMemory, usize)>,
     pinned_rest: FxHashMap<usize, Option<(HostMemory, usize)>>,
@@ -31,7 +32,7 @@ impl HostArena {
     #[inline]
     pub fn zeroed(&mut self, bytes: usize) -> Result<HostMemory> {
         // Chunks grow, so that very many small buffers get huge pages.
-        let (chunk, is_small) = (CHUNK << self.heap.len().min(5), bytes <= CHUNK / 4);
+        let chunk = CHUNK << self.heap.len().min(5);
         cut(&mut self.rest, bytes, chunk, |bytes| {
             // The allocator gets zeros from the system for nothing only at its natural alignment.
             let layout = Layout::from_size_align(bytes + ALIGNMENT, 1).ok();
@@ -40,11 +41,16 @@ impl HostArena {
             let block = block.filter(|(start, _)| !start.0.is_null());
             self.heap.push(block.ok_or_else(|| Error::Exhausted(format!("{bytes} bytes of memory")))?);
             let start = self.heap[self.heap.len() - 1].0.0;
-            if is_small {
-                large::advise(start, bytes);
-            }
+            large::advise(start, bytes);
             Ok(start)
         })
+    }
+
+    /// Takes over memory that is already filled.
+    pub fn keep(&mut self, mut bytes: Vec<u8>) -> HostMemory {
+        let start = HostMemory(bytes.as_mut_ptr());
+        self.kept.push(bytes);
+        start
     }
 
     /// Memory with any contents, pinned for a device if its driver can.

@@ -34,6 +34,7 @@ pub struct RuntimeBuilder {
     pub(super) options: Options,
     pub(super) profile: bool,
     pub(super) pin_memory: bool,
+    pub(super) runs_once: bool,
     pub(super) learn: bool,
 }
 
@@ -67,6 +68,12 @@ impl RuntimeBuilder {
     /// several times faster, but costs more than it saves on data that moves only once.
     pub fn pin_memory(self, pin_memory: bool) -> Self {
         Self { pin_memory, ..self }
+    }
+
+    /// Says that each pipeline will run only once, so that memory is pinned only where a loop or a
+    /// memory limit may move it again. More runs still work, with slower transfers.
+    pub fn runs_once(self, runs_once: bool) -> Self {
+        Self { runs_once, ..self }
     }
 
     /// Whether pipelines learn their kernels' costs, keep them in the disk cache and plan again, as they
@@ -105,6 +112,7 @@ impl Runtime {
             options: Options::default(),
             profile: false,
             pin_memory: true,
+            runs_once: false,
             learn: true,
         }
     }

@@ -36,6 +36,7 @@ pub enum Number {
 
 impl Number {
     /// The nearest `f64`.
+    #[inline]
     pub fn to_f64(self) -> f64 {
         match self {
             Self::Int(value) => value as f64,
@@ -44,9 +45,14 @@ impl Number {
     }
 
     /// The value as an integer, if it is a whole number.
+    #[inline]
     pub fn to_int(self) -> Option<i128> {
         match self {
             Self::Int(value) => Some(value),
+            // This takes an instruction or two, and the general case calls two functions.
+            Self::Float(value) if value.abs() < 9e18 => {
+                (value as i64 as f64 == value).then_some((value as i64).into())
+            }
             Self::Float(value) => (value.fract() == 0.0 && value.abs() < 1e38).then_some(value as i128),
         }
     }
@@ -146,9 +152,9 @@ elements! {
     U32 u32 "uint" Int integer;
     I64 i64 "long" Int integer;
     U64 u64 "ulong" Int integer;
-    F16 f16 "half" Float |number| float(number, f16::from_f64);
-    F32 f32 "float" Float |number| float(number, |value| value as f32);
-    F64 f64 "double" Float |number| float(number, |value| value);
+    F16 f16 "half" Float |number| float(number, f16::MANTISSA_DIGITS, f16::from_f64);
+    F32 f32 "float" Float |number| float(number, f32::MANTISSA_DIGITS, |value| value as f32);
+    F64 f64 "double" Float |number| float(number, f64::MANTISSA_DIGITS, |value| value);
 }
 
 #[inline]
@@ -157,10 +163,11 @@ fn integer<T: TryFrom<i128>>(number: Number) -> Option<T> {
 }
 
 #[inline]
-fn float<T: Copy + Into<f64>>(number: Number, round: impl Fn(f64) -> T) -> Option<T> {
+fn float<T: Copy + Into<f64>>(number: Number, digits: u32, round: impl Fn(f64) -> T) -> Option<T> {
     let rounded = round(number.to_f64());
     let back: f64 = rounded.into();
     let fits = match number {
+        Number::Int(value) if value.unsigned_abs() <= 1 << digits => true,
         Number::Int(value) => back.is_finite() && back as i128 == value,
         Number::Float(value) => back.is_finite() == value.is_finite(),
     };

@@ -27,6 +27,13 @@ pub(crate) fn with_capacity<T>(capacity: usize) -> Vec<T> {
     list
 }
 
+/// As [`slice::to_vec`].
+pub(crate) fn copy_of<T: Copy>(items: &[T]) -> Vec<T> {
+    let mut list = with_capacity(items.len());
+    list.extend_from_slice(items);
+    list
+}
+
 /// As [`Vec::push`]. Room is made first, so the item goes from registers straight to its place.
 #[inline(always)]
 pub(crate) fn push<T>(list: &mut Vec<T>, item: impl FnOnce() -> T) {

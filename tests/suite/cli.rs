@@ -350,6 +350,43 @@ fn a_dash_is_standard_output_for_one_output() {
 
 #[test]
 fn a_refusal_under_a_memory_limit_names_only_what_the_graph_has() {
-    let error = Folder::new(SCALE).expect(2, "run g.toml --memory-limit 20").err;
-    assert!(error.contains("memory limit of 20") && !error.contains("images"), "{error}");
+    let more =
+        "[[nodes]]\nkernel = 'add'\nglobal = [3]\nargs = ['z', 1]\n[buffers.z]\ntype = 'f32'\nshape = [3]";
+    let error = Folder::new(&format!("{SCALE}{more}")).expect(2, "run g.toml --memory-limit 30").err;
+    assert!(error.contains("do not fit in the memory limit of 30") && !error.contains("images"), "{error}");
+}
+
+#[test]
+fn data_of_the_wrong_shape_is_told_what_fixed_the_shape() {
+    let folder = Folder::new(SCALE);
+    Array::new([2], &[5u8, 7]).unwrap().save(folder.path().join("in.npy")).unwrap();
+    folder.write("param.toml", &format!("params.n = 3{SCALE}"));
+    for (line, cause) in [
+        ("run param.toml --load x=in.npy", "but [3] is needed; the param `n` is 3"),
+        ("run g.toml --set n=4 --load x=in.npy", "; `n` was set to 4"),
+        ("run g.toml --load y=in.npy", "; `n` is 2, from the data of `y`"),
+    ] {
+        let error = folder.expect(2, line).err;
+        assert!(error.contains(cause), "{error}");
+    }
+}
+
+#[test]
+fn large_data_is_read_only_for_a_run_and_a_bad_value_in_it_is_refused() {
+    let folder = Folder::new(SCALE);
+    let mut values: Vec<_> = (0..3_000_000).collect();
+    let save = |values: &[i32]| {
+        Array::new([values.len()], values).unwrap().save(folder.path().join("in.npy")).unwrap()
+    };
+    save(&values);
+    folder.expect(0, "run g.toml --load x=in.npy --repeat 2");
+    assert!(folder.values::<i32>("y.npy").into_iter().eq(values.iter().map(|value| 2 * value)));
+
+    (values[1_400_000], values[1_600_000]) = (i32::MAX, i32::MAX);
+    save(&values);
+    folder.expect(0, "plan g.toml --load x=in.npy");
+    for command in ["run", "check"] {
+        let error = folder.expect(2, &format!("{command} g.toml --load x=in.npy")).err;
+        assert!(error.contains("g.toml:5:") && error.contains("in.npy: element 1400000 is"), "{error}");
+    }
 }

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use clflow::file::{Array, Outputs};
+use clflow::file::{Array, Format, Loader, Outputs};
 use clflow::{Element, ElementType, Graph, f16};
 use png::{BitDepth, ColorType};
 use tempfile::TempDir;
@@ -189,4 +189,43 @@ fn saving_keeps_permissions_and_links() {
     symlink(&plain, &link).unwrap();
     array.save(&link).unwrap();
     assert_eq!((mode(&plain), fs::read(&plain).unwrap(), link.is_symlink()), (0o640, vec![b'x'], true));
+}
+
+#[test]
+fn column_major_data_of_any_size_becomes_row_major() {
+    let folder = TempDir::new().unwrap();
+    for shape in [&[131, 67][..], &[3, 70, 1, 5, 66], &[1, 9], &[2, 0, 3], &[1500, 1450]] {
+        let len = shape.iter().product();
+        let row_major =
+            |at: usize| shape.iter().fold((at, 0), |(rest, flat), n| (rest / n, flat * n + rest % n)).1;
+        let bytes: Vec<_> = (0..len).flat_map(|at| (row_major(at) as u32).to_be_bytes()).collect();
+        let axes = format!("{shape:?}").replace('[', "(").replace(']', ")");
+        let path = npy(&folder, 1, &header(">u4", "True", &axes), &bytes);
+        assert!(load::<u64>(&path, shape).unwrap().into_iter().eq(0..len as u64), "{shape:?}");
+    }
+}
+
+#[test]
+fn each_pipeline_gets_its_own_copy_of_deferred_data() {
+    let (folder, values) = (TempDir::new().unwrap(), Vec::from_iter((0..1024 * 1024).map(|at| at as u16)));
+    for (name, tiles) in [("a.npy", ""), ("a.bin", ", tiles = [3, 2]"), ("a.png", "")] {
+        let path = folder.path().join(name);
+        Array::new([1024, 1024], &values).unwrap().save(&path).unwrap();
+        let text = format!(
+            "buffers.x = {{ type = 'u16', shape = [1024, 1024], output = true{tiles} }}
+             nodes = [{{ fill = {{ buffer = 'x', value = 9, range = [0, 1] }}, device = 0 }}]"
+        );
+        // SAFETY: the graph has no kernels.
+        let document =
+            unsafe { Loader::new().defer_data().load("x", &path).open((&text, Format::Toml)) }.unwrap();
+        document.read_ahead();
+        let x = document.graph().find::<u16>("x").unwrap();
+        let mut first = crate::support::runtime(1).compile(document.graph()).unwrap();
+        first.run().unwrap();
+        assert!(first.get(x).unwrap()[0] == 9 && first.get(x).unwrap()[1..] == values[1..]);
+        assert!(first.instance().unwrap().get(x).unwrap() == values);
+
+        Array::new([1, 1], &[0u16]).unwrap().save(&path).unwrap();
+        assert!(first.instance().unwrap_err().to_string().contains(name));
+    }
 }

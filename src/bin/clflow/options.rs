@@ -121,7 +121,7 @@ pub struct Planned {
 impl Planned {
     /// A graph that is only looked at may name functions that its own program registers.
     pub fn plan_to_show(&self) -> Outcome<(Document, Plan)> {
-        self.plan(Loader::new().allow_unregistered())
+        self.plan(Loader::new().allow_unregistered().defer_data())
     }
 
     pub fn plan(&self, loader: Loader) -> Outcome<(Document, Plan)> {

@@ -20,7 +20,7 @@ impl Ranks {
 
     /// The first rank alone holds the data files.
     pub fn loader(&self) -> Loader {
-        if self.is_first() { Loader::new() } else { Loader::new().shapes_only() }
+        if self.is_first() { Loader::new().defer_data() } else { Loader::new().shapes_only() }
     }
 
     pub fn runtime(&self, builder: RuntimeBuilder) -> RuntimeBuilder {

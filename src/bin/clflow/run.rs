@@ -55,12 +55,14 @@ pub fn main(arguments: &Arguments) -> Outcome {
     let (mut document, runtime) = ranks.together(|| {
         let document =
             folders.as_ref().map_or_else(|| given.open(ranks.loader()), |folders| folders.open(0))?;
+        document.read_ahead();
         let others = arguments.stats.iter().chain(arguments.measures.paths());
         folders.iter().try_for_each(|folders| folders.check(&document))?;
         if ranks.is_first() {
             check_targets(&document, &saves(&document, given), others)?;
         }
         let runtime = arguments.planning.runtime().profile(arguments.measures.paths().next().is_some());
+        let runtime = runtime.runs_once(arguments.repeat == 1 && folders.is_none());
         Ok((document, ranks.runtime(runtime).build()?))
     })?;
 

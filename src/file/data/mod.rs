@@ -3,19 +3,25 @@
 //! Invariant: a value is never changed on its way in or out, except a float that rounds to a narrower
 //! float, and nothing is allocated on a header's word alone.
 
+mod bulk;
+mod input;
 mod npy;
 mod output;
 mod png;
+mod raw;
+mod shape;
 
-use std::fs::File;
-use std::io::{self, Read};
 use std::path::Path;
 
+pub use bulk::ConvertError;
+use bulk::convert;
+pub(super) use input::{Input, Unusable, Wanted};
 pub use output::Outputs;
+pub(super) use shape::{byte_count, match_shape, shape_for};
 
 use super::FileError;
 use crate::graph::BufferInfo;
-use crate::types::{ChannelOrder, Element, ElementType, with_element};
+use crate::types::{ChannelOrder, Element, ElementType};
 
 /// The contents of a data file: a type, a shape, and the elements in row-major order.
 #[derive(Clone, PartialEq, Eq)]
@@ -44,17 +50,6 @@ impl Encoding {
     }
 }
 
-/// What a buffer asks of a file. `None` takes whatever the file has.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Wanted<'a> {
-    pub ty: Option<ElementType>,
-    pub shape: Option<&'a [Option<usize>]>,
-    /// The order of an image's channels.
-    pub order: Option<ChannelOrder>,
-    /// The array is to have no bytes.
-    pub shape_only: bool,
-}
-
 impl Array {
     /// An array of `values`, or `None` if `shape` holds another number of elements.
     pub fn new<T: Element>(shape: impl AsRef<[usize]>, values: &[T]) -> Option<Self> {
@@ -77,7 +72,7 @@ impl Array {
     pub fn load_for(buffer: BufferInfo<'_>, path: impl AsRef<Path>) -> Result<Self, FileError> {
         let shape: Vec<_> = buffer.shape().iter().copied().map(Some).collect();
         let (ty, order) = (Some(buffer.element_type()), channel_order(buffer));
-        Self::read(path.as_ref(), Wanted { ty, shape: Some(&shape), order, shape_only: false })
+        Self::read(path.as_ref(), Wanted { ty, shape: Some(&shape), order })
     }
 
     /// Writes it whole or not at all, in the format that the name ends with.
@@ -123,29 +118,10 @@ impl Array {
         Ok(Self { bytes: convert(&self.bytes, self.ty, ty)?, ty, shape: self.shape })
     }
 
-    pub(super) fn read(path: &Path, wanted: Wanted<'_>) -> Result<Self, FileError> {
-        let read = || -> Result<Self, Box<dyn std::error::Error>> {
-            let encoding = Encoding::of(path)?;
-            let metadata = std::fs::metadata(path).map_err(|error| format!("cannot read it: {error}"))?;
-            if !metadata.is_file() {
-                return Err("it is not a regular file".into());
-            }
-            let (mut file, size) = (File::open(path)?, metadata.len());
-            let mut array = match encoding {
-                Encoding::Npy => npy::read(&mut file, size, wanted.shape_only)?,
-                Encoding::Png => png::read(file, size, wanted)?,
-                Encoding::Raw => read_raw(&mut file, size, wanted)?,
-            };
-            if let Some(shape) = wanted.shape {
-                array.shape = match_shape(&array.shape, shape)?;
-            }
-            if wanted.shape_only {
-                array.bytes = Vec::new();
-            }
-            let ty = wanted.ty.unwrap_or(array.ty);
-            Ok(array.convert(ty)?)
-        };
-        read().map_err(|why| FileError::new(path, why))
+    fn read(path: &Path, wanted: Wanted<'_>) -> Result<Self, FileError> {
+        let input = Input::open(path, wanted).map_err(|why| FileError::new(path, why))?;
+        let (ty, shape) = (input.ty, input.shape.clone());
+        Ok(Self { ty, shape, bytes: input.read().map_err(|why| FileError::new(path, why))? })
     }
 }
 
@@ -155,103 +131,6 @@ impl std::fmt::Debug for Array {
     }
 }
 
-/// Values that cannot take another type.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct ConvertError(String);
-
-fn convert(bytes: &[u8], from: ElementType, to: ElementType) -> Result<Vec<u8>, ConvertError> {
-    fn each<A: Element, B: Element>(bytes: &[u8]) -> Result<Vec<u8>, ConvertError> {
-        let size = bytes.len() / size_of::<A>() * size_of::<B>();
-        let mut converted = reserve(size).map_err(|error| ConvertError(error.to_string()))?;
-        converted.resize(size, 0);
-        let pairs = bytes.chunks_exact(size_of::<A>()).zip(converted.chunks_exact_mut(size_of::<B>()));
-        for (index, (from, to)) in pairs.enumerate() {
-            let value: A = bytemuck::pod_read_unaligned(from);
-            let Some(value) = B::from_number(value.into()) else {
-                let (from, to) = (A::TYPE, B::TYPE);
-                return Err(ConvertError(format!(
-                    "element {index} is the {from} {value}, which {to} cannot hold"
-                )));
-            };
-            to.copy_from_slice(bytemuck::bytes_of(&value));
-        }
-        Ok(converted)
-    }
-    with_element!(from, A => with_element!(to, B => each::<A, B>(bytes)))
-}
-
 fn channel_order(buffer: BufferInfo<'_>) -> Option<ChannelOrder> {
     buffer.data.buffer(buffer.id).image().map(|(format, _)| format.order)
-}
-
-/// `None` if it overflows, even where another axis is 0.
-pub(super) fn byte_count(ty: ElementType, shape: &[usize]) -> Option<usize> {
-    let most = shape.iter().try_fold(ty.size(), |bytes, &extent| bytes.checked_mul(extent.max(1)))?;
-    Some(if shape.contains(&0) { 0 } else { most })
-}
-
-fn reserve(size: usize) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    bytes.try_reserve_exact(size).map_err(|_| io::Error::other(format!("no memory for {size} bytes")))?;
-    Ok(bytes)
-}
-
-fn read_bytes(file: &mut File, size: usize) -> io::Result<Vec<u8>> {
-    let mut bytes = reserve(size)?;
-    match file.take(size as u64).read_to_end(&mut bytes)? {
-        read if read == size => Ok(bytes),
-        _ => Err(io::Error::other("it became shorter while it was read")),
-    }
-}
-
-/// Converts either way between the machine's byte order and a file's.
-fn reorder(bytes: &mut [u8], ty: ElementType, big_endian: bool) {
-    if big_endian != cfg!(target_endian = "big") {
-        with_element!(ty, T => bytes.chunks_exact_mut(size_of::<T>()).for_each(<[u8]>::reverse));
-    }
-}
-
-fn read_raw(file: &mut File, size: u64, wanted: Wanted<'_>) -> io::Result<Array> {
-    let (ty, size) = (wanted.ty.unwrap_or(ElementType::U8), usize::try_from(size).map_err(io::Error::other)?);
-    if size % ty.size() != 0 {
-        return Err(io::Error::other(format!("its {size} bytes are not a whole number of {ty} values")));
-    }
-    let shape = shape_for(size / ty.size(), wanted.shape.unwrap_or(&[None])).map_err(io::Error::other)?;
-    let mut bytes = read_bytes(file, if wanted.shape_only { 0 } else { size })?;
-    reorder(&mut bytes, ty, false);
-    Ok(Array { ty, shape, bytes })
-}
-
-fn describe(shape: &[Option<usize>]) -> String {
-    let axes: Vec<_> = shape.iter().map(|axis| axis.map_or("any".into(), |n| n.to_string())).collect();
-    format!("[{}]", axes.join(", "))
-}
-
-/// Completes `wanted` from the shape that data has. Axes of 1 may come and go; nothing else may.
-pub(super) fn match_shape(found: &[usize], wanted: &[Option<usize>]) -> Result<Vec<usize>, String> {
-    if found.len() == wanted.len() && found.iter().zip(wanted).all(|(&n, w)| w.is_none_or(|w| w == n)) {
-        return Ok(found.to_vec());
-    }
-    let mut axes = found.iter().copied().filter(|&extent| extent != 1);
-    let shape = wanted.iter().map(|&wanted| match wanted {
-        Some(1) => Some(1),
-        _ => axes.next().filter(|&extent| wanted.is_none_or(|wanted| wanted == extent)),
-    });
-    shape
-        .collect::<Option<Vec<_>>>()
-        .filter(|_| axes.next().is_none())
-        .ok_or_else(|| format!("the data has the shape {found:?}, but {} is needed", describe(wanted)))
-}
-
-/// Completes `wanted` for data that has only a length.
-pub(super) fn shape_for(len: usize, wanted: &[Option<usize>]) -> Result<Vec<usize>, String> {
-    let known = wanted.iter().flatten().fold(1usize, |all, &extent| all.saturating_mul(extent));
-    let rest = match wanted.iter().filter(|axis| axis.is_none()).count() {
-        0 if known == len => 1,
-        1 if known != 0 && len.is_multiple_of(known) => len / known,
-        0 | 1 => return Err(format!("{len} values do not fill the shape {}", describe(wanted))),
-        _ => return Err(format!("{len} values in a row cannot tell the shape {}", describe(wanted))),
-    };
-    Ok(wanted.iter().map(|axis| axis.unwrap_or(rest)).collect())
 }

@@ -6,9 +6,10 @@
 use std::fs::File;
 use std::io::{self, Read, Write};
 
-use super::{Array, byte_count, read_bytes, reorder, reserve};
+use super::raw::Elements;
+use super::shape::byte_count;
 use crate::file::limits;
-use crate::types::{ElementType, with_element};
+use crate::types::ElementType;
 
 const MAGIC: &[u8] = b"\x93NUMPY";
 const MAX_HEADER: usize = 1 << 20;
@@ -22,8 +23,8 @@ fn code(ty: ElementType) -> String {
     format!("{}{}", &ty.name()[..1], ty.size())
 }
 
-pub(super) fn read(file: &mut File, size: u64, shape_only: bool) -> io::Result<Array> {
-    let (header, start) = read_header(file, size)?;
+pub(super) fn open(mut file: File, size: u64) -> io::Result<Elements> {
+    let (header, start) = read_header(&mut file, size)?;
     let damaged = || invalid("its header is damaged");
     let value = |key: &str| {
         let (_, rest) = header.split_once(&format!("'{key}'"))?;
@@ -40,7 +41,7 @@ pub(super) fn read(file: &mut File, size: u64, shape_only: bool) -> io::Result<A
             invalid(format!("its type `{descr}` is not a boolean, integer or float of up to 64 bits"))
         })?;
     let big_endian = descr.starts_with('>') || (!descr.starts_with('<') && cfg!(target_endian = "big"));
-    let fortran = match value("fortran_order") {
+    let column_major = match value("fortran_order") {
         Some(rest) if rest.starts_with("True") => true,
         Some(rest) if rest.starts_with("False") => false,
         _ => return Err(damaged()),
@@ -54,18 +55,12 @@ pub(super) fn read(file: &mut File, size: u64, shape_only: bool) -> io::Result<A
     }
 
     let held = size - start;
-    let Some(needed) = byte_count(ty, &shape).filter(|&needed| needed as u64 == held) else {
+    if byte_count(ty, &shape).is_none_or(|needed| needed as u64 != held) {
         return Err(invalid(format!(
             "its header promises {ty}{shape:?}, but {held} bytes follow; it is cut short or has more added"
         )));
-    };
-    let needed = if shape_only { 0 } else { needed };
-    let mut bytes = read_bytes(file, needed)?;
-    reorder(&mut bytes, ty, big_endian);
-    if fortran && shape.len() > 1 && needed > 0 {
-        bytes = with_element!(ty, T => to_row_major::<{ size_of::<T>() }>(&bytes, &shape))?;
     }
-    Ok(Array { ty, shape, bytes })
+    Ok(Elements { file, start, ty, shape, big_endian, column_major })
 }
 
 /// The header's text with one kind of quote, and where the data starts.
@@ -86,25 +81,9 @@ fn read_header(file: &mut File, size: u64) -> io::Result<(String, u64)> {
     if length > MAX_HEADER || start > size {
         return Err(invalid("its header is damaged or cut short"));
     }
-    Ok((String::from_utf8_lossy(&read_bytes(file, length)?).replace('"', "'"), start))
-}
-
-fn to_row_major<const SIZE: usize>(bytes: &[u8], shape: &[usize]) -> io::Result<Vec<u8>> {
-    let strides: Vec<usize> = (0..shape.len()).map(|axis| shape[..axis].iter().product()).collect();
-    let (elements, last) = (bytes.as_chunks::<SIZE>().0, shape.len() - 1);
-    let mut ordered = reserve(bytes.len())?;
-    for row in 0..strides[last] {
-        let (mut rest, mut first) = (row, 0);
-        for axis in (0..last).rev() {
-            first += rest % shape[axis] * strides[axis];
-            rest /= shape[axis];
-        }
-        elements[first..]
-            .iter()
-            .step_by(strides[last])
-            .for_each(|element| ordered.extend_from_slice(element));
-    }
-    Ok(ordered)
+    let mut header = vec![0; length];
+    file.read_exact(&mut header)?;
+    Ok((String::from_utf8_lossy(&header).replace('"', "'"), start))
 }
 
 pub(super) fn write(out: &mut dyn Write, ty: ElementType, shape: &[usize], bytes: &[u8]) -> io::Result<()> {

@@ -10,7 +10,8 @@ use std::path::{Path, PathBuf};
 
 use tempfile::{NamedTempFile, TempPath};
 
-use super::{Array, Encoding, byte_count, channel_order, npy, png, reorder};
+use super::bulk::reorder;
+use super::{Array, Encoding, byte_count, channel_order, npy, png};
 use crate::file::FileError;
 use crate::graph::BufferInfo;
 use crate::types::{ChannelOrder, ElementType};

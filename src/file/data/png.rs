@@ -6,63 +6,83 @@ use std::io::{self, BufReader, Write};
 
 use png::{BitDepth, ColorType, Transformations};
 
-use super::{Array, Wanted, convert, reorder, reserve};
+use super::bulk::{PART, convert, in_parts, reorder, zeroed};
 use crate::file::limits;
 use crate::types::{ChannelOrder, ElementType};
 
 /// Deflate cannot pack more bytes than this into one.
 const BEST_COMPRESSION: u64 = 1032;
 
-pub(super) fn read(file: File, size: u64, wanted: Wanted<'_>) -> io::Result<Array> {
-    let damaged = |error| io::Error::other(format!("it is not a readable PNG: {error}"));
-    let mut decoder = png::Decoder::new(BufReader::new(file));
-    decoder.set_transformations(Transformations::EXPAND);
-    decoder.set_ignore_text_chunk(true);
-    decoder.set_ignore_iccp_chunk(true);
-    let mut reader = decoder.read_info().map_err(damaged)?;
-    let info = reader.info();
-    let (width, height, stored) = (info.width as usize, info.height as usize, info.bit_depth as u32);
-    let packed_grey = info.color_type == ColorType::Grayscale && stored < 8;
-    if info.animation_control.is_some_and(|animation| animation.num_frames > 1) {
-        return Err(io::Error::other("it is an animation; save one frame of it"));
-    }
-    if (info.raw_row_length() as u64).saturating_mul(height as u64) / BEST_COMPRESSION > size {
-        return Err(io::Error::other(format!("it is too short for its {width} x {height} pixels")));
-    }
-    let needed = reader.output_buffer_size().filter(|&needed| needed as u64 <= limits::PNG_BYTES);
-    let needed = needed.ok_or_else(|| {
-        io::Error::other(format!(
-            "{width} x {height} pixels are over the limit of {} GiB",
-            limits::PNG_BYTES >> 30
-        ))
-    })?;
-    let mut bytes = reserve(needed)?;
-    bytes.resize(needed, 0);
-    let frame = reader.next_frame(&mut bytes).map_err(damaged)?;
+/// A PNG whose header has been read, with the type and shape that its samples will take.
+pub(super) struct Pixels {
+    pub ty: ElementType,
+    pub shape: Vec<usize>,
+    reader: png::Reader<BufReader<File>>,
+    decoded_bytes: usize,
+    layout: &'static [u8],
+}
 
-    let ty = if frame.bit_depth == BitDepth::Sixteen { ElementType::U16 } else { ElementType::U8 };
-    reorder(&mut bytes, ty, true);
-    let mut opaque = if ty == ElementType::U16 { u16::MAX } else { 255 };
-    if packed_grey {
-        // The decoder stretched these to 8 bits.
-        opaque = (1 << stored) - 1;
-        bytes.iter_mut().for_each(|sample| *sample >>= 8 - stored);
-    }
-    let found = frame.color_type.samples();
-    let channels = match wanted.shape {
-        Some([_, _]) => None,
-        Some(&[_, _, Some(channels @ 1..=4)]) => Some(channels),
-        Some([_, _, _]) => Some(found),
-        _ => Some(found).filter(|&found| found > 1),
-    };
-    let layout = layout(channels.unwrap_or(1), wanted.order);
-    if layout != self::layout(found, None) {
-        bytes = match ty {
-            ElementType::U16 => rearrange::<2>(&bytes, self::layout(found, None), layout, opaque)?,
-            _ => rearrange::<1>(&bytes, self::layout(found, None), layout, opaque)?,
+fn damaged(error: png::DecodingError) -> io::Error {
+    io::Error::other(format!("it is not a readable PNG: {error}"))
+}
+
+impl Pixels {
+    pub fn open(
+        file: File,
+        size: u64,
+        wanted: Option<&[Option<usize>]>,
+        order: Option<ChannelOrder>,
+    ) -> io::Result<Self> {
+        let mut decoder = png::Decoder::new(BufReader::with_capacity(256 << 10, file));
+        decoder.set_transformations(Transformations::EXPAND);
+        decoder.set_ignore_text_chunk(true);
+        decoder.set_ignore_iccp_chunk(true);
+        let reader = decoder.read_info().map_err(damaged)?;
+        let info = reader.info();
+        let (width, height) = (info.width as usize, info.height as usize);
+        if info.animation_control.is_some_and(|animation| animation.num_frames > 1) {
+            return Err(io::Error::other("it is an animation; save one frame of it"));
+        }
+        if (info.raw_row_length() as u64).saturating_mul(height as u64) / BEST_COMPRESSION > size {
+            return Err(io::Error::other(format!("it is too short for its {width} x {height} pixels")));
+        }
+        let Some(decoded_bytes) =
+            reader.output_buffer_size().filter(|&needed| needed as u64 <= limits::PNG_BYTES)
+        else {
+            let limit = limits::PNG_BYTES >> 30;
+            return Err(io::Error::other(format!(
+                "{width} x {height} pixels are over the limit of {limit} GiB"
+            )));
         };
+        let (color, depth) = reader.output_color_type();
+        let channels = match wanted {
+            Some([_, _]) => None,
+            Some(&[_, _, Some(channels @ 1..=4)]) => Some(channels),
+            Some([_, _, _]) => Some(color.samples()),
+            _ => Some(color.samples()).filter(|&found| found > 1),
+        };
+        Ok(Self {
+            ty: if depth == BitDepth::Sixteen { ElementType::U16 } else { ElementType::U8 },
+            shape: [height, width].into_iter().chain(channels).collect(),
+            reader,
+            decoded_bytes,
+            layout: layout(channels.unwrap_or(1), order),
+        })
     }
-    Ok(Array { ty, shape: [height, width].into_iter().chain(channels).collect(), bytes })
+
+    pub fn read(mut self) -> io::Result<Vec<u8>> {
+        let mut bytes = zeroed(self.decoded_bytes)?;
+        let found = layout(self.reader.next_frame(&mut bytes).map_err(damaged)?.color_type.samples(), None);
+        reorder(&mut bytes, self.ty, true);
+        let mut opaque = if self.ty == ElementType::U16 { u16::MAX } else { 255 };
+        let stored = self.reader.info().bit_depth as u32;
+        if self.reader.info().color_type == ColorType::Grayscale && stored < 8 {
+            // The decoder stretched these to 8 bits.
+            opaque = (1 << stored) - 1;
+            bytes.iter_mut().for_each(|sample| *sample >>= 8 - stored);
+        }
+        if found == self.layout { Ok(bytes) } else { rearrange(&bytes, self.ty, found, self.layout, opaque) }
+    }
 }
 
 /// A letter for each channel of a pixel; `y` is grey.
@@ -77,30 +97,40 @@ fn layout(channels: usize, order: Option<ChannelOrder>) -> &'static [u8] {
     }
 }
 
-/// Moves samples of `SIZE` bytes from one layout to another.
-fn rearrange<const SIZE: usize>(bytes: &[u8], from: &[u8], to: &[u8], opaque: u16) -> io::Result<Vec<u8>> {
-    let find = |letter: u8| from.iter().position(|&held| held == letter || (held == b'y' && letter != b'a'));
-    let sources: Vec<_> = to.iter().map(|&letter| (letter, find(letter))).collect();
-    let mut out = reserve(bytes.len() / from.len() * to.len())?;
-    for pixel in bytes.as_chunks::<SIZE>().0.chunks_exact(from.len()) {
-        let sample = |at: usize| match pixel[at][..] {
-            [first, second] => u32::from(u16::from_ne_bytes([first, second])),
-            _ => u32::from(pixel[at][0]),
-        };
-        for &source in &sources {
-            let value = match source {
-                (_, Some(at)) => sample(at),
-                (b'a', None) => opaque.into(),
+/// Moves samples from one layout to another.
+fn rearrange(bytes: &[u8], ty: ElementType, from: &[u8], to: &[u8], opaque: u16) -> io::Result<Vec<u8>> {
+    let mut moved = zeroed(bytes.len() / from.len() * to.len())?;
+    in_parts(&mut moved, PART * to.len() * ty.size(), |_, index, target| {
+        let source = &bytes[index * PART * from.len() * ty.size()..];
+        let part = if ty == ElementType::U16 { rearrange_part::<2> } else { rearrange_part::<1> };
+        part(source, from, target, to, opaque);
+        io::Result::Ok(())
+    })?;
+    Ok(moved)
+}
+
+fn rearrange_part<const SIZE: usize>(source: &[u8], from: &[u8], target: &mut [u8], to: &[u8], opaque: u16) {
+    let decode = |sample: [u8; SIZE]| match sample[..] {
+        [first, second] => u32::from(u16::from_ne_bytes([first, second])),
+        _ => u32::from(sample[0]),
+    };
+    let encode = |value: u32| {
+        std::array::from_fn(|at| if SIZE == 1 { value as u8 } else { (value as u16).to_ne_bytes()[at] })
+    };
+    for (channel, &letter) in to.iter().enumerate() {
+        let pixels = source.as_chunks::<SIZE>().0.chunks_exact(from.len());
+        let targets = target.as_chunks_mut::<SIZE>().0.chunks_exact_mut(to.len());
+        let pairs = targets.map(|pixel| &mut pixel[channel]).zip(pixels);
+        match from.iter().position(|&held| held == letter || (held == b'y' && letter != b'a')) {
+            Some(at) => pairs.for_each(|(sample, pixel)| *sample = pixel[at]),
+            None if letter == b'a' => pairs.for_each(|(sample, _)| *sample = encode(opaque.into())),
+            None => pairs.for_each(|(sample, pixel)| {
+                let [red, green, blue] = [pixel[0], pixel[1], pixel[2]].map(decode);
                 // The weights of ITU-R BT.601, in 65,536ths.
-                _ => (19595 * sample(0) + 38470 * sample(1) + 7471 * sample(2) + 32768) >> 16,
-            };
-            match SIZE {
-                1 => out.push(value as u8),
-                _ => out.extend_from_slice(&(value as u16).to_ne_bytes()),
-            }
+                *sample = encode((19595 * red + 38470 * green + 7471 * blue + 32768) >> 16);
+            }),
         }
     }
-    Ok(out)
 }
 
 /// The width, height and channels of a shape that a PNG can hold.
@@ -136,8 +166,7 @@ pub(super) fn write(
     };
     let (from, to) = (layout(channels, order), layout(channels, None));
     if from != to {
-        let rearrange = if ty == ElementType::U16 { rearrange::<2> } else { rearrange::<1> };
-        samples = rearrange(&samples, from, to, 0)?.into();
+        samples = rearrange(&samples, ty, from, to, 0)?.into();
     }
     let mut encoder = png::Encoder::new(out, width, height);
     encoder.set_color(

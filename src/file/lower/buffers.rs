@@ -5,17 +5,16 @@
 
 use std::borrow::Cow;
 use std::path::Path;
-use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
 use super::names::Meaning;
 use super::{Given, Lowering, Supplied};
-use crate::file::data::{Encoding, Wanted, byte_count, match_shape, shape_for};
+use crate::file::data::{Encoding, Input, Unusable, Wanted, byte_count, match_shape, shape_for};
 use crate::file::error::{At, Outcome, fail};
 use crate::file::syntax::{Num, Storage, Values};
-use crate::file::{Array, Outputs, expr, limits};
-use crate::graph::{Contents, Mistake, Role, Term};
+use crate::file::{FileError, Loader, Outputs, expr, limits};
+use crate::graph::{Contents, Data, Mistake, Role, Term};
 use crate::types::{ElementType, ImageFormat, ImageSize, Sampling};
 
 /// A buffer or image on its way to being declared.
@@ -31,7 +30,7 @@ struct Entry<'a, 'g> {
     tiles: Option<&'a [Num]>,
     /// The shape of its contents, once they are known.
     found: Option<Vec<usize>>,
-    bytes: Option<Vec<u8>>,
+    loaded: Option<Contents>,
 }
 
 impl<'a> Entry<'a, '_> {
@@ -83,7 +82,7 @@ impl<'a> Lowering<'a> {
             given.contents.iter().map(|(name, supplied)| (*name, supplied)).collect();
         let entry = |name: &'a str, storage, ty, format, axes, tiles| {
             let supplied = supplied.get(name).copied();
-            Entry { name, storage, supplied, ty, format, axes, tiles, found: None, bytes: None }
+            Entry { name, storage, supplied, ty, format, axes, tiles, found: None, loaded: None }
         };
         let mut entries = Vec::new();
         for (name, buffer) in self.unit.file.buffers.iter() {
@@ -143,12 +142,24 @@ impl<'a> Lowering<'a> {
             }
             (Some(path), ..) => {
                 let order = entry.format.map(|format| format.order);
-                let shape_only = self.shared.loader.shapes_only;
-                let array =
-                    Array::read(&path, Wanted { ty: entry.ty, shape: wanted.as_deref(), order, shape_only });
-                let array = array.map_err(|error| error.to_string()).at("load")?;
-                let shape = array.shape().to_vec();
-                (entry.ty, entry.bytes) = (Some(array.element_type()), Some(array.into_bytes()));
+                let unusable = |why: String| fail(FileError::new(&path, why).to_string()).at("load");
+                let input = match Input::open(&path, Wanted { ty: entry.ty, shape: wanted.as_deref(), order })
+                {
+                    Ok(input) => input,
+                    Err(Unusable::Shape(why)) => return unusable(self.with_causes(entry, why)),
+                    Err(why) => return unusable(why.to_string()),
+                };
+                let (ty, shape) = (input.ty, input.shape.clone());
+                let Loader { shapes_only, defers, .. } = *self.shared.loader;
+                let loaded = if shapes_only {
+                    Ok(Contents::Unread)
+                } else {
+                    input.into_data(&path, defers).map(Into::into)
+                };
+                match loaded {
+                    Ok(contents) => (entry.ty, entry.loaded) = (Some(ty), Some(contents)),
+                    Err(why) => return unusable(why.to_string()),
+                }
                 shape
             }
             (_, Some(Supplied::Bound { ty, shape, .. }), _) => {
@@ -158,20 +169,43 @@ impl<'a> Lowering<'a> {
             (_, _, Some(data)) => {
                 let shape = nested_shape(data);
                 check_nesting(data, &shape).at("data")?;
-                match &wanted {
-                    Some(wanted) if flat => shape_for(shape.iter().product(), wanted).at("data")?,
-                    _ => fit(&shape).at("data")?,
-                }
+                let fitted = match &wanted {
+                    Some(wanted) if flat => shape_for(shape.iter().product(), wanted),
+                    _ => fit(&shape),
+                };
+                fitted.map_err(|why| self.with_causes(entry, why)).at("data")?
             }
             _ => return Ok(()),
         };
         for (axis, &extent) in entry.ordered_axes().into_iter().zip(&found) {
-            if let Some(name) = expr::lone_name(axis.text()) {
-                self.names.entry(name).or_insert(Meaning::Value(Term::Number(extent.into())));
+            if let Some(name) = expr::lone_name(axis.text()).filter(|name| !self.names.contains_key(name)) {
+                self.names.insert(name, Meaning::Value(Term::Number(extent.into())));
+                self.binders.insert(name, entry.name);
             }
         }
         entry.found = Some(found);
         Ok(())
+    }
+
+    /// Adds to the message of a shape that does not fit where each of its names got its value.
+    fn with_causes(&self, entry: &Entry<'a, '_>, mut message: String) -> String {
+        let mut names = Vec::new();
+        for axis in entry.axes.into_iter().flatten() {
+            expr::for_each_name(axis.text(), |name, _| {
+                names.extend((!names.contains(&name)).then_some(name))
+            });
+        }
+        for name in names {
+            let Some(Meaning::Value(Term::Number(value))) = self.names.get(name) else { continue };
+            message += &match self.binders.get(name) {
+                Some(binder) => format!("; `{name}` is {value}, from the data of `{binder}`"),
+                None if self.unit.file.params.names().any(|param| param == name) => {
+                    format!("; the param `{name}` is {value}")
+                }
+                None => format!("; `{name}` was set to {value}"),
+            };
+        }
+        message
     }
 
     fn data_file(&self, entry: &Entry<'a, '_>) -> Option<Cow<'a, Path>> {
@@ -219,9 +253,9 @@ impl<'a> Lowering<'a> {
         }
         shape.extend(entry.channels());
         match &entry.found {
-            Some(found) if *found != shape => {
-                fail(format!("the data has the shape {found:?}, but {shape:?} is needed"))
-            }
+            Some(found) if *found != shape => fail(
+                self.with_causes(entry, format!("the data has the shape {found:?}, but {shape:?} is needed")),
+            ),
             _ => Ok(shape),
         }
     }
@@ -279,7 +313,7 @@ impl<'a> Lowering<'a> {
     }
 
     fn contents(&mut self, entry: &mut Entry<'a, '_>, ty: ElementType) -> Outcome<Contents> {
-        let (mut bytes, shapes_only) = (Vec::new(), self.shared.loader.shapes_only);
+        let mut bytes = Vec::new();
         let mut encode = |number: &'a Num| -> Outcome<_> {
             self.prepare(number, 0)?;
             let value = self.constant(number)?;
@@ -287,13 +321,12 @@ impl<'a> Lowering<'a> {
                 .ok_or_else(|| Mistake::DoesNotFit { value: value.to_string(), ty })?;
             Ok(value)
         };
-        Ok(match (entry.bytes.take(), entry.storage) {
-            (Some(_), _) if shapes_only => Contents::Unread,
-            (Some(loaded), _) => Contents::Data(Arc::new(loaded)),
+        Ok(match (entry.loaded.take(), entry.storage) {
+            (Some(loaded), _) => loaded,
             _ if entry.supplied.is_some() => Contents::Zeros,
             (_, Storage { data: Some(data), .. }) => {
                 for_each_value(data, &mut |number| encode(number).map(drop)).at("data")?;
-                Contents::Data(Arc::new(bytes))
+                Data::Held(bytes).into()
             }
             (_, Storage { fill: Some(fill), .. }) => Contents::Fill(encode(fill).at("fill")?),
             _ => Contents::Zeros,

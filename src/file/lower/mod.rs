@@ -57,6 +57,8 @@ struct Lowering<'a> {
     file: u32,
     built: Built,
     names: names::Names<'a>,
+    /// For each shape name that contents have bound, their buffer.
+    binders: FxHashMap<&'a str, &'a str>,
     samplers: FxHashMap<&'a str, Sampling>,
     /// The program and plain name of each kernel that has been looked up.
     kernels: FxHashMap<&'a str, (u32, &'a str)>,
@@ -131,6 +133,7 @@ fn build<'a>(shared: &'a Shared<'a>, file: u32, given: &Given<'a>) -> Outcome<Bu
         file,
         built: Built::default(),
         names: names::Names::default(),
+        binders: FxHashMap::default(),
         samplers: FxHashMap::default(),
         kernels: FxHashMap::default(),
         copies: FxHashMap::default(),

@@ -37,9 +37,9 @@ pub fn save(graph: &Graph, path: impl AsRef<Path>) -> Result<(), FileError> {
             return Err(refuse(format!("two buffers are called `{}`", buffer.name())));
         }
         let mut entry = storage(buffer, folder).map_err(refuse)?;
-        if let (Contents::Data(bytes), None) = (data.buffer(buffer.id).contents(), &entry.data) {
+        if let (Contents::Data(contents), None) = (data.buffer(buffer.id).contents(), &entry.data) {
             let name = data_file_name(path, buffer);
-            outputs.add_buffer(buffer, bytes, folder.join(&name))?;
+            outputs.add_buffer(buffer, &contents.bytes().map_err(refuse)?, folder.join(&name))?;
             entry.load = Some(name.into());
         }
         declare(&mut file, buffer, entry);
@@ -151,7 +151,8 @@ fn storage(buffer: BufferInfo<'_>, folder: &Path) -> Result<syntax::Buffer, Stri
     match declared.contents() {
         Contents::Fill(value) => entry.fill = Some((*value).into()),
         Contents::Unread => return Err(format!("the data of `{}` was not read", buffer.name())),
-        Contents::Data(bytes) if declared.len <= MAX_INLINE => {
+        Contents::Data(contents) if declared.len <= MAX_INLINE => {
+            let bytes = contents.bytes()?;
             let values = bytes.chunks_exact(declared.ty.size()).map(|bytes| shortest(declared.ty, bytes));
             entry.data = Some(Values::List(values.map(|value| Values::One(value.into())).collect()));
         }

@@ -7,7 +7,7 @@ use std::borrow::Cow;
 use std::fmt;
 use std::marker::PhantomData;
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxBuildHasher, FxHashSet};
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
 use serde::de::{self, Deserializer, MapAccess, SeqAccess, Visitor};
@@ -193,6 +193,11 @@ impl<T> Entries<T> {
 
     pub fn names(&self) -> impl Iterator<Item = &str> + Clone {
         self.iter().map(|(name, _)| name)
+    }
+
+    pub fn are_distinct(&self) -> bool {
+        let mut seen = FxHashSet::with_capacity_and_hasher(self.0.len(), FxBuildHasher);
+        self.names().all(|name| seen.insert(name))
     }
 }
 

@@ -27,7 +27,9 @@ impl Data {
     pub fn of(data: &Declarations) -> Vec<Self> {
         let each = |buffer: &BufferDecl| {
             let held = match buffer.contents() {
-                Contents::Data(bytes) => Some(Digest::of(|digest| _ = digest.0.write_all(bytes))),
+                Contents::Data(data) => {
+                    data.held().map(|bytes| Digest::of(|digest| _ = digest.0.write_all(bytes)))
+                }
                 Contents::Unread => None,
                 _ => return None,
             };

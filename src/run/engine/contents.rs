@@ -1,5 +1,6 @@
 //! Moves contents between the caller and a pipeline's host memory, and knows which can be trusted.
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::ops::Range;
 
@@ -8,8 +9,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::Engine;
 use super::host::{constant, copy_box, fill};
 use super::prepared::Job;
+use super::resources::pinning_device;
 use super::trouble::Trouble;
-use crate::graph::{BufferId, Contents, Declarations, NodeId, Op};
+use crate::graph::{BufferId, Contents, Declarations, Mistake, NodeId, Op};
 use crate::plan::Traffic;
 use crate::plan::block::{Action, Block};
 use crate::run::alert::Alert;
@@ -64,13 +66,29 @@ impl Engine {
                 }
                 Contents::Zeros => {}
                 Contents::Unread => self.ledger.unset.extend(parts(data, id)),
-                Contents::Data(bytes) => self.write(id, bytes)?,
+                Contents::Data(contents) => match contents.bytes() {
+                    Ok(Cow::Owned(bytes)) if self.can_keep(id, &bytes) => {
+                        self.resources.keep_on_host(id, bytes);
+                        self.note_written(id);
+                    }
+                    Ok(bytes) => self.write(id, &bytes)?,
+                    Err(why) => {
+                        return Err(plan.graph.error(declared.subject(id), Mistake::Invalid(why)).into());
+                    }
+                },
                 // The planner fills a tracked storage where it is first needed.
                 Contents::Fill(_) if plan.layout.is_tracked(id) || buffer.tiling().is_some() => {}
                 Contents::Fill(_) => self.edit(id, |bytes| fill(bytes, &constant(buffer)))?,
             }
         }
         Ok(())
+    }
+
+    /// Whether `bytes` can become the host's copy of a buffer as they are, before the first run.
+    fn can_keep(&self, buffer: BufferId, bytes: &[u8]) -> bool {
+        self.is_one_storage(buffer)
+            && bytes.as_ptr().cast::<u64>().is_aligned()
+            && pinning_device(&self.runtime, &self.plan, buffer).is_none()
     }
 
     pub fn check_inputs(&self) -> Result<()> {

@@ -176,7 +176,7 @@ impl Engine {
         Ok(())
     }
 
-    fn is_one_storage(&self, buffer: BufferId) -> bool {
+    pub(super) fn is_one_storage(&self, buffer: BufferId) -> bool {
         self.plan.work.data().buffer(buffer).tiling().is_none()
             && !self.plan.work.packed.contains_key(&buffer)
     }

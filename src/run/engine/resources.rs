@@ -10,6 +10,7 @@ use crate::graph::{BufferId, Contents, HostMemory, Launch};
 use crate::opencl::{Kernel, Memory, Program, Queue, Sampler};
 use crate::plan::Plan;
 use crate::plan::layout::{Allocation, View};
+use crate::plan::stages::Stage;
 use crate::run::host_memory::{HostArena, NOWHERE};
 use crate::run::{Result, Runtime};
 use crate::types::Sampling;
@@ -93,6 +94,11 @@ impl Resources {
             self.host[storage.index()] = allocate_on_host(&self.runtime, plan, &mut self.arena, storage)?;
         }
         Ok(self.host[storage.index()])
+    }
+
+    /// Makes `bytes` the host's copy of a storage. Nothing may have used the old one.
+    pub fn keep_on_host(&mut self, storage: BufferId, bytes: Vec<u8>) {
+        self.host[storage.index()] = self.arena.keep(bytes);
     }
 
     /// The index of the memory object that starts where `view` does.
@@ -202,9 +208,20 @@ pub(super) fn allocate_on_host(
     arena: &mut HostArena,
     storage: BufferId,
 ) -> Result<HostMemory> {
+    let bytes = plan.work.data().buffer(storage).bytes();
+    match pinning_device(runtime, plan, storage) {
+        Some(device) => arena.pinned(runtime.context()?, device, bytes),
+        None => arena.zeroed(bytes),
+    }
+}
+
+/// The device of this rank that gains from pinning the host's copy of a storage.
+pub(super) fn pinning_device(runtime: &Runtime, plan: &Plan, storage: BufferId) -> Option<usize> {
     let buffer = plan.work.data().buffer(storage);
     let constant = matches!(buffer.contents(), Contents::Data(_) | Contents::Unread)
         && buffer.role == Default::default();
+    let moves_once =
+        constant || (runtime.settings().runs_once && matches!(plan.stages[..], [Stage::Block(_)]));
     // Pages that a rank never touches cost it nothing, unless they are pinned.
     let (rank, devices) = (runtime.rank(), plan.machine.devices_of(runtime.rank()));
     let window = |device: usize| plan.layout.devices[device].windows.get(&storage).map_or(0, Range::len);
@@ -213,12 +230,9 @@ pub(super) fn allocate_on_host(
         let layout = &plan.layout.devices[device];
         layout.windows.get(&storage).is_some_and(enough)
             && !plan.machine.devices[device].capabilities.unified_memory
-            && !(constant && layout.arenas.is_empty())
+            && !(moves_once && layout.arenas.is_empty())
     };
-    match devices.clone().find(gains).filter(|_| runtime.settings().pin_memory) {
-        Some(device) => arena.pinned(runtime.context()?, device - devices.start, buffer.bytes()),
-        None => arena.zeroed(buffer.bytes()),
-    }
+    devices.clone().find(gains).filter(|_| runtime.settings().pin_memory).map(|device| device - devices.start)
 }
 
 impl Drop for Resources {

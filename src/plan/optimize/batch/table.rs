@@ -10,14 +10,13 @@
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
-use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
 use super::pack::Packs;
 use super::schedule::Round;
 use super::{Task, code};
-use crate::graph::{Access, Argument, BufferId, Contents, Declarations, Launch, Mode, Scalar, Term};
+use crate::graph::{Access, Argument, BufferId, Data, Declarations, Launch, Mode, Scalar, Term};
 use crate::plan::optimize::c::Parameter;
 use crate::plan::optimize::callee::Callee;
 use crate::plan::optimize::generated::{Generated, ulong};
@@ -221,7 +220,7 @@ impl Table {
         }
         let buffer = data.add_buffer("(table of batched kernels)", ElementType::U32, &[words.len()]);
         data.buffer_mut(buffer).details_mut().contents =
-            Contents::Data(Arc::new(bytemuck::cast_slice(&words).to_vec()));
+            Data::Held(bytemuck::cast_slice(&words).to_vec()).into();
         let kernel = code::kernel(&self.kinds, &shape, size, generated);
         let launch = Launch { program: generated.program, kernel, local: vec![size], ..Launch::default() };
         Written { entries: self.entries, shape, buffer, launch }

@@ -1,0 +1,65 @@
+//! Elements that lie uncompressed in a file: all of a `.bin`, and what follows the header of a `.npy`.
+
+use std::fs::File;
+use std::io;
+
+use super::bulk::{self, PART};
+use crate::types::ElementType;
+
+pub(super) struct Elements {
+    pub file: File,
+    /// The byte at which they start.
+    pub start: u64,
+    pub ty: ElementType,
+    pub shape: Vec<usize>,
+    pub big_endian: bool,
+    pub column_major: bool,
+}
+
+impl Elements {
+    /// Reads them as native, row-major elements of type `to`.
+    pub fn read(&self, to: ElementType) -> io::Result<Vec<u8>> {
+        let axes: Vec<_> = self.shape.iter().copied().filter(|&extent| extent != 1).collect();
+        if !self.column_major || axes.len() < 2 || axes.contains(&0) {
+            return self.read_in_order(to);
+        }
+        let bytes = bulk::to_row_major(&self.read_in_order(self.ty)?, self.ty, &axes)?;
+        if to == self.ty { Ok(bytes) } else { bulk::convert(&bytes, self.ty, to).map_err(io::Error::other) }
+    }
+
+    fn read_in_order(&self, to: ElementType) -> io::Result<Vec<u8>> {
+        let read = |index: usize, target: &mut [u8]| {
+            let at = self.start + (index * PART * self.ty.size()) as u64;
+            read_at(&self.file, at, target).map_err(|error| match error.kind() {
+                io::ErrorKind::UnexpectedEof => io::Error::other("it became shorter while it was read"),
+                _ => error,
+            })?;
+            bulk::reorder(target, self.ty, self.big_endian);
+            Ok(())
+        };
+        let mut bytes = bulk::zeroed(self.shape.iter().product::<usize>().saturating_mul(to.size()))?;
+        bulk::in_parts(&mut bytes, PART * to.size(), |stored, index, target| {
+            if to == self.ty {
+                return read(index, target);
+            }
+            stored.resize(target.len() / to.size() * self.ty.size(), 0);
+            read(index, stored)?;
+            bulk::convert_part(index, stored, self.ty, target, to).map_err(io::Error::other)
+        })?;
+        Ok(bytes)
+    }
+}
+
+#[cfg(unix)]
+fn read_at(file: &File, at: u64, target: &mut [u8]) -> io::Result<()> {
+    std::os::unix::fs::FileExt::read_exact_at(file, target, at)
+}
+
+#[cfg(not(unix))]
+fn read_at(mut file: &File, at: u64, target: &mut [u8]) -> io::Result<()> {
+    use std::io::{Read, Seek};
+    static CURSOR: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
+    let _alone = CURSOR.lock();
+    file.seek(io::SeekFrom::Start(at))?;
+    file.read_exact(target)
+}
