@@ -1,8 +1,9 @@
 //! The host functions and the callback that every graph file can name.
 
-use std::io::{self, BufWriter, Write};
+use std::io::{self, Write};
 use std::sync::Arc;
 
+use super::Outputs;
 use super::loader::Registered;
 use crate::graph::{Completion, HostArg, HostCall, HostResult};
 use crate::types::{ElementType, Number};
@@ -22,8 +23,7 @@ pub(super) fn log(done: &Completion<'_>) {
 /// Prints each argument on a line: `name = [1, 2, 3]` for a buffer, the value for a scalar.
 fn print(call: &mut HostCall<'_>) -> HostResult {
     let arguments = call.arguments()?;
-    let mut out = BufWriter::new(io::stdout().lock());
-    let written = arguments.iter().try_for_each(|argument| {
+    let line = |out: &mut dyn Write, argument: &HostArg<'_>| {
         let HostArg::Buffer(buffer, _) = argument else {
             return argument.numbers().try_for_each(|value| writeln!(out, "{value}"));
         };
@@ -32,12 +32,8 @@ fn print(call: &mut HostCall<'_>) -> HostResult {
             write!(out, "{}{}", if index == 0 { "" } else { ", " }, Shown(argument, value))?;
         }
         writeln!(out, "]")
-    });
-    match written.and_then(|()| out.flush()) {
-        // The reader has seen enough; the graph's other results still matter.
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        other => Ok(other?),
-    }
+    };
+    Ok(Outputs::print(|out| arguments.iter().try_for_each(|argument| line(out, argument)))?)
 }
 
 /// A value of an argument, with no more digits than its type has.

@@ -10,7 +10,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::error::{At, Fault, Outcome, Step, fail};
 use super::expr::for_each_name;
-use super::syntax::{Argument, File, Node, Num, Pattern, Target};
+use super::syntax::{Argument, File, Node, Num, Pattern, Target, Text};
 use super::text::GraphText;
 use super::{FileError, limits};
 
@@ -22,7 +22,7 @@ pub(super) struct Unit {
     pub file: File,
     pub structural: NameSet,
     /// The ordinal of each node that has a name.
-    pub named: FxHashMap<Box<str>, u32>,
+    pub named: FxHashMap<Text, u32>,
     /// Its nodes with every subgraph included, but no loop unrolled.
     pub weight: usize,
 }
@@ -106,7 +106,7 @@ pub(super) fn weight(node: &Node, units: &[Unit]) -> usize {
 struct Survey<'a> {
     library: &'a mut Library,
     text: &'a GraphText,
-    named: FxHashMap<Box<str>, u32>,
+    named: FxHashMap<Text, u32>,
     count: u32,
     weight: usize,
 }

@@ -9,7 +9,7 @@ use super::error::{Fault, Step};
 use super::outline::Outline;
 use super::syntax::{File, Node};
 use super::{FileError, limits, pieces};
-use crate::types::did_you_mean;
+use crate::types::{did_you_mean, large};
 
 /// Enough stack for whatever nests within the parsers' limits and ours, even in a debug build.
 pub(super) const STACK_BYTES: usize = 16 << 20;
@@ -35,8 +35,9 @@ impl Format {
 pub(super) fn read(path: &Path, limit: u64) -> Result<String, FileError> {
     let cannot = |error| FileError::new(path, format!("cannot read it: {error}"));
     let file = std::fs::File::open(path).map_err(cannot)?;
-    check_size(path, file.metadata().map_err(cannot)?.len(), limit)?;
-    let mut bytes = Vec::new();
+    let size = file.metadata().map_err(cannot)?.len();
+    check_size(path, size, limit)?;
+    let mut bytes = large::with_capacity(size as usize + 1);
     file.take(limit + 1).read_to_end(&mut bytes).map_err(cannot)?;
     check_size(path, bytes.len() as u64, limit)?;
     let text = String::from_utf8(bytes).map_err(|error| {

@@ -47,10 +47,10 @@ impl<'t> Study<'t> {
 
     /// The steps of the critical path in order, each once, with its time there.
     pub fn critical_steps(&self) -> Vec<(u32, u64)> {
-        let (mut steps, mut known) = (Vec::new(), FxHashMap::default());
+        let (mut steps, mut known) = (Vec::new(), vec![None; self.tallies.len()]);
         for &id in &self.path {
             let event = self.run.event(id);
-            let at = *known.entry(event.step).or_insert_with(|| {
+            let at = *known[event.step as usize].get_or_insert_with(|| {
                 steps.push((event.step, 0));
                 steps.len() - 1
             });

@@ -34,7 +34,8 @@ pub fn trace(record: &impl Recorded) -> String {
 /// If `out` fails.
 pub fn write_trace(record: &impl Recorded, out: impl Write) -> io::Result<()> {
     let (timeline, labels) = (record.timeline(), record.followed().map(|plan| plan.graph.labels()));
-    let mut tracer = Tracer { timeline: &timeline, out: io::BufWriter::new(out), separator: "" };
+    let mut tracer =
+        Tracer { timeline: &timeline, out: io::BufWriter::with_capacity(256 << 10, out), separator: "" };
     tracer.out.write_all(b"{\"displayTimeUnit\":\"ns\",\"traceEvents\":[")?;
     tracer.tracks()?;
     tracer.slices(labels.as_ref())?;

@@ -23,6 +23,10 @@ use clflow::file::Outputs;
 
 use crate::failure::{Failure, Outcome};
 
+/// Loading, planning and drawing a large graph make millions of small allocations.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Runs, plans and draws dataflow graphs of OpenCL kernels, transfers and host functions.
 #[derive(Parser)]
 #[command(
@@ -74,11 +78,9 @@ fn main() -> ExitCode {
 
 /// Writes lines to standard output.
 fn print(text: impl AsRef<str>) -> Outcome {
-    let (mut outputs, text) = (Outputs::new(), text.as_ref().trim_end_matches('\n'));
-    outputs
-        .add(Outputs::STDOUT, |out| writeln!(out, "{text}"))
-        .and_then(|()| outputs.commit())
-        .map_err(Failure::run)
+    let text = text.as_ref().trim_end_matches('\n');
+    Outputs::print(|out| writeln!(out, "{text}"))
+        .map_err(|error| Failure::run(format!("cannot write to standard output: {error}")))
 }
 
 /// Writes a message to standard error. If that is closed, there is nobody to tell.

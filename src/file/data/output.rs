@@ -95,10 +95,23 @@ impl Outputs {
         stage().map_err(|error| cannot_write(path, error))
     }
 
+    /// Writes to standard output at once. A reader that has gone away, as `head` does, is no failure.
+    pub fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
+        let mut out = BufWriter::new(io::stdout().lock());
+        match write(&mut out).and_then(|()| out.flush()) {
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+            other => other,
+        }
+    }
+
     /// Gives every file its name.
     pub fn commit(self) -> Result<(), FileError> {
         for (bytes, path) in self.streams {
-            let written = if is_stdout(&path) { print(&bytes) } else { fs::write(&path, bytes) };
+            let written = if is_stdout(&path) {
+                Self::print(|out| out.write_all(&bytes))
+            } else {
+                fs::write(&path, bytes)
+            };
             written.map_err(|error| cannot_write(&path, error))?;
         }
         for (name, target) in self.files {
@@ -142,15 +155,6 @@ fn encoding(path: &Path) -> Result<Encoding, FileError> {
         Ok(Encoding::Npy)
     } else {
         Encoding::of(path).map_err(|why| FileError::new(path, why))
-    }
-}
-
-/// A reader that has gone away, as `head` does, is no failure.
-fn print(bytes: &[u8]) -> io::Result<()> {
-    let mut out = io::stdout().lock();
-    match out.write_all(bytes).and_then(|()| out.flush()) {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        other => other,
     }
 }
 

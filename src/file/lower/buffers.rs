@@ -15,7 +15,7 @@ use crate::file::error::{At, Outcome, fail};
 use crate::file::syntax::{Num, Storage, Values};
 use crate::file::{FileError, Loader, Outputs, expr, limits};
 use crate::graph::{Contents, Data, Mistake, Role, Term};
-use crate::types::{ElementType, ImageFormat, ImageSize, Sampling};
+use crate::types::{ElementType, ImageFormat, ImageSize, Sampling, large};
 
 /// A buffer or image on its way to being declared.
 struct Entry<'a, 'g> {
@@ -70,8 +70,9 @@ impl<'a> Lowering<'a> {
             tiles = tiles.saturating_add(self.known_tiles(entry)?);
             entry.place(check_buffer_count(tiles).at("tiles"))?;
         }
-        for entry in &mut entries {
-            let outcome = self.declare_buffer(entry);
+        self.edit().buffers = large::with_capacity(entries.len());
+        for (name, entry) in (self.unit.file.params.0.len()..).zip(&mut entries) {
+            let outcome = self.declare_buffer(entry, name);
             entry.place(outcome)?;
         }
         Ok(())
@@ -84,7 +85,7 @@ impl<'a> Lowering<'a> {
             let supplied = supplied.get(name).copied();
             Entry { name, storage, supplied, ty, format, axes, tiles, found: None, loaded: None }
         };
-        let mut entries = Vec::new();
+        let mut entries = large::with_capacity(self.unit.file.buffers.0.len());
         for (name, buffer) in self.unit.file.buffers.iter() {
             let ty =
                 buffer.r#type.as_deref().map(str::parse).transpose().at("type").at(name).at("buffers")?;
@@ -260,7 +261,8 @@ impl<'a> Lowering<'a> {
         }
     }
 
-    fn declare_buffer(&mut self, entry: &mut Entry<'a, '_>) -> Outcome {
+    /// `name` is the entry's index in the namespace.
+    fn declare_buffer(&mut self, entry: &mut Entry<'a, '_>, name: usize) -> Outcome {
         let shape = self.shape(entry).at(entry.axes_key())?;
         let Some(ty) = entry.ty else { return fail("it needs a `type`, such as \"f32\"") };
         if byte_count(ty, &shape).is_none_or(|bytes| bytes as u64 > limits::BUFFER_BYTES) {
@@ -278,7 +280,7 @@ impl<'a> Lowering<'a> {
             }
             _ => return fail("an image's `size` is [width, height] or [width, height, depth]").at("size"),
         };
-        self.names.insert(entry.name, Meaning::Buffer(id));
+        self.names[name] = Meaning::Buffer(id);
 
         let contents = self.contents(entry, ty)?;
         let load = self.data_file(entry).map(Cow::into_owned);

@@ -72,7 +72,7 @@ impl<'a> Lowering<'a> {
         let Some(index) = node.index.as_deref() else { return body(self) };
         self.declare(index, Meaning::Value(value)).at("index")?;
         let outcome = body(self);
-        self.names.remove(index);
+        self.names.swap_remove(index);
         outcome
     }
 

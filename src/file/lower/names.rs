@@ -1,6 +1,7 @@
 //! The one namespace of params, shape names, loop indices and buffers, and the value of a number in it.
 
-use rustc_hash::FxHashMap;
+use indexmap::IndexMap;
+use rustc_hash::FxBuildHasher;
 
 use super::{Given, Lowering};
 use crate::file::error::{At, Fault, Outcome, fail, unknown};
@@ -11,7 +12,8 @@ use crate::file::syntax::{Num, Pair};
 use crate::graph::{BufferId, Expr, ParamKind, Term};
 use crate::types::Number;
 
-pub(super) type Names<'a> = FxHashMap<&'a str, Meaning<'a>>;
+/// The params, then the buffers and images, in the file's order; then whatever else has a name.
+pub(super) type Names<'a> = IndexMap<&'a str, Meaning<'a>, FxBuildHasher>;
 
 pub(super) enum Meaning<'a> {
     Value(Term),
@@ -65,6 +67,8 @@ pub(super) fn check_settable(unit: &Unit, name: &str) -> Outcome {
 impl<'a> Lowering<'a> {
     pub(super) fn declare_names(&mut self, given: &Given<'a>) -> Outcome {
         let file = &self.unit.file;
+        // With room for shape names and loop indices, so that a large table is never moved.
+        self.names.reserve(file.params.0.len() + file.buffers.0.len() + file.images.0.len() + 64);
         for (name, value) in file.params.iter() {
             self.declare(name, Meaning::Param(value)).at(name).at("params")?;
         }

@@ -10,7 +10,7 @@ use std::path::Path;
 
 use rustc_hash::FxHashSet;
 
-use super::syntax::{self, Entries, File, List, Num, Values};
+use super::syntax::{self, Entries, File, List, Num, Text, Values};
 use super::{FileError, Format, Outputs, expr, limits, text};
 use crate::graph::{BufferInfo, Contents, Declarations, Graph, ParamKind, ProgramDecl};
 use crate::types::{ElementType, Number};
@@ -47,7 +47,9 @@ pub fn save(graph: &Graph, path: impl AsRef<Path>) -> Result<(), FileError> {
     let params = params(data, &mut taken, &mut file.params).map_err(refuse)?;
     let mut taken = Taken::default();
     for program in &data.programs {
-        file.programs.0.push((taken.fresh(&program.name), self::program(program, folder).map_err(refuse)?));
+        file.programs
+            .0
+            .push((taken.fresh(&program.name).into(), self::program(program, folder).map_err(refuse)?));
     }
     nodes::write(graph, &params, &mut file).map_err(refuse)?;
 
@@ -115,7 +117,7 @@ fn params(data: &Declarations, taken: &mut Taken, entries: &mut Entries<Num>) ->
             _ => format!("`{name}`"),
         });
         if param.kind == ParamKind::Free {
-            entries.0.push((name.clone(), param.value.into()));
+            entries.0.push((name.as_str().into(), param.value.into()));
         }
     }
     Ok(ParamNames { declared, written })
@@ -126,10 +128,10 @@ fn numbers(sizes: &[usize]) -> List<Num> {
 }
 
 /// `path` as a file in `folder` must write it.
-fn relative(path: &Path, folder: &Path) -> Result<Box<str>, String> {
+fn relative(path: &Path, folder: &Path) -> Result<Text, String> {
     let full = std::path::absolute(path).map_err(|error| format!("{}: {error}", path.display()))?;
     let text = full.strip_prefix(folder).unwrap_or(&full).to_str();
-    text.map(Box::from).ok_or_else(|| format!("the path {} is not UTF-8", path.display()))
+    text.map(Text::from).ok_or_else(|| format!("the path {} is not UTF-8", path.display()))
 }
 
 fn data_file_name(graph: &Path, buffer: BufferInfo<'_>) -> String {
@@ -174,7 +176,7 @@ fn shortest(ty: ElementType, bytes: &[u8]) -> Number {
 }
 
 fn declare(file: &mut File, buffer: BufferInfo<'_>, entry: syntax::Buffer) {
-    let (name, declared) = (buffer.name().into_owned(), buffer.data.buffer(buffer.id));
+    let (name, declared) = (Text::new(buffer.name()), buffer.data.buffer(buffer.id));
     if let Some((format, size)) = declared.image() {
         let syntax::Buffer { load, data, fill, input, output, save, .. } = entry;
         let size: Vec<_> = [size.width, size.height].into_iter().chain(size.depth).collect();

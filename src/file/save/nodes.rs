@@ -4,7 +4,7 @@ use rustc_hash::FxHashSet;
 
 use super::{ParamNames, numbers};
 use crate::file::syntax::{
-    self, ArgumentTable, File, Halo, List, Names, Node, Num, Pair, REDUCTIONS, Target, Values,
+    self, ArgumentTable, File, Halo, List, Names, Node, Num, Pair, REDUCTIONS, Target, Text, Values,
 };
 use crate::file::{expr, limits};
 use crate::graph::{
@@ -43,7 +43,7 @@ pub(super) fn write(graph: &Graph, params: &ParamNames, file: &mut File) -> Resu
             addressing: Some(sampling.addressing.to_string().into()),
             filter: Some(sampling.filter.to_string().into()),
         };
-        file.samplers.0.push((format!("sampler{index}"), sampler));
+        file.samplers.0.push((format!("sampler{index}").into(), sampler));
     }
     Ok(())
 }
@@ -53,7 +53,7 @@ fn boxed(number: impl Into<Number>) -> Option<Box<Num>> {
 }
 
 fn names<S: AsRef<str>>(names: impl IntoIterator<Item = S>) -> Option<Box<Names>> {
-    let names: List<Box<str>> = names.into_iter().map(|name| name.as_ref().into()).collect();
+    let names: List<Text> = names.into_iter().map(|name| name.as_ref().into()).collect();
     (!names.is_empty()).then(|| Box::new(Names::List(names)))
 }
 
@@ -234,7 +234,7 @@ impl Writer<'_> {
     }
 
     /// The name of the whole buffer, and the position of a tile in it.
-    fn locate(&self, id: BufferId) -> (Box<str>, Option<List<Num>>) {
+    fn locate(&self, id: BufferId) -> (Text, Option<List<Num>>) {
         let whole = self.data.buffer(id).tile_of();
         let tile = whole
             .and_then(|whole| self.data.buffer(whole).tiling())

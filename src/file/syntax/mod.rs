@@ -12,7 +12,8 @@ pub(super) use value::{Argument, Entries, Halo, Names, Num, Pattern, Target, Val
 use crate::graph::{Mode, NodeKind, ReduceOp};
 use crate::types::ElementType;
 
-pub(super) type Text = Box<str>;
+/// Short text is held inline, which saves most of a large file's allocations.
+pub(super) type Text = smol_str::SmolStr;
 pub(super) type List<T> = Box<[T]>;
 
 /// Declares a table whose keys are all optional. What follows `;` is not part of the file.
@@ -60,7 +61,7 @@ pub(crate) struct File {
     #[serde(skip_serializing_if = "Entries::is_empty")]
     pub samplers: Entries<Sampler>,
     /// The work, in order.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(skip_serializing_if = "Vec::is_empty", deserialize_with = "value::long_list")]
     pub nodes: Vec<Node>,
 }
 

@@ -5,6 +5,7 @@
 
 use std::borrow::Cow;
 use std::fmt;
+use std::hash::BuildHasher;
 use std::marker::PhantomData;
 
 use rustc_hash::{FxBuildHasher, FxHashSet};
@@ -13,9 +14,9 @@ use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
 use serde::de::{self, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Serialize, Serializer};
 
-use super::{ArgumentTable, TileOf};
+use super::{ArgumentTable, Text, TileOf};
 use crate::graph::Mode;
-use crate::types::Number;
+use crate::types::{Number, large};
 
 /// A number, or an expression over params, shape names and loop indices.
 #[derive(Clone, Debug, Serialize, JsonSchema)]
@@ -24,7 +25,7 @@ use crate::types::Number;
 pub(crate) enum Num {
     Int(i64),
     Float(f64),
-    Text(Box<str>),
+    Text(Text),
 }
 
 impl From<Number> for Num {
@@ -74,7 +75,7 @@ pub(crate) enum Argument {
     Table(Box<ArgumentTable>),
     /// A table that has only an access's key. Most are such, and a whole table is twenty times larger.
     #[serde(skip)]
-    Whole(Mode, Box<str>),
+    Whole(Mode, Text),
 }
 
 impl Argument {
@@ -98,7 +99,7 @@ impl Argument {
 #[derive(Debug, Serialize, JsonSchema)]
 #[serde(untagged)]
 pub(crate) enum Target {
-    Whole(Box<str>),
+    Whole(Text),
     Tile(Box<TileOf>),
 }
 
@@ -106,7 +107,7 @@ pub(crate) enum Target {
 #[derive(Debug, Serialize, JsonSchema)]
 #[serde(untagged)]
 pub(crate) enum Pattern {
-    Word(#[schemars(extend("enum" = ["element"]))] Box<str>),
+    Word(#[schemars(extend("enum" = ["element"]))] Text),
     Halo(Halo),
 }
 
@@ -121,12 +122,12 @@ pub(crate) struct Halo {
 #[derive(Debug, Serialize, JsonSchema)]
 #[serde(untagged)]
 pub(crate) enum Names {
-    One(Box<str>),
-    List(Box<[Box<str>]>),
+    One(Text),
+    List(Box<[Text]>),
 }
 
 impl Names {
-    pub fn as_slice(&self) -> &[Box<str>] {
+    pub fn as_slice(&self) -> &[Text] {
         match self {
             Self::One(one) => std::slice::from_ref(one),
             Self::List(list) => list,
@@ -178,9 +179,32 @@ forms!(Target, "a buffer's name", text: Target::Whole, table: Target::Tile);
 forms!(Pattern, "\"element\" or { halo = rows }", text: Pattern::Word, table: Pattern::Halo);
 forms!(Names, "a name or a list of names", text: Names::One, list: Names::List);
 
+/// Reads a list that may hold millions of items.
+pub(super) fn long_list<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    deserializer: D,
+) -> Result<Vec<T>, D::Error> {
+    struct Items<T>(PhantomData<T>);
+    impl<'de, T: Deserialize<'de>> Visitor<'de> for Items<T> {
+        type Value = Vec<T>;
+
+        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            f.write_str("a list")
+        }
+
+        fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Vec<T>, A::Error> {
+            let mut items = Vec::new();
+            while let Some(item) = list.next_element()? {
+                large::push(&mut items, || item);
+            }
+            Ok(items)
+        }
+    }
+    deserializer.deserialize_seq(Items(PhantomData))
+}
+
 /// A table of named things, in the file's order. A name that comes twice is refused.
 #[derive(Debug)]
-pub(crate) struct Entries<T>(pub Vec<(String, T)>);
+pub(crate) struct Entries<T>(pub Vec<(Text, T)>);
 
 impl<T> Entries<T> {
     pub fn is_empty(&self) -> bool {
@@ -224,12 +248,14 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for Entries<T> {
             }
 
             fn visit_map<A: MapAccess<'de>>(self, mut table: A) -> Result<Entries<T>, A::Error> {
-                let (mut entries, mut seen) = (Vec::new(), FxHashSet::default());
-                while let Some(name) = table.next_key::<String>()? {
-                    if !seen.insert(name.clone()) {
+                let (mut entries, mut hashes) = (Vec::new(), FxHashSet::default());
+                while let Some(name) = table.next_key::<Text>()? {
+                    let is_known = |(known, _): &(Text, T)| *known == name;
+                    if !hashes.insert(FxBuildHasher.hash_one(&name)) && entries.iter().any(is_known) {
                         return Err(de::Error::custom(format!("`{name}` is declared twice")));
                     }
-                    entries.push((name, table.next_value()?));
+                    let value = table.next_value()?;
+                    large::push(&mut entries, || (name, value));
                 }
                 Ok(Entries(entries))
             }

@@ -74,8 +74,13 @@ pub(super) fn earliest(runs: &[Run<'_>]) -> u32 {
 }
 
 /// The chart as JSON that is safe inside a `script` element.
-pub(super) fn data(study: &Study<'_>, earliest: u32, planned: Option<&Timeline>) -> String {
-    let (run, timeline, expected) = (&study.run, study.run.timeline, Expected::new(planned));
+pub(super) fn data(
+    study: &Study<'_>,
+    earliest: u32,
+    planned: Option<&Timeline>,
+    expected: &Expected<'_>,
+) -> String {
+    let (run, timeline) = (&study.run, study.run.timeline);
     let mut steps: Vec<_> =
         timeline.steps.iter().map(|step| info(timeline, step, expected.of(step))).collect();
     let mut lanes = BTreeMap::<(bool, Site, u32), Vec<Event>>::new();

@@ -33,7 +33,8 @@ pub fn report(record: &impl Recorded) -> String {
         None => Study::new(Run::whole(&timeline), count),
     };
     let planned = plan.map(|plan| Timeline::planned(plan, first));
-    let page = Page { study: &study, planned: planned.as_ref(), plan, runs: count, first };
+    let expected = chart::Expected::new(planned.as_ref());
+    let page = Page { study: &study, planned: planned.as_ref(), expected, plan, runs: count, first };
     let (style, script) = (include_str!("report.css"), include_str!("report.js"));
     format!(
         r#"<!DOCTYPE html>
@@ -56,13 +57,14 @@ pub fn report(record: &impl Recorded) -> String {
         page.loads(),
         page.movements(),
         page.critical_path(),
-        chart::data(&study, earliest, page.planned),
+        chart::data(&study, earliest, page.planned, &page.expected),
     )
 }
 
 struct Page<'a> {
     study: &'a Study<'a>,
     planned: Option<&'a Timeline>,
+    expected: chart::Expected<'a>,
     plan: Option<&'a Plan>,
     /// How many were measured.
     runs: usize,
@@ -122,7 +124,7 @@ impl Page<'_> {
 
     /// Names the weightiest kernel whose estimate was far off, if there was a choice of devices.
     fn on_estimates(&self) -> Option<String> {
-        let (study, expected) = (self.study, chart::Expected::new(self.planned));
+        let (study, expected) = (self.study, &self.expected);
         let misjudged = |(id, time): (u32, u64)| {
             let (step, measured) = (study.step(id), study.tallies[id as usize].mean());
             let planned = expected.of(step).filter(|_| step.work == Work::Node(NodeKind::Kernel))?;
@@ -171,7 +173,7 @@ impl Page<'_> {
 
     /// Its longest steps, in the order that they ran.
     fn critical_path(&self) -> String {
-        let (study, expected) = (self.study, chart::Expected::new(self.planned));
+        let (study, expected) = (self.study, &self.expected);
         let mut steps: Vec<_> = study.critical_steps().into_iter().enumerate().collect();
         let hidden = steps.len().saturating_sub(MOST_ROWS);
         steps.sort_by_key(|&(_, (_, time))| Reverse(time));
