@@ -66,3 +66,10 @@ mod manual {
         views "docs/views"
     }
 }
+
+/// The main types can be shared between threads, and printed.
+const _: () = {
+    const fn shared<T: Send + Sync + std::fmt::Debug + 'static>() {}
+    shared::<(Graph, Runtime, Pipeline, Plan, Run, Error, run::Canceller)>();
+    shared::<(file::Loader, file::Document, file::Array, file::Outputs, file::FileError)>();
+};

@@ -40,6 +40,7 @@ pub(super) struct Registered {
 
 /// A graph file to open. Converts from a path, and from `(text, Format)`.
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub enum GraphSource<'a> {
     /// A file, in the [format of its name](Format::of).
     Path(&'a Path),
@@ -157,6 +158,9 @@ impl Loader {
     ///
     /// The file's programs must meet the contract of [`Graph::program`](crate::Graph::program) if the
     /// graph is run. Opening runs none of them, and a file with no programs is always safe.
+    ///
+    /// # Errors
+    /// The first mistake, with its file and line.
     pub unsafe fn open<'a>(&self, source: impl Into<GraphSource<'a>>) -> Result<Document, FileError> {
         let text = match source.into() {
             GraphSource::Path(path) => GraphText::read(path)?,

@@ -16,6 +16,7 @@ pub(super) const STACK_BYTES: usize = 16 << 20;
 
 /// The notation of a graph file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Format {
     /// TOML.
     Toml,
@@ -131,8 +132,27 @@ impl GraphText {
             return error;
         }
         let path = span.as_ref().and_then(|span| outline.path_to_offset(span.start)).unwrap_or_default();
-        let error = FileError::new(&self.path, self.follow(outline, &path).0 + &reword(message));
+        let hint = span.as_ref().and_then(|span| self.foreign_text(span.start)).unwrap_or_default();
+        let error = FileError::new(&self.path, self.follow(outline, &path).0 + &reword(message) + &hint);
         span.into_iter().fold(error, |error, span| error.at(&self.text, span))
+    }
+
+    /// Names what is often pasted into a file, if the mistake at byte `at` is that.
+    fn foreign_text(&self, at: usize) -> Option<String> {
+        let (rest, is_json) = (self.text.get(at..)?, self.format == Format::Json);
+        let cause = match rest.chars().next()? {
+            _ if self.text.trim_start().starts_with("```") => "remove the Markdown fence around the graph",
+            '/' | '#' if is_json => "JSON has no comments, but TOML does",
+            'N' | 'I' if is_json && (rest.starts_with("NaN") || rest.starts_with("Infinity")) => {
+                "in JSON, write \"nan\" or \"inf\" in quotes"
+            }
+            '‘' | '’' | '“' | '”' => "use straight quotes",
+            space if space.is_whitespace() && !space.is_ascii() => {
+                return Some(format!("; this is U+{:04X}, not a plain space", u32::from(space)));
+            }
+            _ => return None,
+        };
+        Some(format!("; {cause}"))
     }
 
     fn outline(&self) -> &Outline {

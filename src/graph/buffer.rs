@@ -294,6 +294,9 @@ impl Graph {
     }
 
     /// Looks a buffer up by name, whatever its type.
+    ///
+    /// # Errors
+    /// If there is none; the message suggests the nearest name.
     pub fn buffer_info(&self, name: &str) -> Result<BufferInfo<'_>, GraphError> {
         self.buffers().find(|buffer| buffer.name() == name).ok_or_else(|| {
             let hint = did_you_mean(name, self.buffers().map(BufferInfo::name));
@@ -302,6 +305,9 @@ impl Graph {
     }
 
     /// Looks a buffer up by name, as after loading a graph file.
+    ///
+    /// # Errors
+    /// If there is none, or it does not hold `T`s.
     pub fn find<T: Element>(&self, name: &str) -> Result<Buffer<T>, GraphError> {
         let info = self.buffer_info(name)?;
         match info.element_type() {

@@ -255,6 +255,9 @@ impl Graph {
     }
 
     /// Looks a param up by name, as after loading a graph file.
+    ///
+    /// # Errors
+    /// If there is none.
     pub fn find_param<T: Element>(&self, name: &str) -> Result<Param<T>, GraphError> {
         let data = self.declared();
         let params = || (0..).zip(&data.params).filter(|(_, param)| param.kind != ParamKind::Index);

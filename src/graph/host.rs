@@ -83,6 +83,9 @@ impl<'a> HostCall<'a> {
     }
 
     /// Every argument in order, for reading.
+    ///
+    /// # Errors
+    /// If the value of a scalar cannot be worked out.
     pub fn arguments(&self) -> Result<Vec<HostArg<'_>>, HostError> {
         let info = |access: &Access| BufferInfo { data: self.graph, id: access.buffer };
         let declared = self.graph.accesses(self.node).iter().enumerate();
@@ -120,6 +123,9 @@ impl<'a> HostCall<'a> {
 
     /// The arguments as slices and numbers, after checking that they are what `A` describes:
     /// `call.typed::<(Read<f32>, Write<f32>, Param<u32>)>()` gives a `(&[f32], &mut [f32], u32)`.
+    ///
+    /// # Errors
+    /// If their number, types or modes differ from those of `A`.
     pub fn typed<A: HostArgs>(&mut self) -> Result<A::Views<'_>, HostError> {
         let mut cursor = self.cursor(true);
         let views = A::borrow(&A::Lengths::default(), &mut cursor)?;

@@ -90,6 +90,9 @@ impl Labels {
     }
 
     /// The node labelled `label`.
+    ///
+    /// # Errors
+    /// If there is none; the message suggests the nearest label.
     pub fn find(&self, label: &str) -> Result<NodeId, GraphError> {
         self.graph.nodes().find(|&node| self.get(node) == label).ok_or_else(|| {
             let hint = did_you_mean(label, self.graph.nodes().map(|node| self.get(node)));

@@ -24,12 +24,14 @@ impl Bindings {
     }
 
     /// Uses `ours`, which may be a tile, wherever the subgraph uses its buffer `theirs`.
+    #[must_use]
     pub fn bind<T: Element>(mut self, theirs: &str, ours: Buffer<T>) -> Self {
         self.buffers.push((theirs.to_owned(), ours.graph, ours.id));
         self
     }
 
     /// Uses `value` wherever the subgraph uses its param `theirs`.
+    #[must_use]
     pub fn set(mut self, theirs: &str, value: impl Into<Expr>) -> Self {
         self.params.push((theirs.to_owned(), value.into()));
         self

@@ -11,6 +11,9 @@ use super::{
 
 impl Graph {
     /// Reports the first mistake that can be seen without a machine. Planning does this too.
+    ///
+    /// # Errors
+    /// That mistake, with the node or buffer that it is in.
     pub fn validate(&self) -> Result<(), GraphError> {
         let data = self.declared();
         if let Some((subject, mistake)) = &data.mistake {

@@ -118,6 +118,9 @@ impl Run {
     }
 
     /// As [`wait`](Self::wait), but cancels the run if it is not over after `limit`.
+    ///
+    /// # Errors
+    /// Also [`Error::DeadlinePassed`].
     pub fn finish_within(self, limit: Duration) -> Result<Stats> {
         self.0.check_caller()?;
         if !self.wait_for(limit) {

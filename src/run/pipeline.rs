@@ -59,6 +59,9 @@ impl Pipeline {
 
     /// Another pipeline for the same plan, with buffers of its own as the graph declares them, such as
     /// for another thread. Nothing is planned or built again.
+    ///
+    /// # Errors
+    /// If its memory cannot be allocated, or deferred data cannot be read.
     pub fn instance(&self) -> Result<Self> {
         Self::new(&self.runtime, self.plans.latest().clone())
     }
@@ -74,6 +77,9 @@ impl Pipeline {
     /// Returns `false`, and keeps the old plan, if the graph has no kernels, a failure has spoiled a
     /// buffer, a profile has yet to be taken, a header has changed, or a device cannot hold both plans'
     /// buffers for a moment.
+    ///
+    /// # Errors
+    /// If planning, building or moving the buffers fails.
     pub fn replan(&mut self) -> Result<bool> {
         let mut engine = self.try_settled()?;
         let (changed, plans) = (engine.review(true)?, engine.lineage());
@@ -93,11 +99,17 @@ impl Pipeline {
     }
 
     /// Replaces the contents of a buffer, image or tile.
+    ///
+    /// # Errors
+    /// If the buffer is another graph's, or `data` has another length.
     pub fn set<T: Element>(&mut self, buffer: Buffer<T>, data: &[T]) -> Result<()> {
         self.set_bytes(buffer.id(), bytemuck::cast_slice(data))
     }
 
     /// As [`set`](Self::set), from native bytes.
+    ///
+    /// # Errors
+    /// As [`set`](Self::set).
     pub fn set_bytes(&mut self, buffer: AnyBuffer, bytes: &[u8]) -> Result<()> {
         let buffer = self.resolve_for(buffer, bytes)?;
         self.try_settled()?.write(buffer, bytes)
@@ -105,11 +117,17 @@ impl Pipeline {
 
     /// Lets `fill` write a buffer's new contents straight into the memory that they are uploaded from.
     /// It must write all of them: what the slice holds at first is unspecified.
+    ///
+    /// # Errors
+    /// If the buffer is another graph's.
     pub fn set_with<T: Element>(&mut self, buffer: Buffer<T>, fill: impl FnOnce(&mut [T])) -> Result<()> {
         self.try_settled()?.edit(self.resolve(buffer)?, |bytes| fill(bytemuck::cast_slice_mut(bytes)))
     }
 
     /// Sets a param for the runs that start from now on. Nothing is planned again.
+    ///
+    /// # Errors
+    /// If the param is another graph's, is a loop's counter, or decides a size.
     pub fn set_param<T: Element>(&mut self, param: Param<T>, value: T) -> Result<()> {
         let index = self.settable(param)?;
         Arc::make_mut(&mut self.values)[index] = value.into();
@@ -118,11 +136,18 @@ impl Pipeline {
     }
 
     /// The contents of an output, or of a tile of one, in the memory that they were downloaded to.
+    ///
+    /// # Errors
+    /// If it is no output of this graph or its download fails, and [`Error::Spoiled`] if a failed run
+    /// left it incomplete.
     pub fn get<T: Element>(&self, buffer: Buffer<T>) -> Result<&[T]> {
         self.get_bytes(buffer.id()).map(bytemuck::cast_slice)
     }
 
     /// As [`get`](Self::get), as native bytes.
+    ///
+    /// # Errors
+    /// As [`get`](Self::get).
     pub fn get_bytes(&self, buffer: AnyBuffer) -> Result<&[u8]> {
         let buffer = self.resolve_output(buffer)?;
         let bytes = self.try_settled()?.read(buffer)?;
@@ -134,12 +159,18 @@ impl Pipeline {
     ///
     /// After a failure, the nodes that depend on the failed one are skipped, as is all that follows the
     /// next loop or branch. Buffers keep what the other nodes wrote, and the next run goes ahead.
+    ///
+    /// # Errors
+    /// The first failure, or a refusal if an input has no contents or a param's value does not fit.
     pub fn run(&mut self) -> Result<Stats> {
         self.run_times(1)
     }
 
     /// Runs the graph `times` times back to back, with no wait between, and waits for the last. This
     /// counts as one run for [`on_complete`](Self::on_complete), and stops at the first failure.
+    ///
+    /// # Errors
+    /// As [`run`](Self::run).
     pub fn run_times(&mut self, times: u64) -> Result<Stats> {
         self.runs.settle()?;
         let request = self.request(times)?;
@@ -151,6 +182,9 @@ impl Pipeline {
 
     /// Starts a run and returns at once. It follows the runs started before it, and first waits for
     /// those that were enqueued on a [`Stream`](super::Stream).
+    ///
+    /// # Errors
+    /// Only the refusals of [`run`](Self::run); its failures come from the [`Run`].
     pub fn start(&mut self) -> Result<Run> {
         if self.streamed {
             self.runs.settle()?;

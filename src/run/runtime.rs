@@ -83,6 +83,9 @@ impl RuntimeBuilder {
     }
 
     /// Makes the runtime.
+    ///
+    /// # Errors
+    /// [`Error::Exhausted`] if the threads cannot be started.
     pub fn build(self) -> Result<Runtime> {
         let threads =
             self.threads.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from));
@@ -99,6 +102,9 @@ impl RuntimeBuilder {
 
 impl Runtime {
     /// A runtime for every device and core.
+    ///
+    /// # Errors
+    /// As [`RuntimeBuilder::build`].
     pub fn new() -> Result<Self> {
         Self::builder().build()
     }
@@ -118,17 +124,27 @@ impl Runtime {
     }
 
     /// Checks and plans a graph, builds its programs and allocates its buffers.
+    ///
+    /// # Errors
+    /// As [`plan`](Self::plan), and if memory cannot be allocated or deferred data cannot be read.
     pub fn compile(&self, graph: &Graph) -> Result<Pipeline> {
         let _span = tracing::debug_span!("compile").entered();
         Pipeline::new(self, Arc::new(self.plan(graph)?))
     }
 
     /// Checks and plans a graph, and builds its programs. It allocates no buffers.
+    ///
+    /// # Errors
+    /// If the graph is invalid, needs a driver that is missing, or has a node that no device can build or
+    /// run.
     pub fn plan(&self, graph: &Graph) -> Result<Plan> {
         self.cluster().map_or_else(|| compile::plan(self, graph), |all| cluster::plan(self, all, graph))
     }
 
     /// The selected devices.
+    ///
+    /// # Errors
+    /// If there is no driver, or no such device.
     pub fn context(&self) -> Result<&Context> {
         self.0
             .context
@@ -139,6 +155,9 @@ impl Runtime {
 
     /// Describes the host and the selected devices, without opening any. The speeds of a device that
     /// has not been [calibrated](Self::calibrate) are guessed from its size.
+    ///
+    /// # Errors
+    /// As [`context`](Self::context).
     pub fn machine(&self) -> Result<Machine> {
         let describe = |device: &opencl::Device| DeviceDescription {
             platform: device.platform_name().to_owned(),
@@ -154,12 +173,18 @@ impl Runtime {
 
     /// As [`machine`](Self::machine), after measuring each device that the cache has no speeds for.
     /// That opens it and builds a program, which can take a second or two.
+    ///
+    /// # Errors
+    /// As [`context`](Self::context).
     pub fn calibrate(&self) -> Result<Machine> {
         self.store().calibrate(self.context()?, false);
         self.machine()
     }
 
     /// As [`calibrate`](Self::calibrate), but measures every device anew.
+    ///
+    /// # Errors
+    /// As [`context`](Self::context).
     pub fn recalibrate(&self) -> Result<Machine> {
         self.store().calibrate(self.context()?, true);
         self.machine()

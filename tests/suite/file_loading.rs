@@ -337,3 +337,17 @@ fn the_published_schema_is_current() {
     let published = include_str!("../../docs/graph.schema.json");
     assert!(published == file::schema(), "run `cargo run -- schema > docs/graph.schema.json`");
 }
+
+#[test]
+fn text_that_was_pasted_from_elsewhere_is_named() {
+    for (text, format, cause) in [
+        ("```toml\nversion = 1\n```", Format::Toml, "Markdown fence"),
+        ("version =\u{a0}1", Format::Toml, "U+00A0"),
+        ("params.n = “4”", Format::Toml, "straight quotes"),
+        ("// A graph.\n{}", Format::Json, "no comments"),
+        (r#"{"params": {"n": NaN}}"#, Format::Json, "\"nan\""),
+    ] {
+        let error = open_text(text, format).unwrap_err();
+        assert!(error.message().contains(cause), "{error}");
+    }
+}

@@ -64,11 +64,17 @@ impl Array {
 
     /// Reads a file in its own type and shape. A PNG is `[height, width]` if grey, else
     /// `[height, width, channels]`; a `.bin` is a list of bytes.
+    ///
+    /// # Errors
+    /// If it is missing, damaged, over a [limit](super::limits) or of no known format.
     pub fn load(path: impl AsRef<Path>) -> Result<Self, FileError> {
         Self::read(path.as_ref(), Wanted::default())
     }
 
     /// Reads a file as the contents of `buffer`, as `load` does in a graph file.
+    ///
+    /// # Errors
+    /// As [`load`](Self::load), and if its shape or a value does not fit the buffer.
     pub fn load_for(buffer: BufferInfo<'_>, path: impl AsRef<Path>) -> Result<Self, FileError> {
         let shape: Vec<_> = buffer.shape().iter().copied().map(Some).collect();
         let (ty, order) = (Some(buffer.element_type()), channel_order(buffer));
@@ -76,6 +82,9 @@ impl Array {
     }
 
     /// Writes it whole or not at all, in the format that the name ends with.
+    ///
+    /// # Errors
+    /// As [`Outputs::add_array`].
     pub fn save(&self, path: impl AsRef<Path>) -> Result<(), FileError> {
         let mut outputs = Outputs::new();
         outputs.add_array(self, path)?;
@@ -103,6 +112,9 @@ impl Array {
     }
 
     /// Its elements as `T`s, if each converts by [`Element::from_number`].
+    ///
+    /// # Errors
+    /// Names the first element that does not.
     pub fn to_vec<T: Element>(&self) -> Result<Vec<T>, ConvertError> {
         if T::TYPE == self.ty {
             return Ok(bytemuck::pod_collect_to_vec(&self.bytes));
@@ -111,6 +123,9 @@ impl Array {
     }
 
     /// The same values in another type, if each converts by [`Element::from_number`].
+    ///
+    /// # Errors
+    /// Names the first element that does not.
     pub fn convert(self, ty: ElementType) -> Result<Self, ConvertError> {
         if ty == self.ty {
             return Ok(self);

@@ -38,6 +38,9 @@ impl Outputs {
 
     /// Refuses, before any work is done, a path that cannot be written. Returns the file that it
     /// resolves to, by which two targets can be compared.
+    ///
+    /// # Errors
+    /// If it is a folder or read-only, or its folder is missing or takes no new file.
     pub fn check_path(path: impl AsRef<Path>) -> Result<PathBuf, FileError> {
         let path = path.as_ref();
         let check = || match resolve(path)? {
@@ -48,6 +51,9 @@ impl Outputs {
     }
 
     /// As [`check_path`](Self::check_path), and refuses a format that cannot hold `buffer`'s shape.
+    ///
+    /// # Errors
+    /// Also if the name ends in no known format.
     pub fn check_buffer(buffer: BufferInfo<'_>, path: impl AsRef<Path>) -> Result<PathBuf, FileError> {
         let path = path.as_ref();
         if encoding(path)? == Encoding::Png {
@@ -57,6 +63,9 @@ impl Outputs {
     }
 
     /// Adds a data file that holds `bytes`, the contents of `buffer`.
+    ///
+    /// # Errors
+    /// If the file cannot be written, `bytes` are not the whole buffer, or the format cannot hold them.
     pub fn add_buffer(
         &mut self,
         buffer: BufferInfo<'_>,
@@ -67,11 +76,17 @@ impl Outputs {
     }
 
     /// Adds a data file that holds `array`.
+    ///
+    /// # Errors
+    /// If the file cannot be written, or its format cannot hold the array.
     pub fn add_array(&mut self, array: &Array, path: impl AsRef<Path>) -> Result<(), FileError> {
         self.add_data(array.ty, &array.shape, &array.bytes, None, path.as_ref())
     }
 
     /// Adds a file that holds whatever `write` writes.
+    ///
+    /// # Errors
+    /// If the file cannot be written, or `write` fails.
     pub fn add(
         &mut self,
         path: impl AsRef<Path>,
@@ -96,6 +111,9 @@ impl Outputs {
     }
 
     /// Writes to standard output at once. A reader that has gone away, as `head` does, is no failure.
+    ///
+    /// # Errors
+    /// If `write` or the stream fails for any other reason.
     pub fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
         let mut out = BufWriter::new(io::stdout().lock());
         match write(&mut out).and_then(|()| out.flush()) {
@@ -105,6 +123,9 @@ impl Outputs {
     }
 
     /// Gives every file its name.
+    ///
+    /// # Errors
+    /// If a rename or a stream fails. The files before it keep their new contents.
     pub fn commit(self) -> Result<(), FileError> {
         for (bytes, path) in self.streams {
             let written = if is_stdout(&path) {

@@ -22,6 +22,9 @@ const MAX_INLINE: usize = 1024;
 ///
 /// Host functions and callbacks are saved by name, to be registered with the [`Loader`](super::Loader).
 /// Contents of over 1,024 elements go beside the file, as `NAME.BUFFER.npy`.
+///
+/// # Errors
+/// If the graph is invalid or has something that a file cannot say, or a file cannot be written.
 pub fn save(graph: &Graph, path: impl AsRef<Path>) -> Result<(), FileError> {
     let path = path.as_ref();
     let refuse = |why: String| FileError::new(path, format!("cannot save the graph: {why}"));
