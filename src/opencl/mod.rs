@@ -39,6 +39,7 @@ mod object;
 mod pinned;
 mod program;
 mod queue;
+mod rect;
 mod reflect;
 mod sampler;
 mod source;
@@ -59,9 +60,9 @@ pub use object::LiveObjects;
 pub use pinned::Pinned;
 pub use program::Program;
 pub use queue::{NdRange, Queue};
+pub use rect::Rect;
 pub use sampler::Sampler;
 pub use source::Source;
-pub use transfer::Rect;
 
 /// A handle of the C API, such as a `cl_mem` or a `cl_event`. All of them are this pointer type.
 pub type RawHandle = *mut std::ffi::c_void;

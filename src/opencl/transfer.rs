@@ -13,40 +13,9 @@ use super::{Event, KernelAccess, Memory, Queue, Result};
 
 const ORIGIN: &[usize; 3] = &[0; 3];
 
-/// Where a box of bytes lies in a buffer. All three fields count bytes.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Rect {
-    /// Its first byte.
-    pub offset: usize,
-    /// From one row to the next; 0 means that rows are adjacent.
-    pub row_pitch: usize,
-    /// From one slice to the next, a multiple of the row pitch; 0 means that slices are adjacent.
-    pub slice_pitch: usize,
-}
-
-impl Rect {
-    /// Fills in the pitches for a box of `[bytes per row, rows, slices]`, none of them zero, and gives
-    /// the bytes from its first to its last.
-    pub(super) fn resolve(self, [width, rows, slices]: [usize; 3]) -> Result<(Self, usize)> {
-        let row_pitch = if self.row_pitch == 0 { width } else { self.row_pitch };
-        let slice = row_pitch.saturating_mul(rows);
-        let slice_pitch = if self.slice_pitch == 0 || slices == 1 { slice } else { self.slice_pitch };
-        ensure!(row_pitch >= width, "a row pitch of {row_pitch} bytes is less than a row of {width}");
-        ensure!(slice_pitch >= slice, "a slice pitch of {slice_pitch} bytes is less than a slice of {slice}");
-        let span = slice_pitch.saturating_mul(slices - 1).saturating_add(row_pitch.saturating_mul(rows - 1));
-        Ok((Self { row_pitch, slice_pitch, ..self }, span.saturating_add(width)))
-    }
-
-    /// The offset as a column, row and slice, because some drivers bound each of them separately.
-    fn origin(self) -> [usize; 3] {
-        let in_slice = self.offset % self.slice_pitch;
-        [in_slice % self.row_pitch, in_slice / self.row_pitch, self.offset / self.slice_pitch]
-    }
-}
-
 impl Queue {
     #[inline]
-    fn check(&self, memory: &Memory, offset: usize, len: usize) -> Result<()> {
+    pub(super) fn check(&self, memory: &Memory, offset: usize, len: usize) -> Result<()> {
         self.object().session.check_shares(&memory.object().session, "memory object")?;
         memory.check_range(offset, len)
     }
@@ -162,55 +131,6 @@ impl Queue {
                 enqueue!(self, waits, want_event, clEnqueueCopyImage(source, target, origin, origin, pixels))
             }
         }
-    }
-
-    /// Copies a box of `size`, which is `[bytes per row, rows, slices]`, between two buffers.
-    #[expect(clippy::too_many_arguments, reason = "it follows clEnqueueCopyBufferRect")]
-    pub fn copy_rect(
-        &self,
-        from: &Memory,
-        from_rect: &Rect,
-        to: &Memory,
-        to_rect: &Rect,
-        size: [usize; 3],
-        waits: &[&Event],
-        want_event: bool,
-    ) -> Result<Option<Event>> {
-        if size.contains(&0) {
-            return self.nothing(waits, want_event);
-        }
-        let place = |memory: &Memory, rect: &Rect| {
-            ensure!(memory.image().is_none(), "boxes of bytes are copied between buffers, not the {memory}");
-            let (rect, span) = rect.resolve(size)?;
-            self.check(memory, rect.offset, span).map(|()| rect)
-        };
-        let (source, target) = (place(from, from_rect)?, place(to, to_rect)?);
-        // Both PoCL 3.1 and NVIDIA's driver crash on a box in a sub-buffer, so it goes row by row.
-        if from.is_sub_buffer() || to.is_sub_buffer() {
-            self.nothing(waits, false)?;
-            for (slice, row) in (0..size[2]).flat_map(|slice| (0..size[1]).map(move |row| (slice, row))) {
-                let at = |rect: &Rect| rect.offset + slice * rect.slice_pitch + row * rect.row_pitch;
-                self.copy(from, at(&source), to, at(&target), size[0], &[], false)?;
-            }
-            return self.nothing(&[], want_event);
-        }
-        let origins = [source.origin(), target.origin()];
-        enqueue!(
-            self,
-            waits,
-            want_event,
-            clEnqueueCopyBufferRect(
-                from.object().raw(),
-                to.object().raw(),
-                origins[0].as_ptr(),
-                origins[1].as_ptr(),
-                size.as_ptr(),
-                source.row_pitch,
-                source.slice_pitch,
-                target.row_pitch,
-                target.slice_pitch
-            )
-        )
     }
 
     /// Repeats `pattern` over `len` bytes at `offset`, or over the whole of an image. The pattern is 1,

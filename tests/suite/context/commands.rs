@@ -66,6 +66,32 @@ fn fills_and_copies_touch_only_their_bytes() {
 }
 
 #[test]
+fn a_box_is_copied_wherever_it_starts_and_however_its_buffer_ends() {
+    on_each_device(|context, device| {
+        let (queue, mut rng) = (context.default_queue(device).unwrap(), fastrand::Rng::with_seed(1));
+        for _ in 0..300 {
+            let size = [rng.usize(1..9), rng.usize(1..5), rng.usize(1..4)];
+            let [(source, from), (target, to)] = [(); 2].map(|()| {
+                let row_pitch = size[0] + rng.usize(..6);
+                let slice_pitch = row_pitch * (size[1] + rng.usize(..3));
+                let rect = Rect { offset: rng.usize(..3 * slice_pitch), row_pitch, slice_pitch };
+                let end = rect.offset + (size[2] - 1) * slice_pitch + (size[1] - 1) * row_pitch + size[0];
+                let len = end + if rng.bool() { 0 } else { rng.usize(..2 * slice_pitch) };
+                (rect, (0..len).map(|_| rng.u8(..)).collect::<Vec<_>>())
+            });
+            let mut wanted = to.clone();
+            for (slice, row) in (0..size[2]).flat_map(|slice| (0..size[1]).map(move |row| (slice, row))) {
+                let at = |rect: Rect| rect.offset + slice * rect.slice_pitch + row * rect.row_pitch;
+                wanted[at(target)..][..size[0]].copy_from_slice(&from[at(source)..][..size[0]]);
+            }
+            let [from, to] = [from, to].map(|bytes| buffer(context, device, &bytes));
+            queue.copy_rect(from.memory(), &source, to.memory(), &target, size, &[], false).unwrap();
+            assert_eq!(to.to_vec().unwrap(), wanted, "{size:?} from {source:?} to {target:?}");
+        }
+    });
+}
+
+#[test]
 fn an_image_moves_whole_through_pinned_memory_and_buffers() {
     on_each_device(|context, device| {
         let queue = context.default_queue(device).unwrap();

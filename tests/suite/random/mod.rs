@@ -11,7 +11,10 @@ use fastrand::Rng;
 use self::generate::{Case, generate};
 use crate::support::{context, rounds};
 
-/// Any options. The memory limit is enough for the largest node, and for little more.
+/// Enough memory for the largest node, and for little more.
+const TIGHT: u64 = 3 << 10;
+
+/// Any options.
 pub fn options(rng: &mut Rng) -> Options {
     let options = Options::new()
         .policy(policy::by_name(policy::NAMES[rng.usize(..policy::NAMES.len())]).unwrap())
@@ -19,7 +22,7 @@ pub fn options(rng: &mut Rng) -> Options {
         .download_outputs(rng.u8(..4) > 0)
         .optimize(rng.u8(..4) > 0)
         .split([Split::Auto, Split::Always, Split::Never][rng.usize(..3)]);
-    if rng.u8(..4) == 0 { options.memory_limit(3 << 10) } else { options }
+    if rng.u8(..4) == 0 { options.memory_limit(TIGHT) } else { options }
 }
 
 /// Runs a case several times, changing inputs and the param now and then, and compares with its model.
@@ -67,15 +70,16 @@ pub fn compare_on_rank(rank: usize, runtime: &Runtime, case: Case, rng: &mut Rng
     }
 }
 
-fn on_devices(devices: usize) {
+/// `adjust` has the last word on each graph's options.
+fn on_devices(devices: usize, usual: u64, adjust: fn(Options) -> Options) {
     let context = context(devices);
     let first = std::env::var("CLFLOW_TEST_FIRST").map_or(0, |first| first.parse().expect("a round"));
-    for round in first..first + rounds(40) {
+    for round in first..first + rounds(usual) {
         let seed = 3 * round + devices as u64;
         let mut rng = Rng::with_seed(!seed);
         let (threads, options) = (rng.usize(1..4), options(&mut rng));
         // Each optimised graph costs a build, and `passes` has more of those.
-        let options = options.optimize(seed.is_multiple_of(if round < 200 { 8 } else { 200 }));
+        let options = adjust(options.optimize(seed.is_multiple_of(if round < 200 { 8 } else { 200 })));
         let runtime = Runtime::builder().devices(context.clone()).threads(threads).options(options);
         compare(&runtime.learn(false).build().unwrap(), generate(seed, devices), &mut rng, seed);
     }
@@ -83,17 +87,24 @@ fn on_devices(devices: usize) {
 
 #[test]
 fn results_are_those_of_running_in_order_on_one_device() {
-    on_devices(1);
+    on_devices(1, 40, |options| options);
 }
 
 #[test]
 fn results_are_those_of_running_in_order_on_two_devices() {
-    on_devices(2);
+    on_devices(2, 40, |options| options);
 }
 
 #[test]
 fn results_are_those_of_running_in_order_on_three_devices() {
-    on_devices(3);
+    on_devices(3, 40, |options| options);
+}
+
+#[test]
+fn results_are_those_of_running_in_order_when_several_devices_evict() {
+    for devices in [2, 3] {
+        on_devices(devices, 10, |options| options.memory_limit(TIGHT).optimize(false));
+    }
 }
 
 #[test]
