@@ -1,4 +1,5 @@
-//! Times a cold build and a warm one on each device, with the drivers' own caches off.
+//! Times a cold build and a warm one on each device. The driver's own cache is first as users have it,
+//! empty for the cold build and filled by it, and then off.
 //!
 //! Run with `cargo bench --bench build_cache`. Each build is in a fresh process, as a user's would be.
 //! Opening the device is not timed.
@@ -12,6 +13,9 @@ use std::time::Instant;
 use clflow::opencl::{self, Context, Source};
 
 const ROUNDS: usize = 3;
+const CACHE_FOLDERS: [&str; 4] = ["CLFLOW_CACHE_DIR", "POCL_CACHE_DIR", "CUDA_CACHE_PATH", "NEO_CACHE_DIR"];
+const DRIVER_CACHES_OFF: [(&str, &str); 3] =
+    [("POCL_KERNEL_CACHE", "0"), ("CUDA_CACHE_DISABLE", "1"), ("NEO_CACHE_PERSISTENT", "0")];
 
 /// As it was before OpenCL was loaded. Some loaders cut `OCL_ICD_FILENAMES` short as they read it, and a
 /// child would then see other devices.
@@ -40,14 +44,19 @@ fn main() -> Result<()> {
     }
     LazyLock::force(&ENVIRONMENT);
     for (index, device) in opencl::devices()?.iter().enumerate() {
-        let (mut cold, mut warm) = (Vec::new(), Vec::new());
-        for _ in 0..ROUNDS {
-            let cache = tempfile::tempdir()?;
-            cold.push(time_child(index, cache.path(), false)?);
-            warm.push(time_child(index, cache.path(), true)?);
+        for (state, variables) in [("on", &[][..]), ("off", &DRIVER_CACHES_OFF)] {
+            let (mut cold, mut warm) = (Vec::new(), Vec::new());
+            for _ in 0..ROUNDS {
+                let cache = tempfile::tempdir()?;
+                cold.push(time_child(index, cache.path(), variables, false)?);
+                warm.push(time_child(index, cache.path(), variables, true)?);
+            }
+            let (cold, warm) = (median(cold), median(warm));
+            let ratio = warm / cold;
+            println!(
+                "{device}, its cache {state}: cold {cold:.1} ms, warm {warm:.2} ms, warm/cold {ratio:.4}"
+            );
         }
-        let (cold, warm) = (median(cold), median(warm));
-        println!("{device}: cold {cold:.1} ms, warm {warm:.2} ms, warm/cold {:.4}", warm / cold);
     }
     Ok(())
 }
@@ -63,12 +72,12 @@ fn build_once(device: usize) -> Result<()> {
     Ok(())
 }
 
-fn time_child(device: usize, cache: &std::path::Path, warm: bool) -> Result<f64> {
+fn time_child(device: usize, cache: &std::path::Path, variables: &[(&str, &str)], warm: bool) -> Result<f64> {
     let output = Command::new(std::env::current_exe()?)
         .arg(format!("--child={device}"))
         .envs(ENVIRONMENT.iter().cloned())
-        .env("CLFLOW_CACHE_DIR", cache)
-        .envs([("POCL_KERNEL_CACHE", "0"), ("CUDA_CACHE_DISABLE", "1"), ("NEO_CACHE_PERSISTENT", "0")])
+        .envs(CACHE_FOLDERS.map(|name| (name, cache.join(name))))
+        .envs(variables.iter().copied())
         .output()?;
     match String::from_utf8(output.stdout)?.trim().split_once(' ') {
         Some((time, cached)) if cached.parse() == Ok(warm) => Ok(time.parse()?),
