@@ -118,7 +118,7 @@ impl Engine {
             // SAFETY: nothing is in flight, and `&mut self` excludes runs and borrowed outputs.
             let target = unsafe { &mut *target };
             if piece.copies.is_empty() {
-                target.copy_from_slice(bytes);
+                self.runtime.pool().copy(bytes, target);
             }
             for (shape, [in_tile, in_whole]) in &piece.copies {
                 copy_box(shape.reversed(), size, &bytes[in_whole * size..], &mut target[in_tile * size..]);

@@ -16,6 +16,7 @@
 //! the stalls which the stalled cannot. Other threads come from [`crew`] and reach a run through
 //! its [`gate`].
 
+mod copy;
 mod crew;
 mod gate;
 mod lanes;

@@ -32,7 +32,8 @@ impl Stream {
             given => Err(Mistake::WrongLength { buffer: name.to_string(), len, given }),
         })?;
         // SAFETY: they have no other user, and `data` cannot be borrowed from the stream.
-        unsafe { &mut *elements }.copy_from_slice(data);
+        let elements = unsafe { &mut *elements };
+        self.runtime.pool().copy(bytemuck::cast_slice(data), bytemuck::cast_slice_mut(elements));
         Ok(())
     }
 
