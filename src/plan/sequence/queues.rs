@@ -90,6 +90,10 @@ impl<'b> Queues<'b> {
     /// too, both keep out of the queues where they could wait for an unrelated heavy one.
     fn before_its_user(&mut self, id: u32, device: usize, slots: &[Slot], clocks: &[Clock]) -> u8 {
         let calm = self.loaded[device].trailing_ones() as u8 % self.plan.options.queues;
+        // Only the end of the block waits for it, and a queue of its own would cost that an event.
+        if self.succs.row(id).is_empty() {
+            return 0;
+        }
         let steps = &self.block.steps;
         let here = |&&succ: &&u32| {
             steps[succ as usize].site.device() == Some(device) && !steps[succ as usize].elided
