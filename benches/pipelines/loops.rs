@@ -63,7 +63,11 @@ pub fn canny(bench: &Bench) {
 }
 
 pub fn heat(bench: &Bench) {
-    let (n, steps) = if bench.is_gpu { (1024, 500) } else { (512, 100) };
+    let sizes = if bench.is_gpu { [(1024, 500), (300, 1000)] } else { [(512, 100), (100, 300)] };
+    sizes.into_iter().for_each(|(n, steps)| heat_of(bench, n, steps));
+}
+
+fn heat_of(bench: &Bench, n: usize, steps: i32) {
     let (graph, plate) = heat::declare(n, steps);
     let hand = Hand::new(&bench.context, include_str!("../../examples/heat/kernels.cl"));
     let ([mut now, mut next], start) = (hand.buffers(4 * n * n), cg::sources(n));
@@ -83,7 +87,10 @@ pub fn heat(bench: &Bench) {
 }
 
 pub fn cg(bench: &Bench) {
-    let n = 128;
+    [128, 200].into_iter().for_each(|n| cg_of(bench, n));
+}
+
+fn cg_of(bench: &Bench, n: usize) {
     let hand = Hand::new(&bench.context, include_str!("../../examples/cg/kernels.cl"));
     let ([x, r, p, q], [parts]) = (hand.buffers(4 * n * n), hand.buffers(4 * cg::GROUP));
     let ([rr, goal, alpha, beta, more], mut flag) = (hand.buffers(4), hand.staging(4));

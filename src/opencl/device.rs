@@ -11,7 +11,7 @@ use cl3::platform::{CL_PLATFORM_NAME, CL_PLATFORM_VERSION, get_platform_data, ge
 use super::driver::{Entry, api, text, value};
 use super::object::Raw;
 use super::{Error, RawHandle, Result};
-use crate::types::{Capabilities, DeviceKind};
+use crate::types::{Capabilities, DeviceKind, NVIDIA, POCL};
 
 /// Every device: GPUs first, then by platform name, then in the driver's order.
 ///
@@ -189,11 +189,11 @@ impl Device {
     }
 
     pub(super) fn is_pocl(&self) -> bool {
-        self.platform_name() == "Portable Computing Language"
+        self.platform_name() == POCL
     }
 
     pub(super) fn is_nvidia(&self) -> bool {
-        self.platform_name() == "NVIDIA CUDA"
+        self.platform_name() == NVIDIA
     }
 
     /// The version of its driver.

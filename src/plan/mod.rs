@@ -38,7 +38,7 @@ pub use block::Traffic;
 pub use dependencies::Dependencies;
 pub(crate) use eligible::Eligibility;
 pub use machine::{Connection, DeviceDescription, MAX_DEVICES, Machine, MachineError, Speed};
-pub use options::{Options, Split};
+pub use options::{Chain, Options, Split};
 pub use profile::Profile;
 pub use simulate::{Load, Simulation};
 pub(crate) use state::State;

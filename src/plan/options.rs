@@ -16,12 +16,25 @@ pub enum Split {
     Never,
 }
 
+/// When the body of a loop runs as one launch, whose work-groups wait for each other.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Chain {
+    /// On NVIDIA's GPUs, when that is predicted to pay.
+    #[default]
+    Auto,
+    /// Whenever that is safe, on those and on PoCL.
+    Always,
+    /// Never.
+    Never,
+}
+
 /// How to plan. None of these changes a result.
 #[derive(Clone, Debug)]
 pub struct Options {
     pub(crate) policy: Arc<dyn Policy>,
     pub(crate) optimize: bool,
     pub(crate) split: Split,
+    pub(crate) chain: Chain,
     pub(crate) memory_limit: Option<u64>,
     pub(crate) queues: u8,
     pub(crate) download_outputs: bool,
@@ -33,6 +46,7 @@ impl Default for Options {
             policy: Arc::new(Refine),
             optimize: true,
             split: Split::Auto,
+            chain: Chain::Auto,
             memory_limit: None,
             queues: 16,
             download_outputs: true,
@@ -52,7 +66,7 @@ impl Options {
         Self { policy, ..self }
     }
 
-    /// Whether kernels are fused, batched and split. They are by default.
+    /// Whether kernels are fused, batched, chained and split. They are by default.
     #[must_use]
     pub fn optimize(self, optimize: bool) -> Self {
         Self { optimize, ..self }
@@ -62,6 +76,12 @@ impl Options {
     #[must_use]
     pub fn split(self, split: Split) -> Self {
         Self { split, ..self }
+    }
+
+    /// When loops are chained.
+    #[must_use]
+    pub fn chain(self, chain: Chain) -> Self {
+        Self { chain, ..self }
     }
 
     /// Uses at most this many bytes of each device's memory, evicting data to the host as needed.

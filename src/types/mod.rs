@@ -12,6 +12,7 @@ mod suggest;
 
 pub(crate) use adjacency::Adjacency;
 pub use device::{Capabilities, DeviceKind};
+pub(crate) use device::{NVIDIA, POCL};
 pub(crate) use element::with_element;
 pub use element::{Element, ElementType, Number};
 pub use image::{Addressing, ChannelOrder, ChannelType, Filter, ImageFormat, ImageSize, Sampling};

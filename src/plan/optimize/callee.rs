@@ -37,21 +37,25 @@ pub(super) fn prefix(program: usize) -> String {
 }
 
 impl Callees {
-    pub fn new(data: &Declarations, builds: &Builds) -> Self {
+    /// `chains` says whether counted loops might be chained.
+    pub fn new(data: &Declarations, builds: &Builds, chains: bool) -> Self {
         let mut sources = FxHashMap::default();
         let programs = data.programs.iter().enumerate();
         let firsts: Vec<_> =
             programs.map(|(index, each)| *sources.entry(&each.source).or_insert(index)).collect();
         let mut launches = BTreeMap::<usize, usize>::new();
-        let mut in_while = false;
+        let mut in_loop = false;
         for id in data.node_ids() {
             match &data.node(id).op {
-                Op::Begin(scope) => in_while = matches!(**scope, Scope::While { .. }),
-                op => in_while &= !matches!(op, Op::End),
+                Op::Begin(scope) => {
+                    in_loop = matches!(**scope, Scope::While { .. })
+                        || chains && matches!(**scope, Scope::Repeat { .. });
+                }
+                op => in_loop &= !matches!(op, Op::End),
             }
             let patterned = || data.accesses(id).iter().any(|access| access.pattern().is_some());
             if let Some(launch) =
-                data.node(id).launch().filter(|launch| in_while || batch::is_narrow(launch) || patterned())
+                data.node(id).launch().filter(|launch| in_loop || batch::is_narrow(launch) || patterned())
             {
                 *launches.entry(firsts[launch.program as usize]).or_default() += 1;
             }
@@ -69,7 +73,7 @@ impl Callees {
         Self { known: vec![FxHashMap::default(); firsts.len()], firsts, units, count: 0, options }
     }
 
-    /// The kernel of a launch that has a pattern or is narrow, if a copy can take its arguments.
+    /// The kernel of a launch that has a pattern, is narrow or is in a loop, if a copy can take its arguments.
     pub fn of(&mut self, launch: &Launch) -> Result<Rc<Callee>, Reason> {
         let program = self.firsts[launch.program as usize];
         if !self.known[program].contains_key(&launch.kernel) {

@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::c::{PRELUDE, Variant};
+use super::c::{Asks, PRELUDE, Variant};
 use super::callee::{Callee, Callees, prefix};
 use crate::graph::{Argument, Declarations, Scalar, Term};
 use crate::types::{ElementType, Source};
@@ -22,6 +22,8 @@ pub(super) struct Generated {
     kernel_ids: FxHashMap<String, usize>,
     /// By name, each kernel's index, work-group, parameters and body.
     parts: FxHashMap<String, (usize, Option<usize>, Vec<String>, String)>,
+    /// By name, the kernels whose work items could be run by another.
+    item_codes: FxHashMap<String, Rc<ItemCode>>,
     /// The functions asked for since the last kernel.
     pending: Vec<usize>,
 }
@@ -29,6 +31,63 @@ pub(super) struct Generated {
 /// An argument for a `ulong` parameter.
 pub(super) fn ulong(value: usize) -> Argument {
     Argument::Scalar(Scalar::single(Some(ElementType::U64), Term::Number(value.into())))
+}
+
+/// What one work item does, given a `clflow_item` named `it`.
+pub(super) struct ItemCode {
+    /// The type and name of each.
+    pub parameters: Vec<(String, String)>,
+    /// The type that `locals` must point to in local memory.
+    pub locals: Option<String>,
+    pub body: String,
+    /// The most that any of the user's kernels in it does.
+    pub asks: Asks,
+    pub cooperates: bool,
+    pub leaves_early: bool,
+    pub loops: bool,
+    calls: Vec<usize>,
+}
+
+/// A generated kernel's parameters, and a launch's arguments for them.
+pub(super) struct Parameters {
+    prefix: &'static str,
+    declared: Vec<(String, String)>,
+    pub arguments: Vec<Argument>,
+    shared: BTreeMap<String, String>,
+}
+
+impl Parameters {
+    /// Their names start with `prefix`.
+    pub fn new(prefix: &'static str) -> Self {
+        Self { prefix, declared: Vec::new(), arguments: Vec::new(), shared: BTreeMap::new() }
+    }
+
+    /// Adds a parameter that nothing else will share, and returns its name.
+    pub fn add(&mut self, ty: &str, argument: Argument) -> String {
+        let name = format!("{}{}", self.prefix, self.arguments.len());
+        self.declared.push((ty.into(), name.clone()));
+        self.arguments.push(argument);
+        name
+    }
+
+    /// Returns the name of the one parameter that takes this argument.
+    pub fn pass(&mut self, ty: &str, argument: Argument) -> String {
+        // Unlike `==`, the text tells 0 from -0.
+        let key = format!("{ty} {argument:?}");
+        if !self.shared.contains_key(&key) {
+            let name = self.add(ty, argument);
+            self.shared.insert(key.clone(), name);
+        }
+        self.shared[&key].clone()
+    }
+
+    pub fn number(&mut self, value: usize) -> String {
+        self.pass("ulong", ulong(value))
+    }
+
+    pub fn declarations(&self) -> Vec<String> {
+        self.declared.iter().map(|(ty, name)| format!("{ty} {name}")).collect()
+    }
 }
 
 impl Generated {
@@ -40,6 +99,7 @@ impl Generated {
             kernels: Vec::new(),
             kernel_ids: FxHashMap::default(),
             parts: FxHashMap::default(),
+            item_codes: FxHashMap::default(),
             pending: Vec::new(),
         }
     }
@@ -68,6 +128,48 @@ impl Generated {
             self.kernels.push((name, text, calls));
         }
         self.kernels[id].0.clone()
+    }
+
+    /// Adds a kernel whose work items each run `body`, as for [`ItemCode`], and returns its name. `whole`
+    /// says that they all run to its end.
+    pub fn item_kernel(
+        &mut self,
+        kind: &str,
+        parameters: &Parameters,
+        locals: Option<String>,
+        body: String,
+        whole: bool,
+    ) -> String {
+        let calls = self.pending.clone();
+        let declared = locals
+            .iter()
+            .map(|ty| format!("    local {ty} own_locals;\n    local {ty}* locals = &own_locals;\n"));
+        let text = declared.collect::<String>() + "    clflow_item it = CLFLOW_LAUNCHED;\n" + &body;
+        let name = self.kernel(kind, None, &parameters.declarations(), &text);
+        if whole {
+            let kernels = || calls.iter().map(|&id| &self.functions[id].1.kernel);
+            let code = ItemCode {
+                parameters: parameters.declared.clone(),
+                locals,
+                body,
+                asks: kernels().map(|kernel| kernel.asks).max().unwrap_or(Asks::GlobalId),
+                cooperates: kernels().any(|kernel| kernel.cooperates),
+                leaves_early: kernels().any(|kernel| kernel.leaves_early),
+                loops: kernels().any(|kernel| kernel.loops),
+                calls,
+            };
+            self.item_codes.insert(name.clone(), Rc::new(code));
+        }
+        name
+    }
+
+    pub fn item_code(&self, name: &str) -> Option<Rc<ItemCode>> {
+        self.item_codes.get(name).cloned()
+    }
+
+    /// Says that the next generated kernel holds this code.
+    pub fn include(&mut self, code: &ItemCode) {
+        self.pending.extend(&code.calls);
     }
 
     /// Adds a kernel like the one with this name, with `more` parameters, that starts with `test`.

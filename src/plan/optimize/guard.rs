@@ -9,12 +9,10 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
+use super::Optimizer;
 use super::generated::ulong;
-use super::wide::{Stage, Wide};
-use super::{Home, Optimizer};
-use crate::graph::{
-    Access, Argument, Declarations, Launch, Mode, NodeId, NodeOptions, Op, Scalar, Scope, Term,
-};
+use super::step::Step;
+use crate::graph::{Access, Argument, Declarations, Launch, Mode, NodeId, Op, Scope, Term};
 use crate::plan::liveness;
 use crate::plan::work::{Rewriter, Work};
 use crate::types::ElementType;
@@ -25,14 +23,6 @@ const MAX_ITEMS_PER_UNIT: usize = 1 << 16;
 const MAX_HINTED_US: f64 = 200.0;
 /// The arguments that a guard adds, and room for their alignment.
 const GUARD_BYTES: usize = 64;
-
-/// A node of the body, as a launch of a generated kernel.
-struct Step {
-    id: NodeId,
-    launch: Launch,
-    accesses: Vec<Access>,
-    options: Option<Box<NodeOptions>>,
-}
 
 struct Loop {
     /// Its nodes, less the last, which downloads the flag.
@@ -71,8 +61,8 @@ impl Loop {
     fn at(optimizer: &mut Optimizer<'_>, data: &Declarations, id: NodeId) -> Option<Self> {
         let Op::Begin(scope) = &data.node(id).op else { return None };
         let Scope::While { index: counter, .. } = **scope else { return None };
-        let end =
-            (id.0 + 1..).find(|&id| !matches!(data.node(NodeId(id)).op, Op::Kernel(_) | Op::Fill(_)))?;
+        let end = (id.0 + 1..)
+            .find(|&id| !matches!(data.node(NodeId(id)).op, Op::Kernel(_) | Op::Fill(_) | Op::Copy))?;
         let (body, flag) = (id.0 + 1..end, data.accesses(id)[0]);
         let nodes = || body.clone().map(|id| data.node(NodeId(id)));
         let plain = matches!(data.node(NodeId(end)).op, Op::Download)
@@ -87,18 +77,14 @@ impl Loop {
             return None;
         }
         let steps: Vec<_> =
-            body.clone().map(|id| Step::new(optimizer, data, NodeId(id))).collect::<Option<_>>()?;
+            body.clone().map(|id| Step::new(optimizer, data, NodeId(id), true)).collect::<Option<_>>()?;
         let units = optimizer.machine.devices.iter().map(|device| device.capabilities.compute_units).max()?;
         let items = steps.iter().fold(0, |sum, step| step.launch.work_items().saturating_add(sum));
         let pin = |step: &Step| step.options.as_ref().and_then(|options| options.pin);
         let suits = |step: &Step| {
             // A round that does nothing must not fail on a scalar that does not fit.
-            let counts = |argument: &Argument| {
-                matches!(argument, Argument::Scalar(scalar)
-                    if scalar.lanes.iter().any(|lane| lane.any_param(&mut |_, index| index == counter)))
-            };
             pin(step) == pin(&steps[0])
-                && !step.launch.arguments.iter().any(counts)
+                && !step.uses_param(counter)
                 && 8 * step.launch.arguments.len() + GUARD_BYTES <= optimizer.argument_bytes()
         };
         let bytes = body
@@ -165,40 +151,3 @@ const OPEN_GATE: &str = "    const bool go = flag[flag_at] != 0;
         && get_global_id(2) == get_global_offset(2)) *gate = go;
     if (!go) return;
 ";
-
-impl Step {
-    fn new(optimizer: &mut Optimizer<'_>, data: &Declarations, id: NodeId) -> Option<Self> {
-        let (node, program) = (data.node(id), optimizer.generated.program);
-        let (mut accesses, mut options) = (data.accesses(id).to_vec(), node.options.clone());
-        let launch = match &node.op {
-            Op::Kernel(launch) if launch.program == program => (**launch).clone(),
-            Op::Kernel(launch) => {
-                options = Home::of(&optimizer.judge(data), id)?.options(node.options().cost_us);
-                let stages = vec![Stage::new(&mut optimizer.callees, data, id, launch).ok()?];
-                let (op, merged) =
-                    Wide { stages, lead: 0, dead: Vec::new() }.node(data, None, &mut optimizer.generated);
-                let Op::Kernel(launch) = op else { return None };
-                accesses = merged;
-                *launch
-            }
-            Op::Fill(value) => {
-                let (range, buffer) = (accesses[0].range(), data.buffer(accesses[0].buffer));
-                if buffer.image().is_some() || matches!(buffer.ty, ElementType::F16 | ElementType::F64) {
-                    return None;
-                }
-                let parameters = [format!("global {0}* target, ulong start, {0} value", buffer.ty.c_name())];
-                let body = "    target[start + get_global_id(0)] = value;\n";
-                let value = Argument::Scalar(Scalar::single(Some(buffer.ty), (**value).clone()));
-                Launch {
-                    program,
-                    kernel: optimizer.generated.kernel("fill", None, &parameters, body),
-                    global: vec![range.len()],
-                    arguments: vec![Argument::Buffer(0), ulong(range.start), value],
-                    ..Launch::default()
-                }
-            }
-            _ => return None,
-        };
-        Some(Self { id, launch, accesses, options })
-    }
-}

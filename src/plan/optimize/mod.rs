@@ -7,6 +7,7 @@
 mod batch;
 mod c;
 mod callee;
+mod chain;
 mod dag;
 mod fuse;
 mod generated;
@@ -14,6 +15,8 @@ mod guard;
 mod merge;
 mod rename;
 mod split;
+mod step;
+mod swaps;
 mod unroll;
 mod wide;
 
@@ -72,7 +75,11 @@ pub(super) fn optimize(
         machine,
         options,
         builds,
-        callees: Callees::new(data, builds),
+        callees: Callees::new(
+            data,
+            builds,
+            machine.devices.iter().any(|device| chain::suits(options, device)),
+        ),
         generated: Generated::new(data.programs.len() as u32),
         notes: Notes::default(),
     };
@@ -83,6 +90,7 @@ pub(super) fn optimize(
     let (fused, groups) = fuse::fuse(&mut optimizer, new.as_ref().unwrap_or(work));
     new = fused.or(new);
     new = split::split(&mut optimizer, new.as_ref().unwrap_or(work), groups).or(new);
+    new = chain::chain(&mut optimizer, new.as_ref().unwrap_or(work)).or(new);
     new = rename::rename(&mut optimizer, new.as_ref().unwrap_or(work)).or(new);
     new = batch::batch(&mut optimizer, new.as_ref().unwrap_or(work)).or(new);
     new = guard::guard(&mut optimizer, new.as_ref().unwrap_or(work)).or(new);
@@ -107,7 +115,7 @@ pub(super) fn abandoned(notes: &[Note], why: &str) -> Vec<Note> {
 }
 
 impl Plan {
-    /// The OpenCL C program that holds the fused, batched and split kernels, if there are any.
+    /// The OpenCL C program that holds the fused, batched, chained and split kernels, if there are any.
     pub fn generated_source(&self) -> Option<&str> {
         let generated = self.work.data().programs.get(self.graph.declared().programs.len())?;
         Some(&generated.source.text)
@@ -156,6 +164,11 @@ impl<'a> Optimizer<'a> {
     }
 }
 
+/// Whether a node launches a kernel of the program that is added last. Its pin says where it can run.
+fn is_generated(data: &Declarations, id: NodeId) -> bool {
+    data.node(id).launch().is_some_and(|launch| launch.program as usize == data.programs.len())
+}
+
 fn total_bytes(data: &Declarations) -> usize {
     data.buffers.iter().fold(0, |sum, buffer| sum.saturating_add(buffer.bytes()))
 }
@@ -179,7 +192,15 @@ impl Home {
     /// `None` if no device can run the node.
     fn of(judge: &Eligibility<'_>, id: NodeId) -> Option<Self> {
         let node = judge.data.node(id);
-        let able = judge.devices(node, judge.data.accesses(id)).ok()?;
+        let able = match is_generated(judge.data, id) {
+            true => judge
+                .pinned(node.options().pin)
+                .ok()?
+                .into_iter()
+                .map(|device| Site::Device(device as u16))
+                .collect(),
+            false => judge.devices(node, judge.data.accesses(id)).ok()?,
+        };
         let speed = |&device: &usize| judge.machine.devices[device].speed.gflops;
         let devices = able.iter().copied().filter_map(Site::device);
         let device = devices.min_by(|a, b| speed(b).total_cmp(&speed(a)))?;

@@ -4,8 +4,9 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
+use super::swaps::Holders;
 use super::{Optimizer, batch};
-use crate::graph::{Argument, BufferId, Declarations, NodeId, Op, Scope, Term};
+use crate::graph::{Argument, Declarations, NodeId, Op, Scope, Term};
 use crate::plan::work::{Rewriter, Work};
 
 /// The most nodes that one loop may become, and that the work may grow to.
@@ -94,35 +95,25 @@ impl Loop {
 
     /// A swap only changes which buffers later nodes name, and the net effect of all comes last.
     fn write_out(&self, data: &Declarations, new: &mut Rewriter<'_>) {
-        // For a buffer, the one that really holds its contents.
-        let mut holders = std::collections::BTreeMap::<BufferId, BufferId>::new();
-        let mut last_swap = None;
+        let (mut holders, mut last_swap) = (Holders::default(), None);
         for (round, id) in
             (0..self.rounds).flat_map(|round| self.body.clone().map(move |id| (round, NodeId(id))))
         {
             let accesses = data.accesses(id);
-            let holder = |buffer| holders.get(&buffer).copied().unwrap_or(buffer);
             if let Op::Swap = data.node(id).op {
-                let [a, b] = [0, 1].map(|side| accesses[side].buffer);
-                let exchanged = [(a, holder(b)), (b, holder(a))];
-                holders.extend(exchanged);
+                holders.swap(accesses);
                 last_swap = Some(id);
                 continue;
             }
-            let kept =
-                new.keep_with(id, accesses.iter().map(|each| each.moved(holder(each.buffer), each.range())));
+            let kept = new.keep_with(id, accesses.iter().map(|each| holders.locate(each)));
             let value = |index| match index == self.counter {
                 true => Term::Number(round.into()),
                 false => Term::Param { graph: data.identity, index },
             };
             new.data.node_mut(kept).terms_mut().into_iter().for_each(|term| term.substitute(&value));
         }
-        while let (Some((buffer, holder)), Some(id)) = (holders.pop_first(), last_swap) {
-            if buffer != holder {
-                let whole = |each| data.accesses(id)[0].moved(each, 0..data.buffer(each).len);
-                new.keep_with(id, [buffer, holder].map(whole));
-                holders.values_mut().filter(|other| **other == buffer).for_each(|other| *other = holder);
-            }
+        for (pair, id) in holders.undo().into_iter().zip(last_swap.into_iter().cycle()) {
+            new.keep_with(id, pair.map(|each| data.accesses(id)[0].moved(each, 0..data.buffer(each).len)));
         }
     }
 }

@@ -8,7 +8,7 @@ use std::rc::Rc;
 
 use super::c::{Reason, Space, Variant};
 use super::callee::{Callee, Callees, prefix};
-use super::generated::{Generated, ulong};
+use super::generated::{Generated, Parameters, ulong};
 use super::merge::{Merger, position};
 use crate::graph::{Access, Argument, BufferId, Declarations, Grid, Launch, NodeId, Op, Pattern, Scalar};
 use crate::types::ElementType;
@@ -73,39 +73,6 @@ impl Stage {
     }
 }
 
-/// The generated kernel's parameters, and a launch's arguments for them.
-#[derive(Default)]
-struct Parameters {
-    declarations: Vec<String>,
-    arguments: Vec<Argument>,
-    shared: BTreeMap<String, String>,
-}
-
-impl Parameters {
-    /// Adds a parameter that nothing else will share, and returns its name.
-    fn add(&mut self, ty: &str, argument: Argument) -> String {
-        let name = format!("a{}", self.arguments.len());
-        self.declarations.push(format!("{ty} {name}"));
-        self.arguments.push(argument);
-        name
-    }
-
-    /// Returns the name of the one parameter that takes this argument.
-    fn pass(&mut self, ty: &str, argument: Argument) -> String {
-        // Unlike `==`, the text tells 0 from -0.
-        let key = format!("{ty} {argument:?}");
-        if !self.shared.contains_key(&key) {
-            let name = self.add(ty, argument);
-            self.shared.insert(key.clone(), name);
-        }
-        self.shared[&key].clone()
-    }
-
-    fn number(&mut self, value: usize) -> String {
-        self.pass("ulong", ulong(value))
-    }
-}
-
 /// How the stages use one buffer.
 struct Usage {
     first: Access,
@@ -167,6 +134,18 @@ impl Wide {
         part: Option<&Part>,
         generated: &mut Generated,
     ) -> (Op, Vec<Access>) {
+        let (launch, accesses) = self.write(data, part, self.stages.len() == 1, generated);
+        (Op::Kernel(Box::new(launch)), accesses)
+    }
+
+    /// As [`node`](Self::node). `alone` says that no other kernel will run in the launch.
+    pub fn write(
+        &self,
+        data: &Declarations,
+        part: Option<&Part>,
+        alone: bool,
+        generated: &mut Generated,
+    ) -> (Launch, Vec<Access>) {
         let (lead, usages, mut merger) = (self.launch(), self.usages(data), Merger::default());
         for stage in &self.stages {
             let clip = |access: &Access| part.map_or(*access, |part| reach(data, lead, access, &part.range));
@@ -184,8 +163,14 @@ impl Wide {
             |access: Access| access.with_width(usages.get(&access.buffer).map_or(1, |usage| usage.lanes));
         let accesses: Vec<_> = merger.finish().into_iter().map(widened).collect();
 
-        let mut code =
-            Code { data, lead, parameters: Parameters::default(), body: String::new(), end: String::new() };
+        let mut code = Code {
+            data,
+            lead,
+            parameters: Parameters::new("a"),
+            locals: None,
+            body: String::new(),
+            end: String::new(),
+        };
         let mut launch = Launch { program: generated.program, arguments: Vec::new(), ..lead.clone() };
         code.item(part, &mut launch);
         let mut names = BTreeMap::new();
@@ -203,17 +188,16 @@ impl Wide {
         }
         for (index, stage) in self.stages.iter().enumerate() {
             let registers = stage.buffers().filter(|(_, access)| usages[&access.buffer].fits_register);
-            let variant =
-                Variant { registers: registers.map(|each| each.0).collect(), alone: self.stages.len() == 1 };
+            let variant = Variant { registers: registers.map(|each| each.0).collect(), alone };
             let function = generated.function(&stage.callee, variant);
             code.call(index, stage, &function, &names, &usages, &accesses);
         }
 
-        let Code { parameters, body, end, .. } = code;
+        let Code { parameters, locals, body, end, .. } = code;
         let kind = if self.stages.len() > 1 { "fused" } else { "part" };
-        launch.kernel = generated.kernel(kind, None, &parameters.declarations, &(body + &end));
+        launch.kernel = generated.item_kernel(kind, &parameters, locals, body + &end, part.is_none());
         launch.arguments = parameters.arguments;
-        (Op::Kernel(Box::new(launch)), accesses)
+        (launch, accesses)
     }
 }
 
@@ -242,6 +226,8 @@ struct Code<'a> {
     data: &'a Declarations,
     lead: &'a Launch,
     parameters: Parameters,
+    /// The type of the variables in local memory.
+    locals: Option<String>,
     body: String,
     /// What follows the stages.
     end: String,
@@ -250,7 +236,6 @@ struct Code<'a> {
 impl Code<'_> {
     /// Describes the work item as the whole launch would, and narrows `launch` to the part.
     fn item(&mut self, part: Option<&Part>, launch: &mut Launch) {
-        self.body += "    clflow_item it = CLFLOW_LAUNCHED;\n";
         let Some(part) = part else { return };
         if part.is_edge {
             // PoCL can abort if one kernel first runs at two sizes at once, so this makes it another.
@@ -328,8 +313,8 @@ impl Code<'_> {
         let Callee { unit, kernel, program, .. } = &*stage.callee;
         let (mut arguments, mut before) = (vec!["&it".to_owned()], String::new());
         if kernel.has_locals() {
-            _ = writeln!(self.body, "    local {function}_locals locals;");
-            arguments.push("&locals".into());
+            self.locals = Some(format!("{function}_locals"));
+            arguments.push("locals".into());
         }
         for (at, argument) in stage.launch.arguments.iter().enumerate() {
             let declared = || unit.type_of(&prefix(*program), kernel, at);

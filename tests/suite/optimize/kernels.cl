@@ -92,3 +92,10 @@ kernel void smooth(global const float* in, global float* out, int width, int hei
     if (x >= width || y >= height) return;
     out[y * width + x] = in[max(y - 2, 0) * width + x] + in[min(y + 1, height - 1) * width + max(x - 1, 0)];
 }
+
+kernel void stir(global const uint* restrict in, global uint* restrict out, uint n) {
+    uint i = get_global_id(0);
+    out[i] = in[n - 1 - i] * 2654435761u + in[(i + n / 3) % n] + i;
+}
+
+kernel void count_down(global uint* left) { *left -= 1; }

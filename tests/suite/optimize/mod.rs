@@ -1,6 +1,7 @@
 //! The optimiser takes fewer launches, less memory or more devices, and changes no bit of any result.
 
 mod batch;
+mod chain;
 mod fuse;
 mod memory;
 mod programs;

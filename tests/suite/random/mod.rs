@@ -4,7 +4,7 @@ pub mod generate;
 pub mod model;
 mod passes;
 
-use clflow::plan::{Split, policy};
+use clflow::plan::{Chain, Split, policy};
 use clflow::{Machine, Options, Plan, Runtime};
 use fastrand::Rng;
 
@@ -21,6 +21,7 @@ pub fn options(rng: &mut Rng) -> Options {
         .queues([1, 2, 16, 16][rng.usize(..4)])
         .download_outputs(rng.u8(..4) > 0)
         .optimize(rng.u8(..4) > 0)
+        .chain(Chain::Always)
         .split([Split::Auto, Split::Always, Split::Never][rng.usize(..3)]);
     if rng.u8(..4) == 0 { options.memory_limit(TIGHT) } else { options }
 }

@@ -37,6 +37,15 @@ typedef struct {
     (gy * gz == 1 ? i : i % gx), (gy == 1 ? 0 : i / gx % gy), (gz == 1 ? 0 : i / (gx * gy)), \\
     gx, gy, gz, lx, ly, lz, ox, oy, oz, axes)
 
+// Orders a work item's accesses to global memory as every work-group of the device sees them.
+#if defined(__NV_CL_C_VERSION)
+#define CLFLOW_DEVICE_FENCE() __asm__ volatile(\"membar.gl;\" ::: \"memory\")
+#elif defined(POCL_DEVICE_ADDRESS_BITS)
+#define CLFLOW_DEVICE_FENCE() __sync_synchronize()
+#else
+#define CLFLOW_DEVICE_FENCE() mem_fence(CLK_GLOBAL_MEM_FENCE)
+#endif
+
 CLFLOW_INLINE size_t clflow_axis(const size_t* values, size_t beyond, uint axis) {
     return axis == 0 ? values[0] : axis == 1 ? values[1] : axis == 2 ? values[2] : beyond;
 }

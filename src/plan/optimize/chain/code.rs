@@ -1,0 +1,215 @@
+//! Generates the kernel that runs whole launches in order.
+//!
+//! Each step is cut into *tickets* of one work-group. A work-group draws the next ticket, waits until
+//! all those of earlier levels are done, does its own and draws again. One word of memory counts both:
+//! the tickets drawn in its low half, and those done in its high half.
+//!
+//! Invariant: a work-group waits only for tickets that running ones hold, so it does not matter how many
+//! the device runs at once. The last to leave clears the word for the next launch.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+use std::rc::Rc;
+
+use crate::graph::{Access, Argument, Declarations, Launch, Mode, Scalar, Term};
+use crate::plan::optimize::Optimizer;
+use crate::plan::optimize::generated::{Generated, ItemCode, Parameters};
+use crate::plan::optimize::merge::{Merger, position};
+use crate::plan::optimize::step::Step;
+use crate::types::ElementType;
+
+/// The most that half a word counts.
+const MAX_TICKETS: usize = u16::MAX as usize;
+/// So that a work item's index fits a `uint`, with its offset or a stride.
+const MAX_INDEX: usize = 1 << 30;
+
+/// One step of a chain.
+#[derive(Clone)]
+pub(super) struct Link {
+    pub step: Step,
+    pub code: Rc<ItemCode>,
+    pub tickets: usize,
+    /// It waits for all steps of lower levels.
+    pub level: usize,
+}
+
+impl Link {
+    pub fn new(step: Step, generated: &Generated) -> Option<Self> {
+        let (launch, code) = (&step.launch, generated.item_code(&step.launch.kernel)?);
+        let is_small = launch.offset.iter().chain([&launch.work_items()]).all(|&size| size < MAX_INDEX);
+        is_small.then_some(Self { step, code, tickets: 0, level: 0 })
+    }
+}
+
+/// The work-groups that are launched: enough for the widest level.
+fn groups(links: &[Link]) -> usize {
+    links.chunk_by(|a, b| a.level == b.level).map(tickets).max().unwrap_or(1)
+}
+
+fn tickets(links: &[Link]) -> usize {
+    links.iter().map(|link| link.tickets).sum()
+}
+
+/// How many times one launch can run these steps. Each work-group draws one ticket too many.
+pub(super) fn most_periods(links: &[Link]) -> usize {
+    MAX_TICKETS.saturating_sub(groups(links)) / tickets(links).max(1)
+}
+
+/// The bytes of local memory for the first `local` argument of any step, for the second, and so on.
+fn pools(links: &[Link]) -> Vec<usize> {
+    let mut pools = Vec::new();
+    for link in links {
+        let sizes = link.step.launch.arguments.iter().filter_map(|argument| match argument {
+            Argument::Local(bytes) => Some(*bytes),
+            _ => None,
+        });
+        for (index, bytes) in sizes.enumerate() {
+            pools.resize(pools.len().max(index + 1), 0);
+            pools[index] = bytes.max(pools[index]);
+        }
+    }
+    pools
+}
+
+/// Whether one launch can have the arguments and the memory of all the steps.
+pub(super) fn fits(links: &[Link], optimizer: &Optimizer<'_>, data: &Declarations, device: usize) -> bool {
+    // Each may be padded to its own size.
+    let bytes = |argument: &Argument| match argument {
+        Argument::Scalar(scalar) => 16 * scalar.lanes.len().next_power_of_two(),
+        Argument::Bytes(bytes) => 2 * bytes.len(),
+        _ => 16,
+    };
+    let arguments: usize = links.iter().flat_map(|link| &link.step.launch.arguments).map(bytes).sum();
+    let local = pools(links).into_iter().fold(0, usize::saturating_add);
+    let accesses = links.iter().flat_map(|link| &link.step.accesses);
+    let global = accesses.map(|access| data.buffer(access.buffer).bytes()).fold(0, usize::saturating_add);
+    arguments + 32 <= optimizer.argument_bytes()
+        && local as u64 <= optimizer.machine.devices[device].capabilities.local_memory / 4
+        && global < optimizer.bytes_per_launch(data)
+}
+
+/// The launch that runs `links`, which are in order of their levels, `periods` times.
+pub(super) fn launch(
+    links: &[Link],
+    group: usize,
+    periods: Term,
+    data: &mut Declarations,
+    generated: &mut Generated,
+) -> (Launch, Vec<Access>) {
+    let (mut merger, mut lanes) = (Merger::default(), BTreeMap::new());
+    for link in links {
+        merger.add(data, &link.step.accesses);
+        for access in &link.step.accesses {
+            lanes
+                .entry(access.buffer)
+                .and_modify(|most| *most = access.lanes().max(*most))
+                .or_insert(access.lanes());
+        }
+    }
+    let mut accesses: Vec<_> =
+        merger.finish().into_iter().map(|each| each.with_width(lanes[&each.buffer])).collect();
+    let word = Access::new(data.add_buffer("", ElementType::U32, &[1]), Mode::ReadWrite, 0..1);
+    accesses.insert(0, word);
+
+    let mut parameters = Parameters::new("c");
+    let word = parameters.add("volatile global uint*", Argument::Buffer(0));
+    let periods = parameters.add("uint", Argument::Scalar(Scalar::single(Some(ElementType::U32), periods)));
+    let pool = |bytes| parameters.add("local long16*", Argument::Local(bytes));
+    let pools: Vec<_> = pools(links).into_iter().map(pool).collect();
+
+    let (mut locals, mut steps, mut levels, mut first) = (String::new(), String::new(), String::new(), 0);
+    for level in links.chunk_by(|a, b| a.level == b.level) {
+        _ = write!(levels, "at < {} ? {first} : ", first + tickets(level));
+        for link in level {
+            _ = writeln!(steps, "if (at < {}) {{", first + link.tickets);
+            let mut pools = pools.iter();
+            for ((ty, name), argument) in link.code.parameters.iter().zip(&link.step.launch.arguments) {
+                let value = match argument {
+                    Argument::Buffer(index) => {
+                        let buffer = link.step.accesses[*index as usize].buffer;
+                        parameters.pass(ty, Argument::Buffer(position(&accesses, buffer)))
+                    }
+                    Argument::Local(_) => pools.next().expect("each has a pool").clone(),
+                    other => parameters.pass(ty, other.clone()),
+                };
+                _ = writeln!(steps, "            {ty} {name} = {value};");
+            }
+            if let Some(ty) = &link.code.locals {
+                _ = write!(locals, " {ty} of{first};");
+                _ = writeln!(steps, "            local {ty}* locals = &all_locals.of{first};");
+            }
+            _ = write!(
+                steps,
+                "{}{}            }}\n        }} else ",
+                items(link, first, group),
+                link.code.body
+            );
+            generated.include(&link.code);
+            first += link.tickets;
+        }
+    }
+    let locals =
+        if locals.is_empty() { locals } else { format!("    local union {{{locals} }} all_locals;\n") };
+    let body = format!(
+        "{locals}    local uint drawn;
+    const uint item = get_local_id(0), total = {periods} * {first};
+    for (uint news = 1;; news = 0x10001) {{
+        if (item == 0) {{
+            if (news > 1) CLFLOW_DEVICE_FENCE();
+            uint seen = atomic_add({word}, news);
+            const uint ticket = seen & 0xffff, at = ticket % {first};
+            if (ticket < total) {{
+                const uint needed = ticket - at + ({levels}0);
+                for (seen += news; seen >> 16 < needed;) seen = *{word};
+                CLFLOW_DEVICE_FENCE();
+            }} else if (ticket == total + get_num_groups(0) - 1) {{
+                *{word} = 0;
+            }}
+            drawn = ticket;
+        }}
+        barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
+        if (drawn >= total) break;
+        const uint at = drawn % {first};
+        {steps}{{}}
+        barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
+    }}\n"
+    );
+    let launch = Launch {
+        program: generated.program,
+        kernel: generated.kernel("chain", Some(group), &parameters.declarations(), &body),
+        global: vec![groups(links) * group],
+        local: vec![group],
+        offset: Vec::new(),
+        arguments: parameters.arguments,
+    };
+    (launch, accesses)
+}
+
+/// Opens a block for each work item of a step that falls to this one, and describes that as `it`.
+fn items(link: &Link, first: usize, group: usize) -> String {
+    let launch = &link.step.launch;
+    let axes = |sizes: &[usize], beyond| [0, 1, 2].map(|axis| sizes.get(axis).copied().unwrap_or(beyond));
+    let (global, local) = (axes(&launch.global, 1), axes(&launch.local, 1));
+    let sizes = [global, local, axes(&launch.offset, 0)].concat().into_iter().chain([launch.global.len()]);
+    let geometry = sizes.map(|size| format!("{size}u")).collect::<Vec<_>>().join(", ");
+    if !link.code.cooperates {
+        let (count, stride) = (launch.work_items(), link.tickets * group);
+        return format!(
+            "            for (uint i = (at - {first}) * {group} + item; i < {count}; i += {stride}) {{
+            clflow_item it = CLFLOW_ITEM(i, {geometry});\n"
+        );
+    }
+    let (mut groups_below, mut items_below) = (1, 1);
+    let [x, y, z] = [0, 1, 2].map(|axis| {
+        let (size, count) = (local[axis], global[axis] / local[axis]);
+        let id =
+            format!("(at - {first}) / {groups_below} % {count} * {size} + item / {items_below} % {size}");
+        (groups_below, items_below) = (groups_below * count, items_below * size);
+        id
+    });
+    format!(
+        "            {{
+            const uint x = {x}, y = {y}, z = {z};
+            clflow_item it = CLFLOW_AT(x, y, z, {geometry});\n"
+    )
+}

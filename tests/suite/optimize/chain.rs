@@ -1,0 +1,137 @@
+//! Loops of short, wide kernels run in few launches, whose work-groups wait for each other.
+
+use clflow::graph::Program;
+use clflow::opencl::Source;
+use clflow::plan::Chain;
+use clflow::run::Stats;
+use clflow::{Buffer, Graph, Local, Machine, Options, Pipeline, Plan, view};
+
+use super::{N, assert_launches, assert_says, compare_with, floats, graph, words};
+use crate::support::context;
+
+fn compare(graph: &Graph, between: impl Fn(&mut Pipeline)) -> (Plan, Stats) {
+    compare_with(graph, 1, Options::new().chain(Chain::Always), between)
+}
+
+/// Moves every element to another work-group, so that a step that starts early is noticed.
+fn stir(graph: &mut Graph, program: Program, from: Buffer<u32>, to: Buffer<u32>, len: usize) {
+    graph.kernel(program, "stir").global([len]).args((from.read(), to.overwrite(), len));
+}
+
+fn ping_pong(len: usize, rounds: u32) -> (Graph, clflow::Param<u32>) {
+    let (mut graph, program) = graph();
+    let ([a, b], rounds) =
+        (["a", "b"].map(|name| words(&mut graph, name, &[len])), graph.param("rounds", rounds));
+    graph.repeat(rounds, |graph, _| {
+        stir(graph, program, a, b, len);
+        graph.swap(a, b);
+    });
+    (graph, rounds)
+}
+
+#[test]
+fn many_rounds_share_a_launch_and_their_number_can_change() {
+    let (graph, rounds) = ping_pong(N + 5, 301);
+    for (count, launches) in [(0, 0), (1, 1), (2, 1), (64, 1), (65, 2), (130, 3)] {
+        assert_launches(&compare(&graph, |pipeline| pipeline.set_param(rounds, count).unwrap()), launches);
+    }
+}
+
+#[test]
+fn every_work_group_sees_what_the_others_wrote() {
+    let is_gpu = context(1).devices()[0].kind() == clflow::DeviceKind::Gpu;
+    for len in [300, 20_000, 250_000] {
+        let (plan, _) = compare(&ping_pong(len, if is_gpu { 20_000 } else { 100 }).0, |_| {});
+        assert_says(&plan, "chained: 64 rounds take one launch");
+    }
+}
+
+#[test]
+fn the_fence_is_one_that_the_driver_is_known_to_honour() {
+    let (plan, _) = compare(&ping_pong(N, 2).0, |_| {});
+    let check =
+        "#if !defined(__NV_CL_C_VERSION) && !defined(POCL_DEVICE_ADDRESS_BITS)\n#error neither\n#endif\n";
+    let source = Source::new(check.to_owned() + plan.generated_source().unwrap());
+    context(1).program(0, &source).unwrap();
+}
+
+#[test]
+fn kernels_keep_their_ids_barriers_and_local_memory() {
+    let (mut graph, program) = graph();
+    let [x, y, z] = ["x", "y", "z"].map(|name| words(&mut graph, name, &[N]));
+    let total = words(&mut graph, "total", &[1]);
+    graph.repeat(5, |graph, round| {
+        graph.kernel(program, "reverse").global([N / 4, 4]).local([16, 4]).args((x, Local(256), round + 1));
+        graph.kernel(program, "sum").global([64]).local([64]).args((x, total));
+        let ask = graph.kernel(program, "ask").global([12, 6, 4]).local([3, 2, 2]).offset([1, 2, 3]);
+        ask.args((y, 13, 8));
+        graph.kernel(program, "spread").global([N]).args((y, total));
+        graph.copy_range(y.read().range(7..1007), z, 3);
+        graph.fill_range(y.overwrite().range(100..900), round * 3);
+        stir(graph, program, z, x, N);
+    });
+    let outcome = compare(&graph, |_| {});
+    assert_says(&outcome.0, "chained: each round takes one launch");
+    assert_launches(&outcome, 5);
+}
+
+#[test]
+fn fused_kernels_and_a_cycle_of_three_buffers_are_chained() {
+    let (mut graph, program) = graph();
+    let [a, b, c, t] = ["a", "b", "c", "t"].map(|name| floats(&mut graph, name, &[N]));
+    [a, b, c].into_iter().for_each(|each| _ = graph.mark_output(each));
+    graph.repeat(11, |graph, _| {
+        graph.kernel(program, "scale").global([N]).args((
+            a.read().element(),
+            t.overwrite().element(),
+            0.3,
+            N,
+        ));
+        graph.kernel(program, "shift").global([N]).args((
+            t.read().element(),
+            b.overwrite().element(),
+            0.7,
+            N,
+        ));
+        graph.kernel(program, "smooth").global([64, 32]).args((b.read(), c.overwrite(), 64, 32));
+        graph.swap(a, b);
+        graph.swap(a, c);
+    });
+    let outcome = compare(&graph, |_| {});
+    assert_says(&outcome.0, "fused into");
+    // Nine rounds, and two of two launches each.
+    assert_launches(&outcome, 5);
+}
+
+#[test]
+fn a_while_loop_ends_in_the_same_round() {
+    for swaps in [false, true] {
+        let (mut graph, program) = graph();
+        let ([a, b], left) =
+            (["a", "b"].map(|name| words(&mut graph, name, &[N])), graph.buffer::<u32>("left", [1]));
+        graph.fill(left, 37);
+        graph.repeat_while(left, 37, |graph, _| {
+            stir(graph, program, a, b, N);
+            graph.kernel(program, "count_down").global([1]).args(left);
+            if swaps { _ = graph.swap(a, b) } else { stir(graph, program, b, a, N) }
+        });
+        assert_says(&compare(&graph, |_| {}).0, "chained: each round takes one launch");
+    }
+}
+
+#[test]
+fn by_default_only_short_kernels_on_a_known_gpu_are_chained() {
+    let chained = |graph: &Graph, platform: &str, options: Options| {
+        let mut machine = Machine::with_gpus(1);
+        machine.devices[0].platform = platform.into();
+        let plan = Plan::new(graph, &machine, &options).unwrap();
+        assert_eq!(plan.verify(), Ok(()));
+        view::plan_text(&plan).contains("chained")
+    };
+    let [short, long] = [N, 1 << 22].map(|len| ping_pong(len, 100).0);
+    assert!(chained(&short, "NVIDIA CUDA", Options::new()));
+    assert!(!chained(&short, "NVIDIA CUDA", Options::new().chain(Chain::Never)));
+    assert!(!chained(&long, "NVIDIA CUDA", Options::new()));
+    assert!(!chained(&short, "Portable Computing Language", Options::new()));
+    assert!(!chained(&short, "another", Options::new().chain(Chain::Always)));
+}
