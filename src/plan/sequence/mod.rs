@@ -196,18 +196,30 @@ impl Builder<'_> {
             .map(|&need| self.task[need as usize]);
         let mut preds: Vec<_> =
             submitters.chain(gates).filter(|&task| self.follows.insert((group, task))).collect();
-        let task = match self.groups[group as usize].task {
-            Some((task, true)) if preds.is_empty() => task,
+        let (task, is_open) = match self.groups[group as usize].task {
+            Some((task, is_open)) if preds.is_empty() && (is_open || self.fetches_result(id, task)) => {
+                (task, is_open)
+            }
             previous => {
                 preds.extend(previous.map(|(task, _)| task));
-                self.add_task(Task::Submit(device), preds)
+                (self.add_task(Task::Submit(device), preds), true)
             }
         };
-        self.groups[group as usize].task = Some((task, true));
+        self.groups[group as usize].task = Some((task, is_open));
         self.commands[task as usize].push(id);
         (self.group[id as usize], self.task[id as usize], self.slots[id as usize].queue) =
             (group, task, queue);
         self.add_waits(id, group, queue, &own);
+    }
+
+    /// Whether a step is a small download of what a task's last command made. The wait for that command
+    /// is better off behind it than on another thread, which takes far longer to wake.
+    fn fetches_result(&self, id: u32, task: u32) -> bool {
+        let Action::Transfer(index) = self.block.steps[id as usize].action else { return false };
+        let (transfer, last) = (&self.block.transfers[index as usize], self.commands[task as usize].last());
+        transfer.to.device().is_none()
+            && transfer.bytes < LARGE
+            && last.is_some_and(|last| self.block.needs.row(id).contains(last))
     }
 
     /// The latest group among those of its `own` needs, if the step adds no reason to hold that back.
