@@ -15,18 +15,30 @@ const MOST_SAMPLES: usize = 48;
 const MOST_VARIANTS: usize = 16;
 /// The variant that stands for all those of its size, where there were too many to keep.
 const ANY: u64 = 0;
+/// At least this part of a sample is the kernel's own.
+const LEAST_UNTIMED: f64 = 0.25;
 
 /// The part of a [`Machine`](crate::plan::Machine) that no file holds. It does not affect equality.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Learned {
     /// By device. Empty for a described machine.
     pub devices: Vec<Arc<Timings>>,
+    /// By device, how many microseconds longer a kernel seems when it is timed. It may be negative.
+    pub timing_us: Vec<f64>,
     /// Microseconds for each host function, by [`address`].
     pub functions: Arc<FxHashMap<usize, f64>>,
     /// The runs that must repay opening a device and building for it. `None` makes those free.
     pub runs: Option<f64>,
     /// The least time of a kernel that has neither a measurement nor a hint.
     pub doubt_us: f64,
+}
+
+impl Learned {
+    /// What a sample would have taken on a device, among other launches and with nobody timing it.
+    pub fn untimed(&self, device: usize, sample: Sample) -> f64 {
+        let added = self.timing_us.get(device).copied().unwrap_or(0.0);
+        (sample.micros - added).max(LEAST_UNTIMED * sample.micros)
+    }
 }
 
 impl PartialEq for Learned {

@@ -81,7 +81,7 @@ pub(crate) fn kernel(
     let seen = |index: usize| {
         let (sample, exact) = learned.devices.get(index)?.nearest(key?)?;
         let span = |items: f64| items / gflops(launch, items, &machine.devices[index]);
-        Some((sample.micros * span(items) / span(sample.items as f64), exact))
+        Some((learned.untimed(index, sample) * span(items) / span(sample.items as f64), exact))
     };
     let here = seen(index);
     if let Some((time, true)) = here {

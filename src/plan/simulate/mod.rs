@@ -94,6 +94,8 @@ impl Plan {
             let Played { timings, critical, .. } = played;
             blocks.push(TimedBlock { nodes, block: Arc::new(block), rounds, timings, critical });
         }
+        // One block's launches overlap the kernels of the one before.
+        devices.iter_mut().for_each(|load| load.busy_seconds = load.busy_seconds.min(settled / 1e6));
         let mut seen = FxHashSet::default();
         let steps = blocks.iter().filter(|each| each.rounds > 0.0).flat_map(|each| {
             each.critical.iter().filter_map(|&step| match each.block.steps[step as usize].action {
@@ -151,6 +153,8 @@ struct Walk<'p> {
     micros: f64,
     /// What it would take the host to see the end of the commands in flight.
     wake: f64,
+    /// For how long those still run, while the host submits the next block.
+    backlog: f64,
     /// Each block that is played, if that is wanted.
     log: Option<Vec<TimedBlock>>,
 }
@@ -158,7 +162,16 @@ struct Walk<'p> {
 impl<'p> Walk<'p> {
     fn new(plan: &'p Plan) -> Self {
         let (values, state) = (cost::values(plan.work.data(), &plan.machine), State::new(plan));
-        Self { plan, values, state, known: FxHashMap::default(), micros: 0.0, wake: 0.0, log: None }
+        Self {
+            plan,
+            values,
+            state,
+            known: FxHashMap::default(),
+            micros: 0.0,
+            wake: 0.0,
+            backlog: 0.0,
+            log: None,
+        }
     }
 
     fn run(&mut self, first: bool) -> f64 {
@@ -171,6 +184,7 @@ impl<'p> Walk<'p> {
 
     fn drain(&mut self, weight: f64) {
         self.micros += weight * std::mem::take(&mut self.wake);
+        self.backlog = 0.0;
     }
 
     fn stages(&mut self, stages: &[Stage], weight: f64, depth: usize) {
@@ -213,8 +227,8 @@ impl<'p> Walk<'p> {
             log.push(TimedBlock { nodes: nodes.clone(), block, rounds: weight, timings, critical });
         }
         self.state.clone_from(&known.exit);
-        self.micros += weight * known.played.micros;
-        self.wake = known.played.wake;
+        self.micros += weight * (known.played.micros - known.played.idle.min(self.backlog));
+        (self.wake, self.backlog) = (known.played.wake, known.played.backlog);
         self.known.insert(nodes.start, Known { rounds: known.rounds + weight, ..known });
     }
 }

@@ -20,7 +20,9 @@ const NONE: u32 = u32::MAX;
 /// What an event adds to the cost of a launch.
 const EVENT: f64 = 0.5;
 /// And what a queue other than the first does.
-const SWITCH: f64 = 0.25;
+const SWITCH: f64 = 0.1;
+/// The part of a launch for which a transfer, copy or fill holds its queue, besides moving its bytes.
+const COMMAND: f64 = 0.5;
 /// The launches that it costs to start and to end with one more queue.
 const QUEUE: f64 = 1.5;
 /// The microseconds of a core that a message takes at each end, with the wake-ups and the copy beside it.
@@ -31,6 +33,10 @@ pub(super) struct Played {
     pub micros: f64,
     /// How much later the host would know that.
     pub wake: f64,
+    /// For how long no command runs. The host can save that by starting early.
+    pub idle: f64,
+    /// For how long commands still run after the host has done its part.
+    pub backlog: f64,
     pub visits_host: bool,
     pub host_us: f64,
     pub loads: Vec<(usize, Load)>,
@@ -93,7 +99,7 @@ struct Player<'p> {
     tails: FxHashMap<(usize, u8), u32>,
     loads: BTreeMap<usize, Load>,
     /// For each device, when it is busy.
-    spans: Vec<(usize, f64, f64)>,
+    spans: FxHashMap<usize, Vec<(f64, f64)>>,
     host_us: f64,
 }
 
@@ -133,9 +139,10 @@ pub(super) fn play(plan: &Plan, block: &Block) -> Played {
         threads: FxHashMap::default(),
         tails: FxHashMap::default(),
         loads: BTreeMap::new(),
-        spans: Vec::new(),
+        spans: FxHashMap::default(),
         host_us: 0.0,
     };
+    let mut submitted = 0.0_f64;
     while let Some(Reverse((_, id))) = player.due.pop() {
         let ready = player.items[id as usize].ready;
         let over = match id.checked_sub(steps) {
@@ -145,13 +152,14 @@ pub(super) fn play(plan: &Plan, block: &Block) -> Played {
             None => player.host_step(id, ready),
         };
         let submits = id >= steps;
+        submitted = if submits { submitted.max(over.at) } else { submitted };
         for &succ in succs.row(id).iter().chain(&{ player.items[id as usize].next }) {
             // Each command is ready when it has been submitted, not when the last one has.
             let own = submits && succ < steps && on_device(succ);
             player.release(succ, if own { Moment::default() } else { over });
         }
     }
-    player.finish()
+    player.finish(submitted)
 }
 
 impl Player<'_> {
@@ -181,10 +189,14 @@ impl Player<'_> {
         let mut now = ready.max(self.free.get(&server).copied().unwrap_or_default());
         for &step in sequence.commands.row(task) {
             let (slot, start) = (sequence.slots[step as usize], now.at);
-            now.at += launch
-                * (1.0 + EVENT * f64::from(u8::from(slot.signals)) + SWITCH * f64::from(slot.queue.min(1)));
+            // Queue order alone is all that some joins need.
+            let joins = self.block.steps[step as usize].action == Action::Join;
+            if !joins || slot.signals || !sequence.waits.row(step).is_empty() {
+                let (event, switch) = (f64::from(u8::from(slot.signals)), f64::from(slot.queue.min(1)));
+                now.at += launch * (1.0 + EVENT * event + SWITCH * switch);
+            }
             if matches!(self.block.steps[step as usize].action, Action::Run(_)) {
-                self.spans.push((device, start, now.at));
+                self.spans.entry(device).or_default().push((start, now.at));
             }
             let mut ready = now;
             if let Some(tail) = self.tails.insert((device, slot.queue), step) {
@@ -222,6 +234,10 @@ impl Player<'_> {
             (self.plan.work.data(), &self.plan.machine, self.block.steps[id as usize]);
         let index = step.site.device().unwrap_or_default();
         let device = &machine.devices[index];
+        let fixed = match step.action {
+            Action::Run(node) if data.node(node).launch().is_some() => 0.0,
+            _ => COMMAND * device.speed.launch_us,
+        };
         let (time, share) = match step.action {
             Action::Join => return self.record(id, ready, 0.0),
             Action::Run(node) => {
@@ -242,13 +258,13 @@ impl Player<'_> {
                     };
                     *sum += time / 1e6;
                     let start = self.serve(server, id, ready, time, 1.0);
-                    return self.record(id, start, time);
+                    return self.record(id, start, fixed + time);
                 }
             }
         };
         let start = self.serve(Server::Compute(self.engines[index]), id, ready, time, share);
-        self.spans.push((index, start.at, start.at + time));
-        self.record(id, start, time)
+        self.spans.entry(index).or_default().push((start.at, start.at + time));
+        self.record(id, start, fixed + time)
     }
 
     /// A host's CPU device loses the time that the host spends on a message.
@@ -292,7 +308,8 @@ impl Player<'_> {
         self.record(id, start, time)
     }
 
-    fn finish(mut self) -> Played {
+    /// The host's last task ended at `submitted`.
+    fn finish(mut self, submitted: f64) -> Played {
         let steps = &self.block.steps;
         let ended =
             || (0..).zip(&self.items[..steps.len()]).filter_map(|(id, item)| Some((id, item, item.end?)));
@@ -313,21 +330,29 @@ impl Player<'_> {
             })
             .collect();
 
-        self.spans.sort_unstable_by(|a, b| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1)));
-        for spans in self.spans.chunk_by(|a, b| a.0 == b.0) {
-            let (load, mut reached) = (self.loads.entry(spans[0].0).or_default(), 0.0);
-            for &(_, start, end) in spans {
-                load.busy_seconds += (end - start.max(reached)).max(0.0) / 1e6;
-                reached = end.max(reached);
-            }
-        }
         let visits_host = steps.iter().any(|step| !step.elided && step.site.device().is_none());
+        // Such a block waits for all before it, so it cannot start early.
+        let running = || ended().map(|(_, item, end)| (item.start, end)).collect();
+        let idle = if visits_host { 0.0 } else { (micros - covered(running())).max(0.0) };
+        let backlog = (micros - submitted).max(0.0);
+        for (device, spans) in self.spans {
+            self.loads.entry(device).or_default().busy_seconds = covered(spans) / 1e6;
+        }
         let masks = self.block.sequence.iter().flat_map(|sequence| &sequence.queues);
         let fences = masks.zip(&self.plan.machine.devices).map(|(mask, device)| {
             QUEUE * device.speed.launch_us * f64::from(mask.count_ones().saturating_sub(1))
         });
         let micros = micros + fences.fold(0.0, f64::max);
         let loads = self.loads.into_iter().collect();
-        Played { micros, wake, visits_host, host_us: self.host_us, loads, timings, critical }
+        Played { micros, wake, idle, backlog, visits_host, host_us: self.host_us, loads, timings, critical }
     }
+}
+
+/// The time within at least one of these spans.
+fn covered(mut spans: Vec<(f64, f64)>) -> f64 {
+    spans.sort_unstable_by_key(|span| span.0.to_bits());
+    let add = |(sum, reached): (f64, f64), (start, end): (f64, f64)| {
+        (sum + (end - start.max(reached)).max(0.0), end.max(reached))
+    };
+    spans.into_iter().fold((0.0, 0.0), add).0
 }

@@ -4,24 +4,53 @@
 
 use std::time::Instant;
 
+use serde::{Deserialize, Serialize};
+
 use crate::opencl::{Context, Kernel, NdRange, Queue, Result};
-use crate::plan::{Connection, Speed};
+use crate::plan::{Connection, DeviceDescription, Machine, Speed};
 use crate::types::{DeviceKind, Source};
 
 const LONG_ENOUGH_US: f64 = 2000.0;
 const FEWEST_BYTES: usize = 1 << 16;
 const MOST_BYTES: usize = 1 << 28;
+/// What timing usually adds to a kernel on a GPU.
+const GPU_TIMING_US: f64 = 3.0;
+/// The launches in a row that give a kernel's time when nobody times it.
+const IN_A_ROW: u32 = 32;
 
-pub(super) fn calibrate(context: &Context, device: usize) -> Result<(Speed, Connection)> {
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(super) struct Calibration {
+    pub speed: Speed,
+    pub link: Connection,
+    /// A kernel's time by the driver's account, less what it adds to a queue that times nothing.
+    pub timing_us: f64,
+}
+
+impl Calibration {
+    pub fn guess(device: &DeviceDescription) -> Self {
+        let timing_us = if device.kind == DeviceKind::Gpu { GPU_TIMING_US } else { 0.0 };
+        Self { speed: device.speed, link: device.link, timing_us }
+    }
+
+    /// Whether every figure is one that could have been measured.
+    pub fn is_sound(self) -> bool {
+        let device = DeviceDescription { speed: self.speed, link: self.link, ..DeviceDescription::default() };
+        Machine { devices: vec![device], ..Machine::default() }.validate().is_ok()
+            && self.timing_us.abs() <= self.link.latency_us
+    }
+}
+
+pub(super) fn calibrate(context: &Context, device: usize) -> Result<Calibration> {
     let (limits, kind) = (context.devices()[device].capabilities(), context.devices()[device].kind());
     let program = context.program(device, &Source::new(include_str!("calibrate.cl")))?;
     let queue = context.queue(device, false)?;
     let group = 1 << limits.max_work_group_size.min(limits.max_work_item_sizes[0]).clamp(1, 64).ilog2();
-    let launch = |kernel: &Kernel, items: usize| {
+    let enqueue = |queue: &Queue, kernel: &Kernel, items: usize, want_event: bool| {
         // SAFETY: each caller keeps the kernel's buffer alive and large enough for `items`, work items
         // touch only their own elements, and nothing else uses that buffer.
-        unsafe { queue.launch(kernel, &NdRange::new([items]).with_local([group]), &[], false) }.map(drop)
+        unsafe { queue.launch(kernel, &NdRange::new([items]).with_local([group]), &[], want_event) }
     };
+    let launch = |kernel: &Kernel, items: usize| enqueue(&queue, kernel, items, false).map(drop);
     let items = limits.compute_units as usize * group * if kind == DeviceKind::Gpu { 64 } else { 4 };
     let out = context.allocate(device, 4 * items)?;
 
@@ -37,6 +66,18 @@ pub(super) fn calibrate(context: &Context, device: usize) -> Result<(Speed, Conn
         arithmetic.set_scalar(1, rounds as u32)?;
         median(&queue, 3, || launch(&arithmetic, items))
     })?;
+
+    // This kernel outlasts a launch, so the device sets the pace and not the host.
+    arithmetic.set_scalar(1, (1.5 * launch_us * rounds).max(1.0) as u32)?;
+    let in_a_row = median(&queue, 5, || (0..IN_A_ROW).try_for_each(|_| launch(&arithmetic, items)))?;
+    let timing = context.queue(device, true)?;
+    let events: Result<Vec<_>> = (0..IN_A_ROW).map(|_| enqueue(&timing, &arithmetic, items, true)).collect();
+    // Costs are never learned on a device that cannot tell the time.
+    let times = timing.finish().and(events)?.into_iter().filter_map(|event| event?.times().ok());
+    let mut timed: Vec<_> = times.map(|[.., start, end]| end.saturating_sub(start) as f64 / 1e3).collect();
+    timed.sort_by(f64::total_cmp);
+    let untimed = (in_a_row - latency_us) / f64::from(IN_A_ROW);
+    let timing_us = timed.get(timed.len() / 2).map_or(0.0, |timed| timed - untimed);
 
     let most = usize::try_from(limits.max_allocation / 2).map_or(MOST_BYTES, |most| most.min(MOST_BYTES));
     let mut stream = program.kernel("stream")?;
@@ -63,7 +104,8 @@ pub(super) fn calibrate(context: &Context, device: usize) -> Result<(Speed, Conn
         gflops: rounded(32.0 * items as f64 * rounds / 1e3),
         memory_gb_s: rounded(2.0 * streamed / 1e3),
     };
-    Ok((speed, Connection { gb_s: rounded(2.0 * crossed / 1e3), latency_us: rounded(latency_us) }))
+    let link = Connection { gb_s: rounded(2.0 * crossed / 1e3), latency_us: rounded(latency_us) };
+    Ok(Calibration { speed, link, timing_us: rounded(timing_us).clamp(-link.latency_us, link.latency_us) })
 }
 
 /// The usual microseconds from enqueueing some commands to their end, after one try to warm up.

@@ -13,28 +13,28 @@ use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use super::calibrate::calibrate;
+use super::calibrate::{Calibration, calibrate};
 use super::measure::Measured;
 use crate::graph::{HostCall, HostResult};
 use crate::opencl::{self, Context};
+use crate::plan::Machine;
 use crate::plan::cost::{Key, Timings, address};
-use crate::plan::{Connection, DeviceDescription, Machine, Speed};
 
 /// Changes with the format, and with what a key or a time means.
-const FOLDER: &str = "costs-1";
+const FOLDER: &str = "costs-2";
 const MOST_SAMPLES: usize = 4096;
 const MOST_BYTES: u64 = 4 << 20;
 
 /// The contents of a file.
 #[derive(Default, Serialize, Deserialize)]
 struct Record {
-    calibration: Option<(Speed, Connection)>,
+    calibration: Option<Calibration>,
     timings: Timings,
 }
 
 #[derive(Debug)]
 struct Model {
-    calibration: Option<(Speed, Connection)>,
+    calibration: Option<Calibration>,
     timings: Arc<Timings>,
     path: Option<PathBuf>,
     unsaved: BTreeMap<Key, f64>,
@@ -81,7 +81,9 @@ impl Store {
         for (index, device) in machine.devices.iter_mut().take(context.devices().len()).enumerate() {
             let (calibration, timings) =
                 self.with_model(context, index, |model| (model.calibration, model.timings.clone()));
-            (device.speed, device.link) = calibration.unwrap_or((device.speed, device.link));
+            let Calibration { speed, link, timing_us } = calibration.unwrap_or(Calibration::guess(device));
+            (device.speed, device.link) = (speed, link);
+            machine.learned.timing_us.push(timing_us);
             machine.learned.devices.push(timings);
         }
         let mut known = self.known.lock();
@@ -134,7 +136,7 @@ impl Store {
 }
 
 impl Model {
-    fn save(&mut self, calibration: Option<(Speed, Connection)>) {
+    fn save(&mut self, calibration: Option<Calibration>) {
         let unsaved = std::mem::take(&mut self.unsaved);
         let Some(path) = &self.path else { return };
         let mut record = load(path).unwrap_or_default();
@@ -157,8 +159,5 @@ impl Model {
 fn load(path: &Path) -> Option<Record> {
     fs::metadata(path).ok().filter(|metadata| metadata.is_file() && metadata.len() <= MOST_BYTES)?;
     let record: Record = serde_json::from_slice(&fs::read(path).ok()?).ok()?;
-    let described = |(speed, link)| DeviceDescription { speed, link, ..DeviceDescription::default() };
-    let machine =
-        Machine { devices: record.calibration.map(described).into_iter().collect(), ..Machine::default() };
-    (machine.validate().is_ok() && record.timings.is_sound()).then_some(record)
+    (record.calibration.is_none_or(Calibration::is_sound) && record.timings.is_sound()).then_some(record)
 }
