@@ -297,7 +297,13 @@ impl Declarations {
     pub fn add_blank_node(&mut self, name: &str) -> NodeId {
         let (name, at) = (self.intern(name), self.accesses.len());
         let accesses = Span::new(at..at);
-        large::push(&mut self.nodes, || Node { op: Op::Nothing, name, accesses, options: None });
+        // Where buffers are declared ahead, most of them will get a node.
+        large::push(&mut self.nodes, self.buffers.len(), || Node {
+            op: Op::Nothing,
+            name,
+            accesses,
+            options: None,
+        });
         NodeId(self.nodes.len() as u32 - 1)
     }
 
@@ -307,7 +313,7 @@ impl Declarations {
         if access.end == Access::TO_THE_END {
             access.end = self.buffer(access.buffer).len;
         }
-        large::push(&mut self.accesses, || access);
+        large::push(&mut self.accesses, self.buffers.len(), || access);
         let node = self.nodes.last_mut().expect("an access follows its node");
         node.accesses = Span::new(node.accesses.range().start..self.accesses.len());
     }

@@ -5,6 +5,8 @@
 
 /// A smaller array is unlikely to span a whole huge page.
 const LARGE: usize = 2 << 20;
+const HALF_LARGE: usize = LARGE / 2;
+const MIDDLING: usize = 128 << 10;
 
 /// Asks for huge pages under memory that is about to be filled. Contents do not change.
 pub(crate) fn advise(start: *mut u8, bytes: usize) {
@@ -34,11 +36,12 @@ pub(crate) fn copy_of<T: Copy>(items: &[T]) -> Vec<T> {
     list
 }
 
-/// As [`Vec::push`]. Room is made first, so the item goes from registers straight to its place.
+/// As [`Vec::push`], for a list that is `expected` to get at least so long. Room is made first, so the
+/// item goes from registers straight to its place.
 #[inline(always)]
-pub(crate) fn push<T>(list: &mut Vec<T>, item: impl FnOnce() -> T) {
+pub(crate) fn push<T>(list: &mut Vec<T>, expected: usize, item: impl FnOnce() -> T) {
     if list.len() == list.capacity() {
-        grow(list);
+        grow(list, expected);
     }
     let len = list.len();
     list.spare_capacity_mut()[0].write(item());
@@ -47,11 +50,17 @@ pub(crate) fn push<T>(list: &mut Vec<T>, item: impl FnOnce() -> T) {
 }
 
 #[cold]
-fn grow<T>(list: &mut Vec<T>) {
-    if size_of_val(&list[..]) < LARGE / 2 {
-        return list.reserve(1);
+fn grow<T>(list: &mut Vec<T>, expected: usize) {
+    // The unused end of a large array is never paged in, but that of a middling one is heap that is lost.
+    let more = match size_of_val(&list[..]) {
+        _ if expected > 2 * list.len() => expected - list.len(),
+        MIDDLING..HALF_LARGE => list.len() / 4,
+        _ => list.len().max(4),
+    };
+    if (list.len() + more) * size_of::<T>() < LARGE {
+        return list.reserve_exact(more);
     }
-    let mut larger = with_capacity(2 * list.len());
+    let mut larger = with_capacity(list.len() + more);
     larger.append(list);
     *list = larger;
 }
@@ -61,7 +70,7 @@ mod tests {
     #[test]
     fn a_list_keeps_its_items_as_it_outgrows_small_pages() {
         let mut list = Vec::new();
-        (0..600_000u64).for_each(|item| super::push(&mut list, || item));
+        (0..600_000u64).for_each(|item| super::push(&mut list, 100, || item));
         assert!(list.into_iter().eq(0..600_000));
     }
 }
