@@ -1,8 +1,8 @@
 //! Placement on real devices, from an empty cache of costs.
 //!
-//! `cargo bench --bench devices -- [slower|mixed|predict|scale]...` runs these parts, or else all:
+//! `cargo bench --bench devices -- [slower|mixed|predict|scale|branches]...` runs these parts, or else all:
 //! graphs on the fastest device and on all of them, a graph of wide and serial kernels on each device
-//! and on all, the examples' predicted and measured times, and planning for 512 GPUs.
+//! and on all, the examples' predicted and measured times, planning for 512 GPUs, and many branches.
 
 use std::time::Instant;
 
@@ -198,6 +198,26 @@ fn scale() {
     }
 }
 
+/// Each branch has a buffer of its own, so each leaves the data in a new state.
+fn branches(fastest: &[Device]) {
+    for count in [1000, 10_000] {
+        let mut graph = Graph::new();
+        // SAFETY: each work item has an element.
+        let program = unsafe { graph.program("main", SOURCE) };
+        let flag = graph.data("flag", [1], &[1i32]);
+        for _ in 0..count {
+            let x = graph.buffer::<u32>("", [64]);
+            graph.when(flag, |graph| {
+                _ = graph.kernel(program, "churn").global([64]).args((x.read_write(), 1u32))
+            });
+        }
+        let start = Instant::now();
+        Plan::new(&graph, &Machine::with_gpus(2), &Options::new()).unwrap();
+        println!("{count} branches: planned for two GPUs in {:.2?}", start.elapsed());
+        report("on the fastest", &graph, fastest, &TempDir::new().unwrap(), 0.8);
+    }
+}
+
 fn main() {
     let parts: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
     let wants = |part: &str| parts.is_empty() || parts.iter().any(|wanted| wanted == part);
@@ -213,6 +233,9 @@ fn main() {
     }
     if wants("mixed") {
         mixed(&all, wide);
+    }
+    if wants("branches") {
+        branches(&fastest);
     }
     if wants("predict") {
         predict(&fastest, "examples");

@@ -27,6 +27,7 @@ pub(crate) mod sequence;
 pub(crate) mod simulate;
 pub(crate) mod stages;
 mod state;
+mod table;
 pub(crate) mod timeline;
 mod verify;
 pub(crate) mod work;

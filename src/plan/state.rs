@@ -7,16 +7,18 @@ use super::Plan;
 use super::block::{Action, Block};
 use super::layout::{View, touches_data};
 use super::residency::Residency;
+use super::table::Table;
 use crate::graph::{BufferId, Op};
 use crate::types::Site;
 
 /// A block is lowered for the state that it starts in, and gives the state that it ends in.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct State {
-    /// By storage. Empty if no storage is tracked.
-    pub residency: Vec<Residency>,
-    /// The buffers that are not in their own storage, and where they are.
-    displaced: BTreeMap<BufferId, BufferId>,
+    /// By storage. It means nothing for one that is not tracked.
+    pub residency: Table<Residency>,
+    /// How many buffers are not in their own storage, and by buffer where those are.
+    displaced: usize,
+    storages: Table<Option<BufferId>>,
     /// What is in the arenas, by allocation and offset.
     pub pages: BTreeMap<(u32, usize), (BufferId, View)>,
 }
@@ -24,27 +26,25 @@ pub(crate) struct State {
 impl State {
     /// The state before anything is set or run.
     pub fn new(plan: &Plan) -> Self {
-        let storages = if plan.layout.tracks_any() { plan.work.data().buffers.len() } else { 0 };
-        Self { residency: vec![Residency::default(); storages], ..Self::default() }
+        let buffers = plan.work.data().buffers.len();
+        Self { residency: Table::new(buffers), storages: Table::new(buffers), ..Self::default() }
     }
 
     #[inline]
     pub fn storage(&self, buffer: BufferId) -> BufferId {
-        self.displaced.get(&buffer).copied().unwrap_or(buffer)
+        if self.any_displaced() { self.storages[buffer.index()].unwrap_or(buffer) } else { buffer }
     }
 
     #[inline]
     pub fn any_displaced(&self) -> bool {
-        !self.displaced.is_empty()
+        self.displaced > 0
     }
 
     pub fn swap(&mut self, first: BufferId, second: BufferId) {
         for (buffer, storage) in [(first, self.storage(second)), (second, self.storage(first))] {
-            if buffer == storage {
-                self.displaced.remove(&buffer);
-            } else {
-                self.displaced.insert(buffer, storage);
-            }
+            let new = (buffer != storage).then_some(storage);
+            let old = std::mem::replace(&mut self.storages[buffer.index()], new);
+            self.displaced = self.displaced + usize::from(new.is_some()) - usize::from(old.is_some());
         }
     }
 

@@ -30,6 +30,12 @@ impl Adjacency {
         self.starts.len() as u32 - 2
     }
 
+    /// Gives back the room for more rows.
+    pub fn shrink_to_fit(&mut self) {
+        self.starts.shrink_to_fit();
+        self.items.shrink_to_fit();
+    }
+
     /// The number of rows.
     #[inline]
     pub fn len(&self) -> usize {

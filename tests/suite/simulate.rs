@@ -50,6 +50,37 @@ fn a_loop_counts_all_its_rounds_without_unrolling() {
 }
 
 #[test]
+fn a_round_is_launched_while_the_one_before_runs() {
+    for (cost_us, millis) in [(2.0, 5.0), (8.0, 8.0)] {
+        let (mut graph, program) = graph();
+        let x = graph.buffer::<u32>("x", [WIDE]);
+        graph.repeat(1000, |graph, _| {
+            graph.kernel(program, "add").global([WIDE]).args((x.read_write(), 1u32)).cost_us(cost_us);
+        });
+        let simulation = simulate(&graph, &Machine::with_gpus(1));
+        assert_millis(simulation.seconds, millis);
+        assert_millis(simulation.devices[0].busy_seconds, millis);
+    }
+}
+
+#[test]
+fn a_graph_too_large_to_simulate_spreads_only_if_its_kernels_outlast_their_transfers() {
+    for (cost_us, devices) in [(5e4, 4), (5.0, 1)] {
+        let (mut graph, program) = graph();
+        let mut rows = [0, 1].map(|_| [(); 8].map(|()| graph.buffer::<u32>("", [WIDE])));
+        for _ in 0..2100 {
+            for (at, target) in rows[1].iter().enumerate() {
+                let args = (rows[0][at].read(), rows[0][(at + 3) % 8].read(), target.overwrite());
+                graph.kernel(program, "sum2").global([WIDE]).args(args).cost_us(cost_us);
+            }
+            rows.swap(0, 1);
+        }
+        let plan = Plan::new(&graph, &Machine::with_gpus(4), &Options::new().optimize(false)).unwrap();
+        assert_eq!(plan.bytes_per_device().iter().filter(|&&bytes| bytes > 0).count(), devices);
+    }
+}
+
+#[test]
 fn transfers_share_a_link_and_constants_cross_it_once() {
     let (mut graph, program) = graph();
     let len = 6_000_000;

@@ -53,6 +53,7 @@ type Windows = BTreeMap<BufferId, Range<usize>>;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Layout {
+    /// Device by device.
     pub allocations: Vec<Allocation>,
     pub devices: Vec<DeviceLayout>,
     /// For each storage, whether it is ever anywhere but on the first host. Empty if none is.
@@ -69,6 +70,8 @@ pub(crate) struct DeviceLayout {
     /// The allocations that the other windows move in and out of.
     pub arenas: Vec<u32>,
     pub alignment: usize,
+    /// Every page starts at a multiple of this many bytes.
+    pub grain: usize,
 }
 
 /// Whether the access with this index needs its whole buffer on the device, not only its range.
@@ -115,6 +118,7 @@ impl Layout {
                     usable,
                     usize::try_from(limits.max_allocation).unwrap_or(usize::MAX),
                 );
+                layout.devices[device].find_grain(data);
                 layout.check_paging(data, placement, device, usable)?;
             }
         }
@@ -171,7 +175,7 @@ impl Layout {
         device: usize,
         usable: usize,
     ) -> Result<(), Refusal> {
-        let here = &self.devices[device];
+        let (here, is_over) = (&self.devices[device], self.bytes_on(device) > usable);
         let nodes = data.node_ids().filter(|&id| placement.site(id) == Site::Device(device as u16));
         for id in nodes.filter(|&id| touches_data(data.node(id))) {
             let mut storages: Vec<_> = data.accesses(id).iter().map(|access| access.buffer).collect();
@@ -186,7 +190,7 @@ impl Layout {
                 let arena = room.iter_mut().find(|room| **room >= size);
                 arena.map(|room| *room = room.saturating_sub(size.next_multiple_of(here.alignment))).is_some()
             };
-            if !sizes.iter().all(&mut take) || self.bytes_on(device) > usable {
+            if !sizes.iter().all(&mut take) || is_over {
                 let images: usize = here.views.values().map(|view| view.bytes).sum();
                 let images =
                     if images > 0 { format!(" and {images} bytes of images") } else { String::new() };
@@ -205,7 +209,8 @@ impl Layout {
 
     /// All that a device allocates.
     pub fn bytes_on(&self, device: usize) -> usize {
-        let here = self.allocations.iter().filter(|allocation| allocation.device == device);
+        let before = |device| self.allocations.partition_point(|allocation| allocation.device < device);
+        let here = self.allocations[before(device)..before(device + 1)].iter();
         here.fold(0, |sum, allocation| sum.saturating_add(allocation.bytes))
     }
 
@@ -225,6 +230,18 @@ impl Layout {
 }
 
 impl DeviceLayout {
+    /// A page starts where its arena does or where another page ends.
+    fn find_grain(&mut self, data: &Declarations) {
+        let sizes = self.windows.keys().filter_map(|&storage| self.page_bytes(data, storage));
+        let common = |mut a: usize, mut b: usize| {
+            while b > 0 {
+                (a, b) = (b, a % b);
+            }
+            a
+        };
+        self.grain = sizes.map(|bytes| bytes.next_multiple_of(self.alignment)).fold(0, common).max(1);
+    }
+
     /// The size of a window that moves in and out of the arenas; `None` for any other storage.
     pub fn page_bytes(&self, data: &Declarations, storage: BufferId) -> Option<usize> {
         let window = self.windows.get(&storage).filter(|_| !self.views.contains_key(&storage))?;

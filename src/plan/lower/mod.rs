@@ -17,6 +17,7 @@ use smallvec::SmallVec;
 
 use self::pager::Pager;
 use self::steps::Steps;
+pub(super) use self::transfer::share;
 use super::Plan;
 use super::block::{Action, Block, Step};
 use super::hazard::{Effect, Tracker, Use};
@@ -225,12 +226,14 @@ impl<'p> Lowering<'p> {
         };
         let allocation = &allocations[view.allocation as usize];
         // Sub-buffers that overlap must not be in use at once, even in different parts.
-        let range = if allocation.arena {
-            view.offset..view.offset + view.bytes
+        let (len, range) = if allocation.arena {
+            // The fewer the elements, the shallower the tracker's tree.
+            let grains = |bytes: usize| bytes.div_ceil(self.plan.layout.devices[allocation.device].grain);
+            (grains(allocation.bytes), grains(view.offset)..grains(view.offset + view.bytes))
         } else {
-            view.locate(range, buffer.ty.size())
+            (allocation.bytes, view.locate(range, buffer.ty.size()))
         };
-        Use { key: view.allocation as usize, len: allocation.bytes, range, effect }
+        Use { key: view.allocation as usize, len, range, effect }
     }
 
     fn finish(mut self) -> (Block, State) {

@@ -78,7 +78,9 @@ impl Steps {
         self.push(step, true, &mut waits.to_vec())
     }
 
-    pub fn finish(self) -> (Vec<Step>, Adjacency) {
+    pub fn finish(mut self) -> (Vec<Step>, Adjacency) {
+        self.steps.shrink_to_fit();
+        self.needs.shrink_to_fit();
         (self.steps, self.needs)
     }
 }

@@ -69,7 +69,7 @@ impl Lowering<'_> {
 
 /// Which of `holders` serves another host. The hosts among them share that work, so that what many
 /// need fans out as a tree and not from one.
-fn share(holders: &[Site], asking: Site) -> usize {
+pub(in crate::plan) fn share(holders: &[Site], asking: Site) -> usize {
     let (Site::Host(rank) | Site::Device(rank)) = asking;
     let hosts = holders.partition_point(|holder| holder.device().is_none());
     (usize::from(rank).wrapping_mul(0x9e37_79b9) >> 8) % hosts.max(1)

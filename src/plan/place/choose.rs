@@ -2,6 +2,7 @@
 
 use super::Placement;
 use super::model::Model;
+use super::sketch::sketch;
 use crate::graph::NodeId;
 use crate::plan::cost::{self, Evidence};
 use crate::plan::layout::Layout;
@@ -21,6 +22,8 @@ const LONG_RUN_US: f64 = 250.0;
 const RISK: f64 = 4.0;
 /// The runs that a plan for a described machine is meant for.
 const MANY_RUNS: f64 = 1000.0;
+/// With more nodes than this, placements are only sketched.
+const MOST_SIMULATED: usize = 1 << 14;
 
 /// What proposed a placement.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -39,6 +42,8 @@ pub(crate) struct Candidate {
     once_us: f64,
     /// No run is shorter than the work of its busiest device.
     least_us: f64,
+    /// Whether that is instead the time of a run by a sketch, which stands for a simulation.
+    is_sketched: bool,
     /// Whether it only spreads work that can overlap over equal devices, which are ready.
     among_equals: bool,
 }
@@ -73,7 +78,10 @@ impl Candidate {
         let equal =
             chosen.ones().all(|device| first.is_some_and(|first| machine.devices[device].is_like(first)));
         let among_equals = parallel && equal && chosen.count_ones(..) > 1 && once_us == 0.0;
-        Self { placement, once_us, least_us: loads.into_iter().fold(0.0, f64::max), among_equals }
+        let is_sketched = data.nodes.len() > MOST_SIMULATED;
+        let least_us =
+            if is_sketched { sketch(model, &placement) } else { loads.into_iter().fold(0.0, f64::max) };
+        Self { placement, once_us, least_us, is_sketched, among_equals }
     }
 }
 
@@ -88,9 +96,13 @@ impl Plan {
         let runs = machine.learned.runs.unwrap_or(MANY_RUNS);
         let home = candidates.remove(0);
         let home_layout = std::mem::take(&mut self.layout);
-        let predict = |plan: &Self, once_us: f64| {
-            let [first, later] = plan.predict();
-            ((once_us + first + (runs - 1.0) * later) / runs, later)
+        // The best sketch then spares the others their layouts.
+        if home.is_sketched {
+            candidates.sort_by(|a, b| a.least_us.total_cmp(&b.least_us));
+        }
+        let predict = |plan: &Self, candidate: &Candidate| {
+            let [first, later] = if candidate.is_sketched { [candidate.least_us; 2] } else { plan.predict() };
+            ((candidate.once_us + first + (runs - 1.0) * later) / runs, later)
         };
 
         let (mut best, mut others) = (None::<(f64, f64, Candidate, Layout)>, Vec::new());
@@ -102,18 +114,18 @@ impl Plan {
                 continue;
             };
             (self.placement, self.layout) = (candidate.placement.clone(), layout);
-            let (score, later) = predict(self, candidate.once_us);
+            let (score, later) = predict(self, &candidate);
             others.push((later, candidate.once_us));
             if best.as_ref().is_none_or(|best| score < best.0) {
                 best = Some((score, later, candidate, std::mem::take(&mut self.layout)));
             }
         }
-        (self.placement, self.layout) = (home.placement, home_layout);
+        (self.placement, self.layout) = (home.placement.clone(), home_layout);
         if let Some((score, mut later, candidate, layout)) = best {
             let (home_score, home_later) = if score < CLEARLY_BETTER * home.least_us {
                 (home.least_us, home.least_us)
             } else {
-                predict(self, home.once_us)
+                predict(self, &home)
             };
             let close = (CLEARLY_BETTER..NO_WORSE).contains(&(score / home_score));
             let mut shares = close && candidate.among_equals && home_later > LONG_RUN_US;

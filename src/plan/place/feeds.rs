@@ -25,6 +25,8 @@ pub(super) struct Feed {
     pub from: u32,
     pub to: u32,
     pub buffer: BufferId,
+    /// Feeds of the same data from the same node have the same number.
+    pub piece: u32,
     pub bytes: f64,
     /// How often in a run.
     pub times: f64,
@@ -70,10 +72,13 @@ pub(super) fn feeds(data: &Declarations, machine: &Machine, follows: &dyn Fn(usi
     });
     let mut readers = FxHashMap::default();
     for (feed, start) in &feeds {
-        *readers.entry((feed.from, feed.buffer, *start)).or_insert(0.0) += 1.0;
+        let piece = readers.len() as u32;
+        readers.entry((feed.from, feed.buffer, *start)).or_insert((piece, 0.0)).1 += 1.0;
     }
-    let share =
-        |(feed, start): (Feed, _)| Feed { readers: readers[&(feed.from, feed.buffer, start)], ..feed };
+    let share = |(feed, start): (Feed, _)| {
+        let (piece, readers) = readers[&(feed.from, feed.buffer, start)];
+        Feed { piece, readers, ..feed }
+    };
     feeds.into_iter().map(share).collect()
 }
 
@@ -114,7 +119,8 @@ impl Walk<'_> {
                     let common = written.start.max(range.start)..written.end.min(range.end);
                     let bytes = (common.len() * self.data.buffer(buffer).ty.size()) as f64;
                     let (in_place, carried) = (access.mode.writes(), block != self.blocks);
-                    let feed = Feed { from, to: id.0, buffer, bytes, times, readers: 1.0, in_place, carried };
+                    let (to, piece, readers) = (id.0, 0, 1.0);
+                    let feed = Feed { from, to, buffer, piece, bytes, times, readers, in_place, carried };
                     self.feeds.push((feed, common.start));
                 }
             }

@@ -3,6 +3,7 @@
 //! No single model of a real graph is both quick and right, so the default proposes a few placements
 //! and lets the simulator choose: everything on the best device, the policy's schedule, clusters that
 //! keep their data to themselves, and tiles dealt to hosts. Any other policy is followed as it is.
+//! In a large graph a rougher sketch stands in for the simulator.
 
 mod choices;
 mod choose;
@@ -14,6 +15,7 @@ mod follow;
 mod greedy;
 mod model;
 mod schedule;
+mod sketch;
 
 use fixedbitset::FixedBitSet;
 

@@ -57,6 +57,8 @@ pub(super) fn schedule(model: &Model<'_>) -> Result<(Vec<Option<Site>>, Vec<f64>
         let mut origin = 0.0;
         for start in block.clone().step_by(window as usize) {
             let nodes = start..block.end.min(start.saturating_add(window));
+            // The window's own fixed nodes are tasks, with edges.
+            sites[nodes.start as usize..nodes.end as usize].fill(None);
             let (problem, tasks) = pose(model, empty.clone(), nodes.clone(), &sites);
             let schedule = policy.schedule(&problem, Budget::from_micros(search_per_work * work(&nodes)));
             schedule.check(&problem).map_err(|error| {
@@ -77,12 +79,12 @@ pub(super) fn schedule(model: &Model<'_>) -> Result<(Vec<Option<Site>>, Vec<f64>
 }
 
 /// Adds the nodes to `problem`, whose edges then come in order of their later ends, and returns each
-/// node's task.
+/// node's task. `outside` has the sites of the other nodes, as far as they are known.
 fn pose(
     model: &Model<'_>,
     mut problem: Problem,
     nodes: Range<u32>,
-    sites: &[Option<Site>],
+    outside: &[Option<Site>],
 ) -> (Problem, Vec<u32>) {
     let (data, devices) = (model.judge.data, model.judge.machine.devices.len());
     let (preds, tasks) = super::precedence(data, nodes.clone().map(NodeId));
@@ -92,9 +94,6 @@ fn pose(
         .filter(|feed| feed.carried && nodes.contains(&feed.from))
         .map(|feed| feed.buffer)
         .collect();
-    // The window's own fixed nodes are tasks, with edges.
-    let mut outside = sites.to_vec();
-    outside[nodes.start as usize..nodes.end as usize].fill(None);
 
     let (mut costs, mut pull) = (vec![0.0; problem.processors()], vec![0.0; devices]);
     let (mut next, mut edges) = (nodes.clone().zip(&tasks).peekable(), Vec::new());
@@ -104,7 +103,7 @@ fn pose(
         costs.fill(0.0);
         if let Some(node) = node.filter(|&node| model.choices.of[node as usize].is_some()) {
             pull.fill(0.0);
-            model.add_pull(&[node], &outside, model.weights[node as usize].max(1e-9).recip(), &mut pull);
+            model.add_pull(&[node], outside, model.weights[node as usize].max(1e-9).recip(), &mut pull);
             costs.fill(f64::INFINITY);
             for &site in model.choices.sites(node as usize) {
                 let (index, pull) = match site {

@@ -9,13 +9,17 @@
 //! would each wait for the same many others, they wait for one join instead, so an access costs
 //! amortised logarithmic time and edges whatever came before.
 
+mod roots;
+#[cfg(test)]
+mod tests;
+
 use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
+use self::roots::Roots;
 use crate::graph::{Access, Declarations, Mode, ReduceOp};
-use crate::types::large;
 
 /// Lists longer than this are replaced by a join before they are handed out twice.
 const FEW: usize = 8;
@@ -64,7 +68,7 @@ type Ids<Id> = SmallVec<[Id; 4]>;
 /// The history of every buffer. For each operation, call [`conflicts`](Self::conflicts) and then
 /// [`record`](Self::record) with the same uses.
 pub(crate) struct Tracker<Id> {
-    roots: Vec<Cell<Id>>,
+    roots: Roots<Id>,
     reductions: FxHashMap<usize, Reduction<Id>>,
 }
 
@@ -92,22 +96,17 @@ struct Reduction<Id> {
 impl<Id: Clone + Ord> Tracker<Id> {
     /// A tracker with room for keys below `keys`. It grows for others.
     pub fn new(keys: usize) -> Self {
-        let mut roots = large::with_capacity(keys);
-        roots.resize_with(keys, || Cell::new(None));
-        Self { roots, reductions: FxHashMap::default() }
+        Self { roots: Roots::new(keys), reductions: FxHashMap::default() }
     }
 
     /// Appends what an operation with these uses must wait for, perhaps with repeats.
     #[inline]
     pub fn conflicts(&mut self, uses: &[Use], found: &mut Vec<Id>, join: &mut impl Joiner<Id>) {
         for each in uses.iter().filter(|each| !each.range.is_empty()) {
-            if each.key >= self.roots.len() {
-                self.roots.resize_with(each.key + 1, || Cell::new(None));
-            }
             if !self.reductions.is_empty() || matches!(each.effect, Effect::Reduce(_)) {
                 self.conflicts_among_reductions(each, uses, found, join);
             } else {
-                self.roots[each.key].conflicts(each, found, join);
+                self.roots.of(each.key).conflicts(each, found, join);
             }
         }
     }
@@ -126,7 +125,8 @@ impl<Id: Clone + Ord> Tracker<Id> {
         for access in accesses {
             let is_whole = access.end - access.start == data.buffer(access.buffer).len;
             let is_plain = self.reductions.is_empty() && !matches!(access.mode, Mode::Reduce(_));
-            match self.roots.get(access.buffer.index()) {
+            let key = access.buffer.index();
+            match self.roots.reach(key).then(|| &self.roots.near[key]) {
                 Some(cell) if is_whole && is_plain && cell.halves.is_none() => {
                     cell.whole_conflicts(access.mode.writes(), found);
                 }
@@ -137,7 +137,7 @@ impl<Id: Clone + Ord> Tracker<Id> {
             }
         }
         for access in accesses {
-            let cell = &mut self.roots[access.buffer.index()];
+            let cell = &mut self.roots.near[access.buffer.index()];
             if access.mode.writes() { cell.replace(&id) } else { cell.readers.push(id.clone()) }
         }
         true
@@ -163,11 +163,11 @@ impl<Id: Clone + Ord> Tracker<Id> {
             let closed = self.reductions.remove(&each.key).expect("just found");
             if closed.members.len() > 1 {
                 let joined = join(each.key, &closed.members);
-                self.roots[each.key].write(0..each.len, &closed.what.range, &joined);
+                self.roots.of(each.key).write(0..each.len, &closed.what.range, &joined);
             }
         }
         let first = found.len();
-        self.roots[each.key].conflicts(each, found, join);
+        self.roots.of(each.key).conflicts(each, found, join);
         if commutes {
             let open = Reduction { what: each.clone(), before: found[first..].to_vec(), members: Vec::new() };
             self.reductions.insert(each.key, open);
@@ -177,7 +177,7 @@ impl<Id: Clone + Ord> Tracker<Id> {
     /// Forgets the operations on `key` that are not `live`, and returns how much is still held for it.
     /// Whatever an operation waited for must be over once it is.
     pub fn prune(&mut self, key: usize, live: &impl Fn(&Id) -> bool) -> usize {
-        self.roots.get_mut(key).map_or(0, |root| root.prune(live))
+        self.roots.of(key).prune(live)
     }
 
     /// Records that operation `id` has these uses.
@@ -193,8 +193,8 @@ impl<Id: Clone + Ord> Tracker<Id> {
                 }
             }
             match each.effect {
-                Effect::Read => self.roots[each.key].read(0..each.len, &each.range, id),
-                _ => self.roots[each.key].write(0..each.len, &each.range, id),
+                Effect::Read => self.roots.of(each.key).read(0..each.len, &each.range, id),
+                _ => self.roots.of(each.key).write(0..each.len, &each.range, id),
             }
         }
     }
@@ -345,109 +345,5 @@ impl<Id: Clone + Ord> Cell<Id> {
         for (index, half) in touched(&span, range) {
             halves.cells[index].write(half, range, id);
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use fixedbitset::FixedBitSet;
-
-    use super::*;
-
-    /// The predecessors of every vertex, joins included, and the vertex of each operation.
-    fn track(operations: &[Vec<Use>]) -> (Vec<Vec<usize>>, Vec<usize>) {
-        let (mut tracker, mut preds, mut vertices) = (Tracker::new(0), Vec::new(), Vec::new());
-        for uses in operations {
-            let mut found = Vec::new();
-            tracker.conflicts(uses, &mut found, &mut |_, ids: &[usize]| {
-                preds.push(ids.to_vec());
-                preds.len() - 1
-            });
-            tracker.record(uses, &preds.len());
-            vertices.push(preds.len());
-            preds.push(found);
-        }
-        (preds, vertices)
-    }
-
-    fn ancestors(preds: &[Vec<usize>]) -> Vec<FixedBitSet> {
-        let mut all: Vec<FixedBitSet> = Vec::new();
-        for list in preds {
-            let mut set = FixedBitSet::with_capacity(preds.len());
-            for &pred in list {
-                set.insert(pred);
-                set.union_with(&all[pred]);
-            }
-            all.push(set);
-        }
-        all
-    }
-
-    #[test]
-    fn paths_are_exactly_those_that_conflicts_imply() {
-        for seed in 0..150 {
-            let mut rng = fastrand::Rng::with_seed(seed);
-            let (len, reads) = (rng.usize(1..70), rng.f64());
-            let mut random_use = || {
-                let (a, b) = if rng.u8(..4) == 0 { (0, len) } else { (rng.usize(..=len), rng.usize(..=len)) };
-                let b = if rng.bool() { b } else { (a + 1).min(len) };
-                let effect = if rng.f64() < reads { Effect::Read } else { Effect::Write };
-                Use { key: rng.usize(..2), len, range: a.min(b)..a.max(b), effect }
-            };
-            let operations: Vec<Vec<Use>> =
-                (0..90).map(|n| (0..=n % 2).map(|_| random_use()).collect()).collect();
-            let conflict = |a: &Use, b: &Use| {
-                let overlap =
-                    a.key == b.key && a.range.start.max(b.range.start) < a.range.end.min(b.range.end);
-                overlap && (a.effect, b.effect) != (Effect::Read, Effect::Read)
-            };
-            let clash = |a: usize, b: usize| {
-                operations[a].iter().any(|a| operations[b].iter().any(|b| conflict(a, b)))
-            };
-            let pairs: Vec<_> = (0..90).map(|b| (0..b).filter(|&a| clash(a, b)).collect()).collect();
-
-            let (preds, vertices) = track(&operations);
-            let (found, wanted) = (ancestors(&preds), ancestors(&pairs));
-            for (a, b) in (0..90).flat_map(|b| (0..b).map(move |a| (a, b))) {
-                assert_eq!(found[vertices[b]][vertices[a]], wanted[b][a], "seed {seed}: {a} before {b}");
-            }
-        }
-    }
-
-    #[test]
-    fn many_readers_and_many_ranges_make_few_edges() {
-        let n = 2000;
-        let one = |range, effect| vec![Use { key: 0, len: n, range, effect }];
-        let writers = (0..n).map(|i| one(i..i + 1, Effect::Write));
-        let readers = (0..n).map(|_| one(0..n, Effect::Read));
-        let prefixes = (0..n).flat_map(|i| [one(i..i + 1, Effect::Write), one(0..i, Effect::Read)]);
-        let operations: Vec<_> = writers.clone().chain(readers).chain(writers).chain(prefixes).collect();
-        let edges: usize = track(&operations).0.iter().map(Vec::len).sum();
-        assert!(edges < 12 * operations.len(), "{edges} edges");
-    }
-
-    #[test]
-    fn pruning_forgets_only_what_is_over() {
-        let (mut tracker, mut found) = (Tracker::new(1), Vec::new());
-        let one = |range, effect| [Use { key: 0, len: 64, range, effect }];
-        tracker.record(&one(0..64, Effect::Write), &0);
-        for id in 1..1000 {
-            tracker.record(&one(id % 7..64, Effect::Read), &id);
-            assert!(tracker.prune(0, &|old| old + 2 > id) <= 70);
-        }
-        tracker.conflicts(&one(0..64, Effect::Write), &mut found, &mut |_, _: &[usize]| unreachable!());
-        found.sort_unstable();
-        found.dedup();
-        assert_eq!((found, tracker.prune(0, &|_| false)), (vec![998, 999], 0));
-    }
-
-    #[test]
-    fn reductions_commute_between_a_writer_and_a_reader() {
-        let one = |effect| vec![Use { key: 0, len: 4, range: 0..4, effect }];
-        let [add, max] = [ReduceOp::Add, ReduceOp::Max].map(Effect::Reduce);
-        let (preds, at) = track(&[Effect::Write, add, add, max, Effect::Read].map(one));
-        let before = ancestors(&preds);
-        assert!(before[at[1]][at[0]] && before[at[2]][at[0]] && !before[at[2]][at[1]]);
-        assert!(before[at[3]][at[1]] && before[at[3]][at[2]] && before[at[4]][at[3]]);
     }
 }
