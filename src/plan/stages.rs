@@ -3,7 +3,9 @@
 
 use std::ops::Range;
 
-use crate::graph::{Declarations, NodeId, Op};
+use crate::graph::{Declarations, NodeId, Op, Scope};
+
+const MOST_AHEAD: u64 = 15;
 
 #[derive(Clone, Debug)]
 pub(crate) enum Stage {
@@ -50,4 +52,35 @@ pub(crate) fn blocks(stages: &[Stage]) -> Vec<Range<u32>> {
         Stage::Scope { body, otherwise, .. } => [blocks(body), blocks(otherwise)].concat(),
     };
     stages.iter().flat_map(each).collect()
+}
+
+/// Divides a loop's body into what does nothing once the flag is clear, and the rest. The optimiser
+/// marks the first by a loop with the same counter.
+pub(crate) fn guarded<'s>(
+    data: &Declarations,
+    counter: u32,
+    body: &'s [Stage],
+) -> (&'s [Stage], &'s [Stage]) {
+    if let [Stage::Scope { node, body: rounds, .. }, rest @ ..] = body
+        && let Op::Begin(scope) = &data.node(*node).op
+        && matches!(**scope, Scope::Repeat { index, .. } if index == counter)
+    {
+        return (rounds, rest);
+    }
+    (&[], body)
+}
+
+/// How many guarded rounds may follow this one before the host sees the flag. A young loop goes less far
+/// ahead, so that at most a fifth of its rounds are for nothing.
+pub(crate) fn rounds_ahead(round: u64) -> u64 {
+    (round / 4).min(MOST_AHEAD)
+}
+
+/// How often the host looks at the flag in so many guarded rounds.
+pub(crate) fn looks(rounds: f64) -> f64 {
+    let (mut round, mut looks) = (0, 0.0);
+    while (round as f64) < rounds && rounds_ahead(round) < MOST_AHEAD {
+        (round, looks) = (round + 1 + rounds_ahead(round), looks + 1.0);
+    }
+    looks + ((rounds - round as f64).max(0.0) / (1 + MOST_AHEAD) as f64).ceil()
 }

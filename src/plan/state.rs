@@ -16,9 +16,10 @@ use crate::types::Site;
 pub(crate) struct State {
     /// By storage. It means nothing for one that is not tracked.
     pub residency: Table<Residency>,
-    /// How many buffers are not in their own storage, and by buffer where those are.
+    /// How many buffers are not in their own storage; by buffer where those are, and the reverse.
     displaced: usize,
     storages: Table<Option<BufferId>>,
+    buffers: Table<Option<BufferId>>,
     /// What is in the arenas, by allocation and offset.
     pub pages: BTreeMap<(u32, usize), (BufferId, View)>,
 }
@@ -26,13 +27,23 @@ pub(crate) struct State {
 impl State {
     /// The state before anything is set or run.
     pub fn new(plan: &Plan) -> Self {
-        let buffers = plan.work.data().buffers.len();
-        Self { residency: Table::new(buffers), storages: Table::new(buffers), ..Self::default() }
+        let len = plan.work.data().buffers.len();
+        Self {
+            residency: Table::new(len),
+            storages: Table::new(len),
+            buffers: Table::new(len),
+            ..Self::default()
+        }
     }
 
     #[inline]
     pub fn storage(&self, buffer: BufferId) -> BufferId {
         if self.any_displaced() { self.storages[buffer.index()].unwrap_or(buffer) } else { buffer }
+    }
+
+    /// The buffer that a storage holds.
+    pub fn buffer_in(&self, storage: BufferId) -> BufferId {
+        if self.any_displaced() { self.buffers[storage.index()].unwrap_or(storage) } else { storage }
     }
 
     #[inline]
@@ -43,6 +54,7 @@ impl State {
     pub fn swap(&mut self, first: BufferId, second: BufferId) {
         for (buffer, storage) in [(first, self.storage(second)), (second, self.storage(first))] {
             let new = (buffer != storage).then_some(storage);
+            self.buffers[storage.index()] = new.and(Some(buffer));
             let old = std::mem::replace(&mut self.storages[buffer.index()], new);
             self.displaced = self.displaced + usize::from(new.is_some()) - usize::from(old.is_some());
         }

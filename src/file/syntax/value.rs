@@ -194,7 +194,7 @@ pub(super) fn long_list<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
         fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Vec<T>, A::Error> {
             let mut items = Vec::new();
             while let Some(item) = list.next_element()? {
-                large::push(&mut items, || item);
+                large::push(&mut items, 0, || item);
             }
             Ok(items)
         }
@@ -255,7 +255,7 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for Entries<T> {
                         return Err(de::Error::custom(format!("`{name}` is declared twice")));
                     }
                     let value = table.next_value()?;
-                    large::push(&mut entries, || (name, value));
+                    large::push(&mut entries, 0, || (name, value));
                 }
                 Ok(Entries(entries))
             }

@@ -18,6 +18,8 @@ const BYTES_PER_ITEM: f64 = 256.0;
 /// The work items that it takes to keep one compute unit of a GPU busy.
 const ITEMS_PER_GPU_UNIT: f64 = 512.0;
 const HOST_GB_S: f64 = 5.0;
+/// The microseconds of a core that a message takes at each end, with the wake-ups and the copy beside it.
+pub(crate) const MESSAGE_US: f64 = 50.0;
 /// The rounds that a loop is assumed to take when only a run can tell.
 const UNKNOWN_ROUNDS: u64 = 16;
 /// Deep nests of long loops must not reach infinity, which times nothing is no number.
@@ -118,6 +120,13 @@ fn all_bytes(data: &Declarations, accesses: &[Access]) -> f64 {
 /// The time that a host thread takes to go through some bytes.
 pub(crate) fn host_time(bytes: f64) -> f64 {
     bytes / (1e3 * HOST_GB_S)
+}
+
+/// The CPU device that loses the time which a host spends on a message, and what part of it a core is.
+pub(crate) fn tends_messages(machine: &Machine, host: Site) -> Option<(usize, f64)> {
+    let mut own = machine.devices_of(machine.rank_of(host).into());
+    let cpu = own.find(|&device| machine.devices[device].kind == DeviceKind::Cpu)?;
+    Some((cpu, f64::from(machine.devices[cpu].capabilities.compute_units).recip()))
 }
 
 pub(crate) fn bytes(data: &Declarations, access: &Access) -> usize {

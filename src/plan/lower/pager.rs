@@ -61,10 +61,9 @@ impl Pager {
             }
         }
         pager.devices.resize_with(layout.devices.len(), Pages::default);
-        let buffers: FxHashMap<_, _> =
-            data.buffer_ids().map(|buffer| (state.storage(buffer), buffer)).collect();
         for &(storage, view) in state.pages.values() {
-            let (device, buffer) = (layout.allocations[view.allocation as usize].device, buffers[&storage]);
+            let (device, buffer) =
+                (layout.allocations[view.allocation as usize].device, state.buffer_in(storage));
             let next_use = pager.next_use(device, buffer, 0);
             pager.devices[device].insert(storage, Page { view, buffer, next_use, last_use: None });
         }

@@ -16,7 +16,7 @@ use super::Placement;
 use super::feeds::{CALLER, Feed};
 use super::model::Model;
 use crate::graph::{Access, BufferId, NodeId};
-use crate::plan::cost;
+use crate::plan::{DeviceDescription, cost, lower};
 use crate::types::{Adjacency, Site};
 
 /// Every site has one of each.
@@ -79,7 +79,7 @@ struct Sketch<'a> {
 /// Microseconds.
 pub(super) fn sketch(model: &Model<'_>, placement: &Placement) -> f64 {
     let (data, machine) = (model.judge.data, model.judge.machine);
-    let memory = |device: &crate::plan::DeviceDescription| Memory {
+    let memory = |device: &DeviceDescription| Memory {
         usable: model.judge.options.usable_memory(&device.capabilities) as f64,
         loaded: 0.0,
         stamps: FxHashMap::default(),
@@ -115,6 +115,10 @@ impl Sketch<'_> {
             Site::Host(host) => self.engines.len() + usize::from(host),
         };
         (SERVERS * index + server as usize) as u32
+    }
+
+    fn engine(&self, device: usize) -> u32 {
+        self.server(Site::Device(self.engines[device] as u16), Server::Compute)
     }
 
     fn add(&mut self, job: Job, preds: impl IntoIterator<Item = u32>) -> u32 {
@@ -154,7 +158,7 @@ impl Sketch<'_> {
             // Each transfer is one more command to submit.
             job.time +=
                 (self.jobs.len() - first) as f64 * model.judge.machine.devices[device].speed.launch_us;
-            job.servers.push(self.server(Site::Device(self.engines[device] as u16), Server::Compute));
+            job.servers.push(self.engine(device));
         }
         self.job_of[node as usize] = self.add(job, preds);
     }
@@ -181,9 +185,15 @@ impl Sketch<'_> {
             }
             _ => {
                 let hosts = self.hosts.entry(feed.piece).or_insert_with(|| smallvec![machine.host_of(from)]);
-                let source = hosts[crate::plan::lower::share(hosts, to)];
+                let source = hosts[lower::share(hosts, to)];
                 hosts.push(to);
                 let (pred, link) = (self.bring(feed, source), machine.network);
+                for (cpu, share) in
+                    [source, to].into_iter().filter_map(|end| cost::tends_messages(machine, end))
+                {
+                    let servers = smallvec![self.engine(cpu)];
+                    self.add(Job { servers, time: share * cost::MESSAGE_US, latency: 0.0 }, pred);
+                }
                 let servers = smallvec![self.server(source, Server::Out), self.server(to, Server::In)];
                 self.add(Job { servers, time: bytes / (1e3 * link.gb_s), latency: link.latency_us }, pred)
             }

@@ -14,7 +14,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use self::play::Played;
 use super::block::{Action, Block};
 use super::profile::Timing;
-use super::stages::Stage;
+use super::stages::{Stage, guarded, looks};
 use super::{Plan, State, cost};
 use crate::graph::{NodeId, Op, Scope};
 use crate::types::Number;
@@ -198,6 +198,16 @@ impl<'p> Walk<'p> {
             };
             let Op::Begin(scope) = &self.plan.work.data().node(*node).op else { continue };
             let parts = cost::first_and_later(scope, &self.values, weight, depth < DEEPEST);
+            if let Scope::While { index, .. } = **scope
+                && let (guarded @ [_, ..], rest) = guarded(self.plan.work.data(), index, body)
+            {
+                let looks = (weight * looks(cost::rounds(scope, &self.values))).min(cost::MOST_ROUNDS);
+                self.drain(weight);
+                parts.iter().for_each(|&weight| self.stages(guarded, weight, depth + 1));
+                self.stages(rest, looks, depth + 1);
+                self.drain(looks);
+                continue;
+            }
             for &weight in &parts {
                 if !matches!(**scope, Scope::Repeat { .. }) {
                     self.drain(weight);

@@ -14,7 +14,7 @@ use crate::plan::block::{Action, Block};
 use crate::plan::profile::Timing;
 use crate::plan::sequence::Task;
 use crate::plan::{Plan, cost};
-use crate::types::{Adjacency, DeviceKind, Site};
+use crate::types::{Adjacency, Site};
 
 const NONE: u32 = u32::MAX;
 /// What an event adds to the cost of a launch.
@@ -25,8 +25,6 @@ const SWITCH: f64 = 0.1;
 const COMMAND: f64 = 0.5;
 /// The launches that it costs to start and to end with one more queue.
 const QUEUE: f64 = 1.5;
-/// The microseconds of a core that a message takes at each end, with the wake-ups and the copy beside it.
-const MESSAGE_US: f64 = 50.0;
 
 pub(super) struct Played {
     /// Until its last step ends.
@@ -267,13 +265,9 @@ impl Player<'_> {
         self.record(id, start, fixed + time)
     }
 
-    /// A host's CPU device loses the time that the host spends on a message.
     fn tend_message(&mut self, host: Site, step: u32, ready: Moment) {
-        let machine = &self.plan.machine;
-        let mut own = machine.devices_of(machine.rank_of(host).into());
-        if let Some(cpu) = own.find(|&device| machine.devices[device].kind == DeviceKind::Cpu) {
-            let share = f64::from(machine.devices[cpu].capabilities.compute_units).recip();
-            self.serve(Server::Compute(self.engines[cpu]), step, ready, MESSAGE_US, share);
+        if let Some((cpu, share)) = cost::tends_messages(&self.plan.machine, host) {
+            self.serve(Server::Compute(self.engines[cpu]), step, ready, cost::MESSAGE_US, share);
         }
     }
 

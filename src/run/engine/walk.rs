@@ -4,27 +4,11 @@ use super::Engine;
 use super::prepared::Job;
 use super::trouble::Trouble;
 use crate::graph::{Mistake, NodeId, Op, Scope};
-use crate::plan::stages::{Stage, blocks};
-use crate::plan::{Plan, Traffic};
+use crate::plan::Traffic;
+use crate::plan::stages::{Stage, blocks, guarded, rounds_ahead};
 use crate::run::Result;
 use crate::run::alert::Alert;
 use crate::types::Number;
-
-/// How many guarded rounds may follow one whose flag the host has not seen. A loop that has run fewer
-/// than four times as many goes less far ahead, so that at most a fifth of its rounds are for nothing.
-const MOST_AHEAD: u64 = 15;
-
-/// Divides a loop's body into what does nothing once the flag is clear, and the rest. The optimiser
-/// marks the first by a loop with the same counter.
-fn guarded<'s>(plan: &Plan, counter: u32, body: &'s [Stage]) -> (&'s [Stage], &'s [Stage]) {
-    if let [Stage::Scope { node, body: rounds, .. }, rest @ ..] = body
-        && let Op::Begin(scope) = &plan.work.data().node(*node).op
-        && matches!(**scope, Scope::Repeat { index, .. } if index == counter)
-    {
-        return (rounds, rest);
-    }
-    (&[], body)
-}
 
 struct Walk<'a> {
     engine: &'a mut Engine,
@@ -115,7 +99,7 @@ impl Walk<'_> {
             (rounds.count(&self.engine.values).map_err(fail)?, matches!(**scope, Scope::Repeat { .. }));
         let outer = self.looping;
         self.looping = outer.or(Some(node.0));
-        let ((guarded, rest), mut round) = (guarded(&plan, *index, body), 0);
+        let ((guarded, rest), mut round) = (guarded(plan.work.data(), *index, body), 0);
         let is_set = plan.work.origins(node).any(|origin| plan.graph.declared().starts_set(origin));
         while match counted {
             true => round < rounds && !body.is_empty(),
@@ -126,7 +110,7 @@ impl Walk<'_> {
                     "its flag is still set after the `max` of {rounds} rounds"
                 ))));
             }
-            let ahead = if guarded.is_empty() { 0 } else { (round / 4).min(MOST_AHEAD) };
+            let ahead = if guarded.is_empty() { 0 } else { rounds_ahead(round) };
             for _ in 0..=ahead.min(rounds - round - 1) {
                 self.engine.values[*index as usize] = round.into();
                 self.stages(guarded)?;
