@@ -25,6 +25,9 @@ const UNKNOWN_ROUNDS: u64 = 16;
 /// Deep nests of long loops must not reach infinity, which times nothing is no number.
 pub(crate) const MOST_ROUNDS: f64 = 1e30;
 
+/// A kernel that nothing is known of is not risked on a device this much slower than the best.
+pub(crate) const MUCH_SLOWER: f64 = 4.0;
+
 /// The time of a node that has its site to itself. On a device this includes the launch.
 pub(crate) fn estimate(
     data: &Declarations,

@@ -13,6 +13,7 @@ use super::c::{Asks, Reason};
 use super::wide::{Part, Stage, Wide};
 use super::{Home, Optimizer};
 use crate::graph::{Access, BufferId, Declarations, Grid, Node, NodeId, Op, Pattern, Pin};
+use crate::plan::cost::Evidence;
 use crate::plan::eligible::Eligibility;
 use crate::plan::work::Work;
 use crate::plan::{Machine, Split, cost, place};
@@ -247,24 +248,36 @@ impl<'a> Pass<'a> {
         let travels = |buffer: &&BufferId| data.buffer(**buffer).role != Default::default();
         let travelling: usize =
             buffers.iter().filter(travels).map(|&buffer| data.buffer(buffer).bytes()).sum();
+        let stages = |each: &Candidate, device: usize| {
+            let stage = |stage: &Stage| {
+                let node =
+                    Node { op: Op::Kernel(Box::new(stage.launch.clone())), ..data.node(each.id).clone() };
+                cost::kernel(data, &node, &stage.accesses, machine, device)
+            };
+            Vec::from_iter(each.wide.stages.iter().map(stage))
+        };
         // What divides among devices: the kernels' own time, and moving inputs and outputs.
         let time = |device: usize| {
             let own = &machine.devices[device];
+            // Fused stages share their memory traffic, so the slowest stands for all.
             let each = |each: &&Candidate| {
-                // Fused stages share their memory traffic, so the slowest stands for all.
-                let stage = |stage: &Stage| {
-                    let node =
-                        Node { op: Op::Kernel(Box::new(stage.launch.clone())), ..data.node(each.id).clone() };
-                    cost::kernel(data, &node, &stage.accesses, machine, device).0
-                };
-                weight(each.id) * each.wide.stages.iter().map(stage).fold(1e-6, f64::max)
+                weight(each.id) * stages(each, device).iter().map(|cost| cost.0).fold(1e-6, f64::max)
             };
             family.iter().map(each).sum::<f64>() + travelling as f64 / (1e3 * own.link.gb_s)
         };
         let mut rates: Shares =
             family[0].devices.iter().map(|&device| (device, 1.0 / time(device))).collect();
-        let fastest = rates.iter().map(|each| each.1).fold(0.0, f64::max);
         let needed = always || family.iter().any(|each| !self.fits_one_device(each));
+        if !needed {
+            // A guess may be far too low, and a much slower device would then hold up the rest for long.
+            let gflops = |device: usize| machine.devices[device].speed.gflops;
+            let best = rates.iter().map(|each| gflops(each.0)).fold(0.0, f64::max);
+            let is_guess = |device: usize| {
+                family.iter().any(|each| stages(each, device).iter().any(|cost| cost.1 == Evidence::Guess))
+            };
+            rates.retain(|&(device, _)| gflops(device) * cost::MUCH_SLOWER >= best || !is_guess(device));
+        }
+        let fastest = rates.iter().map(|each| each.1).fold(0.0, f64::max);
         if !needed {
             let mut hosts = FxHashSet::default();
             // The CPU devices of one host are the same cores.

@@ -19,8 +19,6 @@ const OPEN_GPU: f64 = 400e3;
 const BUILD_FOR_GPU: f64 = 250e3;
 const BUILD: f64 = 1e6;
 const LOAD: f64 = 30e3;
-/// A kernel that nothing is known of is not risked on a device this much slower than the best.
-const MUCH_SLOWER: f64 = 4.0;
 
 pub(super) struct Choices {
     /// Each is ascending.
@@ -151,7 +149,7 @@ impl Choices {
             let speed =
                 |site: &Site| site.device().map_or(0.0, |device| machine.devices[device].speed.gflops);
             let best = kept.iter().map(speed).fold(0.0, f64::max);
-            let safe = kept.iter().copied().filter(|site| speed(site) * MUCH_SLOWER >= best).collect();
+            let safe = kept.iter().copied().filter(|site| speed(site) * cost::MUCH_SLOWER >= best).collect();
             sets.extend([kept, safe]);
         }
         self.sets = sets;

@@ -149,3 +149,14 @@ fn a_kernel_too_large_for_any_one_device_is_split() {
     assert!(Plan::new(&graph, &machine, &options.clone().split(Split::Never)).is_err());
     assert_eq!(Plan::new(&graph, &machine, &options).unwrap().verify(), Ok(()));
 }
+
+#[test]
+fn a_kernel_of_unknown_cost_is_not_split_onto_a_much_slower_cpu() {
+    let machine = Machine::from_json(include_str!("../../../examples/machines/workstation.json")).unwrap();
+    let ((mut graph, program), len) = (graph(), 30_000_000);
+    let x = graph.output::<f32>("x", [len]);
+    graph.kernel(program, "scale").global([len]).args((x.read().element(), x.overwrite().element(), 2, len));
+    let plan = Plan::new(&graph, &machine, &Options::new()).unwrap();
+    assert_says(&plan, "would not pay");
+    assert_eq!(plan.bytes_per_device()[1], 0);
+}
