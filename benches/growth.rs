@@ -1,7 +1,7 @@
 //! How time and memory grow with the size of a host graph.
 //!
 //! ```text
-//! cargo bench --bench growth -- [MOST_NODES]
+//! cargo bench --bench growth -- [MOST_NODES [SHAPE]]
 //! ```
 //!
 //! For each shape and each tenfold size up to a million nodes, it prints the nanoseconds a node of
@@ -169,11 +169,11 @@ fn timed<T>(times: &mut Vec<Duration>, step: impl FnOnce() -> T) -> T {
 }
 
 fn main() -> Result<()> {
-    let most =
-        std::env::args().skip(1).find(|arg| arg != "--bench").map_or(Ok(1_000_000), |arg| arg.parse())?;
+    let mut arguments = std::env::args().skip(1).filter(|argument| argument != "--bench");
+    let (most, only) = (arguments.next().map_or(Ok(1_000_000), |most| most.parse())?, arguments.next());
     let runtime = Runtime::new()?;
     println!("| shape | nodes | {} | bytes |\n{}|", STEPS.join(" | "), "| --- ".repeat(STEPS.len() + 3));
-    for shape in &SHAPES {
+    for shape in SHAPES.iter().filter(|shape| only.as_ref().is_none_or(|only| only == shape.name)) {
         let mut smaller: Option<Vec<Duration>> = None;
         for nodes in std::iter::successors(Some(10_000), |nodes| Some(nodes * 10)).take_while(|&n| n <= most)
         {

@@ -13,6 +13,10 @@ pub fn main(work: &[&str]) -> Result {
     match *work {
         ["nothing"] => {}
         ["read", file] => drop(black_box(fs::read(file)?)),
+        ["skim", file] => {
+            let (mut file, mut part) = (File::open(file)?, vec![0; 256 << 10]);
+            while file.read(&mut part)? > 0 {}
+        }
         ["copy", file] => fs::write("out.npy", fs::read(file)?)?,
         ["decode", file] => drop(black_box(decode(file)?)),
         ["recode", file] => {

@@ -25,6 +25,7 @@ const CASES: &[[&str; 3]] = &[
     ["start: a kernel", "run scale.toml --load x=tiny.npy", "pinned tiny.bin"],
     ["start: plan", "plan scale.toml --load x=tiny.npy", "pinned tiny.bin"],
     ["load: .npy", "run hold.toml --load x=f32.npy", "read f32.npy"],
+    ["load: against keeping nothing", "run hold.toml --load x=f32.npy", "skim f32.npy"],
     ["load: .bin", "run hold.toml --load x=f32.bin --set h=H", "read f32.bin"],
     ["load: big-endian", "run hold.toml --load x=swapped.npy", "read swapped.npy"],
     ["load: Fortran order", "run hold.toml --load x=fortran.npy", "read fortran.npy"],

@@ -49,13 +49,19 @@ impl Number {
     pub fn to_int(self) -> Option<i128> {
         match self {
             Self::Int(value) => Some(value),
-            // This takes an instruction or two, and the general case calls two functions.
             Self::Float(value) if value.abs() < 9e18 => {
                 (value as i64 as f64 == value).then_some((value as i64).into())
             }
-            Self::Float(value) => (value.fract() == 0.0 && value.abs() < 1e38).then_some(value as i128),
+            Self::Float(value) => huge_to_int(value),
         }
     }
+}
+
+/// Apart, because this conversion is a call that would otherwise be made for every value.
+#[cold]
+#[inline(never)]
+fn huge_to_int(value: f64) -> Option<i128> {
+    (value.abs() < 1e38).then_some(value as i128)
 }
 
 impl fmt::Display for Number {
@@ -152,9 +158,9 @@ elements! {
     U32 u32 "uint" Int integer;
     I64 i64 "long" Int integer;
     U64 u64 "ulong" Int integer;
-    F16 f16 "half" Float |number| float(number, f16::MANTISSA_DIGITS, f16::from_f64);
-    F32 f32 "float" Float |number| float(number, f32::MANTISSA_DIGITS, |value| value as f32);
-    F64 f64 "double" Float |number| float(number, f64::MANTISSA_DIGITS, |value| value);
+    F16 f16 "half" Float |number| float(number, f16::from_f64);
+    F32 f32 "float" Float |number| float(number, |value| value as f32);
+    F64 f64 "double" Float |number| float(number, |value| value);
 }
 
 #[inline]
@@ -163,12 +169,12 @@ fn integer<T: TryFrom<i128>>(number: Number) -> Option<T> {
 }
 
 #[inline]
-fn float<T: Copy + Into<f64>>(number: Number, digits: u32, round: impl Fn(f64) -> T) -> Option<T> {
+fn float<T: Copy + Into<f64>>(number: Number, round: impl Fn(f64) -> T) -> Option<T> {
     let rounded = round(number.to_f64());
     let back: f64 = rounded.into();
     let fits = match number {
-        Number::Int(value) if value.unsigned_abs() <= 1 << digits => true,
-        Number::Int(value) => back.is_finite() && back as i128 == value,
+        Number::Int(value) if value.unsigned_abs() <= 1 << f64::MANTISSA_DIGITS => back == number.to_f64(),
+        Number::Int(value) => huge_to_int(back) == Some(value),
         Number::Float(value) => back.is_finite() == value.is_finite(),
     };
     fits.then_some(rounded)
@@ -257,6 +263,10 @@ mod tests {
         assert_eq!(f32::from_number(Number::Float(0.1)), Some(0.1));
         assert_eq!(f16::from_number(Number::Float(1e6)), None);
         assert_eq!(u64::from_number(u64::MAX.into()), Some(u64::MAX));
+        assert_eq!(u64::from_number(Number::Float(1e19)), Some(10_000_000_000_000_000_000));
+        assert_eq!(f64::from_number(Number::Int((1 << 53) + 1)), None);
+        assert_eq!(f32::from_number(i64::MIN.into()), Some(i64::MIN as f32));
+        assert_eq!(f16::from_number(Number::Int(1 << 60)), None);
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! The `clflow` command. It uses only the library's public API; each subcommand has its own file.
 
+mod allocator;
 mod check;
 mod completions;
 mod devices;
@@ -22,10 +23,6 @@ use clap::{Parser, Subcommand};
 use clflow::file::Outputs;
 
 use crate::failure::{Failure, Outcome};
-
-/// Loading, planning and drawing a large graph make millions of small allocations.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// Runs, plans and draws dataflow graphs of OpenCL kernels, transfers and host functions.
 #[derive(Parser)]
