@@ -24,7 +24,7 @@ fn learning(context: &Context) -> Runtime {
 }
 
 fn cost_files(cache: &Path) -> Vec<PathBuf> {
-    fs::read_dir(cache.join("costs-2")).into_iter().flatten().map(|entry| entry.unwrap().path()).collect()
+    fs::read_dir(cache.join("costs-1")).into_iter().flatten().map(|entry| entry.unwrap().path()).collect()
 }
 
 /// Two independent kernels of one work item, which count to `rounds`.

@@ -8,6 +8,8 @@ use rustc_hash::{FxBuildHasher, FxHashMap, FxHasher};
 use serde::{Deserialize, Serialize};
 
 use crate::graph::{Access, Argument, Declarations, HostFunction, Launch, Op, Scope, Term};
+use crate::plan::block::Transfer;
+use crate::plan::sequence::LARGE;
 use crate::types::Number;
 
 /// The samples that are kept of one kernel, and that one run may add for one size.
@@ -79,6 +81,14 @@ impl Key {
             }
         }
         Self { kernel, items: launch.work_items().max(1) as u64, variant: hasher.finish() | 1 }
+    }
+
+    /// The key of a large upload of an input. What the caller has just written is still in the CPU's
+    /// caches, and may cross the link more slowly than what calibration sent.
+    pub fn of_upload(data: &Declarations, transfer: &Transfer) -> Option<Self> {
+        let uploads = transfer.from.is_some() && transfer.to.device().is_some() && !transfer.relay;
+        let key = Self { kernel: FxBuildHasher.hash_one("upload"), items: transfer.bytes as u64, variant: 1 };
+        (uploads && transfer.bytes >= LARGE && data.buffer(transfer.buffer).role.input).then_some(key)
     }
 
     /// Each `while` loop's counter, and the key under which its rounds are kept in place of a time.

@@ -7,6 +7,7 @@ mod learned;
 
 pub(crate) use learned::{Key, Learned, Timings, address};
 
+use super::block::Transfer;
 use super::{DeviceDescription, Machine};
 use crate::graph::{Access, Declarations, Launch, Node, Op, Scope};
 use crate::types::{DeviceKind, Number, Site};
@@ -18,6 +19,8 @@ const BYTES_PER_ITEM: f64 = 256.0;
 /// The work items that it takes to keep one compute unit of a GPU busy.
 const ITEMS_PER_GPU_UNIT: f64 = 512.0;
 const HOST_GB_S: f64 = 5.0;
+/// The part of a launch for which a command with nothing to do holds its queue.
+pub(crate) const EMPTY_COMMAND: f64 = 0.5;
 /// The microseconds of a core that a message takes at each end, with the wake-ups and the copy beside it.
 pub(crate) const MESSAGE_US: f64 = 50.0;
 /// The rounds that a loop is assumed to take when only a run can tell.
@@ -123,6 +126,16 @@ fn all_bytes(data: &Declarations, accesses: &[Access]) -> f64 {
 /// The time that a host thread takes to go through some bytes.
 pub(crate) fn host_time(bytes: f64) -> f64 {
     bytes / (1e3 * HOST_GB_S)
+}
+
+/// The time for which a transfer takes a device's link.
+pub(crate) fn crossing(data: &Declarations, transfer: &Transfer, machine: &Machine, device: usize) -> f64 {
+    let seen =
+        Key::of_upload(data, transfer).and_then(|key| machine.learned.devices.get(device)?.nearest(key));
+    match seen {
+        Some((sample, true)) => sample.micros,
+        _ => transfer.bytes as f64 / (1e3 * machine.devices[device].link.gb_s),
+    }
 }
 
 /// The CPU device that loses the time which a host spends on a message, and what part of it a core is.

@@ -155,6 +155,8 @@ struct Walk<'p> {
     wake: f64,
     /// For how long those still run, while the host submits the next block.
     backlog: f64,
+    /// What the last block gained by that.
+    gained: f64,
     /// Each block that is played, if that is wanted.
     log: Option<Vec<TimedBlock>>,
 }
@@ -170,6 +172,7 @@ impl<'p> Walk<'p> {
             micros: 0.0,
             wake: 0.0,
             backlog: 0.0,
+            gained: 0.0,
             log: None,
         }
     }
@@ -204,6 +207,8 @@ impl<'p> Walk<'p> {
                 let looks = (weight * looks(cost::rounds(scope, &self.values))).min(cost::MOST_ROUNDS);
                 self.drain(weight);
                 parts.iter().for_each(|&weight| self.stages(guarded, weight, depth + 1));
+                // The round after a look finds the devices idle.
+                self.micros += (looks - weight).max(0.0) * self.gained;
                 self.stages(rest, looks, depth + 1);
                 self.drain(looks);
                 continue;
@@ -237,7 +242,8 @@ impl<'p> Walk<'p> {
             log.push(TimedBlock { nodes: nodes.clone(), block, rounds: weight, timings, critical });
         }
         self.state.clone_from(&known.exit);
-        self.micros += weight * (known.played.micros - known.played.idle.min(self.backlog));
+        self.gained = known.played.idle.min(self.backlog);
+        self.micros += weight * (known.played.micros - self.gained);
         (self.wake, self.backlog) = (known.played.wake, known.played.backlog);
         self.known.insert(nodes.start, Known { rounds: known.rounds + weight, ..known });
     }

@@ -21,8 +21,8 @@ const NONE: u32 = u32::MAX;
 const EVENT: f64 = 0.5;
 /// And what a queue other than the first does.
 const SWITCH: f64 = 0.1;
-/// The part of a launch for which a transfer, copy or fill holds its queue, besides moving its bytes.
-const COMMAND: f64 = 0.5;
+/// The part of a launch that it takes to submit a transfer.
+const TRANSFER: f64 = 0.6;
 /// The launches that it costs to start and to end with one more queue.
 const QUEUE: f64 = 1.5;
 
@@ -188,12 +188,13 @@ impl Player<'_> {
         for &step in sequence.commands.row(task) {
             let (slot, start) = (sequence.slots[step as usize], now.at);
             // Queue order alone is all that some joins need.
-            let joins = self.block.steps[step as usize].action == Action::Join;
-            if !joins || slot.signals || !sequence.waits.row(step).is_empty() {
+            let action = self.block.steps[step as usize].action;
+            if action != Action::Join || slot.signals || !sequence.waits.row(step).is_empty() {
+                let own = if matches!(action, Action::Transfer(_)) { TRANSFER } else { 1.0 };
                 let (event, switch) = (f64::from(u8::from(slot.signals)), f64::from(slot.queue.min(1)));
-                now.at += launch * (1.0 + EVENT * event + SWITCH * switch);
+                now.at += launch * (own + EVENT * event + SWITCH * switch);
             }
-            if matches!(self.block.steps[step as usize].action, Action::Run(_)) {
+            if matches!(action, Action::Run(_)) {
                 self.spans.entry(device).or_default().push((start, now.at));
             }
             let mut ready = now;
@@ -234,7 +235,7 @@ impl Player<'_> {
         let device = &machine.devices[index];
         let fixed = match step.action {
             Action::Run(node) if data.node(node).launch().is_some() => 0.0,
-            _ => COMMAND * device.speed.launch_us,
+            _ => cost::EMPTY_COMMAND * device.speed.launch_us,
         };
         let (time, share) = match step.action {
             Action::Join => return self.record(id, ready, 0.0),
@@ -245,11 +246,13 @@ impl Player<'_> {
             }
             Action::Transfer(transfer) => {
                 let transfer = &self.block.transfers[transfer as usize];
-                let bytes = transfer.bytes as f64 / 1e3;
                 if transfer.from.is_none() {
-                    (bytes / device.speed.memory_gb_s, 1.0)
+                    (transfer.bytes as f64 / (1e3 * device.speed.memory_gb_s), 1.0)
                 } else {
-                    let (time, load) = (bytes / device.link.gb_s, self.loads.entry(index).or_default());
+                    let (time, load) = (
+                        cost::crossing(data, transfer, machine, index),
+                        self.loads.entry(index).or_default(),
+                    );
                     let (server, sum) = match transfer.to {
                         Site::Device(_) => (Server::Upload(index), &mut load.upload_seconds),
                         Site::Host(_) => (Server::Download(index), &mut load.download_seconds),

@@ -7,6 +7,7 @@ use std::time::Instant;
 use serde::{Deserialize, Serialize};
 
 use crate::opencl::{Context, Kernel, NdRange, Queue, Result};
+use crate::plan::cost::EMPTY_COMMAND;
 use crate::plan::{Connection, DeviceDescription, Machine, Speed};
 use crate::types::{DeviceKind, Source};
 
@@ -15,14 +16,14 @@ const FEWEST_BYTES: usize = 1 << 16;
 const MOST_BYTES: usize = 1 << 28;
 /// What timing usually adds to a kernel on a GPU.
 const GPU_TIMING_US: f64 = 3.0;
-/// The launches in a row that give a kernel's time when nobody times it.
-const IN_A_ROW: u32 = 32;
+const TIMED_LAUNCHES: usize = 64;
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(super) struct Calibration {
     pub speed: Speed,
     pub link: Connection,
     /// A kernel's time by the driver's account, less what it adds to a queue that times nothing.
+    #[serde(default)]
     pub timing_us: f64,
 }
 
@@ -60,24 +61,22 @@ pub(super) fn calibrate(context: &Context, device: usize) -> Result<Calibration>
     let launches = |count| median(&queue, 3, || (0..count).try_for_each(|_| launch(&nothing, group)));
     let launch_us = 1.0 / rate(16, 1024, latency_us, launches)?;
 
+    // As in a timed run, the host sets the pace, so each kernel finds the device idle.
+    let timing = context.queue(device, true)?;
+    let events: Result<Vec<_>> =
+        (0..TIMED_LAUNCHES).map(|_| enqueue(&timing, &nothing, group, true)).collect();
+    // Costs are never learned on a device that cannot tell the time.
+    let times = timing.finish().and(events)?.into_iter().filter_map(|event| event?.times().ok());
+    let mut timed: Vec<_> = times.map(|[.., start, end]| end.saturating_sub(start) as f64 / 1e3).collect();
+    timed.sort_by(f64::total_cmp);
+    let timing_us = timed.get(timed.len() / 2).map_or(0.0, |timed| timed - EMPTY_COMMAND * launch_us);
+
     let mut arithmetic = program.kernel("arithmetic")?;
     arithmetic.set_memory(0, Some(&out))?;
     let rounds = rate(1, 1 << 24, latency_us, |rounds| {
         arithmetic.set_scalar(1, rounds as u32)?;
         median(&queue, 3, || launch(&arithmetic, items))
     })?;
-
-    // This kernel outlasts a launch, so the device sets the pace and not the host.
-    arithmetic.set_scalar(1, (1.5 * launch_us * rounds).max(1.0) as u32)?;
-    let in_a_row = median(&queue, 5, || (0..IN_A_ROW).try_for_each(|_| launch(&arithmetic, items)))?;
-    let timing = context.queue(device, true)?;
-    let events: Result<Vec<_>> = (0..IN_A_ROW).map(|_| enqueue(&timing, &arithmetic, items, true)).collect();
-    // Costs are never learned on a device that cannot tell the time.
-    let times = timing.finish().and(events)?.into_iter().filter_map(|event| event?.times().ok());
-    let mut timed: Vec<_> = times.map(|[.., start, end]| end.saturating_sub(start) as f64 / 1e3).collect();
-    timed.sort_by(f64::total_cmp);
-    let untimed = (in_a_row - latency_us) / f64::from(IN_A_ROW);
-    let timing_us = timed.get(timed.len() / 2).map_or(0.0, |timed| timed - untimed);
 
     let most = usize::try_from(limits.max_allocation / 2).map_or(MOST_BYTES, |most| most.min(MOST_BYTES));
     let mut stream = program.kernel("stream")?;

@@ -12,7 +12,7 @@ use crate::plan::cost::{self, Key, address};
 use crate::plan::profile::Execution;
 use crate::types::Number;
 
-/// Microseconds for each kernel by device, and for each host function by address.
+/// Microseconds for each kernel and upload of an input by device, and for each host function by address.
 #[derive(Default)]
 pub(crate) struct Measured {
     pub kernels: BTreeMap<usize, BTreeMap<Key, f64>>,
@@ -24,10 +24,19 @@ impl Measured {
     pub fn of(plan: &Plan, executions: &[Execution]) -> Self {
         let (data, engines) = (plan.work.data(), plan.machine.engines());
         let (mut kernels, mut functions) = (BTreeMap::new(), BTreeMap::new());
+        let mut add = |key: (usize, Key), nanos: f64| {
+            let (sum, count) = kernels.entry(key).or_insert((0.0, 0.0));
+            (*sum, *count) = (*sum + nanos, *count + 1.0);
+        };
         for execution in executions {
             let (mut spans, mut keys) = (Vec::new(), Vec::new());
             for timing in &execution.timings {
                 let step = execution.block.steps[timing.step as usize];
+                if let (Action::Transfer(index), Some(device)) = (step.action, step.site.device())
+                    && let Some(key) = Key::of_upload(data, &execution.block.transfers[index as usize])
+                {
+                    add((device, key), (timing.end - timing.start) as f64);
+                }
                 let Action::Run(node) = step.action else { continue };
                 match (&data.node(node).op, step.site.device()) {
                     (Op::Kernel(launch), Some(device)) => {
@@ -48,10 +57,7 @@ impl Measured {
                     _ => {}
                 }
             }
-            for (key, nanos) in keys.into_iter().zip(alone(&spans)) {
-                let (sum, count) = kernels.entry(key).or_insert((0.0, 0.0));
-                (*sum, *count) = (*sum + nanos, *count + 1.0);
-            }
+            keys.into_iter().zip(alone(&spans)).for_each(|(key, nanos)| add(key, nanos));
         }
         let mut measured = Self::default();
         for ((device, key), (sum, count)) in kernels {

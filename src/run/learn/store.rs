@@ -21,7 +21,7 @@ use crate::plan::Machine;
 use crate::plan::cost::{Key, Timings, address};
 
 /// Changes with the format, and with what a key or a time means.
-const FOLDER: &str = "costs-2";
+const FOLDER: &str = "costs-1";
 const MOST_SAMPLES: usize = 4096;
 const MOST_BYTES: u64 = 4 << 20;
 
@@ -160,4 +160,19 @@ fn load(path: &Path) -> Option<Record> {
     fs::metadata(path).ok().filter(|metadata| metadata.is_file() && metadata.len() <= MOST_BYTES)?;
     let record: Record = serde_json::from_slice(&fs::read(path).ok()?).ok()?;
     (record.calibration.is_none_or(Calibration::is_sound) && record.timings.is_sound()).then_some(record)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_calibration_may_be_a_list_with_no_cost_of_timing() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let text =
+            r#"{"calibration": [{"launch_us": 4}, {"gb_s": 50}], "timings": {"kernels": {}, "updates": 0}}"#;
+        fs::write(&file, text).unwrap();
+        let Calibration { speed, link, timing_us } = load(file.path()).unwrap().calibration.unwrap();
+        assert_eq!((speed.launch_us, link.gb_s, timing_us), (4.0, 50.0, 0.0));
+    }
 }
