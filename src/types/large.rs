@@ -5,8 +5,6 @@
 
 /// A smaller array is unlikely to span a whole huge page.
 const LARGE: usize = 2 << 20;
-const HALF_LARGE: usize = LARGE / 2;
-const MIDDLING: usize = 128 << 10;
 
 /// Asks for huge pages under memory that is about to be filled. Contents do not change.
 pub(crate) fn advise(start: *mut u8, bytes: usize) {
@@ -51,12 +49,7 @@ pub(crate) fn push<T>(list: &mut Vec<T>, expected: usize, item: impl FnOnce() ->
 
 #[cold]
 fn grow<T>(list: &mut Vec<T>, expected: usize) {
-    // The unused end of a large array is never paged in, but that of a middling one is heap that is lost.
-    let more = match size_of_val(&list[..]) {
-        _ if expected > 2 * list.len() => expected - list.len(),
-        MIDDLING..HALF_LARGE => list.len() / 4,
-        _ => list.len().max(4),
-    };
+    let more = expected.saturating_sub(list.len()).max(list.len()).max(4);
     if (list.len() + more) * size_of::<T>() < LARGE {
         return list.reserve_exact(more);
     }
