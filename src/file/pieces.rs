@@ -8,11 +8,12 @@ use std::ops::Range;
 
 use rayon::prelude::*;
 
-use super::syntax::File;
+use super::syntax::{File, append};
 use super::text::STACK_BYTES;
-use crate::types::large;
 
 const PIECE_BYTES: usize = 64 << 10;
+/// Each thread parses this many pieces before they are joined, and the next reuse their memory.
+const BATCH: usize = 8;
 
 /// What a cut is inside of.
 #[derive(Clone, Copy, PartialEq)]
@@ -34,9 +35,18 @@ struct Piece {
 pub(super) fn parse(text: &str) -> Option<File> {
     let pieces = (text.len() > 2 * PIECE_BYTES).then(|| cut(text))??;
     let pool = rayon::ThreadPoolBuilder::new().stack_size(STACK_BYTES).build().ok()?;
-    let files: Option<Vec<File>> =
-        pool.install(|| pieces.par_iter().map(|piece| piece.parse(text)).collect());
-    join(files?)
+    let mut all = File::default();
+    for batch in pieces.chunks(BATCH * pool.current_num_threads()) {
+        let files: Option<Vec<File>> =
+            pool.install(|| batch.par_iter().map(|piece| piece.parse(text)).collect());
+        files?.into_iter().try_for_each(|file| join(&mut all, file))?;
+    }
+    let distinct = all.params.are_distinct()
+        && all.programs.are_distinct()
+        && all.buffers.are_distinct()
+        && all.images.are_distinct()
+        && all.samplers.are_distinct();
+    distinct.then_some(all)
 }
 
 fn cut(text: &str) -> Option<Vec<Piece>> {
@@ -91,29 +101,15 @@ impl Piece {
     }
 }
 
-fn join(files: Vec<File>) -> Option<File> {
-    let mut all = File {
-        nodes: large::with_capacity(files.iter().map(|file| file.nodes.len()).sum()),
-        ..File::default()
-    };
-    all.buffers.0 = large::with_capacity(files.iter().map(|file| file.buffers.0.len()).sum());
-    for File { schema: _, version, params, programs, buffers, images, samplers, nodes } in files {
-        if version.is_some_and(|version| all.version.replace(version).is_some()) {
-            return None;
-        }
-        all.params.0.extend(params.0);
-        all.programs.0.extend(programs.0);
-        all.buffers.0.extend(buffers.0);
-        all.images.0.extend(images.0);
-        all.samplers.0.extend(samplers.0);
-        all.nodes.extend(nodes);
-    }
-    let distinct = all.params.are_distinct()
-        && all.programs.are_distinct()
-        && all.buffers.are_distinct()
-        && all.images.are_distinct()
-        && all.samplers.are_distinct();
-    distinct.then_some(all)
+fn join(all: &mut File, piece: File) -> Option<()> {
+    let File { schema: _, version, params, programs, buffers, images, samplers, nodes } = piece;
+    all.params.0.extend(params.0);
+    all.programs.0.extend(programs.0);
+    append(&mut all.buffers.0, buffers.0);
+    all.images.0.extend(images.0);
+    all.samplers.0.extend(samplers.0);
+    append(&mut all.nodes, nodes);
+    version.is_none_or(|version| all.version.replace(version).is_none()).then_some(())
 }
 
 #[cfg(test)]

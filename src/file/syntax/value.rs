@@ -15,6 +15,7 @@ use serde::de::{self, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Serialize, Serializer};
 
 use super::{ArgumentTable, Text, TileOf};
+use crate::file::limits;
 use crate::graph::Mode;
 use crate::types::{Number, large};
 
@@ -179,6 +180,19 @@ forms!(Target, "a buffer's name", text: Target::Whole, table: Target::Tile);
 forms!(Pattern, "\"element\" or { halo = rows }", text: Pattern::Word, table: Pattern::Halo);
 forms!(Names, "a name or a list of names", text: Names::One, list: Names::List);
 
+/// Adds to a list that may come to hold millions of large items. A long one grows sixteenfold, since
+/// room that is never touched costs nothing, and each move of the list costs fresh memory.
+#[inline]
+pub(crate) fn append<T>(list: &mut Vec<T>, items: impl IntoIterator<Item = T>) {
+    for item in items {
+        if list.len() == list.capacity() && (4096..limits::NODES).contains(&list.len()) {
+            _ = list.try_reserve((16 * list.len()).min(limits::NODES) - list.len());
+            large::advise(list.as_mut_ptr().cast(), list.capacity() * size_of::<T>());
+        }
+        list.push(item);
+    }
+}
+
 /// Reads a list that may hold millions of items.
 pub(super) fn long_list<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
     deserializer: D,
@@ -194,7 +208,7 @@ pub(super) fn long_list<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
         fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Vec<T>, A::Error> {
             let mut items = Vec::new();
             while let Some(item) = list.next_element()? {
-                large::push(&mut items, 0, || item);
+                append(&mut items, [item]);
             }
             Ok(items)
         }
@@ -255,7 +269,7 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for Entries<T> {
                         return Err(de::Error::custom(format!("`{name}` is declared twice")));
                     }
                     let value = table.next_value()?;
-                    large::push(&mut entries, 0, || (name, value));
+                    append(&mut entries, [(name, value)]);
                 }
                 Ok(Entries(entries))
             }
