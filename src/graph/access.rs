@@ -132,6 +132,13 @@ impl Access {
         Self { buffer, start: range.start, end: range.end, ..self }
     }
 
+    /// Whether they differ only in their buffers, and in their ranges if they have no pattern.
+    #[inline(always)]
+    pub fn is_like(&self, other: &Self) -> bool {
+        (self.mode, self.pattern, self.lanes) == (other.mode, other.pattern, other.lanes)
+            && (self.pattern == 0 || self.range() == other.range())
+    }
+
     /// The elements that both cover, if any.
     #[inline]
     pub fn overlap(&self, other: &Self) -> Option<Range<usize>> {

@@ -83,15 +83,15 @@ impl Declaring<'_> {
         term
     }
 
-    #[inline]
+    #[inline(always)]
     fn buffer<T: Element>(&mut self, buffer: Buffer<T>, access: Access) {
         self.argument(Argument::Buffer(self.0.accesses(self.0.last_node()).len() as u32));
         self.access(buffer, access);
     }
 
-    #[inline]
+    #[inline(always)]
     fn argument(&mut self, argument: Argument) {
-        if let super::Op::Kernel(launch) = &mut self.0.node_mut(self.0.last_node()).op {
+        if let Some(super::Node { op: super::Op::Kernel(launch), .. }) = self.0.nodes.last_mut() {
             launch.arguments.push(argument);
         }
     }
@@ -114,6 +114,7 @@ pub trait KernelArgs {
 macro_rules! kernel_args {
     ($([$($generics:tt)*] $type:ty => |$this:ident, $node:ident| $body:expr;)*) => {$(
         impl<$($generics)*> KernelArgs for $type {
+            #[inline(always)]
             fn declare(self, $node: &mut Declaring<'_>) {
                 let $this = self;
                 $body
@@ -160,6 +161,7 @@ pub(super) use for_tuples;
 macro_rules! tuple {
     ($($name:ident $field:tt)*) => {
         impl<$($name: KernelArgs),*> KernelArgs for ($($name,)*) {
+            #[inline(always)]
             fn declare(self, _node: &mut Declaring<'_>) {
                 $(self.$field.declare(_node);)*
             }

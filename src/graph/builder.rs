@@ -102,7 +102,15 @@ impl<Kind> std::fmt::Debug for NodeBuilder<'_, Kind> {
     }
 }
 
+#[inline(always)]
+fn assign(sizes: &mut Vec<usize>, new: &[usize]) {
+    sizes.clear();
+    sizes.reserve_exact(new.len());
+    sizes.extend_from_slice(new);
+}
+
 impl KernelBuilder<'_> {
+    #[inline(always)]
     fn launch(self, change: impl FnOnce(&mut Launch)) -> Self {
         if let Op::Kernel(launch) = &mut self.data.node_mut(self.id).op {
             change(launch);
@@ -112,17 +120,17 @@ impl KernelBuilder<'_> {
 
     /// The number of work items along one to three axes, the fastest-varying first: `[width, height]`.
     pub fn global(self, size: impl AsRef<[usize]>) -> Self {
-        self.launch(|launch| size.as_ref().clone_into(&mut launch.global))
+        self.launch(|launch| assign(&mut launch.global, size.as_ref()))
     }
 
     /// The size of a work-group. Without it the driver chooses.
     pub fn local(self, size: impl AsRef<[usize]>) -> Self {
-        self.launch(|launch| size.as_ref().clone_into(&mut launch.local))
+        self.launch(|launch| assign(&mut launch.local, size.as_ref()))
     }
 
     /// The global id of the first work item.
     pub fn offset(self, offset: impl AsRef<[usize]>) -> Self {
-        self.launch(|launch| offset.as_ref().clone_into(&mut launch.offset))
+        self.launch(|launch| assign(&mut launch.offset, offset.as_ref()))
     }
 
     /// Appends one argument, or a tuple of them.

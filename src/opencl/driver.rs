@@ -133,7 +133,7 @@ pub(super) struct Entry {
 }
 
 impl Entry {
-    #[inline]
+    #[inline(always)]
     pub fn run<T>(self, body: impl FnOnce(&OpenCl) -> T) -> T {
         let _alone = self.serial.then(|| SERIAL.lock());
         body(self.api)
@@ -150,13 +150,13 @@ pub(super) struct Driver {
 impl Driver {
     /// Makes one call. Every handle of this context is valid while `body` runs, which must not make
     /// another call or drop an object.
-    #[inline]
+    #[inline(always)]
     pub fn call<T>(&self, name: &'static str, body: impl FnOnce(&OpenCl) -> Status<T>) -> Result<T> {
         self.create(name, body, |_| ())
     }
 
     /// Makes one call, and shows its result to `record` before a release can begin.
-    #[inline]
+    #[inline(always)]
     pub fn create<T>(
         &self,
         name: &'static str,
@@ -187,7 +187,7 @@ impl Driver {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn pass<T>(&self, name: &'static str, body: impl FnOnce(bool) -> Status<T>) -> Result<T> {
         let Some(inside) = self.gate.enter() else { return Err(self.gate.released()) };
         let outcome = body(inside.doomed);

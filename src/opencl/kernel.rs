@@ -1,17 +1,19 @@
 //! Kernels and their arguments.
 //!
 //! Invariant: the driver only sees an argument of the kind that the parameter takes, since drivers
-//! crash on, say, an integer given for a pointer. `Argument::value` is what the driver holds.
+//! crash on, say, an integer given for a pointer. `Argument::value` is what the driver holds,
+//! unless it is still to be sent.
 
-use std::ffi::c_void;
 use std::fmt;
 use std::ptr::null;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
+use cl3::OpenCl;
 use parking_lot::Mutex;
-use smallvec::SmallVec;
 
-use super::driver::status;
+use super::driver::{Status, status};
 use super::error::ensure;
 use super::object::{Object, Session, object_handle};
 use super::variants::Variants;
@@ -29,6 +31,8 @@ pub struct Kernel {
     position: usize,
     arguments: Vec<Argument>,
     unset: usize,
+    /// A bit for each argument that goes to the driver with the next launch.
+    unsent: AtomicU64,
     /// Only on PoCL.
     pub(super) variants: Option<Arc<Mutex<Variants>>>,
 }
@@ -40,14 +44,41 @@ struct Argument {
     value: Value,
 }
 
-#[derive(PartialEq)]
+/// An argument, as it is given.
+#[derive(Clone, Copy)]
+pub(crate) enum Given<'a> {
+    Bytes(&'a [u8]),
+    Memory(Option<&'a Memory>),
+    Local(usize),
+    Sampler(&'a Sampler),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+#[repr(usize)]
 enum Value {
     Unset,
     Null,
-    /// A memory object or sampler, by an id that no later object reuses.
-    Object(u64),
+    /// A memory object or sampler, by an id that no later object reuses, and the address of its handle.
+    Object(u64, usize),
     Local(usize),
-    Bytes(SmallVec<[u8; 16]>),
+    /// The first so many bytes of this.
+    Bytes(usize, u128),
+    /// More bytes than that, which are sent at once and not kept.
+    Large,
+}
+
+impl Value {
+    /// As `==`, in few instructions where the kind of `other` is known.
+    #[inline(always)]
+    fn is(&self, other: Self) -> bool {
+        match other {
+            Self::Object(id, _) => matches!(self, Self::Object(held, _) if *held == id),
+            Self::Bytes(len, bytes) => {
+                matches!(self, Self::Bytes(size, held) if (*size, *held) == (len, bytes))
+            }
+            _ => *self == other,
+        }
+    }
 }
 
 object_handle!(Kernel, "cl_kernel");
@@ -64,7 +95,7 @@ impl Kernel {
             .collect();
         let variants =
             object.session.device.is_pocl().then(|| Variants::of(&program.signatures()[position].name));
-        Self { object, program, position, unset: arguments.len(), arguments, variants }
+        Self { object, program, position, unset: arguments.len(), unsent: 0.into(), arguments, variants }
     }
 
     pub(super) fn program_id(&self) -> u64 {
@@ -92,67 +123,153 @@ impl Kernel {
     }
 
     /// Sets a scalar, vector or struct from its bytes. A vector of three takes the bytes of four.
-    #[inline]
     pub fn set_bytes(&mut self, index: usize, bytes: &[u8]) -> Result<()> {
-        let fits = |argument: &&Argument| {
-            argument.kind == ParameterKind::Value
-                && argument.size.map_or(!bytes.is_empty(), |size| size == bytes.len())
-        };
-        let Some(argument) = self.arguments.get(index).filter(fits) else {
-            return Err(self.mismatch(index, &format!("a value of {} bytes", bytes.len())));
-        };
-        if matches!(&argument.value, Value::Bytes(held) if **held == *bytes) {
-            return self.object.driver.gate.check_open();
+        self.set(index, Given::Bytes(bytes))
+    }
+
+    /// Sets a buffer or image. `None` is the null pointer, which stands for an empty buffer.
+    pub fn set_memory(&mut self, index: usize, memory: Option<&Memory>) -> Result<()> {
+        self.set(index, Given::Memory(memory))
+    }
+
+    /// Gives a `__local` pointer this many bytes, at least one, in each work-group.
+    pub fn set_local(&mut self, index: usize, bytes: usize) -> Result<()> {
+        self.set(index, Given::Local(bytes))
+    }
+
+    /// Sets a sampler.
+    pub fn set_sampler(&mut self, index: usize, sampler: &Sampler) -> Result<()> {
+        self.set(index, Given::Sampler(sampler))
+    }
+
+    fn set(&mut self, index: usize, given: Given<'_>) -> Result<()> {
+        match self.check(index, given)? {
+            value if value == self.arguments[index].value && value != Value::Large => {
+                self.object.driver.gate.check_open()
+            }
+            value => self.send_now(index, value, given),
         }
-        self.send(index, bytes.len(), bytes.as_ptr().cast())?;
-        match &mut self.arguments[index].value {
-            Value::Bytes(held) if held.len() == bytes.len() => held.copy_from_slice(bytes),
-            _ => self.remember(index, Value::Bytes(SmallVec::from_slice(bytes))),
+    }
+
+    /// Sets an argument for the next launch, which sends all that have changed in one passage of the
+    /// context's gate. An object must be alive during that launch, or be replaced before it.
+    #[inline(always)]
+    pub(crate) fn stage(&mut self, index: usize, given: Given<'_>) -> Result<()> {
+        let value = self.check(index, given)?;
+        if matches!(value, Value::Large) || index >= u64::BITS as usize {
+            return self.set(index, given);
+        }
+        if !self.arguments[index].value.is(value) {
+            self.remember(index, value);
+            *self.unsent.get_mut() |= 1 << index;
         }
         Ok(())
     }
 
-    /// Sets a buffer or image. `None` is the null pointer, which stands for an empty buffer.
+    /// Sends what was staged. The gate must have been passed.
     #[inline]
-    pub fn set_memory(&mut self, index: usize, memory: Option<&Memory>) -> Result<()> {
-        let fits = match (self.kind(index), memory.and_then(Memory::image)) {
-            (Some(ParameterKind::Global | ParameterKind::Constant), None) => true,
-            (Some(ParameterKind::Image), Some((_, size))) => {
-                self.signature().parameters[index].type_name
-                    != if size.depth.is_some() { "image2d_t" } else { "image3d_t" }
-            }
-            _ => false,
+    pub(super) fn send_staged(&self, api: &OpenCl) -> Status {
+        let mut unsent = self.unsent.load(Relaxed);
+        while unsent != 0 {
+            let index = unsent.trailing_zeros() as usize;
+            self.send(api, index, &self.arguments[index].value, &[])?;
+            unsent &= unsent - 1;
+            self.unsent.store(unsent, Relaxed);
+        }
+        Ok(())
+    }
+
+    fn send_now(&mut self, index: usize, value: Value, given: Given<'_>) -> Result<()> {
+        let large = if let Given::Bytes(bytes) = given { bytes } else { &[] };
+        let sent = self.object.driver.call("clSetKernelArg", |api| self.send(api, index, &value, large));
+        // Nothing says what the driver holds after a failure.
+        self.remember(index, if sent.is_ok() { value } else { Value::Unset });
+        *self.unsent.get_mut() &= !1u64.unbounded_shl(index as u32);
+        sent
+    }
+
+    #[inline(always)]
+    fn send(&self, api: &OpenCl, index: usize, value: &Value, large: &[u8]) -> Status {
+        let (size, data) = match value {
+            Value::Object(_, raw) => (size_of::<RawHandle>(), std::ptr::from_ref(raw).cast()),
+            Value::Bytes(len, bytes) => (*len, std::ptr::from_ref(bytes).cast()),
+            Value::Large => (large.len(), large.as_ptr().cast()),
+            Value::Local(bytes) => (*bytes, null()),
+            Value::Null | Value::Unset => (size_of::<RawHandle>(), null()),
         };
-        match memory {
-            Some(memory) if fits => self.set_object(index, memory.object(), "memory object"),
-            Some(memory) => Err(self.mismatch(index, &format!("the {memory}"))),
-            None if fits => self.set(index, Value::Null, size_of::<RawHandle>(), null()),
-            None => Err(self.mismatch(index, "a null pointer")),
+        status(api.clSetKernelArg(self.object.raw(), index as u32, size, data))
+    }
+
+    /// Refuses an argument that the parameter does not take.
+    #[inline(always)]
+    fn check(&self, index: usize, given: Given<'_>) -> Result<Value> {
+        use ParameterKind::{Constant, Global, Image};
+        let Some(&Argument { kind, size, .. }) = self.arguments.get(index) else {
+            return Err(self.refuse(index, given));
+        };
+        let object = |object: &Object, what| {
+            self.object.session.check_shares(&object.session, what)?;
+            Ok(Value::Object(object.id, object.raw().expose_provenance()))
+        };
+        match (given, kind) {
+            (Given::Bytes(bytes), ParameterKind::Value)
+                if size.map_or(!bytes.is_empty(), |size| size == bytes.len()) =>
+            {
+                let short = |bytes: &[u8]| {
+                    let mut kept = [0; 16];
+                    kept[..bytes.len()].copy_from_slice(bytes);
+                    Value::Bytes(bytes.len(), u128::from_ne_bytes(kept))
+                };
+                Ok(match bytes.len() {
+                    // The usual size needs no call to copy it.
+                    4 => short(&bytes[..4]),
+                    ..=16 => short(bytes),
+                    _ => Value::Large,
+                })
+            }
+            (Given::Memory(None), Global | Constant) => Ok(Value::Null),
+            (Given::Memory(Some(memory)), Global | Constant) if memory.image().is_none() => {
+                object(memory.object(), "memory object")
+            }
+            (Given::Memory(Some(memory)), Image) if self.takes_image(index, memory) => {
+                object(memory.object(), "memory object")
+            }
+            (Given::Local(bytes), ParameterKind::Local)
+                if (1..=self.local_memory()).contains(&(bytes as u64)) =>
+            {
+                Ok(Value::Local(bytes))
+            }
+            (Given::Sampler(sampler), ParameterKind::Sampler) => object(sampler.object(), "sampler"),
+            _ => Err(self.refuse(index, given)),
         }
     }
 
-    /// Gives a `__local` pointer this many bytes, at least one, in each work-group.
-    #[inline]
-    pub fn set_local(&mut self, index: usize, bytes: usize) -> Result<()> {
-        let limit = self.object.session.device.capabilities().local_memory;
-        if self.kind(index) != Some(ParameterKind::Local) {
-            return Err(self.mismatch(index, "local memory"));
-        }
-        ensure!(
-            (1..=limit).contains(&(bytes as u64)),
-            "parameter `{}` of {self} can have 1 to {limit} bytes of local memory, not {bytes}",
-            self.signature().parameters[index].name
-        );
-        self.set(index, Value::Local(bytes), bytes, null())
+    fn takes_image(&self, index: usize, memory: &Memory) -> bool {
+        let other =
+            memory.image().map(|(_, size)| if size.depth.is_some() { "image2d_t" } else { "image3d_t" });
+        other.is_some_and(|other| self.signature().parameters[index].type_name != other)
     }
 
-    /// Sets a sampler.
-    #[inline]
-    pub fn set_sampler(&mut self, index: usize, sampler: &Sampler) -> Result<()> {
-        if self.kind(index) != Some(ParameterKind::Sampler) {
-            return Err(self.mismatch(index, "a sampler"));
+    fn local_memory(&self) -> u64 {
+        self.object.session.device.capabilities().local_memory
+    }
+
+    #[cold]
+    fn refuse(&self, index: usize, given: Given<'_>) -> Error {
+        match (given, self.signature().parameters.get(index)) {
+            (Given::Local(bytes), Some(parameter)) if parameter.kind == ParameterKind::Local => {
+                Error::Invalid(format!(
+                    "parameter `{}` of {self} can have 1 to {} bytes of local memory, not {bytes}",
+                    parameter.name,
+                    self.local_memory()
+                ))
+            }
+            (Given::Local(_), _) => self.mismatch(index, "local memory"),
+            (Given::Bytes(bytes), _) => self.mismatch(index, &format!("a value of {} bytes", bytes.len())),
+            (Given::Memory(Some(memory)), _) => self.mismatch(index, &format!("the {memory}")),
+            (Given::Memory(None), _) => self.mismatch(index, "a null pointer"),
+            (Given::Sampler(_), _) => self.mismatch(index, "a sampler"),
         }
-        self.set_object(index, sampler.object(), "sampler")
     }
 
     /// Refuses a launch on another device, or with an argument missing.
@@ -172,40 +289,7 @@ impl Kernel {
             .collect()
     }
 
-    #[inline]
-    fn kind(&self, index: usize) -> Option<ParameterKind> {
-        self.arguments.get(index).map(|argument| argument.kind)
-    }
-
-    #[inline]
-    fn set_object(&mut self, index: usize, object: &Object, what: &str) -> Result<()> {
-        self.object.session.check_shares(&object.session, what)?;
-        let raw = object.raw();
-        self.set(index, Value::Object(object.id), size_of::<RawHandle>(), (&raw const raw).cast())
-    }
-
-    #[inline]
-    fn set(&mut self, index: usize, value: Value, size: usize, data: *const c_void) -> Result<()> {
-        if self.arguments[index].value == value {
-            return self.object.driver.gate.check_open();
-        }
-        self.send(index, size, data)?;
-        self.remember(index, value);
-        Ok(())
-    }
-
-    #[inline]
-    fn send(&mut self, index: usize, size: usize, data: *const c_void) -> Result<()> {
-        let raw = self.object.raw();
-        let sent = self
-            .object
-            .driver
-            .call("clSetKernelArg", |api| status(api.clSetKernelArg(raw, index as u32, size, data)));
-        // Nothing says what the driver holds after a failure.
-        sent.inspect_err(|_| self.remember(index, Value::Unset))
-    }
-
-    #[inline]
+    #[inline(always)]
     fn remember(&mut self, index: usize, value: Value) {
         let held = &mut self.arguments[index].value;
         self.unset += usize::from(matches!(value, Value::Unset));

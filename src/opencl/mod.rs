@@ -54,6 +54,7 @@ pub use error::{Error, Result};
 pub use event::Event;
 pub use handlers::HandlerId;
 pub use image::{Image, Pitch};
+pub(crate) use kernel::Given;
 pub use kernel::Kernel;
 pub use memory::{KernelAccess, Memory};
 pub use object::LiveObjects;

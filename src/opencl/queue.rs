@@ -181,15 +181,26 @@ impl Queue {
         ensure!(range.local.is_none_or(|local| !local[..dims].contains(&0)), "a work-group cannot be empty");
         let offset = if range.offset == [0; 3] { null() } else { range.offset.as_ptr() };
         let on_nvidia = self.0.progress.is_some();
-        let free = on_nvidia && kernel.signature().required_work_group_size.is_none();
-        let local = range.local.or_else(|| range.usual_local().filter(|_| free));
-        let local = local.as_ref().map_or(null(), |local| local.as_ptr());
+        let free =
+            range.local.is_none() && on_nvidia && kernel.signature().required_work_group_size.is_none();
+        let usual = free.then(|| range.usual_local()).flatten();
+        let local = range.local.as_ref().or(usual.as_ref()).map_or(null(), |local| local.as_ptr());
         let mut variants = kernel.variants.as_deref().map(parking_lot::Mutex::lock);
         if let Some(variants) = &mut variants {
             variants.admit(self, kernel.program_id(), range);
         }
-        let (kernel, global) = (kernel.object().raw(), range.global.as_ptr());
-        enqueue!(self, waits, want_event, clEnqueueNDRangeKernel(kernel, dims as u32, offset, global, local))
+        let (raw, dims, global) = (kernel.object().raw(), dims as u32, range.global.as_ptr());
+        self.enqueue(
+            "clEnqueueNDRangeKernel",
+            waits,
+            want_event,
+            |api, Command { queue, count, waits, event }| {
+                let launch = |()| {
+                    api.clEnqueueNDRangeKernel(queue, raw, dims, offset, global, local, count, waits, event)
+                };
+                kernel.send_staged(api).map_or_else(Some, launch)
+            },
+        )
     }
 
     /// A command that completes once the earlier ones and `waits` have.
@@ -251,7 +262,7 @@ impl Queue {
         self.barrier(waits, want_event)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn enqueue(
         &self,
         call: &'static str,

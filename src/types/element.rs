@@ -209,7 +209,7 @@ impl ElementType {
     }
 
     /// `number` in this type's native bytes and then zeros, if it fits.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn to_bytes(self, number: Number) -> Option<[u8; 16]> {
         let mut bytes = [0; 16];
         with_element!(self, T => bytes[..size_of::<T>()].copy_from_slice(bytemuck::bytes_of(&T::from_number(number)?)));

@@ -66,7 +66,8 @@ impl<Id, F: FnMut(usize, &[Id]) -> Id> Joiner<Id> for F {}
 type Ids<Id> = SmallVec<[Id; 4]>;
 
 /// The history of every buffer. For each operation, call [`conflicts`](Self::conflicts) and then
-/// [`record`](Self::record) with the same uses.
+/// [`record`](Self::record) with the same uses. The first may be left out for one that reduces nothing
+/// and follows all the others anyway.
 pub(crate) struct Tracker<Id> {
     roots: Roots<Id>,
     reductions: FxHashMap<usize, Reduction<Id>>,
@@ -178,6 +179,22 @@ impl<Id: Clone + Ord> Tracker<Id> {
     /// Whatever an operation waited for must be over once it is.
     pub fn prune(&mut self, key: usize, live: &impl Fn(&Id) -> bool) -> usize {
         self.roots.of(key).prune(live)
+    }
+
+    /// Does the work of [`record`](Self::record) for an operation that follows all the others, if it uses
+    /// the whole of a buffer that is in one piece. Returns whether it did.
+    #[inline(always)]
+    pub fn record_last(&mut self, what: &Use, id: Id) -> bool {
+        let cell = self.roots.of(what.key);
+        if cell.halves.is_some() || what.range.end - what.range.start != what.len {
+            return false;
+        }
+        match (what.effect, &mut cell.readers[..]) {
+            (Effect::Read, [.., last]) => *last = id,
+            (Effect::Read, []) => cell.readers.push(id),
+            _ => cell.replace(&id),
+        }
+        true
     }
 
     /// Records that operation `id` has these uses.

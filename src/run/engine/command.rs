@@ -6,12 +6,12 @@ use smallvec::SmallVec;
 use super::host::constant;
 use super::resources::Resources;
 use crate::graph::{Access, Argument, BufferId, HostError, HostMemory, Launch, Op, Scalar, Term};
-use crate::opencl::{Event, Kernel, Memory, NdRange, Queue, Rect, Sampler};
+use crate::opencl::{Event, Given, Kernel, Memory, NdRange, Queue, Rect, Sampler};
 use crate::plan::Plan;
 use crate::plan::block::{Action, Block, Step, Transfer};
 use crate::plan::layout::View;
 use crate::run::Result;
-use crate::types::{Number, Sampling};
+use crate::types::{ElementType, Number, Sampling};
 
 /// What commands name by index.
 pub(in crate::run) trait Objects {
@@ -82,12 +82,18 @@ pub(in crate::run) enum Command {
 }
 
 impl Value {
+    /// `None` if the number does not fit.
+    #[inline(always)]
+    pub fn bytes_of(ty: ElementType, number: Number) -> Option<SmallVec<[u8; 16]>> {
+        Some(SmallVec::from_buf_and_len(ty.to_bytes(number)?, ty.size()))
+    }
+
     #[inline]
     fn new(scalar: &Scalar) -> Self {
         if let (Some(ty), [Term::Number(number)]) = (scalar.ty, &scalar.lanes[..])
-            && let Some(bytes) = ty.to_bytes(*number)
+            && let Some(bytes) = Self::bytes_of(ty, *number)
         {
-            return Self::Constant(SmallVec::from_buf_and_len(bytes, ty.size()));
+            return Self::Constant(bytes);
         }
         let constant = scalar.lanes.iter().all(|lane| lane.is_constant());
         match constant.then(|| scalar.encode(&[])) {
@@ -110,6 +116,26 @@ impl Value {
 }
 
 impl Parameter {
+    /// Kept out of line, since the driver leaves little of a launch's code in the processor's cache.
+    #[inline(never)]
+    fn stage(
+        &self,
+        kernel: &mut Kernel,
+        index: usize,
+        objects: &impl Objects,
+        values: &[Number],
+    ) -> Result<(), HostError> {
+        let given = match self {
+            Self::Value(value) => {
+                return value.with(values, |bytes| kernel.stage(index, Given::Bytes(bytes)));
+            }
+            Self::Memory(which) => Given::Memory(which.map(|which| objects.memory_at(which))),
+            Self::Local(bytes) => Given::Local(*bytes),
+            Self::Sampler(which) => Given::Sampler(objects.sampler_at(*which)),
+        };
+        Ok(kernel.stage(index, given)?)
+    }
+
     /// For an argument that names no buffer. `sampler` gives a sampler's index.
     #[inline]
     pub fn plain(argument: &Argument, sampler: impl FnOnce(Sampling) -> Result<u32>) -> Result<Self> {
@@ -227,14 +253,11 @@ impl Command {
                 let mut kernel = resources.kernel_at(*kernel).lock();
                 for (index, parameter) in parameters.iter().enumerate() {
                     match parameter {
-                        Parameter::Memory(which) => kernel.set_memory(index, which.map(memory))?,
-                        Parameter::Value(value) => {
-                            value.with(values, |bytes| kernel.set_bytes(index, bytes))?
+                        Parameter::Memory(which) => kernel.stage(index, Given::Memory(which.map(memory)))?,
+                        Parameter::Value(Value::Constant(bytes)) => {
+                            kernel.stage(index, Given::Bytes(bytes))?
                         }
-                        Parameter::Local(bytes) => kernel.set_local(index, *bytes)?,
-                        Parameter::Sampler(which) => {
-                            kernel.set_sampler(index, resources.sampler_at(*which))?
-                        }
+                        rare => rare.stage(&mut kernel, index, resources, values)?,
                     }
                 }
                 // SAFETY: the arguments are alive, and whoever declared the program vouched that the

@@ -33,6 +33,10 @@ impl Flusher {
     /// Takes note of a command. Returns whether a thread must now call [`run`](Self::run).
     #[inline]
     pub fn note(&self) -> bool {
+        // The timer can only move it on to `DUE`, and then flushes a tick later.
+        if self.stage.load(Acquire) == UNFLUSHED {
+            return false;
+        }
         let before = self.stage.swap(UNFLUSHED, AcqRel);
         if before == IDLE || before == DUE {
             _ = self.queue.flush();

@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
 use super::pace::Weight;
+use super::repeat::{Form, Last};
 use super::task::Work;
 use super::{Accesses, NODE, Result, Stream};
 use crate::graph::{
@@ -23,7 +24,8 @@ use crate::types::{Sampling, Signature, Site, Source};
 pub(super) struct Kernels {
     /// The last launch, kept for its allocations.
     pub spare: Option<Box<Launch>>,
-    pub spare_parameters: Vec<Parameter>,
+    /// By index among those known.
+    pub last: Vec<Option<Box<Last>>>,
     builds: Builds,
     /// By program and name, an index into `known`.
     indices: Vec<FxHashMap<String, usize>>,
@@ -130,8 +132,16 @@ impl Stream {
     }
 
     fn launch(&mut self) -> Result<()> {
+        let sound = self.graph.declared().mistake.is_none() && !self.damaged;
+        let repeated = sound && self.find_kernel().is_some_and(|index| self.repeat(index));
+        if repeated { Ok(()) } else { self.launch_anew() }
+    }
+
+    #[inline(never)]
+    fn launch_anew(&mut self) -> Result<()> {
         let mut accesses = self.checked()?;
-        let index = self.know_kernel()?;
+        let index = self.find_kernel().map_or_else(|| self.learn_kernel(), Ok)?;
+        let form = Form::of(self.graph.declared(), self.described());
         self.bind(index, &mut accesses).map_err(|mistake| self.refuse(Subject::Node(NODE), mistake))?;
         let (site, kernel) = self.place_kernel(index, &accesses)?;
         let device = site.device().expect("kernels run on devices");
@@ -150,12 +160,15 @@ impl Stream {
             given => given.into(),
         };
         self.prepare(&accesses, site)?;
-        self.enqueue(NodeKind::Kernel, name, site, &accesses, Work::Command(device, command, weight));
+        let task =
+            self.enqueue(NodeKind::Kernel, name, site, &accesses, Work::Command(device, command, weight));
+        self.kernels.last[index] =
+            form.zip(task).map(|(form, task)| form.ran_as(self.described(), site, task));
         Ok(())
     }
 
     #[inline]
-    fn described(&self) -> &Launch {
+    pub(super) fn described(&self) -> &Launch {
         self.graph.declared().node(NODE).launch().expect("a launch is being described")
     }
 
@@ -176,10 +189,9 @@ impl Stream {
 
     /// The index of the node's kernel among those known.
     #[inline]
-    fn know_kernel(&mut self) -> Result<usize> {
+    fn find_kernel(&self) -> Option<usize> {
         let launch = self.described();
-        let found = self.kernels.indices[launch.program as usize].get(&launch.kernel).copied();
-        found.map_or_else(|| self.learn_kernel(), Ok)
+        self.kernels.indices[launch.program as usize].get(&launch.kernel).copied()
     }
 
     #[cold]
@@ -194,7 +206,8 @@ impl Stream {
             Ok(None) => return Err(self.able_devices(&[]).expect_err("the program builds for no device")),
             Err(mistake) => return Err(self.refuse(Subject::Node(NODE), mistake)),
         };
-        let Kernels { indices, known, .. } = &mut self.kernels;
+        let Kernels { indices, known, last, .. } = &mut self.kernels;
+        last.push(None);
         indices[launch.program as usize].insert(launch.kernel.clone(), known.len());
         known.push(Known {
             name: (*launch.kernel).into(),
@@ -267,8 +280,7 @@ impl Stream {
     fn parameters(&mut self, accesses: &[Access], site: Site, device: usize) -> Result<Vec<Parameter>> {
         let data = self.graph.declared();
         let arguments = &data.node(NODE).launch().expect("a launch is being described").arguments;
-        let mut parameters = std::mem::take(&mut self.kernels.spare_parameters);
-        parameters.clear();
+        let mut parameters = Vec::with_capacity(arguments.len());
         for argument in arguments {
             let parameter = match argument {
                 Argument::Buffer(index) => {

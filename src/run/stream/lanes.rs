@@ -18,7 +18,7 @@ use crate::plan::hazard::Use;
 /// Lanes beyond the limit, so that a transfer need not queue behind unrelated kernels.
 const SPARE_LANES: usize = 2;
 /// One quick command in this many has an event, by which the stream learns what it can forget.
-const CHECKPOINT: u64 = 512;
+const CHECKPOINT: u64 = 1024;
 
 pub(super) struct Lanes {
     context: Context,
@@ -135,6 +135,12 @@ impl Lanes {
         let Some(&oldest) = self.devices[device].slow.first() else { return 0 };
         let marks = spots.iter().filter_map(|spot| self.all[spot.lane].mark_from(spot.at));
         marks.map(|mark| mark.behind).filter(|&behind| behind >= oldest).max().unwrap_or(0)
+    }
+
+    #[inline]
+    pub fn only_first_is_busy(&self, device: usize) -> bool {
+        let first = self.devices[device].lanes.first().map(|&lane| &self.all[lane]);
+        first.is_some_and(|lane| lane.last - lane.over == self.outstanding as u64)
     }
 
     /// The device's first lane, if a quick command with these needs can go there with no event at all.

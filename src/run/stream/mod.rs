@@ -19,6 +19,7 @@ mod operations;
 mod pace;
 mod pipeline;
 mod record;
+mod repeat;
 mod route;
 mod schedule;
 mod store;
@@ -41,7 +42,7 @@ pub use self::pipeline::PipelineRun;
 use self::schedule::State;
 use self::store::HostPool;
 
-use self::task::{Id, Keys, Touches, on_device};
+use self::task::{Id, Keys, on_device};
 pub use self::wait::StreamCanceller;
 use self::workers::Shared;
 use super::{Error, Result, Runtime};
@@ -94,9 +95,8 @@ pub struct Stream {
     places: Vec<Place>,
     adopted: BTreeSet<BufferId>,
     tracker: Tracker<Id>,
-    /// Room for one task's conflicts and touches.
+    /// Room for one task's conflicts.
     found: Vec<Id>,
-    spare_touches: Touches,
     /// Whether anything was spoiled when the state was last locked.
     damaged: bool,
     kernels: Kernels,
@@ -127,7 +127,6 @@ impl Runtime {
             adopted: BTreeSet::new(),
             tracker: Tracker::new(0),
             found: Vec::new(),
-            spare_touches: Touches::new(),
             damaged: false,
             kernels: Kernels::default(),
             host_pool: HostPool::new(&context, &ranking),

@@ -18,6 +18,17 @@ const RECHECK: u32 = 4096;
 /// The number of bits in a launch's size and in each of its arguments. Late ones share with early ones.
 type Magnitudes = [u8; 16];
 
+#[inline]
+fn bits(value: u64) -> u8 {
+    (u64::BITS - value.leading_zeros()) as u8
+}
+
+/// The bits in an integer argument. Other numbers seldom set how long a kernel takes.
+#[inline]
+pub(super) fn magnitude(number: Number) -> u8 {
+    if let Number::Int(value) = number { bits(value.unsigned_abs() as u64) } else { 0 }
+}
+
 /// What is known of a command's duration when it is enqueued.
 #[derive(Clone)]
 pub(super) enum Weight {
@@ -32,25 +43,23 @@ impl Weight {
         if bytes <= QUICK_BYTES { Self::Quick } else { Self::Slow }
     }
 
-    #[inline]
     pub fn of_launch(kernel: u32, launch: &Launch, accesses: &[Access], cost_us: Option<f64>) -> Self {
         if let Some(cost) = cost_us {
             return if cost <= QUICK_US { Self::Quick } else { Self::Slow };
         }
-        let bits = |value: u64| (u64::BITS - value.leading_zeros()) as u8;
         let mut magnitudes = Magnitudes::default();
         magnitudes[0] = bits(launch.work_items() as u64);
         for (index, argument) in launch.arguments.iter().enumerate() {
             let size = match argument {
-                Argument::Buffer(index) => accesses[*index as usize].range().len() as u64,
+                Argument::Buffer(index) => bits(accesses[*index as usize].range().len() as u64),
                 Argument::Scalar(scalar) => match scalar.lanes[0] {
-                    Term::Number(Number::Int(value)) => value.unsigned_abs() as u64,
+                    Term::Number(number) => magnitude(number),
                     _ => continue,
                 },
                 _ => continue,
             };
-            let magnitude = &mut magnitudes[1 + index % (size_of::<Magnitudes>() - 1)];
-            *magnitude = bits(size).max(*magnitude);
+            let most = &mut magnitudes[1 + index % (size_of::<Magnitudes>() - 1)];
+            *most = size.max(*most);
         }
         Self::Launch(kernel, magnitudes)
     }
@@ -86,6 +95,16 @@ impl History {
 }
 
 impl Paces {
+    /// Whether [`judge`](Self::judge) will find it quick, and not doubt that.
+    #[inline]
+    pub fn is_quick(&self, weight: &Weight) -> bool {
+        match weight {
+            Weight::Launch(kernel, magnitudes) => (self.0.get(*kernel as usize))
+                .is_some_and(|history| history.covers(magnitudes) && history.launches + 1 < RECHECK),
+            known => matches!(known, Weight::Quick),
+        }
+    }
+
     #[inline]
     pub fn judge(&mut self, weight: &Weight) -> Pace {
         match weight {

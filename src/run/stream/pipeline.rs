@@ -116,7 +116,7 @@ impl PipelineRun<'_> {
         let state = stream.shared.lock();
         stream.last_runs.retain(|_, id| state.locate(*id).is_some());
         drop(state);
-        let id = stream.order(task, stream.last_runs.get(&address).copied());
+        let (id, _) = stream.order(Box::new(task), stream.last_runs.get(&address).copied());
         stream.last_runs.insert(address, id);
         links
             .iter()

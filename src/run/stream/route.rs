@@ -21,7 +21,7 @@ use crate::types::Site;
 const PRUNE_AFTER: usize = 32;
 
 /// Appends the tasks that conflict with a use.
-#[inline]
+#[inline(never)]
 fn conflicts(tracker: &mut Tracker<Id>, state: &mut State, keys: Keys, what: &Use, found: &mut Vec<Id>) {
     tracker.conflicts(std::slice::from_ref(what), found, &mut |key, ids: &[Id]| {
         let on_device = |device| Work::Command(device, Command::Wait, Weight::Quick);
@@ -29,8 +29,18 @@ fn conflicts(tracker: &mut Tracker<Id>, state: &mut State, keys: Keys, what: &Us
     });
 }
 
+/// Records a task's use, and now and then forgets the tasks that are over.
+#[inline(never)]
+fn record(tracker: &mut Tracker<Id>, state: &State, credit: &mut usize, what: &Use, id: Id) {
+    tracker.record(std::slice::from_ref(what), &id);
+    let recorded = |old: &Id| state.recorder.as_ref().is_some_and(|all| all.wants(old));
+    let live = |old: &Id| *old == id || state.locate(*old).is_some() || recorded(old);
+    *credit = credit.checked_sub(1).unwrap_or_else(|| PRUNE_AFTER + tracker.prune(what.key, &live));
+}
+
 impl Stream {
-    /// Enqueues one of the user's operations, whose accesses are all at `site`.
+    /// Enqueues one of the user's operations, whose accesses are all at `site`. Returns its task if
+    /// that has gone to a queue.
     #[inline]
     pub(super) fn enqueue(
         &mut self,
@@ -39,19 +49,16 @@ impl Stream {
         site: Site,
         accesses: &[Access],
         work: Work,
-    ) {
-        let mut touches = std::mem::take(&mut self.spare_touches);
-        touches.clear();
-        touches.extend(accesses.iter().map(|access| self.touch(access, site)));
+    ) -> Option<Box<Task>> {
+        let touches = accesses.iter().map(|access| self.touch(access, site)).collect();
         let listened = accesses.iter().any(|access| !self.slots[access.buffer.index()].listeners.is_empty());
         let heard_as = listened.then(|| name.clone());
-        self.order(Task { label: Label::Node(kind, name), touches, work }, None);
-        for access in accesses.iter().filter(|access| access.mode.writes()) {
-            self.note_write(access, site);
-        }
+        let (_, task) = self.order(Box::new(Task { label: Label::Node(kind, name), touches, work }), None);
+        self.note_writes(accesses, site);
         if let Some(name) = heard_as {
             accesses.iter().for_each(|access| self.notify(&name, access, site));
         }
+        task
     }
 
     /// Gives these accesses their memory at a site, and the contents that they need.
@@ -82,31 +89,30 @@ impl Stream {
         Touch { what, needs: access.mode.needs_contents() }
     }
 
-    /// Submits a task after those that it conflicts with, and after `also`.
-    #[inline]
-    pub(super) fn order(&mut self, task: Task, also: Option<Id>) -> Id {
+    /// Submits a task after those that it conflicts with, and after `also`. Gives it back unless it is held.
+    pub(super) fn order(&mut self, task: Box<Task>, also: Option<Id>) -> (Id, Option<Box<Task>>) {
         let Self { tracker, found, places, shared, keys, .. } = self;
         let (mut state, touches) = (shared.lock(), &task.touches);
         found.clear();
         found.extend(also);
-        touches.iter().for_each(|touch| conflicts(tracker, &mut state, *keys, &touch.what, found));
-        let (id, queued) = state.admit(&task, found);
-        touches.iter().for_each(|touch| tracker.record(std::slice::from_ref(&touch.what), &id));
-        for key in touches.iter().map(|touch| touch.what.key) {
-            let recorded = |old: &Id| state.recorder.as_ref().is_some_and(|all| all.wants(old));
-            let live = |old: &Id| *old == id || state.locate(*old).is_some() || recorded(old);
-            let credit = &mut places[key].credit;
-            *credit = credit.checked_sub(1).unwrap_or_else(|| PRUNE_AFTER + tracker.prune(key, &live));
+        let follows_all = state.follows_all(&task);
+        if !follows_all {
+            touches.iter().for_each(|touch| conflicts(tracker, &mut state, *keys, &touch.what, found));
         }
-        if !queued {
+        let (id, queued) = state.admit(&task, found);
+        for Touch { what, .. } in touches {
+            if !(follows_all && tracker.record_last(what, id)) {
+                record(tracker, &state, &mut places[what.key].credit, what, id);
+            }
+        }
+        let mut task = Some(task);
+        if let Some(task) = task.take_if(|_| !queued) {
             state.hold(task, found);
-        } else if let Work::Command(_, Command::Launch { parameters, .. }, _) = task.work {
-            (self.kernels.spare_parameters, self.spare_touches) = (parameters, task.touches);
         }
         shared.dispatch(&mut state);
         shared.throttle(&mut state);
         self.damaged = !state.damage.is_empty();
-        id
+        (id, task)
     }
 
     /// Submits a task that touches no buffer.
@@ -131,6 +137,13 @@ impl Stream {
 
     pub(super) fn conflicts_everywhere(&mut self, accesses: &[Access]) -> Vec<Id> {
         self.conflicts_at(accesses, self.keys.sites())
+    }
+
+    pub(super) fn note_writes(&mut self, accesses: &[Access], site: Site) {
+        accesses
+            .iter()
+            .filter(|access| access.mode.writes())
+            .for_each(|access| self.note_write(access, site));
     }
 
     /// Records that a site has the only copy of what an access covers.
@@ -192,10 +205,8 @@ impl Stream {
         let touches: Touches =
             ends.map(|(site, mode)| self.touch(&Access::new(id, mode, range.clone()), site)).collect();
         let label = Label::Transfer { buffer: self.slots[id.index()].name.clone(), from, to, relay };
-        self.order(
-            Task { label, touches, work: Work::Command(device, command, Weight::of_bytes(region.len)) },
-            None,
-        );
+        let work = Work::Command(device, command, Weight::of_bytes(region.len));
+        self.order(Box::new(Task { label, touches, work }), None);
     }
 
     pub(super) fn region(&self, access: &Access, site: Site) -> Region {

@@ -102,11 +102,19 @@ impl State {
         self.lanes.tails().map(Id::Queued).chain(held).collect()
     }
 
+    /// Whether a task will go to a queue that holds all that is not over, and so need wait for nothing.
+    #[inline]
+    pub fn follows_all(&self, task: &Task) -> bool {
+        matches!(&task.work, Work::Command(device, _, weight)
+            if self.held.is_empty() && self.recorder.is_none()
+                && self.lanes.only_first_is_busy(*device) && self.paces.is_quick(weight))
+    }
+
     /// Adds a task that follows `needs`. Call [`start_ready`](Self::start_ready) afterwards.
     pub fn submit(&mut self, task: Task, needs: &[Id]) -> Id {
         let (id, queued) = self.admit(&task, needs);
         if !queued {
-            self.hold(task, needs);
+            self.hold(Box::new(task), needs);
         }
         id
     }
@@ -133,7 +141,7 @@ impl State {
         (id, queued)
     }
 
-    pub fn hold(&mut self, task: Task, needs: &[Id]) {
+    pub fn hold(&mut self, task: Box<Task>, needs: &[Id]) {
         let number = self.next - 1;
         let mut needs: Vec<_> = needs.iter().filter_map(|&id| self.locate(id)).collect();
         // Latest first, so that only the last command of each lane is kept.
@@ -144,7 +152,7 @@ impl State {
         });
         let run = if let Work::Run(_, ticket) = &task.work { Some(ticket.clone()) } else { None };
         let (device, unmet, followers) = (task.work.device(), needs.len() + 1, SmallVec::new());
-        let held = Held { task: Some(Box::new(task)), device, run, needs: needs.clone(), unmet, followers };
+        let held = Held { task: Some(task), device, run, needs: needs.clone(), unmet, followers };
         self.held.insert(number, held);
         for id in needs {
             match id {

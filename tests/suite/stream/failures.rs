@@ -5,6 +5,7 @@ use std::sync::mpsc::channel;
 use std::sync::{Arc, Mutex};
 
 use clflow::graph::Program;
+use clflow::run::stream::KernelLaunch;
 use clflow::{Buffer, Error, Result, Status, Stream};
 
 use super::{add, buffers, hold, open, scale, slow_copy};
@@ -218,4 +219,34 @@ fn a_freed_buffer_outlasts_a_kernel_that_is_given_none_of_its_elements() {
     drop(held);
     assert!(stream.wait_for(PATIENCE));
     assert_eq!(stream.get(y).unwrap(), [9, 2, 3, 4]);
+}
+
+#[test]
+fn a_launch_like_the_last_is_refused_for_what_differs() {
+    let (mut stream, program) = open(&runtime(1));
+    let [x, y, freed] = buffers(&mut stream, ["x", "y", "freed"]);
+    let floats = stream.data("floats", [4], &[0f32; 4]).unwrap();
+    stream.upload(floats, 0).unwrap();
+    [x, y, freed].into_iter().for_each(|each| add(&mut stream, program, each, 0, 0));
+    stream.free(freed).unwrap();
+    type Change<'a> = &'a dyn Fn(KernelLaunch<'_>) -> KernelLaunch<'_>;
+    let changes: [(Change<'_>, _); 8] = [
+        (&|launch| launch.args((y, -1)), "does not fit"),
+        (&|launch| launch.args((y, 0.5)), "does not fit"),
+        (&|launch| launch.args((floats, 1)), "`floats` of f32"),
+        (&|launch| launch.args((freed, 1)), "freed"),
+        (&|launch| launch.args((y.read_write().range(2..5), 1)), "which has only 4"),
+        (&|launch| launch.args((y, 1)).local([3]), "multiple"),
+        (&|launch| launch.args((y, 1)).device(7), "7"),
+        (&|launch| launch.args((y, 1)).cost_us(-1.0), "cost_us"),
+    ];
+    for (change, words) in changes {
+        for each in [x, y] {
+            stream.kernel(program, "add").global([4]).args((each, 1)).enqueue().unwrap();
+        }
+        let message = change(stream.kernel(program, "add").global([4])).enqueue().unwrap_err().to_string();
+        assert!(message.contains(words), "{message}");
+    }
+    assert_eq!(stream.get(x).unwrap(), [9, 10, 11, 12]);
+    assert_eq!(stream.get(y).unwrap(), [9, 10, 11, 12]);
 }

@@ -29,6 +29,8 @@ struct Trial {
     /// `None` is spoiled.
     model: Vec<Vec<Option<u32>>>,
     failure_rate: f64,
+    /// Whether most operations are quick launches like the last.
+    calm: bool,
 }
 
 impl Trial {
@@ -56,15 +58,16 @@ impl Trial {
             .values(&source)
             .zip(old)
             .map(|(input, old)| input.into_iter().zip(old).map(|(a, b)| stir(a, b)).collect());
-        let result: Option<Vec<u32>> = match self.rng.u8(..20) {
+        let calm = self.calm && self.rng.u8(..8) > 0;
+        let result: Option<Vec<u32>> = match self.rng.u8(..if calm { 9 } else { 20 }) {
             0..=8 => {
                 let delay = if self.rng.u8(..8) == 0 { 40_000 } else { 0 };
                 let launch = self.stream.kernel(self.program, "stir").global([1]).local([1]);
                 let launch =
                     launch.args((read, source.1.start, write, target.1.start, len, u32::from(keep), delay));
-                let launch = if self.rng.bool() { launch.device(device) } else { launch };
+                let launch = if !calm && self.rng.bool() { launch.device(device) } else { launch };
                 // A wrong hint must not change a result.
-                if self.rng.bool() { launch.cost_us(1.0) } else { launch }.enqueue()?;
+                if calm || self.rng.bool() { launch.cost_us(1.0) } else { launch }.enqueue()?;
                 stirred
             }
             9..=11 => {
@@ -131,7 +134,8 @@ fn random_operations_give_the_results_of_doing_them_in_order() {
             let buffers: Vec<_> = (0..rng.usize(2..7)).map(|_| stream.buffer("", [LEN]).unwrap()).collect();
             let (model, failure_rate) =
                 (vec![vec![Some(0); LEN]; buffers.len()], [0.0, 0.0, 0.1][seed as usize % 3]);
-            let mut trial = Trial { rng, stream, program, devices, buffers, model, failure_rate };
+            let mut trial =
+                Trial { rng, stream, program, devices, buffers, model, failure_rate, calm: seed % 4 == 1 };
             (0..300).try_for_each(|_| trial.step()).unwrap();
             for (index, buffer) in trial.buffers.clone().into_iter().enumerate() {
                 let wanted = trial.values(&(index, 0..LEN));
