@@ -1,5 +1,6 @@
 //! Makes, adopts and frees a stream's buffers, and allocates their copies when first needed.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::listen::Listener;
@@ -17,12 +18,43 @@ use crate::types::{Element, ImageFormat, ImageSize, Site};
 #[derive(Default)]
 pub(super) struct Slot {
     pub name: Arc<str>,
-    pub residency: Residency,
+    residency: Residency,
+    /// The length of a write to all of it at `sole`, if the residency has yet to hear of that.
+    unrecorded: Option<usize>,
     /// A site that holds all of it, while no other holds any.
     pub sole: Option<Site>,
     /// Where its owner's memory is, if it was adopted.
     pub home: Option<Site>,
     pub listeners: Vec<Listener>,
+}
+
+impl Slot {
+    pub fn residency(&mut self) -> &mut Residency {
+        if let Some((len, site)) = self.unrecorded.take().zip(self.sole) {
+            self.residency.write(0..len, site);
+        }
+        &mut self.residency
+    }
+
+    /// `site` has written `range` of the buffer's `len` elements.
+    #[inline]
+    pub fn write(&mut self, range: Range<usize>, len: usize, site: Site) {
+        if range.len() == len {
+            (self.sole, self.unrecorded) = (Some(site), Some(len));
+        } else {
+            self.residency().write(range, site);
+            self.sole = None;
+        }
+    }
+
+    /// How many of these elements a site holds.
+    pub fn held_at(&self, range: &Range<usize>, site: Site) -> usize {
+        if let Some(sole) = self.sole {
+            return if sole == site { range.len() } else { 0 };
+        }
+        let pieces = self.residency.pieces(range).into_iter();
+        pieces.filter(|(_, holders)| holders.sites.contains(&site)).map(|(piece, _)| piece.len()).sum()
+    }
 }
 
 /// One copy of a buffer.

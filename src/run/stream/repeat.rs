@@ -6,7 +6,7 @@
 
 use super::pace::{Weight, magnitude};
 use super::task::{Task, Work};
-use super::{Accesses, NODE, Stream};
+use super::{NODE, Stream};
 use crate::graph::{Access, Argument, BufferDecl, Declarations, Launch, Mode, Pin, Term};
 use crate::run::engine::command::{Command, Parameter, Value};
 use crate::types::{ElementType, Site};
@@ -90,7 +90,9 @@ impl Stream {
         let Some(mut last) = self.kernels.last[kernel].take() else { return false };
         let Some(is_shared) = self.adapt(&mut last) else { return false };
         if is_shared {
-            self.note_writes(&Accesses::from_slice(&self.graph.declared().accesses), last.site);
+            for index in 0..self.graph.declared().accesses.len() {
+                self.note_writes(&[self.graph.declared().accesses[index]], last.site);
+            }
         }
         if let (_, Some(task)) = self.order(last.task.take().expect("it was adapted"), None) {
             last.task = Some(task);

@@ -139,6 +139,7 @@ impl Stream {
         self.conflicts_at(accesses, self.keys.sites())
     }
 
+    #[inline]
     pub(super) fn note_writes(&mut self, accesses: &[Access], site: Site) {
         accesses
             .iter()
@@ -153,9 +154,8 @@ impl Stream {
         if slot.sole == Some(site) || access.range().is_empty() {
             return;
         }
-        slot.residency.write(access.range(), site);
-        let all = access.range().len() == self.graph.declared().buffer(access.buffer).len;
-        slot.sole = all.then_some(site);
+        slot.write(access.range(), self.graph.declared().buffer(access.buffer).len, site);
+        let all = slot.sole.is_some();
         for each in self.keys.sites() {
             let whole = &mut self.places[self.keys.of(access.buffer, each)].whole;
             *whole = each == site && (all || *whole);
@@ -167,7 +167,7 @@ impl Stream {
         let declared = self.graph.declared().buffer(id);
         let (len, image, mut from_device) = (declared.len, declared.image().is_some(), false);
         let source = |holders: &[Site]| if site == Site::HOST { holders[0] } else { Site::HOST };
-        for (piece, from) in self.slots[id.index()].residency.missing(range, site, source) {
+        for (piece, from) in self.slots[id.index()].residency().missing(range, site, source) {
             match from {
                 // A host copy starts as zeros.
                 None if site == Site::HOST => {}
@@ -183,7 +183,7 @@ impl Stream {
                 }
             }
             let slot = &mut self.slots[id.index()];
-            slot.residency.add(&piece, site);
+            slot.residency().add(&piece, site);
             slot.sole = None;
         }
         self.places[self.keys.of(id, site)].whole |= range.len() == len;
@@ -221,10 +221,10 @@ impl Stream {
         let (state, slot, keys) = (self.shared.lock(), &mut self.slots[id.index()], self.keys);
         for site in keys.sites() {
             for spoiled in state.damage.ranges(keys.of(id, site)) {
-                for (piece, holders) in slot.residency.pieces(spoiled) {
+                for (piece, holders) in slot.residency().pieces(spoiled) {
                     let good = |&other: &Site| state.damage.cause(keys.of(id, other), &piece).is_none();
                     if holders.sites.contains(&site) && (holders.initial || holders.sites.iter().any(good)) {
-                        slot.residency.remove_from(&piece, site);
+                        slot.residency().remove_from(&piece, site);
                         (slot.sole, self.places[keys.of(id, site)].whole) = (None, false);
                     }
                 }
@@ -242,12 +242,7 @@ impl Stream {
             let elements = if self.places[self.keys.of(access.buffer, site)].whole {
                 access.range().len()
             } else {
-                let pieces = self.slots[access.buffer.index()].residency.pieces(&access.range());
-                pieces
-                    .iter()
-                    .filter(|(_, holders)| holders.sites.contains(&site))
-                    .map(|(piece, _)| piece.len())
-                    .sum()
+                self.slots[access.buffer.index()].held_at(&access.range(), site)
             };
             elements * self.graph.declared().buffer(access.buffer).ty.size()
         };

@@ -33,14 +33,14 @@ impl Stream {
         accesses.iter().for_each(|access| self.distrust_spoiled(access.buffer));
         let state = self.shared.lock();
         for access in &accesses {
-            let slot = &self.slots[access.buffer.index()];
+            let slot = &mut self.slots[access.buffer.index()];
             if let Some(home) = slot.home.filter(|_| access.mode.writes()) {
-                slot.residency
+                slot.residency()
                     .missing(&access.range(), home, |_| home)
                     .first()
                     .map_or(Ok(()), |(piece, _)| state.check(self.keys.of(access.buffer, home), piece))?;
             }
-            for (piece, holders) in slot.residency.pieces(&access.range()) {
+            for (piece, holders) in slot.residency().pieces(&access.range()) {
                 holders
                     .sites
                     .iter()
