@@ -78,6 +78,8 @@ pub(in crate::run) enum Command {
     Copy([Region; 2]),
     CopyBox([(u32, Rect); 2], [usize; 3]),
     Fill(Region, Value),
+    /// From host memory that never changes.
+    Write(Region, HostMemory),
     Wait,
 }
 
@@ -184,7 +186,10 @@ impl Command {
         Ok(match &node.op {
             Op::Kernel(launch) => return Self::launch(plan, launch, &operands, device, resources),
             Op::Copy => Self::Copy([operand(0)?, operand(1)?]),
-            Op::Fill(value) => Self::Fill(operand(0)?, Value::new(&Scalar::single(ty, (**value).clone()))),
+            Op::Fill(value) => {
+                let (region, value) = (operand(0)?, Value::new(&Scalar::single(ty, (**value).clone())));
+                Self::fill(plan, region, value, device, resources)?
+            }
             Op::CopyBox(shape) => {
                 let size = ty.expect("a copy has operands").size();
                 let side = |Region { memory, offset, .. }, [row, slice]: [usize; 2]| {
@@ -195,6 +200,26 @@ impl Command {
             }
             _ => unreachable!("only kernels, copies and fills are placed on devices"),
         })
+    }
+
+    /// A GPU's driver launches a kernel for a fill, which takes twice as long as writing a few bytes.
+    fn fill(
+        plan: &Plan,
+        region: Region,
+        value: Value,
+        device: usize,
+        resources: &mut Resources,
+    ) -> Result<Self> {
+        const FEW: usize = 64;
+        let is_small = region.len <= FEW && resources.memory_at(region.memory).image().is_none();
+        if let Value::Constant(pattern) = &value
+            && is_small
+            && let Some(from) =
+                resources.pinned_constant(plan, device, pattern.repeat(region.len / pattern.len()))?
+        {
+            return Ok(Self::Write(region, from));
+        }
+        Ok(Self::Fill(region, value))
     }
 
     fn transfer(plan: &Plan, transfer: &Transfer, resources: &mut Resources) -> Result<Self> {
@@ -290,6 +315,10 @@ impl Command {
             Self::Fill(region, value) => value.with(values, |pattern| {
                 queue.fill(memory(region.memory), pattern, region.offset, region.len, waits, signals)
             })?,
+            Self::Write(Region { memory: which, offset, len }, from) => {
+                // SAFETY: the resources keep this many bytes there, unchanged.
+                unsafe { queue.write(memory(*which), *offset, from.0, *len, waits, signals) }?
+            }
             Self::Wait if waits.is_empty() && !signals => None,
             Self::Wait => queue.barrier(waits, signals)?,
         })

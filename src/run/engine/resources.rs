@@ -37,6 +37,7 @@ pub(crate) struct Resources {
     programs: FxHashMap<(u32, usize), (Program, FxHashMap<String, u32>)>,
     sampler_ids: FxHashMap<(usize, Sampling), u32>,
     sub_buffers: FxHashMap<(u32, usize, usize), u32>,
+    constants: FxHashMap<(usize, Vec<u8>), HostMemory>,
     arena: HostArena,
 }
 
@@ -70,6 +71,7 @@ impl Resources {
             programs: FxHashMap::default(),
             sampler_ids: FxHashMap::default(),
             sub_buffers: FxHashMap::default(),
+            constants: FxHashMap::default(),
             arena,
         };
         // Generated kernels index memory by the planner's tables, which nobody else may change.
@@ -99,6 +101,29 @@ impl Resources {
     /// Makes `bytes` the host's copy of a storage. Nothing may have used the old one.
     pub fn keep_on_host(&mut self, storage: BufferId, bytes: Vec<u8>) {
         self.host[storage.index()] = self.arena.keep(bytes);
+    }
+
+    /// A copy of these bytes that is pinned for a device, unless that would gain nothing.
+    pub fn pinned_constant(
+        &mut self,
+        plan: &Plan,
+        device: usize,
+        bytes: Vec<u8>,
+    ) -> Result<Option<HostMemory>> {
+        if plan.machine.devices[device].capabilities.unified_memory || !self.runtime.settings().pin_memory {
+            return Ok(None);
+        }
+        Ok(Some(match self.constants.entry((device, bytes)) {
+            Entry::Occupied(known) => *known.get(),
+            Entry::Vacant(new) => {
+                let bytes = &new.key().1;
+                let copy =
+                    self.arena.pinned(self.runtime.context()?, device - self.devices.start, bytes.len())?;
+                // SAFETY: it has this many bytes, and nothing else knows of it.
+                unsafe { copy.0.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
+                *new.insert(copy)
+            }
+        }))
     }
 
     /// The index of the memory object that starts where `view` does.
