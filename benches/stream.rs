@@ -1,15 +1,15 @@
 //! Times a `Stream` on tiny kernels, beside hand-written OpenCL and StarPU.
 //!
 //! `cargo bench --bench stream -- [PEERS] [SHAPE...]` prints one JSON line for each shape. `PEERS` is a folder as
-//! for `benches/compare`; each peer that it has runs straight after the stream, and a table of ratios
-//! goes to the standard error.
+//! for `benches/compare`; a table of ratios to each peer that it has goes to the standard error.
+//! Processes differ by several percent, so the stream and `cl-inorder` take turns in fresh ones, and each
+//! gets its median.
 
 #[path = "overhead/workload.rs"]
 #[expect(dead_code, reason = "it also serves the `overhead` benchmark")]
 mod workload;
 
 use std::error::Error;
-use std::ffi::OsString;
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Instant;
@@ -22,7 +22,8 @@ type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 const SHAPES: [&str; 5] = ["chain", "independent", "stencil", "cholesky", "random"];
 const NODES: u32 = 5000;
-const ROUNDS: usize = 9;
+const ROUNDS: usize = 5;
+const PASSES: usize = 5;
 /// Each with its nodes and rounds. StarPU tries its own settings first, which is slow.
 const PEERS: [(&str, u32, usize); 3] =
     [("cl-inorder", NODES, ROUNDS), ("cl-events", NODES, 3), ("starpu-opencl", 2000, 1)];
@@ -85,21 +86,41 @@ fn time(runtime: &Runtime, workload: &Workload) -> Result<f64> {
     Ok(times[1 + ROUNDS / 2])
 }
 
-/// Prints a peer's line, and returns its better time.
-fn peer(
-    folder: &Path,
-    (name, nodes, rounds): (&str, u32, usize),
-    shape: &str,
-    environment: &[(OsString, OsString)],
-) -> Option<f64> {
-    let own = folder.join(name);
-    let mut command = Command::new(if own.exists() { own.clone() } else { folder.join("run") });
-    command.args((!own.exists()).then_some(name)).args([shape, &nodes.to_string()]);
-    command.envs(environment.iter().cloned());
+/// Runs a program, prints its line, and returns its better time.
+fn run(mut command: Command, rounds: usize) -> Option<f64> {
     let output = command.env("PEERS_REPEATS", rounds.to_string()).stderr(Stdio::null()).output().ok()?;
     let line: Value = serde_json::from_slice(&output.stdout).ok()?;
     println!("{line}");
     Some(line["first_ns_per_task"].as_f64()?.min(line["replay_ns_per_task"].as_f64()?))
+}
+
+fn peer(folder: &Path, (name, nodes, rounds): (&str, u32, usize), shape: &str) -> Option<f64> {
+    let own = folder.join(name);
+    let mut command = Command::new(if own.exists() { own.clone() } else { folder.join("run") });
+    command.args((!own.exists()).then_some(name)).args([shape, &nodes.to_string()]);
+    run(command, rounds)
+}
+
+/// Prints the stream's line for one shape.
+fn alone(shape: &str) -> Result<()> {
+    let first = clflow::opencl::devices()?.into_iter().take(1).collect::<Vec<_>>();
+    let runtime = Runtime::builder().devices(clflow::opencl::Context::from_devices(&first)?).build()?;
+    eprintln!("{}", first[0]);
+    let workload = Workload::new(shape, NODES, 0).expect("a known shape");
+    let ours = (time(&runtime, &workload)? * 10.0).round() / 10.0;
+    // A stream keeps no graph, so running again is enqueueing again.
+    let line = json!({
+        "peer": "clflow-stream", "shape": shape, "nodes": NODES, "threads": 1, "work": 0,
+        "first_ns_per_task": ours, "replay_ns_per_task": ours,
+        "checksum": format!("{:016x}", workload.sequential_checksum()),
+    });
+    println!("{line}");
+    Ok(())
+}
+
+fn median(mut times: Vec<f64>) -> Option<f64> {
+    times.sort_by(f64::total_cmp);
+    times.get(times.len() / 2).copied()
 }
 
 fn main() -> Result<()> {
@@ -107,28 +128,25 @@ fn main() -> Result<()> {
         .skip(1)
         .filter(|word| !word.starts_with("--"))
         .partition(|word| SHAPES.contains(&&**word));
-    // Some OpenCL loaders cut `OCL_ICD_FILENAMES` short as they read it.
-    let environment: Vec<_> = std::env::vars_os().collect();
-    let first = clflow::opencl::devices()?.into_iter().take(1).collect::<Vec<_>>();
-    let runtime = Runtime::builder().devices(clflow::opencl::Context::from_devices(&first)?).build()?;
-    eprintln!("{}", first[0]);
     for shape in
         SHAPES.into_iter().filter(|shape| shapes.is_empty() || shapes.iter().any(|word| word == shape))
     {
-        let workload = Workload::new(shape, NODES, 0).expect("a known shape");
-        let ours = (time(&runtime, &workload)? * 10.0).round() / 10.0;
-        // A stream keeps no graph, so running again is enqueueing again.
-        let line = json!({
-            "peer": "clflow-stream", "shape": shape, "nodes": NODES, "threads": 1, "work": 0,
-            "first_ns_per_task": ours, "replay_ns_per_task": ours,
-            "checksum": format!("{:016x}", workload.sequential_checksum()),
-        });
-        println!("{line}");
-        for each in PEERS {
-            if let Some(theirs) =
-                peers.first().and_then(|folder| peer(Path::new(folder), each, shape, &environment))
-            {
-                eprintln!("{shape:12} {ours:8.0} ns, {:.2} of {} ({theirs:.0} ns)", ours / theirs, each.0);
+        let Some(folder) = peers.first().map(Path::new) else {
+            alone(shape)?;
+            continue;
+        };
+        let (mut ours, mut bare) = (Vec::new(), Vec::new());
+        for _ in 0..PASSES {
+            let mut command = Command::new(std::env::current_exe()?);
+            command.arg(shape);
+            ours.push(run(command, ROUNDS).ok_or("the stream failed; run it with no peers to see why")?);
+            bare.extend(peer(folder, PEERS[0], shape));
+        }
+        let ours = median(ours).expect("there was a pass");
+        let others = PEERS[1..].iter().map(|&each| peer(folder, each, shape));
+        for ((name, ..), theirs) in PEERS.into_iter().zip([median(bare)].into_iter().chain(others)) {
+            if let Some(theirs) = theirs {
+                eprintln!("{shape:12} {ours:8.0} ns, {:.2} of {name} ({theirs:.0} ns)", ours / theirs);
             }
         }
     }
