@@ -119,11 +119,13 @@ impl KernelBuilder<'_> {
     }
 
     /// The number of work items along one to three axes, the fastest-varying first: `[width, height]`.
+    #[inline(always)]
     pub fn global(self, size: impl AsRef<[usize]>) -> Self {
         self.launch(|launch| assign(&mut launch.global, size.as_ref()))
     }
 
     /// The size of a work-group. Without it the driver chooses.
+    #[inline(always)]
     pub fn local(self, size: impl AsRef<[usize]>) -> Self {
         self.launch(|launch| assign(&mut launch.local, size.as_ref()))
     }
@@ -144,13 +146,8 @@ impl KernelBuilder<'_> {
 impl Graph {
     /// Launches the kernel `name` of `program`.
     pub fn kernel(&mut self, program: Program, name: &str) -> KernelBuilder<'_> {
-        self.add_launch(program, Box::new(Launch { kernel: name.to_owned(), ..Launch::default() }))
-    }
-
-    #[inline]
-    pub(crate) fn add_launch(&mut self, program: Program, mut launch: Box<Launch>) -> KernelBuilder<'_> {
-        let data = self.edit();
-        launch.program = program.index;
+        let (data, kernel) = (self.edit(), name.to_owned());
+        let launch = Box::new(Launch { program: program.index, kernel, ..Launch::default() });
         let id = data.add_node("", Op::Kernel(launch));
         let known = data.programs.get(program.index as usize);
         if known.is_none_or(|known| program.graph != data.identity ^ known.stamp) {

@@ -11,7 +11,7 @@ use super::repeat::{Form, Last};
 use super::task::Work;
 use super::{Accesses, NODE, Result, Stream};
 use crate::graph::{
-    Access, Argument, KernelArgs, KernelBuilder, Launch, Mistake, NodeKind, Op, Pin, Program, Subject,
+    Access, Argument, KernelArgs, KernelBuilder, Launch, Mistake, Node, NodeKind, Op, Pin, Program, Subject,
 };
 use crate::plan::builds::Builds;
 use crate::plan::eligible::Eligibility;
@@ -22,8 +22,9 @@ use crate::types::{Sampling, Signature, Site, Source};
 
 #[derive(Default)]
 pub(super) struct Kernels {
-    /// The last launch, kept for its allocations.
-    pub spare: Option<Box<Launch>>,
+    /// The program of the last launch that was described, and its kernel's index if that was looked up.
+    program: Option<Program>,
+    current: Option<usize>,
     /// By index among those known.
     pub last: Vec<Option<Box<Last>>>,
     builds: Builds,
@@ -121,14 +122,34 @@ impl Stream {
     }
 
     /// Starts describing a launch of the kernel `name` of `program`.
+    #[inline]
     pub fn kernel(&mut self, program: Program, name: &str) -> KernelLaunch<'_> {
-        self.reset();
-        let mut launch = self.kernels.spare.take().unwrap_or_default();
-        name.clone_into(&mut launch.kernel);
-        [&mut launch.global, &mut launch.local, &mut launch.offset].into_iter().for_each(Vec::clear);
-        launch.arguments.clear();
-        self.graph.add_launch(program, launch);
+        let data = self.graph.edit();
+        // The last launch's node is used again, for its allocations.
+        match data.nodes.last_mut() {
+            Some(Node { op: Op::Kernel(launch), name: given, accesses, options })
+                if self.kernels.program == Some(program) && data.mistake.is_none() =>
+            {
+                if launch.kernel != name {
+                    name.clone_into(&mut launch.kernel);
+                    self.kernels.current = None;
+                }
+                [&mut launch.global, &mut launch.local, &mut launch.offset].into_iter().for_each(Vec::clear);
+                launch.arguments.clear();
+                (*given, *accesses, *options) = Default::default();
+                data.accesses.clear();
+                data.names.truncate(self.names);
+            }
+            _ => self.start_launch(program, name),
+        }
         KernelLaunch(self)
+    }
+
+    #[inline(never)]
+    fn start_launch(&mut self, program: Program, name: &str) {
+        self.reset();
+        self.graph.kernel(program, name);
+        (self.kernels.program, self.kernels.current) = (Some(program), None);
     }
 
     fn launch(&mut self) -> Result<()> {
@@ -189,9 +210,12 @@ impl Stream {
 
     /// The index of the node's kernel among those known.
     #[inline]
-    fn find_kernel(&self) -> Option<usize> {
-        let launch = self.described();
-        self.kernels.indices[launch.program as usize].get(&launch.kernel).copied()
+    fn find_kernel(&mut self) -> Option<usize> {
+        if self.kernels.current.is_none() {
+            let launch = self.described();
+            self.kernels.current = self.kernels.indices[launch.program as usize].get(&launch.kernel).copied();
+        }
+        self.kernels.current
     }
 
     #[cold]

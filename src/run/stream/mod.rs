@@ -46,7 +46,7 @@ use self::task::{Id, Keys, on_device};
 pub use self::wait::StreamCanceller;
 use self::workers::Shared;
 use super::{Error, Result, Runtime};
-use crate::graph::{Access, BufferId, Declarations, Graph, Mistake, NodeId, Op, Subject};
+use crate::graph::{Access, BufferId, Declarations, Graph, Mistake, NodeId, Subject};
 use crate::opencl::Context;
 use crate::plan::Machine;
 use crate::plan::hazard::Tracker;
@@ -150,9 +150,7 @@ impl Stream {
     #[inline]
     fn reset(&mut self) -> &mut Declarations {
         let data = self.graph.edit();
-        if let Some(Op::Kernel(launch)) = data.nodes.pop().map(|node| node.op) {
-            self.kernels.spare = Some(launch);
-        }
+        data.nodes.clear();
         data.accesses.clear();
         data.names.truncate(self.names);
         data.mistake = None;

@@ -82,6 +82,8 @@ struct History {
     /// The largest magnitudes with which it was quick.
     quick: Option<Magnitudes>,
     launches: u32,
+    /// Whether the last timing within those was slow. One such may be an accident.
+    suspect: bool,
 }
 
 impl History {
@@ -125,14 +127,17 @@ impl Paces {
         self.0.resize(self.0.len().max(*kernel as usize + 1), History::default());
         let history = &mut self.0[*kernel as usize];
         if nanoseconds as f64 <= QUICK_US * 1e3 {
+            history.suspect = false;
             history
                 .quick
                 .get_or_insert_default()
                 .iter_mut()
                 .zip(magnitudes)
                 .for_each(|(seen, new)| *seen = *new.max(seen));
-        } else if history.covers(magnitudes) {
+        } else if history.covers(magnitudes) && history.suspect {
             history.quick = None;
+        } else if history.covers(magnitudes) {
+            (history.suspect, history.launches) = (true, RECHECK - 1);
         }
     }
 }
@@ -149,7 +154,9 @@ mod tests {
         paces.learn(&launch(20), 9_000_000);
         assert!(paces.judge(&launch(5)) == Pace::Quick && paces.judge(&launch(20)) == Pace::Slow);
         assert_eq!((0..RECHECK).filter(|_| paces.judge(&launch(4)) == Pace::Doubtful).count(), 1);
-        paces.learn(&launch(4), 9_000_000);
-        assert!(paces.judge(&launch(4)) == Pace::Slow);
+        for verdict in [Pace::Doubtful, Pace::Slow] {
+            paces.learn(&launch(4), 9_000_000);
+            assert!(paces.judge(&launch(4)) == verdict);
+        }
     }
 }
