@@ -3,7 +3,7 @@
 use std::fmt;
 use std::ops::{Bound, Range, RangeBounds};
 
-use super::{Buffer, BufferId};
+use super::{Buffer, BufferIndex};
 
 /// What an access does with the elements that it covers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -71,7 +71,7 @@ pub enum Pattern {
 /// One use of a range of one buffer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Access {
-    pub buffer: BufferId,
+    pub buffer: BufferIndex,
     pub mode: Mode,
     /// 0 for none, 1 for `Element`, else 2 more than the halo. Packed to keep an access at 24 bytes.
     pattern: u16,
@@ -86,7 +86,7 @@ impl Access {
     pub const TO_THE_END: usize = usize::MAX;
 
     #[inline]
-    pub fn new(buffer: BufferId, mode: Mode, range: Range<usize>) -> Self {
+    pub fn new(buffer: BufferIndex, mode: Mode, range: Range<usize>) -> Self {
         Self { buffer, mode, pattern: 0, lanes: 1, start: range.start, end: range.end }
     }
 
@@ -128,7 +128,7 @@ impl Access {
     }
 
     /// The same use of other elements.
-    pub fn moved(self, buffer: BufferId, range: Range<usize>) -> Self {
+    pub fn moved(self, buffer: BufferIndex, range: Range<usize>) -> Self {
         Self { buffer, start: range.start, end: range.end, ..self }
     }
 

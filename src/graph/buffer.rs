@@ -9,12 +9,12 @@ use crate::types::{Element, ElementType, ImageFormat, ImageSize, did_you_mean, l
 
 /// A buffer of the [`Graph`] that declared it, whatever its type. Ids follow declaration order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct AnyBuffer {
-    pub(crate) id: BufferId,
+pub struct BufferId {
+    pub(crate) id: BufferIndex,
     graph: u32,
 }
 
-impl AnyBuffer {
+impl BufferId {
     /// Its place among the buffers and tiles of its graph. A stream reuses those of freed buffers.
     pub fn index(self) -> usize {
         self.id.index()
@@ -23,9 +23,9 @@ impl AnyBuffer {
 
 /// A buffer's place in [`Declarations::buffers`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct BufferId(pub(crate) u32);
+pub(crate) struct BufferIndex(pub(crate) u32);
 
-impl BufferId {
+impl BufferIndex {
     #[inline]
     pub(crate) fn index(self) -> usize {
         self.0 as usize
@@ -36,18 +36,18 @@ impl BufferId {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Buffer<T> {
     pub(crate) graph: u32,
-    pub(crate) id: BufferId,
+    pub(crate) id: BufferIndex,
     element: PhantomData<T>,
 }
 
 impl<T> Buffer<T> {
-    pub(crate) fn new(graph: u32, id: BufferId) -> Self {
+    pub(crate) fn new(graph: u32, id: BufferIndex) -> Self {
         Self { graph, id, element: PhantomData }
     }
 
     /// The same buffer without its type.
-    pub fn id(self) -> AnyBuffer {
-        AnyBuffer { id: self.id, graph: self.graph }
+    pub fn id(self) -> BufferId {
+        BufferId { id: self.id, graph: self.graph }
     }
 }
 
@@ -79,7 +79,7 @@ pub(crate) struct BufferDetails {
     pub contents: Contents,
     pub image: Option<(ImageFormat, ImageSize)>,
     pub tiling: Option<Tiling>,
-    pub tile_of: Option<BufferId>,
+    pub tile_of: Option<BufferIndex>,
     /// The file that its contents came from.
     pub load: Option<PathBuf>,
     /// The file that the command writes it to.
@@ -121,48 +121,48 @@ impl BufferDecl {
     }
 
     #[inline]
-    pub fn tile_of(&self) -> Option<BufferId> {
+    pub fn tile_of(&self) -> Option<BufferIndex> {
         self.details()?.tile_of
     }
 }
 
 impl Declarations {
     #[inline]
-    pub fn buffer(&self, id: BufferId) -> &BufferDecl {
+    pub fn buffer(&self, id: BufferIndex) -> &BufferDecl {
         &self.buffers[id.index()]
     }
 
-    pub fn buffer_mut(&mut self, id: BufferId) -> &mut BufferDecl {
+    pub fn buffer_mut(&mut self, id: BufferIndex) -> &mut BufferDecl {
         &mut self.buffers[id.index()]
     }
 
     /// The `graph` of a buffer's handles.
     #[inline]
-    pub fn owner(&self, id: BufferId) -> u32 {
+    pub fn owner(&self, id: BufferIndex) -> u32 {
         self.identity ^ self.buffer(id).stamp
     }
 
-    pub fn handle(&self, id: BufferId) -> AnyBuffer {
-        AnyBuffer { id, graph: self.owner(id) }
+    pub fn handle(&self, id: BufferIndex) -> BufferId {
+        BufferId { id, graph: self.owner(id) }
     }
 
-    pub fn subject(&self, id: BufferId) -> Subject {
+    pub fn subject(&self, id: BufferIndex) -> Subject {
         Subject::Buffer(self.handle(id))
     }
 
-    pub fn buffer_ids(&self) -> impl Iterator<Item = BufferId> + use<> {
-        (0..self.buffers.len() as u32).map(BufferId)
+    pub fn buffer_ids(&self) -> impl Iterator<Item = BufferIndex> + use<> {
+        (0..self.buffers.len() as u32).map(BufferIndex)
     }
 
-    pub fn add_buffer(&mut self, name: &str, ty: ElementType, shape: &[usize]) -> BufferId {
-        let id = BufferId(self.buffers.len() as u32);
+    pub fn add_buffer(&mut self, name: &str, ty: ElementType, shape: &[usize]) -> BufferIndex {
+        let id = BufferIndex(self.buffers.len() as u32);
         // Zeros are left out of the check, so that every partial product of a shape fits too.
         let bytes = shape.iter().try_fold(ty.size(), |bytes, &extent| bytes.checked_mul(extent.max(1)));
         let fits = bytes.is_some_and(|bytes| bytes <= isize::MAX as usize / 2);
         let shape = if fits {
             shape
         } else {
-            let handle = AnyBuffer { id, graph: self.identity ^ self.stamp };
+            let handle = BufferId { id, graph: self.identity ^ self.stamp };
             self.report(Subject::Buffer(handle), Mistake::TooLarge(shape.to_vec()));
             &[0]
         };
@@ -177,7 +177,7 @@ impl Declarations {
     }
 
     /// An image is a buffer of shape `[depth, height, width, channels]`, less the axes it lacks.
-    pub fn add_image(&mut self, name: &str, format: ImageFormat, size: ImageSize) -> BufferId {
+    pub fn add_image(&mut self, name: &str, format: ImageFormat, size: ImageSize) -> BufferIndex {
         let channels = Some(format.channels()).filter(|&channels| channels > 1);
         let shape: Vec<_> = size.depth.into_iter().chain([size.height, size.width]).chain(channels).collect();
         let id = self.add_buffer(name, format.element(), &shape);
@@ -196,7 +196,7 @@ impl Declarations {
     }
 
     #[inline(always)]
-    pub fn resolve_any(&self, buffer: AnyBuffer) -> Result<&BufferDecl, Mistake> {
+    pub fn resolve_any(&self, buffer: BufferId) -> Result<&BufferDecl, Mistake> {
         match self.buffers.get(buffer.id.index()) {
             Some(found) if buffer.graph == self.identity ^ found.stamp => Ok(found),
             _ if buffer.id == Tiling::OUTSIDE => Err(Mistake::NoSuchTile),
@@ -322,12 +322,12 @@ impl Graph {
 #[derive(Clone, Copy)]
 pub struct BufferInfo<'g> {
     pub(crate) data: &'g Declarations,
-    pub(crate) id: BufferId,
+    pub(crate) id: BufferIndex,
 }
 
 impl<'g> BufferInfo<'g> {
     /// Its id.
-    pub fn id(self) -> AnyBuffer {
+    pub fn id(self) -> BufferId {
         self.data.handle(self.id)
     }
 

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{AnyBuffer, Graph, NodeId};
+use super::{BufferId, Graph, NodeId};
 use crate::types::ElementType;
 
 /// The part of a graph that an error is about.
@@ -13,7 +13,7 @@ pub enum Subject {
     /// A node.
     Node(NodeId),
     /// A buffer.
-    Buffer(AnyBuffer),
+    Buffer(BufferId),
 }
 
 /// A graph that cannot run as declared.

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{BufferId, Declarations, Graph, GraphError, Mistake, NodeId, Op, Subject};
+use super::{BufferIndex, Declarations, Graph, GraphError, Mistake, NodeId, Op, Subject};
 use crate::types::did_you_mean;
 
 /// A stretch of one of the graph's flat arrays.
@@ -42,7 +42,7 @@ impl Declarations {
     }
 
     /// The name given, or one made from its position.
-    pub fn buffer_name(&self, id: BufferId) -> Cow<'_, str> {
+    pub fn buffer_name(&self, id: BufferIndex) -> Cow<'_, str> {
         let buffer = self.buffer(id);
         match (self.text(buffer.name), buffer.tile_of()) {
             (_, Some(whole)) => {

@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 
 use super::argument::Declaring;
 use super::{
-    Buffer, BufferId, Contents, Declarations, Expr, Graph, Mistake, NodeBuilder, NodeId, NodeKind, Op,
+    Buffer, BufferIndex, Contents, Declarations, Expr, Graph, Mistake, NodeBuilder, NodeId, NodeKind, Op,
     ParamKind, Scope, Subject, Term,
 };
 use crate::types::{Element, did_you_mean};
@@ -13,7 +13,7 @@ use crate::types::{Element, did_you_mean};
 #[derive(Clone, Debug, Default)]
 pub struct Bindings {
     /// Their name, the identity of the graph that made the handle, and our buffer.
-    pub(crate) buffers: Vec<(String, u32, BufferId)>,
+    pub(crate) buffers: Vec<(String, u32, BufferIndex)>,
     pub(crate) params: Vec<(String, Expr)>,
 }
 
@@ -139,8 +139,8 @@ fn map_buffers(
     data: &mut Declarations,
     name: &str,
     other: &Graph,
-    bound: &[(String, u32, BufferId)],
-) -> Result<FxHashMap<BufferId, BufferId>, Mistake> {
+    bound: &[(String, u32, BufferIndex)],
+) -> Result<FxHashMap<BufferIndex, BufferIndex>, Mistake> {
     let theirs = other.declared();
     let mut map = FxHashMap::default();
     for (buffer, graph, ours) in bound {
@@ -178,7 +178,7 @@ fn map_buffers(
                     (copy.details_mut().tiling, copy.details_mut().save) = (None, None);
                 }
                 data.buffers.push(copy);
-                let ours = BufferId(data.buffers.len() as u32 - 1);
+                let ours = BufferIndex(data.buffers.len() as u32 - 1);
                 buffer.tiling().map(|tiling| data.add_tiles(ours, &tiling.grid)).transpose()?;
                 ours
             }

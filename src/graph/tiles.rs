@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 
-use super::{Access, Block3, Buffer, BufferId, Declarations, Graph, Mistake, Subject};
+use super::{Access, Block3, Buffer, BufferIndex, Declarations, Graph, Mistake, Subject};
 use crate::types::Element;
 
 /// The most tiles in one buffer.
@@ -15,24 +15,25 @@ pub(crate) struct Tiling {
     shape: Vec<usize>,
     /// Tiles along each axis.
     pub grid: Vec<usize>,
-    first: BufferId,
+    first: BufferIndex,
 }
 
 impl Tiling {
     /// The id of a tile that is not in the grid.
-    pub const OUTSIDE: BufferId = BufferId(u32::MAX);
+    pub const OUTSIDE: BufferIndex = BufferIndex(u32::MAX);
 
-    pub fn tiles(&self) -> impl Iterator<Item = BufferId> + use<> {
-        (self.first.0..self.first.0 + self.grid.iter().product::<usize>() as u32).map(BufferId)
+    pub fn tiles(&self) -> impl Iterator<Item = BufferIndex> + use<> {
+        (self.first.0..self.first.0 + self.grid.iter().product::<usize>() as u32).map(BufferIndex)
     }
 
-    pub fn tile(&self, position: &[usize]) -> Option<BufferId> {
+    pub fn tile(&self, position: &[usize]) -> Option<BufferIndex> {
         let axes = || position.iter().zip(&self.grid);
         let inside = position.len() == self.grid.len() && axes().all(|(at, count)| at < count);
-        inside.then(|| BufferId(self.first.0 + axes().fold(0, |flat, (at, count)| flat * count + at) as u32))
+        inside
+            .then(|| BufferIndex(self.first.0 + axes().fold(0, |flat, (at, count)| flat * count + at) as u32))
     }
 
-    pub fn position(&self, tile: BufferId) -> Vec<usize> {
+    pub fn position(&self, tile: BufferIndex) -> Vec<usize> {
         unflatten((tile.0 - self.first.0) as usize, &self.grid)
     }
 
@@ -42,7 +43,7 @@ impl Tiling {
         index * step..((index + 1) * step).min(self.shape[axis])
     }
 
-    fn spans(&self, tile: BufferId) -> Vec<Range<usize>> {
+    fn spans(&self, tile: BufferIndex) -> Vec<Range<usize>> {
         self.position(tile).iter().enumerate().map(|(axis, &index)| self.span(axis, index)).collect()
     }
 
@@ -70,7 +71,7 @@ impl Tiling {
 
     /// The copies that move a tile into the whole buffer, each with where it starts in the tile and
     /// in the whole. There is one unless the buffer has more than three axes.
-    pub fn copies(&self, tile: BufferId) -> Vec<(Block3, [usize; 2])> {
+    pub fn copies(&self, tile: BufferIndex) -> Vec<(Block3, [usize; 2])> {
         let spans = self.spans(tile);
         let lens: Vec<_> = spans.iter().map(Range::len).collect();
         let from_end = |list: &[usize], nth: usize| list.iter().rev().nth(nth).copied().unwrap_or(1);
@@ -101,7 +102,7 @@ fn unflatten(mut flat: usize, shape: &[usize]) -> Vec<usize> {
 
 impl Declarations {
     /// Divides a buffer into `grid` tiles.
-    pub fn add_tiles(&mut self, id: BufferId, grid: &[usize]) -> Result<Tiling, Mistake> {
+    pub fn add_tiles(&mut self, id: BufferIndex, grid: &[usize]) -> Result<Tiling, Mistake> {
         let invalid = |why: String| Err(Mistake::Invalid(why));
         let buffer = self.buffer(id);
         let (ty, shape) = (buffer.ty, buffer.shape().to_vec());
@@ -123,7 +124,7 @@ impl Declarations {
         if grid.iter().product::<usize>() > MAX_TILES {
             return invalid(format!("tiles {grid:?} are more than the limit of {MAX_TILES}"));
         }
-        let tiling = Tiling { shape, grid: grid.to_vec(), first: BufferId(self.buffers.len() as u32) };
+        let tiling = Tiling { shape, grid: grid.to_vec(), first: BufferIndex(self.buffers.len() as u32) };
         for tile in tiling.tiles() {
             let shape: Vec<_> = tiling.spans(tile).iter().map(Range::len).collect();
             self.add_buffer("", ty, &shape);

@@ -7,7 +7,7 @@ use fixedbitset::FixedBitSet;
 use rustc_hash::{FxBuildHasher, FxHashSet};
 
 use super::{
-    Access, Argument, BufferId, Contents, Declarations, Graph, GraphError, Launch, MAX_NESTING, Mistake,
+    Access, Argument, BufferIndex, Contents, Declarations, Graph, GraphError, Launch, MAX_NESTING, Mistake,
     Mode, Node, NodeId, Op, ParamKind, Scalar, Scope, Subject, Term,
 };
 
@@ -91,7 +91,7 @@ fn names(data: &Declarations, named: usize) -> Result<(), Mistake> {
     }
 }
 
-fn contents(data: &Declarations, id: BufferId) -> Result<(), Mistake> {
+fn contents(data: &Declarations, id: BufferIndex) -> Result<(), Mistake> {
     let buffer = data.buffer(id);
     match buffer.contents() {
         Contents::Data(bytes) if bytes.len() != buffer.bytes() => Err(Mistake::WrongLength {
@@ -281,7 +281,7 @@ fn in_scope(data: &Declarations, term: &Term, open: &[NodeId]) -> Result<(), Mis
     if stray { invalid("it uses the counter of a loop that it is not inside") } else { Ok(()) }
 }
 
-fn swap(data: &Declarations, first: BufferId, second: BufferId) -> Result<(), Mistake> {
+fn swap(data: &Declarations, first: BufferIndex, second: BufferIndex) -> Result<(), Mistake> {
     let (a, b) = (data.buffer(first), data.buffer(second));
     let grid = |id| data.buffer(id).tiling().map(|tiling| (data.buffer(id).shape(), &tiling.grid));
     let checks = [
@@ -298,8 +298,8 @@ fn swap(data: &Declarations, first: BufferId, second: BufferId) -> Result<(), Mi
 
 fn incompatible(
     data: &Declarations,
-    first: BufferId,
-    second: BufferId,
+    first: BufferIndex,
+    second: BufferIndex,
     what: &'static str,
 ) -> Result<(), Mistake> {
     let [first, second] = [first, second].map(|id| data.buffer_name(id).into());

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::Plan;
 use super::layout::View;
 use super::sequence::Sequence;
-use crate::graph::{Access, BufferId, NodeId, Op};
+use crate::graph::{Access, BufferIndex, NodeId, Op};
 use crate::types::{Adjacency, Site};
 
 #[derive(Clone, Debug, Default)]
@@ -52,9 +52,9 @@ pub(crate) enum Action {
 /// One hop of data: between a device and its host, or between two hosts.
 #[derive(Clone, Debug)]
 pub(crate) struct Transfer {
-    pub storage: BufferId,
+    pub storage: BufferIndex,
     /// The buffer that is in the storage at the time.
-    pub buffer: BufferId,
+    pub buffer: BufferIndex,
     pub range: Range<usize>,
     pub bytes: usize,
     /// `None` fills `to` with the constant that the storage starts with.

@@ -12,21 +12,21 @@ use rustc_hash::FxHashMap;
 
 use super::expand::{Token, Tokens};
 use super::hazard::{Effect, Tracker, Use};
-use crate::graph::{Access, BufferId, Graph, Mode, NodeId, NodeKind, Op, Scope};
+use crate::graph::{Access, BufferIndex, Graph, Mode, NodeId, NodeKind, Op, Scope};
 
 /// A vertex of [`Dependencies`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Vertex {
     Node(NodeId),
     /// Stands between many nodes that all wait for many others, on account of a buffer or token.
-    Join(BufferId),
+    Join(BufferIndex),
 }
 
 /// Why one node waits for another.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Reason {
     /// They use the same elements of a buffer or tile, in these modes.
-    Conflict { buffer: BufferId, range: Range<usize>, earlier: Mode, later: Mode },
+    Conflict { buffer: BufferIndex, range: Range<usize>, earlier: Mode, later: Mode },
     /// The later one is declared `after` the earlier.
     After,
     /// Both use this resource.
@@ -108,7 +108,7 @@ impl Dependencies {
                 uses.dedup_by(|a, b| (a.key, &a.range, a.effect) == (b.key, &b.range, b.effect));
             }
             tracker.conflicts(&uses, &mut found, &mut |key, waits: &[NodeIndex]| {
-                let buffer = if parent.is_some() { buffers[key] } else { BufferId(key as u32) };
+                let buffer = if parent.is_some() { buffers[key] } else { BufferIndex(key as u32) };
                 self.add(Vertex::Join(buffer), parent, &mut waits.to_vec())
             });
             let vertex = self.add(Vertex::Node(id), parent, &mut found);
@@ -150,12 +150,12 @@ impl Dependencies {
     }
 
     /// What a join's buffer stands for, if it is not one of the user's.
-    pub(crate) fn token(&self, buffer: BufferId) -> Option<&Token> {
+    pub(crate) fn token(&self, buffer: BufferIndex) -> Option<&Token> {
         self.tokens.meanings.get(&buffer)
     }
 
     /// For each buffer that a node uses, the elements that it uses in each mode.
-    fn footprint(&self, node: NodeId) -> BTreeMap<BufferId, Vec<(Mode, RangeSet<usize>)>> {
+    fn footprint(&self, node: NodeId) -> BTreeMap<BufferIndex, Vec<(Mode, RangeSet<usize>)>> {
         let mut footprint = BTreeMap::<_, Vec<(Mode, RangeSet<usize>)>>::new();
         for access in self.accesses(node) {
             let modes = footprint.entry(access.buffer).or_default();

@@ -6,7 +6,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::Plan;
 use super::stages::{blocks, stages};
 use super::work::Work;
-use crate::graph::{Access, BufferId, BufferInfo, Declarations, Mode, NodeId, Op, Scope};
+use crate::graph::{Access, BufferIndex, BufferInfo, Declarations, Mode, NodeId, Op, Scope};
 
 /// For each buffer, whether it is scratch: nobody outside the graph reads it, and every block that
 /// uses it overwrites each element before reading it. Its contents may be dropped after its last use
@@ -43,9 +43,9 @@ pub(crate) fn scratch(work: &Work) -> Vec<bool> {
 
 /// The buffers, and tiles, of which a run may need what the run before left. An output is needed whole
 /// at the end.
-pub(crate) fn needed(data: &Declarations) -> FxHashSet<BufferId> {
+pub(crate) fn needed(data: &Declarations) -> FxHashSet<BufferIndex> {
     // What is certain to have been overwritten, in each loop or branch that is open.
-    let mut levels = vec![FxHashMap::<BufferId, RangeSet<usize>>::default()];
+    let mut levels = vec![FxHashMap::<BufferIndex, RangeSet<usize>>::default()];
     let known = |levels: &[FxHashMap<_, RangeSet<_>>], access: &Access| {
         let set = levels.iter().rev().find_map(|level| level.get(&access.buffer));
         set.is_some_and(|set| set.gaps(&access.range()).next().is_none())

@@ -52,7 +52,7 @@ use self::layout::Layout;
 use self::place::{Placement, Refusal};
 use self::stages::Stage;
 use self::work::Work;
-use crate::graph::{BufferId, Contents, Graph, GraphError, Launch, Mistake, NodeId, NodeKind, Subject};
+use crate::graph::{BufferIndex, Contents, Graph, GraphError, Launch, Mistake, NodeId, NodeKind, Subject};
 use crate::types::Site;
 
 /// How a graph runs on a machine: where each node goes, what moves, and what waits for what.
@@ -236,7 +236,7 @@ impl Plan {
     /// The host has new inputs and, before the `first` run, the contents that the graph declares.
     fn give_inputs(&self, state: &mut State, first: bool) {
         let declared = self.work.data();
-        let given = |&id: &BufferId| {
+        let given = |&id: &BufferIndex| {
             let buffer = declared.buffer(id);
             buffer.role.input
                 || match buffer.contents() {

@@ -8,7 +8,7 @@ use super::block::{Action, Block};
 use super::layout::{View, touches_data};
 use super::residency::Residency;
 use super::table::Table;
-use crate::graph::{BufferId, Op};
+use crate::graph::{BufferIndex, Op};
 use crate::types::Site;
 
 /// A block is lowered for the state that it starts in, and gives the state that it ends in.
@@ -18,10 +18,10 @@ pub(crate) struct State {
     pub residency: Table<Residency>,
     /// How many buffers are not in their own storage; by buffer where those are, and the reverse.
     displaced: usize,
-    storages: Table<Option<BufferId>>,
-    buffers: Table<Option<BufferId>>,
+    storages: Table<Option<BufferIndex>>,
+    buffers: Table<Option<BufferIndex>>,
     /// What is in the arenas, by allocation and offset.
-    pub pages: BTreeMap<(u32, usize), (BufferId, View)>,
+    pub pages: BTreeMap<(u32, usize), (BufferIndex, View)>,
 }
 
 impl State {
@@ -37,12 +37,12 @@ impl State {
     }
 
     #[inline]
-    pub fn storage(&self, buffer: BufferId) -> BufferId {
+    pub fn storage(&self, buffer: BufferIndex) -> BufferIndex {
         if self.any_displaced() { self.storages[buffer.index()].unwrap_or(buffer) } else { buffer }
     }
 
     /// The buffer that a storage holds.
-    pub fn buffer_in(&self, storage: BufferId) -> BufferId {
+    pub fn buffer_in(&self, storage: BufferIndex) -> BufferIndex {
         if self.any_displaced() { self.buffers[storage.index()].unwrap_or(storage) } else { storage }
     }
 
@@ -51,7 +51,7 @@ impl State {
         self.displaced > 0
     }
 
-    pub fn swap(&mut self, first: BufferId, second: BufferId) {
+    pub fn swap(&mut self, first: BufferIndex, second: BufferIndex) {
         for (buffer, storage) in [(first, self.storage(second)), (second, self.storage(first))] {
             let new = (buffer != storage).then_some(storage);
             self.buffers[storage.index()] = new.and(Some(buffer));
@@ -61,7 +61,7 @@ impl State {
     }
 
     /// The caller has put new contents in host memory.
-    pub fn set(&mut self, plan: &Plan, buffer: BufferId, range: Range<usize>) {
+    pub fn set(&mut self, plan: &Plan, buffer: BufferIndex, range: Range<usize>) {
         let storage = self.storage(buffer);
         if plan.layout.is_tracked(storage) {
             self.residency[storage.index()].write(plan.work.padded(buffer, range), Site::HOST);
@@ -101,7 +101,7 @@ impl State {
     }
 
     /// Records that a storage is at `view`, in place of whatever else was there.
-    fn occupy(&mut self, plan: &Plan, storage: BufferId, view: Option<View>) {
+    fn occupy(&mut self, plan: &Plan, storage: BufferIndex, view: Option<View>) {
         let Some(view) = view.filter(|view| plan.layout.allocations[view.allocation as usize].arena) else {
             return;
         };

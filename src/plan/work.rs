@@ -9,7 +9,7 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
-use crate::graph::{Access, Block3, BufferId, Declarations, Graph, Node, NodeId, NodeOptions, Op, Span};
+use crate::graph::{Access, Block3, BufferIndex, Declarations, Graph, Node, NodeId, NodeOptions, Op, Span};
 use crate::types::Adjacency;
 
 #[derive(Clone)]
@@ -19,14 +19,14 @@ pub(crate) struct Work {
     origins: Option<Adjacency>,
     /// Buffers that live inside another, each with that buffer and the element where it starts. No
     /// access names them.
-    pub packed: FxHashMap<BufferId, (BufferId, usize)>,
+    pub packed: FxHashMap<BufferIndex, (BufferIndex, usize)>,
     /// For a buffer that holds others and an element where unused ones start, where those end.
-    padding: FxHashMap<(BufferId, usize), usize>,
+    padding: FxHashMap<(BufferIndex, usize), usize>,
 }
 
 /// Where part of one of the user's buffers is kept.
 pub(crate) struct Piece {
-    pub buffer: BufferId,
+    pub buffer: BufferIndex,
     pub range: Range<usize>,
     /// For a tile, the copies that move it into the whole, as [`Tiling::copies`] gives them.
     ///
@@ -52,8 +52,8 @@ impl Work {
     }
 
     /// Where one of the user's buffers is kept: in one piece, or in one for each tile.
-    pub fn pieces(&self, buffer: BufferId) -> smallvec::SmallVec<[Piece; 1]> {
-        let piece = |id: BufferId, copies| {
+    pub fn pieces(&self, buffer: BufferIndex) -> smallvec::SmallVec<[Piece; 1]> {
+        let piece = |id: BufferIndex, copies| {
             let (buffer, start) = self.packed.get(&id).copied().unwrap_or((id, 0));
             Piece { buffer, range: start..start + self.data().buffer(id).len, copies }
         };
@@ -64,7 +64,7 @@ impl Work {
     }
 
     /// A range with the unused elements that follow it, so that it touches the next packed buffer.
-    pub fn padded(&self, buffer: BufferId, range: Range<usize>) -> Range<usize> {
+    pub fn padded(&self, buffer: BufferIndex, range: Range<usize>) -> Range<usize> {
         range.start..self.padding.get(&(buffer, range.end)).copied().unwrap_or(range.end)
     }
 
@@ -91,8 +91,8 @@ pub(crate) struct Rewriter<'w> {
     old: &'w Work,
     pub data: Declarations,
     origins: Adjacency,
-    pub packed: FxHashMap<BufferId, (BufferId, usize)>,
-    pub padding: FxHashMap<(BufferId, usize), usize>,
+    pub packed: FxHashMap<BufferIndex, (BufferIndex, usize)>,
+    pub padding: FxHashMap<(BufferIndex, usize), usize>,
 }
 
 impl Rewriter<'_> {

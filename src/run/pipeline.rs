@@ -8,7 +8,7 @@ use super::background::{self, Background, Request};
 use super::engine::{Engine, Lineage};
 use super::handle::Ticket;
 use super::{Canceller, Error, Result, Run, Runtime, Stats};
-use crate::graph::{AnyBuffer, Buffer, BufferId, Mistake, Param, ParamKind, Subject};
+use crate::graph::{Buffer, BufferId, BufferIndex, Mistake, Param, ParamKind, Subject};
 use crate::plan::{Plan, Profile, check_values};
 use crate::types::{Element, Number};
 
@@ -110,7 +110,7 @@ impl Pipeline {
     ///
     /// # Errors
     /// As [`set`](Self::set).
-    pub fn set_bytes(&mut self, buffer: AnyBuffer, bytes: &[u8]) -> Result<()> {
+    pub fn set_bytes(&mut self, buffer: BufferId, bytes: &[u8]) -> Result<()> {
         let buffer = self.resolve_for(buffer, bytes)?;
         self.try_settled()?.write(buffer, bytes)
     }
@@ -148,7 +148,7 @@ impl Pipeline {
     ///
     /// # Errors
     /// As [`get`](Self::get).
-    pub fn get_bytes(&self, buffer: AnyBuffer) -> Result<&[u8]> {
+    pub fn get_bytes(&self, buffer: BufferId) -> Result<&[u8]> {
         let buffer = self.resolve_output(buffer)?;
         let bytes = self.try_settled()?.read(buffer)?;
         // SAFETY: the engine leaves them alone until a run or a write, and each needs `&mut self`.
@@ -273,7 +273,7 @@ impl Pipeline {
     }
 
     /// The buffer behind an id, if `bytes` are all of its contents.
-    pub(super) fn resolve_for(&self, buffer: AnyBuffer, bytes: &[u8]) -> Result<BufferId> {
+    pub(super) fn resolve_for(&self, buffer: BufferId, bytes: &[u8]) -> Result<BufferIndex> {
         let (data, id) = (self.plan.graph.declared(), self.resolve_any(buffer)?);
         let declared = data.buffer(id);
         if bytes.len() != declared.bytes() {
@@ -284,7 +284,7 @@ impl Pipeline {
     }
 
     /// The buffer behind an id, if it can be read.
-    pub(super) fn resolve_output(&self, buffer: AnyBuffer) -> Result<BufferId> {
+    pub(super) fn resolve_output(&self, buffer: BufferId) -> Result<BufferIndex> {
         let (data, id) = (self.plan.graph.declared(), self.resolve_any(buffer)?);
         let whole = data.buffer(id).tile_of().unwrap_or(id);
         if !data.buffer(whole).role.output {
@@ -309,11 +309,11 @@ impl Pipeline {
         }
     }
 
-    pub(super) fn resolve<T: Element>(&self, buffer: Buffer<T>) -> Result<BufferId> {
+    pub(super) fn resolve<T: Element>(&self, buffer: Buffer<T>) -> Result<BufferIndex> {
         self.plan.graph.declared().resolve(buffer).map(|_| buffer.id).map_err(|mistake| self.refuse(mistake))
     }
 
-    fn resolve_any(&self, buffer: AnyBuffer) -> Result<BufferId> {
+    fn resolve_any(&self, buffer: BufferId) -> Result<BufferIndex> {
         self.plan
             .graph
             .declared()

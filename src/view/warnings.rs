@@ -6,7 +6,9 @@ use petgraph::unionfind::UnionFind;
 use rustc_hash::FxHashMap;
 
 use super::words::quoted;
-use crate::graph::{Access, BufferId, Contents, Declarations, Graph, GraphError, Mistake, Mode, NodeId, Op};
+use crate::graph::{
+    Access, BufferIndex, Contents, Declarations, Graph, GraphError, Mistake, Mode, NodeId, Op,
+};
 
 /// What happens to a buffer, its tiles and the buffers that it is swapped with.
 #[derive(Clone, Copy, Default)]
@@ -30,7 +32,7 @@ pub fn warnings(graph: &Graph) -> Vec<GraphError> {
     let name = |node| quoted(&labels.get(node));
     let (families, lost) = (families(data), lost_results(data));
     let usages = usages(data, &families);
-    let warn = |id: BufferId| {
+    let warn = |id: BufferIndex| {
         let text = match usages[families[id.index()]] {
             _ if data.buffer(id).len == 0 => return None,
             Usage { given: false, writer: None, reader: Some(reader), .. } => format!(
@@ -108,8 +110,9 @@ fn usages(data: &Declarations, families: &[usize]) -> Vec<Usage> {
 }
 
 /// The buffers that one node overwrites and the next to use them overwrites again, with those nodes.
-fn lost_results(data: &Declarations) -> FxHashMap<BufferId, [NodeId; 2]> {
-    let (mut lost, mut unread) = (FxHashMap::default(), FxHashMap::<BufferId, (NodeId, Access)>::default());
+fn lost_results(data: &Declarations) -> FxHashMap<BufferIndex, [NodeId; 2]> {
+    let (mut lost, mut unread) =
+        (FxHashMap::default(), FxHashMap::<BufferIndex, (NodeId, Access)>::default());
     for id in data.node_ids() {
         if matches!(data.node(id).op, Op::Begin(_) | Op::Else | Op::End) {
             unread = FxHashMap::default();

@@ -5,7 +5,7 @@ use super::names::Meaning;
 use crate::file::error::{At, Outcome, fail, unknown};
 use crate::file::expr;
 use crate::file::syntax::{self, ArgumentTable, Num, Pair, REDUCTIONS, Target, Values};
-use crate::graph::{Access, Argument, BufferId, Mode, Pattern, Scalar};
+use crate::graph::{Access, Argument, BufferIndex, Mode, Pattern, Scalar};
 use crate::types::ElementType;
 
 /// An argument before its node has it.
@@ -92,14 +92,14 @@ impl Lowering<'_> {
         }
     }
 
-    pub(super) fn whole(&self, buffer: BufferId, mode: Mode) -> Access {
+    pub(super) fn whole(&self, buffer: BufferIndex, mode: Mode) -> Access {
         Access::new(buffer, mode, 0..self.data().buffer(buffer).len)
     }
 
     /// An access to a buffer or one of its tiles, whole or in a range.
     pub(super) fn part(
         &self,
-        buffer: BufferId,
+        buffer: BufferIndex,
         mode: Mode,
         tile: Option<&[Num]>,
         range: Option<&Pair<Num>>,
@@ -111,14 +111,14 @@ impl Lowering<'_> {
         }
     }
 
-    pub(super) fn target(&self, target: &Target) -> Outcome<BufferId> {
+    pub(super) fn target(&self, target: &Target) -> Outcome<BufferIndex> {
         match target {
             Target::Whole(name) => self.buffer(name),
             Target::Tile(of) => self.tile(self.buffer(&of.buffer).at("buffer")?, &of.tile).at("tile"),
         }
     }
 
-    fn tile(&self, buffer: BufferId, position: &[Num]) -> Outcome<BufferId> {
+    fn tile(&self, buffer: BufferIndex, position: &[Num]) -> Outcome<BufferIndex> {
         let name = || self.data().buffer_name(buffer);
         let Some(tiling) = self.data().buffer(buffer).tiling() else {
             return fail(format!("`{}` has no tiles; declare them with `tiles`", name()));

@@ -21,7 +21,7 @@ use super::document::{Built, Origin};
 use super::error::{Fault, Outcome, unknown};
 use super::library::Unit;
 use super::{FileError, Loader};
-use crate::graph::{BufferId, Declarations, NodeId, ParamKind};
+use crate::graph::{BufferIndex, Declarations, NodeId, ParamKind};
 use crate::types::{ElementType, ImageFormat, Number, Sampling};
 
 /// What every file of one graph shares.
@@ -67,7 +67,7 @@ struct Lowering<'a> {
     /// For each unrolled loop that is open, its ordinal and the first node of this round.
     rounds: Vec<(u32, NodeId)>,
     /// For each `graph` node, by its ordinal, the buffers that must last from one round to the next.
-    kept: FxHashMap<u32, FxHashMap<String, BufferId>>,
+    kept: FxHashMap<u32, FxHashMap<String, BufferIndex>>,
     /// Nodes and rounds so far, against the limit.
     spent: usize,
 }

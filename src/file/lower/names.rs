@@ -9,7 +9,7 @@ use crate::file::expr::{self, Meanings};
 use crate::file::library::Unit;
 use crate::file::limits;
 use crate::file::syntax::{Num, Pair};
-use crate::graph::{BufferId, Expr, ParamKind, Term};
+use crate::graph::{BufferIndex, Expr, ParamKind, Term};
 use crate::types::Number;
 
 /// The params, then the buffers and images, in the file's order; then whatever else has a name.
@@ -17,7 +17,7 @@ pub(super) type Names<'a> = IndexMap<&'a str, Meaning<'a>, FxBuildHasher>;
 
 pub(super) enum Meaning<'a> {
     Value(Term),
-    Buffer(BufferId),
+    Buffer(BufferIndex),
     /// A param that nothing has needed yet. It may depend on shape names, and shapes on it.
     Param(&'a Num),
     /// A param whose value is being worked out.
@@ -185,7 +185,7 @@ impl<'a> Lowering<'a> {
         Ok(self.size(start).at(0)?..self.size(end).at(1)?.min(usize::MAX - 1))
     }
 
-    pub(super) fn buffer(&self, name: &str) -> Outcome<BufferId> {
+    pub(super) fn buffer(&self, name: &str) -> Outcome<BufferIndex> {
         match self.names.get(name) {
             Some(Meaning::Buffer(id)) => Ok(*id),
             Some(Meaning::Undeclared) => fail(format!("`{name}` must be declared before its extent is used")),

@@ -12,7 +12,7 @@ use super::{Given, Lowering, Supplied, build, check_declared, names};
 use crate::file::document::Built;
 use crate::file::error::{At, Outcome};
 use crate::file::syntax::Node;
-use crate::graph::{Bindings, BufferId, Declarations, Expr, Mode, Op, Scope};
+use crate::graph::{Bindings, BufferIndex, Declarations, Expr, Mode, Op, Scope};
 use crate::types::Number;
 
 impl<'a> Lowering<'a> {
@@ -93,12 +93,12 @@ impl<'a> Lowering<'a> {
 
 /// For each buffer that the graph writes, whether it certainly replaces all of it before any other use.
 /// Each round can have its own copy of such a buffer, or of one that is never written.
-fn scratch_buffers(data: &Declarations) -> FxHashMap<BufferId, bool> {
+fn scratch_buffers(data: &Declarations) -> FxHashMap<BufferIndex, bool> {
     let (mut first_use, mut written, mut conditional) =
         (FxHashMap::default(), FxHashMap::default(), Vec::new());
     for id in data.node_ids() {
         let node = data.node(id);
-        let whole = |buffer: BufferId| data.buffer(buffer).tile_of().unwrap_or(buffer);
+        let whole = |buffer: BufferIndex| data.buffer(buffer).tile_of().unwrap_or(buffer);
         for access in data.accesses(id) {
             let buffer = data.buffer(whole(access.buffer));
             let replaces = |other: &crate::graph::Access| {

@@ -8,7 +8,7 @@ use crate::file::syntax::{
 };
 use crate::file::{expr, limits};
 use crate::graph::{
-    Access, Argument, BufferId, Declarations, Graph, Labels, Launch, Mode, NodeId, NodeKind, Op, Pattern,
+    Access, Argument, BufferIndex, Declarations, Graph, Labels, Launch, Mode, NodeId, NodeKind, Op, Pattern,
     Pin, Scalar, Scope, Term,
 };
 use crate::types::{Number, Sampling};
@@ -234,7 +234,7 @@ impl Writer<'_> {
     }
 
     /// The name of the whole buffer, and the position of a tile in it.
-    fn locate(&self, id: BufferId) -> (Text, Option<List<Num>>) {
+    fn locate(&self, id: BufferIndex) -> (Text, Option<List<Num>>) {
         let whole = self.data.buffer(id).tile_of();
         let tile = whole
             .and_then(|whole| self.data.buffer(whole).tiling())
@@ -242,7 +242,7 @@ impl Writer<'_> {
         (self.data.buffer_name(whole.unwrap_or(id)).into(), tile)
     }
 
-    fn target(&self, id: BufferId) -> Target {
+    fn target(&self, id: BufferIndex) -> Target {
         match self.locate(id) {
             (buffer, Some(tile)) => Target::Tile(Box::new(syntax::TileOf { buffer, tile })),
             (buffer, None) => Target::Whole(buffer),

@@ -5,7 +5,7 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::graph::{Access, BufferId, Declarations, Graph, Mode, NodeId, Op, ReduceOp, Span};
+use crate::graph::{Access, BufferIndex, Declarations, Graph, Mode, NodeId, Op, ReduceOp, Span};
 use crate::types::ElementType;
 
 /// What a token stands for.
@@ -20,7 +20,7 @@ pub(crate) enum Token {
 pub(crate) struct Tokens {
     pub graph: Graph,
     /// The meaning of each token.
-    pub meanings: FxHashMap<BufferId, Token>,
+    pub meanings: FxHashMap<BufferIndex, Token>,
 }
 
 impl Tokens {
@@ -75,7 +75,7 @@ impl Tokens {
 fn own_tokens(
     data: &Declarations,
     id: NodeId,
-    ids: &FxHashMap<Token, BufferId>,
+    ids: &FxHashMap<Token, BufferIndex>,
 ) -> impl Iterator<Item = Access> {
     let options = data.node(id).options();
     let waits = options.after.iter().map(|&node| (Token::End(node), Mode::Read));

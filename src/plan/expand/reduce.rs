@@ -6,7 +6,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::graph::{Access, BufferId, Declarations, Mode, NodeId, Op, Pin, ReduceOp, Term};
+use crate::graph::{Access, BufferIndex, Declarations, Mode, NodeId, Op, Pin, ReduceOp, Term};
 use crate::plan::Machine;
 use crate::plan::work::{Rewriter, Work};
 use crate::types::{ElementType, Number};
@@ -26,15 +26,15 @@ struct Run {
     access: Access,
     members: usize,
     /// Each lane's buffer and its last member.
-    lanes: Vec<(Lane, BufferId, NodeId)>,
+    lanes: Vec<(Lane, BufferIndex, NodeId)>,
 }
 
 struct Pass<'w> {
     data: &'w Declarations,
     new: Rewriter<'w>,
-    runs: BTreeMap<BufferId, Run>,
+    runs: BTreeMap<BufferIndex, Run>,
     /// The private copies of each buffer, which later runs use again.
-    copies: BTreeMap<(BufferId, usize), BufferId>,
+    copies: BTreeMap<(BufferIndex, usize), BufferIndex>,
 }
 
 pub(super) fn privatise(work: &Work, machine: &Machine) -> Work {
@@ -70,7 +70,7 @@ pub(super) fn privatise(work: &Work, machine: &Machine) -> Work {
 
 impl Pass<'_> {
     /// Returns the buffer that the node accumulates into.
-    fn join(&mut self, id: NodeId, access: Access, machine: &Machine) -> BufferId {
+    fn join(&mut self, id: NodeId, access: Access, machine: &Machine) -> BufferIndex {
         let run =
             self.runs.entry(access.buffer).or_insert_with(|| Run { access, members: 0, lanes: Vec::new() });
         let node = self.data.node(id);
@@ -98,7 +98,7 @@ impl Pass<'_> {
         target
     }
 
-    fn close(&mut self, buffer: BufferId) {
+    fn close(&mut self, buffer: BufferIndex) {
         let Some(Run { access: access @ Access { mode: Mode::Reduce(op), .. }, lanes, .. }) =
             self.runs.remove(&buffer)
         else {

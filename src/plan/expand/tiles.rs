@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::graph::{Access, BufferId, Contents, Declarations, Mode, NodeId, Op, Term};
+use crate::graph::{Access, BufferIndex, Contents, Declarations, Mode, NodeId, Op, Term};
 use crate::plan::work::{Rewriter, Work};
 use crate::types::Number;
 
@@ -20,7 +20,7 @@ enum Form {
 struct Pass<'w> {
     data: &'w Declarations,
     new: Rewriter<'w>,
-    forms: BTreeMap<BufferId, Form>,
+    forms: BTreeMap<BufferIndex, Form>,
 }
 
 pub(super) fn gather_and_scatter(work: &Work) -> Work {
@@ -86,7 +86,7 @@ impl Pass<'_> {
         }
     }
 
-    fn gather(&mut self, user: NodeId, whole: BufferId, tiles: &[BufferId]) {
+    fn gather(&mut self, user: NodeId, whole: BufferIndex, tiles: &[BufferIndex]) {
         let buffer = self.data.buffer(whole);
         let tiling = buffer.tiling().expect("only tiled buffers are gathered");
         // A strided copy needs what lies between its rows in place. Clearing it spares moving stale data.
@@ -99,13 +99,13 @@ impl Pass<'_> {
         }
     }
 
-    fn scatter(&mut self, tile: BufferId) {
+    fn scatter(&mut self, tile: BufferIndex) {
         if let Some(&Form::Whole(writer)) = self.forms.get(&tile) {
             self.copy(writer, tile, false);
         }
     }
 
-    fn copy(&mut self, serves: NodeId, tile: BufferId, into_whole: bool) {
+    fn copy(&mut self, serves: NodeId, tile: BufferIndex, into_whole: bool) {
         let whole = self.data.buffer(tile).tile_of().expect("only tiles have a form");
         for (block, starts) in
             self.data.buffer(whole).tiling().expect("a tile's buffer is tiled").copies(tile)

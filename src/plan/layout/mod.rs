@@ -17,7 +17,7 @@ use rustc_hash::FxHashMap;
 use super::place::{Placement, Refusal};
 use super::work::Work;
 use super::{Machine, Options, liveness};
-use crate::graph::{Argument, BufferId, Declarations, Mistake, Node, NodeId, Op};
+use crate::graph::{Argument, BufferIndex, Declarations, Mistake, Node, NodeId, Op};
 use crate::types::{ImageFormat, ImageSize, Site};
 
 /// One memory object on one device.
@@ -49,7 +49,7 @@ impl View {
 }
 
 /// The window of each storage that one device uses, in elements.
-type Windows = BTreeMap<BufferId, Range<usize>>;
+type Windows = BTreeMap<BufferIndex, Range<usize>>;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Layout {
@@ -66,7 +66,7 @@ pub(crate) struct Layout {
 pub(crate) struct DeviceLayout {
     pub windows: Windows,
     /// The windows that have a place for good.
-    pub views: FxHashMap<BufferId, View>,
+    pub views: FxHashMap<BufferIndex, View>,
     /// The allocations that the other windows move in and out of.
     pub arenas: Vec<u32>,
     pub alignment: usize,
@@ -130,8 +130,8 @@ impl Layout {
         &mut self,
         data: &Declarations,
         device: usize,
-        hosts: &FxHashMap<BufferId, BufferId>,
-        chosen: impl Fn(BufferId) -> bool,
+        hosts: &FxHashMap<BufferIndex, BufferIndex>,
+        chosen: impl Fn(BufferIndex) -> bool,
     ) {
         let DeviceLayout { windows, views, .. } = &mut self.devices[device];
         let mut owned = FxHashMap::default();
@@ -215,7 +215,7 @@ impl Layout {
     }
 
     #[inline]
-    pub fn is_tracked(&self, storage: BufferId) -> bool {
+    pub fn is_tracked(&self, storage: BufferIndex) -> bool {
         self.tracked.get(storage.index()).is_some_and(|&tracked| tracked)
     }
 
@@ -224,7 +224,7 @@ impl Layout {
         !self.tracked.is_empty()
     }
 
-    pub fn is_scratch(&self, storage: BufferId) -> bool {
+    pub fn is_scratch(&self, storage: BufferIndex) -> bool {
         self.scratch.get(storage.index()).is_some_and(|&scratch| scratch)
     }
 }
@@ -243,7 +243,7 @@ impl DeviceLayout {
     }
 
     /// The size of a window that moves in and out of the arenas; `None` for any other storage.
-    pub fn page_bytes(&self, data: &Declarations, storage: BufferId) -> Option<usize> {
+    pub fn page_bytes(&self, data: &Declarations, storage: BufferIndex) -> Option<usize> {
         let window = self.windows.get(&storage).filter(|_| !self.views.contains_key(&storage))?;
         Some(window.len() * data.buffer(storage).ty.size())
     }

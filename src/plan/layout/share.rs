@@ -6,7 +6,7 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Windows, touches_data};
-use crate::graph::{BufferId, Declarations, Mode, NodeId};
+use crate::graph::{BufferIndex, Declarations, Mode, NodeId};
 use crate::plan::hazard::{Tracker, Use};
 use crate::plan::place::Placement;
 use crate::plan::stages::{blocks, stages};
@@ -21,7 +21,7 @@ const SMALL: usize = 64 << 10;
 
 /// The uses of one scratch buffer.
 struct Life {
-    buffer: BufferId,
+    buffer: BufferIndex,
     block: usize,
     users: Vec<u32>,
 }
@@ -32,7 +32,7 @@ pub(super) fn find(
     placement: &Placement,
     scratch: &[bool],
     windows: &[Windows],
-) -> Vec<FxHashMap<BufferId, BufferId>> {
+) -> Vec<FxHashMap<BufferIndex, BufferIndex>> {
     let data = work.data();
     let (lives, preds) = lives(data, placement, scratch);
     let share = |windows: &Windows| {

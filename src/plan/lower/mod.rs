@@ -25,7 +25,7 @@ use super::layout::{View, touches_data};
 use super::residency::Residency;
 use super::sequence::Sequence;
 use super::state::State;
-use crate::graph::{Access, BufferId, Declarations, NodeId, Op};
+use crate::graph::{Access, BufferIndex, Declarations, NodeId, Op};
 use crate::types::Site;
 
 struct Lowering<'p> {
@@ -37,7 +37,7 @@ struct Lowering<'p> {
     declared: Tracker<u32>,
     physical: Tracker<u32>,
     /// The physical tracker's keys for host memory. Those for allocations are their indices.
-    host_keys: FxHashMap<(Site, BufferId), usize>,
+    host_keys: FxHashMap<(Site, BufferIndex), usize>,
     pager: Pager,
     /// Reused from node to node.
     uses: Vec<Use>,
@@ -67,7 +67,7 @@ impl Plan {
     }
 
     /// Whether the first host holds all of one of the user's buffers.
-    pub(crate) fn is_on_host(&self, buffer: BufferId, state: &State) -> bool {
+    pub(crate) fn is_on_host(&self, buffer: BufferIndex, state: &State) -> bool {
         self.work.pieces(buffer).iter().all(|piece| {
             let storage = state.storage(piece.buffer);
             let missing =
@@ -77,7 +77,7 @@ impl Plan {
     }
 
     /// The transfers that bring one of the user's buffers to the first host.
-    pub(crate) fn lower_fetch(&self, buffer: BufferId, entry: &State) -> (Block, State) {
+    pub(crate) fn lower_fetch(&self, buffer: BufferIndex, entry: &State) -> (Block, State) {
         let mut lowering = Lowering::new(self, entry, 0);
         lowering.pager = Pager::new(self, entry, &[]);
         for piece in self.work.pieces(buffer) {
@@ -207,7 +207,7 @@ impl<'p> Lowering<'p> {
         start
     }
 
-    fn view(&self, site: Site, storage: BufferId) -> Option<View> {
+    fn view(&self, site: Site, storage: BufferIndex) -> Option<View> {
         let device = site.device()?;
         self.plan.layout.devices[device]
             .views
@@ -217,7 +217,7 @@ impl<'p> Lowering<'p> {
     }
 
     /// The memory that holds some elements of a storage at a site.
-    fn memory(&mut self, site: Site, storage: BufferId, range: &Range<usize>, effect: Effect) -> Use {
+    fn memory(&mut self, site: Site, storage: BufferIndex, range: &Range<usize>, effect: Effect) -> Use {
         let (buffer, allocations) = (self.data.buffer(storage), &self.plan.layout.allocations);
         let Some(view) = self.view(site, storage) else {
             let next = allocations.len() + self.host_keys.len();

@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 use rustc_hash::FxHashMap;
 
 use super::Lowering;
-use crate::graph::{Access, BufferId, NodeId};
+use crate::graph::{Access, BufferIndex, NodeId};
 use crate::plan::Plan;
 use crate::plan::layout::{View, touches_data};
 use crate::plan::state::State;
@@ -24,14 +24,14 @@ pub(super) struct Pager {
     now: usize,
     len: usize,
     /// When each device uses each buffer, ascending.
-    uses: FxHashMap<(usize, BufferId), Vec<usize>>,
+    uses: FxHashMap<(usize, BufferIndex), Vec<usize>>,
     devices: Vec<Pages>,
 }
 
 #[derive(Default)]
 struct Pages {
-    resident: FxHashMap<BufferId, Page>,
-    by_next_use: BTreeSet<(usize, BufferId)>,
+    resident: FxHashMap<BufferIndex, Page>,
+    by_next_use: BTreeSet<(usize, BufferIndex)>,
     bytes: usize,
     /// How many nodes the device has had.
     clock: usize,
@@ -40,7 +40,7 @@ struct Pages {
 struct Page {
     view: View,
     /// The buffer that was last in it, which names its write-back.
-    buffer: BufferId,
+    buffer: BufferIndex,
     next_use: usize,
     /// The device's clock at its last use.
     last_use: Option<usize>,
@@ -74,19 +74,19 @@ impl Pager {
         self.now += 1;
     }
 
-    pub fn view(&self, device: usize, storage: BufferId) -> Option<View> {
+    pub fn view(&self, device: usize, storage: BufferIndex) -> Option<View> {
         Some(self.devices.get(device)?.resident.get(&storage)?.view)
     }
 
     /// Frees a storage's place on every device.
-    pub fn forget(&mut self, storage: BufferId, state: &mut State) {
+    pub fn forget(&mut self, storage: BufferIndex, state: &mut State) {
         for page in self.devices.iter_mut().filter_map(|pages| pages.remove(storage)) {
             state.pages.remove(&(page.view.allocation, page.view.offset));
         }
     }
 
     /// After its last use, a buffer is next needed when the block runs again.
-    fn next_use(&self, device: usize, buffer: BufferId, from: usize) -> usize {
+    fn next_use(&self, device: usize, buffer: BufferIndex, from: usize) -> usize {
         self.uses.get(&(device, buffer)).map_or(usize::MAX, |times| {
             times.get(times.partition_point(|&time| time < from)).copied().unwrap_or(self.len + times[0])
         })
@@ -94,22 +94,22 @@ impl Pager {
 }
 
 impl Pages {
-    fn insert(&mut self, storage: BufferId, page: Page) {
+    fn insert(&mut self, storage: BufferIndex, page: Page) {
         self.bytes += page.view.bytes;
         self.by_next_use.insert((page.next_use, storage));
         self.resident.insert(storage, page);
     }
 
-    fn remove(&mut self, storage: BufferId) -> Option<Page> {
+    fn remove(&mut self, storage: BufferIndex) -> Option<Page> {
         let page = self.resident.remove(&storage)?;
         self.bytes -= page.view.bytes;
         self.by_next_use.remove(&(page.next_use, storage));
         Some(page)
     }
 
-    fn victim(&self, now: usize, wanted: impl Fn(BufferId) -> bool) -> Option<BufferId> {
+    fn victim(&self, now: usize, wanted: impl Fn(BufferIndex) -> bool) -> Option<BufferIndex> {
         let mut latest_first = self.by_next_use.iter().rev().filter(|(_, storage)| !wanted(*storage));
-        let idle = |(next_use, storage): &&(usize, BufferId)| {
+        let idle = |(next_use, storage): &&(usize, BufferIndex)| {
             *next_use > now + PREFETCH
                 && self.resident[storage].last_use.is_none_or(|last| last + PREFETCH <= self.clock)
         };
@@ -152,8 +152,8 @@ impl Lowering<'_> {
     fn make_room(
         &mut self,
         device: usize,
-        (bytes, storage, buffer): (usize, BufferId, BufferId),
-        all: &[(usize, BufferId, BufferId)],
+        (bytes, storage, buffer): (usize, BufferIndex, BufferIndex),
+        all: &[(usize, BufferIndex, BufferIndex)],
     ) -> bool {
         if self.pager.view(device, storage).is_some() {
             return true;
@@ -202,7 +202,7 @@ impl Lowering<'_> {
         (start + bytes <= self.plan.layout.allocations[arena as usize].bytes).then_some((arena, start))
     }
 
-    fn evict(&mut self, device: usize, storage: BufferId) -> View {
+    fn evict(&mut self, device: usize, storage: BufferIndex) -> View {
         let site = Site::Device(device as u16);
         let buffer = self.pager.devices[device].resident[&storage].buffer;
         for range in self.state.residency[storage.index()].only_at(site) {

@@ -5,7 +5,7 @@ use std::ops::Range;
 use smallvec::SmallVec;
 
 use super::Lowering;
-use crate::graph::BufferId;
+use crate::graph::BufferIndex;
 use crate::plan::block::{Action, Step, Transfer};
 use crate::plan::hazard::{Effect, Use};
 use crate::types::Site;
@@ -15,8 +15,8 @@ impl Lowering<'_> {
     /// whether any of it came from a device.
     pub(super) fn bring(
         &mut self,
-        storage: BufferId,
-        buffer: BufferId,
+        storage: BufferIndex,
+        buffer: BufferIndex,
         range: &Range<usize>,
         site: Site,
         relay: bool,

@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
-use crate::graph::{Access, BufferId, Declarations, NodeId};
+use crate::graph::{Access, BufferIndex, Declarations, NodeId};
 use crate::plan::hazard::{Tracker, Use};
 use crate::types::Adjacency;
 
@@ -23,7 +23,7 @@ pub(super) struct Builder {
     pub dag: Dag,
     tracker: Tracker<u32>,
     /// Dense, so that a small block of a large graph costs little.
-    keys: FxHashMap<BufferId, usize>,
+    keys: FxHashMap<BufferIndex, usize>,
     uses: Vec<Use>,
     found: Vec<u32>,
 }

@@ -13,7 +13,7 @@ use super::c::{Asks, Reason};
 use super::dag::Dag;
 use super::wide::{Stage, Wide};
 use super::{Home, Optimizer, batch, rewrite_blocks};
-use crate::graph::{Access, Argument, BufferId, Declarations, Launch, Mode, NodeId, Op, Pattern};
+use crate::graph::{Access, Argument, BufferIndex, Declarations, Launch, Mode, NodeId, Op, Pattern};
 use crate::plan::eligible::Eligibility;
 use crate::plan::layout::touches_data;
 use crate::plan::liveness;
@@ -180,7 +180,7 @@ impl<'w> Block<'w> {
     /// Returns which of the vertices leads, if they can be one launch.
     fn check(&self, vertices: &[u32]) -> Result<usize, Reason> {
         let members: Vec<_> = vertices.iter().filter_map(|&vertex| self.member(vertex)).collect();
-        let mut buffers = BTreeMap::<BufferId, (usize, bool, bool, usize)>::new();
+        let mut buffers = BTreeMap::<BufferIndex, (usize, bool, bool, usize)>::new();
         for member in &members {
             let accesses = &member.stage.accesses;
             for (index, access) in

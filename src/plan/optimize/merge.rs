@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 
 use rangemap::RangeSet;
 
-use crate::graph::{Access, BufferId, Declarations, Mode};
+use crate::graph::{Access, BufferIndex, Declarations, Mode};
 
 /// Takes nodes in an order in which they could run.
 #[derive(Default)]
 pub(super) struct Merger {
-    buffers: BTreeMap<BufferId, Ranges>,
-    tokens: BTreeMap<BufferId, Mode>,
+    buffers: BTreeMap<BufferIndex, Ranges>,
+    tokens: BTreeMap<BufferIndex, Mode>,
 }
 
 #[derive(Default)]
@@ -39,11 +39,11 @@ impl Merger {
     }
 
     /// Whether the launch needs any of the buffer's old contents.
-    pub fn needs(&self, buffer: BufferId) -> bool {
+    pub fn needs(&self, buffer: BufferIndex) -> bool {
         self.buffers.get(&buffer).is_some_and(|ranges| !ranges.needed.is_empty())
     }
 
-    pub fn forget(&mut self, buffer: BufferId) {
+    pub fn forget(&mut self, buffer: BufferIndex) {
         self.buffers.remove(&buffer);
     }
 
@@ -65,6 +65,6 @@ impl Merger {
 }
 
 /// The index of the first access to a buffer, for an argument to name.
-pub(super) fn position(accesses: &[Access], buffer: BufferId) -> u32 {
+pub(super) fn position(accesses: &[Access], buffer: BufferIndex) -> u32 {
     accesses.iter().position(|access| access.buffer == buffer).expect("every buffer keeps an access") as u32
 }

@@ -31,7 +31,7 @@ use super::eligible::Eligibility;
 use super::stages::{blocks, stages};
 use super::work::{Rewriter, Work};
 use super::{Machine, Note, Options, Plan};
-use crate::graph::{BufferId, Contents, Declarations, NodeId, NodeOptions, Pin};
+use crate::graph::{BufferIndex, Contents, Declarations, NodeId, NodeOptions, Pin};
 use crate::types::Site;
 
 /// What the passes share.
@@ -122,7 +122,7 @@ impl Plan {
     }
 
     /// Whether a buffer of the work holds the arguments of batched kernels, and so is no traffic.
-    pub(crate) fn is_table(&self, buffer: BufferId) -> bool {
+    pub(crate) fn is_table(&self, buffer: BufferIndex) -> bool {
         buffer.index() >= self.graph.declared().buffers.len()
             && matches!(self.work.data().buffer(buffer).contents(), Contents::Data(_))
     }

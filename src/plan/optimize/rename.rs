@@ -6,7 +6,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::dag::{Builder, Dag};
 use super::{Optimizer, rewrite_blocks, total_bytes};
-use crate::graph::{Access, BufferId, Declarations, Mode, NodeId, Op};
+use crate::graph::{Access, BufferIndex, Declarations, Mode, NodeId, Op};
 use crate::plan::layout::touches_data;
 use crate::plan::work::Work;
 use crate::plan::{cost, liveness};
@@ -27,10 +27,11 @@ pub(super) fn rename(optimizer: &mut Optimizer<'_>, work: &Work) -> Option<Work>
     let (scratch, (usable, _)) = (liveness::scratch(work), optimizer.memory());
     // Copies may at most double the memory in use, and must leave it ample.
     let mut room = total_bytes(data).max(16 << 20).min((usable / 2).saturating_sub(total_bytes(data)));
-    let mut copies = FxHashMap::<BufferId, Vec<BufferId>>::default();
+    let mut copies = FxHashMap::<BufferIndex, Vec<BufferIndex>>::default();
     let new = rewrite_blocks(work, |new, _, nodes| {
         // How many times each buffer has been renamed in this block, and its name now.
-        let (mut builder, mut names) = (Builder::new(), FxHashMap::<BufferId, (usize, BufferId)>::default());
+        let (mut builder, mut names) =
+            (Builder::new(), FxHashMap::<BufferIndex, (usize, BufferIndex)>::default());
         for id in nodes.map(NodeId) {
             let named = |each: &Access| {
                 each.moved(names.get(&each.buffer).map_or(each.buffer, |name| name.1), each.range())

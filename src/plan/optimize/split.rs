@@ -12,7 +12,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::c::{Asks, Reason};
 use super::wide::{Part, Stage, Wide};
 use super::{Home, Optimizer};
-use crate::graph::{Access, BufferId, Declarations, Grid, Node, NodeId, Op, Pattern, Pin};
+use crate::graph::{Access, BufferIndex, Declarations, Grid, Node, NodeId, Op, Pattern, Pin};
 use crate::plan::cost::Evidence;
 use crate::plan::eligible::Eligibility;
 use crate::plan::work::Work;
@@ -44,7 +44,7 @@ struct Pass<'a> {
     /// How often each node is expected to run.
     weights: Vec<f64>,
     /// For each buffer, the kernels that use it, and how.
-    users: FxHashMap<BufferId, Vec<(NodeId, Access)>>,
+    users: FxHashMap<BufferIndex, Vec<(NodeId, Access)>>,
 }
 
 impl Optimizer<'_> {
@@ -245,7 +245,7 @@ impl<'a> Pass<'a> {
         let launches: f64 = family.iter().map(|each| weight(each.id)).sum();
         let buffers: FxHashSet<_> =
             family.iter().flat_map(|each| data.accesses(each.id)).map(|each| each.buffer).collect();
-        let travels = |buffer: &&BufferId| data.buffer(**buffer).role != Default::default();
+        let travels = |buffer: &&BufferIndex| data.buffer(**buffer).role != Default::default();
         let travelling: usize =
             buffers.iter().filter(travels).map(|&buffer| data.buffer(buffer).bytes()).sum();
         let stages = |each: &Candidate, device: usize| {
@@ -312,7 +312,7 @@ impl<'a> Pass<'a> {
     fn exchange(
         &self,
         family: &[&Candidate],
-        buffers: &FxHashSet<BufferId>,
+        buffers: &FxHashSet<BufferIndex>,
         machine: &Machine,
         rates: &Shares,
     ) -> f64 {

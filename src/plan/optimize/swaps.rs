@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use crate::graph::{Access, BufferId};
+use crate::graph::{Access, BufferIndex};
 
 /// For a buffer, the one that holds its contents.
 #[derive(Default)]
-pub(super) struct Holders(BTreeMap<BufferId, BufferId>);
+pub(super) struct Holders(BTreeMap<BufferIndex, BufferIndex>);
 
 impl Holders {
-    fn of(&self, buffer: BufferId) -> BufferId {
+    fn of(&self, buffer: BufferIndex) -> BufferIndex {
         self.0.get(&buffer).copied().unwrap_or(buffer)
     }
 
@@ -29,7 +29,7 @@ impl Holders {
     }
 
     /// The real swaps that leave every buffer with its own contents.
-    pub fn undo(mut self) -> Vec<[BufferId; 2]> {
+    pub fn undo(mut self) -> Vec<[BufferIndex; 2]> {
         let mut swaps = Vec::new();
         while let Some((buffer, holder)) = self.0.pop_first() {
             if buffer != holder {

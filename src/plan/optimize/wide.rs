@@ -10,7 +10,7 @@ use super::c::{Reason, Space, Variant};
 use super::callee::{Callee, Callees, prefix};
 use super::generated::{Generated, Parameters, ulong};
 use super::merge::{Merger, position};
-use crate::graph::{Access, Argument, BufferId, Declarations, Grid, Launch, NodeId, Op, Pattern, Scalar};
+use crate::graph::{Access, Argument, BufferIndex, Declarations, Grid, Launch, NodeId, Op, Pattern, Scalar};
 use crate::types::ElementType;
 
 /// A launch of one of the user's kernels.
@@ -37,7 +37,7 @@ pub(super) struct Wide {
     /// The stage whose launch covers those of the others.
     pub lead: usize,
     /// The buffers that nothing reads afterwards.
-    pub dead: Vec<BufferId>,
+    pub dead: Vec<BufferIndex>,
 }
 
 impl Stage {
@@ -95,7 +95,7 @@ impl Wide {
         self.stages.iter().flat_map(|stage| &stage.accesses)
     }
 
-    fn usages(&self, data: &Declarations) -> BTreeMap<BufferId, Usage> {
+    fn usages(&self, data: &Declarations) -> BTreeMap<BufferIndex, Usage> {
         let mut usages = BTreeMap::new();
         for stage in &self.stages {
             for (position, &access) in stage.buffers() {
@@ -259,7 +259,7 @@ impl Code<'_> {
     }
 
     /// Returns the name of a pointer to the buffer's first element, even if the device has only a `window`.
-    fn pointer(&mut self, index: usize, buffer: BufferId, accesses: &[Access], window: bool) -> String {
+    fn pointer(&mut self, index: usize, buffer: BufferIndex, accesses: &[Access], window: bool) -> String {
         let (ty, at) = (self.data.buffer(buffer).ty.c_name(), position(accesses, buffer));
         if !window {
             return self.parameters.pass(&format!("global {ty}*"), Argument::Buffer(at));
@@ -306,8 +306,8 @@ impl Code<'_> {
         index: usize,
         stage: &Stage,
         function: &str,
-        names: &BTreeMap<BufferId, String>,
-        usages: &BTreeMap<BufferId, Usage>,
+        names: &BTreeMap<BufferIndex, String>,
+        usages: &BTreeMap<BufferIndex, Usage>,
         accesses: &[Access],
     ) {
         let Callee { unit, kernel, program, .. } = &*stage.callee;

@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 
 use super::model::Model;
-use crate::graph::{BufferId, NodeId};
+use crate::graph::{BufferIndex, NodeId};
 use crate::types::Site;
 
 /// The site of each node and the order to issue them in, if there are several hosts and most of the work
@@ -19,7 +19,7 @@ pub(super) fn cyclic(model: &Model<'_>, otherwise: &[Option<Site>]) -> Option<(V
     if hosts.len() < 2 {
         return None;
     }
-    let (mut writers, mut rest) = (BTreeMap::<BufferId, (f64, Vec<usize>)>::new(), 0.0);
+    let (mut writers, mut rest) = (BTreeMap::<BufferIndex, (f64, Vec<usize>)>::new(), 0.0);
     for node in choices.free().ones() {
         let mut written = data.accesses(NodeId(node as u32)).iter().filter(|access| access.mode.writes());
         match written.find(|access| data.buffer(access.buffer).tile_of().is_some()) {

@@ -6,7 +6,7 @@
 use rangemap::RangeMap;
 use rustc_hash::FxHashMap;
 
-use crate::graph::{BufferId, Declarations, NodeId, Op};
+use crate::graph::{BufferIndex, Declarations, NodeId, Op};
 use crate::plan::layout::touches_data;
 use crate::plan::stages::{Stage, stages};
 use crate::plan::{Machine, cost};
@@ -24,7 +24,7 @@ const MOST_WRITERS: usize = 32;
 pub(super) struct Feed {
     pub from: u32,
     pub to: u32,
-    pub buffer: BufferId,
+    pub buffer: BufferIndex,
     /// Feeds of the same data from the same node have the same number.
     pub piece: u32,
     pub bytes: f64,

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use crate::graph::{Access, BufferId, Op};
+use crate::graph::{Access, BufferIndex, Op};
 use crate::plan::eligible::Eligibility;
 use crate::types::Site;
 
@@ -17,7 +17,7 @@ pub(super) fn follow_data(judge: &Eligibility<'_>, sites: &mut [Option<Site>]) {
     let (mut last, mut next) = (FxHashMap::default(), FxHashMap::default());
     for (id, forwards) in forwards.chain(backwards()).chain(backwards()) {
         let (node, accesses) = (data.node(id), data.accesses(id));
-        let seen: &mut FxHashMap<BufferId, Site> = if forwards { &mut last } else { &mut next };
+        let seen: &mut FxHashMap<BufferIndex, Site> = if forwards { &mut last } else { &mut next };
         let guide = match (&node.op, forwards) {
             (Op::Copy | Op::CopyBox(_), true) if !gathers(accesses) => Some(accesses[0].buffer),
             (Op::Copy | Op::CopyBox(_), false) => Some(accesses[1].buffer),

@@ -15,7 +15,7 @@ use smallvec::{SmallVec, smallvec};
 use super::Placement;
 use super::feeds::{CALLER, Feed};
 use super::model::Model;
-use crate::graph::{Access, BufferId, NodeId};
+use crate::graph::{Access, BufferIndex, NodeId};
 use crate::plan::{DeviceDescription, cost, lower};
 use crate::types::{Adjacency, Site};
 
@@ -41,7 +41,7 @@ struct Memory {
     usable: f64,
     /// All the bytes that have come in, and what that was when each range last did.
     loaded: f64,
-    stamps: FxHashMap<(BufferId, usize), f64>,
+    stamps: FxHashMap<(BufferIndex, usize), f64>,
 }
 
 impl Memory {

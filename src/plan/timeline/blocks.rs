@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::{Event, Form, Prediction, Recorded, Step, Timeline, Touch, Work};
-use crate::graph::{BufferId, Labels, Launch, Mode, NodeId, NodeKind, Op};
+use crate::graph::{BufferIndex, Labels, Launch, Mode, NodeId, NodeKind, Op};
 use crate::plan::block::{Action, Block, Transfer};
 use crate::plan::profile::Timing;
 use crate::plan::stages::Stage;
@@ -26,7 +26,7 @@ const MOST_NAMED: usize = 4;
 const LONGEST: u64 = 1 << 50;
 
 /// Tells one transfer from another: its buffer, elements, ends, and the node that it is for.
-type TransferKey = (BufferId, Range<usize>, Option<Site>, Site, Option<NodeId>);
+type TransferKey = (BufferIndex, Range<usize>, Option<Site>, Site, Option<NodeId>);
 
 struct Builder<'p> {
     plan: &'p Plan,
@@ -40,7 +40,7 @@ struct Builder<'p> {
     /// The devices of the launches that the optimiser made for each node, if it is their first.
     parts: FxHashMap<NodeId, Vec<usize>>,
     /// The event that last wrote each storage at each site, in an earlier block of this run.
-    writers: FxHashMap<(BufferId, Site), u32>,
+    writers: FxHashMap<(BufferIndex, Site), u32>,
     /// The event that ended last in the block before, in this run.
     last: Option<u32>,
     run: u32,
@@ -197,14 +197,14 @@ impl<'p> Builder<'p> {
         ids
     }
 
-    fn buffer(&mut self, id: BufferId) -> u32 {
+    fn buffer(&mut self, id: BufferIndex) -> u32 {
         if self.buffers[id.index()] == NONE {
             self.buffers[id.index()] = self.timeline.add_buffer(self.plan.work.data().buffer_name(id));
         }
         self.buffers[id.index()]
     }
 
-    fn touch(&mut self, buffer: BufferId, mode: Mode, range: &Range<usize>) -> Touch {
+    fn touch(&mut self, buffer: BufferIndex, mode: Mode, range: &Range<usize>) -> Touch {
         let size = self.plan.work.data().buffer(buffer).ty.size();
         Touch { buffer: self.buffer(buffer), mode, bytes: range.start * size..range.end * size }
     }

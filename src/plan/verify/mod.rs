@@ -14,7 +14,7 @@ use super::Plan;
 use super::block::{Action, Block, Step};
 use super::layout::{View, touches_data};
 use super::state::State;
-use crate::graph::{Access, BufferId, Mode, NodeId};
+use crate::graph::{Access, BufferIndex, Mode, NodeId};
 use crate::types::Site;
 
 /// A way in which a plan is wrong. It is a fault in the planner, never in the graph.
@@ -34,7 +34,7 @@ use require;
 /// A piece of real memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 enum Place {
-    Host(Site, BufferId),
+    Host(Site, BufferIndex),
     Allocation(u32),
 }
 
@@ -42,7 +42,7 @@ enum Place {
 fn bytes_of(
     plan: &Plan,
     site: Site,
-    storage: BufferId,
+    storage: BufferIndex,
     range: &Range<usize>,
     view: Option<View>,
 ) -> Result<(Place, Range<usize>), Violation> {

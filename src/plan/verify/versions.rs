@@ -6,7 +6,7 @@ use rangemap::RangeMap;
 use rustc_hash::FxHashMap;
 
 use super::{Place, Violation, bytes_of, require};
-use crate::graph::{BufferId, NodeId, Op};
+use crate::graph::{BufferIndex, NodeId, Op};
 use crate::plan::Plan;
 use crate::plan::block::{Action, Block};
 use crate::plan::layout::{View, touches_data};
@@ -17,11 +17,11 @@ use crate::types::Site;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Version {
     /// The constant that this storage starts with.
-    Initial(BufferId),
+    Initial(BufferIndex),
     /// What this storage held when the block began.
-    Entry(BufferId),
+    Entry(BufferIndex),
     /// What this node wrote through this buffer.
-    Written(NodeId, BufferId),
+    Written(NodeId, BufferIndex),
 }
 
 /// The versions of a buffer's elements.
@@ -45,7 +45,7 @@ impl Memories<'_> {
     fn store(
         &mut self,
         site: Site,
-        storage: BufferId,
+        storage: BufferIndex,
         view: Option<View>,
         contents: &Contents,
     ) -> Result<(), Violation> {
@@ -62,7 +62,7 @@ impl Memories<'_> {
     fn load(
         &self,
         site: Site,
-        storage: BufferId,
+        storage: BufferIndex,
         view: Option<View>,
         range: &Range<usize>,
     ) -> Result<Contents, Violation> {
@@ -82,7 +82,7 @@ impl Memories<'_> {
 type Claim = (Range<usize>, Vec<(Site, Option<View>)>, bool);
 
 /// What a state says of a storage.
-fn claims(plan: &Plan, state: &State, storage: BufferId) -> Vec<Claim> {
+fn claims(plan: &Plan, state: &State, storage: BufferIndex) -> Vec<Claim> {
     let all = 0..plan.work.data().buffer(storage).len;
     if !plan.layout.is_tracked(storage) {
         return [(all, vec![(Site::HOST, None)], false)]
@@ -92,7 +92,7 @@ fn claims(plan: &Plan, state: &State, storage: BufferId) -> Vec<Claim> {
     }
     let view = |site: Site| {
         let device = site.device()?;
-        let here = |(other, view): &&(BufferId, View)| {
+        let here = |(other, view): &&(BufferIndex, View)| {
             *other == storage && plan.layout.allocations[view.allocation as usize].device == device
         };
         plan.layout.devices[device]
@@ -161,7 +161,7 @@ pub(super) fn check(
 fn run_in_order(
     plan: &Plan,
     nodes: Range<u32>,
-    truth: &mut FxHashMap<BufferId, Contents>,
+    truth: &mut FxHashMap<BufferIndex, Contents>,
 ) -> Result<FxHashMap<(NodeId, usize), Contents>, Violation> {
     let (data, mut expected) = (plan.work.data(), FxHashMap::default());
     for id in nodes.map(NodeId) {

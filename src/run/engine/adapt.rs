@@ -9,7 +9,7 @@ use std::time::Instant;
 use super::Engine;
 use super::prepared::Job;
 use super::record::Recorder;
-use crate::graph::BufferId;
+use crate::graph::BufferIndex;
 use crate::plan::{Plan, Traffic};
 use crate::run::Result;
 use crate::run::alert::Alert;
@@ -213,7 +213,7 @@ impl Engine {
     }
 
     /// The user's buffers whose contents a later run or the caller may see.
-    fn lasting(&self) -> impl Iterator<Item = BufferId> {
+    fn lasting(&self) -> impl Iterator<Item = BufferIndex> {
         let declared = self.plan.graph.declared();
         declared.buffer_ids().filter(|&id| declared.buffer(id).tile_of().is_none()).filter(|&id| {
             !self.plan.work.pieces(id).iter().all(|piece| self.plan.layout.is_scratch(piece.buffer))

@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 
 use super::host::constant;
 use super::resources::Resources;
-use crate::graph::{Access, Argument, BufferId, HostError, HostMemory, Launch, Op, Scalar, Term};
+use crate::graph::{Access, Argument, BufferIndex, HostError, HostMemory, Launch, Op, Scalar, Term};
 use crate::opencl::{Event, Given, Kernel, Memory, NdRange, Queue, Rect, Sampler};
 use crate::plan::Plan;
 use crate::plan::block::{Action, Block, Step, Transfer};
@@ -18,7 +18,7 @@ pub(in crate::run) trait Objects {
     fn memory_at(&self, index: u32) -> &Memory;
     fn kernel_at(&self, index: u32) -> &Mutex<Kernel>;
     fn sampler_at(&self, index: u32) -> &Sampler;
-    fn host_copy(&self, storage: BufferId) -> HostMemory;
+    fn host_copy(&self, storage: BufferIndex) -> HostMemory;
 }
 
 impl Objects for Resources {
@@ -36,7 +36,7 @@ impl Objects for Resources {
         &self.samplers[index as usize]
     }
 
-    fn host_copy(&self, storage: BufferId) -> HostMemory {
+    fn host_copy(&self, storage: BufferIndex) -> HostMemory {
         self.host[storage.index()]
     }
 }
@@ -71,7 +71,7 @@ pub(in crate::run) enum Command {
     /// Between a region and the host's copy of a storage, from this byte.
     Transfer {
         region: Region,
-        storage: BufferId,
+        storage: BufferIndex,
         at: usize,
         upload: bool,
     },
@@ -328,7 +328,7 @@ impl Command {
 fn region(
     plan: &Plan,
     resources: &mut Resources,
-    storage: BufferId,
+    storage: BufferIndex,
     range: &std::ops::Range<usize>,
     view: Option<View>,
 ) -> Result<Region> {

@@ -11,7 +11,7 @@ use super::host::{constant, copy_box, fill};
 use super::prepared::Job;
 use super::resources::pinning_device;
 use super::trouble::Trouble;
-use crate::graph::{BufferId, Contents, Declarations, Mistake, NodeId, Op};
+use crate::graph::{BufferIndex, Contents, Declarations, Mistake, NodeId, Op};
 use crate::plan::Traffic;
 use crate::plan::block::{Action, Block};
 use crate::run::alert::Alert;
@@ -21,11 +21,11 @@ use crate::run::{Error, Result};
 #[derive(Default)]
 pub(super) struct Ledger {
     /// Set since the state last took note; whole or tile.
-    pub changed: Vec<BufferId>,
-    unset: BTreeSet<BufferId>,
-    spoiled: FxHashMap<BufferId, Error>,
+    pub changed: Vec<BufferIndex>,
+    unset: BTreeSet<BufferIndex>,
+    spoiled: FxHashMap<BufferIndex, Error>,
     /// The tiled buffers whose whole host copy is current, and may be borrowed.
-    gathered: FxHashSet<BufferId>,
+    gathered: FxHashSet<BufferIndex>,
 }
 
 impl Ledger {
@@ -48,7 +48,7 @@ impl Ledger {
 }
 
 /// A buffer's tiles, or else the buffer.
-fn parts(data: &Declarations, buffer: BufferId) -> impl Iterator<Item = BufferId> + use<> {
+fn parts(data: &Declarations, buffer: BufferIndex) -> impl Iterator<Item = BufferIndex> + use<> {
     let tiles = data.buffer(buffer).tiling().map(|tiling| tiling.tiles());
     let whole = tiles.is_none().then_some(buffer);
     tiles.into_iter().flatten().chain(whole)
@@ -85,7 +85,7 @@ impl Engine {
     }
 
     /// Whether `bytes` can become the host's copy of a buffer as they are, before the first run.
-    fn can_keep(&self, buffer: BufferId, bytes: &[u8]) -> bool {
+    fn can_keep(&self, buffer: BufferIndex, bytes: &[u8]) -> bool {
         self.is_one_storage(buffer)
             && bytes.as_ptr().cast::<u64>().is_aligned()
             && pinning_device(&self.runtime, &self.plan, buffer).is_none()
@@ -93,12 +93,12 @@ impl Engine {
 
     pub fn check_inputs(&self) -> Result<()> {
         let data = self.plan.graph.declared();
-        let name = |&id: &BufferId| data.buffer_name(data.buffer(id).tile_of().unwrap_or(id)).into();
+        let name = |&id: &BufferIndex| data.buffer_name(data.buffer(id).tile_of().unwrap_or(id)).into();
         self.ledger.unset.first().map_or(Ok(()), |id| Err(Error::InputNotSet(name(id))))
     }
 
     /// The host's copy of some elements of a buffer of the work.
-    pub(super) fn host_bytes(&mut self, buffer: BufferId, range: &Range<usize>) -> Result<*mut [u8]> {
+    pub(super) fn host_bytes(&mut self, buffer: BufferIndex, range: &Range<usize>) -> Result<*mut [u8]> {
         let (storage, size) =
             (self.cache.state().storage(buffer), self.plan.work.data().buffer(buffer).ty.size());
         let start = self.resources.on_host(&self.plan, storage)?.0.wrapping_add(range.start * size);
@@ -106,7 +106,7 @@ impl Engine {
     }
 
     /// Replaces the contents of one of the user's buffers. Nothing may be in flight.
-    pub fn write(&mut self, buffer: BufferId, bytes: &[u8]) -> Result<()> {
+    pub fn write(&mut self, buffer: BufferIndex, bytes: &[u8]) -> Result<()> {
         if self.follows() {
             return Ok(());
         }
@@ -129,7 +129,7 @@ impl Engine {
     }
 
     /// Lets `change` work on the host's copy of a buffer, whatever that holds. Nothing may be in flight.
-    pub fn edit(&mut self, buffer: BufferId, change: impl FnOnce(&mut [u8])) -> Result<()> {
+    pub fn edit(&mut self, buffer: BufferIndex, change: impl FnOnce(&mut [u8])) -> Result<()> {
         if self.follows() {
             return Ok(());
         }
@@ -144,7 +144,7 @@ impl Engine {
         if tiled { self.write(buffer, bytes) } else { Ok(()) }
     }
 
-    pub(super) fn note_written(&mut self, buffer: BufferId) {
+    pub(super) fn note_written(&mut self, buffer: BufferIndex) {
         if self.plan.layout.tracks_any() || self.runtime.cluster().is_some() {
             // Setting without ever running must not pile up.
             if self.ledger.changed.len() > 2 * self.plan.work.data().buffers.len() {
@@ -164,7 +164,7 @@ impl Engine {
 
     /// Brings one of the user's buffers to the host. The bytes stay as they are until the next run,
     /// `write` or `edit`.
-    pub fn read(&mut self, buffer: BufferId) -> Result<*mut [u8]> {
+    pub fn read(&mut self, buffer: BufferIndex) -> Result<*mut [u8]> {
         self.check_unspoiled(buffer)?;
         if self.member.is_some() {
             self.check_delivered()?;
@@ -175,7 +175,7 @@ impl Engine {
         self.assemble(buffer)
     }
 
-    pub(super) fn check_unspoiled(&self, buffer: BufferId) -> Result<()> {
+    pub(super) fn check_unspoiled(&self, buffer: BufferIndex) -> Result<()> {
         let data = self.plan.graph.declared();
         parts(data, buffer).find_map(|part| self.ledger.spoiled.get(&part)).map_or(Ok(()), |cause| {
             Err(Error::Spoiled { buffer: data.buffer_name(buffer).into(), cause: Box::new(cause.clone()) })
@@ -183,7 +183,7 @@ impl Engine {
     }
 
     /// Starts whatever transfers bring one of the user's buffers to the host.
-    pub(super) fn fetch(&mut self, buffer: BufferId, traffic: &mut Traffic) -> Result<()> {
+    pub(super) fn fetch(&mut self, buffer: BufferIndex, traffic: &mut Traffic) -> Result<()> {
         self.cache.set(&self.plan, &mut self.ledger.changed);
         if self.plan.is_on_host(buffer, self.cache.state()) {
             return Ok(());
@@ -193,7 +193,7 @@ impl Engine {
     }
 
     /// The host's copy of one of the user's buffers, in one piece.
-    fn assemble(&mut self, buffer: BufferId) -> Result<*mut [u8]> {
+    fn assemble(&mut self, buffer: BufferIndex) -> Result<*mut [u8]> {
         let (pieces, declared) = (self.plan.work.pieces(buffer), self.plan.work.data().buffer(buffer));
         if declared.tiling().is_none() {
             return self.host_bytes(pieces[0].buffer, &pieces[0].range);
@@ -244,7 +244,7 @@ impl Engine {
         }
     }
 
-    pub(super) fn spoil_buffers(&mut self, parts: impl Iterator<Item = BufferId>, cause: &Error) {
+    pub(super) fn spoil_buffers(&mut self, parts: impl Iterator<Item = BufferIndex>, cause: &Error) {
         parts.for_each(|part| _ = self.ledger.spoiled.entry(part).or_insert_with(|| cause.clone()));
     }
 

@@ -5,7 +5,7 @@
 use std::ops::Range;
 
 use super::Engine;
-use crate::graph::{BufferId, HostMemory};
+use crate::graph::{BufferIndex, HostMemory};
 use crate::opencl::{Event, Memory};
 use crate::plan::{Plan, State};
 use crate::run::Result;
@@ -20,7 +20,7 @@ pub(crate) enum Outside {
 
 /// Where one of the user's buffers is on a device.
 struct Place {
-    storage: BufferId,
+    storage: BufferIndex,
     elements: Range<usize>,
     allocation: usize,
     offset: usize,
@@ -29,9 +29,9 @@ struct Place {
 /// `None` unless the whole buffer has a place there for good. `storage` gives a buffer's storage.
 fn place(
     plan: &Plan,
-    buffer: BufferId,
+    buffer: BufferIndex,
     device: usize,
-    storage: impl Fn(BufferId) -> BufferId,
+    storage: impl Fn(BufferIndex) -> BufferIndex,
 ) -> Option<Place> {
     let declared = plan.work.data().buffer(buffer);
     let piece = declared.tiling().is_none().then(|| plan.work.pieces(buffer).remove(0))?;
@@ -48,7 +48,7 @@ fn place(
 }
 
 /// The first device that holds the whole of one of the user's buffers.
-pub(crate) fn home_device(plan: &Plan, buffer: BufferId) -> Option<usize> {
+pub(crate) fn home_device(plan: &Plan, buffer: BufferIndex) -> Option<usize> {
     (0..plan.machine.devices.len()).find(|&device| place(plan, buffer, device, |own| own).is_some())
 }
 
@@ -57,7 +57,7 @@ fn complete(enqueued: crate::opencl::Result<Option<Event>>) -> Result<()> {
 }
 
 impl Engine {
-    fn place_beside(&mut self, buffer: BufferId, memory: &Memory) -> Result<Option<Place>> {
+    fn place_beside(&mut self, buffer: BufferIndex, memory: &Memory) -> Result<Option<Place>> {
         self.resources.open_queues(memory.device(), 1)?;
         self.cache.set(&self.plan, &mut self.ledger.changed);
         Ok(place(&self.plan, buffer, memory.device(), |own| self.cache.state().storage(own)))
@@ -68,7 +68,7 @@ impl Engine {
     /// # Safety
     ///
     /// `from` must hold as many bytes as the buffer, and have no writer during the call.
-    pub unsafe fn import(&mut self, buffer: BufferId, from: &Outside) -> Result<()> {
+    pub unsafe fn import(&mut self, buffer: BufferIndex, from: &Outside) -> Result<()> {
         let len = self.plan.work.data().buffer(buffer).bytes();
         let memory = match from {
             Outside::Host(start) => {
@@ -99,7 +99,7 @@ impl Engine {
     /// # Safety
     ///
     /// `to` must have room for the buffer, and no other user during the call.
-    pub unsafe fn export(&mut self, buffer: BufferId, to: &Outside) -> Result<()> {
+    pub unsafe fn export(&mut self, buffer: BufferIndex, to: &Outside) -> Result<()> {
         let len = self.plan.work.data().buffer(buffer).bytes();
         if let Outside::Device(memory) = to
             && let Some(Place { storage, elements, allocation, offset }) =

@@ -6,7 +6,7 @@ use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
 use super::resources::{Resources, bits};
-use crate::graph::BufferId;
+use crate::graph::BufferIndex;
 use crate::opencl::{self, Event, Queue};
 use crate::plan::Plan;
 use crate::plan::block::{Action, Block};
@@ -19,8 +19,8 @@ const MOST_COMMANDS: usize = 1 << 14;
 /// The devices and storages of a block's large transfers, which have a queue for each direction.
 #[derive(Default)]
 pub(super) struct Bulk {
-    uploads: Vec<(usize, BufferId)>,
-    downloads: Vec<(usize, BufferId)>,
+    uploads: Vec<(usize, BufferIndex)>,
+    downloads: Vec<(usize, BufferIndex)>,
 }
 
 impl Bulk {
@@ -48,9 +48,9 @@ pub(super) struct Flight {
     /// The bit of the queue for large uploads. The next is for downloads, and those below for kernels.
     uploads: u64,
     /// The large downloads that no queue for kernels follows yet.
-    downloads: FxHashSet<(usize, BufferId)>,
+    downloads: FxHashSet<(usize, BufferIndex)>,
     /// The storages whose memory, on the host and on this device, no command so far uses.
-    pub renewed: Vec<(usize, BufferId)>,
+    pub renewed: Vec<(usize, BufferIndex)>,
     commands: usize,
     /// Rounds since loops last waited, how many they may run ahead, and when that was.
     rounds: u64,

@@ -11,7 +11,7 @@ use rustc_hash::FxHashSet;
 
 use super::Engine;
 use super::spares::{Lease, Spares};
-use crate::graph::BufferId;
+use crate::graph::BufferIndex;
 use crate::opencl::{Event, Memory};
 use crate::plan::sequence::LARGE;
 use crate::plan::{State, Traffic, liveness};
@@ -21,9 +21,9 @@ use crate::types::{Number, Site};
 
 /// What stays the same from frame to frame.
 pub(crate) struct Framing {
-    outputs: Vec<BufferId>,
+    outputs: Vec<BufferIndex>,
     /// The outputs whose old contents no run needs.
-    replaced: Vec<BufferId>,
+    replaced: Vec<BufferIndex>,
     /// The allocations that one storage has to itself and that are large enough to renew.
     renewable: FxHashSet<u32>,
 }
@@ -176,7 +176,7 @@ impl Engine {
         Ok(())
     }
 
-    pub(super) fn is_one_storage(&self, buffer: BufferId) -> bool {
+    pub(super) fn is_one_storage(&self, buffer: BufferIndex) -> bool {
         self.plan.work.data().buffer(buffer).tiling().is_none()
             && !self.plan.work.packed.contains_key(&buffer)
     }

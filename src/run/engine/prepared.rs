@@ -10,7 +10,7 @@ use super::command::Command;
 use super::flight::Bulk;
 use super::resources::Resources;
 use super::together::Script;
-use crate::graph::BufferId;
+use crate::graph::BufferIndex;
 use crate::opencl::Event;
 use crate::plan::block::{Action, Block};
 use crate::plan::sequence::Task;
@@ -26,7 +26,7 @@ const SPARE_STATES: usize = 256;
 pub(super) enum Job {
     Nodes(Range<u32>),
     /// Brings one of the user's buffers to the host.
-    Fetch(BufferId),
+    Fetch(BufferIndex),
 }
 
 pub(super) struct Prepared {
@@ -56,7 +56,7 @@ pub(super) struct Cache {
     prepared: Vec<Prepared>,
     jobs: FxHashMap<(Job, u32), usize>,
     /// The state that follows another when these of the user's buffers are set.
-    sets: FxHashMap<(u32, Vec<BufferId>), u32>,
+    sets: FxHashMap<(u32, Vec<BufferIndex>), u32>,
     capacity: usize,
 }
 
@@ -99,7 +99,7 @@ impl Cache {
     }
 
     /// Records that the host has new contents for these buffers, and empties the list.
-    pub fn set(&mut self, plan: &Plan, buffers: &mut Vec<BufferId>) {
+    pub fn set(&mut self, plan: &Plan, buffers: &mut Vec<BufferIndex>) {
         if buffers.is_empty() {
             return;
         }

@@ -6,7 +6,7 @@ use std::ops::Range;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
-use crate::graph::{BufferId, Contents, HostMemory, Launch};
+use crate::graph::{BufferIndex, Contents, HostMemory, Launch};
 use crate::opencl::{Kernel, Memory, Program, Queue, Sampler};
 use crate::plan::Plan;
 use crate::plan::layout::{Allocation, View};
@@ -91,7 +91,7 @@ impl Resources {
     }
 
     /// The host's copy of a storage.
-    pub fn on_host(&mut self, plan: &Plan, storage: BufferId) -> Result<HostMemory> {
+    pub fn on_host(&mut self, plan: &Plan, storage: BufferIndex) -> Result<HostMemory> {
         if self.host[storage.index()].0 == NOWHERE.0 {
             self.host[storage.index()] = allocate_on_host(&self.runtime, plan, &mut self.arena, storage)?;
         }
@@ -99,7 +99,7 @@ impl Resources {
     }
 
     /// Makes `bytes` the host's copy of a storage. Nothing may have used the old one.
-    pub fn keep_on_host(&mut self, storage: BufferId, bytes: Vec<u8>) {
+    pub fn keep_on_host(&mut self, storage: BufferIndex, bytes: Vec<u8>) {
         self.host[storage.index()] = self.arena.keep(bytes);
     }
 
@@ -231,7 +231,7 @@ pub(super) fn allocate_on_host(
     runtime: &Runtime,
     plan: &Plan,
     arena: &mut HostArena,
-    storage: BufferId,
+    storage: BufferIndex,
 ) -> Result<HostMemory> {
     let bytes = plan.work.data().buffer(storage).bytes();
     match pinning_device(runtime, plan, storage) {
@@ -241,7 +241,7 @@ pub(super) fn allocate_on_host(
 }
 
 /// The device of this rank that gains from pinning the host's copy of a storage.
-pub(super) fn pinning_device(runtime: &Runtime, plan: &Plan, storage: BufferId) -> Option<usize> {
+pub(super) fn pinning_device(runtime: &Runtime, plan: &Plan, storage: BufferIndex) -> Option<usize> {
     let buffer = plan.work.data().buffer(storage);
     let constant = matches!(buffer.contents(), Contents::Data(_) | Contents::Unread)
         && buffer.role == Default::default();

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
 use super::resources::{allocate, allocate_on_host};
-use crate::graph::{BufferId, HostMemory};
+use crate::graph::{BufferIndex, HostMemory};
 use crate::opencl::Memory;
 use crate::plan::Plan;
 use crate::run::host_memory::HostArena;
@@ -23,7 +23,7 @@ pub(crate) struct Spares {
 }
 
 struct Shelves {
-    host: FxHashMap<BufferId, Vec<HostMemory>>,
+    host: FxHashMap<BufferIndex, Vec<HostMemory>>,
     /// By the allocation that they can stand in for.
     device: FxHashMap<u32, Vec<Memory>>,
     /// All that each device has allocated.
@@ -34,7 +34,7 @@ struct Shelves {
 /// touched once the engine is gone.
 pub(crate) struct Lease {
     spares: Arc<Spares>,
-    pub buffer: BufferId,
+    pub buffer: BufferIndex,
     pub(super) memory: HostMemory,
 }
 
@@ -45,7 +45,7 @@ impl Spares {
         Arc::new(Self { runtime: runtime.clone(), plan: plan.clone(), shelves, arena: Mutex::default() })
     }
 
-    pub fn lease(self: &Arc<Self>, buffer: BufferId) -> Result<Lease> {
+    pub fn lease(self: &Arc<Self>, buffer: BufferIndex) -> Result<Lease> {
         let idle = self.shelves.lock().host.get_mut(&buffer).and_then(Vec::pop);
         let fresh = || allocate_on_host(&self.runtime, &self.plan, &mut self.arena.lock(), buffer);
         Ok(Lease { spares: self.clone(), buffer, memory: idle.map_or_else(fresh, Ok)? })

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::graph::{AnyBuffer, Buffer, BufferId, Param};
+use crate::graph::{Buffer, BufferId, BufferIndex, Param};
 use crate::run::engine::{Lease, Spares};
 use crate::run::{Pipeline, Result, Stats};
 use crate::types::{Element, Number};
@@ -33,7 +33,7 @@ impl Frame<'_> {
     }
 
     /// As [`set`](Self::set), from native bytes.
-    pub fn set_bytes(&mut self, buffer: AnyBuffer, bytes: &[u8]) -> Result<()> {
+    pub fn set_bytes(&mut self, buffer: BufferId, bytes: &[u8]) -> Result<()> {
         let buffer = self.pipeline.resolve_for(buffer, bytes)?;
         self.lend(buffer).map(|target| target.copy_from_slice(bytes))
     }
@@ -45,7 +45,7 @@ impl Frame<'_> {
         Ok(())
     }
 
-    fn lend(&mut self, buffer: BufferId) -> Result<&mut [u8]> {
+    fn lend(&mut self, buffer: BufferIndex) -> Result<&mut [u8]> {
         let lease = match self.inputs.iter().position(|input| input.buffer == buffer) {
             Some(known) => self.inputs.remove(known),
             None => self.spares.lease(buffer)?,
@@ -83,7 +83,7 @@ impl Finished<'_> {
     }
 
     /// As [`get`](Self::get), as native bytes.
-    pub fn get_bytes(&self, buffer: AnyBuffer) -> Result<&[u8]> {
+    pub fn get_bytes(&self, buffer: BufferId) -> Result<&[u8]> {
         let buffer = self.pipeline.resolve_output(buffer)?;
         let lease = self.outputs.iter().find(|output| output.buffer == buffer);
         let lease = lease.ok_or_else(|| self.pipeline.invalid("a frame gives whole outputs, not tiles"))?;

@@ -7,7 +7,7 @@ use super::listen::Listener;
 use super::store::Facts;
 use super::task::{Task, Work, on_device};
 use super::{Result, Stream};
-use crate::graph::{Access, Buffer, BufferId, Graph, HostMemory, Mistake, Mode, Subject, new_identity};
+use crate::graph::{Access, Buffer, BufferIndex, Graph, HostMemory, Mistake, Mode, Subject, new_identity};
 use crate::opencl::{self, Memory, RawHandle};
 use crate::plan::residency::Residency;
 use crate::run::engine::Outside;
@@ -165,12 +165,12 @@ impl Stream {
         Ok(())
     }
 
-    pub(super) fn resolve<T: Element>(&self, buffer: Buffer<T>) -> Result<BufferId> {
+    pub(super) fn resolve<T: Element>(&self, buffer: Buffer<T>) -> Result<BufferIndex> {
         let found = self.graph.declared().resolve(buffer);
         found.map(|_| buffer.id).map_err(|mistake| self.refuse(Subject::Graph, mistake))
     }
 
-    pub(super) fn whole(&self, id: BufferId, mode: Mode) -> Access {
+    pub(super) fn whole(&self, id: BufferIndex, mode: Mode) -> Access {
         Access::new(id, mode, 0..self.graph.declared().buffer(id).len)
     }
 
@@ -219,12 +219,12 @@ impl Stream {
 
     /// Makes sure that a buffer has a copy at a site, unless it is empty.
     #[inline]
-    pub(super) fn allocate(&mut self, id: BufferId, site: Site) -> Result<()> {
+    pub(super) fn allocate(&mut self, id: BufferIndex, site: Site) -> Result<()> {
         let key = self.keys.of(id, site);
         if self.places[key].memory.is_some() { Ok(()) } else { self.allocate_new(id, site, key) }
     }
 
-    fn allocate_new(&mut self, id: BufferId, site: Site, key: usize) -> Result<()> {
+    fn allocate_new(&mut self, id: BufferIndex, site: Site, key: usize) -> Result<()> {
         let declared = self.graph.declared().buffer(id);
         let failed = |cause| {
             crate::run::Error::failed(
@@ -256,11 +256,11 @@ impl Stream {
     }
 
     /// A copy that has been allocated. That of an empty buffer is nowhere on the host.
-    pub(super) fn copy_at(&self, id: BufferId, site: Site) -> Outside {
+    pub(super) fn copy_at(&self, id: BufferIndex, site: Site) -> Outside {
         self.places[self.keys.of(id, site)].memory.clone().unwrap_or(Outside::Host(NOWHERE))
     }
 
-    pub(super) fn on_host(&self, id: BufferId) -> HostMemory {
+    pub(super) fn on_host(&self, id: BufferIndex) -> HostMemory {
         if let Outside::Host(start) = self.copy_at(id, Site::HOST) { start } else { NOWHERE }
     }
 

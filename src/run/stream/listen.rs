@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::{Result, Stream};
-use crate::graph::{Access, Buffer, BufferId, Mode, new_identity};
+use crate::graph::{Access, Buffer, BufferIndex, Mode, new_identity};
 use crate::types::{Element, Site};
 
 /// One access to a buffer, as its listeners see it.
@@ -24,7 +24,7 @@ pub struct Notice<'a> {
 
 /// Names a listener, for [`Stream::remove_listener`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct ListenerId(BufferId, u32);
+pub struct ListenerId(BufferIndex, u32);
 
 pub(super) struct Listener {
     id: ListenerId,
@@ -62,7 +62,7 @@ impl Stream {
 
     fn listen(
         &mut self,
-        buffer: BufferId,
+        buffer: BufferIndex,
         hears: fn(Mode) -> bool,
         function: Box<dyn FnMut(&Notice<'_>) + Send>,
     ) -> ListenerId {

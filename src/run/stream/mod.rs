@@ -46,7 +46,7 @@ use self::task::{Id, Keys, on_device};
 pub use self::wait::StreamCanceller;
 use self::workers::Shared;
 use super::{Error, Result, Runtime};
-use crate::graph::{Access, BufferId, Declarations, Graph, Mistake, NodeId, Subject};
+use crate::graph::{Access, BufferIndex, Declarations, Graph, Mistake, NodeId, Subject};
 use crate::opencl::Context;
 use crate::plan::Machine;
 use crate::plan::hazard::Tracker;
@@ -93,7 +93,7 @@ pub struct Stream {
     /// By buffer, and by key.
     slots: Vec<Slot>,
     places: Vec<Place>,
-    adopted: BTreeSet<BufferId>,
+    adopted: BTreeSet<BufferIndex>,
     tracker: Tracker<Id>,
     /// Room for one task's conflicts.
     found: Vec<Id>,

@@ -6,7 +6,7 @@ use super::pace::Weight;
 use super::task::{Call, Label, Work};
 use super::{Accesses, NODE, Result, Stream};
 use crate::graph::{
-    Access, Buffer, BufferId, Declarations, Declaring, HostArgs, HostCall, HostError, HostResult, Mistake,
+    Access, Buffer, BufferIndex, Declarations, Declaring, HostArgs, HostCall, HostError, HostResult, Mistake,
     Mode, NodeKind, Op, Pin, Read, Subject, Write, bind_once,
 };
 use crate::opencl::{Event, Memory, Queue};
@@ -53,7 +53,7 @@ impl Stream {
         self.prepare(&accesses, Site::HOST)?;
         let memory: Vec<_> = accesses.iter().map(|access| self.on_host(access.buffer)).collect();
         let located: Vec<_> =
-            (0..).zip(&accesses).map(|(at, access)| access.moved(BufferId(at), access.range())).collect();
+            (0..).zip(&accesses).map(|(at, access)| access.moved(BufferIndex(at), access.range())).collect();
         let label = Label::Node(kind, name.clone());
         let call: Call = Box::new(move |verdict| {
             verdict?;

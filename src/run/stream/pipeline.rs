@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use super::task::{Label, Task, Work, on_device};
 use super::{Result, Stream};
-use crate::graph::{Access, Buffer, BufferId, Mistake, Mode, NodeKind, Subject};
+use crate::graph::{Access, Buffer, BufferIndex, Mistake, Mode, NodeKind, Subject};
 use crate::plan::Traffic;
 use crate::run::engine::{Engine, Outside, home_device};
 use crate::run::handle::Ticket;
@@ -25,7 +25,7 @@ pub struct PipelineRun<'a> {
 /// One of the pipeline's buffers, and the use of the stream's that goes with it.
 #[derive(Debug)]
 struct Link {
-    inner: BufferId,
+    inner: BufferIndex,
     access: Access,
     site: Site,
 }
@@ -128,8 +128,8 @@ impl PipelineRun<'_> {
 }
 
 struct Job {
-    inputs: Vec<(BufferId, Outside)>,
-    outputs: Vec<(BufferId, Outside)>,
+    inputs: Vec<(BufferIndex, Outside)>,
+    outputs: Vec<(BufferIndex, Outside)>,
     values: Arc<[Number]>,
     ticket: Arc<Ticket>,
     devices: usize,

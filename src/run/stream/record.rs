@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::store::Store;
 use super::task::{Id, Keys, Label, Task, on_device};
-use crate::graph::{BufferId, Mode, NodeKind};
+use crate::graph::{BufferIndex, Mode, NodeKind};
 use crate::plan::timeline::{Event, Form, Step, Touch, Work};
 use crate::plan::{Machine, Timeline};
 use crate::types::Site;
@@ -21,7 +21,7 @@ pub(super) struct Recorder {
     timeline: Timeline,
     stages: Vec<Stage>,
     events: FxHashMap<Id, u32>,
-    buffers: FxHashMap<BufferId, u32>,
+    buffers: FxHashMap<BufferIndex, u32>,
     /// By device, what to add to its clock to get the host's. A command is queued after the host's time
     /// before it, so each gives a lower bound, and the greatest is the closest.
     offsets: FxHashMap<Site, i64>,
@@ -113,7 +113,7 @@ impl Recorder {
         self.stages.len() < MOST_TASKS && self.events.contains_key(id)
     }
 
-    pub fn forget(&mut self, buffer: BufferId) {
+    pub fn forget(&mut self, buffer: BufferIndex) {
         self.buffers.remove(&buffer);
     }
 

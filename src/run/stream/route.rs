@@ -12,7 +12,7 @@ use super::pace::Weight;
 use super::schedule::State;
 use super::task::{Id, Keys, Label, Task, Touch, Touches, Work};
 use super::{Result, Stream};
-use crate::graph::{Access, BufferId, Mode, NodeKind};
+use crate::graph::{Access, BufferIndex, Mode, NodeKind};
 use crate::plan::hazard::{Effect, Tracker, Use};
 use crate::run::engine::command::{Command, Region, Value};
 use crate::types::Site;
@@ -163,7 +163,7 @@ impl Stream {
     }
 
     /// Makes a site that has a copy hold `range` of it. Returns whether any of it came from a device.
-    fn bring(&mut self, id: BufferId, range: &Range<usize>, site: Site, relay: bool) -> Result<bool> {
+    fn bring(&mut self, id: BufferIndex, range: &Range<usize>, site: Site, relay: bool) -> Result<bool> {
         let declared = self.graph.declared().buffer(id);
         let (len, image, mut from_device) = (declared.len, declared.image().is_some(), false);
         let source = |holders: &[Site]| if site == Site::HOST { holders[0] } else { Site::HOST };
@@ -191,7 +191,7 @@ impl Stream {
     }
 
     /// Moves some elements between a device and the host, or with no source makes them zeros.
-    fn transfer(&mut self, id: BufferId, range: &Range<usize>, from: Option<Site>, to: Site, relay: bool) {
+    fn transfer(&mut self, id: BufferIndex, range: &Range<usize>, from: Option<Site>, to: Site, relay: bool) {
         let device = from.and_then(Site::device).or(to.device()).expect("one end is a device");
         let region = self.region(&Access::new(id, Mode::Read, range.clone()), super::on_device(device));
         let command = match from {
@@ -217,7 +217,7 @@ impl Stream {
 
     /// Forgets the spoiled copies of elements that are good elsewhere, so that they are moved again.
     #[cold]
-    pub(super) fn distrust_spoiled(&mut self, id: BufferId) {
+    pub(super) fn distrust_spoiled(&mut self, id: BufferIndex) {
         let (state, slot, keys) = (self.shared.lock(), &mut self.slots[id.index()], self.keys);
         for site in keys.sites() {
             for spoiled in state.damage.ranges(keys.of(id, site)) {
@@ -254,7 +254,7 @@ impl Stream {
     }
 
     /// Starts bringing those of these buffers that were adopted back to their owners' memory.
-    pub(super) fn send_home(&mut self, ids: impl IntoIterator<Item = BufferId>) -> Result<()> {
+    pub(super) fn send_home(&mut self, ids: impl IntoIterator<Item = BufferIndex>) -> Result<()> {
         for id in ids {
             if let Some(home) = self.slots[id.index()].home {
                 self.prepare(&[self.whole(id, Mode::Read)], home)?;

@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
 use super::task::Keys;
-use crate::graph::{BufferId, HostMemory};
+use crate::graph::{BufferIndex, HostMemory};
 use crate::opencl::{Context, Kernel, Memory, Sampler};
 use crate::run::Result;
 use crate::run::engine::command::Objects;
@@ -25,7 +25,7 @@ pub(super) struct Store {
     pub kernels: Vec<Mutex<Kernel>>,
     pub samplers: Vec<Sampler>,
     /// The ids that no task names any more.
-    pub vacant: Vec<BufferId>,
+    pub vacant: Vec<BufferIndex>,
     /// By device, the bytes that are allocated and the most that have been.
     bytes: Vec<u64>,
     pub peak: Vec<u64>,
@@ -50,7 +50,7 @@ impl Store {
     }
 
     /// Takes out a buffer's copies, so that they can be freed without holding up other threads.
-    pub fn take(&mut self, keys: Keys, buffer: BufferId) -> (Vec<Memory>, Option<Block>) {
+    pub fn take(&mut self, keys: Keys, buffer: BufferIndex) -> (Vec<Memory>, Option<Block>) {
         let memories: Vec<_> =
             keys.sites().filter_map(|site| self.memories[keys.of(buffer, site)].take()).collect();
         memories.iter().for_each(|memory| self.bytes[memory.device()] -= memory.size() as u64);
@@ -73,7 +73,7 @@ impl Objects for Store {
         &self.samplers[index as usize]
     }
 
-    fn host_copy(&self, buffer: BufferId) -> HostMemory {
+    fn host_copy(&self, buffer: BufferIndex) -> HostMemory {
         self.blocks[buffer.index()].as_ref().map_or(NOWHERE, |block| block.start)
     }
 }

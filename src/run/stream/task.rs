@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::pace::Weight;
-use crate::graph::{BufferId, HostError, NodeKind};
+use crate::graph::{BufferIndex, HostError, NodeKind};
 use crate::opencl::{Event, Queue};
 use crate::plan::hazard::{Effect, Use};
 use crate::run::engine::command::Command;
@@ -34,12 +34,12 @@ pub(super) struct Keys {
 
 impl Keys {
     #[inline]
-    pub fn of(self, buffer: BufferId, site: Site) -> usize {
+    pub fn of(self, buffer: BufferIndex, site: Site) -> usize {
         buffer.index() * (self.devices + 1) + site.device().map_or(0, |device| device + 1)
     }
 
-    pub fn buffer(self, key: usize) -> BufferId {
-        BufferId((key / (self.devices + 1)) as u32)
+    pub fn buffer(self, key: usize) -> BufferIndex {
+        BufferIndex((key / (self.devices + 1)) as u32)
     }
 
     pub fn site(self, key: usize) -> Site {
@@ -118,7 +118,7 @@ pub(super) enum Work {
     Run(Call, Arc<Ticket>),
     /// Is told of the first failure before it.
     Callback(Call),
-    Free(BufferId),
+    Free(BufferIndex),
     Join,
 }
 

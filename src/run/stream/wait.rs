@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use super::task::{Id, Label, Task, Touches, Work};
 use super::workers::Shared;
 use super::{Result, Stream};
-use crate::graph::{BufferId, HostArgs, Mode};
+use crate::graph::{BufferIndex, HostArgs, Mode};
 use crate::plan::Timeline;
 
 impl Stream {
@@ -145,7 +145,7 @@ impl Stream {
 
     /// The owners of these adopted buffers may now change them, so no other copy counts. One that did
     /// not get home keeps its other copies.
-    fn hand_back(&mut self, ids: impl IntoIterator<Item = BufferId>) {
+    fn hand_back(&mut self, ids: impl IntoIterator<Item = BufferIndex>) {
         for id in ids {
             let (all, home) =
                 (self.whole(id, Mode::Overwrite), self.slots[id.index()].home.expect("it was adopted"));
@@ -155,7 +155,7 @@ impl Stream {
         }
     }
 
-    pub(super) fn adopted(&self) -> Vec<BufferId> {
+    pub(super) fn adopted(&self) -> Vec<BufferIndex> {
         self.adopted.iter().copied().collect()
     }
 }

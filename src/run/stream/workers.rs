@@ -16,7 +16,7 @@ use super::flush::Flusher;
 use super::pace::Pace;
 use super::schedule::State;
 use super::task::{Call, ForeignCall, Id, Label, Spot, Task, Touch, Work};
-use crate::graph::BufferId;
+use crate::graph::BufferIndex;
 use crate::opencl::Event;
 use crate::run::error::catch;
 use crate::run::{Error, Result};
@@ -280,7 +280,7 @@ fn await_command(state: &mut Guard<'_>, spot: Spot) {
     }
 }
 
-fn free(state: &mut Guard<'_>, buffer: BufferId) {
+fn free(state: &mut Guard<'_>, buffer: BufferIndex) {
     let keys = state.keys;
     let copies = state.store.take(keys, buffer);
     MutexGuard::unlocked(state, || drop(copies));

@@ -9,7 +9,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::drawing::{Drawing, Frame, Line, Meaning, Shape, Vertex};
 use super::fold::MOST_VERTICES;
-use crate::graph::{BufferId, Contents, Declarations, Labels, Mode, NodeId, NodeKind, Op, Scope};
+use crate::graph::{BufferIndex, Contents, Declarations, Labels, Mode, NodeId, NodeKind, Op, Scope};
 use crate::plan::dependencies::{self, Reason};
 use crate::plan::timeline::Form;
 use crate::plan::{Dependencies, Plan, Timeline};
@@ -95,7 +95,7 @@ impl Artist<'_> {
         all.filter(|&id| self.dependencies.has(id))
     }
 
-    fn add_buffers(&mut self, mut buffers: Vec<BufferId>) -> FxHashMap<BufferId, u32> {
+    fn add_buffers(&mut self, mut buffers: Vec<BufferIndex>) -> FxHashMap<BufferIndex, u32> {
         // An edge to every tile's node would hide the graph.
         buffers.retain(|&id| self.data.buffer(id).tiling().is_none());
         let few = buffers.len() <= MOST_BUFFERS;
@@ -266,10 +266,14 @@ impl Artist<'_> {
     }
 
     /// Joins each input to the nodes that see its first contents, and each output to its last writers.
-    fn connect_buffers(&mut self, inputs: &FxHashMap<BufferId, u32>, outputs: &FxHashMap<BufferId, u32>) {
+    fn connect_buffers(
+        &mut self,
+        inputs: &FxHashMap<BufferIndex, u32>,
+        outputs: &FxHashMap<BufferIndex, u32>,
+    ) {
         let data = self.data;
         for (ends, forward) in [(inputs, true), (outputs, false)] {
-            let mut written = FxHashMap::<BufferId, rangemap::RangeSet<usize>>::default();
+            let mut written = FxHashMap::<BufferIndex, rangemap::RangeSet<usize>>::default();
             let last = data.nodes.len() as u32;
             for node in (0..last).map(|index| NodeId(if forward { index } else { last - 1 - index })) {
                 for access in data.accesses(node).iter().filter(|access| !access.range().is_empty()) {

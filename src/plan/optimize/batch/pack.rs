@@ -10,7 +10,7 @@ use rangemap::RangeSet;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Task;
-use crate::graph::{Access, BufferDecl, BufferId, Contents, Declarations, Mode, Op};
+use crate::graph::{Access, BufferDecl, BufferIndex, Contents, Declarations, Mode, Op};
 use crate::plan::optimize::{Optimizer, total_bytes};
 use crate::plan::work::{Rewriter, Work};
 use crate::types::ElementType;
@@ -26,7 +26,7 @@ pub(super) struct Packs<'w> {
     /// Each pack's type and length. Their ids follow those of the buffers in `data`.
     packs: Vec<(ElementType, usize)>,
     /// For a packed buffer, its pack and its elements there, padding included.
-    places: FxHashMap<BufferId, (BufferId, Range<usize>)>,
+    places: FxHashMap<BufferIndex, (BufferIndex, Range<usize>)>,
 }
 
 /// In elements. No type that is larger than a buffer can be read from it.
@@ -76,7 +76,7 @@ impl<'w> Packs<'w> {
         packs
     }
 
-    fn fill(&mut self, ty: ElementType, buffers: impl Iterator<Item = BufferId>, most: usize) {
+    fn fill(&mut self, ty: ElementType, buffers: impl Iterator<Item = BufferIndex>, most: usize) {
         let (mut len, mut last) = (0_usize, None);
         for id in buffers {
             let buffer = self.data.buffer(id);
@@ -90,13 +90,13 @@ impl<'w> Packs<'w> {
             }
             (len, last) = (start + buffer.len, Some(id));
             self.places
-                .insert(id, (BufferId((self.data.buffers.len() + self.packs.len()) as u32), start..len));
+                .insert(id, (BufferIndex((self.data.buffers.len() + self.packs.len()) as u32), start..len));
         }
         self.packs.push((ty, len));
     }
 
     /// The allocation that holds a buffer, and the byte at which it starts there.
-    pub fn locate(&self, buffer: BufferId) -> (BufferId, usize) {
+    pub fn locate(&self, buffer: BufferIndex) -> (BufferIndex, usize) {
         let size = self.data.buffer(buffer).ty.size();
         self.places.get(&buffer).map_or((buffer, 0), |(pack, range)| (*pack, range.start * size))
     }

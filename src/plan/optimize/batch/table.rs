@@ -16,7 +16,7 @@ use rustc_hash::FxHashMap;
 use super::pack::Packs;
 use super::schedule::Round;
 use super::{Task, code};
-use crate::graph::{Access, Argument, BufferId, Data, Declarations, Launch, Mode, Scalar, Term};
+use crate::graph::{Access, Argument, BufferIndex, Data, Declarations, Launch, Mode, Scalar, Term};
 use crate::plan::optimize::c::Parameter;
 use crate::plan::optimize::callee::Callee;
 use crate::plan::optimize::generated::{Generated, ulong};
@@ -55,7 +55,7 @@ pub(super) struct Kind {
 struct Entry {
     /// For each work-group, each phase's shift and rows.
     groups: Vec<Vec<(u32, std::ops::Range<u32>)>>,
-    memories: Vec<BufferId>,
+    memories: Vec<BufferIndex>,
     scalars: BTreeMap<ElementType, Vec<Term>>,
     local_bytes: usize,
     /// Where it starts in the table.
@@ -76,7 +76,7 @@ pub(super) struct Shape {
 pub(super) struct Written {
     entries: Vec<Entry>,
     shape: Shape,
-    buffer: BufferId,
+    buffer: BufferIndex,
     /// What all its launches have in common.
     launch: Launch,
 }

@@ -5,7 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::graph::BufferId;
+use crate::graph::BufferIndex;
 use crate::plan::profile::Timing;
 use crate::plan::{Plan, Traffic};
 use crate::run::alert::Alert;
@@ -65,7 +65,7 @@ impl Engine {
             match opening {
                 Opening::Refused(cause) => causes.push(cause),
                 Opening::Set(set) if follows => {
-                    set.into_iter().for_each(|id| self.note_written(BufferId(id)))
+                    set.into_iter().for_each(|id| self.note_written(BufferIndex(id)))
                 }
                 Opening::Set(_) => {}
             }
@@ -159,8 +159,8 @@ impl Engine {
 }
 
 /// Each output, or each tile of one.
-fn output_parts(plan: &Plan) -> impl Iterator<Item = BufferId> {
+fn output_parts(plan: &Plan) -> impl Iterator<Item = BufferIndex> {
     let data = plan.graph.declared();
-    let is_output = |id: BufferId| data.buffer(data.buffer(id).tile_of().unwrap_or(id)).role.output;
+    let is_output = |id: BufferIndex| data.buffer(data.buffer(id).tile_of().unwrap_or(id)).role.output;
     data.buffer_ids().filter(move |&id| is_output(id) && data.buffer(id).tiling().is_none())
 }
