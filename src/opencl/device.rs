@@ -4,9 +4,9 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::{Arc, OnceLock};
 
-use cl3::device::*;
-use cl3::error_codes::CL_PLATFORM_NOT_FOUND_KHR;
 use cl3::platform::{CL_PLATFORM_NAME, CL_PLATFORM_VERSION, get_platform_data, get_platform_ids};
+use opencl3::device::*;
+use opencl3::error_codes::CL_PLATFORM_NOT_FOUND_KHR;
 
 use super::driver::{Entry, api, text, value};
 use super::object::Raw;

@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::time::Duration;
 
 use cl3::OpenCl;
-use cl3::error_codes::{CL_OUT_OF_RESOURCES, DLOPEN_FUNCTION_NOT_AVAILABLE};
+use opencl3::error_codes::{CL_OUT_OF_RESOURCES, DLOPEN_FUNCTION_NOT_AVAILABLE};
 use parking_lot::Mutex;
 
 use super::handlers::Handlers;

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use cl3::error_codes::error_text;
+use opencl3::error_codes::error_text;
 
 /// The result of an OpenCL operation.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -68,7 +68,7 @@ pub enum Error {
 impl Error {
     /// Whether the device or the host ran out of memory, so that freeing some may help.
     pub fn is_out_of_memory(&self) -> bool {
-        use cl3::error_codes::{
+        use opencl3::error_codes::{
             CL_MEM_OBJECT_ALLOCATION_FAILURE, CL_OUT_OF_HOST_MEMORY, CL_OUT_OF_RESOURCES,
         };
         matches!(

@@ -9,7 +9,7 @@ use std::ptr::null_mut;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use cl3::event::*;
+use opencl3::event::*;
 
 use super::driver::{Status, status, value};
 use super::error::ensure;

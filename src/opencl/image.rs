@@ -4,7 +4,7 @@ use std::fmt;
 use std::ptr::null_mut;
 use std::sync::Arc;
 
-use cl3::memory::*;
+use opencl3::memory::*;
 
 use super::driver::created;
 use super::error::ensure;

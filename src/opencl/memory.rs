@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::ptr::null_mut;
 use std::sync::Arc;
 
-use cl3::memory::*;
+use opencl3::memory::*;
 
 use super::driver::{created, status, value};
 use super::error::ensure;

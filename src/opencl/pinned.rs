@@ -4,7 +4,7 @@ use std::fmt;
 use std::ptr::{null, null_mut};
 use std::sync::Arc;
 
-use cl3::memory::{CL_MAP_READ, CL_MAP_WRITE, CL_MEM_ALLOC_HOST_PTR, CL_MEM_READ_WRITE, CL_TRUE};
+use opencl3::memory::{CL_MAP_READ, CL_MAP_WRITE, CL_MEM_ALLOC_HOST_PTR, CL_MEM_READ_WRITE, CL_TRUE};
 
 use super::driver::created;
 use super::memory::check_allocation;

@@ -5,8 +5,8 @@ use std::ffi::CString;
 use std::fmt;
 use std::sync::{Arc, Weak};
 
-use cl3::error_codes::{CL_BUILD_PROGRAM_FAILURE, CL_INVALID_BUILD_OPTIONS};
-use cl3::program::*;
+use opencl3::error_codes::{CL_BUILD_PROGRAM_FAILURE, CL_INVALID_BUILD_OPTIONS};
+use opencl3::program::*;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 

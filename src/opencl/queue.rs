@@ -10,7 +10,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
 
 use cl3::OpenCl;
-use cl3::command_queue::CL_QUEUE_PROFILING_ENABLE;
+use opencl3::command_queue::CL_QUEUE_PROFILING_ENABLE;
 use smallvec::SmallVec;
 
 use super::driver::{created, status};

@@ -8,8 +8,8 @@ use std::collections::BTreeMap;
 use std::ffi::CString;
 use std::fmt::Write;
 
-use cl3::kernel::*;
-use cl3::program::{CL_PROGRAM_KERNEL_NAMES, CL_PROGRAM_NUM_KERNELS, get_program_data};
+use opencl3::kernel::*;
+use opencl3::program::{CL_PROGRAM_KERNEL_NAMES, CL_PROGRAM_NUM_KERNELS, get_program_data};
 
 use super::driver::{text, value};
 use super::object::{Kind, Object};

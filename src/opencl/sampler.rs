@@ -3,8 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
-use cl3::memory::*;
 use cl3::sampler::create_sampler;
+use opencl3::memory::*;
 
 use super::error::ensure;
 use super::object::{Kind, Object, object_handle};

@@ -4,7 +4,7 @@
 
 use std::ptr::null_mut;
 
-use cl3::memory::CL_FALSE;
+use opencl3::memory::CL_FALSE;
 
 use super::error::ensure;
 use super::image::region;
