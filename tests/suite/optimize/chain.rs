@@ -2,12 +2,14 @@
 
 use clflow::graph::Program;
 use clflow::opencl::Source;
-use clflow::plan::Chain;
+use clflow::plan::{Chain, Split};
 use clflow::run::Stats;
 use clflow::{Buffer, Graph, Local, Machine, Options, Pipeline, Plan, view};
 
 use super::{N, assert_launches, assert_says, compare_with, floats, graph, words};
-use crate::support::context;
+use crate::random;
+use crate::random::generate::{Bias, generate_with};
+use crate::support::{builder, context, rounds};
 
 fn compare(graph: &Graph, between: impl Fn(&mut Pipeline)) -> (Plan, Stats) {
     compare_with(graph, 1, Options::new().chain(Chain::Always), between)
@@ -134,4 +136,23 @@ fn by_default_only_short_kernels_on_a_known_gpu_are_chained() {
     assert!(!chained(&long, "NVIDIA CUDA", Options::new()));
     assert!(!chained(&short, "Portable Computing Language", Options::new()));
     assert!(!chained(&short, "another", Options::new().chain(Chain::Always)));
+}
+
+#[test]
+fn random_graphs_keep_their_results() {
+    let runtime =
+        builder(2).options(Options::new().chain(Chain::Always).split(Split::Never)).build().unwrap();
+    let bias = Bias { kinds: &[0, 1, 1, 2, 3, 4, 5, 7, 10, 11, 12, 14, 14], wide: true };
+    let chained = |&seed: &u64| {
+        let plan = runtime.plan(&generate_with(seed, 2, bias).graph).unwrap();
+        let text = view::plan_text(&plan);
+        assert!(!text.contains("nothing is optimised"), "{text}");
+        text.contains("chained: ")
+    };
+    let wanted = rounds(40).div_ceil(8);
+    let seeds: Vec<_> = (0..100 * wanted).filter(chained).take(wanted as usize).collect();
+    assert_eq!(seeds.len() as u64, wanted);
+    for seed in seeds {
+        random::compare(&runtime, generate_with(seed, 2, bias), &mut fastrand::Rng::with_seed(!seed), seed);
+    }
 }

@@ -1,6 +1,6 @@
 //! Each pass of the optimiser, alone and with the others, on random graphs that give it work.
 
-use clflow::plan::{Chain, Split};
+use clflow::plan::Split;
 use clflow::{Machine, Options, Plan, view};
 use fastrand::Rng;
 
@@ -13,7 +13,6 @@ const FUSE: &str = "fused into";
 const BATCH: &str = "batched: ";
 const SPLIT: &str = "split over";
 const UNROLL: &str = "unrolled, to batch";
-const CHAIN: &str = "chained: ";
 const RENAME: &str = "overwrites a new";
 
 fn fired(plan: &Plan) -> Vec<&'static str> {
@@ -69,24 +68,6 @@ fn batching_changes_no_result() {
 #[test]
 fn unrolling_changes_no_result() {
     exercise(&[BATCH, UNROLL], Bias { kinds: &[0, 1, 5, 12, 14], wide: false }, 1, Split::Never);
-}
-
-#[test]
-fn chaining_changes_no_result() {
-    let runtime =
-        builder(2).options(Options::new().chain(Chain::Always).split(Split::Never)).build().unwrap();
-    let bias = Bias { kinds: &[0, 1, 1, 2, 3, 4, 5, 7, 10, 11, 12, 14, 14], wide: true };
-    let chained = |&seed: &u64| {
-        let plan = runtime.plan(&generate_with(seed, 2, bias).graph).unwrap();
-        fired(&plan);
-        view::plan_text(&plan).contains(CHAIN)
-    };
-    let wanted = rounds(40).div_ceil(8);
-    let seeds: Vec<_> = (0..100 * wanted).filter(chained).take(wanted as usize).collect();
-    assert_eq!(seeds.len() as u64, wanted);
-    for seed in seeds {
-        compare(&runtime, generate_with(seed, 2, bias), &mut Rng::with_seed(!seed), seed);
-    }
 }
 
 #[test]
