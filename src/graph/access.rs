@@ -135,7 +135,8 @@ impl Access {
     /// Whether they differ only in their buffers, and in their ranges if they have no pattern.
     #[inline(always)]
     pub fn is_like(&self, other: &Self) -> bool {
-        (self.mode, self.pattern, self.lanes) == (other.mode, other.pattern, other.lanes)
+        self.mode == other.mode
+            && (self.pattern, self.lanes) == (other.pattern, other.lanes)
             && (self.pattern == 0 || self.range() == other.range())
     }
 

@@ -14,6 +14,10 @@ use crate::opencl::{self, Event};
 use crate::run::engine::command::Command;
 use crate::types::Site;
 
+/// While other lanes are busy, one quick command in this many looks whether they still are. Once they are
+/// not, its like need not look for their conflicts.
+const LOOK_ASIDE: u64 = 32;
+
 /// Where a command goes, and what it must wait for there.
 pub(super) struct Entry {
     pub lane: usize,
@@ -40,7 +44,11 @@ impl State {
             {
                 Ok(_) => {
                     self.flush_soon(lane, false);
-                    Some(self.lanes.push(lane))
+                    let spot = self.lanes.push(lane);
+                    if spot.at.is_multiple_of(LOOK_ASIDE) && !self.lanes.only_first_is_busy(*device) {
+                        self.poll(|each| each == *device);
+                    }
+                    Some(spot)
                 }
                 Err(cause) => {
                     self.damage.conclude(number, &task.touches, Err(task.label.failure(cause)));

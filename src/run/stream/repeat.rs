@@ -8,8 +8,9 @@ use super::pace::{Weight, magnitude};
 use super::task::{Task, Work};
 use super::{NODE, Stream};
 use crate::graph::{Access, Argument, BufferDecl, Declarations, Launch, Mode, Pin, Term};
+use crate::plan::hazard::Use;
 use crate::run::engine::command::{Command, Parameter, Value};
-use crate::types::{ElementType, Site};
+use crate::types::{ElementType, Number, Site};
 
 /// A launch as it was declared.
 pub(super) struct Form {
@@ -18,18 +19,25 @@ pub(super) struct Form {
     name: String,
     pin: Option<Pin>,
     cost_us: Option<f64>,
-    operands: Vec<Operand>,
+    /// In the order of the accesses.
+    buffers: Vec<BufferOperand>,
+    numbers: Vec<NumberOperand>,
+    /// The remaining arguments, each with its position.
+    others: Vec<(usize, Argument)>,
 }
 
-enum Operand {
-    Buffer {
-        access: Access,
-        ty: ElementType,
-        len: usize,
-    },
-    /// Its type, once the launch is bound, and its magnitude.
-    Number(Option<ElementType>, u8),
-    Other(Argument),
+struct BufferOperand {
+    position: usize,
+    access: Access,
+    ty: ElementType,
+    len: usize,
+}
+
+struct NumberOperand {
+    position: usize,
+    /// Known once the launch is bound.
+    ty: Option<ElementType>,
+    value: Number,
 }
 
 /// The last launch of a kernel, and the task that it became.
@@ -40,46 +48,97 @@ pub(super) struct Last {
     task: Option<Box<Task>>,
 }
 
+/// How a launch differs from the last in more than its arguments' values.
+#[derive(Default)]
+struct Changes {
+    weight: bool,
+    /// Other sites have copies of what it writes.
+    holders: bool,
+}
+
 /// Whether no check looks at more of a buffer than its type and length.
 #[inline]
 fn is_plain(buffer: &BufferDecl, access: &Access) -> bool {
     buffer.details().is_none() || buffer.image().is_none() && access.pattern().is_none()
 }
 
+/// The number that an argument is, if it is one.
+#[inline(always)]
+fn number(argument: &Argument) -> Option<&Number> {
+    let Argument::Scalar(scalar) = argument else { return None };
+    if let [Term::Number(number)] = &scalar.lanes[..] { Some(number) } else { None }
+}
+
 impl Form {
     /// Of the node, before it is bound. `None` if a later one could not be judged by it.
     pub fn of(data: &Declarations, launch: &Launch) -> Option<Self> {
-        let operand = |argument: &Argument| match argument {
-            Argument::Buffer(index) => {
-                let access = data.accesses[*index as usize];
-                let buffer = data.buffer(access.buffer);
-                let plain = is_plain(buffer, &access) && !matches!(access.mode, Mode::Reduce(_));
-                (plain && access.start < access.end).then_some(Operand::Buffer {
-                    access,
-                    ty: buffer.ty,
-                    len: buffer.len,
-                })
+        let (mut buffers, mut numbers, mut others) = (Vec::new(), Vec::new(), Vec::new());
+        for (position, argument) in launch.arguments.iter().enumerate() {
+            match argument {
+                Argument::Buffer(index) => {
+                    let access = data.accesses[*index as usize];
+                    let buffer = data.buffer(access.buffer);
+                    let plain = is_plain(buffer, &access) && !matches!(access.mode, Mode::Reduce(_));
+                    (plain && access.start < access.end).then_some(())?;
+                    buffers.push(BufferOperand { position, access, ty: buffer.ty, len: buffer.len });
+                }
+                Argument::Scalar(_) => {
+                    numbers.push(NumberOperand { position, ty: None, value: *number(argument)? })
+                }
+                other => others.push((position, other.clone())),
             }
-            Argument::Scalar(scalar) => match scalar.lanes[..] {
-                [Term::Number(number)] => Some(Operand::Number(None, magnitude(number))),
-                _ => None,
-            },
-            other => Some(Operand::Other(other.clone())),
-        };
+        }
         let sizes = [&launch.global, &launch.local, &launch.offset].map(Vec::clone);
-        let operands = launch.arguments.iter().map(operand).collect::<Option<_>>()?;
         let (name, options) = (data.text(data.node(NODE).name).into(), data.node(NODE).options());
-        Some(Self { sizes, name, pin: options.pin, cost_us: options.cost_us, operands })
+        Some(Self { sizes, name, pin: options.pin, cost_us: options.cost_us, buffers, numbers, others })
     }
 
     /// Keeps it with the launch as it was bound, and its task.
     pub fn ran_as(mut self, bound: &Launch, site: Site, task: Box<Task>) -> Box<Last> {
-        for (operand, argument) in self.operands.iter_mut().zip(&bound.arguments) {
-            if let (Operand::Number(ty, _), Argument::Scalar(scalar)) = (operand, argument) {
-                *ty = scalar.ty;
+        for operand in &mut self.numbers {
+            if let Argument::Scalar(scalar) = &bound.arguments[operand.position] {
+                operand.ty = scalar.ty;
             }
         }
         Box::new(Last { form: self, site, task: Some(task) })
+    }
+
+    /// Whether the node agrees in all but its buffers and numbers, and has as many of both together.
+    #[inline(always)]
+    fn fits(&self, data: &Declarations, launch: &Launch) -> bool {
+        let equal =
+            |old: &[usize], new: &[usize]| old.len() == new.len() && old.iter().zip(new).all(|(a, b)| a == b);
+        let (node, [global, local, offset]) = (data.node(NODE), &self.sizes);
+        let options = node.options.as_ref().map_or((None, None), |options| (options.pin, options.cost_us));
+        equal(global, &launch.global)
+            && equal(local, &launch.local)
+            && equal(offset, &launch.offset)
+            && options == (self.pin, self.cost_us)
+            && (node.name.range().is_empty() && self.name.is_empty() || data.text(node.name) == self.name)
+            && launch.arguments.len() == self.buffers.len() + self.numbers.len() + self.others.len()
+            && self.others.iter().all(|(position, old)| launch.arguments[*position] == *old)
+    }
+
+    /// Gives the parameters the node's numbers, if it has them in the same places and they fit.
+    #[inline(never)]
+    fn take_numbers(
+        &mut self,
+        arguments: &[Argument],
+        parameters: &mut [Parameter],
+        changes: &mut Changes,
+    ) -> Option<()> {
+        for NumberOperand { position, ty, value } in &mut self.numbers {
+            let new = *number(&arguments[*position])?;
+            // Equal floats may differ in their sign.
+            if !matches!((new, *value), (Number::Int(new), Number::Int(old)) if new == old) {
+                let Parameter::Value(Value::Constant(bytes)) = &mut parameters[*position] else {
+                    return None;
+                };
+                *bytes = Value::bytes_of((*ty)?, new)?;
+                changes.weight |= magnitude(new) != magnitude(std::mem::replace(value, new));
+            }
+        }
+        Some(())
     }
 }
 
@@ -88,11 +147,9 @@ impl Stream {
     #[inline]
     pub(super) fn repeat(&mut self, kernel: usize) -> bool {
         let Some(mut last) = self.kernels.last[kernel].take() else { return false };
-        let Some(is_shared) = self.adapt(&mut last) else { return false };
-        if is_shared {
-            for index in 0..self.graph.declared().accesses.len() {
-                self.note_writes(&[self.graph.declared().accesses[index]], last.site);
-            }
+        let Some(changes) = self.adapt(&mut last) else { return false };
+        for index in (0..self.graph.declared().accesses.len()).take_while(|_| changes.holders) {
+            self.note_writes(&[self.graph.declared().accesses[index]], last.site);
         }
         if let (_, Some(task)) = self.order(last.task.take().expect("it was adapted"), None) {
             last.task = Some(task);
@@ -101,61 +158,48 @@ impl Stream {
         true
     }
 
-    /// Makes the last task that of the node, and says whether other sites have copies of what it writes.
-    /// If it cannot, the task is of no more use.
+    /// Makes the last task that of the node. If it cannot, the task is of no more use.
     #[inline]
-    fn adapt(&self, Last { form, site, task }: &mut Last) -> Option<bool> {
-        let (data, launch) = (self.graph.declared(), self.described());
-        let (node, Task { touches, work, .. }) = (data.node(NODE), task.as_deref_mut()?);
+    fn adapt(&self, Last { form, site, task }: &mut Last) -> Option<Changes> {
+        let (data, launch, mut changes) = (self.graph.declared(), self.described(), Changes::default());
+        let Task { touches, work, .. } = task.as_deref_mut()?;
         let Work::Command(_, Command::Launch { kernel, parameters, .. }, weight) = work else { return None };
-        let equal = |(old, new): (&Vec<usize>, &Vec<usize>)| old.iter().eq(new);
-        let alike = form.sizes.iter().zip([&launch.global, &launch.local, &launch.offset]).all(equal)
-            && form.operands.len() == launch.arguments.len()
-            && form.pin == node.options().pin
-            && data.text(node.name).bytes().eq(form.name.bytes())
-            && node.options().cost_us == form.cost_us;
-        alike.then_some(())?;
-
-        let (mut touches, mut is_shared, mut weighs_the_same) = (touches.iter_mut(), false, true);
-        for ((operand, argument), parameter) in
-            form.operands.iter_mut().zip(&launch.arguments).zip(parameters)
-        {
-            match (operand, argument, parameter) {
-                (
-                    Operand::Buffer { access: old, ty, len },
-                    Argument::Buffer(index),
-                    Parameter::Memory(memory),
-                ) => {
-                    let access = &data.accesses[*index as usize];
-                    let (buffer, slot) = (data.buffer(access.buffer), &self.slots[access.buffer.index()]);
-                    let (key, what) = (self.keys.of(access.buffer, *site), &mut touches.next()?.what);
-                    let alike = access.is_like(old)
-                        && (access.start < access.end && access.end <= buffer.len && buffer.len <= *len)
-                        && buffer.ty == *ty
-                        && is_plain(buffer, access);
-                    (alike && self.places[key].whole && slot.home.is_none() && slot.listeners.is_empty())
-                        .then_some(())?;
-                    is_shared |= access.mode.writes() && slot.sole != Some(*site);
-                    weighs_the_same &= what.range.len() == access.end - access.start;
-                    (*memory, what.key, what.len, what.range) =
-                        (Some(key as u32), key, buffer.len, access.range());
-                }
-                (
-                    Operand::Number(ty, old),
-                    Argument::Scalar(scalar),
-                    Parameter::Value(Value::Constant(bytes)),
-                ) => {
-                    let [Term::Number(number)] = scalar.lanes[..] else { return None };
-                    *bytes = Value::bytes_of((*ty)?, number)?;
-                    weighs_the_same &= std::mem::replace(old, magnitude(number)) == *old;
-                }
-                (Operand::Other(old), new, _) if old == new => {}
-                _ => return None,
-            }
+        form.fits(data, launch).then_some(())?;
+        form.take_numbers(&launch.arguments, parameters, &mut changes)?;
+        // The other arguments are all accounted for, so the node's accesses are in these places.
+        (data.accesses.len() == form.buffers.len()).then_some(())?;
+        for ((operand, access), touch) in form.buffers.iter().zip(&data.accesses).zip(touches) {
+            let key = self.take_buffer(operand, access, *site, &mut touch.what, &mut changes)?;
+            let Parameter::Memory(memory) = &mut parameters[operand.position] else { return None };
+            *memory = Some(key);
         }
-        if !weighs_the_same {
+        if changes.weight {
             *weight = Weight::of_launch(*kernel, launch, &data.accesses, form.cost_us);
         }
-        Some(is_shared)
+        Some(changes)
+    }
+
+    /// Makes `what` the use of an access, if that is like the operand and in place. Returns its key.
+    #[inline(always)]
+    fn take_buffer(
+        &self,
+        operand: &BufferOperand,
+        access: &Access,
+        site: Site,
+        what: &mut Use,
+        changes: &mut Changes,
+    ) -> Option<u32> {
+        let (buffer, slot) =
+            (self.graph.declared().buffer(access.buffer), &self.slots[access.buffer.index()]);
+        let key = self.keys.of(access.buffer, site);
+        let alike = access.is_like(&operand.access)
+            && (access.start < access.end && access.end <= buffer.len && buffer.len <= operand.len)
+            && buffer.ty == operand.ty
+            && is_plain(buffer, access);
+        (alike && self.places[key].whole && slot.home.is_none() && slot.listeners.is_empty()).then_some(())?;
+        changes.holders |= access.mode.writes() && slot.sole != Some(site);
+        changes.weight |= what.range.end - what.range.start != access.end - access.start;
+        (what.key, what.len, what.range) = (key, buffer.len, access.range());
+        Some(key as u32)
     }
 }
