@@ -21,6 +21,14 @@
 //! assert_eq!(x.to_vec()?, [2.0, 4.0, 6.0]);
 //! # Ok::<(), clflow::opencl::Error>(())
 //! ```
+//!
+//! # Errors
+//!
+//! Any function here that returns a [`Result`] can fail in three ways, and says so only if it has more:
+//!
+//! - [`Error::Invalid`], before the driver is called, for an index, range, type or object that does not fit;
+//! - [`Error::Call`], if the driver refuses, as when its memory runs out;
+//! - [`Error::Released`], once the context has been released.
 
 mod buffer;
 mod cache;

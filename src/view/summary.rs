@@ -54,13 +54,14 @@ pub fn plan_text(plan: &Plan) -> String {
     let study = Study::new(Run::last(&timeline), 1);
     let rows = rows(plan, &study, &labels);
     let seconds = |seconds: f64| words::time((seconds * 1e9) as u64);
+    let bound = Some(simulation.lower_bound_seconds).filter(|&bound| bound >= 1e-9);
     let mut text = format!(
-        "{} in {}. Predicted: {} for the first run, then {} a run; no placement beats {}.\n",
+        "{} in {}. Predicted: {} for the first run, then {} a run{}.\n",
         words::count(rows.len(), "node"),
         words::count(simulation.launches as usize, "launch"),
         seconds(simulation.first_seconds),
         seconds(simulation.seconds),
-        seconds(simulation.lower_bound_seconds),
+        bound.map_or_else(String::new, |bound| format!("; no placement beats {}", seconds(bound))),
     );
     let line = |row: &Row<'_>| {
         let time = |time| if row.ran.steps.is_empty() { String::new() } else { words::time(time) };

@@ -56,7 +56,7 @@ pub struct PlanOptions {
     /// The most memory to use on each device, such as 64MiB
     #[arg(long, value_name = "SIZE", value_parser = bytes)]
     memory_limit: Option<u64>,
-    /// Does no fusing, batching or splitting
+    /// Does no fusing, batching, chaining or splitting
     #[arg(long)]
     no_optimize: bool,
     /// Neither measures kernels nor uses earlier measurements, so that the plan is always the same

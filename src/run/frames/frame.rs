@@ -35,7 +35,8 @@ impl Frame<'_> {
     /// As [`set`](Self::set), from native bytes.
     pub fn set_bytes(&mut self, buffer: BufferId, bytes: &[u8]) -> Result<()> {
         let buffer = self.pipeline.resolve_for(buffer, bytes)?;
-        self.lend(buffer).map(|target| target.copy_from_slice(bytes))
+        let pool = self.pipeline.runtime().pool();
+        self.lend(buffer).map(|target| pool.copy(bytes, target))
     }
 
     /// Sets a param for this frame alone. The others keep the pipeline's values.

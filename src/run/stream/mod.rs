@@ -75,9 +75,14 @@ type Accesses = SmallVec<[Access; 6]>;
 /// # Ok::<(), clflow::Error>(())
 /// ```
 ///
-/// An error from a call that enqueues means that the operation was refused, and changed nothing. One
-/// that fails later spoils what it writes: those that need that are skipped, and the waits for it return
-/// the error. Dropping the stream [cancels](Self::cancel) it, and waits for what has started.
+/// Dropping the stream [cancels](Self::cancel) it, and waits for what has started.
+///
+/// # Errors
+///
+/// An error from a call that makes a buffer or enqueues means that it was refused, and changed nothing:
+/// [`Error::Graph`] for what a graph would be refused for, or another if a program does not build or
+/// memory runs out. An operation that fails later spoils what it writes. Those that need that are skipped,
+/// and the calls that wait for it return [`Error::Spoiled`].
 pub struct Stream {
     runtime: Runtime,
     context: Context,
