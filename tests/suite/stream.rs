@@ -371,3 +371,19 @@ fn a_profile_shows_what_ran_where() {
     assert!(dot.contains("fill") && !dot.contains("second"), "{dot}");
     assert!(runtime(1).stream().unwrap().take_profile().is_none());
 }
+
+#[test]
+fn a_bare_buffer_that_kernels_only_read_keeps_its_other_copies() {
+    let (mut stream, program) = open(&support::builder(1).profile(true).build().unwrap());
+    let [x, y] = buffers(&mut stream, ["x", "y"]);
+    for factor in 0..4 {
+        stream.set(y, &[0; 4]).unwrap();
+        stream.upload(y, 0).unwrap();
+        stream.kernel(program, "scale").global([4]).args((x, y, factor)).enqueue().unwrap();
+        assert_eq!(stream.get(y).unwrap(), [1, 2, 3, 4].map(|value| value * factor));
+    }
+    stream.take_profile();
+    assert_eq!(stream.get(x).unwrap(), [1, 2, 3, 4]);
+    let trace = view::trace(&stream.take_profile().unwrap());
+    assert!(!trace.contains("\"transfer\""), "{trace}");
+}

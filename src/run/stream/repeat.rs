@@ -8,7 +8,7 @@ use super::pace::{Weight, magnitude};
 use super::task::{Task, Work};
 use super::{NODE, Stream};
 use crate::graph::{Access, Argument, BufferDecl, Declarations, Launch, Mode, Pin, Term};
-use crate::plan::hazard::Use;
+use crate::plan::hazard::{Effect, Use};
 use crate::run::engine::command::{Command, Parameter, Value};
 use crate::types::{ElementType, Number, Site};
 
@@ -148,10 +148,14 @@ impl Stream {
     pub(super) fn repeat(&mut self, kernel: usize) -> bool {
         let Some(mut last) = self.kernels.last[kernel].take() else { return false };
         let Some(changes) = self.adapt(&mut last) else { return false };
-        for index in (0..self.graph.declared().accesses.len()).take_while(|_| changes.holders) {
-            self.note_writes(&[self.graph.declared().accesses[index]], last.site);
+        let task = last.task.take().expect("it was adapted");
+        // The node is not bound, so only the task knows whether a bare buffer is written.
+        for (index, _) in
+            task.touches.iter().enumerate().filter(|(_, touch)| changes.holders && touch.writes())
+        {
+            self.note_write(&{ self.graph.declared().accesses[index] }, last.site);
         }
-        if let (_, Some(task)) = self.order(last.task.take().expect("it was adapted"), None) {
+        if let (_, Some(task)) = self.order(task, None) {
             last.task = Some(task);
             self.kernels.last[kernel] = Some(last);
         }
@@ -164,15 +168,15 @@ impl Stream {
         let (data, launch, mut changes) = (self.graph.declared(), self.described(), Changes::default());
         let Task { touches, work, .. } = task.as_deref_mut()?;
         let Work::Command(_, Command::Launch { kernel, parameters, .. }, weight) = work else { return None };
-        form.fits(data, launch).then_some(())?;
-        form.take_numbers(&launch.arguments, parameters, &mut changes)?;
-        // The other arguments are all accounted for, so the node's accesses are in these places.
+        // Once the other arguments are found in their places, the accesses must be in the rest.
         (data.accesses.len() == form.buffers.len()).then_some(())?;
         for ((operand, access), touch) in form.buffers.iter().zip(&data.accesses).zip(touches) {
             let key = self.take_buffer(operand, access, *site, &mut touch.what, &mut changes)?;
             let Parameter::Memory(memory) = &mut parameters[operand.position] else { return None };
             *memory = Some(key);
         }
+        form.fits(data, launch).then_some(())?;
+        form.take_numbers(&launch.arguments, parameters, &mut changes)?;
         if changes.weight {
             *weight = Weight::of_launch(*kernel, launch, &data.accesses, form.cost_us);
         }
@@ -197,7 +201,7 @@ impl Stream {
             && buffer.ty == operand.ty
             && is_plain(buffer, access);
         (alike && self.places[key].whole && slot.home.is_none() && slot.listeners.is_empty()).then_some(())?;
-        changes.holders |= access.mode.writes() && slot.sole != Some(site);
+        changes.holders |= what.effect != Effect::Read && slot.sole != Some(site);
         changes.weight |= what.range.end - what.range.start != access.end - access.start;
         (what.key, what.len, what.range) = (key, buffer.len, access.range());
         Some(key as u32)

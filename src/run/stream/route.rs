@@ -54,7 +54,9 @@ impl Stream {
         let listened = accesses.iter().any(|access| !self.slots[access.buffer.index()].listeners.is_empty());
         let heard_as = listened.then(|| name.clone());
         let (_, task) = self.order(Box::new(Task { label: Label::Node(kind, name), touches, work }), None);
-        self.note_writes(accesses, site);
+        for access in accesses.iter().filter(|access| access.mode.writes()) {
+            self.note_write(access, site);
+        }
         if let Some(name) = heard_as {
             accesses.iter().for_each(|access| self.notify(&name, access, site));
         }
@@ -137,14 +139,6 @@ impl Stream {
 
     pub(super) fn conflicts_everywhere(&mut self, accesses: &[Access]) -> Vec<Id> {
         self.conflicts_at(accesses, self.keys.sites())
-    }
-
-    #[inline]
-    pub(super) fn note_writes(&mut self, accesses: &[Access], site: Site) {
-        accesses
-            .iter()
-            .filter(|access| access.mode.writes())
-            .for_each(|access| self.note_write(access, site));
     }
 
     /// Records that a site has the only copy of what an access covers.
