@@ -185,9 +185,9 @@ impl Plan {
 
     /// Where a kernel, host, copy or fill node runs: one site, or several if it is split.
     pub fn sites(&self, node: NodeId) -> Vec<Site> {
-        let (data, kind) = (self.work.data(), self.graph.kind(node));
+        let data = self.work.data();
         let does =
-            |&id: &NodeId| data.node(id).kind() == kind && self.work.origins(id).any(|origin| origin == node);
+            |&id: &NodeId| self.work.origins(id).any(|origin| origin == node) && self.performs(id, node);
         let mut sites: Vec<_> = data.node_ids().filter(does).map(|id| self.placement.site(id)).collect();
         sites.sort_unstable();
         sites.dedup();
@@ -197,7 +197,7 @@ impl Plan {
     /// Whether a node of the work does what its `origin` declares, rather than only serving it.
     pub(crate) fn performs(&self, node: NodeId, origin: NodeId) -> bool {
         let kinds = (self.work.data().node(node).kind(), self.graph.kind(origin));
-        kinds.0 == kinds.1 || kinds == (NodeKind::Kernel, NodeKind::Fill)
+        kinds.0 == kinds.1 || matches!(kinds, (NodeKind::Kernel, NodeKind::Fill | NodeKind::Copy))
     }
 
     /// The bytes that each device allocates.

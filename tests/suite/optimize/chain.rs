@@ -135,6 +135,14 @@ fn by_default_only_short_kernels_on_a_known_gpu_are_chained() {
     assert!(!chained(&short, "NVIDIA CUDA", Options::new().chain(Chain::Never)));
     assert!(!chained(&long, "NVIDIA CUDA", Options::new()));
     assert!(!chained(&short, "Portable Computing Language", Options::new()));
+    for (rounds, local, wanted) in [(9, 256, true), (9, 32, false), (1, 256, false)] {
+        let (mut graph, program) = graph();
+        let x = words(&mut graph, "x", &[1]);
+        graph.repeat(rounds, |graph, _| {
+            _ = graph.kernel(program, "spin").global([N]).local([local]).args((x, 5))
+        });
+        assert_eq!(chained(&graph, "NVIDIA CUDA", Options::new()), wanted, "{rounds} of {local}");
+    }
     assert!(!chained(&short, "another", Options::new().chain(Chain::Always)));
 }
 

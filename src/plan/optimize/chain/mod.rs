@@ -124,6 +124,8 @@ impl Loop {
         let links = lay_out(data, body.clone(), &links, period);
         let most = if links.iter().any(|link| link.code.loops) { MAX_SLOW_RUN } else { MAX_RUN };
         let periods = (most / links.len()).max(1).min(code::most_periods(&links));
+        let known = count.filter(|count| count.is_constant()).and_then(|count| count.count(&[]).ok());
+        let periods = known.map_or(periods, |count| (periods as u64).min(count / period as u64) as usize);
         let found = Self {
             repeats: count.map(|count| (count.clone(), periods)),
             body,
@@ -226,7 +228,10 @@ fn fit(links: &mut [Link], device: &DeviceDescription, always: bool) -> Option<u
         if !is_known || code.leaves_early || own(link).is_some_and(|own| own != group) {
             return None;
         }
-        (always || groups <= most * strides).then_some(())?;
+        // A kernel that may be slow must not be crowded onto fewer compute units than it asked for.
+        let own_items: usize = launch.local.iter().product();
+        let is_crowded = code.loops && !launch.local.is_empty() && launch.work_items() / own_items > groups;
+        (always || groups <= most * strides && !is_crowded).then_some(())?;
         link.tickets = if code.cooperates { groups } else { groups.min(most) };
     }
     (group <= largest).then_some(group)
