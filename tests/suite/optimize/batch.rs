@@ -1,6 +1,7 @@
 use std::sync::mpsc;
 
 use clflow::graph::Program;
+use clflow::plan::Chain;
 use clflow::{Buffer, DeviceKind, Graph, Local, Machine, Options, Plan};
 use fastrand::Rng;
 
@@ -140,7 +141,7 @@ fn scalar_kernels_between_wide_ones_are_batched_on_buffers_of_their_own() {
             mix_in(graph, program, all[1], all[0], round * 2);
         }
     });
-    assert_launches(&compare(&graph), 3 * 4);
+    assert_launches(&compare_with(&graph, 1, Options::new().chain(Chain::Never), |_| {}), 3 * 4);
 }
 
 #[test]

@@ -44,7 +44,8 @@ fn a_loop_that_is_tested_on_the_device_is_told_in_the_users_names() {
         graph.fill(flag, 0).name("clear");
         graph.kernel(program, "add").global([4096]).args((x.read_write(), 1));
     });
-    let text = view::plan_text(support::runtime(1).compile(&graph).unwrap().plan());
+    let runtime = support::builder(1).options(clflow::Options::new().chain(clflow::plan::Chain::Never));
+    let text = view::plan_text(runtime.build().unwrap().compile(&graph).unwrap().plan());
     assert_has(&text, &["tested on the device", "`test of while`", "`clear`"]);
     assert!(!text.contains("nothing to do"), "{text}");
 }

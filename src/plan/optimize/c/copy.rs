@@ -38,12 +38,19 @@ typedef struct {
     gx, gy, gz, lx, ly, lz, ox, oy, oz, axes)
 
 // Orders a work item's accesses to global memory as every work-group of the device sees them.
-#if defined(__NV_CL_C_VERSION)
+#if defined(__NV_CL_C_VERSION) || defined(cl_nv_pragma_unroll)
 #define CLFLOW_DEVICE_FENCE() __asm__ volatile(\"membar.gl;\" ::: \"memory\")
 #elif defined(POCL_DEVICE_ADDRESS_BITS)
 #define CLFLOW_DEVICE_FENCE() __sync_synchronize()
 #else
 #define CLFLOW_DEVICE_FENCE() mem_fence(CLK_GLOBAL_MEM_FENCE)
+#endif
+
+// PoCL 5's compiler crashes on a chain whose steps have no barriers between them.
+#ifdef POCL_DEVICE_ADDRESS_BITS
+#define CLFLOW_AFTER_STEP() barrier(CLK_LOCAL_MEM_FENCE)
+#else
+#define CLFLOW_AFTER_STEP()
 #endif
 
 CLFLOW_INLINE size_t clflow_axis(const size_t* values, size_t beyond, uint axis) {

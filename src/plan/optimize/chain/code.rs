@@ -93,6 +93,7 @@ pub(super) fn launch(
     links: &[Link],
     group: usize,
     periods: Term,
+    for_pocl: bool,
     data: &mut Declarations,
     generated: &mut Generated,
 ) -> (Launch, Vec<Access>) {
@@ -121,7 +122,7 @@ pub(super) fn launch(
     for level in links.chunk_by(|a, b| a.level == b.level) {
         _ = write!(levels, "at < {} ? {first} : ", first + tickets(level));
         for link in level {
-            _ = writeln!(steps, "if (at < {}) {{", first + link.tickets);
+            _ = writeln!(steps, "        if (at - {first} < {}) {{", link.tickets);
             let mut pools = pools.iter();
             for ((ty, name), argument) in link.code.parameters.iter().zip(&link.step.launch.arguments) {
                 let value = match argument {
@@ -140,7 +141,7 @@ pub(super) fn launch(
             }
             _ = write!(
                 steps,
-                "{}{}            }}\n        }} else ",
+                "{}{}            }}\n        }}\n        CLFLOW_AFTER_STEP();\n",
                 items(link, first, group),
                 link.code.body
             );
@@ -153,7 +154,8 @@ pub(super) fn launch(
     let body = format!(
         "{locals}    local uint drawn;
     const uint item = get_local_id(0), total = {periods} * {first};
-    for (uint news = 1;; news = 0x10001) {{
+    uint news = 1, mine;
+    do {{
         if (item == 0) {{
             if (news > 1) CLFLOW_DEVICE_FENCE();
             uint seen = atomic_add({word}, news);
@@ -168,12 +170,14 @@ pub(super) fn launch(
             drawn = ticket;
         }}
         barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
-        if (drawn >= total) break;
-        const uint at = drawn % {first};
-        {steps}{{}}
-        barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
-    }}\n"
+        mine = drawn;
+        news = 0x10001;
+        const uint at = mine < total ? mine % {first} : UINT_MAX;
+{steps}        barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
+    }} while (mine < total);\n"
     );
+    // Barriers in loops can crash PoCL's compiler, so it sees only the chains that it may have to run.
+    let body = if for_pocl { body } else { format!("#ifndef POCL_DEVICE_ADDRESS_BITS\n{body}#endif\n") };
     let launch = Launch {
         program: generated.program,
         kernel: generated.kernel("chain", Some(group), &parameters.declarations(), &body),

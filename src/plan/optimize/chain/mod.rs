@@ -162,6 +162,7 @@ impl Loop {
         let binary = |op, left, right| Term::Binary(op, Box::new([left, right]));
         let divided =
             |rounding, left, by| Term::Unary(rounding, Box::new(binary(Binary::Divide, left, number(by))));
+        let for_pocl = optimizer.options.chain == Chain::Always;
         let repeat = |rounds| Op::Begin(Box::new(Scope::Repeat { rounds, index: counter }));
         let swaps = body.clone().map(NodeId).filter(|&id| matches!(data.node(id).op, Op::Swap));
         let mut launch = |new: &mut Rewriter<'_>, periods: Term, most: usize, serves: Vec<NodeId>| {
@@ -169,7 +170,7 @@ impl Loop {
             let waits = most * links.last().map_or(0, |link| link.level + 1);
             let options = home.options(Some(WAIT * device.speed.launch_us * waits as f64));
             let (launch, accesses) =
-                code::launch(&links, group, periods, &mut new.data, &mut optimizer.generated);
+                code::launch(&links, group, periods, for_pocl, &mut new.data, &mut optimizer.generated);
             new.push(Op::Kernel(Box::new(launch)), options, accesses, &serves);
         };
         let Some((count, most)) = repeats else {
