@@ -221,6 +221,11 @@ fn vector(scalar: &str, width: usize) -> String {
     if width > 1 { format!("{scalar}{width}") } else { scalar.into() }
 }
 
+/// What makes the statement after it depend on all these tests.
+fn guard(tests: &[String]) -> String {
+    if tests.is_empty() { String::new() } else { format!("if ({}) ", tests.join(" && ")) }
+}
+
 /// The text of one generated kernel.
 struct Code<'a> {
     data: &'a Declarations,
@@ -282,22 +287,25 @@ impl Code<'_> {
         _ = writeln!(self.body, "    {ty} r{index} = 0;");
         let Some(pointer) = pointer else { return format!("r{index}") };
         let (axes, pointer) = (self.lead.global.len(), format!("((global {ty}*){pointer})"));
-        let (mut element, mut tests) = (format!("it.id[{}]", axes - 1), Vec::new());
+        // A test keeps a CPU's compiler from vectorising, so only those are made that could fail.
+        let end =
+            |axis: usize| self.lead.offset.get(axis).unwrap_or(&0).saturating_add(self.lead.global[axis]);
+        let (mut element, mut tests, mut reach) = (format!("it.id[{}]", axes - 1), Vec::new(), end(axes - 1));
         for axis in (0..axes - 1).rev() {
-            let extent = self.parameters.number(grid.shape[axes - 1 - axis]);
-            tests.push(format!("it.id[{axis}] < {extent}"));
-            element = format!("({element} * {extent} + it.id[{axis}])");
+            let extent = grid.shape[axes - 1 - axis];
+            let name = self.parameters.number(extent);
+            tests.extend((end(axis) > extent).then(|| format!("it.id[{axis}] < {name}")));
+            (element, reach) =
+                (format!("({element} * {name} + it.id[{axis}])"), reach.saturating_mul(extent));
         }
-        tests.extend(
-            (access.start > 0)
-                .then(|| format!("{element} >= {}", self.parameters.number(access.start / grid.lanes))),
-        );
-        tests.push(format!("{element} < {}", self.parameters.number(access.end / grid.lanes)));
-        let tests = tests.join(" && ");
+        let [start, end] = [access.start, access.end].map(|at| at / grid.lanes);
+        tests.extend((access.start > 0).then(|| format!("{element} >= {}", self.parameters.number(start))));
+        tests.extend((reach > end).then(|| format!("{element} < {}", self.parameters.number(end))));
+        let guard = guard(&tests);
         if loads {
-            _ = writeln!(self.body, "    if ({tests}) r{index} = {pointer}[{element}];");
+            _ = writeln!(self.body, "    {guard}r{index} = {pointer}[{element}];");
         }
-        _ = writeln!(self.end, "    if ({tests}) {pointer}[{element}] = r{index};");
+        _ = writeln!(self.end, "    {guard}{pointer}[{element}] = r{index};");
         format!("r{index}")
     }
 
@@ -346,7 +354,7 @@ impl Code<'_> {
                 format!("it.id[{axis}] - it.offset[{axis}] < {}", self.parameters.number(own))
             })
             .collect();
-        let guard = if tests.is_empty() { String::new() } else { format!("if ({}) ", tests.join(" && ")) };
+        let guard = guard(&tests);
         _ = writeln!(self.body, "{before}    {guard}{function}({});", arguments.join(", "));
     }
 
