@@ -58,7 +58,8 @@ impl Pipeline {
         mut fill: impl FnMut(I::Item, &mut Frame<'p>) -> Result<(), E> + Send,
         mut read: impl FnMut(Finished<'p>) -> Result<(), E>,
     ) -> Result<Stats, E> {
-        let (feed, mut results) = self.frames(USUAL_DEPTH)?;
+        let (feed, mut results) =
+            self.frames(if self.plan().machine.is_cramped() { 1 } else { USUAL_DEPTH })?;
         thread::scope(|scope| {
             let producer = scope.spawn(move || {
                 items.into_iter().try_for_each(|item| {
