@@ -158,14 +158,6 @@ impl Machine {
         Self { devices: vec![DeviceDescription::default(); count], ..Self::default() }
     }
 
-    /// Whether kernels and transfers share so few cores that overlapping them only fills the cache.
-    pub(crate) fn is_cramped(&self) -> bool {
-        let is_small = |device: &DeviceDescription| {
-            device.kind == DeviceKind::Cpu && device.capabilities.compute_units <= 2
-        };
-        !self.devices.is_empty() && self.devices.iter().all(is_small)
-    }
-
     /// Reads the text of a machine file.
     pub fn from_json(text: &str) -> Result<Self, MachineError> {
         let text = text.strip_prefix('\u{feff}').unwrap_or(text);

@@ -10,7 +10,16 @@ use clflow::{Buffer, Error, Graph, Options, Pipeline, Runtime};
 use fastrand::Rng;
 
 use crate::random::generate::{Case, generate};
-use crate::support::{PATIENCE, builder, context, graph, rounds, runtime};
+use crate::support::{self, PATIENCE, context, graph, rounds};
+
+/// With enough threads that frames overlap on a CPU too.
+fn builder(devices: usize) -> clflow::run::RuntimeBuilder {
+    support::builder(devices).threads(4)
+}
+
+fn runtime(devices: usize) -> Runtime {
+    builder(devices).build().unwrap()
+}
 
 /// Enough for transfers to get queues of their own, and so to overlap.
 const LEN: usize = 1 << 18;

@@ -67,14 +67,15 @@ impl Engine {
         self.spares.clone()
     }
 
-    pub fn framing(&self) -> Framing {
+    /// `overlaps` says whether a frame can start before the last has ended.
+    pub fn framing(&self, overlaps: bool) -> Framing {
         let outputs: Vec<_> =
             self.plan.graph.buffers().filter(|buffer| buffer.is_output()).map(|buffer| buffer.id).collect();
         let (mut renewable, mut seen) = (FxHashSet::default(), FxHashSet::default());
         for view in self.plan.layout.devices.iter().flat_map(|device| device.views.values()) {
             if !seen.insert(view.allocation) {
                 renewable.remove(&view.allocation);
-            } else if view.bytes >= LARGE {
+            } else if overlaps && view.bytes >= LARGE {
                 renewable.insert(view.allocation);
             }
         }

@@ -18,8 +18,8 @@ use super::engine::{Engine, Flying, Lease, Spares};
 use super::error::catch;
 use super::handle::Ticket;
 use super::{Error, Pipeline, Result, Stats};
-use crate::plan::{Traffic, check_values};
-use crate::types::Number;
+use crate::plan::{DeviceDescription, Traffic, check_values};
+use crate::types::{DeviceKind, Number};
 
 /// One frame goes up, one computes and one comes down, while the consumer takes a fourth.
 const USUAL_DEPTH: usize = 4;
@@ -58,8 +58,12 @@ impl Pipeline {
         mut fill: impl FnMut(I::Item, &mut Frame<'p>) -> Result<(), E> + Send,
         mut read: impl FnMut(Finished<'p>) -> Result<(), E>,
     ) -> Result<Stats, E> {
-        let (feed, mut results) =
-            self.frames(if self.plan().machine.is_cramped() { 1 } else { USUAL_DEPTH })?;
+        // Where kernels and transfers share two cores, overlapping them would only fill the cache.
+        let is_cpu = |device: &DeviceDescription| device.kind == DeviceKind::Cpu;
+        let devices = &self.plan().machine.devices;
+        let is_cramped =
+            self.runtime().pool().threads() <= 2 && !devices.is_empty() && devices.iter().all(is_cpu);
+        let (feed, mut results) = self.frames(if is_cramped { 1 } else { USUAL_DEPTH })?;
         thread::scope(|scope| {
             let producer = scope.spawn(move || {
                 items.into_iter().try_for_each(|item| {
@@ -92,7 +96,7 @@ impl Pipeline {
         let (engine, ticket) = (self.engine(), self.ticket()?);
         let ((frames, sent), (started, flying)) = (unbounded(), unbounded());
         let ((room, taken), (stop, stopped)) = (bounded(depth), bounded(0));
-        let worker = Worker { sent, started, stopped, ticket: ticket.clone(), devices };
+        let worker = Worker { sent, started, stopped, ticket: ticket.clone(), devices, depth };
         let thread = thread::Builder::new().name("clflow-frames".into()).spawn(move || {
             let result = catch(|| worker.serve(&mut engine.lock()));
             worker
@@ -196,11 +200,13 @@ struct Worker {
     stopped: Receiver<()>,
     ticket: Arc<Ticket>,
     devices: usize,
+    depth: usize,
 }
 
 impl Worker {
     fn serve(&self, engine: &mut Engine) -> Result<Stats> {
-        let (framing, mut total, begun) = (engine.framing(), Traffic::new(self.devices), Instant::now());
+        let (framing, mut total, begun) =
+            (engine.framing(self.depth > 1), Traffic::new(self.devices), Instant::now());
         let alert = &self.ticket.alert;
         let ended = loop {
             let (inputs, values) = select_biased! {
