@@ -11,7 +11,7 @@ use opencl3::error_codes::CL_PLATFORM_NOT_FOUND_KHR;
 use super::driver::{Entry, api, text, value};
 use super::object::Raw;
 use super::{Error, RawHandle, Result};
-use crate::types::{Capabilities, DeviceKind, NVIDIA, POCL};
+use crate::types::{Capabilities, DeviceKind, KnownDriver, Quirks};
 
 /// Every device: GPUs first, then by platform name, then in the driver's order.
 ///
@@ -188,12 +188,8 @@ impl Device {
         self.0.platform.name()
     }
 
-    pub(super) fn is_pocl(&self) -> bool {
-        self.platform_name() == POCL
-    }
-
-    pub(super) fn is_nvidia(&self) -> bool {
-        self.platform_name() == NVIDIA
+    pub(crate) fn quirks(&self) -> &'static Quirks {
+        &KnownDriver::of(self.platform_name(), self.kind()).quirks
     }
 
     /// The version of its driver.
@@ -244,7 +240,7 @@ impl Device {
     }
 
     pub(super) fn entry(&self) -> Result<Entry> {
-        Ok(Entry { api: api()?, serial: self.platform_name() == "Oclgrind" })
+        Ok(Entry { api: api()?, serial: self.quirks().single_threaded })
     }
 }
 

@@ -93,8 +93,12 @@ impl Kernel {
                 value: Value::Unset,
             })
             .collect();
-        let variants =
-            object.session.device.is_pocl().then(|| Variants::of(&program.signatures()[position].name));
+        let variants = object
+            .session
+            .device
+            .quirks()
+            .shares_kernel_variants
+            .then(|| Variants::of(&program.signatures()[position].name));
         Self { object, program, position, unset: arguments.len(), unsent: 0.into(), arguments, variants }
     }
 

@@ -256,10 +256,9 @@ fn build(program: Object, options: &str) -> Result<(Object, String)> {
     let device = &program.session.device;
     let c_options =
         CString::new(options).map_err(|_| Error::Invalid("the build options hold a NUL byte".into()))?;
-    // NVIDIA's logs come out wrong when several threads build at once.
     static ONE_BUILD: Mutex<()> = Mutex::new(());
     let refusal = program.driver.call("clBuildProgram", |_| {
-        let _alone = device.is_nvidia().then(|| ONE_BUILD.lock());
+        let _alone = device.quirks().mixes_build_logs.then(|| ONE_BUILD.lock());
         match build_program(program.raw(), &[device.raw()], &c_options, None, std::ptr::null_mut()) {
             Err(code @ (CL_BUILD_PROGRAM_FAILURE | CL_INVALID_BUILD_OPTIONS)) => Ok(Some(code)),
             other => other.map(|()| None),

@@ -141,7 +141,7 @@ impl Context {
     /// Makes a new in-order queue. With `profiling`, its events have [times](Event::times).
     pub fn queue(&self, device: usize, profiling: bool) -> Result<Queue> {
         let object = create(self.session(device)?, Kind::Queue, profiling)?;
-        let progress = object.session.device.is_nvidia().then(Progress::default);
+        let progress = object.session.device.quirks().late_events.then(Progress::default);
         Ok(Queue(Arc::new(Inner { object, flushes: AtomicU64::new(0), progress })))
     }
 

@@ -60,7 +60,7 @@ fn signature(kernel: &Object, name: &str) -> Result<Signature> {
     let required: [usize; 3] = work_group_info(kernel, CL_KERNEL_COMPILE_WORK_GROUP_SIZE)?;
     // NVIDIA's driver says 256 for every kernel, yet launches up to the device's limit.
     let max_work_group_size = match &kernel.session.device {
-        device if device.is_nvidia() => device.capabilities().max_work_group_size,
+        device if device.quirks().understates_work_groups => device.capabilities().max_work_group_size,
         _ => work_group_info(kernel, CL_KERNEL_WORK_GROUP_SIZE)?,
     };
     Ok(Signature {

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::cost::Learned;
-use crate::types::{Capabilities, DeviceKind, Site};
+use crate::types::{Capabilities, DeviceKind, KnownDriver, Site, Trust};
 
 /// The most devices, and the most hosts, in one machine.
 pub const MAX_DEVICES: usize = 4096;
@@ -137,6 +137,11 @@ impl DeviceDescription {
             ),
         };
         Self { name: name.to_owned(), kind, capabilities, speed, link, ..Self::default() }
+    }
+
+    /// What generated kernels may do on it.
+    pub(crate) fn trust(&self) -> Trust {
+        KnownDriver::of(&self.platform, self.kind).trust
     }
 
     /// Whether the two differ only in their hosts.

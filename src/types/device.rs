@@ -4,10 +4,6 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-/// The names of the platforms whose drivers are relied on beyond the specification.
-pub(crate) const NVIDIA: &str = "NVIDIA CUDA";
-pub(crate) const POCL: &str = "Portable Computing Language";
-
 /// The class of an OpenCL device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]

@@ -2,6 +2,7 @@
 
 mod adjacency;
 mod device;
+mod drivers;
 mod element;
 mod image;
 pub(crate) mod large;
@@ -12,7 +13,7 @@ mod suggest;
 
 pub(crate) use adjacency::Adjacency;
 pub use device::{Capabilities, DeviceKind};
-pub(crate) use device::{NVIDIA, POCL};
+pub(crate) use drivers::{KnownDriver, Quirks, Trust};
 pub(crate) use element::with_element;
 pub use element::{Element, ElementType, Number};
 pub use image::{Addressing, ChannelOrder, ChannelType, Filter, ImageFormat, ImageSize, Sampling};

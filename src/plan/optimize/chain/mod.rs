@@ -20,7 +20,7 @@ use crate::graph::{Binary, Declarations, NodeId, Op, Scope, Term, Unary};
 use crate::plan::cost::{self, Evidence};
 use crate::plan::work::{Rewriter, Work};
 use crate::plan::{Chain, DeviceDescription, Options};
-use crate::types::{DeviceKind, NVIDIA, POCL};
+use crate::types::DeviceKind;
 
 /// The most kernels in the text of one launch, and the most that it runs. It runs fewer if any has a
 /// loop and so may be slow, since a launch cannot be cancelled.
@@ -56,10 +56,8 @@ struct Loop {
 /// Whether loops may be chained for this device: its work-groups must be known to see each other's writes.
 pub(super) fn suits(options: &Options, device: &DeviceDescription) -> bool {
     match options.chain {
-        Chain::Auto => device.platform == NVIDIA,
-        Chain::Always => {
-            device.platform == NVIDIA || device.platform == POCL && device.kind == DeviceKind::Cpu
-        }
+        Chain::Auto => device.trust().waiting_groups && device.kind == DeviceKind::Gpu,
+        Chain::Always => device.trust().waiting_groups,
         Chain::Never => false,
     }
 }

@@ -1,0 +1,105 @@
+//! What is known of each OpenCL driver: what generated code may rely on, and which faults to avoid.
+//!
+//! Invariant: no other code looks at a platform's name. A driver that is not in the table is trusted
+//! with nothing beyond the specification.
+
+use super::DeviceKind;
+
+/// One row of the table.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct KnownDriver {
+    pub trust: Trust,
+    pub quirks: Quirks,
+}
+
+/// What generated kernels may do. Each is granted only where the generated-kernel tests pass with it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Trust {
+    /// Generated loops may hold barriers of their own, between calls of kernels that have none.
+    pub own_barriers: bool,
+    /// A kernel that has barriers may be called from generated loops and branches.
+    pub wrapped_barriers: bool,
+    /// A pointer may be moved before the start of its buffer, or to a small buffer that is packed
+    /// inside another and is aligned only for its own length.
+    pub moved_pointers: bool,
+    /// Work-groups may wait for each other, and a fence shows one's writes to the others.
+    pub waiting_groups: bool,
+}
+
+/// Faults and habits that the OpenCL layer works around.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Quirks {
+    /// It is not thread-safe, even between contexts.
+    pub single_threaded: bool,
+    /// Build logs can be wrong when several threads build at once.
+    pub mixes_build_logs: bool,
+    /// No event completes before the earlier commands of every queue, though `clFinish` is on time.
+    pub late_events: bool,
+    /// It launches larger work-groups than it reports for a kernel.
+    pub understates_work_groups: bool,
+    /// It aborts if one kernel runs at once at two sizes that it compiled separately.
+    pub shares_kernel_variants: bool,
+}
+
+impl Trust {
+    const NONE: Self =
+        Self { own_barriers: false, wrapped_barriers: false, moved_pointers: false, waiting_groups: false };
+    /// Everything that happens within one work-group.
+    const WITHIN_GROUPS: Self =
+        Self { own_barriers: true, wrapped_barriers: true, moved_pointers: true, waiting_groups: false };
+}
+
+impl Quirks {
+    const NONE: Self = Self {
+        single_threaded: false,
+        mixes_build_logs: false,
+        late_events: false,
+        understates_work_groups: false,
+        shares_kernel_variants: false,
+    };
+}
+
+const NVIDIA: KnownDriver = KnownDriver {
+    trust: Trust { waiting_groups: true, ..Trust::WITHIN_GROUPS },
+    quirks: Quirks {
+        mixes_build_logs: true,
+        late_events: true,
+        understates_work_groups: true,
+        ..Quirks::NONE
+    },
+};
+
+/// Versions 3.1 to 7.1 miscompile, or crash on, a kernel's barriers inside generated control flow.
+const POCL_CPU: KnownDriver = KnownDriver {
+    trust: Trust { wrapped_barriers: false, waiting_groups: true, ..Trust::WITHIN_GROUPS },
+    quirks: Quirks { shares_kernel_variants: true, ..Quirks::NONE },
+};
+
+/// PoCL's drivers for GPUs and for remote devices.
+const POCL_OTHER: KnownDriver = KnownDriver { trust: Trust::NONE, ..POCL_CPU };
+
+const INTEL_CPU: KnownDriver = KnownDriver { trust: Trust::WITHIN_GROUPS, quirks: Quirks::NONE };
+
+const OCLGRIND: KnownDriver =
+    KnownDriver { trust: Trust::WITHIN_GROUPS, quirks: Quirks { single_threaded: true, ..Quirks::NONE } };
+
+/// A described device that names no platform. Its plans are only looked at, so they show what a
+/// tested driver would get.
+const DESCRIBED: KnownDriver = KnownDriver { trust: Trust::WITHIN_GROUPS, quirks: Quirks::NONE };
+
+const UNKNOWN: KnownDriver = KnownDriver { trust: Trust::NONE, quirks: Quirks::NONE };
+
+impl KnownDriver {
+    /// The driver of a device, given the name of its platform.
+    pub fn of(platform: &str, kind: DeviceKind) -> &'static Self {
+        match (platform, kind) {
+            ("NVIDIA CUDA", _) => &NVIDIA,
+            ("Portable Computing Language", DeviceKind::Cpu) => &POCL_CPU,
+            ("Portable Computing Language", _) => &POCL_OTHER,
+            ("Intel(R) OpenCL", DeviceKind::Cpu) => &INTEL_CPU,
+            ("Oclgrind", _) => &OCLGRIND,
+            ("", _) => &DESCRIBED,
+            _ => &UNKNOWN,
+        }
+    }
+}
