@@ -48,7 +48,7 @@ pub(crate) fn needed(data: &Declarations) -> FxHashSet<BufferIndex> {
     let mut levels = vec![FxHashMap::<BufferIndex, RangeSet<usize>>::default()];
     let known = |levels: &[FxHashMap<_, RangeSet<_>>], access: &Access| {
         let set = levels.iter().rev().find_map(|level| level.get(&access.buffer));
-        set.is_some_and(|set| set.gaps(&access.range()).next().is_none())
+        access.range().is_empty() || set.is_some_and(|set| set.gaps(&access.range()).next().is_none())
     };
     let (mut needed, mut are_groups) = (FxHashSet::default(), Vec::new());
     for id in data.node_ids().filter(|&id| !matches!(data.node(id).op, Op::Nothing)) {
