@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::Outputs;
 use super::loader::Registered;
+use super::printable::printable_name;
 use crate::graph::{Completion, HostArg, HostCall, HostResult};
 use crate::types::{ElementType, Number};
 
@@ -16,8 +17,9 @@ pub(super) fn hosts() -> impl Iterator<Item = (String, Registered)> {
 
 /// Prints the node's name and status to standard error.
 pub(super) fn log(done: &Completion<'_>) {
+    let line = format!("{}: {}\n", printable_name(done.node), done.status);
     // One write keeps the line whole, and a closed stream is no reason to fail the run.
-    let _ = io::stderr().write_all(format!("{}: {}\n", done.node, done.status).as_bytes());
+    let _ = io::stderr().write_all(line.as_bytes());
 }
 
 /// Prints each argument on a line: `name = [1, 2, 3]` for a buffer, the value for a scalar.
@@ -27,7 +29,7 @@ fn print(call: &mut HostCall<'_>) -> HostResult {
         let HostArg::Buffer(buffer, _) = argument else {
             return argument.numbers().try_for_each(|value| writeln!(out, "{value}"));
         };
-        write!(out, "{} = [", buffer.name())?;
+        write!(out, "{} = [", printable_name(&buffer.name()))?;
         for (index, value) in argument.numbers().enumerate() {
             write!(out, "{}{}", if index == 0 { "" } else { ", " }, Shown(argument, value))?;
         }

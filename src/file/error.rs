@@ -78,9 +78,11 @@ impl fmt::Display for FileError {
         let Some(Excerpt { line, column, text, marked }) = &self.0.excerpt else {
             return write!(f, "{path}: {message}");
         };
-        writeln!(f, "{path}:{line}:{column}: {message}")?;
+        // Further lines, such as a compiler's log, are about other places than the excerpt.
+        let (summary, details) = message.split_at(message.find('\n').unwrap_or(message.len()));
+        writeln!(f, "{path}:{line}:{column}: {summary}")?;
         writeln!(f, "{line:>7} | {}", text.trim_end())?;
-        write!(f, "{:7} | {}{}", "", " ".repeat(marked.start), "^".repeat(marked.len()))
+        write!(f, "{:7} | {}{}{details}", "", " ".repeat(marked.start), "^".repeat(marked.len()))
     }
 }
 

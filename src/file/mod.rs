@@ -29,16 +29,20 @@ mod loader;
 mod lower;
 mod outline;
 mod pieces;
+mod printable;
 mod save;
 mod syntax;
 mod text;
 
-pub use data::{Array, ConvertError, Outputs};
+pub use data::{Array, ConvertError, Header, Outputs};
 pub use document::Document;
 pub use error::FileError;
 pub use loader::{GraphSource, Loader};
+pub use printable::printable;
 pub use save::save;
 pub use text::Format;
+
+pub use crate::types::temporary::remove_temporaries;
 
 /// The JSON Schema of graph files, for editors.
 pub fn schema() -> String {

@@ -356,6 +356,11 @@ impl<'g> BufferInfo<'g> {
         self.data.buffer(self.id).role.output
     }
 
+    /// The data file that its contents came from.
+    pub fn load_path(self) -> Option<&'g Path> {
+        self.data.buffer(self.id).details()?.load.as_deref()
+    }
+
     /// The file that its graph file saves it to.
     pub fn save_path(self) -> Option<&'g Path> {
         self.data.buffer(self.id).details()?.save.as_deref()

@@ -10,7 +10,7 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
-use crate::types::Signature;
+use crate::types::{Signature, temporary};
 
 /// Starts every binary. The digit changes with the format, and with how signatures are derived.
 const MAGIC: &[u8] = b"clflow program 1\n";
@@ -84,7 +84,8 @@ impl CacheFile {
 
     pub fn store(&self, bytes: &[u8]) -> io::Result<()> {
         fs::create_dir_all(&self.folder)?;
-        let mut file = tempfile::Builder::new().suffix(&format!(".{EXTENSION}")).tempfile_in(&self.folder)?;
+        let make = || tempfile::Builder::new().suffix(&format!(".{EXTENSION}")).tempfile_in(&self.folder);
+        let (mut file, _tracked) = temporary::tracked(make)?;
         file.write_all(bytes)?;
         file.persist(&self.path)?;
         evict(&self.folder, MAX_CACHE_BYTES)

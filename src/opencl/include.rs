@@ -17,6 +17,7 @@ use super::error::ensure;
 use super::source::{MAX_SOURCE_BYTES, UNNAMED, read_file};
 use super::{Error, Result, Source, log};
 use crate::types::SourceFile;
+use crate::types::temporary::{self, Tracked};
 
 const MAX_HEADERS: usize = 4096;
 
@@ -45,7 +46,7 @@ pub(super) struct Staged {
     pub options: String,
     /// The path and text of each header's copy.
     headers: Vec<(String, String)>,
-    _folder: Option<TempDir>,
+    _folder: Option<(TempDir, Tracked)>,
 }
 
 impl Staged {
@@ -129,7 +130,8 @@ impl Snapshot {
             return Ok(Staged { text, options, headers: Vec::new(), _folder: None });
         }
         // The folder's random name is in the text or the options, so no driver's cache can be stale.
-        let copies = TempDir::with_prefix("clflow-").map_err(Error::io(std::env::temp_dir()))?;
+        let (copies, tracked) = temporary::tracked(|| TempDir::with_prefix("clflow-"))
+            .map_err(Error::io(std::env::temp_dir()))?;
         let mut headers = Vec::new();
         for (index, file) in self.files.iter().enumerate().skip(1) {
             let (path, text) = (copy_path(copies.path(), index), file.render(copies.path()));
@@ -143,7 +145,8 @@ impl Snapshot {
                 let _ = write!(options, " -I {quote}{}{quote}", folder.display());
             }
         }
-        Ok(Staged { text: self.files[0].render(copies.path()), options, headers, _folder: Some(copies) })
+        let text = self.files[0].render(copies.path());
+        Ok(Staged { text, options, headers, _folder: Some((copies, tracked)) })
     }
 }
 

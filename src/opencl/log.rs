@@ -23,7 +23,7 @@ pub(super) fn relocate<'a>(log: &str, files: impl Iterator<Item = (&'a str, &'a 
     let mut files: HashMap<_, _> = files.map(|(name, text)| (name, marks(text))).collect();
     // A user's file may have such a name itself, in which case the log may be right already.
     files.retain(|name, marks| marks.iter().all(|mark| mark.file != *name));
-    let lines = log.lines().map(|line| {
+    let lines = log.lines().filter(|line| !is_boilerplate(line)).map(|line| {
         let place = line.strip_prefix("In file included from ").unwrap_or(line);
         let moved = files.iter().find_map(|(name, marks)| {
             let (physical, rest) = place.strip_prefix(name)?.strip_prefix(':')?.split_once(':')?;
@@ -36,6 +36,12 @@ pub(super) fn relocate<'a>(log: &str, files: impl Iterator<Item = (&'a str, &'a 
         moved.unwrap_or_else(|| line.to_owned())
     });
     lines.collect::<Vec<_>>().join("\n")
+}
+
+/// Whether it is a line that Intel's or PoCL's driver puts around what the compiler said.
+fn is_boilerplate(line: &str) -> bool {
+    matches!(line, "Compilation started" | "Compilation failed")
+        || line.starts_with("Device ") && line.ends_with(" failed to build the program")
 }
 
 fn marks(text: &str) -> Vec<Mark<'_>> {

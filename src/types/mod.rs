@@ -10,6 +10,7 @@ mod signature;
 mod site;
 mod source;
 mod suggest;
+pub(crate) mod temporary;
 
 pub(crate) use adjacency::Adjacency;
 pub use device::{Capabilities, DeviceKind};

@@ -50,8 +50,12 @@ fn npy_reads_in_every_version_byte_order_and_axis_order() {
         assert_eq!(load::<u16>(&path, &[2, 3, 4]), Ok((0..24).collect()));
     }
     assert_eq!(
-        load::<f32>(&npy(&folder, 1, &header("|b1", "False", "(2,)"), &[1, 0]), &[2]),
-        Ok(vec![1.0, 0.0])
+        load::<f32>(&npy(&folder, 1, &header("|b1", "False", "(3,)"), &[1, 0, 2]), &[3]),
+        Ok(vec![1.0, 0.0, 1.0])
+    );
+    assert_eq!(
+        load::<u8>(&npy(&folder, 1, &header("|b1", "False", "(2,)"), &[255, 0]), &[2]),
+        Ok(vec![1, 0])
     );
     assert_eq!(load::<u8>(&npy(&folder, 1, &header("<i2", "False", "()"), &[7, 0]), &[1]), Ok(vec![7]));
     assert_eq!(load::<u8>(&npy(&folder, 1, &header("<f8", "True", "(0, 3)"), &[]), &[0, 3]), Ok(vec![]));
@@ -102,9 +106,9 @@ fn png_samples_keep_their_values_and_channels_adapt() {
     use {BitDepth::*, ColorType::*};
     let folder = TempDir::new().unwrap();
     for (color, depth, row, grey, rgba) in [
-        (Grayscale, One, &[0x80][..], [1, 0], [1, 1, 1, 1]),
-        (Grayscale, Two, &[0xb0], [2, 3], [2, 2, 2, 3]),
-        (Grayscale, Four, &[0x5f], [5, 15], [5, 5, 5, 15]),
+        (Grayscale, One, &[0x80][..], [1, 0], [1, 1, 1, 255]),
+        (Grayscale, Two, &[0xb0], [2, 3], [2, 2, 2, 255]),
+        (Grayscale, Four, &[0x5f], [5, 15], [5, 5, 5, 255]),
         (Grayscale, Sixteen, &[1, 2, 0, 9], [258, 9], [258, 258, 258, 65535]),
         (GrayscaleAlpha, Eight, &[7, 1, 8, 2], [7, 8], [7, 7, 7, 1]),
         (Indexed, Four, &[0x01], [76, 9], [255, 0, 0, 255]),
@@ -118,6 +122,46 @@ fn png_samples_keep_their_values_and_channels_adapt() {
     assert!(
         load::<u8>(&png(&folder, Grayscale, Sixteen, &[1, 2, 0, 9]), &[1, 2]).unwrap_err().contains("258")
     );
+}
+
+fn load_image<T: Element>(path: &Path, format: &str) -> Vec<T> {
+    let mut graph = Graph::new();
+    graph.image::<T>("x", format.parse().unwrap(), [2, 1]);
+    Array::load_for(graph.buffer_info("x").unwrap(), path).unwrap().to_vec().unwrap()
+}
+
+#[test]
+fn a_png_of_any_depth_keeps_its_brightness_in_a_normalised_image() {
+    use BitDepth::*;
+    let folder = TempDir::new().unwrap();
+    // White, then a third of it.
+    for (depth, row) in
+        [(Two, &[0xd0][..]), (Four, &[0xf5]), (Eight, &[255, 85]), (Sixteen, &[255, 255, 85, 85])]
+    {
+        let path = png(&folder, ColorType::Grayscale, depth, row);
+        assert_eq!(load_image::<u8>(&path, "rgba/unorm8"), [255, 255, 255, 255, 85, 85, 85, 255]);
+        assert_eq!(load_image::<u16>(&path, "rg/unorm16"), [65535, 65535, 21845, 65535]);
+        assert_eq!(load_image::<i8>(&path, "r/snorm8"), [127, 42]);
+        assert_eq!(load_image::<i16>(&path, "r/snorm16"), [32767, 10922]);
+    }
+    let path = png(&folder, ColorType::Grayscale, One, &[0x80]);
+    assert_eq!(load_image::<u8>(&path, "r/unorm8"), [255, 0]);
+    assert_eq!(load_image::<u8>(&path, "r/u8"), [1, 0]);
+}
+
+#[test]
+fn a_signed_normalised_image_keeps_its_values_through_a_png() {
+    let folder = TempDir::new().unwrap();
+    let path = folder.path().join("a.png");
+    let mut graph = Graph::new();
+    graph.image::<i8>("x", "r/snorm8".parse().unwrap(), [2, 1]);
+    let image = graph.buffer_info("x").unwrap();
+    let mut outputs = Outputs::new();
+    outputs.add_buffer(image, &[0, -1i8 as u8], &path).unwrap_err();
+    outputs.add_buffer(image, &[127, 63], &path).unwrap();
+    outputs.commit().unwrap();
+    assert_eq!(Array::load(&path).unwrap().bytes(), [255, 126]);
+    assert_eq!(load_image::<i8>(&path, "r/snorm8"), [127, 63]);
 }
 
 #[test]

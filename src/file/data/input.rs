@@ -6,10 +6,10 @@ use std::path::Path;
 
 use super::raw::Elements;
 use super::shape::{byte_count, match_shape, shape_for};
-use super::{Encoding, bulk, npy, png};
+use super::{Encoding, npy, png};
 use crate::file::FileError;
 use crate::graph::Data;
-use crate::types::{ChannelOrder, ElementType};
+use crate::types::{ElementType, ImageFormat};
 
 /// Smaller contents are never deferred, since reading them costs next to nothing.
 const DEFERRED_BYTES: usize = 1 << 20;
@@ -19,8 +19,8 @@ const DEFERRED_BYTES: usize = 1 << 20;
 pub(in crate::file) struct Wanted<'a> {
     pub ty: Option<ElementType>,
     pub shape: Option<&'a [Option<usize>]>,
-    /// The order of an image's channels.
-    pub order: Option<ChannelOrder>,
+    /// `Some` for an image.
+    pub format: Option<ImageFormat>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -35,7 +35,7 @@ pub(in crate::file) enum Unusable {
 pub(in crate::file) struct Input {
     pub ty: ElementType,
     pub shape: Vec<usize>,
-    order: Option<ChannelOrder>,
+    format: Option<ImageFormat>,
     body: Body,
 }
 
@@ -55,7 +55,7 @@ impl Input {
         let (file, size) = (File::open(path)?, metadata.len());
         let body = match encoding {
             Encoding::Npy => Body::Plain(npy::open(file, size)?),
-            Encoding::Png => Body::Png(Box::new(png::Pixels::open(file, size, wanted.shape, wanted.order)?)),
+            Encoding::Png => Body::Png(Box::new(png::Pixels::open(file, size, wanted.shape, wanted.format)?)),
             Encoding::Raw => Body::Plain(open_raw(file, size, wanted)?),
         };
         let (ty, found) = match &body {
@@ -66,7 +66,7 @@ impl Input {
         Ok(Self {
             ty: wanted.ty.unwrap_or(ty),
             shape: shape.map_err(Unusable::Shape)?,
-            order: wanted.order,
+            format: wanted.format,
             body,
         })
     }
@@ -74,11 +74,7 @@ impl Input {
     pub fn read(self) -> io::Result<Vec<u8>> {
         match self.body {
             Body::Plain(elements) => elements.read(self.ty),
-            Body::Png(pixels) if pixels.ty == self.ty => pixels.read(),
-            Body::Png(pixels) => {
-                let from = pixels.ty;
-                bulk::convert(&pixels.read()?, from, self.ty).map_err(io::Error::other)
-            }
+            Body::Png(pixels) => pixels.read(self.ty),
         }
     }
 
@@ -87,11 +83,12 @@ impl Input {
         let Some(len) = byte_count(self.ty, &self.shape).filter(|&len| defer && len >= DEFERRED_BYTES) else {
             return self.read().map(Data::Held);
         };
-        let (shown, path) = (path.to_owned(), std::path::absolute(path)?);
-        let (ty, order, shape) =
-            (Some(self.ty), self.order, Vec::from_iter(self.shape.into_iter().map(Some)));
+        let shown = path.to_owned();
+        let path = std::path::absolute(path)?;
+        let Self { ty, shape, format, .. } = self;
+        let shape: Vec<_> = shape.into_iter().map(Some).collect();
         Ok(Data::deferred(len, move || {
-            let input = Self::open(&path, Wanted { ty, shape: Some(&shape), order });
+            let input = Self::open(&path, Wanted { ty: Some(ty), shape: Some(&shape), format });
             input.and_then(|input| Ok(input.read()?)).map_err(|why| FileError::new(&shown, why).to_string())
         }))
     }
@@ -105,5 +102,5 @@ fn open_raw(file: File, size: u64, wanted: Wanted<'_>) -> Result<Elements, Unusa
         );
     }
     let shape = shape_for(size / ty.size(), wanted.shape.unwrap_or(&[None])).map_err(Unusable::Shape)?;
-    Ok(Elements { file, start: 0, ty, shape, big_endian: false, column_major: false })
+    Ok(Elements { file, start: 0, ty, shape, big_endian: false, column_major: false, booleans: false })
 }

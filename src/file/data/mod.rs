@@ -1,15 +1,19 @@
 //! Data files: `.npy`, `.png` and raw little-endian `.bin`.
 //!
 //! Invariant: a value is never changed on its way in or out, except a float that rounds to a narrower
-//! float, and nothing is allocated on a header's word alone.
+//! float and a PNG's sample that keeps its brightness in a normalised image. Nothing is allocated on a
+//! header's word alone.
 
 mod bulk;
+#[cfg(unix)]
+mod descriptor;
 mod input;
 mod npy;
 mod output;
 mod png;
 mod raw;
 mod shape;
+mod target;
 
 use std::path::Path;
 
@@ -21,7 +25,7 @@ pub(super) use shape::{byte_count, match_shape, shape_for};
 
 use super::FileError;
 use crate::graph::BufferInfo;
-use crate::types::{ChannelOrder, Element, ElementType};
+use crate::types::{Element, ElementType, ImageFormat};
 
 /// The contents of a data file: a type, a shape, and the elements in row-major order.
 #[derive(Clone, PartialEq, Eq)]
@@ -30,6 +34,28 @@ pub struct Array {
     shape: Vec<usize>,
     /// In the machine's byte order. Not aligned.
     bytes: Vec<u8>,
+}
+
+/// The type and shape that [`Array::load`] would give a data file.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Header {
+    /// The type of its elements.
+    pub element_type: ElementType,
+    /// Its extent along each axis.
+    pub shape: Vec<usize>,
+}
+
+impl Header {
+    /// Reads the start of a data file, and none of its elements.
+    ///
+    /// # Errors
+    /// As [`Array::load`].
+    pub fn read(path: impl AsRef<Path>) -> Result<Self, FileError> {
+        let path = path.as_ref();
+        let input = Input::open(path, Wanted::default()).map_err(|why| FileError::new(path, why))?;
+        Ok(Self { element_type: input.ty, shape: input.shape })
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -77,8 +103,9 @@ impl Array {
     /// As [`load`](Self::load), and if its shape or a value does not fit the buffer.
     pub fn load_for(buffer: BufferInfo<'_>, path: impl AsRef<Path>) -> Result<Self, FileError> {
         let shape: Vec<_> = buffer.shape().iter().copied().map(Some).collect();
-        let (ty, order) = (Some(buffer.element_type()), channel_order(buffer));
-        Self::read(path.as_ref(), Wanted { ty, shape: Some(&shape), order })
+        let wanted =
+            Wanted { ty: Some(buffer.element_type()), shape: Some(&shape), format: image_format(buffer) };
+        Self::read(path.as_ref(), wanted)
     }
 
     /// Writes it whole or not at all, in the format that the name ends with.
@@ -146,6 +173,6 @@ impl std::fmt::Debug for Array {
     }
 }
 
-fn channel_order(buffer: BufferInfo<'_>) -> Option<ChannelOrder> {
-    buffer.data.buffer(buffer.id).image().map(|(format, _)| format.order)
+fn image_format(buffer: BufferInfo<'_>) -> Option<ImageFormat> {
+    buffer.data.buffer(buffer.id).image().map(|(format, _)| format)
 }

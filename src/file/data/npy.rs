@@ -35,8 +35,9 @@ pub(super) fn open(mut file: File, size: u64) -> io::Result<Elements> {
         value("descr").ok_or_else(damaged)?.strip_prefix('\'').and_then(|rest| rest.split('\'').next());
     let descr = descr.ok_or_else(|| invalid("it holds records, not plain numbers"))?;
     let kind = descr.trim_start_matches(['<', '>', '|', '=']);
+    let booleans = kind == "b1";
     let ty = (ElementType::ALL.iter().copied().find(|&ty| code(ty) == kind))
-        .or((kind == "b1").then_some(ElementType::U8))
+        .or(booleans.then_some(ElementType::U8))
         .ok_or_else(|| {
             invalid(format!("its type `{descr}` is not a boolean, integer or float of up to 64 bits"))
         })?;
@@ -60,7 +61,7 @@ pub(super) fn open(mut file: File, size: u64) -> io::Result<Elements> {
             "its header promises {ty}{shape:?}, but {held} bytes follow; it is cut short or has more added"
         )));
     }
-    Ok(Elements { file, start, ty, shape, big_endian, column_major })
+    Ok(Elements { file, start, ty, shape, big_endian, column_major, booleans })
 }
 
 /// The header's text with one kind of quote, and where the data starts.

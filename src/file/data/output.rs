@@ -4,27 +4,43 @@
 //! been written, and dropping the set removes the temporaries.
 
 use std::borrow::Cow;
-use std::fs;
+use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
-use tempfile::{NamedTempFile, TempPath};
+use tempfile::NamedTempFile;
 
 use super::bulk::reorder;
-use super::{Array, Encoding, byte_count, channel_order, npy, png};
+use super::target::{Stream, Target};
+use super::{Array, Encoding, byte_count, image_format, npy, png};
 use crate::file::FileError;
 use crate::graph::BufferInfo;
-use crate::types::{ChannelOrder, ElementType};
+use crate::types::temporary::{self, Tracked};
+use crate::types::{ElementType, ImageFormat};
 
 /// Files that appear together on [`commit`](Self::commit), or not at all.
 ///
-/// The path `-` is standard output, which gets data as `.npy`.
+/// The path `-` is standard output, which gets data as `.npy`. It, and any other file that is named by
+/// its descriptor, as in `/dev/stderr`, is written to where it stands and never replaced.
 #[derive(Debug, Default)]
 #[must_use = "nothing is saved until `commit`"]
 pub struct Outputs {
-    files: Vec<(TempPath, PathBuf)>,
-    /// What goes to terminals and pipes, which cannot be renamed over.
-    streams: Vec<(Vec<u8>, PathBuf)>,
+    files: Vec<StagedFile>,
+    streams: Vec<StagedStream>,
+}
+
+#[derive(Debug)]
+struct StagedFile {
+    temporary: tempfile::TempPath,
+    _tracked: Tracked,
+    target: PathBuf,
+}
+
+#[derive(Debug)]
+struct StagedStream {
+    bytes: Vec<u8>,
+    stream: Stream,
+    path: PathBuf,
 }
 
 impl Outputs {
@@ -37,15 +53,17 @@ impl Outputs {
     }
 
     /// Refuses, before any work is done, a path that cannot be written. Returns the file that it
-    /// resolves to, by which two targets can be compared.
+    /// resolves to, by which two targets can be compared. That is `-` for any name of standard output.
     ///
     /// # Errors
-    /// If it is a folder or read-only, or its folder is missing or takes no new file.
+    /// If it is a folder or read-only, or its folder is missing or takes no new file, or it is a link to a
+    /// file with another extension.
     pub fn check_path(path: impl AsRef<Path>) -> Result<PathBuf, FileError> {
         let path = path.as_ref();
-        let check = || match resolve(path)? {
-            Some(target) => temporary(&target).map(|_| target),
-            None => Ok(path.to_owned()),
+        let check = || match Target::of(path)? {
+            Target::File(target) => temporary_beside(&target).map(|_| target),
+            Target::Stream(Stream::Stdout) => Ok(Self::STDOUT.into()),
+            Target::Stream(_) => Ok(path.canonicalize().unwrap_or_else(|_| path.to_owned())),
         };
         check().map_err(|error| cannot_write(path, error))
     }
@@ -72,7 +90,7 @@ impl Outputs {
         bytes: &[u8],
         path: impl AsRef<Path>,
     ) -> Result<(), FileError> {
-        self.add_data(buffer.element_type(), buffer.shape(), bytes, channel_order(buffer), path.as_ref())
+        self.add_data(buffer.element_type(), buffer.shape(), bytes, image_format(buffer), path.as_ref())
     }
 
     /// Adds a data file that holds `array`.
@@ -94,17 +112,22 @@ impl Outputs {
     ) -> Result<(), FileError> {
         let path = path.as_ref();
         let stage = || {
-            let Some(target) = resolve(path)? else {
-                let mut bytes = Vec::new();
-                write(&mut bytes)?;
-                self.streams.push((bytes, path.to_owned()));
-                return Ok(());
-            };
-            let (file, name) = temporary(&target)?.into_parts();
-            let mut out = BufWriter::new(file);
-            write(&mut out)?;
-            out.flush()?;
-            self.files.push((name, target));
+            match Target::of(path)? {
+                Target::Stream(stream) => {
+                    let mut bytes = Vec::new();
+                    write(&mut bytes)?;
+                    self.streams.push(StagedStream { bytes, stream, path: path.to_owned() });
+                }
+                Target::File(target) => {
+                    let (file, tracked) = temporary_beside(&target)?;
+                    write_buffered(file.as_file(), write)?;
+                    self.files.push(StagedFile {
+                        temporary: file.into_temp_path(),
+                        _tracked: tracked,
+                        target,
+                    });
+                }
+            }
             Ok(())
         };
         stage().map_err(|error| cannot_write(path, error))
@@ -115,30 +138,31 @@ impl Outputs {
     /// # Errors
     /// If `write` or the stream fails for any other reason.
     pub fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
-        let mut out = BufWriter::new(io::stdout().lock());
-        match write(&mut out).and_then(|()| out.flush()) {
-            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-            other => other,
-        }
+        unless_reader_left(write_buffered(io::stdout().lock(), write))
     }
 
-    /// Gives every file its name.
+    /// Keeps standard output for the output whose path is `-`, for the rest of the process. All else that
+    /// is printed, as by a `print` node or a kernel's `printf`, goes to standard error instead.
     ///
     /// # Errors
-    /// If a rename or a stream fails. The files before it keep their new contents.
+    /// If standard output is not open.
+    #[cfg(unix)]
+    pub fn reserve_stdout() -> io::Result<()> {
+        io::stdout().flush()?;
+        super::descriptor::reserve_stdout()
+    }
+
+    /// Writes to the streams, then gives every file its name.
+    ///
+    /// # Errors
+    /// If a stream or a rename fails. The files before it keep their new contents.
     pub fn commit(self) -> Result<(), FileError> {
-        for (bytes, path) in self.streams {
-            let written = if is_stdout(&path) {
-                Self::print(|out| out.write_all(&bytes))
-            } else {
-                fs::write(&path, bytes)
-            };
-            written.map_err(|error| cannot_write(&path, error))?;
+        for staged in self.streams {
+            staged.write().map_err(|error| cannot_write(&staged.path, error))?;
         }
-        for (name, target) in self.files {
-            name.persist(&target).map_err(|failure| cannot_write(&target, failure.error))?;
-        }
-        Ok(())
+        let Some(first) = self.files.first().map(|file| file.target.clone()) else { return Ok(()) };
+        let rename_all = || self.files.into_iter().try_for_each(StagedFile::rename);
+        temporary::uninterrupted(rename_all).map_err(|error| cannot_write(&first, error))?
     }
 
     fn add_data(
@@ -146,7 +170,7 @@ impl Outputs {
         ty: ElementType,
         shape: &[usize],
         bytes: &[u8],
-        order: Option<ChannelOrder>,
+        format: Option<ImageFormat>,
         path: &Path,
     ) -> Result<(), FileError> {
         if byte_count(ty, shape) != Some(bytes.len()) {
@@ -155,7 +179,7 @@ impl Outputs {
         let encoding = encoding(path)?;
         self.add(path, |out| match encoding {
             Encoding::Npy => npy::write(out, ty, shape, bytes),
-            Encoding::Png => png::write(out, ty, shape, bytes, order),
+            Encoding::Png => png::write(out, ty, shape, bytes, format),
             Encoding::Raw => {
                 let mut bytes = Cow::Borrowed(bytes);
                 if cfg!(target_endian = "big") {
@@ -167,47 +191,60 @@ impl Outputs {
     }
 }
 
-fn is_stdout(path: &Path) -> bool {
-    path.as_os_str() == Outputs::STDOUT
+impl StagedFile {
+    fn rename(self) -> Result<(), FileError> {
+        self.temporary.persist(&self.target).map_err(|failure| cannot_write(&self.target, failure.error))
+    }
+}
+
+impl StagedStream {
+    fn write(&self) -> io::Result<()> {
+        let write = |out: &mut dyn Write| out.write_all(&self.bytes);
+        match &self.stream {
+            Stream::Stdout => {
+                #[cfg(unix)]
+                if let Some(reserved) = super::descriptor::reserved_stdout() {
+                    return unless_reader_left(write_buffered(reserved, write));
+                }
+                Outputs::print(write)
+            }
+            Stream::Open(file) => write_buffered(file, write),
+            Stream::Named => write_buffered(File::options().write(true).open(&self.path)?, write),
+        }
+    }
+}
+
+fn write_buffered(out: impl Write, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
+    let mut out = BufWriter::new(out);
+    write(&mut out)?;
+    out.flush()
+}
+
+fn unless_reader_left(written: io::Result<()>) -> io::Result<()> {
+    match written {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        other => other,
+    }
 }
 
 fn encoding(path: &Path) -> Result<Encoding, FileError> {
-    if is_stdout(path) {
-        Ok(Encoding::Npy)
-    } else {
-        Encoding::of(path).map_err(|why| FileError::new(path, why))
+    if path == Path::new(Outputs::STDOUT) || path == Path::new("/dev/stdout") {
+        return Ok(Encoding::Npy);
     }
+    Encoding::of(path).map_err(|why| FileError::new(path, why))
 }
 
 fn cannot_write(path: &Path, error: io::Error) -> FileError {
     FileError::new(path, format!("cannot write it: {error}"))
 }
 
-/// The file to replace, with links followed; `None` for a terminal or pipe.
-fn resolve(path: &Path) -> io::Result<Option<PathBuf>> {
-    match fs::metadata(path) {
-        _ if is_stdout(path) => Ok(None),
-        Ok(found) if found.is_dir() => Err(io::Error::other("it is a folder")),
-        Ok(found) if !found.is_file() => Ok(None),
-        Ok(found) if found.permissions().readonly() => Err(io::Error::other("it is read-only")),
-        Ok(_) => path.canonicalize().map(Some),
-        Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
-        Err(error) => {
-            let path = std::path::absolute(path)?;
-            let (folder, name) = path.parent().zip(path.file_name()).ok_or(error)?;
-            let missing = |_| io::Error::other(format!("there is no folder {}", folder.display()));
-            Ok(Some(folder.canonicalize().map_err(missing)?.join(name)))
-        }
-    }
-}
-
 /// A new file beside `target`, with its permissions or else those of any new file.
-fn temporary(target: &Path) -> io::Result<NamedTempFile> {
+fn temporary_beside(target: &Path) -> io::Result<(NamedTempFile, Tracked)> {
     let folder = target.parent().expect("a resolved file is in a folder");
-    let file =
-        tempfile::Builder::new().prefix(".clflow-").make_in(folder, |path| fs::File::create_new(path))?;
+    let make = || tempfile::Builder::new().prefix(".clflow-").make_in(folder, |path| File::create_new(path));
+    let (file, tracked) = temporary::tracked(make)?;
     if let Ok(old) = fs::metadata(target) {
         file.as_file().set_permissions(old.permissions())?;
     }
-    Ok(file)
+    Ok((file, tracked))
 }

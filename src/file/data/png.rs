@@ -1,4 +1,5 @@
-//! PNG files. Samples keep their values at every bit depth; only the channels adapt to the buffer.
+//! PNG files. The channels adapt to the buffer. Samples keep their values at every bit depth, except in
+//! a normalised image, where they keep their brightness.
 
 use std::borrow::Cow;
 use std::fs::File;
@@ -8,7 +9,7 @@ use png::{BitDepth, ColorType, Transformations};
 
 use super::bulk::{PART, convert, in_parts, reorder, zeroed};
 use crate::file::limits;
-use crate::types::{ChannelOrder, ElementType};
+use crate::types::{ChannelOrder, ChannelType, ElementType, ImageFormat};
 
 /// Deflate cannot pack more bytes than this into one.
 const BEST_COMPRESSION: u64 = 1032;
@@ -20,6 +21,7 @@ pub(super) struct Pixels {
     reader: png::Reader<BufReader<File>>,
     decoded_bytes: usize,
     layout: &'static [u8],
+    normalised: bool,
 }
 
 fn damaged(error: png::DecodingError) -> io::Error {
@@ -31,7 +33,7 @@ impl Pixels {
         file: File,
         size: u64,
         wanted: Option<&[Option<usize>]>,
-        order: Option<ChannelOrder>,
+        format: Option<ImageFormat>,
     ) -> io::Result<Self> {
         let mut decoder = png::Decoder::new(BufReader::with_capacity(256 << 10, file));
         decoder.set_transformations(Transformations::EXPAND);
@@ -66,28 +68,69 @@ impl Pixels {
             shape: [height, width].into_iter().chain(channels).collect(),
             reader,
             decoded_bytes,
-            layout: layout(channels.unwrap_or(1), order),
+            layout: layout(channels.unwrap_or(1), format),
+            normalised: format.is_some_and(is_normalised),
         })
     }
 
-    pub fn read(mut self) -> io::Result<Vec<u8>> {
+    /// Reads the samples as native elements of type `to`.
+    pub fn read(mut self, to: ElementType) -> io::Result<Vec<u8>> {
         let mut bytes = zeroed(self.decoded_bytes)?;
-        let found = layout(self.reader.next_frame(&mut bytes).map_err(damaged)?.color_type.samples(), None);
+        let frame = self.reader.next_frame(&mut bytes).map_err(damaged)?;
         reorder(&mut bytes, self.ty, true);
-        let mut opaque = if self.ty == ElementType::U16 { u16::MAX } else { 255 };
-        let stored = self.reader.info().bit_depth as u32;
-        if self.reader.info().color_type == ColorType::Grayscale && stored < 8 {
-            // The decoder stretched these to 8 bits.
-            opaque = (1 << stored) - 1;
-            bytes.iter_mut().for_each(|sample| *sample >>= 8 - stored);
+        let found = layout(frame.color_type.samples(), None);
+        let info = self.reader.info();
+        let bits = info.bit_depth as u32;
+        if info.color_type == ColorType::Grayscale && bits < 8 && !self.normalised {
+            // The decoder stretched the grey to 8 bits. Any alpha beside it has 8 bits of its own.
+            bytes.iter_mut().step_by(found.len()).for_each(|grey| *grey >>= 8 - bits);
         }
-        if found == self.layout { Ok(bytes) } else { rearrange(&bytes, self.ty, found, self.layout, opaque) }
+        if found != self.layout {
+            bytes = rearrange(&bytes, self.ty, found, self.layout)?;
+        }
+        if to == self.ty {
+            Ok(bytes)
+        } else if self.normalised {
+            rescale(&bytes, self.ty, to)
+        } else {
+            convert(&bytes, self.ty, to).map_err(io::Error::other)
+        }
     }
 }
 
+/// Whether a kernel sees the largest value of a channel's type as 1.
+fn is_normalised(format: ImageFormat) -> bool {
+    use ChannelType::{Snorm8, Snorm16, Unorm8, Unorm16};
+    matches!(format.channel, Unorm8 | Unorm16 | Snorm8 | Snorm16)
+}
+
+/// Gives normalised samples, of which none is negative, the nearest brightness that `to` has.
+fn rescale(bytes: &[u8], from: ElementType, to: ElementType) -> io::Result<Vec<u8>> {
+    let white = |ty| match ty {
+        ElementType::I8 => i8::MAX as u32,
+        ElementType::U8 => u8::MAX as u32,
+        ElementType::I16 => i16::MAX as u32,
+        _ => u16::MAX as u32,
+    };
+    let (old_white, new_white) = (white(from), white(to));
+    let mut scaled = zeroed(bytes.len() / from.size() * to.size())?;
+    for (source, target) in bytes.chunks_exact(from.size()).zip(scaled.chunks_exact_mut(to.size())) {
+        let sample = match *source {
+            [first, second] => u16::from_ne_bytes([first, second]),
+            _ => source[0].into(),
+        };
+        let nearest = (u32::from(sample) * new_white + old_white / 2) / old_white;
+        match target {
+            [only] => *only = nearest as u8,
+            _ => target.copy_from_slice(&(nearest as u16).to_ne_bytes()),
+        }
+    }
+    Ok(scaled)
+}
+
 /// A letter for each channel of a pixel; `y` is grey.
-fn layout(channels: usize, order: Option<ChannelOrder>) -> &'static [u8] {
-    match (order, channels) {
+fn layout(channels: usize, format: Option<ImageFormat>) -> &'static [u8] {
+    match (format.map(|format| format.order), channels) {
         (Some(ChannelOrder::Bgra), _) => b"bgra",
         (Some(ChannelOrder::Argb), _) => b"argb",
         (_, 1) => b"y",
@@ -97,19 +140,19 @@ fn layout(channels: usize, order: Option<ChannelOrder>) -> &'static [u8] {
     }
 }
 
-/// Moves samples from one layout to another.
-fn rearrange(bytes: &[u8], ty: ElementType, from: &[u8], to: &[u8], opaque: u16) -> io::Result<Vec<u8>> {
+/// Moves samples from one layout to another. Alpha that is added is opaque.
+fn rearrange(bytes: &[u8], ty: ElementType, from: &[u8], to: &[u8]) -> io::Result<Vec<u8>> {
     let mut moved = zeroed(bytes.len() / from.len() * to.len())?;
     in_parts(&mut moved, PART * to.len() * ty.size(), |_, index, target| {
         let source = &bytes[index * PART * from.len() * ty.size()..];
         let part = if ty == ElementType::U16 { rearrange_part::<2> } else { rearrange_part::<1> };
-        part(source, from, target, to, opaque);
+        part(source, from, target, to);
         io::Result::Ok(())
     })?;
     Ok(moved)
 }
 
-fn rearrange_part<const SIZE: usize>(source: &[u8], from: &[u8], target: &mut [u8], to: &[u8], opaque: u16) {
+fn rearrange_part<const SIZE: usize>(source: &[u8], from: &[u8], target: &mut [u8], to: &[u8]) {
     let decode = |sample: [u8; SIZE]| match sample[..] {
         [first, second] => u32::from(u16::from_ne_bytes([first, second])),
         _ => u32::from(sample[0]),
@@ -123,7 +166,7 @@ fn rearrange_part<const SIZE: usize>(source: &[u8], from: &[u8], target: &mut [u
         let pairs = targets.map(|pixel| &mut pixel[channel]).zip(pixels);
         match from.iter().position(|&held| held == letter || (held == b'y' && letter != b'a')) {
             Some(at) => pairs.for_each(|(sample, pixel)| *sample = pixel[at]),
-            None if letter == b'a' => pairs.for_each(|(sample, _)| *sample = encode(opaque.into())),
+            None if letter == b'a' => pairs.for_each(|(sample, _)| *sample = [u8::MAX; SIZE]),
             None => pairs.for_each(|(sample, pixel)| {
                 let [red, green, blue] = [pixel[0], pixel[1], pixel[2]].map(decode);
                 // The weights of ITU-R BT.601, in 65,536ths.
@@ -152,11 +195,18 @@ pub(super) fn write(
     ty: ElementType,
     shape: &[usize],
     bytes: &[u8],
-    order: Option<ChannelOrder>,
+    format: Option<ImageFormat>,
 ) -> io::Result<()> {
     let (width, height, channels) = dimensions(shape)?;
     let (ty, mut samples) = match ty {
         ElementType::U8 | ElementType::U16 => (ty, Cow::Borrowed(bytes)),
+        _ if format.is_some_and(is_normalised) => {
+            let unsigned = if ty.size() == 1 { ElementType::U8 } else { ElementType::U16 };
+            let positive = convert(bytes, ty, unsigned).map_err(|why| {
+                io::Error::other(format!("{why}; a PNG holds nothing below 0, so save it as .npy"))
+            })?;
+            (unsigned, Cow::Owned(rescale(&positive, ty, unsigned)?))
+        }
         _ => {
             let attempt = |to| convert(bytes, ty, to).map(|samples| (to, Cow::Owned(samples)));
             attempt(ElementType::U8).or_else(|_| attempt(ElementType::U16)).map_err(|why| {
@@ -164,9 +214,9 @@ pub(super) fn write(
             })?
         }
     };
-    let (from, to) = (layout(channels, order), layout(channels, None));
+    let (from, to) = (layout(channels, format), layout(channels, None));
     if from != to {
-        samples = rearrange(&samples, ty, from, to, 0)?.into();
+        samples = rearrange(&samples, ty, from, to)?.into();
     }
     let mut encoder = png::Encoder::new(out, width, height);
     encoder.set_color(

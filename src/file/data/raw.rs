@@ -14,6 +14,8 @@ pub(super) struct Elements {
     pub shape: Vec<usize>,
     pub big_endian: bool,
     pub column_major: bool,
+    /// Whether they are bytes of which any but 0 means 1.
+    pub booleans: bool,
 }
 
 impl Elements {
@@ -35,6 +37,9 @@ impl Elements {
                 _ => error,
             })?;
             bulk::reorder(target, self.ty, self.big_endian);
+            if self.booleans {
+                target.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
+            }
             Ok(())
         };
         let mut bytes = bulk::zeroed(self.shape.iter().product::<usize>().saturating_mul(to.size()))?;

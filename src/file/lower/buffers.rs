@@ -142,10 +142,11 @@ impl<'a> Lowering<'a> {
                 return fail("a .bin file has no type; give a `type`");
             }
             (Some(path), ..) => {
-                let order = entry.format.map(|format| format.order);
                 let unusable = |why: String| fail(FileError::new(&path, why).to_string()).at("load");
-                let input = match Input::open(&path, Wanted { ty: entry.ty, shape: wanted.as_deref(), order })
-                {
+                let input = match Input::open(
+                    &path,
+                    Wanted { ty: entry.ty, shape: wanted.as_deref(), format: entry.format },
+                ) {
                     Ok(input) => input,
                     Err(Unusable::Shape(why)) => return unusable(self.with_causes(entry, why)),
                     Err(why) => return unusable(why.to_string()),

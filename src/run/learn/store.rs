@@ -19,6 +19,7 @@ use crate::graph::{HostCall, HostResult};
 use crate::opencl::{self, Context};
 use crate::plan::Machine;
 use crate::plan::cost::{Key, Timings, address};
+use crate::types::temporary;
 
 /// Changes with the format, and with what a key or a time means.
 const FOLDER: &str = "costs-1";
@@ -146,7 +147,7 @@ impl Model {
         let write = || -> io::Result<()> {
             let folder = path.parent().unwrap_or(path);
             fs::create_dir_all(folder)?;
-            let mut file = tempfile::NamedTempFile::new_in(folder)?;
+            let (mut file, _tracked) = temporary::tracked(|| tempfile::NamedTempFile::new_in(folder))?;
             io::Write::write_all(&mut file, &serde_json::to_vec(&record)?)?;
             Ok(file.persist(path).map(drop)?)
         };
