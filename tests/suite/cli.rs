@@ -1,9 +1,12 @@
 //! The command, run as a user runs it.
 
 mod folders;
+#[cfg(unix)]
+mod stopping;
+#[cfg(unix)]
+mod targets;
 
 use std::fs;
-use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
 
 use clflow::Element;
@@ -236,6 +239,7 @@ fn what_only_the_driver_knows_is_shown_at_its_line() {
     let inline = SCALE.replace("path = \"kernels.cl\"", "source = '''\nkernel void scale() {\n  oops;\n}'''");
     let ended = Folder::new(&inline).expect(2, "check g.toml");
     assert!(ended.err.contains("g.toml:5:3"), "{ended:?}");
+    assert!(ended.err.starts_with("error: g.toml:") && !ended.err.contains("generated."), "{ended:?}");
 }
 
 #[test]
@@ -296,27 +300,16 @@ fn a_timeout_fails_the_run_and_saves_nothing() {
     assert_eq!(folder.file_count(), 2);
 }
 
-#[cfg(unix)]
-#[test]
-fn ctrl_c_cancels_the_run_and_leaves_files_as_they_were() {
-    let folder = Folder::new(ENDLESS);
-    folder.write("a.bin", "old");
-    let mut command = folder.command("run g.toml --timeout 60");
-    let mut child = command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
-    BufReader::new(child.stdout.take().unwrap()).read_line(&mut String::new()).unwrap();
-    expect(0, Command::new("sh").args(["-c", &format!("kill -INT {}", child.id())]));
-    assert_eq!(child.wait().unwrap().code(), Some(130));
-    assert_eq!((&*folder.read("a.bin"), folder.file_count()), ("old", 3));
-}
-
 #[test]
 fn a_closed_pipe_is_no_failure() {
     let folder = Folder::new(&ENDLESS.replace("1e18", "3"));
-    for line in ["run g.toml", "schema", "completions bash"] {
+    for line in ["run g.toml --save a=a.bin", "schema", "completions bash"] {
         let (_, closed) = std::io::pipe().unwrap();
         assert_eq!(expect(0, folder.command(line).stdout(closed)).err, "");
     }
     assert_eq!(folder.values::<u8>("a.bin"), [1]);
+    let (_, closed) = std::io::pipe().unwrap();
+    expect(0, folder.command("run g.toml --save a=-").stdout(closed));
 }
 
 #[test]

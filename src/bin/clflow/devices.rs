@@ -5,6 +5,9 @@ use clflow::run::Devices;
 use clflow::{Error, Runtime, opencl};
 
 use crate::failure::Outcome;
+use crate::watch::Watch;
+
+const MEASURING: &str = "measuring devices";
 
 #[derive(Args)]
 pub struct Arguments {
@@ -19,13 +22,14 @@ pub struct Arguments {
     devices: Devices,
 }
 
-pub fn main(arguments: &Arguments) -> Outcome {
+pub fn main(arguments: &Arguments, watch: &Watch) -> Outcome {
     let runtime = Runtime::builder().devices(arguments.devices.clone()).build()?;
     if arguments.recalibrate {
-        runtime.recalibrate()?;
+        watch.build(MEASURING, || Ok(runtime.recalibrate()?))?;
     }
     if arguments.json {
-        return crate::print(runtime.calibrate()?.to_json());
+        let machine = watch.build(MEASURING, || Ok(runtime.calibrate()?))?;
+        return crate::print(machine.to_json());
     }
     let (all, chosen) = (opencl::devices().map_err(Error::from)?, runtime.context()?.devices());
     let lines =

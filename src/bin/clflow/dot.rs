@@ -5,6 +5,7 @@ use clflow::view;
 
 use crate::failure::Outcome;
 use crate::options::Planned;
+use crate::watch::Watch;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -23,8 +24,8 @@ pub enum View {
     Schedule,
 }
 
-pub fn main(arguments: &Arguments) -> Outcome {
-    let (_, plan) = arguments.planned.plan_to_show()?;
+pub fn main(arguments: &Arguments, watch: &Watch) -> Outcome {
+    let (_, plan) = arguments.planned.plan_to_show(watch)?;
     crate::print(match arguments.view {
         View::Graph => view::graph_dot(&plan),
         View::Schedule => view::schedule_dot(&plan),

@@ -1,9 +1,19 @@
 //! Why the command stops, and with which exit status.
 
+use std::ffi::c_int;
 use std::fmt::Display;
 
 use clflow::Error;
 use clflow::file::{Document, FileError};
+use signal_hook::consts::SIGINT;
+use signal_hook::low_level::signal_name;
+
+use crate::stderr::say;
+
+const FAILED: u8 = 1;
+const REFUSED: u8 = 2;
+/// Shells add a signal's number to this.
+const SIGNALLED: u8 = 128;
 
 pub type Outcome<T = ()> = Result<T, Failure>;
 
@@ -19,17 +29,38 @@ pub struct Failure {
 impl Failure {
     /// A run that was started and failed.
     pub fn run(message: impl Display) -> Self {
-        Self { status: 1, message: message.to_string(), hearsay: false }
+        Self { status: FAILED, message: message.to_string(), hearsay: false }
     }
 
     /// Bad usage, a bad graph or unusable data. Nothing ran.
     pub fn refused(message: impl Display) -> Self {
-        Self { status: 2, message: message.to_string(), hearsay: false }
+        Self { status: REFUSED, message: message.to_string(), hearsay: false }
     }
 
-    /// Ctrl-C, with the status that shells give it.
-    pub fn interrupted(saved: &str) -> Self {
-        Self { status: 130, message: format!("interrupted; {saved}"), hearsay: false }
+    /// A signal such as Ctrl-C's, with the status that shells give it.
+    pub fn signalled(signal: c_int) -> Self {
+        let message = match signal {
+            SIGINT => "interrupted".to_owned(),
+            _ => format!("stopped by {}", signal_name(signal).unwrap_or("a signal")),
+        };
+        Self { status: SIGNALLED + signal as u8, message, hearsay: false }
+    }
+
+    /// The same failure, with a clause added to its message.
+    pub fn adding(self, clause: &str) -> Self {
+        Self { message: format!("{}; {clause}", self.message), ..self }
+    }
+
+    /// The same failure once something has run, when it is too late to be a refusal.
+    pub fn after_running(self) -> Self {
+        let status = if self.status == REFUSED { FAILED } else { self.status };
+        Self { status, ..self }
+    }
+
+    /// The same failure, after `done` of `all` frames have run.
+    pub fn after_frames(self, done: usize, all: usize) -> Self {
+        let message = format!("{}\n{done} of the {all} frames had run", self.message);
+        Self { message, ..self.after_running() }
     }
 
     /// The same failure, of the frame in this file.
@@ -63,12 +94,15 @@ impl Failure {
         Self { message: String::new(), ..self }
     }
 
-    /// Prints the message and returns the exit status.
-    pub fn report(&self) -> u8 {
-        if !self.message.is_empty() {
-            crate::say(format_args!("error: {}", self.message));
-        }
+    pub fn status(&self) -> u8 {
         self.status
+    }
+
+    /// Prints the message.
+    pub fn report(&self) {
+        if !self.message.is_empty() {
+            say(format_args!("error: {}", self.message));
+        }
     }
 }
 

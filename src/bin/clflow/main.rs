@@ -10,19 +10,25 @@ mod folder;
 mod measure;
 mod options;
 mod plan;
+mod progress;
 mod ranks;
 mod run;
 mod schedule;
+mod signals;
+mod stderr;
+mod targets;
 mod watch;
 mod why;
 
-use std::io::{self, Write};
 use std::process::ExitCode;
+use std::time::Duration;
 
 use clap::{Parser, Subcommand};
-use clflow::file::Outputs;
+use clflow::file::{Outputs, printable};
 
 use crate::failure::{Failure, Outcome};
+use crate::stderr::say;
+use crate::watch::Watch;
 
 /// Runs, plans and draws dataflow graphs of OpenCL kernels, transfers and host functions.
 #[derive(Parser)]
@@ -34,6 +40,9 @@ use crate::failure::{Failure, Outcome};
 struct Arguments {
     #[command(subcommand)]
     command: Command,
+    /// Fails if the command takes longer, such as 30s
+    #[arg(long, global = true, value_name = "TIME", value_parser = options::duration)]
+    timeout: Option<Duration>,
 }
 
 #[derive(Subcommand)]
@@ -59,28 +68,41 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let outcome = match Arguments::parse().command {
-        Command::Run(arguments) => run::main(&arguments),
-        Command::Plan(arguments) => plan::main(&arguments),
-        Command::Dot(arguments) => dot::main(&arguments),
-        Command::Why(arguments) => why::main(&arguments),
-        Command::Check(arguments) => check::main(&arguments),
-        Command::Devices(arguments) => devices::main(&arguments),
+    let arguments = Arguments::try_parse().unwrap_or_else(|error| exit_with_usage(&error));
+    let watch = match Watch::start(arguments.timeout) {
+        Ok(watch) => watch,
+        Err(error) => {
+            say(format_args!("error: cannot watch for signals: {error}"));
+            return ExitCode::FAILURE;
+        }
+    };
+    let outcome = match arguments.command {
+        Command::Run(arguments) => run::main(&arguments, &watch),
+        Command::Plan(arguments) => plan::main(&arguments, &watch),
+        Command::Dot(arguments) => dot::main(&arguments, &watch),
+        Command::Why(arguments) => why::main(&arguments, &watch),
+        Command::Check(arguments) => check::main(&arguments, &watch),
+        Command::Devices(arguments) => devices::main(&arguments, &watch),
         Command::Schedule(arguments) => schedule::main(&arguments),
         Command::Schema => print(clflow::file::schema()),
         Command::Completions(arguments) => completions::main(&arguments),
     };
-    outcome.map_or_else(|failure| ExitCode::from(failure.report()), |()| ExitCode::SUCCESS)
+    ExitCode::from(watch.finish(outcome))
+}
+
+/// Prints help or a mistake in the arguments. Clap would repeat a file's name as it is.
+fn exit_with_usage(error: &clap::Error) -> ! {
+    let has_controls = std::env::args_os().any(|word| word.to_string_lossy().contains(char::is_control));
+    if !(has_controls && error.use_stderr()) {
+        error.exit();
+    }
+    say(error.render().to_string().trim_end());
+    std::process::exit(error.exit_code())
 }
 
 /// Writes lines to standard output.
 fn print(text: impl AsRef<str>) -> Outcome {
-    let text = text.as_ref().trim_end_matches('\n');
+    let text = printable(text.as_ref().trim_end_matches('\n'));
     Outputs::print(|out| writeln!(out, "{text}"))
         .map_err(|error| Failure::run(format!("cannot write to standard output: {error}")))
-}
-
-/// Writes a message to standard error. If that is closed, there is nobody to tell.
-fn say(message: impl std::fmt::Display) {
-    let _ = writeln!(io::stderr(), "{message}");
 }

@@ -8,6 +8,8 @@ use clflow::plan::Profile;
 use clflow::view;
 
 use crate::dot::View;
+use crate::stderr::say;
+use crate::targets::add_text;
 
 #[derive(Args)]
 pub struct Measures {
@@ -33,20 +35,20 @@ impl Measures {
 
     pub fn save(&self, profile: &Profile, outputs: &mut Outputs) -> Result<(), FileError> {
         if profile.is_cut_short() {
-            crate::say("warning: there were too many steps to measure, so only the earliest are shown");
+            say("warning: there were too many steps to measure, so only the earliest are shown");
         }
         if let Some(path) = &self.trace {
-            outputs.add(path, |out| view::write_trace(profile, out))?;
+            add_text(outputs, path, |out| view::write_trace(profile, out))?;
         }
         if let Some(path) = &self.report {
-            outputs.add(path, |out| out.write_all(view::report(profile).as_bytes()))?;
+            add_text(outputs, path, |out| out.write_all(view::report(profile).as_bytes()))?;
         }
         if let Some(path) = &self.dot {
             let dot = match self.view {
                 View::Graph => view::measured_graph_dot(profile),
                 View::Schedule => view::measured_schedule_dot(profile),
             };
-            outputs.add(path, |out| out.write_all(dot.as_bytes()))?;
+            add_text(outputs, path, |out| out.write_all(dot.as_bytes()))?;
         }
         Ok(())
     }

@@ -14,6 +14,8 @@ use clflow::run::{Devices, RuntimeBuilder};
 use clflow::{Machine, Options, Plan, Runtime};
 
 use crate::failure::{Failure, Outcome};
+use crate::progress;
+use crate::watch::{BUILDING, Watch};
 
 /// A graph file and what it is given.
 #[derive(Args, Clone)]
@@ -39,7 +41,8 @@ impl GraphOptions {
         let loader = self.save.iter().fold(loader, |loader, (buffer, path)| loader.save(buffer, path));
         // SAFETY: whoever names a graph on the command line asks for its kernels to run, as with any
         // program, and answers for them.
-        Ok(unsafe { loader.open(&self.path) }?)
+        let open = || unsafe { loader.open(&self.path) };
+        Ok(progress::during("loading", open)?)
     }
 }
 
@@ -120,21 +123,26 @@ pub struct Planned {
 
 impl Planned {
     /// A graph that is only looked at may name functions that its own program registers.
-    pub fn plan_to_show(&self) -> Outcome<(Document, Plan)> {
-        self.plan(Loader::new().allow_unregistered().defer_data())
+    pub fn plan_to_show(&self, watch: &Watch) -> Outcome<(Document, Plan)> {
+        self.plan(Loader::new().allow_unregistered().defer_data(), watch)
     }
 
-    pub fn plan(&self, loader: Loader) -> Outcome<(Document, Plan)> {
+    pub fn plan(&self, loader: Loader, watch: &Watch) -> Outcome<(Document, Plan)> {
         let document = self.graph.open(loader)?;
         let plan = match &self.machine {
             Some(path) => {
                 let mut machine = read_machine(path, &self.planning.devices)?;
                 machine.host_threads = self.planning.threads.unwrap_or(machine.host_threads);
-                Plan::new(document.graph(), &machine, &self.planning.options()).map_err(Into::into)
+                let plan = || Plan::new(document.graph(), &machine, &self.planning.options());
+                progress::during("planning", plan).map_err(|error| document.explain(&error))?
             }
-            None => self.planning.runtime().build()?.plan(document.graph()),
+            None => {
+                let runtime = self.planning.runtime().build()?;
+                watch.build(BUILDING, || {
+                    runtime.plan(document.graph()).map_err(|error| Failure::of(&document, error))
+                })?
+            }
         };
-        let plan = plan.map_err(|error| Failure::of(&document, error))?;
         Ok((document, plan))
     }
 }

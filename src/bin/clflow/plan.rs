@@ -5,6 +5,7 @@ use clflow::view;
 
 use crate::failure::Outcome;
 use crate::options::Planned;
+use crate::watch::Watch;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -24,8 +25,8 @@ enum Format {
     Json,
 }
 
-pub fn main(arguments: &Arguments) -> Outcome {
-    let (_, plan) = arguments.planned.plan_to_show()?;
+pub fn main(arguments: &Arguments, watch: &Watch) -> Outcome {
+    let (_, plan) = arguments.planned.plan_to_show(watch)?;
     crate::print(match arguments.format {
         _ if arguments.source => plan.generated_source().unwrap_or("// Nothing was generated.\n").to_owned(),
         Format::Text => view::plan_text(&plan),

@@ -27,6 +27,12 @@ impl Ranks {
         self.0.iter().fold(builder, RuntimeBuilder::cluster)
     }
 
+    /// Whether `own` holds on any rank.
+    pub fn any(&self, own: bool) -> Outcome<bool> {
+        let Some(cluster) = &self.0 else { return Ok(own) };
+        Ok(cluster.gather(&own)?.contains(&true))
+    }
+
     /// Does one part of the command, which fails on all ranks if it does on any.
     pub fn together<T>(&self, part: impl FnOnce() -> Outcome<T>) -> Outcome<T> {
         let outcome = part();

@@ -1,22 +1,22 @@
 //! `clflow run`. Every file that it writes appears after the last run, or none does, except those of
 //! a folder of frames.
 
-use std::collections::HashSet;
-use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::path::PathBuf;
 
 use clap::Args;
-use clflow::Pipeline;
-use clflow::file::{Document, FileError, Outputs};
-use clflow::graph::{BufferInfo, Subject};
+use clflow::file::{Document, Outputs};
 use clflow::run::Stats;
+use clflow::{Pipeline, Runtime};
 
 use crate::failure::{Failure, Outcome};
-use crate::folder::Folders;
+use crate::folder::{Folders, FrameRunner};
 use crate::measure::Measures;
-use crate::options::{self, GraphOptions, PlanOptions};
+use crate::options::{GraphOptions, PlanOptions};
+use crate::progress;
 use crate::ranks::Ranks;
-use crate::watch::Watch;
+use crate::stderr::say;
+use crate::targets::{Claims, Save, Use, unsaved};
+use crate::watch::{BUILDING, Watch};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -25,9 +25,6 @@ pub struct Arguments {
     /// Runs this many times; buffers keep their contents in between
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u64).range(1..))]
     repeat: u64,
-    /// Fails if the runs together take longer, such as 30s
-    #[arg(long, value_name = "TIME", value_parser = options::duration)]
-    timeout: Option<Duration>,
     /// Writes each run's time, launches and transfers as JSON. Here and below, `-` is standard output
     #[arg(long, value_name = "FILE")]
     stats: Option<PathBuf>,
@@ -40,98 +37,143 @@ pub struct Arguments {
     planning: PlanOptions,
 }
 
-pub fn main(arguments: &Arguments) -> Outcome {
+pub fn main(arguments: &Arguments, watch: &Watch) -> Outcome {
+    watch.saves_at_the_end();
     let ranks = Ranks::join(arguments.mpi)?;
-    let folders = ranks.together(|| match Folders::find(&arguments.graph)? {
-        Some(_) if arguments.repeat > 1 => {
-            Err(Failure::refused("a folder of frames runs once for each, so it takes no `--repeat`"))
-        }
-        Some(_) if arguments.mpi => {
-            Err(Failure::refused("a folder of frames runs on one machine, without `--mpi`"))
-        }
-        folders => Ok(folders),
-    })?;
-    let given = folders.as_ref().map_or(&arguments.graph, |folders| &folders.rest);
-    let (mut document, runtime) = ranks.together(|| {
-        let document =
-            folders.as_ref().map_or_else(|| given.open(ranks.loader()), |folders| folders.open(0))?;
-        document.read_ahead();
-        let others = arguments.stats.iter().chain(arguments.measures.paths());
-        folders.iter().try_for_each(|folders| folders.check(&document))?;
-        if ranks.is_first() {
-            check_targets(&document, &saves(&document, given), others)?;
-        }
-        let runtime = arguments.planning.runtime().profile(arguments.measures.paths().next().is_some());
-        let runtime = runtime.runs_once(arguments.repeat == 1 && folders.is_none());
-        Ok((document, ranks.runtime(runtime).build()?))
-    })?;
+    let folders = ranks.together(|| arguments.folders())?;
+    let job = Job { arguments, folders, ranks, watch };
+    let ranks = &job.ranks;
 
-    let (mut pipeline, watch, runs) = ranks.together(|| {
-        let mut pipeline =
-            runtime.compile(document.graph()).map_err(|error| Failure::of(&document, error))?;
-        let steps = folders.as_ref().map_or(arguments.repeat, |folders| folders.count() as u64);
-        let (watch, mut runs) = (Watch::start(pipeline.canceller(), steps, arguments.timeout)?, Vec::new());
-        if let Some(folders) = &folders {
-            runs = folders.run(&runtime, &mut document, &mut pipeline, &watch)?;
-        } else {
-            for _ in 0..steps {
-                let stats = watch.step(|| pipeline.run().map_err(|error| Failure::of(&document, error)))?;
-                runs.extend(arguments.stats.is_some().then_some(stats));
+    let mut document = ranks.together(|| job.open())?;
+    let claims =
+        ranks.together(|| if ranks.is_first() { job.claim(&document) } else { Ok(Claims::default()) })?;
+    // `mpirun` joins the standard outputs of all ranks.
+    let needs_stdout = ranks.any(claims.has_stdout())?;
+    let runtime = ranks.together(|| {
+        #[cfg(unix)]
+        if needs_stdout {
+            Outputs::reserve_stdout()
+                .map_err(|error| Failure::refused(format!("standard output: {error}")))?;
+        }
+        document.read_ahead();
+        job.runtime()
+    })?;
+    let mut pipeline = ranks.together(|| {
+        watch.build(BUILDING, || {
+            runtime.compile(document.graph()).map_err(|error| Failure::of(&document, error))
+        })
+    })?;
+    let runs = ranks.together(|| match &job.folders {
+        Some(folders) => {
+            let runner = FrameRunner { folders, runtime: &runtime, claims: &claims, watch };
+            progress::during_steps("running", folders.count() as u64, || {
+                runner.run(&mut document, &mut pipeline)
+            })
+        }
+        None => progress::during_steps("running", arguments.repeat, || job.repeat(&document, &mut pipeline)),
+    })?;
+    ranks.together(|| if ranks.is_first() { job.save(&document, &mut pipeline, &runs) } else { Ok(()) })
+}
+
+impl Arguments {
+    fn folders(&self) -> Outcome<Option<Folders>> {
+        match Folders::find(&self.graph)? {
+            Some(_) if self.repeat > 1 => {
+                Err(Failure::refused("a folder of frames runs once for each, so it takes no `--repeat`"))
+            }
+            Some(_) if self.mpi => {
+                Err(Failure::refused("a folder of frames runs on one machine, without `--mpi`"))
+            }
+            folders => Ok(folders),
+        }
+    }
+}
+
+/// What every part of the command needs.
+struct Job<'a> {
+    arguments: &'a Arguments,
+    folders: Option<Folders>,
+    ranks: Ranks,
+    watch: &'a Watch,
+}
+
+impl Job<'_> {
+    fn open(&self) -> Outcome<Document> {
+        match &self.folders {
+            Some(folders) => folders.open(0),
+            None => self.arguments.graph.open(self.ranks.loader()),
+        }
+    }
+
+    /// The buffers to save after the last run.
+    fn saves<'d>(&'d self, document: &'d Document) -> Vec<Save<'d>> {
+        match &self.folders {
+            Some(folders) => folders.last_saves(document),
+            None => Save::all(document, &self.arguments.graph),
+        }
+    }
+
+    /// Refuses, before the work is done, a file that could not be written or would lose another.
+    fn claim(&self, document: &Document) -> Outcome<Claims> {
+        let claims = Claims::of_inputs(document);
+        if let Some(folders) = &self.folders {
+            folders.claim(document, &claims)?;
+        }
+        for save in self.saves(document) {
+            claims.write(save.resolve(document)?, Use::Result)?;
+        }
+        for path in self.arguments.stats.iter().chain(self.arguments.measures.paths()) {
+            claims.write(Outputs::check_path(path)?, Use::Record)?;
+        }
+        Ok(claims)
+    }
+
+    fn runtime(&self) -> Outcome<Runtime> {
+        let profile = self.arguments.measures.paths().next().is_some();
+        let runs_once = self.arguments.repeat == 1 && self.folders.is_none();
+        let builder = self.arguments.planning.runtime().profile(profile).runs_once(runs_once);
+        Ok(self.ranks.runtime(builder).build()?)
+    }
+
+    /// Returns each run's stats, if they are to be saved.
+    fn repeat(&self, document: &Document, pipeline: &mut Pipeline) -> Outcome<Vec<Stats>> {
+        self.watch.follow(pipeline.canceller());
+        let mut runs = Vec::new();
+        for _ in 0..self.arguments.repeat {
+            let stats = self.watch.step(|| pipeline.run().map_err(|error| Failure::of(document, error)))?;
+            if self.arguments.stats.is_some() {
+                runs.push(stats);
             }
         }
-        Ok((pipeline, watch, runs))
-    })?;
-
-    let profile = pipeline.take_profile();
-    let add = |outputs: &mut Outputs| {
-        for (buffer, path) in saves(&document, given) {
-            let bytes = pipeline.get_bytes(buffer.id()).map_err(|error| Failure::of(&document, error))?;
-            outputs.add_buffer(buffer, bytes, path).map_err(|error| Failure::run(unsaved(buffer, &error)))?;
-        }
-        if let Some(path) = &arguments.stats {
-            outputs.add(path, |out| writeln!(out, "{:#}", stats(&pipeline, &runs))).map_err(Failure::run)?;
-        }
-        profile.iter().try_for_each(|profile| arguments.measures.save(profile, outputs)).map_err(Failure::run)
-    };
-    ranks.together(|| if ranks.is_first() { watch.save(add) } else { Ok(()) })
-}
-
-/// Each buffer to save, with each file that it goes to. `--save` replaces the graph file's choice.
-fn saves<'a>(document: &'a Document, options: &'a GraphOptions) -> Vec<(BufferInfo<'a>, &'a Path)> {
-    let mut saves = Vec::new();
-    for (buffer, last) in document.graph().buffers().filter_map(|buffer| Some((buffer, buffer.save_path()?)))
-    {
-        let given =
-            options.save.iter().filter(|(name, _)| *name == buffer.name()).map(|(_, path)| Path::new(path));
-        saves.extend(given.filter(|path| *path != last).chain([last]).map(|path| (buffer, path)));
+        Ok(runs)
     }
-    saves.retain(|(_, path)| *path != Path::new(Folders::EACH));
-    saves
-}
 
-pub fn unsaved(buffer: BufferInfo<'_>, error: &FileError) -> String {
-    format!("cannot save `{}`: {error}", buffer.name())
-}
-
-/// Refuses, before the work is done, a file that could not be written or would be written twice.
-fn check_targets<'a>(
-    document: &Document,
-    saves: &[(BufferInfo<'_>, &Path)],
-    others: impl Iterator<Item = &'a PathBuf>,
-) -> Outcome {
-    let buffers = saves.iter().map(|&(buffer, path)| {
-        Outputs::check_buffer(buffer, path)
-            .map_err(|error| document.locate(Subject::Buffer(buffer.id()), unsaved(buffer, &error)))
-    });
-    let mut seen = HashSet::new();
-    for target in buffers.chain(others.map(Outputs::check_path)) {
-        let target = target?;
-        let is_stream = target != Path::new(Outputs::STDOUT) && target.exists() && !target.is_file();
-        if let Some(twice) = seen.replace(target).filter(|_| !is_stream) {
-            return Err(Failure::refused(format!("two outputs would be written to {}", twice.display())));
+    fn save(&self, document: &Document, pipeline: &mut Pipeline, runs: &[Stats]) -> Outcome {
+        let saves = self.saves(document);
+        let profile = pipeline.take_profile();
+        self.watch.save(|outputs| {
+            for &Save { buffer, path, .. } in &saves {
+                let bytes = pipeline.get_bytes(buffer.id()).map_err(|error| Failure::of(document, error))?;
+                outputs
+                    .add_buffer(buffer, bytes, path)
+                    .map_err(|error| Failure::run(unsaved(buffer, &error)))?;
+            }
+            if let Some(path) = &self.arguments.stats {
+                outputs
+                    .add(path, |out| writeln!(out, "{:#}", stats(pipeline, runs)))
+                    .map_err(Failure::run)?;
+            }
+            if let Some(profile) = &profile {
+                self.arguments.measures.save(profile, outputs).map_err(Failure::run)?;
+            }
+            Ok(())
+        })?;
+        // The user named the other files, but may never have read the graph.
+        for save in saves.iter().filter(|save| save.by_graph) {
+            say(format_args!("saved {}", save.describe()));
         }
+        Ok(())
     }
-    Ok(())
 }
 
 fn stats(pipeline: &Pipeline, runs: &[Stats]) -> serde_json::Value {

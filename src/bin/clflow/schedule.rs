@@ -11,6 +11,7 @@ use clflow::run::Devices;
 
 use crate::failure::{Failure, Outcome};
 use crate::options::{self, PolicyOption};
+use crate::progress;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -44,7 +45,9 @@ pub fn main(arguments: &Arguments) -> Outcome {
     })?;
     let budget =
         arguments.search.map_or(Budget::DEFAULT, |time| Budget::from_micros(time.as_secs_f64() * 1e6));
-    crate::print(dag.schedule_json(&arguments.placement.policy.schedule(dag.problem(), budget)))
+    let schedule =
+        progress::during("scheduling", || arguments.placement.policy.schedule(dag.problem(), budget));
+    crate::print(dag.schedule_json(&schedule))
 }
 
 /// A workflow's recorded times are taken to be those of the slowest device.

@@ -1,161 +1,200 @@
-//! Watches a command's runs from another thread, for Ctrl-C, the timeout and the progress bar.
+//! Watches the whole command from another thread, for signals and the timeout.
 //!
-//! A kernel that has started cannot be stopped. If a cancelled run does not end soon, the process ends
-//! instead, which is safe because no file is half written by then.
+//! A run is cancelled, and has a while to end by itself. Nothing can stop a driver's build, a kernel that
+//! has started or a write to a full pipe, so otherwise this thread removes the temporary files and ends
+//! the process.
 
+use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::thread::{self, JoinHandle};
+use std::thread;
 use std::time::{Duration, Instant};
 
-use clflow::file::Outputs;
+use clflow::file::{Outputs, remove_temporaries};
 use clflow::run::Canceller;
-use indicatif::{ProgressBar, ProgressStyle};
 use parking_lot::Mutex;
 
 use crate::failure::{Failure, Outcome};
+use crate::signals::Signals;
+use crate::{progress, stderr};
 
-const TICK: Duration = Duration::from_millis(100);
-/// Shorter work shows no progress bar.
-const QUIET: Duration = Duration::from_secs(1);
+/// The label of the usual [build](Watch::build).
+pub const BUILDING: &str = "building kernels";
+
+/// Short enough that Ctrl-C seems to act at once.
+const TICK: Duration = Duration::from_millis(50);
 /// How long a cancelled run has to end.
 const GRACE: Duration = Duration::from_secs(2);
+/// How long to wait for what takes no time unless a stream is blocked.
+const MOMENT: Duration = Duration::from_millis(200);
 
 pub struct Watch {
-    shared: Arc<Shared>,
-    thread: Option<JoinHandle<()>>,
-}
-
-struct Shared {
     started: Instant,
     timeout: Option<Duration>,
-    canceller: Mutex<Canceller>,
-    steps: AtomicU64,
-    saving: AtomicBool,
-    interrupted: AtomicBool,
-    late: AtomicBool,
-    over: AtomicBool,
+    signals: Signals,
+    /// Of the pipeline that is running, if one is.
+    canceller: Mutex<Option<Canceller>>,
+    /// Locked while the last files are committed.
+    saved: Mutex<Saved>,
+    /// The exit status. The thread that sets it gives the last message.
+    status: Mutex<Option<u8>>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Saved {
+    /// The subcommand has no files to save.
+    NotAsked,
+    Nothing,
+    FinishedFrames,
+    Everything,
 }
 
 impl Watch {
-    /// Starts to watch `total` steps. A process can do this once.
-    pub fn start(canceller: Canceller, total: u64, timeout: Option<Duration>) -> Outcome<Self> {
-        let [saving, interrupted, late, over] = Default::default();
-        let shared = Arc::new(Shared {
+    pub fn start(timeout: Option<Duration>) -> io::Result<Arc<Self>> {
+        let watch = Arc::new(Self {
             started: Instant::now(),
             timeout,
-            canceller: Mutex::new(canceller),
-            steps: AtomicU64::new(0),
-            saving,
-            interrupted,
-            late,
-            over,
+            signals: Signals::catch()?,
+            canceller: Mutex::new(None),
+            saved: Mutex::new(Saved::NotAsked),
+            status: Mutex::new(None),
         });
-        let (for_handler, for_thread) = (shared.clone(), shared.clone());
-        ctrlc::set_handler(move || for_handler.interrupted.store(true, Relaxed)).map_err(Failure::run)?;
-        let thread = thread::Builder::new().spawn(move || for_thread.watch(total)).map_err(Failure::run)?;
-        Ok(Self { shared, thread: Some(thread) })
+        let watcher = watch.clone();
+        thread::Builder::new().spawn(move || watcher.watch())?;
+        // On a thread of its own, since a terminal can block.
+        let painter = watch.clone();
+        thread::Builder::new().spawn(move || {
+            while painter.stop().is_none() {
+                progress::draw();
+                thread::sleep(2 * TICK);
+            }
+        })?;
+        Ok(watch)
     }
 
-    /// Cancels another pipeline's runs from now on.
-    pub fn follow(&self, canceller: Canceller) {
-        *self.shared.canceller.lock() = canceller;
+    /// Makes a stop say that nothing was saved.
+    pub fn saves_at_the_end(&self) {
+        *self.saved.lock() = Saved::Nothing;
     }
 
     /// Makes a stop say that some frames may have been saved.
     pub fn saves_as_it_goes(&self) {
-        self.shared.saving.store(true, Relaxed);
+        *self.saved.lock() = Saved::FinishedFrames;
     }
 
-    /// Does one step, unless the command has been stopped. A stop outranks the error that it caused.
+    /// Does work in which a driver may build programs. A stop outranks the error that it caused.
+    pub fn build<T>(&self, label: &'static str, work: impl FnOnce() -> Outcome<T>) -> Outcome<T> {
+        *self.canceller.lock() = None;
+        let outcome = progress::during(label, || stderr::without_tallies(work));
+        self.check().and(outcome)
+    }
+
+    /// Has a stop cancel this pipeline's runs.
+    pub fn follow(&self, canceller: Canceller) {
+        *self.canceller.lock() = Some(canceller);
+    }
+
+    /// Does one run or frame, unless the command has been stopped. A stop outranks the error that it caused.
     pub fn step<T>(&self, step: impl FnOnce() -> Outcome<T>) -> Outcome<T> {
-        self.shared.check()?;
+        self.check()?;
         let outcome = step();
-        self.shared.steps.fetch_add(1, Relaxed);
-        self.shared.check().and(outcome)
+        progress::step_done();
+        self.check().and(outcome)
     }
 
-    /// Saves the files that `add` adds, unless Ctrl-C comes before they have all been written.
-    pub fn save(mut self, add: impl FnOnce(&mut Outputs) -> Outcome) -> Outcome {
-        self.stop();
+    /// Saves the files that `add` adds, unless a stop comes before they have all been written.
+    pub fn save(&self, add: impl FnOnce(&mut Outputs) -> Outcome) -> Outcome {
+        *self.canceller.lock() = None;
         let mut outputs = Outputs::new();
-        add(&mut outputs)?;
-        self.shared.check()?;
-        outputs.commit().map_err(Failure::run)
+        progress::during("saving", || add(&mut outputs))?;
+        self.check()?;
+        let mut saved = self.saved.lock();
+        outputs.commit().map_err(Failure::run)?;
+        *saved = Saved::Everything;
+        Ok(())
     }
 
-    fn stop(&mut self) {
-        self.shared.over.store(true, Relaxed);
-        if let Some(thread) = self.thread.take() {
-            thread.thread().unpark();
-            // It has nothing to return, and has reported any panic itself.
-            let _ = thread.join();
+    /// Reports how the command ended, and returns its exit status.
+    pub fn finish(&self, outcome: Outcome) -> u8 {
+        let status = outcome.as_ref().map_or_else(Failure::status, |()| 0);
+        *self.status.lock() = Some(status);
+        // A build for a better plan may still be going on.
+        remove_temporaries();
+        if let Err(failure) = outcome {
+            failure.report();
         }
+        status
     }
-}
 
-impl Drop for Watch {
-    fn drop(&mut self) {
-        self.stop();
+    /// Why the command has to stop, if it has to.
+    fn stop(&self) -> Option<Failure> {
+        if let Some(signal) = self.signals.received() {
+            return Some(Failure::signalled(signal));
+        }
+        let passed = self.timeout.filter(|&timeout| self.started.elapsed() >= timeout)?;
+        Some(Failure::run(format!("the command passed its timeout of {passed:?}")))
     }
-}
 
-impl Shared {
     fn check(&self) -> Outcome {
-        let saved = if self.saving.load(Relaxed) {
-            "only the finished frames were saved"
-        } else {
-            "nothing was saved"
+        self.stop().map_or(Ok(()), |stop| self.saved.lock().explain(stop))
+    }
+
+    fn watch(&self) -> ! {
+        let stop = loop {
+            match self.stop() {
+                Some(stop) => break stop,
+                None => thread::sleep(TICK),
+            }
         };
-        match self.timeout {
-            _ if self.interrupted.load(Relaxed) => Err(Failure::interrupted(saved)),
-            Some(timeout) if self.late.load(Relaxed) => {
-                Err(Failure::run(format!("the run passed its timeout of {timeout:?}; {saved}")))
-            }
-            _ => Ok(()),
+        let stopped = Instant::now();
+        while stopped.elapsed() < GRACE && self.cancel_run() {
+            thread::sleep(TICK);
         }
+        self.abandon(stop)
     }
 
-    fn watch(&self, total: u64) {
-        let (mut bar, mut cancelled) = (None, None);
-        while !self.over.load(Relaxed) {
-            let elapsed = self.started.elapsed();
-            let left = self.timeout.and_then(|timeout| timeout.checked_sub(elapsed));
-            self.late.store(self.timeout.is_some() && left.is_none(), Relaxed);
-            if let Err(failure) = self.check() {
-                bar = None;
-                self.canceller.lock().cancel();
-                if cancelled.get_or_insert_with(Instant::now).elapsed() > GRACE {
-                    abandon(failure.report());
-                }
-            } else if elapsed > QUIET {
-                let bar = bar.get_or_insert_with(|| progress_bar(total, elapsed));
-                bar.set_position(self.steps.load(Relaxed));
-                bar.tick();
-            }
-            thread::park_timeout(left.unwrap_or(TICK).min(TICK));
+    /// Returns whether there is a run to cancel.
+    fn cancel_run(&self) -> bool {
+        self.canceller.lock().as_ref().inspect(|canceller| canceller.cancel()).is_some()
+    }
+
+    fn abandon(&self, stop: Failure) -> ! {
+        // Never unlocked, so that the main thread cannot report the errors that follow from here on.
+        let status = self.status.lock();
+        remove_temporaries();
+        if let Some(status) = *status {
+            thread::sleep(MOMENT);
+            exit_now(status);
+        }
+        // A commit that keeps the lock is blocked on a stream, and those come before the files.
+        let outcome = match self.saved.try_lock_for(MOMENT) {
+            Some(saved) => saved.explain(stop),
+            None => Err(stop.adding("the outputs were not saved")),
+        };
+        let Err(failure) = outcome else { exit_now(0) };
+        let status = failure.status();
+        // Standard error may be blocked too, so the message has only a moment.
+        _ = thread::Builder::new().spawn(move || {
+            failure.report();
+            exit_now(status)
+        });
+        thread::sleep(MOMENT);
+        exit_now(status)
+    }
+}
+
+impl Saved {
+    /// How a command ends that is stopped now.
+    fn explain(self, stop: Failure) -> Outcome {
+        match self {
+            Self::NotAsked => Err(stop),
+            Self::Nothing => Err(stop.adding("nothing was saved")),
+            Self::FinishedFrames => Err(stop.adding("only the finished frames were saved")),
+            Self::Everything => Ok(()),
         }
     }
 }
 
-/// Draws only on a terminal, and clears itself when dropped.
-fn progress_bar(total: u64, elapsed: Duration) -> ProgressBar {
-    let template = if total > 1 {
-        "{wide_bar} {pos}/{len} {elapsed}, {eta} left"
-    } else {
-        "{spinner} running, {elapsed}"
-    };
-    let style = ProgressStyle::with_template(template).expect("the template is valid");
-    ProgressBar::new(total).with_style(style).with_elapsed(elapsed)
-}
-
-/// Ends the process without the drivers' exit handlers, which may wait for the kernel.
-fn abandon(status: u8) -> ! {
-    #[cfg(target_os = "linux")]
-    // SAFETY: `_exit` has no preconditions.
-    unsafe {
-        libc::_exit(status.into())
-    }
-    #[cfg(not(target_os = "linux"))]
-    std::process::exit(status.into())
+/// Ends the process without the drivers' exit handlers, which may wait for a build or a kernel.
+fn exit_now(status: u8) -> ! {
+    signal_hook::low_level::exit(status.into())
 }

@@ -5,6 +5,7 @@ use clflow::view;
 
 use crate::failure::Outcome;
 use crate::options::Planned;
+use crate::watch::Watch;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -18,7 +19,7 @@ pub struct Arguments {
     b: String,
 }
 
-pub fn main(arguments: &Arguments) -> Outcome {
-    let (document, plan) = arguments.planned.plan_to_show()?;
+pub fn main(arguments: &Arguments, watch: &Watch) -> Outcome {
+    let (document, plan) = arguments.planned.plan_to_show(watch)?;
     crate::print(view::why(&plan, &arguments.a, &arguments.b).map_err(|error| document.explain(&error))?)
 }

@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use clflow::ElementType;
 use clflow::file::Array;
 use serde_json::Value;
 
@@ -37,7 +38,7 @@ fn frames_run_in_the_order_of_their_numbers_and_carry_state() {
     let folder = with_frames(TALLY, &[("f10.npy", &[100, 0]), ("f9.png", &[10, 0]), ("f1.npy", &[1, 1])]);
     folder.write("in/notes.txt", "not a frame");
     folder.write("in/._f1.npy", "nor this");
-    folder.expect(
+    let ended = folder.expect(
         0,
         "run g.toml --load x=in --save total=last.npy --save total=out --save x=a/{}-x.bin --stats s.json",
     );
@@ -45,6 +46,7 @@ fn frames_run_in_the_order_of_their_numbers_and_carry_state() {
         ["out/f1.npy", "out/f9.npy", "out/f10.npy", "last.npy"].map(|name| folder.values::<i32>(name)[0]),
         [2, 12, 112, 112]
     );
+    assert!(ended.err.contains("skipping notes.txt;"), "{ended:?}");
     assert_eq!(names(&folder, "a"), ["f1-x.bin", "f10-x.bin", "f9-x.bin"]);
     let stats: Value = serde_json::from_str(&folder.read("s.json")).unwrap();
     assert_eq!(stats["runs"].as_array().unwrap().len(), 3);
@@ -59,7 +61,7 @@ fn frames_may_change_size_unless_state_would_be_lost() {
         frames.iter().flat_map(|(name, _)| folder.values::<u8>(&format!("out/{name}"))).collect();
     assert_eq!(doubled, [2, 4, 6, 8, 10, 12]);
 
-    let message = with_frames(TALLY, &frames).expect(2, "run g.toml --load x=in --save total=out").err;
+    let message = with_frames(TALLY, &frames).expect(1, "run g.toml --load x=in --save total=out").err;
     assert!(message.contains("b.npy") && message.contains("`total` is carried"), "{message}");
 }
 
@@ -67,7 +69,7 @@ fn frames_may_change_size_unless_state_would_be_lost() {
 fn a_damaged_frame_is_named_and_those_before_it_are_saved() {
     let folder = with_frames(SCALE, &[("a.npy", &[1]), ("b.npy", &[2]), ("d.npy", &[4])]);
     folder.write("in/c.npy", "damaged");
-    assert!(folder.expect(2, "run g.toml --load x=in --save y=out").err.contains("c.npy"));
+    assert!(folder.expect(1, "run g.toml --load x=in --save y=out").err.contains("c.npy"));
     assert_eq!(names(&folder, "out"), ["a.npy", "b.npy"]);
 }
 
@@ -95,4 +97,70 @@ fn folders_that_cannot_work_are_refused_before_the_run() {
         assert!(message.contains(expected), "{options}: {message}");
     }
     assert_eq!(folder.values::<u8>("in/a.npy"), [1]);
+}
+
+#[test]
+fn no_output_replaces_a_frame_an_input_or_another_frames_result() {
+    let folder = with_frames(SCALE, &[("1.npy", &[1]), ("2.npy", &[2])]);
+    fs::create_dir(folder.path().join("old")).unwrap();
+    fs::copy(folder.path().join("in/2.npy"), folder.path().join("old/1.npy")).unwrap();
+    for (options, expected) in [
+        ("--save y=in/1.npy", "would replace the frame"),
+        ("--stats in/../in/2.npy", "would replace the frame"),
+        ("--save x=out/ --save y=out/1.npy", "two outputs"),
+        ("--save x=out/ --trace out/2.npy", "two outputs"),
+        ("--load y=old/1.npy --save x=old", "would replace the input"),
+    ] {
+        let message = folder.expect(2, &format!("run g.toml --load x=in {options}")).err;
+        assert!(message.contains(expected), "{options}: {message}");
+    }
+    folder.write("g.toml", &SCALE.replace("y.npy", "in/1.npy"));
+    folder.expect(2, "run g.toml --load x=in");
+    assert_eq!(["in/1.npy", "in/2.npy", "old/1.npy"].map(|name| folder.values::<u8>(name)), [[1], [2], [2]]);
+}
+
+#[test]
+fn each_frame_keeps_the_type_and_channels_that_the_graph_leaves_open() {
+    let grey = Array::new([1, 2], &[1u8, 2]).unwrap();
+    let colour = Array::new([1, 2, 3], &[255u8, 0, 0, 0, 0, 255]).unwrap();
+    let narrow = Array::new([1, 2, 3], &[0.5f32; 6]).unwrap();
+    let wide = Array::new([1, 2, 3], &[0.1f64; 6]).unwrap();
+    let frames = [("1.png", grey), ("2.png", colour), ("3.npy", narrow), ("4.npy", wide)];
+    for shape in ["", ", shape = ['h', 'w', 'channels']"] {
+        let folder = with_frames(&format!("buffers.x = {{ input = true{shape} }}"), &[]);
+        for (name, array) in &frames {
+            array.save(folder.path().join("in").join(name)).unwrap();
+        }
+        folder.expect(0, "run g.toml --load x=in --save x=out");
+        for (name, array) in &frames {
+            assert_eq!(Array::load(folder.path().join("out").join(name)).unwrap(), *array, "{name}");
+        }
+    }
+}
+
+#[test]
+fn frames_of_other_types_take_the_declared_one_and_state_goes_on() {
+    let folder = with_frames(TALLY, &[("1.npy", &[1]), ("3.npy", &[3])]);
+    Array::new([1], &[2.0f64]).unwrap().save(folder.path().join("in/2.npy")).unwrap();
+    folder.expect(0, "run g.toml --load x=in --save total=total.npy --save x=out");
+    assert_eq!(folder.values::<i32>("total.npy"), [6]);
+    assert_eq!(Array::load(folder.path().join("out/2.npy")).unwrap().element_type(), ElementType::F32);
+}
+
+#[test]
+fn an_empty_frame_carries_nothing() {
+    let frames = [("1.npy", &[][..]), ("2.npy", &[1, 2]), ("3.npy", &[]), ("4.npy", &[3, 4])];
+    let folder = with_frames(SCALE, &frames);
+    folder.expect(0, "run g.toml --load x=in --save y=out");
+    let doubled = frames.map(|(name, _)| folder.values::<u8>(&format!("out/{name}")));
+    assert_eq!(doubled, [vec![], vec![2, 4], vec![], vec![6, 8]]);
+}
+
+#[test]
+fn a_frame_in_a_format_that_cannot_be_read_is_refused() {
+    let folder = with_frames(SCALE, &[("1.npy", &[1]), ("3.npy", &[3])]);
+    folder.write("in/1.tif", "the original of 1.npy");
+    assert!(folder.expect(0, "run g.toml --load x=in").err.contains("skipping 1.tif;"));
+    folder.write("in/2.JPG", "a frame");
+    assert!(folder.expect(2, "run g.toml --load x=in").err.contains("cannot read 2.JPG;"));
 }

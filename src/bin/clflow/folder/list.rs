@@ -1,130 +1,84 @@
-//! Finds the frames in the folders that `--load` names, and the files that `--save` gives each.
+//! Finds the frames in a folder.
 
 use std::collections::HashSet;
-use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use clflow::ElementType;
-use clflow::file::Outputs;
-use clflow::graph::BufferInfo;
-
-use crate::failure::{Failure, Outcome};
-use crate::options::GraphOptions;
+use crate::stderr::say;
 
 const FORMATS: [&str; 3] = ["npy", "png", "bin"];
+/// Formats of pictures and arrays that cannot be read. Such a file is surely meant as a frame.
+const FOREIGN_FORMATS: [&str; 30] = [
+    "avif", "bmp", "dcm", "dng", "dpx", "exr", "fit", "fits", "gif", "h5", "hdf5", "hdr", "heic", "jp2",
+    "jpeg", "jpg", "jxl", "mat", "npz", "pbm", "pfm", "pgm", "pnm", "ppm", "raw", "tga", "tif", "tiff",
+    "webp", "yuv",
+];
+/// The most files that one message names.
+const NAMED: usize = 5;
+/// The most bytes in a file's name.
+const LONGEST_NAME: usize = 255;
 
-pub struct Folders {
-    /// Each buffer that is loaded from a folder, and its file in each frame.
-    pub loads: Vec<(String, Vec<PathBuf>)>,
-    /// Each buffer that is saved for every frame, and its folder or pattern.
-    pub saves: Vec<(String, String)>,
-    /// The options without those.
-    pub rest: GraphOptions,
+pub fn format_of(path: &Path) -> Option<&'static str> {
+    extension_among(path, &FORMATS)
 }
 
-impl Folders {
-    /// `None` if no `--load` names a folder.
-    pub fn find(options: &GraphOptions) -> Outcome<Option<Self>> {
-        let mut rest = options.clone();
-        let folders: Vec<_> = rest.load.extract_if(.., |(_, path)| Path::new(path).is_dir()).collect();
-        let Some((_, first)) = folders.first() else { return Ok(None) };
-        let is_folder = |text: &str| {
-            let path = Path::new(text);
-            path.is_dir()
-                || text.ends_with(std::path::is_separator)
-                || !path.exists() && path.extension().is_none() && text != Outputs::STDOUT
-        };
-        let saves = rest.save.extract_if(.., |(_, path)| path.contains("{}") || is_folder(path)).collect();
-        let mut loads = Vec::<(String, Vec<PathBuf>)>::new();
-        for (buffer, folder) in &folders {
-            let files = list(folder).map_err(|why| Failure::refused(format!("{folder}: {why}")))?;
-            if let Some((_, known)) = loads.first().filter(|(_, known)| known.len() != files.len()) {
-                let (ours, theirs) = (files.len(), known.len());
-                return Err(Failure::refused(format!(
-                    "{folder} has {ours} frames, but {first} has {theirs}"
-                )));
-            }
-            loads.push((buffer.clone(), files));
-        }
-        Ok(Some(Self { loads, saves, rest }))
-    }
-
-    pub fn count(&self) -> usize {
-        self.loads[0].1.len()
-    }
-
-    /// The file that names a frame.
-    pub fn source(&self, frame: usize) -> &Path {
-        &self.loads[0].1[frame]
-    }
-
-    /// Where a frame's `buffer` is saved. In a folder, a PNG stays one if the buffer is an image.
-    pub fn target(&self, frame: usize, buffer: BufferInfo<'_>, place: &str) -> PathBuf {
-        let source = self.source(frame);
-        let stem = source.file_stem().unwrap_or_default();
-        if place.contains("{}") {
-            return place.replace("{}", &stem.to_string_lossy()).into();
-        }
-        let is_image = matches!(buffer.element_type(), ElementType::U8 | ElementType::U16)
-            && matches!(buffer.shape(), [_, _] | [_, _, 1..=4]);
-        let format = format_of(source).filter(|&format| format != "png" || is_image).unwrap_or("npy");
-        Path::new(place).join([stem, OsStr::new(format)].join(OsStr::new(".")))
-    }
-
-    /// Makes the folders to save in, and refuses names that would replace a frame or each other.
-    pub fn prepare(
-        &self,
-        buffers: &[BufferInfo<'_>],
-        check: impl Fn(BufferInfo<'_>, &Path) -> Outcome<PathBuf>,
-    ) -> Outcome {
-        let sources: HashSet<_> = self
-            .loads
-            .iter()
-            .flat_map(|(_, files)| files)
-            .filter_map(|file| file.canonicalize().ok())
-            .collect();
-        let mut seen = HashSet::new();
-        for frame in 0..self.count() {
-            for (&buffer, (_, place)) in buffers.iter().zip(&self.saves) {
-                let path = self.target(frame, buffer, place);
-                fs::create_dir_all(path.parent().unwrap_or(Path::new("")))
-                    .map_err(|error| Failure::refused(format!("{place}: cannot make the folder: {error}")))?;
-                let target = check(buffer, &path)?;
-                if sources.contains(&target) {
-                    let (name, path) = (buffer.name(), path.display());
-                    return Err(Failure::refused(format!("saving `{name}` would replace the frame {path}")));
-                } else if !seen.insert(target) {
-                    return Err(Failure::refused(format!(
-                        "two outputs would be written to {}",
-                        path.display()
-                    )));
-                }
-            }
-        }
-        Ok(())
-    }
-}
-
-fn format_of(path: &Path) -> Option<&'static str> {
-    FORMATS
-        .into_iter()
-        .find(|format| path.extension().is_some_and(|found| found.eq_ignore_ascii_case(format)))
+fn extension_among(path: &Path, known: &[&'static str]) -> Option<&'static str> {
+    let extension = path.extension()?;
+    known.iter().copied().find(|known| extension.eq_ignore_ascii_case(known))
 }
 
 /// The data files that are not hidden, in the order that people number them: 9 before 10.
-fn list(folder: &str) -> Result<Vec<PathBuf>, String> {
+///
+/// A frame that cannot be read is an error, since the later ones would take its place. Whatever else is
+/// left out is named in a warning.
+pub fn frames_in(folder: &str) -> Result<Vec<PathBuf>, String> {
     let entries = fs::read_dir(folder).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
-    let mut files: Vec<PathBuf> = entries.map_err(|error| format!("cannot read it: {error}"))?;
-    let name = |path: &Path| path.file_name().unwrap_or_default().to_string_lossy().into_owned();
-    files.retain(|path| format_of(path).is_some() && !name(path).starts_with('.') && !path.is_dir());
-    files.sort_by_cached_key(|path| (numbered(&name(path)), path.clone()));
-    if files.is_empty() { Err("it has no .npy, .png or .bin files".into()) } else { Ok(files) }
+    let mut entries: Vec<PathBuf> = entries.map_err(|error| format!("cannot read it: {error}"))?;
+    entries.retain(|path| !name(path).starts_with('.'));
+    entries.sort_by_cached_key(|path| (numbered(&name(path)), path.clone()));
+    let (frames, others): (Vec<_>, Vec<_>) =
+        entries.into_iter().partition(|path| format_of(path).is_some() && !path.is_dir());
+
+    // An original may lie beside the frame that it was converted to.
+    let stems: HashSet<_> = frames.iter().map(|path| path.file_stem()).collect();
+    let is_lost_frame = |path: &PathBuf| {
+        extension_among(path, &FOREIGN_FORMATS).is_some() && !stems.contains(&path.file_stem())
+    };
+    let (lost, skipped): (Vec<_>, Vec<_>) = others.into_iter().partition(is_lost_frame);
+    if !lost.is_empty() {
+        let names = names(&lost);
+        return Err(format!("cannot read {names}; convert to .npy, .png or .bin, or move out of the folder"));
+    }
+    if !skipped.is_empty() {
+        let names = names(&skipped);
+        say(format_args!("warning: {folder}: skipping {names}; only .npy, .png and .bin files are frames"));
+    }
+    if frames.is_empty() {
+        return Err("it has no .npy, .png or .bin files".into());
+    }
+    Ok(frames)
+}
+
+fn name(path: &Path) -> String {
+    path.file_name().unwrap_or_default().to_string_lossy().into_owned()
+}
+
+fn names(paths: &[PathBuf]) -> String {
+    let first: Vec<_> = paths.iter().take(NAMED).map(|path| name(path)).collect();
+    match paths.len() - first.len() {
+        0 => first.join(", "),
+        more => format!("{} and {more} more", first.join(", ")),
+    }
 }
 
 /// Pads each number in a name to the longest that a name can be.
 fn numbered(name: &str) -> Vec<u8> {
-    let runs = name.as_bytes().chunk_by(|a, b| a.is_ascii_digit() && b.is_ascii_digit());
-    let padding = |run: &[u8]| if run[0].is_ascii_digit() { 255usize.saturating_sub(run.len()) } else { 0 };
-    runs.flat_map(|run| std::iter::repeat_n(b'0', padding(run)).chain(run.iter().copied())).collect()
+    let mut padded = Vec::new();
+    for run in name.as_bytes().chunk_by(|a, b| a.is_ascii_digit() && b.is_ascii_digit()) {
+        if run[0].is_ascii_digit() {
+            padded.extend(std::iter::repeat_n(b'0', LONGEST_NAME.saturating_sub(run.len())));
+        }
+        padded.extend(run);
+    }
+    padded
 }

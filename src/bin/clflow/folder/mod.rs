@@ -1,147 +1,138 @@
-//! `clflow run` over folders of frames. Some threads decode, others encode, and the pipeline has several
-//! frames in flight between them. Each frame's files appear together as soon as it is done.
+//! `clflow run` over folders of frames: which files each frame is loaded from and saved to.
 
 mod list;
+mod run;
 
-use std::thread;
+use std::ffi::{OsStr, OsString};
+use std::fs;
+use std::path::{Path, PathBuf};
 
-use clflow::file::{Array, Document, FileError, Loader, Outputs};
+use clflow::ElementType;
+use clflow::file::{Document, Loader, Outputs};
 use clflow::graph::BufferInfo;
-use clflow::run::{Finished, Stats};
-use clflow::{Pipeline, Runtime};
-use crossbeam::channel::bounded;
 
-pub use self::list::Folders;
+pub use self::run::FrameRunner;
 use crate::failure::{Failure, Outcome};
-use crate::run::unsaved;
-use crate::watch::Watch;
+use crate::options::GraphOptions;
+use crate::targets::{Claims, Save, Use, unsaved};
 
-const DEPTH: usize = 4;
-/// Each thread holds a frame or two in memory.
-const MOST_CODERS: usize = 8;
+/// Stands for a frame's name in a `--save`.
+const PLACEHOLDER: &str = "{}";
+
+pub struct Folders {
+    /// Each buffer that is loaded from a folder, and its file in each frame.
+    loads: Vec<(String, Vec<PathBuf>)>,
+    /// Each buffer that is saved for every frame, and its folder or pattern.
+    saves: Vec<(String, String)>,
+    /// The options without those.
+    rest: GraphOptions,
+}
 
 impl Folders {
-    /// Stands in as the file of a buffer that is saved for each frame.
-    pub const EACH: &str = "{}.npy";
-
-    /// Loads the graph with the sizes of one frame.
-    pub fn open(&self, frame: usize) -> Outcome<Document> {
-        let loader =
-            self.loads.iter().fold(Loader::new(), |loader, (name, files)| loader.load(name, &files[frame]));
-        self.rest.open(self.saves.iter().fold(loader, |loader, (name, _)| loader.save(name, Self::EACH)))
-    }
-
-    /// Refuses, before the work is done, files that could not be saved.
-    pub fn check(&self, document: &Document) -> Outcome {
-        self.prepare(&buffers(document, &self.saves)?, |buffer, path| {
-            Outputs::check_buffer(buffer, path).map_err(|error| Failure::refused(unsaved(buffer, &error)))
-        })
-    }
-
-    /// Runs every frame. A frame of another size replaces the document and the pipeline, unless that
-    /// would lose what the graph carries from frame to frame.
-    pub fn run(
-        &self,
-        runtime: &Runtime,
-        document: &mut Document,
-        pipeline: &mut Pipeline,
-        watch: &Watch,
-    ) -> Outcome<Vec<Stats>> {
-        let mut runs = Vec::new();
-        watch.saves_as_it_goes();
-        loop {
-            let first = runs.len();
-            let Some(unfit) = self.stream(document, pipeline, watch, &mut runs)? else { return Ok(runs) };
-            if runs.len() == first {
-                return Err(unfit.into());
-            }
-            let resized = self.open(runs.len())?;
-            let loaded = buffers(document, &self.loads)?;
-            let is_loaded = |state: &BufferInfo<'_>| loaded.iter().any(|buffer| buffer.id() == state.id());
-            if let Some(state) = pipeline.plan().carried().find(|state| !is_loaded(state)) {
-                let name = state.name();
+    /// `None` if no `--load` names a folder.
+    pub fn find(options: &GraphOptions) -> Outcome<Option<Self>> {
+        let mut rest = options.clone();
+        let folders: Vec<_> = rest.load.extract_if(.., |(_, path)| Path::new(path).is_dir()).collect();
+        let Some((_, first)) = folders.first() else { return Ok(None) };
+        let saves = rest.save.extract_if(.., |(_, place)| is_for_each_frame(place)).collect();
+        let mut loads = Vec::<(String, Vec<PathBuf>)>::new();
+        for (buffer, folder) in &folders {
+            let files =
+                list::frames_in(folder).map_err(|why| Failure::refused(format!("{folder}: {why}")))?;
+            let expected = loads.first().map_or(files.len(), |(_, known)| known.len());
+            if files.len() != expected {
+                let found = files.len();
                 return Err(Failure::refused(format!(
-                    "{unfit}; all frames must have one size, because `{name}` is carried from each to the next"
+                    "{folder} has {found} frames, but {first} has {expected}"
                 )));
             }
-            *document = resized;
-            *pipeline = runtime.compile(document.graph()).map_err(|error| Failure::of(document, error))?;
-            watch.follow(pipeline.canceller());
+            loads.push((buffer.clone(), files));
         }
+        Ok(Some(Self { loads, saves, rest }))
     }
 
-    /// Goes on from the frames in `runs`. Returns why it stopped at one that does not load, if it did.
-    fn stream(
-        &self,
-        document: &Document,
-        pipeline: &mut Pipeline,
-        watch: &Watch,
-        runs: &mut Vec<Stats>,
-    ) -> Outcome<Option<FileError>> {
-        let (inputs, outputs) = (&buffers(document, &self.loads)?, &buffers(document, &self.saves)?);
-        let (first, explain) = (runs.len(), |error| Failure::of(document, error));
-        let coders = thread::available_parallelism().map_or(1, usize::from).min(MOST_CODERS);
-        let (feed, mut results) = pipeline.frames(DEPTH).map_err(explain)?;
-        let save = &|frame: Finished<'_>| {
-            let mut files = Outputs::new();
-            for (&buffer, (_, place)) in outputs.iter().zip(&self.saves) {
-                let path = self.target(first + frame.index(), buffer, place);
-                let bytes = frame.get_bytes(buffer.id()).map_err(explain)?;
-                files
-                    .add_buffer(buffer, bytes, path)
-                    .map_err(|error| Failure::run(unsaved(buffer, &error)))?;
-            }
-            files.commit().map_err(Failure::run)
-        };
-        let load = |frame: usize| -> Result<Vec<_>, FileError> {
-            inputs
-                .iter()
-                .zip(&self.loads)
-                .map(|(&buffer, (_, files))| Array::load_for(buffer, &files[frame]))
-                .collect()
-        };
-        thread::scope(|scope| {
-            // Each decoder takes every `coders`-th frame, so going round them keeps the order.
-            let decoder = |lane: usize| {
-                let (decoded, taken) = bounded(0);
-                let mut frames = (first + lane..self.count()).step_by(coders);
-                scope.spawn(move || _ = frames.try_for_each(|frame| decoded.send(load(frame))));
-                taken
-            };
-            let decoders: Vec<_> = (0..coders).map(decoder).collect();
-            let feeder = scope.spawn(move || {
-                for arrays in decoders.iter().cycle().map_while(|decoder| decoder.recv().ok()) {
-                    let (mut frame, arrays) = match arrays {
-                        Ok(arrays) => (feed.frame(), arrays),
-                        Err(unfit) => return Ok(Some(unfit)),
-                    };
-                    inputs
-                        .iter()
-                        .zip(arrays)
-                        .try_for_each(|(buffer, array)| frame.set_bytes(buffer.id(), array.bytes()))?;
-                    feed.send(frame)?;
-                }
-                Ok(None)
-            });
-            let (to_encoders, finished) = bounded(0);
-            let (report, failures) = bounded(coders);
-            for (finished, report) in std::iter::repeat_n((finished, report), coders) {
-                scope.spawn(move || {
-                    finished.into_iter().try_for_each(save).map_err(|failure| report.send(failure)).is_ok()
-                });
-            }
-            let streamed = results.try_for_each(|frame| {
-                let frame =
-                    watch.step(|| frame.map_err(|error| explain(error).about(self.source(runs.len()))))?;
-                runs.push(frame.stats().clone());
-                _ = to_encoders.send(frame);
-                failures.try_recv().map_or(Ok(()), Err)
-            });
-            drop((results, to_encoders));
-            let fed = feeder.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-            streamed.and(failures.recv().map_or(Ok(()), Err)).and(fed.map_err(explain))
-        })
+    pub fn count(&self) -> usize {
+        self.loads[0].1.len()
     }
+
+    /// Loads the graph with the types and shapes of one frame.
+    pub fn open(&self, frame: usize) -> Outcome<Document> {
+        let mut loader = Loader::new();
+        for (name, files) in &self.loads {
+            loader = loader.load(name, &files[frame]);
+        }
+        for (name, place) in &self.saves {
+            loader = loader.save(name, place);
+        }
+        self.rest.open(loader)
+    }
+
+    /// What is saved once, after the last frame.
+    pub fn last_saves<'a>(&'a self, document: &'a Document) -> Vec<Save<'a>> {
+        let is_saved_for_each =
+            |save: &Save<'_>| self.saves.iter().any(|(name, _)| *name == save.buffer.name());
+        let mut saves = Save::all(document, &self.rest);
+        saves.retain(|save| !(save.by_graph && is_saved_for_each(save)));
+        saves
+    }
+
+    /// Makes the folders to save in, and claims every frame's files.
+    pub fn claim(&self, document: &Document, claims: &Claims) -> Outcome {
+        for file in self.loads.iter().flat_map(|(_, files)| files) {
+            claims.read(file, Use::Frame);
+        }
+        let outputs = buffers(document, &self.saves)?;
+        for frame in 0..self.count() {
+            for (save, &buffer) in outputs.iter().enumerate() {
+                self.claim_one(frame, save, buffer, claims)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Claims the file that a frame's `buffer` goes to by `self.saves[save]`, and returns it.
+    fn claim_one(
+        &self,
+        frame: usize,
+        save: usize,
+        buffer: BufferInfo<'_>,
+        claims: &Claims,
+    ) -> Outcome<PathBuf> {
+        let (_, place) = &self.saves[save];
+        let path = self.target(frame, buffer, place);
+        fs::create_dir_all(path.parent().unwrap_or(Path::new("")))
+            .map_err(|error| Failure::refused(format!("{place}: cannot make the folder: {error}")))?;
+        let real = Outputs::check_buffer(buffer, &path)
+            .map_err(|error| Failure::refused(unsaved(buffer, &error)))?;
+        claims.write(real, Use::FrameResult { frame, save })?;
+        Ok(path)
+    }
+
+    /// The file that names a frame.
+    fn source(&self, frame: usize) -> &Path {
+        &self.loads[0].1[frame]
+    }
+
+    /// Where a frame's `buffer` is saved. In a folder, a PNG stays one if the buffer is an image.
+    fn target(&self, frame: usize, buffer: BufferInfo<'_>, place: &str) -> PathBuf {
+        let source = self.source(frame);
+        let stem = source.file_stem().unwrap_or_default();
+        if place.contains(PLACEHOLDER) {
+            let parts: Vec<_> = place.split(PLACEHOLDER).map(OsString::from).collect();
+            return parts.join(stem).into();
+        }
+        let is_image = matches!(buffer.element_type(), ElementType::U8 | ElementType::U16)
+            && matches!(buffer.shape(), [_, _] | [_, _, 1..=4]);
+        let format = list::format_of(source).filter(|&format| format != "png" || is_image).unwrap_or("npy");
+        Path::new(place).join([stem, OsStr::new(format)].join(OsStr::new(".")))
+    }
+}
+
+/// Whether a `--save` names a pattern or a folder, which need not exist yet.
+fn is_for_each_frame(place: &str) -> bool {
+    let path = Path::new(place);
+    let is_new_folder = !path.exists() && path.extension().is_none() && place != Outputs::STDOUT;
+    place.contains(PLACEHOLDER) || place.ends_with(std::path::is_separator) || path.is_dir() || is_new_folder
 }
 
 fn buffers<'d, T>(document: &'d Document, named: &[(String, T)]) -> Outcome<Vec<BufferInfo<'d>>> {

@@ -1,0 +1,188 @@
+//! Runs the frames of a folder. Some threads decode, others encode, and the pipeline has several frames
+//! in flight between them. Each frame's files appear together as soon as it is done.
+//!
+//! Invariant: a frame is read as it would be if it were the only one. What the graph file leaves open,
+//! such as a type or the number of channels, is settled again whenever a frame's header differs.
+
+use std::thread;
+
+use clflow::file::{Array, Document, FileError, Header, Outputs};
+use clflow::graph::BufferInfo;
+use clflow::run::{Feed, Finished, Stats};
+use clflow::{Pipeline, Runtime};
+use crossbeam::channel::{Receiver, bounded};
+
+use super::{Folders, buffers};
+use crate::failure::{Failure, Outcome};
+use crate::targets::{Claims, unsaved};
+use crate::watch::{BUILDING, Watch};
+
+/// One frame goes up, one computes and one comes down, while an encoder takes a fourth.
+const DEPTH: usize = 4;
+/// Each thread holds a frame or two in memory.
+const MOST_CODERS: usize = 8;
+
+/// A frame's data for each loaded buffer, or `None` if the graph has to be loaded again for it.
+type Decoded = Option<Vec<Array>>;
+
+pub struct FrameRunner<'a> {
+    pub folders: &'a Folders,
+    pub runtime: &'a Runtime,
+    pub claims: &'a Claims,
+    pub watch: &'a Watch,
+}
+
+impl FrameRunner<'_> {
+    /// Runs every frame. `document` and `pipeline` start as the first frame's, and end as the last's.
+    pub fn run(&self, document: &mut Document, pipeline: &mut Pipeline) -> Outcome<Vec<Stats>> {
+        let mut runs = Vec::new();
+        self.watch.saves_as_it_goes();
+        match self.run_all(document, pipeline, &mut runs) {
+            Ok(()) => Ok(runs),
+            Err(failure) if runs.is_empty() => Err(failure),
+            Err(failure) => Err(failure.after_frames(runs.len(), self.folders.count())),
+        }
+    }
+
+    fn run_all(&self, document: &mut Document, pipeline: &mut Pipeline, runs: &mut Vec<Stats>) -> Outcome {
+        loop {
+            self.watch.follow(pipeline.canceller());
+            self.stream(document, pipeline, runs)?;
+            let next = runs.len();
+            if next == self.folders.count() {
+                return Ok(());
+            }
+            let reloaded = self.folders.open(next)?;
+            self.adapt(document, pipeline, reloaded)
+                .map_err(|failure| failure.about(self.folders.source(next)))?;
+        }
+    }
+
+    /// Changes to the `reloaded` graph if its buffers differ, unless that would lose what is carried from
+    /// frame to frame.
+    fn adapt(&self, document: &mut Document, pipeline: &mut Pipeline, reloaded: Document) -> Outcome {
+        let Some(change) = first_change(document, &reloaded) else { return Ok(()) };
+        let replacement = self.watch.build(BUILDING, || {
+            self.runtime.compile(reloaded.graph()).map_err(|error| Failure::of(&reloaded, error))
+        })?;
+        self.check_stateless(document, [pipeline, &replacement], &change)?;
+        *pipeline = replacement;
+        *document = reloaded;
+        Ok(())
+    }
+
+    /// Refuses a `change` if a buffer of `document` has contents that one of the pipelines would carry over.
+    fn check_stateless(&self, document: &Document, pipelines: [&Pipeline; 2], change: &str) -> Outcome {
+        for carried in pipelines.iter().flat_map(|pipeline| pipeline.plan().carried()) {
+            let name = carried.name();
+            let is_loaded = self.folders.loads.iter().any(|(loaded, _)| *loaded == name);
+            let is_empty = document.graph().buffer_info(&name).is_ok_and(|old| old.shape().contains(&0));
+            if !is_loaded && !is_empty {
+                return Err(Failure::refused(format!(
+                    "it would change {change}; all frames must have one size and type, because `{name}` is \
+                     carried from each to the next"
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    /// Goes on from the frames in `runs`, up to one that is unlike the first of them or does not load.
+    fn stream(&self, document: &Document, pipeline: &mut Pipeline, runs: &mut Vec<Stats>) -> Outcome {
+        let first = runs.len();
+        let inputs = &buffers(document, &self.folders.loads)?;
+        let outputs = &buffers(document, &self.folders.saves)?;
+        let headers = &self.headers(first)?;
+        let coders = thread::available_parallelism().map_or(1, usize::from).min(MOST_CODERS);
+        let explain = |error| Failure::of(document, error);
+        let (feed, mut results) = pipeline.frames(DEPTH).map_err(explain)?;
+        thread::scope(|scope| {
+            // Each decoder takes every `coders`-th frame, so going round them keeps the order.
+            let mut decoders = Vec::new();
+            for lane in 0..coders {
+                let (decoded, taken) = bounded(0);
+                let mut frames = (first + lane..self.folders.count()).step_by(coders);
+                let decode = move |frame| self.decode(frame, inputs, headers);
+                scope.spawn(move || _ = frames.try_for_each(|frame| decoded.send(decode(frame))));
+                decoders.push(taken);
+            }
+            let feeder = scope.spawn(move || feed_in_order(&feed, inputs, &decoders));
+
+            let (to_encoders, finished) = bounded::<Finished<'_>>(0);
+            let (report, failures) = bounded(coders);
+            for (finished, report) in std::iter::repeat_n((finished, report), coders) {
+                scope.spawn(move || {
+                    let save = |frame: Finished<'_>| self.save(first + frame.index(), &frame, outputs);
+                    if let Err(failure) = finished.into_iter().try_for_each(save) {
+                        _ = report.send(failure);
+                    }
+                });
+            }
+
+            let streamed = results.try_for_each(|frame| {
+                let about_frame = |error| explain(error).about(self.folders.source(runs.len()));
+                let frame = self.watch.step(|| frame.map_err(about_frame))?;
+                runs.push(frame.stats().clone());
+                _ = to_encoders.send(frame);
+                failures.try_recv().map_or(Ok(()), Err)
+            });
+            drop((results, to_encoders));
+            let fed = feeder.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+            let saved = failures.recv().map_or(Ok(()), Err);
+            streamed.and(saved).and(fed.map_err(explain))
+        })?;
+        if runs.len() == first {
+            return Err(Failure::refused("it changed while it was read").about(self.folders.source(first)));
+        }
+        Ok(())
+    }
+
+    fn headers(&self, frame: usize) -> Result<Vec<Header>, FileError> {
+        self.folders.loads.iter().map(|(_, files)| Header::read(&files[frame])).collect()
+    }
+
+    /// Errors are left for the loading of the graph to find again, which says more about them.
+    fn decode(&self, frame: usize, inputs: &[BufferInfo<'_>], expected: &[Header]) -> Decoded {
+        if self.headers(frame).ok()? != expected {
+            return None;
+        }
+        let files = self.folders.loads.iter().map(|(_, files)| &files[frame]);
+        inputs.iter().zip(files).map(|(&buffer, file)| Array::load_for(buffer, file).ok()).collect()
+    }
+
+    fn save(&self, frame: usize, finished: &Finished<'_>, outputs: &[BufferInfo<'_>]) -> Outcome {
+        let mut files = Outputs::new();
+        for (save, &buffer) in outputs.iter().enumerate() {
+            // Its format follows the buffer's type and shape, which may have changed since the first claim.
+            let claimed = self.folders.claim_one(frame, save, buffer, self.claims);
+            let path = claimed.map_err(Failure::after_running)?;
+            let bytes = finished.get_bytes(buffer.id())?;
+            files.add_buffer(buffer, bytes, path).map_err(|error| Failure::run(unsaved(buffer, &error)))?;
+        }
+        files.commit().map_err(Failure::run)
+    }
+}
+
+fn feed_in_order(
+    feed: &Feed<'_>,
+    inputs: &[BufferInfo<'_>],
+    decoders: &[Receiver<Decoded>],
+) -> clflow::Result<()> {
+    for decoder in decoders.iter().cycle() {
+        let Ok(Some(arrays)) = decoder.recv() else { break };
+        let mut frame = feed.frame();
+        for (buffer, array) in inputs.iter().zip(arrays) {
+            frame.set_bytes(buffer.id(), array.bytes())?;
+        }
+        feed.send(frame)?;
+    }
+    Ok(())
+}
+
+/// The first buffer whose type or shape differs, as in ``"`x` from f32[4] to f64[4]"``.
+fn first_change(old: &Document, new: &Document) -> Option<String> {
+    let form = |buffer: BufferInfo<'_>| format!("{}{:?}", buffer.element_type(), buffer.shape());
+    let mut pairs = old.graph().buffers().zip(new.graph().buffers());
+    let (old, new) = pairs.find(|&(old, new)| form(old) != form(new))?;
+    Some(format!("`{}` from {} to {}", old.name(), form(old), form(new)))
+}
