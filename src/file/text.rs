@@ -32,8 +32,8 @@ impl Format {
     }
 }
 
-/// Reads a UTF-8 file of at most `limit` bytes, without its byte-order mark.
-pub(super) fn read(path: &Path, limit: u64) -> Result<String, FileError> {
+/// Reads a file of at most `limit` bytes.
+pub(super) fn read_bytes(path: &Path, limit: u64) -> Result<Vec<u8>, FileError> {
     let cannot = |error| FileError::new(path, format!("cannot read it: {error}"));
     let file = std::fs::File::open(path).map_err(cannot)?;
     let size = file.metadata().map_err(cannot)?.len();
@@ -41,7 +41,12 @@ pub(super) fn read(path: &Path, limit: u64) -> Result<String, FileError> {
     let mut bytes = large::with_capacity(size as usize + 1);
     file.take(limit + 1).read_to_end(&mut bytes).map_err(cannot)?;
     check_size(path, bytes.len() as u64, limit)?;
-    let text = String::from_utf8(bytes).map_err(|error| {
+    Ok(bytes)
+}
+
+/// Reads a UTF-8 file of at most `limit` bytes, without its byte-order mark.
+pub(super) fn read(path: &Path, limit: u64) -> Result<String, FileError> {
+    let text = String::from_utf8(read_bytes(path, limit)?).map_err(|error| {
         let at = error.utf8_error().valid_up_to();
         let text = String::from_utf8_lossy(error.as_bytes());
         FileError::new(path, "it is not UTF-8 text; save it as UTF-8").at(&text, at..at + 1)

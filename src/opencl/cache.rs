@@ -12,13 +12,15 @@ use serde::{Deserialize, Serialize};
 
 use crate::types::{Signature, temporary};
 
-/// Starts every binary. The digit changes with the format, and with how signatures are derived.
+/// Starts every binary. The digit changes with the format.
 const MAGIC: &[u8] = b"clflow program 1\n";
+/// Part of every key. It changes with how signatures are derived, so that no entry has stale ones.
+const REFLECTION_VERSION: u8 = 2;
 const EXTENSION: &str = "clbin";
 /// Past this many bytes, the files that were used longest ago go.
 const MAX_CACHE_BYTES: u64 = 1 << 30;
 /// Variables by which drivers take more build options.
-const OPTION_VARIABLES: [&str; 4] = [
+pub(super) const OPTION_VARIABLES: [&str; 4] = [
     "POCL_EXTRA_BUILD_FLAGS",
     "OCLGRIND_BUILD_OPTIONS",
     "AMD_OCL_BUILD_OPTIONS",
@@ -65,7 +67,8 @@ pub(super) struct CacheFile {
 impl CacheFile {
     pub fn new(dir: &Path, fingerprint: &str, source: blake3::Hash) -> Self {
         let mut key = blake3::Hasher::new();
-        key.update(MAGIC).update(source.as_bytes()).update(fingerprint.as_bytes());
+        key.update(MAGIC).update(&[REFLECTION_VERSION]);
+        key.update(source.as_bytes()).update(fingerprint.as_bytes());
         for name in OPTION_VARIABLES {
             key.update(b"\0").update(std::env::var_os(name).unwrap_or_default().as_encoded_bytes());
         }

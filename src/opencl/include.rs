@@ -13,11 +13,12 @@ use std::path::{Path, PathBuf};
 use rustc_hash::FxHashMap;
 use tempfile::TempDir;
 
+use super::cache::OPTION_VARIABLES;
 use super::error::ensure;
-use super::source::{MAX_SOURCE_BYTES, UNNAMED, read_file};
+use super::source::{MAX_SOURCE_BYTES, UNNAMED, check_text, read_file};
 use super::{Error, Result, Source, log};
-use crate::types::SourceFile;
 use crate::types::temporary::{self, Tracked};
+use crate::types::{Includes, SourceFile};
 
 const MAX_HEADERS: usize = 4096;
 
@@ -69,7 +70,8 @@ impl Snapshot {
         search.extend(folders.into_iter().flat_map(|folder| [home.join(&folder), folder]));
         // Some drivers look in the working folder of their own accord.
         search.push(PathBuf::new());
-        let complete = !options.contains("-include");
+        let mut drivers_options = OPTION_VARIABLES.into_iter().filter_map(|name| std::env::var(name).ok());
+        let complete = !names_files(&options) && !drivers_options.any(|options| names_files(&options));
         let mut snapshot = Self { files: vec![File::new(path, &source.text)?], options, search, complete };
         snapshot.follow_includes()?;
         Ok(snapshot)
@@ -79,8 +81,8 @@ impl Snapshot {
         let mut known = FxHashMap::default();
         let (mut next, mut bytes) = (0, 0);
         while let Some(file) = self.files.get(next) {
-            let (names, plain) = header_names(&file.text);
-            self.complete &= plain;
+            let Includes { names, complete } = Includes::of(&file.text);
+            self.complete &= complete;
             for name in names {
                 // One that is missing may be under a false `#if`; otherwise the compiler will say so.
                 let Some(path) = self.find(&self.files[next], &name) else { continue };
@@ -163,11 +165,7 @@ impl Source {
 
 impl File {
     fn new(path: PathBuf, text: &str) -> Result<Self> {
-        ensure!(
-            !text.contains('\0'),
-            "`{}` holds a NUL byte; is it saved as UTF-16 and not UTF-8?",
-            path.display()
-        );
+        check_text(text, &path)?;
         Ok(Self { path, text: text.trim_start_matches('\u{feff}').to_owned(), includes: Vec::new() })
     }
 
@@ -202,47 +200,17 @@ fn alias(folder: &Path, link: PathBuf) -> PathBuf {
     if linked { link } else { folder.to_owned() }
 }
 
-/// Where each `#include` has its quoted name, and whether all of them are that plain.
-fn header_names(text: &str) -> (Vec<Range<usize>>, bool) {
-    const BLANK: [char; 2] = [' ', '\t'];
-    let (mut names, mut plain) = (Vec::new(), !text.contains("__has_include"));
-    for (hash, _) in text.match_indices('#') {
-        let Some(rest) = text[hash + 1..].trim_start_matches(BLANK).strip_prefix("include") else { continue };
-        let before = text[..hash].trim_end_matches(BLANK);
-        if !(before.is_empty() || before.ends_with(['\n', '\r']) || before.ends_with("*/")) {
-            continue;
-        }
-        let rest = rest.trim_start_matches(BLANK);
-        let closer = [('"', '"'), ('<', '>')].into_iter().find(|(opener, _)| rest.starts_with(*opener));
-        let length = closer.and_then(|(_, closer)| {
-            rest[1..].find([closer, '\n']).filter(|&end| rest[1 + end..].starts_with(closer))
-        });
-        let start = text.len() - rest.len();
-        match length {
-            Some(length) => names.push(start..start + length + 2),
-            None => plain = false,
-        }
-    }
-    (names, plain)
+/// Whether options can make the compiler read a file that no `#include` leads to from here: `-include`,
+/// `-imacros`, `-isystem` and their like, or a file of more options.
+fn names_files(options: &str) -> bool {
+    let prefixes = ["-I", "-i", "--i", "-Wp,", "@"];
+    let mut words = options.split_whitespace().map(|word| word.trim_start_matches('"'));
+    words.any(|word| prefixes.iter().any(|prefix| word.starts_with(prefix)))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn only_directives_name_headers() {
-        let text =
-            "#include \"a.h\"\r\n  # include<b c.h> // é\n// #include \"no.h\"\n/* x */ #include \"d.h\"";
-        let (names, plain) = header_names(text);
-        assert_eq!(
-            names.into_iter().map(|name| &text[name]).collect::<Vec<_>>(),
-            ["\"a.h\"", "<b c.h>", "\"d.h\""]
-        );
-        assert!(plain);
-        assert!(!header_names("#include HEADER\n").1);
-        assert!(!header_names("#include \"open\n\"").1);
-    }
 
     #[test]
     fn include_folders_leave_the_options() {

@@ -12,13 +12,13 @@ pub use crate::types::Source;
 pub(super) const MAX_SOURCE_BYTES: usize = 64 << 20;
 
 impl Source {
-    /// Reads a UTF-8 file of up to 64 MiB, and remembers its [path](Self::path).
+    /// Reads a file as [`from_reader`](Self::from_reader) does, and remembers its [path](Self::path).
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         Ok(Self::new(read_file(path)?).path(path))
     }
 
-    /// Reads up to 64 MiB of UTF-8 text.
+    /// Reads up to 64 MiB of UTF-8 text. Other bytes, as in an old comment, become U+FFFD.
     pub fn from_reader(reader: impl Read) -> Result<Self> {
         read(reader, Path::new(UNNAMED)).map(Self::new)
     }
@@ -32,13 +32,25 @@ pub(super) fn read_file(path: &Path) -> Result<String> {
 }
 
 fn read(reader: impl Read, name: &Path) -> Result<String> {
-    let mut text = String::new();
-    reader.take(MAX_SOURCE_BYTES as u64 + 1).read_to_string(&mut text).map_err(Error::io(name))?;
+    let mut bytes = Vec::new();
+    reader.take(MAX_SOURCE_BYTES as u64 + 1).read_to_end(&mut bytes).map_err(Error::io(name))?;
     ensure!(
-        text.len() <= MAX_SOURCE_BYTES,
+        bytes.len() <= MAX_SOURCE_BYTES,
         "`{}` is over the limit of {} MiB of source",
         name.display(),
         MAX_SOURCE_BYTES >> 20
     );
+    let text = String::from_utf8_lossy(&bytes).into_owned();
+    check_text(&text, name)?;
     Ok(text)
+}
+
+/// Refuses a text that a driver would cut short.
+pub(super) fn check_text(text: &str, name: &Path) -> Result<()> {
+    ensure!(
+        !text.contains('\0'),
+        "`{}` holds a NUL byte; is it saved as UTF-16 and not UTF-8?",
+        name.display()
+    );
+    Ok(())
 }

@@ -1,13 +1,13 @@
 //! Declares programs, and finds which one defines a kernel without a driver to ask.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::Lowering;
 use crate::file::error::{At, Outcome, fail, line_at, unknown};
 use crate::file::syntax::Program;
-use crate::file::{limits, text};
+use crate::file::{FileError, limits, text};
 use crate::graph::ProgramDecl;
-use crate::types::Source;
+use crate::types::{Includes, Source};
 
 /// The most headers searched for one kernel's definition.
 const MAX_HEADERS: usize = 256;
@@ -28,8 +28,7 @@ impl<'a> Lowering<'a> {
         match (&program.path, &program.source) {
             (Some(path), None) => {
                 let path = graph.beside(path);
-                let text =
-                    text::read(&path, limits::PROGRAM_BYTES).map_err(|error| error.to_string()).at("path")?;
+                let text = read_source(&path).map_err(|error| error.to_string()).at("path")?;
                 Ok(Source::new(text).path(path))
             }
             // Blank lines in front make a build log's lines those of the graph file.
@@ -71,6 +70,12 @@ impl<'a> Lowering<'a> {
     }
 }
 
+/// Compilers take any bytes in a comment, so those that are not UTF-8 are no error.
+fn read_source(path: &Path) -> Result<String, FileError> {
+    let bytes = text::read_bytes(path, limits::PROGRAM_BYTES)?;
+    Ok(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').to_owned())
+}
+
 fn defining_program(programs: &[ProgramDecl], kernel: &str) -> Outcome<usize> {
     let words: Vec<_> = programs.iter().map(|program| words(&program.source)).collect();
     let having = |test: &dyn Fn(&[String]) -> bool| {
@@ -107,27 +112,25 @@ fn kernels(words: &[String]) -> impl Iterator<Item = &str> {
     })
 }
 
-/// The identifiers of a source and of the headers that it includes in quotes, without comments.
+/// The identifiers of a source and of the headers that it includes, without comments.
 fn words(source: &Source) -> Vec<String> {
-    let folder = |path: &std::path::Path| path.parent().map(PathBuf::from).unwrap_or_default();
+    let folder = |path: &Path| path.parent().map(PathBuf::from).unwrap_or_default();
     let mut waiting = vec![(source.text.clone(), source.path.as_deref().map(folder).unwrap_or_default())];
     let (mut words, mut seen, search) = (Vec::new(), Vec::new(), Source::split_options(&source.options).1);
     while let Some((text, beside)) = waiting.pop() {
-        let code = without_comments(&text);
-        let includes = code
-            .lines()
-            .filter_map(|line| line.trim_start().strip_prefix('#')?.trim_start().strip_prefix("include"));
-        for header in includes.filter_map(|rest| rest.split(['"', '<', '>']).nth(1)) {
+        for name in Includes::of(&text).names {
+            let header = &text[name.start + 1..name.end - 1];
             let found = [&beside]
                 .into_iter()
                 .chain(&search)
                 .map(|folder| folder.join(header))
                 .find(|path| path.is_file());
             if let Some(path) = found.filter(|path| seen.len() < MAX_HEADERS && !seen.contains(path)) {
-                waiting.extend(text::read(&path, limits::PROGRAM_BYTES).map(|text| (text, folder(&path))));
+                waiting.extend(read_source(&path).map(|text| (text, folder(&path))));
                 seen.push(path);
             }
         }
+        let code = without_comments(&text);
         let identifiers =
             code.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|word| !word.is_empty());
         words.extend(identifiers.map(str::to_owned));

@@ -53,6 +53,25 @@ fn one_context_notices_a_changed_header_however_it_is_named() {
 }
 
 #[test]
+fn a_changed_header_is_noticed_however_its_directive_is_spelt() {
+    let dir = tempfile::tempdir().unwrap();
+    let directives = [
+        "# /* why */ include /* \n */ \"value.h\"",
+        "#inc\\\nlude \\\r\n\"value.h\"",
+        "#include \"val\\\nue.h\"",
+        "#import \"value.h\"",
+        "%:include <value.h>",
+    ];
+    for directive in directives {
+        let source = Source::new(format!("{directive}\n{STORE}")).path(dir.path().join("k.cl"));
+        for value in [1, 2] {
+            fs::write(dir.path().join("value.h"), format!("#define VALUE {value}\n")).unwrap();
+            assert_eq!(build(&dir.path().join("cache"), 0, &source), (value, false), "{directive}");
+        }
+    }
+}
+
+#[test]
 fn a_damaged_file_is_rebuilt_and_replaced() {
     let source = Source::new(STORE).options("-D VALUE=7");
     on_each_device(|_, device| {
