@@ -8,12 +8,13 @@ use std::path::PathBuf;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock, Weak};
 
-use cl3::context::{CL_CONTEXT_DEVICES, CL_CONTEXT_PLATFORM, create_context, get_context_data};
+use cl3::context::{CL_CONTEXT_DEVICES, CL_CONTEXT_PLATFORM};
 use parking_lot::{Mutex, ReentrantMutex};
 
-use super::driver::{Driver, Gate, status};
+use super::driver::{Driver, Gate, created, query, status};
 use super::error::ensure;
 use super::handlers::park_notice;
+use super::library::api;
 use super::object::{Handle, Kind, Object, Session};
 use super::program::Programs;
 use super::{Device, Error, HandlerId, LiveObjects, Platform, Queue, RawHandle, Result, cache_dir, devices};
@@ -114,7 +115,8 @@ impl Context {
     pub unsafe fn from_raw(raw: RawHandle) -> Result<Self> {
         ensure!(!raw.is_null(), "the cl_context is null");
         let known = devices()?;
-        let ids = get_context_data(raw, CL_CONTEXT_DEVICES)
+        let api = api()?;
+        let ids = query!(api.clGetContextInfo(raw, CL_CONTEXT_DEVICES))
             .map_err(|code| Error::Call { call: "clGetContextInfo", code })?;
         let describe = |id: usize| match known.iter().find(|device| device.raw().addr() == id) {
             Some(device) => Ok(device.clone()),
@@ -195,7 +197,7 @@ impl Context {
 
     /// Whether [`release`](Self::release) has been called.
     pub fn is_released(&self) -> bool {
-        self.0.gate.check_open().is_err()
+        matches!(self.0.gate.check_open(), Err(Error::Released))
     }
 
     /// How many OpenCL objects are alive, by kind.
@@ -230,13 +232,11 @@ impl Context {
         self.open(device, |driver| {
             let device = &self.devices()[device];
             let properties = [CL_CONTEXT_PLATFORM, device.platform().raw().expose_provenance() as isize, 0];
-            Handle::new(driver, Kind::Context, "clCreateContext", |_| {
-                create_context(
-                    &[device.raw()],
-                    properties.as_ptr(),
-                    Some(park_notice),
-                    driver.gate.handlers.key(),
-                )
+            let key = driver.gate.handlers.key();
+            Handle::new(driver, Kind::Context, "clCreateContext", |api| {
+                created(|code| {
+                    api.clCreateContext(properties.as_ptr(), 1, &device.raw(), Some(park_notice), key, code)
+                })
             })
         })
     }
@@ -245,7 +245,7 @@ impl Context {
         self.slot(index)?.session.get_or_make(|| {
             let device = self.devices()[index].clone();
             let driver = Driver { gate: self.0.gate.clone(), entry: device.entry()? };
-            Ok(Arc::new(Session { context: context(&driver)?, index, device }))
+            Ok(Arc::new(Session { context: context(&driver)?, index, device, downloads: Default::default() }))
         })
     }
 }

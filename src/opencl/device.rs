@@ -2,24 +2,28 @@
 
 use std::fmt;
 use std::hash::{Hash, Hasher};
+use std::ptr::null_mut;
 use std::sync::{Arc, OnceLock};
 
-use cl3::platform::{CL_PLATFORM_NAME, CL_PLATFORM_VERSION, get_platform_data, get_platform_ids};
+use cl3::OpenCl;
+use cl3::platform::{CL_PLATFORM_NAME, CL_PLATFORM_VERSION};
 use opencl3::device::*;
-use opencl3::error_codes::CL_PLATFORM_NOT_FOUND_KHR;
+use opencl3::error_codes::{CL_DEVICE_NOT_FOUND, CL_PLATFORM_NOT_FOUND_KHR};
 
-use super::driver::{Entry, api, text, value};
+use super::driver::{Entry, list, query, text, value};
+use super::library::api;
 use super::object::Raw;
 use super::{Error, RawHandle, Result};
 use crate::types::{Capabilities, DeviceKind, KnownDriver, Quirks};
 
-/// Every device: GPUs first, then by platform name, then in the driver's order.
+/// Every available device: GPUs first, then by platform name, then in the driver's order.
 ///
 /// # Errors
 /// [`Error::NoDriver`] if there is none.
 pub fn devices() -> Result<Vec<Device>> {
     // Loaders and drivers initialise themselves in these calls, and not all of them under a lock.
     static FOUND: OnceLock<Result<Vec<Device>>> = OnceLock::new();
+    api()?;
     FOUND.get_or_init(discover).clone()
 }
 
@@ -35,28 +39,37 @@ pub fn platforms() -> Result<Vec<Platform>> {
 }
 
 fn discover() -> Result<Vec<Device>> {
-    api()?;
-    let platforms = match get_platform_ids() {
+    let api = api()?;
+    let platforms = match list(null_mut(), |room, to, len| api.clGetPlatformIDs(room, to, len)) {
         Err(CL_PLATFORM_NOT_FOUND_KHR) => Vec::new(),
         found => found.map_err(failed("clGetPlatformIDs"))?,
     };
-    let (mut devices, mut failure) = (Vec::new(), None);
-    for platform in platforms {
-        let found = get_device_ids(platform, CL_DEVICE_TYPE_ALL).map_err(failed("clGetDeviceIDs"));
-        match found.and_then(|ids| ids.into_iter().map(Device::describe).collect::<Result<Vec<_>>>()) {
-            Ok(found) => devices.extend(found),
-            // One broken driver must not hide the others.
+    let mut devices = Vec::new();
+    let mut failure = None;
+    for described in platforms.into_iter().flat_map(|platform| devices_of(api, platform)) {
+        match described {
+            Ok(device) if device.0.available => devices.push(device),
+            Ok(device) => tracing::debug!("skipping {device}, which is not available"),
+            // One broken driver or device must not hide the others.
             Err(error) => {
-                tracing::warn!("skipping an OpenCL platform: {error}");
+                tracing::warn!("skipping an OpenCL platform or device: {error}");
                 failure = Some(error);
             }
         }
     }
     if devices.is_empty() {
-        return Err(failure.unwrap_or(Error::NoDriver { reason: "no platform offers a device" }));
+        return Err(failure.unwrap_or(Error::NoDriver { reason: "no platform offers an available device" }));
     }
     devices.sort_by_key(|device| (device.kind() != DeviceKind::Gpu, device.platform_name().to_owned()));
     Ok(devices)
+}
+
+fn devices_of(api: &OpenCl, platform: RawHandle) -> Vec<Result<Device>> {
+    match list(null_mut(), |room, to, len| api.clGetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, room, to, len)) {
+        Ok(ids) => ids.into_iter().map(Device::describe).collect(),
+        Err(CL_DEVICE_NOT_FOUND) => Vec::new(),
+        Err(code) => vec![Err(Error::Call { call: "clGetDeviceIDs", code })],
+    }
 }
 
 fn failed(call: &'static str) -> impl Fn(i32) -> Error {
@@ -73,7 +86,9 @@ pub struct Platform {
 
 impl Platform {
     fn describe(raw: RawHandle) -> Result<Self> {
-        let info = |name| get_platform_data(raw, name).map(text).map_err(failed("clGetPlatformInfo"));
+        let api = api()?;
+        let info =
+            |name| query!(api.clGetPlatformInfo(raw, name)).map(text).map_err(failed("clGetPlatformInfo"));
         Ok(Self {
             raw: Raw(raw),
             name: info(CL_PLATFORM_NAME)?.into(),
@@ -116,6 +131,7 @@ struct Description {
     driver_version: String,
     extensions: String,
     kind: DeviceKind,
+    available: bool,
     capabilities: Capabilities,
     float_lanes: u32,
     /// The most pixels along each axis of a 2-D and of a 3-D image.
@@ -125,7 +141,8 @@ struct Description {
 impl Device {
     /// Asks the driver about a valid `cl_device_id`.
     pub(super) fn describe(raw: RawHandle) -> Result<Self> {
-        let info = |name| get_device_data(raw, name).map_err(failed("clGetDeviceInfo"));
+        let api = api()?;
+        let info = |name| query!(api.clGetDeviceInfo(raw, name)).map_err(failed("clGetDeviceInfo"));
         let flag = |name| info(name).is_ok_and(|bytes| bytes.iter().any(|&byte| byte != 0));
         let pixels = |name| info(name).map_or(0, value);
         let kind = match value::<u64>(info(CL_DEVICE_TYPE)?) & !CL_DEVICE_TYPE_DEFAULT {
@@ -158,6 +175,7 @@ impl Device {
             driver_version: text(info(CL_DRIVER_VERSION)?),
             extensions: text(info(CL_DEVICE_EXTENSIONS)?),
             kind,
+            available: flag(CL_DEVICE_AVAILABLE),
             capabilities,
             float_lanes: value(info(CL_DEVICE_NATIVE_VECTOR_WIDTH_FLOAT)?),
             max_image_sizes: [
@@ -240,7 +258,8 @@ impl Device {
     }
 
     pub(super) fn entry(&self) -> Result<Entry> {
-        Ok(Entry { api: api()?, serial: self.quirks().single_threaded })
+        let quirks = self.quirks();
+        Ok(Entry { api: api()?, serial: quirks.single_threaded, early_finish: quirks.early_finish })
     }
 }
 

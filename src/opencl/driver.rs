@@ -5,16 +5,18 @@
 //! to `left`; closing sets the top bit of `entered` and waits for `left` to catch up. The same ticket
 //! counts calls and picks the one to fail. Retains and releases do not pass the gate.
 
+use std::ptr::{null, null_mut};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::time::Duration;
 
 use cl3::OpenCl;
-use opencl3::error_codes::{CL_OUT_OF_RESOURCES, DLOPEN_FUNCTION_NOT_AVAILABLE};
+use opencl3::error_codes::{CL_OUT_OF_HOST_MEMORY, CL_OUT_OF_RESOURCES, DLOPEN_FUNCTION_NOT_AVAILABLE};
 use parking_lot::Mutex;
 
 use super::handlers::Handlers;
+use super::library::is_forked;
 use super::object::Registry;
 use super::{Error, RawHandle, Result};
 
@@ -44,13 +46,33 @@ pub(super) fn created(make: impl FnOnce(*mut i32) -> Option<RawHandle>) -> Statu
     status(Some(code)).map(|()| raw)
 }
 
-/// The entry points of the OpenCL library.
-pub(super) fn api() -> Result<&'static OpenCl> {
-    match cl3::load_library() {
-        Ok(library) => Ok(library),
-        Err(_) => Err(Error::NoDriver { reason: "the OpenCL library cannot be loaded" }),
+/// Asks an entry point for the length of a list, and then for the list. `ask` passes on the room that
+/// there is, where the items go, and where their number goes.
+pub(super) fn list<T: Clone, N: Count>(
+    blank: T,
+    ask: impl Fn(N, *mut T, *mut N) -> Option<i32>,
+) -> Status<Vec<T>> {
+    let mut count = N::default();
+    status(ask(N::default(), null_mut(), &raw mut count))?;
+    let mut items = vec![blank; count.try_into().map_err(|_| CL_OUT_OF_HOST_MEMORY)?];
+    if !items.is_empty() {
+        status(ask(count, items.as_mut_ptr(), null_mut()))?;
     }
+    Ok(items)
 }
+
+/// A type in which the C API counts the items of a list.
+pub(super) trait Count: Copy + Default + TryInto<usize> {}
+impl Count for u32 {}
+impl Count for usize {}
+
+/// The bytes of an info query, given the function and its arguments up to the parameter's name.
+macro_rules! query {
+    ($api:ident.$function:ident($($argument:expr),*)) => {
+        $crate::opencl::driver::list(0u8, |room, to, len| $api.$function($($argument,)* room, to.cast(), len))
+    };
+}
+pub(super) use query;
 
 /// What all objects of one context share.
 #[derive(Default)]
@@ -77,11 +99,18 @@ impl Gate {
 
     #[inline]
     pub fn check_open(&self) -> Result<()> {
+        if is_forked() {
+            return Err(Error::Forked);
+        }
         if self.entered.load(Relaxed) & CLOSED == 0 { Ok(()) } else { Err(Error::Released) }
     }
 
     /// Shuts out new calls, waits for those under way, and releases every object.
     pub fn close(&self) {
+        // The calls that were under way at a fork never leave.
+        if is_forked() {
+            return;
+        }
         let _releasing = self.releasing.lock();
         self.entered.fetch_or(CLOSED, AcqRel);
         // `left` is read first: it never exceeds `entered`, so equality means that nobody was inside.
@@ -130,13 +159,38 @@ impl Drop for Inside<'_> {
 pub(super) struct Entry {
     pub api: &'static OpenCl,
     pub serial: bool,
+    pub early_finish: bool,
 }
 
 impl Entry {
     #[inline(always)]
-    pub fn run<T>(self, body: impl FnOnce(&OpenCl) -> T) -> T {
+    fn run<T>(self, body: impl FnOnce(&OpenCl) -> T) -> T {
         let _alone = self.serial.then(|| SERIAL.lock());
         body(self.api)
+    }
+
+    /// Retains, drains or releases an object, unless it was inherited through a fork.
+    #[inline(always)]
+    pub fn manage(self, body: impl FnOnce(&OpenCl)) {
+        if !is_forked() {
+            self.run(body);
+        }
+    }
+
+    /// `clFinish`, for use within a call.
+    #[inline]
+    pub fn finish(self, queue: RawHandle) -> Status {
+        let marked = if self.early_finish { self.await_marker(queue) } else { Ok(()) };
+        status(self.api.clFinish(queue)).and(marked)
+    }
+
+    /// It waits for the marker's event, since another thread could flush the marker before a `clFinish`.
+    fn await_marker(self, queue: RawHandle) -> Status {
+        let mut event = null_mut();
+        status(self.api.clEnqueueMarkerWithWaitList(queue, 0, null(), &raw mut event))?;
+        let waited = status(self.api.clWaitForEvents(1, &event));
+        self.api.clReleaseEvent(event);
+        waited
     }
 }
 
@@ -189,6 +243,9 @@ impl Driver {
 
     #[inline(always)]
     fn pass<T>(&self, name: &'static str, body: impl FnOnce(bool) -> Status<T>) -> Result<T> {
+        if is_forked() {
+            return Err(Error::Forked);
+        }
         let Some(inside) = self.gate.enter() else { return Err(self.gate.released()) };
         let outcome = body(inside.doomed);
         // Handlers run outside the gate, so that they may release the context.

@@ -63,6 +63,12 @@ pub enum Error {
     /// The object's context has been [released](super::Context::release).
     #[error("the OpenCL context has been released")]
     Released,
+    /// This process was forked from one that had used OpenCL, and drivers do not survive that.
+    #[error(
+        "OpenCL cannot be used in a process that was forked after its parent had used it; \
+         fork first, or start the child as a new program"
+    )]
+    Forked,
 }
 
 impl Error {

@@ -11,9 +11,10 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use opencl3::event::*;
 
-use super::driver::{Status, status, value};
+use super::driver::{Status, query, status, value};
 use super::error::ensure;
 use super::object::{Raw, Session};
+use super::queue::Position;
 use super::{Context, Queue, RawHandle, Result};
 
 /// The completion of one command on one device.
@@ -24,13 +25,7 @@ pub struct Event {
 
 #[derive(Clone)]
 enum Origin {
-    /// `flushes` is the queue's count just after the command was enqueued, and `number` is the
-    /// command's own where the queue counts them.
-    Queue {
-        queue: Queue,
-        flushes: u64,
-        number: u64,
-    },
+    Queue { queue: Queue, position: Position },
     Foreign(Arc<Session>),
 }
 
@@ -44,7 +39,9 @@ impl Context {
         ensure!(!raw.is_null(), "the cl_event is null");
         let session = self.session(device)?;
         let driver = session.driver();
-        let info = |name| driver.call("clGetEventInfo", |_| get_event_data(raw, name)).map(value::<usize>);
+        let info = |name| {
+            driver.call("clGetEventInfo", |api| query!(api.clGetEventInfo(raw, name))).map(value::<usize>)
+        };
         ensure!(
             info(CL_EVENT_CONTEXT)? == session.context.raw().addr(),
             "the cl_event does not belong to the cl_context of device {device}"
@@ -67,8 +64,22 @@ impl Event {
     }
 
     #[inline]
-    pub(super) fn enqueued(queue: &Queue, raw: RawHandle, number: u64) -> Self {
-        Self::new(raw, Origin::Queue { queue: queue.clone(), flushes: queue.flushes(), number })
+    pub(super) fn enqueued(queue: &Queue, raw: RawHandle, position: Position) -> Self {
+        Self::new(raw, Origin::Queue { queue: queue.clone(), position })
+    }
+
+    /// Notes that its command is a download, besides those that come before it.
+    pub(super) fn count_as_download(&mut self) {
+        if let Origin::Queue { position, .. } = &mut self.origin {
+            position.downloads += 1;
+        }
+    }
+
+    /// Tells its queue that the command is over.
+    fn note_over(&self) {
+        if let Origin::Queue { queue, position } = &self.origin {
+            queue.settle_downloads(position.downloads);
+        }
     }
 
     #[inline]
@@ -94,17 +105,19 @@ impl Event {
     /// Waits for the command, and fails if it did. It is over when this returns, even with an error.
     pub fn wait(&self) -> Result<()> {
         match &self.origin {
-            Origin::Queue { queue, number, .. } if queue.has_finished(*number) => {
+            Origin::Queue { queue, position } if queue.has_finished(position.number) => {
                 return self.session().driver().gate.check_open();
             }
-            Origin::Queue { queue, number, .. } if queue.ends_with(*number) => return queue.finish(),
+            Origin::Queue { queue, position } if queue.ends_with(position.number) => return queue.finish(),
             _ => {}
         }
         // Drivers differ in which of the two tells of a failure, and the status has the better code.
         self.session().driver().wait("clWaitForEvents", |api| {
             let waited = status(api.clWaitForEvents(1, &self.raw.0));
             self.completed(api).and(waited)
-        })
+        })?;
+        self.note_over();
+        Ok(())
     }
 
     /// Whether the command is over, well or badly; [`wait`](Self::wait) then says which without
@@ -113,7 +126,10 @@ impl Event {
         self.submit()?;
         let state = self.session().driver().call("clGetEventInfo", |api| self.state(api))?;
         let finished =
-            matches!(&self.origin, Origin::Queue { queue, number, .. } if queue.has_finished(*number));
+            matches!(&self.origin, Origin::Queue { queue, position } if queue.has_finished(position.number));
+        if state == CL_COMPLETE {
+            self.note_over();
+        }
         Ok(finished || state <= CL_COMPLETE)
     }
 
@@ -150,7 +166,7 @@ impl Event {
     #[inline]
     fn submit(&self) -> Result<()> {
         match &self.origin {
-            Origin::Queue { queue, flushes, .. } if queue.flushes() == *flushes => queue.flush(),
+            Origin::Queue { queue, position } if queue.flushes() == position.flushes => queue.flush(),
             _ => Ok(()),
         }
     }
@@ -168,7 +184,7 @@ impl Event {
 
 impl Clone for Event {
     fn clone(&self) -> Self {
-        self.session().driver().entry.run(|api| api.clRetainEvent(self.raw.0));
+        self.session().driver().entry.manage(|api| _ = api.clRetainEvent(self.raw.0));
         Self::new(self.raw.0, self.origin.clone())
     }
 }
@@ -177,7 +193,7 @@ impl Drop for Event {
     #[inline]
     fn drop(&mut self) {
         let driver = self.session().driver();
-        driver.entry.run(|api| api.clReleaseEvent(self.raw.0));
+        driver.entry.manage(|api| _ = api.clReleaseEvent(self.raw.0));
         driver.gate.events.fetch_sub(1, Relaxed);
     }
 }

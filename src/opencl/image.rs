@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use opencl3::memory::*;
 
-use super::driver::created;
+use super::driver::{created, list};
 use super::error::ensure;
 use super::memory::{Layout, check_allocation};
 use super::object::{Kind, Object, Session};
@@ -217,13 +217,17 @@ fn supported(session: &Session, access: KernelAccess, image_type: u32) -> Result
     if !session.device.capabilities().images {
         return Ok(Vec::new());
     }
-    let offered = session.driver().call("clGetSupportedImageFormats", |_| {
-        get_supported_image_formats(session.context.raw(), access.flags(), image_type)
+    let offered = session.driver().call("clGetSupportedImageFormats", |api| {
+        let (context, flags) = (session.context.raw(), access.flags());
+        list([0u32; 2], |room, to, len| {
+            api.clGetSupportedImageFormats(context, flags, image_type, room, to.cast(), len)
+        })
     })?;
-    let key = |format: &cl_image_format| (format.image_channel_order, format.image_channel_data_type);
+    // The two fields of a `cl_image_format`, in order.
+    let fields = |format: cl_image_format| [format.image_channel_order, format.image_channel_data_type];
     let with_order = |&order| ChannelType::ALL.iter().map(move |&channel| ImageFormat::new(order, channel));
     let all = ChannelOrder::ALL.iter().flat_map(with_order);
-    Ok(all.filter(|&format| offered.iter().any(|other| key(other) == key(&encode(format)))).collect())
+    Ok(all.filter(|&format| offered.contains(&fields(encode(format)))).collect())
 }
 
 fn encode(format: ImageFormat) -> cl_image_format {

@@ -18,7 +18,7 @@ use super::error::ensure;
 use super::object::{Object, Session, object_handle};
 use super::variants::Variants;
 use super::{Error, Memory, Program, RawHandle, Result, Sampler};
-use crate::types::{Element, ParameterKind, Signature};
+use crate::types::{Element, Parameter, ParameterKind, Signature};
 
 /// One kernel of a [`Program`], with arguments of its own.
 ///
@@ -39,7 +39,7 @@ pub struct Kernel {
 
 struct Argument {
     kind: ParameterKind,
-    /// The bytes that a value of a built-in type takes.
+    /// The bytes that a value takes, if that is known.
     size: Option<usize>,
     value: Value,
 }
@@ -89,7 +89,7 @@ impl Kernel {
         let arguments: Vec<_> = parameters
             .map(|parameter| Argument {
                 kind: parameter.kind,
-                size: parameter.element().map(|(element, width)| element.size() * width.next_power_of_two()),
+                size: parameter.value_bytes(),
                 value: Value::Unset,
             })
             .collect();
@@ -118,9 +118,9 @@ impl Kernel {
 
     /// Sets a scalar, whose type must be the parameter's.
     pub fn set_scalar<T: Element>(&mut self, index: usize, value: T) -> Result<()> {
-        if self.signature().parameters.get(index).and_then(|parameter| parameter.element())
-            != Some((T::TYPE, 1))
-        {
+        let fits =
+            |parameter: &Parameter| matches!(parameter.element(), Some((_, 1))) && parameter.takes(T::TYPE);
+        if !self.signature().parameters.get(index).is_some_and(fits) {
             return Err(self.mismatch(index, &format!("a `{}`", T::TYPE.c_name())));
         }
         self.set_bytes(index, bytemuck::bytes_of(&value))
@@ -249,9 +249,10 @@ impl Kernel {
     }
 
     fn takes_image(&self, index: usize, memory: &Memory) -> bool {
-        let other =
-            memory.image().map(|(_, size)| if size.depth.is_some() { "image2d_t" } else { "image3d_t" });
-        other.is_some_and(|other| self.signature().parameters[index].type_name != other)
+        let Some((_, size)) = memory.image() else { return false };
+        let parameter = &self.signature().parameters[index];
+        // A kind of image that is not known here is left for the driver to judge.
+        !parameter.takes_image(if size.depth.is_some() { 2 } else { 3 })
     }
 
     fn local_memory(&self) -> u64 {

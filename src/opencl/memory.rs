@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use opencl3::memory::*;
 
-use super::driver::{created, status, value};
+use super::driver::{created, query, status, value};
 use super::error::ensure;
 use super::object::{Kind, Object, Session, object_handle};
 use super::{Context, RawHandle, Result};
@@ -77,7 +77,9 @@ impl Context {
     pub unsafe fn adopt_memory(&self, device: usize, raw: RawHandle) -> Result<Memory> {
         ensure!(!raw.is_null(), "the cl_mem is null");
         let session = self.session(device)?;
-        let info = |name| session.driver().call("clGetMemObjectInfo", |_| get_mem_object_data(raw, name));
+        let info = |name| {
+            session.driver().call("clGetMemObjectInfo", |api| query!(api.clGetMemObjectInfo(raw, name)))
+        };
         ensure!(
             value::<usize>(info(CL_MEM_CONTEXT)?) == session.context.raw().addr(),
             "the cl_mem does not belong to the cl_context of device {device}"

@@ -28,12 +28,13 @@
 //!
 //! - [`Error::Invalid`], before the driver is called, for an index, range, type or object that does not fit;
 //! - [`Error::Call`], if the driver refuses, as when its memory runs out;
-//! - [`Error::Released`], once the context has been released.
+//! - [`Error::Released`], once the context has been released, or [`Error::Forked`] in a forked child.
 
 mod buffer;
 mod cache;
 mod context;
 mod device;
+mod downloads;
 mod driver;
 mod error;
 mod event;
@@ -41,10 +42,12 @@ mod handlers;
 mod image;
 mod include;
 mod kernel;
+mod library;
 mod log;
 mod memory;
 mod object;
 mod pinned;
+mod probe;
 mod program;
 mod queue;
 mod rect;

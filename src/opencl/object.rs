@@ -13,6 +13,7 @@ use std::sync::{Arc, Weak};
 use cl3::OpenCl;
 use parking_lot::Mutex;
 
+use super::downloads::PendingDownloads;
 use super::driver::{Driver, Entry, Status, status};
 use super::error::ensure;
 use super::{Device, RawHandle, Result};
@@ -69,7 +70,7 @@ pub(super) enum Kind {
 pub(super) struct Raw(pub RawHandle);
 
 // SAFETY: every OpenCL call is thread-safe except setting a kernel's arguments, which `Kernel` does
-// only through `&mut self`. Drivers that fall short of this are serialised by `Entry::run`.
+// only through `&mut self`. Drivers that fall short of this are serialised by `Entry`.
 unsafe impl Send for Raw {}
 // SAFETY: as for `Send`.
 unsafe impl Sync for Raw {}
@@ -86,23 +87,28 @@ impl Record {
     /// Waits for a queue's commands, which may still use host memory that is about to be freed.
     fn drain(&self) {
         if matches!(self.kind, Kind::Queue | Kind::PinnedQueue) {
-            self.entry.run(|api| api.clFinish(self.raw.0));
+            self.entry.manage(|_| _ = self.entry.finish(self.raw.0));
         }
     }
 
     fn release(self) {
+        let mut outcome = Ok(());
+        self.entry.manage(|api| outcome = self.call_release(api));
+        if let Err(code) = outcome {
+            tracing::warn!(code, "the driver failed to release an object");
+        }
+    }
+
+    fn call_release(&self, api: &OpenCl) -> Status {
         let raw = self.raw.0;
-        let outcome = self.entry.run(|api| match self.kind {
+        status(match self.kind {
             Kind::Context => api.clReleaseContext(raw),
             Kind::Queue | Kind::PinnedQueue => api.clReleaseCommandQueue(raw),
             Kind::Program => api.clReleaseProgram(raw),
             Kind::Kernel => api.clReleaseKernel(raw),
             Kind::Memory | Kind::PinnedMemory => api.clReleaseMemObject(raw),
             Kind::Sampler => api.clReleaseSampler(raw),
-        });
-        if let Err(code) = status(outcome) {
-            tracing::warn!(code, "the driver failed to release an object");
-        }
+        })
     }
 }
 
@@ -209,6 +215,7 @@ pub(super) struct Session {
     pub context: Handle,
     pub index: usize,
     pub device: Device,
+    pub downloads: PendingDownloads,
 }
 
 impl Session {

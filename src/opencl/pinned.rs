@@ -69,9 +69,10 @@ impl Drop for Mapping {
     fn drop(&mut self) {
         // This bypasses the gate: a release of the context leaves both objects alone.
         let (queue, buffer) = (self.queue.raw(), self.buffer.raw());
-        self.buffer.driver.entry.run(|api| {
+        let entry = self.buffer.driver.entry;
+        entry.manage(|api| {
             api.clEnqueueUnmapMemObject(queue, buffer, self.pointer.0, 0, null(), null_mut());
-            api.clFinish(queue);
+            _ = entry.finish(queue);
         });
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::ffi::CString;
 use std::fmt;
+use std::ptr::null_mut;
 use std::sync::{Arc, Weak};
 
 use opencl3::error_codes::{CL_BUILD_PROGRAM_FAILURE, CL_INVALID_BUILD_OPTIONS};
@@ -12,11 +13,11 @@ use rustc_hash::FxHashMap;
 
 use super::cache::{self, CacheFile, Manifest};
 use super::context::Lazy;
-use super::driver::{created, text};
+use super::driver::{created, query, status, text};
 use super::error::ensure;
-use super::include::Snapshot;
+use super::include::{Snapshot, Staged};
 use super::object::{Kind, Object, Session, object_handle};
-use super::{Context, Error, Kernel, Result, Source, reflect};
+use super::{Context, Error, Kernel, Result, Source, probe, reflect};
 use crate::types::{Signature, did_you_mean};
 
 /// How many programs each device keeps built after their last handle is dropped.
@@ -99,7 +100,10 @@ impl Context {
     /// Loads what [`Program::binary`] gave for the same model of device and the same driver. Damaged
     /// bytes, or those of another device, are an error.
     pub fn program_from_binary(&self, device: usize, binary: &[u8]) -> Result<Program> {
-        Program::load(self.session(device)?, binary, false)
+        let session = self.session(device)?;
+        let (manifest, binary) = decode_for(session, binary)?;
+        let (object, _) = build_binary(session, binary, "")?;
+        Ok(Program::new(object, manifest, false))
     }
 
     /// Loads a binary in the driver's own format, as [`Program::driver_binary`] or other OpenCL code
@@ -128,53 +132,59 @@ impl Program {
     }
 
     fn described(object: Object, log: String, mut signatures: Vec<Signature>) -> Self {
-        signatures.iter_mut().for_each(reflect::strip_pointers);
-        let device = object.session.device.fingerprint();
-        Self::new(object, Manifest { device, log, signatures }, false)
+        let device = &object.session.device;
+        signatures.iter_mut().for_each(|signature| reflect::finish(signature, device));
+        let manifest = Manifest { device: device.fingerprint(), log, signatures };
+        Self::new(object, manifest, false)
     }
 
     fn compile(session: &Arc<Session>, snapshot: &Snapshot) -> Result<Self> {
         let staged = snapshot.stage()?;
-        let (object, log) = match build_text(session, &staged.text, &staged.options) {
-            Ok((object, log)) => (object, staged.explain(&log)),
-            Err(Error::Build { device, log }) => {
-                return Err(Error::Build { device, log: staged.explain(&log) });
-            }
-            Err(other) => return Err(other),
-        };
+        let (object, log) = build_staged(session, &staged)?;
         let mut signatures = reflect::signatures(&object)?;
-        reflect::resolve_typedefs(&mut signatures, &session.device, |probes| {
-            Ok(build_text(session, &(staged.text.clone() + probes), &format!("{} -w", staged.options))?.0)
+        let quiet = format!("{} -w", staged.options);
+        probe::resolve_types(&mut signatures, &session.device, &staged.text, |text| {
+            build_text(session, text, &quiet).map(|(object, _)| object)
         })?;
         Ok(Self::described(object, log, signatures))
     }
 
     fn cached(session: &Arc<Session>, snapshot: &Snapshot, file: &CacheFile) -> Result<Self> {
-        match file.load().map(|bytes| Self::load(session, &bytes, true)) {
+        match file.load().map(|entry| Self::from_entry(session, snapshot, &entry)) {
             Some(Ok(program)) => return Ok(program),
             Some(Err(error)) => tracing::debug!("rebuilding a cached program: {error}"),
             None => {}
         }
         let program = Self::compile(session, snapshot)?;
-        if let Err(error) =
-            program.binary().map_err(std::io::Error::other).and_then(|bytes| file.store(&bytes))
-        {
+        let stored = program.to_entry().map_err(std::io::Error::other).and_then(|entry| file.store(&entry));
+        if let Err(error) = stored {
             tracing::warn!("cannot cache a program: {error}");
         }
         Ok(program)
     }
 
-    fn load(session: &Arc<Session>, bytes: &[u8], from_cache: bool) -> Result<Self> {
-        let damaged =
-            || Error::Invalid("the binary is damaged, or did not come from `Program::binary`".into());
-        let (manifest, binary) = cache::decode(bytes).ok_or_else(damaged)?;
-        ensure!(
-            manifest.device == session.device.fingerprint(),
-            "the binary was built for another device or driver than {} {}",
-            session.device,
-            session.device.driver_version()
-        );
-        Ok(Self::new(build_binary(session, binary, "")?.0, manifest, from_cache))
+    /// What the disk cache keeps. A driver with slow binaries finds its code in its own cache, so only
+    /// the manifest is kept for it.
+    fn to_entry(&self) -> Result<Vec<u8>> {
+        if self.object().session.device.quirks().slow_binaries {
+            return Ok(cache::encode(&self.0.manifest, &[]));
+        }
+        self.binary()
+    }
+
+    fn from_entry(session: &Arc<Session>, snapshot: &Snapshot, entry: &[u8]) -> Result<Self> {
+        let (manifest, binary) = decode_for(session, entry)?;
+        let (object, _) = match binary {
+            [] => build_staged(session, &snapshot.stage()?)?,
+            binary => build_binary(session, binary, "")?,
+        };
+        // A kernel that is refused later would fail a run, where now it only costs a build.
+        if !session.device.quirks().slow_kernel_creation {
+            for signature in &manifest.signatures {
+                reflect::first_kernel(&object, &signature.name)?;
+            }
+        }
+        Ok(Self::new(object, manifest, true))
     }
 
     pub(super) fn object(&self) -> &Object {
@@ -192,7 +202,7 @@ impl Program {
         &self.0.manifest.log
     }
 
-    /// Whether it was loaded from the disk cache and not compiled.
+    /// Whether it was found in the disk cache. PoCL's code then comes from PoCL's own cache.
     pub fn is_from_cache(&self) -> bool {
         self.0.from_cache
     }
@@ -206,6 +216,9 @@ impl Program {
                 did_you_mean(name, names())
             )));
         };
+        if let Some(why) = &self.signatures()[position].refusal {
+            return Err(Error::Invalid(why.clone()));
+        }
         Ok(Kernel::new(reflect::kernel(self.object(), name)?, self.clone(), position))
     }
 
@@ -214,15 +227,45 @@ impl Program {
         Ok(cache::encode(&self.0.manifest, &self.driver_binary()?))
     }
 
-    /// The compiled program in the driver's own format, such as PTX.
+    /// The compiled program in the driver's own format, such as PTX. PoCL compiles every kernel for
+    /// this, which can take minutes.
     pub fn driver_binary(&self) -> Result<Vec<u8>> {
         let object = self.object();
-        let all = object
-            .driver
-            .call("clGetProgramInfo", |_| get_program_info(object.raw(), CL_PROGRAM_BINARIES))?;
+        let all = object.driver.call("clGetProgramInfo", |api| {
+            let sizes = query!(api.clGetProgramInfo(object.raw(), CL_PROGRAM_BINARY_SIZES))?;
+            let sizes: Vec<usize> = bytemuck::pod_collect_to_vec(&sizes);
+            let mut binaries: Vec<_> = sizes.into_iter().map(|size| vec![0u8; size]).collect();
+            let mut pointers: Vec<_> = binaries.iter_mut().map(Vec::as_mut_ptr).collect();
+            let room = size_of_val(&pointers[..]);
+            let to = pointers.as_mut_ptr().cast();
+            status(api.clGetProgramInfo(object.raw(), CL_PROGRAM_BINARIES, room, to, null_mut()))?;
+            Ok(binaries)
+        })?;
         // There is one for each device of the `cl_context`, and only ours was built.
-        let binary = all.to_vec_vec_uchar().into_iter().find(|binary| !binary.is_empty());
+        let binary = all.into_iter().find(|binary| !binary.is_empty());
         binary.ok_or_else(|| Error::Invalid(format!("the driver gives no binary of the {self}")))
+    }
+}
+
+/// Splits what [`Program::binary`] gave, if it is whole and for this device.
+fn decode_for<'b>(session: &Session, bytes: &'b [u8]) -> Result<(Manifest, &'b [u8])> {
+    let damaged = || Error::Invalid("the binary is damaged, or did not come from `Program::binary`".into());
+    let (manifest, binary) = cache::decode(bytes).ok_or_else(damaged)?;
+    ensure!(
+        manifest.device == session.device.fingerprint(),
+        "the binary was built for another device or driver than {} {}",
+        session.device,
+        session.device.driver_version()
+    );
+    Ok((manifest, binary))
+}
+
+/// Builds a source, with a log that names the user's files.
+fn build_staged(session: &Arc<Session>, staged: &Staged) -> Result<(Object, String)> {
+    match build_text(session, &staged.text, &staged.options) {
+        Ok((object, log)) => Ok((object, staged.explain(&log))),
+        Err(Error::Build { device, log }) => Err(Error::Build { device, log: staged.explain(&log) }),
+        Err(other) => Err(other),
     }
 }
 
@@ -257,15 +300,22 @@ fn build(program: Object, options: &str) -> Result<(Object, String)> {
     let c_options =
         CString::new(options).map_err(|_| Error::Invalid("the build options hold a NUL byte".into()))?;
     static ONE_BUILD: Mutex<()> = Mutex::new(());
-    let refusal = program.driver.call("clBuildProgram", |_| {
+    let refusal = program.driver.call("clBuildProgram", |api| {
         let _alone = device.quirks().mixes_build_logs.then(|| ONE_BUILD.lock());
-        match build_program(program.raw(), &[device.raw()], &c_options, None, std::ptr::null_mut()) {
+        match status(api.clBuildProgram(
+            program.raw(),
+            1,
+            &device.raw(),
+            c_options.as_ptr(),
+            None,
+            null_mut(),
+        )) {
             Err(code @ (CL_BUILD_PROGRAM_FAILURE | CL_INVALID_BUILD_OPTIONS)) => Ok(Some(code)),
             other => other.map(|()| None),
         }
     })?;
-    let mut log = text(program.driver.call("clGetProgramBuildInfo", |_| {
-        get_program_build_data(program.raw(), device.raw(), CL_PROGRAM_BUILD_LOG)
+    let mut log = text(program.driver.call("clGetProgramBuildInfo", |api| {
+        query!(api.clGetProgramBuildInfo(program.raw(), device.raw(), CL_PROGRAM_BUILD_LOG))
     })?);
     match refusal {
         None => return Ok((program, log)),

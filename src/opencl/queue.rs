@@ -13,6 +13,7 @@ use cl3::OpenCl;
 use opencl3::command_queue::CL_QUEUE_PROFILING_ENABLE;
 use smallvec::SmallVec;
 
+use super::downloads::Downloads;
 use super::driver::{created, status};
 use super::error::ensure;
 use super::object::{Kind, Object, Session, object_handle};
@@ -78,6 +79,19 @@ struct Inner {
     flushes: AtomicU64,
     /// Only on NVIDIA's driver.
     progress: Option<Progress>,
+    /// `None` if the driver has slow events, and so gets none that it was not asked for.
+    downloads: Option<Downloads>,
+}
+
+/// Where a command is in its queue.
+#[derive(Clone, Copy)]
+pub(super) struct Position {
+    /// How many flushes had begun just after it was enqueued.
+    pub flushes: u64,
+    /// Its own number, where the queue counts commands.
+    pub number: u64,
+    /// How many of the queue's downloads are over when it is.
+    pub downloads: u64,
 }
 
 /// NVIDIA's driver completes no event before the earlier commands of all its queues, though the
@@ -107,7 +121,8 @@ impl WeakQueue {
     /// Waits for its commands. A failure is left for its owner to find.
     pub fn finish(&self) {
         if let Some(queue) = self.0.upgrade() {
-            queue.object.driver.uncounted(|api| api.clFinish(queue.object.raw()));
+            let driver = &queue.object.driver;
+            driver.uncounted(|_| driver.entry.finish(queue.object.raw()));
         }
     }
 }
@@ -141,8 +156,10 @@ impl Context {
     /// Makes a new in-order queue. With `profiling`, its events have [times](Event::times).
     pub fn queue(&self, device: usize, profiling: bool) -> Result<Queue> {
         let object = create(self.session(device)?, Kind::Queue, profiling)?;
-        let progress = object.session.device.quirks().late_events.then(Progress::default);
-        Ok(Queue(Arc::new(Inner { object, flushes: AtomicU64::new(0), progress })))
+        let quirks = object.session.device.quirks();
+        let progress = quirks.late_events.then(Progress::default);
+        let downloads = (!quirks.slow_events).then(Downloads::default);
+        Ok(Queue(Arc::new(Inner { object, flushes: AtomicU64::new(0), progress, downloads })))
     }
 
     /// The device's one shared queue. Typed buffers and images read and write on it, so they see the
@@ -225,10 +242,13 @@ impl Queue {
     /// report a failed command here; [`Event::wait`] does.
     pub fn finish(&self) -> Result<()> {
         let progress = self.0.progress.as_ref().map(|progress| (progress, progress.enqueued.load(Acquire)));
-        self.object().driver.wait("clFinish", |api| {
+        let downloads = self.downloads_enqueued();
+        let driver = &self.object().driver;
+        driver.wait("clFinish", |_| {
             self.0.flushes.fetch_add(1, AcqRel);
-            status(api.clFinish(self.object().raw()))
+            driver.entry.finish(self.object().raw())
         })?;
+        self.settle_downloads(downloads);
         if let Some((progress, enqueued)) = progress {
             progress.finished.fetch_max(enqueued, AcqRel);
         }
@@ -252,6 +272,36 @@ impl Queue {
     #[inline]
     pub(super) fn flushes(&self) -> u64 {
         self.0.flushes.load(Acquire)
+    }
+
+    /// Whether the driver should get no event that the caller did not ask for.
+    #[inline]
+    pub(super) fn has_slow_events(&self) -> bool {
+        self.0.downloads.is_none()
+    }
+
+    #[inline]
+    fn downloads_enqueued(&self) -> u64 {
+        self.0.downloads.as_ref().map_or(0, Downloads::enqueued)
+    }
+
+    /// Counts the download that was just enqueued, with this event if it has one.
+    #[inline]
+    pub(super) fn count_download(&self, event: Option<&mut Event>) {
+        if let Some(downloads) = &self.0.downloads {
+            downloads.add(&self.object().session.downloads);
+            if let Some(event) = event {
+                event.count_as_download();
+            }
+        }
+    }
+
+    /// Notes that at least `count` of its downloads are over.
+    #[inline]
+    pub(super) fn settle_downloads(&self, count: u64) {
+        if let Some(downloads) = &self.0.downloads {
+            downloads.settle(count, &self.object().session.downloads);
+        }
     }
 
     /// Stands in for an empty command, which drivers disagree about.
@@ -281,10 +331,12 @@ impl Queue {
             waits: if list.is_empty() { null() } else { list.as_ptr() },
             event: if want_event { &raw mut event } else { null_mut() },
         };
+        let downloads = if want_event { self.downloads_enqueued() } else { 0 };
         self.object().driver.call(call, |api| status(body(api, command)))?;
         let number =
             self.0.progress.as_ref().map_or(0, |progress| progress.enqueued.fetch_add(1, AcqRel) + 1);
-        Ok(want_event.then(|| Event::enqueued(self, event, number)))
+        Ok(want_event
+            .then(|| Event::enqueued(self, event, Position { flushes: self.flushes(), number, downloads })))
     }
 }
 

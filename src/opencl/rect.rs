@@ -56,6 +56,14 @@ impl Rect {
     }
 }
 
+/// Whether every driver copies this box rightly. Where both row pitches equal the number of rows,
+/// rusticl 25 takes the rows to be adjacent.
+fn is_one_command(sides: [(&Memory, Rect); 2], size: [usize; 3]) -> bool {
+    let [width, rows, _] = size;
+    let looks_dense = width < rows && sides.iter().all(|(_, rect)| rect.row_pitch == rows);
+    !looks_dense && sides.iter().all(|(memory, rect)| rect.is_plain(memory, size))
+}
+
 impl Queue {
     /// Copies a box of `size`, which is `[bytes per row, rows, slices]`, between two buffers.
     #[expect(clippy::too_many_arguments, reason = "it follows clEnqueueCopyBufferRect")]
@@ -78,7 +86,7 @@ impl Queue {
             self.check(memory, rect.offset, span).map(|()| rect)
         };
         let sides = [(from, place(from, from_rect)?), (to, place(to, to_rect)?)];
-        if sides.iter().all(|(memory, rect)| rect.is_plain(memory, size)) {
+        if is_one_command(sides, size) {
             return self.copy_plain_rect(sides, size, waits, want_event);
         }
         self.nothing(waits, false)?;
@@ -94,7 +102,7 @@ impl Queue {
         let room = source.room().min(target.room());
         if rows == 1 && slices == 1 {
             self.copy(from, source.offset, to, target.offset, width, &[], false).map(drop)
-        } else if sides.iter().all(|(memory, rect)| rect.is_plain(memory, size)) {
+        } else if is_one_command(sides, size) {
             self.copy_plain_rect(sides, size, &[], false).map(drop)
         } else if slices > 1 {
             (0..slices).try_for_each(|slice| {
@@ -108,7 +116,7 @@ impl Queue {
             self.copy_rect_in_parts(sides, [room, rows, 1])?;
             self.copy_rect_in_parts(moved(&|_| room), [width - room, rows, 1])
         } else {
-            // A buffer ends within the last row.
+            // A buffer ends within the last row, or the box has as many rows as its pitch.
             self.copy_rect_in_parts(sides, [width, rows - 1, 1])?;
             self.copy_rect_in_parts(moved(&|rect| (rows - 1) * rect.row_pitch), [width, 1, 1])
         }

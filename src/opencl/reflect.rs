@@ -1,22 +1,14 @@
 //! Asks the driver for the signatures of a program's kernels.
-//!
-//! Drivers give a parameter's type as it is spelled. To see through a typedef, the source is built once
-//! more with a probe kernel for each unknown name, whose required work-group size encodes the type. So
-//! the compiler answers, macros and all, and nothing is launched.
 
-use std::collections::BTreeMap;
 use std::ffi::CString;
-use std::fmt::Write;
 
 use opencl3::kernel::*;
-use opencl3::program::{CL_PROGRAM_KERNEL_NAMES, CL_PROGRAM_NUM_KERNELS, get_program_data};
+use opencl3::program::{CL_PROGRAM_KERNEL_NAMES, CL_PROGRAM_NUM_KERNELS};
 
-use super::driver::{text, value};
+use super::driver::{created, query, text, value};
 use super::object::{Kind, Object};
 use super::{Device, Error, Result};
-use crate::types::{ElementType, Parameter, ParameterKind, Signature};
-
-const WIDTHS: [&str; 6] = ["", "2", "3", "4", "8", "16"];
+use crate::types::{Parameter, ParameterKind, Signature};
 
 /// PoCL puts this before a kernel that has the name of a built-in function, such as `normalize`.
 const RENAMED: &str = "_cl_";
@@ -27,15 +19,29 @@ pub(super) fn kernel(program: &Object, name: &str) -> Result<Object> {
     let (Ok(name), Ok(renamed)) = (spell(""), spell(RENAMED)) else {
         return Err(Error::Invalid("a kernel's name holds a NUL byte".into()));
     };
-    Object::new(&program.session, Kind::Kernel, "clCreateKernel", |_, _| {
-        create_kernel(program.raw(), &name)
-            .or_else(|code| create_kernel(program.raw(), &renamed).map_err(|_| code))
+    Object::new(&program.session, Kind::Kernel, "clCreateKernel", |api, _| {
+        let create = |name: &CString| created(|code| api.clCreateKernel(program.raw(), name.as_ptr(), code));
+        create(&name).or_else(|code| create(&renamed).map_err(|_| code))
+    })
+}
+
+/// Makes a `cl_kernel` for the first time. Apple's driver finishes compiling only then, so a refusal
+/// is a failed build.
+pub(super) fn first_kernel(program: &Object, name: &str) -> Result<Object> {
+    kernel(program, name).map_err(|error| match error {
+        Error::Call { .. } if !error.is_out_of_memory() => Error::Build {
+            device: program.session.device.name().to_owned(),
+            log: format!("the driver refuses kernel `{name}`: {error}"),
+        },
+        other => other,
     })
 }
 
 /// Every kernel, sorted by name. Type names still end in `*` where the source spells one.
 pub(super) fn signatures(program: &Object) -> Result<Vec<Signature>> {
-    let info = |name| program.driver.call("clGetProgramInfo", |_| get_program_data(program.raw(), name));
+    let info = |name| {
+        program.driver.call("clGetProgramInfo", |api| query!(api.clGetProgramInfo(program.raw(), name)))
+    };
     if value::<usize>(info(CL_PROGRAM_NUM_KERNELS)?) == 0 {
         return Ok(Vec::new());
     }
@@ -43,21 +49,31 @@ pub(super) fn signatures(program: &Object) -> Result<Vec<Signature>> {
     let names = names.split(';').filter(|name| !name.is_empty());
     let mut names: Vec<_> = names.map(|name| name.strip_prefix(RENAMED).unwrap_or(name)).collect();
     names.sort_unstable();
-    names.into_iter().map(|name| signature(&kernel(program, name)?, name)).collect()
+    names.into_iter().map(|name| signature(&first_kernel(program, name)?, name)).collect()
 }
 
 fn work_group_info<T: bytemuck::Pod>(kernel: &Object, name: u32) -> Result<T> {
     let device = kernel.session.device.raw();
     kernel
         .driver
-        .call("clGetKernelWorkGroupInfo", |_| get_kernel_work_group_data(kernel.raw(), device, name))
+        .call("clGetKernelWorkGroupInfo", |api| {
+            query!(api.clGetKernelWorkGroupInfo(kernel.raw(), device, name))
+        })
         .map(value)
 }
 
+/// Zeros if it has none.
+pub(super) fn required_work_group_size(kernel: &Object) -> Result<[usize; 3]> {
+    work_group_info(kernel, CL_KERNEL_COMPILE_WORK_GROUP_SIZE)
+}
+
 fn signature(kernel: &Object, name: &str) -> Result<Signature> {
-    let count =
-        value(kernel.driver.call("clGetKernelInfo", |_| get_kernel_data(kernel.raw(), CL_KERNEL_NUM_ARGS))?);
-    let required: [usize; 3] = work_group_info(kernel, CL_KERNEL_COMPILE_WORK_GROUP_SIZE)?;
+    let count = value(
+        kernel
+            .driver
+            .call("clGetKernelInfo", |api| query!(api.clGetKernelInfo(kernel.raw(), CL_KERNEL_NUM_ARGS)))?,
+    );
+    let required = required_work_group_size(kernel)?;
     // NVIDIA's driver says 256 for every kernel, yet launches up to the device's limit.
     let max_work_group_size = match &kernel.session.device {
         device if device.quirks().understates_work_groups => device.capabilities().max_work_group_size,
@@ -69,12 +85,16 @@ fn signature(kernel: &Object, name: &str) -> Result<Signature> {
         max_work_group_size,
         required_work_group_size: (required != [0; 3]).then_some(required),
         local_memory: work_group_info(kernel, CL_KERNEL_LOCAL_MEM_SIZE)?,
+        refusal: None,
     })
 }
 
 fn parameter(kernel: &Object, index: u32) -> Result<Parameter> {
-    let info =
-        |name| kernel.driver.call("clGetKernelArgInfo", |_| get_kernel_arg_data(kernel.raw(), index, name));
+    let info = |name| {
+        kernel
+            .driver
+            .call("clGetKernelArgInfo", |api| query!(api.clGetKernelArgInfo(kernel.raw(), index, name)))
+    };
     let spelled = text(info(CL_KERNEL_ARG_TYPE_NAME)?);
     let qualifier = |word: &&str| {
         matches!(
@@ -101,105 +121,38 @@ fn parameter(kernel: &Object, index: u32) -> Result<Parameter> {
         ParameterKind::Image => access == CL_KERNEL_ARG_ACCESS_READ_ONLY,
         _ => kind == ParameterKind::Constant || qualifiers & u64::from(CL_KERNEL_ARG_TYPE_CONST) != 0,
     };
-    Ok(Parameter { name: text(info(CL_KERNEL_ARG_NAME)?), kind, type_name, read_only })
+    Ok(Parameter { name: text(info(CL_KERNEL_ARG_NAME)?), kind, type_name, read_only, definition: None })
 }
 
-/// Takes the `*` off each type name.
-pub(super) fn strip_pointers(signature: &mut Signature) {
+/// Takes the `*` off each type name, recognises the samplers whose typedefs were resolved, and refuses
+/// a kernel with a typedef that the driver would get wrong.
+pub(super) fn finish(signature: &mut Signature, device: &Device) {
     for parameter in &mut signature.parameters {
         parameter.type_name = pointee(&parameter.type_name).to_owned();
-    }
-}
-
-fn pointee(type_name: &str) -> &str {
-    type_name.strip_suffix('*').unwrap_or(type_name).trim_end()
-}
-
-/// The C type that a parameter holds or points to, if only the compiler can say what it is.
-fn unknown_type(parameter: &Parameter) -> Option<String> {
-    let name = pointee(&parameter.type_name);
-    let known = Parameter { type_name: name.to_owned(), ..parameter.clone() }.element().is_some()
-        || name == "void"
-        || name.starts_with("struct ")
-        || name.starts_with("union ")
-        || !name.chars().all(|c| c.is_alphanumeric() || c == '_' || c == ' ');
-    match parameter.kind {
-        _ if known => None,
-        ParameterKind::Image | ParameterKind::Sampler => None,
-        ParameterKind::Value => Some(name.to_owned()),
-        _ if parameter.type_name.ends_with('*') => Some(name.to_owned()),
-        _ => Some(format!("__typeof__(*({name})0)")),
-    }
-}
-
-/// Replaces each typedef of a built-in type. `build` compiles the source with more text after it.
-pub(super) fn resolve_typedefs(
-    signatures: &mut [Signature],
-    device: &Device,
-    build: impl FnOnce(&str) -> Result<Object>,
-) -> Result<()> {
-    let mut unknown = BTreeMap::<_, Vec<_>>::new();
-    for parameter in signatures.iter_mut().flat_map(|signature| &mut signature.parameters) {
-        if let Some(name) = unknown_type(parameter) {
-            unknown.entry(name).or_default().push(parameter);
-        }
-    }
-    if unknown.is_empty() {
-        return Ok(());
-    }
-    let candidates = candidates(device);
-    let program = match build(&probes(unknown.keys(), &candidates)) {
-        // A compiler without the built-ins that the probes need leaves the names as they are.
-        Err(Error::Build { log, .. }) => {
-            tracing::warn!("cannot resolve the typedefs of kernel parameters: {log}");
-            return Ok(());
-        }
-        built => built?,
-    };
-    for (index, parameters) in unknown.into_values().enumerate() {
-        let probe = kernel(&program, &format!("clflow_probe_{index}"))?;
-        let [code, ..]: [usize; 3] = work_group_info(&probe, CL_KERNEL_COMPILE_WORK_GROUP_SIZE)?;
-        let Some(name) = code.checked_sub(2).and_then(|at| candidates.get(at)) else { continue };
-        for parameter in parameters {
-            parameter.type_name = name.trim_start_matches("signed ").to_owned();
-            if name == "sampler_t" {
+        let real_type = match parameter.kind {
+            ParameterKind::Image if !is_image_type(&parameter.type_name) => "`image2d_t` or `image3d_t`",
+            ParameterKind::Sampler => continue,
+            _ if parameter.type_name == "sampler_t" => {
                 parameter.kind = ParameterKind::Sampler;
+                "`sampler_t`"
             }
-        }
-    }
-    Ok(())
-}
-
-/// The built-in types that a parameter can have on this device.
-fn candidates(device: &Device) -> Vec<String> {
-    let mut names = ["void", "signed char"].map(String::from).to_vec();
-    names.extend(device.capabilities().images.then(|| "sampler_t".to_owned()));
-    for element in ElementType::ALL {
-        let widths = match element {
-            ElementType::F64 if !device.capabilities().doubles => 0,
-            ElementType::F16 if !device.extensions().any(|name| name == "cl_khr_fp16") => 1,
-            _ => WIDTHS.len(),
+            _ => continue,
         };
-        names.extend(WIDTHS[..widths].iter().map(|width| format!("{}{width}", element.c_name())));
+        if device.quirks().misses_image_typedefs {
+            signature.refusal = Some(format!(
+                "the driver mishandles typedefs of images and samplers; \
+                 declare parameter `{}` of kernel `{}` as {real_type}",
+                parameter.name, signature.name
+            ));
+        }
     }
-    names
 }
 
-/// Kernels whose required size is 2 plus the index of the matching candidate, or 1 if none matches.
-fn probes<'a>(types: impl Iterator<Item = &'a String>, candidates: &[String]) -> String {
-    let mut text = String::from("\n#line 1 \"<type probes>\"\n");
-    for extension in ["cl_khr_fp16", "cl_khr_fp64"] {
-        let _ = writeln!(text, "#ifdef {extension}\n#pragma OPENCL EXTENSION {extension} : enable\n#endif");
-    }
-    for name in candidates.iter().filter(|name| !name.contains(' ')) {
-        let _ = writeln!(text, "#undef {name}");
-    }
-    for (index, name) in types.enumerate() {
-        text += "__kernel __attribute__((reqd_work_group_size(";
-        for (at, candidate) in candidates.iter().enumerate() {
-            let _ = write!(text, "__builtin_types_compatible_p({name}, {candidate}) ? {} : ", at + 2);
-        }
-        let _ = writeln!(text, "1, 1, 1))) void clflow_probe_{index}(__global int* unused) {{}}");
-    }
-    text
+/// Whether this is the built-in name of a kind of image.
+pub(super) fn is_image_type(name: &str) -> bool {
+    ["image1d", "image2d", "image3d"].iter().any(|kind| name.starts_with(kind)) && name.ends_with("_t")
+}
+
+pub(super) fn pointee(type_name: &str) -> &str {
+    type_name.strip_suffix('*').unwrap_or(type_name).trim_end()
 }

@@ -3,9 +3,9 @@
 use std::fmt;
 use std::sync::Arc;
 
-use cl3::sampler::create_sampler;
 use opencl3::memory::*;
 
+use super::driver::created;
 use super::error::ensure;
 use super::object::{Kind, Object, object_handle};
 use super::{Context, Result};
@@ -44,8 +44,8 @@ impl Context {
             Filter::Nearest => CL_FILTER_NEAREST,
             Filter::Linear => CL_FILTER_LINEAR,
         };
-        let object = Object::new(session, Kind::Sampler, "clCreateSampler", |_, context| {
-            create_sampler(context, sampling.normalized.into(), addressing, filter)
+        let object = Object::new(session, Kind::Sampler, "clCreateSampler", |api, context| {
+            created(|code| api.clCreateSampler(context, sampling.normalized.into(), addressing, filter, code))
         })?;
         let inner = Arc::new(Inner { object, sampling });
         inner.object.list(&inner);

@@ -35,6 +35,11 @@ impl Queue {
         want_event: bool,
     ) -> Result<Option<Event>> {
         self.check(memory, offset, len)?;
+        // Without a wait list, a driver might take the bytes before a download has delivered them.
+        let needs_wait_list = waits.is_empty() && self.object().session.downloads.any();
+        let marker = if needs_wait_list { self.marker(&[], true)? } else { None };
+        let marker = marker.as_ref();
+        let waits = if needs_wait_list { marker.as_slice() } else { waits };
         let (raw, from) = (memory.object().raw(), from.cast());
         match memory.image() {
             _ if len == 0 => self.nothing(waits, want_event),
@@ -67,7 +72,7 @@ impl Queue {
     ) -> Result<Option<Event>> {
         self.check(memory, offset, len)?;
         let (raw, to) = (memory.object().raw(), to.cast());
-        match memory.image() {
+        let mut event = match memory.image() {
             _ if len == 0 => self.nothing(waits, want_event),
             None => enqueue!(self, waits, want_event, clEnqueueReadBuffer(raw, CL_FALSE, offset, len, to)),
             Some((_, size)) => {
@@ -79,7 +84,9 @@ impl Queue {
                     clEnqueueReadImage(raw, CL_FALSE, origin, region.as_ptr(), 0, 0, to)
                 )
             }
-        }
+        }?;
+        self.count_download(event.as_mut());
+        Ok(event)
     }
 
     /// Copies `len` bytes on the device; the two ranges must not overlap. An image on either side is
@@ -167,7 +174,10 @@ impl Queue {
             return self.copy(&staged, 0, memory, 0, len, waits, want_event);
         }
         let (raw, pattern) = (memory.object().raw(), pattern.as_ptr().cast());
-        enqueue!(self, waits, want_event, clEnqueueFillBuffer(raw, pattern, step, offset, len))
+        // Apple's driver is reported to lose fills that have no event.
+        let with_event = want_event || !self.has_slow_events();
+        let event = enqueue!(self, waits, with_event, clEnqueueFillBuffer(raw, pattern, step, offset, len))?;
+        Ok(event.filter(|_| want_event))
     }
 
     /// Waits for the command just enqueued with an event.

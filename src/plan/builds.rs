@@ -27,6 +27,11 @@ impl Builds {
         devices[device] = Some(build);
     }
 
+    /// Lets every build of a source be tried again.
+    pub fn forget(&mut self, source: &Source) {
+        self.outcomes.remove(source);
+    }
+
     /// One entry for each device up to the last that was tried.
     pub fn of(&self, source: &Source) -> &[Option<Build>] {
         self.outcomes.get(source).map_or(&[], Vec::as_slice)

@@ -3,7 +3,7 @@
 use super::builds::ProgramBuilds;
 use super::{Machine, Options};
 use crate::graph::{Access, Argument, Declarations, Launch, Mistake, Node, Op, Pin};
-use crate::types::{Capabilities, ElementType, ParameterKind, Site};
+use crate::types::{Capabilities, ElementType, ParameterKind, Signature, Site};
 
 /// What it takes to judge the nodes of one graph.
 pub(crate) struct Eligibility<'a> {
@@ -89,6 +89,7 @@ impl Eligibility<'_> {
             Some(Err(log)) => return Err(format!("program `{program}` does not build:\n{}", log.trim_end())),
             Some(Ok(kernels)) => match kernels.iter().find(|kernel| kernel.name == launch.kernel) {
                 None => return Err(format!("program `{program}` has no kernel `{}`", launch.kernel)),
+                Some(Signature { refusal: Some(why), .. }) => return Err(why.clone()),
                 Some(found)
                     if self
                         .builds

@@ -174,11 +174,13 @@ impl Workshop for Context {
     }
 }
 
+/// Whatever keeps a program from one device is a failed build there, since another may do its work.
 pub(super) fn build(context: &Context, source: &Source, device: usize) -> Result<Build> {
     let _span = tracing::debug_span!("build", device).entered();
     match context.program(device, source) {
         Ok(program) => Ok(Ok(program.signatures().into())),
         Err(opencl::Error::Build { log, .. }) => Ok(Err(log.into())),
-        Err(error) => Err(error.into()),
+        Err(error @ (opencl::Error::Released | opencl::Error::Forked)) => Err(error.into()),
+        Err(error) => Ok(Err(error.to_string().into())),
     }
 }

@@ -39,6 +39,19 @@ pub(crate) struct Quirks {
     pub understates_work_groups: bool,
     /// It aborts if one kernel runs at once at two sizes that it compiled separately.
     pub shares_kernel_variants: bool,
+    /// An event costs it about as much as a command, and it is right without the ones that others are
+    /// given in case they need them: one for each fill, and one for a write to wait for.
+    pub slow_events: bool,
+    /// `clFinish` returns at once if the queue has been flushed.
+    pub early_finish: bool,
+    /// To give a binary it compiles every kernel, used or not, which can take minutes. It has a disk
+    /// cache of its own.
+    pub slow_binaries: bool,
+    /// It compiles a kernel each time that one is created.
+    pub slow_kernel_creation: bool,
+    /// It knows images and samplers only by their built-in names. Through a typedef, an image reads as
+    /// garbage and a sampler crashes the launch.
+    pub misses_image_typedefs: bool,
 }
 
 impl Trust {
@@ -56,6 +69,11 @@ impl Quirks {
         late_events: false,
         understates_work_groups: false,
         shares_kernel_variants: false,
+        slow_events: false,
+        early_finish: false,
+        slow_binaries: false,
+        slow_kernel_creation: false,
+        misses_image_typedefs: false,
     };
 }
 
@@ -65,6 +83,7 @@ const NVIDIA: KnownDriver = KnownDriver {
         mixes_build_logs: true,
         late_events: true,
         understates_work_groups: true,
+        slow_events: true,
         ..Quirks::NONE
     },
 };
@@ -72,7 +91,12 @@ const NVIDIA: KnownDriver = KnownDriver {
 /// Versions 3.1 to 7.1 miscompile, or crash on, a kernel's barriers inside generated control flow.
 const POCL_CPU: KnownDriver = KnownDriver {
     trust: Trust { wrapped_barriers: false, waiting_groups: true, ..Trust::WITHIN_GROUPS },
-    quirks: Quirks { shares_kernel_variants: true, ..Quirks::NONE },
+    quirks: Quirks {
+        shares_kernel_variants: true,
+        slow_binaries: true,
+        misses_image_typedefs: true,
+        ..Quirks::NONE
+    },
 };
 
 /// PoCL's drivers for GPUs and for remote devices.
@@ -83,11 +107,22 @@ const INTEL_CPU: KnownDriver = KnownDriver { trust: Trust::WITHIN_GROUPS, quirks
 const OCLGRIND: KnownDriver =
     KnownDriver { trust: Trust::WITHIN_GROUPS, quirks: Quirks { single_threaded: true, ..Quirks::NONE } };
 
+/// Mesa's driver on its software device, llvmpipe.
+const RUSTICL_CPU: KnownDriver = KnownDriver {
+    trust: Trust::NONE,
+    quirks: Quirks { early_finish: true, slow_kernel_creation: true, ..Quirks::NONE },
+};
+
+/// The same code on a real GPU, where it has not been tested.
+const RUSTICL_OTHER: KnownDriver = KnownDriver { trust: Trust::NONE, ..RUSTICL_CPU };
+
 /// A described device that names no platform. Its plans are only looked at, so they show what a
 /// tested driver would get.
 const DESCRIBED: KnownDriver = KnownDriver { trust: Trust::WITHIN_GROUPS, quirks: Quirks::NONE };
 
-const UNKNOWN: KnownDriver = KnownDriver { trust: Trust::NONE, quirks: Quirks::NONE };
+/// It gets each workaround that costs little and can do no harm.
+const UNKNOWN: KnownDriver =
+    KnownDriver { trust: Trust::NONE, quirks: Quirks { early_finish: true, ..Quirks::NONE } };
 
 impl KnownDriver {
     /// The driver of a device, given the name of its platform.
@@ -97,6 +132,8 @@ impl KnownDriver {
             ("Portable Computing Language", DeviceKind::Cpu) => &POCL_CPU,
             ("Portable Computing Language", _) => &POCL_OTHER,
             ("Intel(R) OpenCL", DeviceKind::Cpu) => &INTEL_CPU,
+            ("rusticl", DeviceKind::Cpu) => &RUSTICL_CPU,
+            ("rusticl", _) => &RUSTICL_OTHER,
             ("Oclgrind", _) => &OCLGRIND,
             ("", _) => &DESCRIBED,
             _ => &UNKNOWN,

@@ -203,6 +203,22 @@ impl ElementType {
         matches!(self, Self::F16 | Self::F32 | Self::F64)
     }
 
+    /// The element type and vector width (1 for a scalar) of a built-in type, such as `unsigned char4`.
+    #[inline]
+    pub(crate) fn parse_c_type(name: &str) -> Option<(Self, usize)> {
+        Self::from_c_name(name).map_or_else(|| Self::parse_compound(name), |ty| Some((ty, 1)))
+    }
+
+    fn parse_compound(name: &str) -> Option<(Self, usize)> {
+        let base = name.trim_end_matches(|c: char| c.is_ascii_digit());
+        let width = name[base.len()..].parse().unwrap_or(1);
+        let ty = match base.strip_prefix("unsigned ") {
+            Some(signed) => Self::from_c_name(&format!("u{signed}")),
+            None => Self::from_c_name(base),
+        }?;
+        [1, 2, 3, 4, 8, 16].contains(&width).then_some((ty, width))
+    }
+
     /// Appends `number` in this type's native bytes, if it fits by [`Element::from_number`].
     pub(crate) fn encode(self, number: Number, bytes: &mut impl Extend<u8>) -> Option<()> {
         self.to_bytes(number).map(|encoded| bytes.extend(encoded.into_iter().take(self.size())))

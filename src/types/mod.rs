@@ -20,6 +20,7 @@ pub(crate) use element::with_element;
 pub use element::{Element, ElementType, Number};
 pub use image::{Addressing, ChannelOrder, ChannelType, Filter, ImageFormat, ImageSize, Sampling};
 pub(crate) use includes::Includes;
+pub(crate) use signature::Definition;
 pub use signature::{Parameter, ParameterKind, Signature};
 pub use site::Site;
 pub use source::Source;

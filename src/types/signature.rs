@@ -18,6 +18,9 @@ pub struct Signature {
     pub required_work_group_size: Option<[usize; 3]>,
     /// Bytes of local memory that it declares, not counting arguments.
     pub local_memory: u64,
+    /// Why that device cannot launch it, though it built.
+    #[serde(default)]
+    pub(crate) refusal: Option<String>,
 }
 
 /// One parameter of a kernel.
@@ -32,6 +35,25 @@ pub struct Parameter {
     pub type_name: String,
     /// Whether the kernel cannot write through it: `const`, `__constant` or `read_only`.
     pub read_only: bool,
+    /// What `type_name` stands for, if that is not a built-in type and the compiler has said.
+    #[serde(default)]
+    pub(crate) definition: Option<Definition>,
+}
+
+/// What is known of a type that the source defines.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Definition {
+    /// It is stored as an `int` or a `uint`.
+    Enum {
+        signed: bool,
+    },
+    /// A struct or union that is passed by value.
+    Struct {
+        bytes: usize,
+    },
+    Image {
+        dims: u8,
+    },
 }
 
 /// What kind of argument a kernel parameter takes.
@@ -52,20 +74,43 @@ pub enum ParameterKind {
 }
 
 impl Parameter {
-    /// The element type and vector width (1 for a scalar) of the value or of what it points to.
-    /// `None` for `void`, structs, images and samplers.
+    /// The element type and vector width (1 for a scalar) of the value or of what it points to. An enum
+    /// gives the integer type that stores it. `None` for `void`, `bool`, structs, images and samplers.
     #[inline]
     pub fn element(&self) -> Option<(ElementType, usize)> {
-        ElementType::from_c_name(&self.type_name).map_or_else(|| self.parse_element(), |ty| Some((ty, 1)))
+        match self.definition {
+            Some(Definition::Enum { signed: true }) => Some((ElementType::I32, 1)),
+            Some(Definition::Enum { signed: false }) => Some((ElementType::U32, 1)),
+            _ => ElementType::parse_c_type(&self.type_name),
+        }
     }
 
-    fn parse_element(&self) -> Option<(ElementType, usize)> {
-        let base = self.type_name.trim_end_matches(|c: char| c.is_ascii_digit());
-        let width = self.type_name[base.len()..].parse().unwrap_or(1);
-        let ty = match base.strip_prefix("unsigned ") {
-            Some(signed) => ElementType::from_c_name(&format!("u{signed}")),
-            None => ElementType::from_c_name(base),
-        }?;
-        [1, 2, 3, 4, 8, 16].contains(&width).then_some((ty, width))
+    /// Whether elements of this type mean to the kernel what they do to the host. Any may make up a struct.
+    #[inline]
+    pub(crate) fn takes(&self, given: ElementType) -> bool {
+        match (&self.definition, self.element()) {
+            // The compiler chooses an enum's sign.
+            (Some(Definition::Enum { .. }), _) => matches!(given, ElementType::I32 | ElementType::U32),
+            (_, Some((own, _))) => given == own,
+            _ if self.type_name == "bool" => matches!(given, ElementType::I8 | ElementType::U8),
+            _ => true,
+        }
+    }
+
+    /// The size of a value, if it is known. A vector of three takes the room of four.
+    pub(crate) fn value_bytes(&self) -> Option<usize> {
+        match self.definition {
+            Some(Definition::Struct { bytes }) => Some(bytes),
+            _ => self.element().map(|(element, width)| element.size() * width.next_power_of_two()),
+        }
+    }
+
+    /// Whether an image parameter takes one of so many dimensions. Arrays and 1-D images take none.
+    pub(crate) fn takes_image(&self, dims: u8) -> bool {
+        match (&*self.type_name, &self.definition) {
+            ("image2d_t", _) => dims == 2,
+            ("image3d_t", _) => dims == 3,
+            (_, definition) => *definition == Some(Definition::Image { dims }),
+        }
     }
 }

@@ -9,6 +9,7 @@ mod cluster;
 mod context;
 mod costs;
 mod data_files;
+mod drivers;
 mod examples;
 mod failures;
 mod file_loading;

@@ -9,7 +9,7 @@ use crate::graph::{
     Access, Buffer, BufferIndex, Declarations, Declaring, HostArgs, HostCall, HostError, HostResult, Mistake,
     Mode, NodeKind, Op, Pin, Read, Subject, Write, bind_once,
 };
-use crate::opencl::{Event, Memory, Queue};
+use crate::opencl::{self, Event, Memory, Queue};
 use crate::run::engine::Outside;
 use crate::run::engine::command::{Command, Value};
 use crate::types::{Element, Site};
@@ -127,6 +127,10 @@ impl Stream {
         sites.push(Site::HOST);
         let site = self.nearest(&sites, accesses);
         let device = site.device()?;
+        // A device that cannot be opened must not stop work that needs none.
+        if let Err(opencl::Error::Call { .. }) = self.context.raw(device) {
+            return None;
+        }
         Some(self.prepare(accesses, site).map(|()| {
             let weight = Weight::of_bytes(self.region(&accesses[0], site).len);
             self.enqueue(

@@ -43,6 +43,40 @@ fn programs_come_from_a_string_a_file_a_reader_and_binaries() {
 }
 
 #[test]
+fn comments_may_be_in_another_encoding_than_utf_8() {
+    let dir = tempfile::tempdir().unwrap();
+    fs::write(dir.path().join("value.h"), b"#define VALUE 7 // caf\xe9\n").unwrap();
+    fs::write(dir.path().join("k.cl"), [b"/* \xa9 */\n#include \"value.h\"\n", STORE.as_bytes()].concat())
+        .unwrap();
+    let context = context();
+    let program = context.program(0, &Source::from_file(dir.path().join("k.cl")).unwrap()).unwrap();
+    assert_eq!(stored(&context, &program), 7);
+
+    let graph = r#"
+        programs.main.path = "k.cl"
+        programs.other.source = ""
+        buffers.x = { type = "i32", shape = [1] }
+        nodes = [{ kernel = "store", global = [1], args = ["x"] }]
+    "#;
+    fs::write(dir.path().join("g.toml"), graph).unwrap();
+    let check = std::process::Command::new(env!("CARGO_BIN_EXE_clflow"))
+        .arg("run")
+        .arg(dir.path().join("g.toml"))
+        .status();
+    assert!(check.unwrap().success());
+}
+
+#[test]
+fn typedefs_are_resolved_in_a_source_that_defines_kernel_or_calls_one() {
+    let heads = ["#define kernel __kernel", "kernel void inner() {}\nvoid outer() { inner(); }"];
+    for head in heads {
+        let text = format!("{head}\ntypedef short half_word; kernel void a(global half_word* x) {{}}");
+        let program = context().program(0, &Source::new(text)).unwrap();
+        assert_eq!(program.signatures()[0].parameters[0].type_name, "short");
+    }
+}
+
+#[test]
 fn unreadable_sources_are_refused_with_the_cause() {
     assert_refused(Source::from_file("no such file.cl"), "no such file.cl");
     assert_refused(Source::from_reader(&b"\xff\xfek\0"[..]), "UTF-8");

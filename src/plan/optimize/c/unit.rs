@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use super::Reason;
 use super::lex::{Token, at, is_word, list, outer, skip};
 use super::preprocess::preprocess;
-use crate::types::{ElementType, Parameter, ParameterKind, Source, SourceFile};
+use crate::types::{ElementType, Source, SourceFile};
 
 /// One program.
 pub(in crate::plan::optimize) struct Unit {
@@ -79,13 +79,7 @@ impl Unit {
             let Some(items) = self.names.get(&**plain.first()?) else {
                 let words: Vec<&str> = plain.iter().map(|word| &***word).collect();
                 let type_name = if words == ["unsigned"] { "uint".into() } else { words.join(" ") };
-                return Parameter {
-                    name: String::new(),
-                    kind: ParameterKind::Value,
-                    type_name,
-                    read_only: true,
-                }
-                .element();
+                return ElementType::parse_c_type(&type_name);
             };
             words = match &self.items[items[0]].tokens[..] {
                 [first, kind @ .., _, _]
