@@ -5,10 +5,10 @@
 
 use super::builds::{Builds, ProgramBuilds};
 use crate::graph::{
-    Access, Argument, Declarations, Graph, GraphError, Grid, Launch, Mistake, Mode, NodeId, Op, Pattern,
-    Scalar, Scope, Subject,
+    Access, Argument, BufferDecl, Declarations, Graph, GraphError, Grid, Launch, Mistake, Mode, NodeId, Op,
+    Pattern, Scalar, Scope, Subject,
 };
-use crate::types::{Number, Parameter, ParameterKind, Signature, did_you_mean};
+use crate::types::{Definition, ElementType, Number, Parameter, ParameterKind, Signature, did_you_mean};
 
 /// Returns the bound graph, and the nodes with a bare buffer that no driver could be asked about.
 pub(super) fn bind(graph: &Graph, builds: &Builds) -> Result<(Graph, Vec<NodeId>), GraphError> {
@@ -108,6 +108,8 @@ pub(crate) fn kernel(
             });
         }
     }
+    check_images(data, signature, launch, accesses)?;
+    check_vectors(data, signature, launch, accesses)?;
     if let Some(required) = signature.required_work_group_size {
         let axes = launch.global.len();
         let divides = (0..3).all(|axis| launch.global.get(axis).unwrap_or(&1).is_multiple_of(required[axis]));
@@ -130,6 +132,7 @@ fn accept(
     accesses: &mut [Access],
 ) -> bool {
     let element = parameter.element();
+    let has_size = |bytes: usize| parameter.value_bytes().is_none_or(|wanted| bytes == wanted);
     match (parameter.kind, argument) {
         (
             kind @ (ParameterKind::Global | ParameterKind::Constant | ParameterKind::Image),
@@ -139,11 +142,11 @@ fn accept(
             let buffer = data.buffer(access.buffer);
             let fits = match (kind, buffer.image()) {
                 (ParameterKind::Image, Some((_, size))) => {
-                    parameter.type_name.contains(if size.depth.is_some() { "image3d_t" } else { "image2d_t" })
+                    parameter.takes_image(if size.depth.is_some() { 3 } else { 2 })
                         && (parameter.read_only || access.mode.writes())
                 }
                 (ParameterKind::Image, None) | (_, Some(_)) => false,
-                _ => element.is_none_or(|(ty, _)| ty == buffer.ty),
+                _ => parameter.takes(buffer.ty),
             };
             *access = access.with_width(element.map_or(1, |(_, width)| width));
             if fits && access.mode == Mode::Inferred {
@@ -152,20 +155,98 @@ fn accept(
             fits && !(parameter.read_only && matches!(access.mode, Mode::Overwrite | Mode::Reduce(_)))
         }
         (ParameterKind::Value, Argument::Scalar(scalar)) => match element {
-            Some((ty, width)) => width == scalar.lanes.len() && *scalar.ty.get_or_insert(ty) == ty,
-            None => scalar.ty.is_some(),
+            Some((ty, width)) => width == scalar.lanes.len() && parameter.takes(*scalar.ty.get_or_insert(ty)),
+            None => scalar.ty.is_some_and(|ty| has_size(ty.size() * scalar.lanes.len().next_power_of_two())),
         },
-        (ParameterKind::Value, Argument::Bytes(bytes)) => {
-            element.is_none_or(|(ty, width)| bytes.len() == ty.size() * width.next_power_of_two())
-        }
+        (ParameterKind::Value, Argument::Bytes(bytes)) => has_size(bytes.len()),
         (ParameterKind::Local, Argument::Local(_)) | (ParameterKind::Sampler, Argument::Sampler(_)) => true,
         _ => false,
     }
 }
 
+/// Each parameter that takes a buffer or an image, with its access.
+fn operands<'a>(
+    signature: &'a Signature,
+    launch: &'a Launch,
+    accesses: &'a [Access],
+) -> impl Iterator<Item = (&'a Parameter, &'a Access)> + Clone {
+    signature.parameters.iter().zip(&launch.arguments).filter_map(|(parameter, argument)| match argument {
+        Argument::Buffer(index) => Some((parameter, &accesses[*index as usize])),
+        _ => None,
+    })
+}
+
+/// Refuses an image that is both read and written. Reads go through a cache that writes do not update.
+fn check_images(
+    data: &Declarations,
+    signature: &Signature,
+    launch: &Launch,
+    accesses: &[Access],
+) -> Result<(), Mistake> {
+    let images =
+        operands(signature, launch, accesses).filter(|(parameter, _)| parameter.kind == ParameterKind::Image);
+    for (reader, read) in images.clone().filter(|(parameter, _)| parameter.read_only) {
+        let written =
+            images.clone().find(|(parameter, access)| !parameter.read_only && access.buffer == read.buffer);
+        if let Some((writer, _)) = written {
+            return Err(Mistake::Invalid(format!(
+                "the image `{}` is read as `{}` and written as `{}`, which OpenCL leaves undefined; \
+                 write to another image",
+                data.buffer_name(read.buffer),
+                reader.name,
+                writer.name
+            )));
+        }
+    }
+    Ok(())
+}
+
+/// Refuses packed triples for a pointer to vectors of three, each of which takes the room of four.
+fn check_vectors(
+    data: &Declarations,
+    signature: &Signature,
+    launch: &Launch,
+    accesses: &[Access],
+) -> Result<(), Mistake> {
+    for (parameter, access) in operands(signature, launch, accesses) {
+        if access.lanes() != 4 || !matches!(parameter.element(), Some((_, 3))) {
+            continue;
+        }
+        // A kernel that is given a number may use it to stop three quarters of the way.
+        let has_no_bound = signature.parameters.iter().all(|other| other.kind != ParameterKind::Value);
+        // One that only reads may be using a table, whose length has nothing to do with the launch.
+        let follows_items = access.pattern().map_or(access.mode.writes(), |it| it == Pattern::Element);
+        let has_three_for_each_item = follows_items
+            && !access.range().is_empty()
+            && access.range().len() == launch.work_items().saturating_mul(3);
+        let buffer = data.buffer(access.buffer);
+        if holds_triples(buffer, access) || has_three_for_each_item && has_no_bound {
+            return Err(Mistake::Invalid(format!(
+                "`{}` points to `{}`s, which take 4 elements each, but `{}` {:?} holds them in threes; \
+                 give it a last axis of 4, or take a pointer to scalars and use `vload3` and `vstore3`",
+                parameter.name,
+                parameter.type_name,
+                data.buffer_name(access.buffer),
+                buffer.shape()
+            )));
+        }
+    }
+    Ok(())
+}
+
+/// Whether the shape or the length shows that the elements come in threes and not in fours.
+pub(crate) fn holds_triples(buffer: &BufferDecl, access: &Access) -> bool {
+    let len = access.range().len();
+    let has_rows_of_three = len > 0 && matches!(buffer.shape(), [_, .., 3]);
+    has_rows_of_three || len.is_multiple_of(3) && !len.is_multiple_of(4)
+}
+
 fn wanted(parameter: &Parameter) -> String {
     let name = &parameter.type_name;
-    let ours = parameter.element().map_or_else(String::new, |(ty, _)| format!(" of {ty}"));
+    let types: Vec<_> =
+        ElementType::ALL.iter().filter(|ty| parameter.takes(**ty)).map(|ty| ty.name()).collect();
+    let takes_any = types.len() == ElementType::ALL.len();
+    let ours = if takes_any { String::new() } else { format!(" of {}", types.join(" or ")) };
     match (parameter.kind, parameter.read_only) {
         (ParameterKind::Global | ParameterKind::Constant, true) => {
             format!("a buffer{ours} to read (`const {name}*`)")
@@ -175,7 +256,12 @@ fn wanted(parameter: &Parameter) -> String {
         (ParameterKind::Image, false) => format!("an image to write (`{name}`)"),
         (ParameterKind::Local, _) => "local memory".into(),
         (ParameterKind::Sampler, _) => "a sampler".into(),
-        (ParameterKind::Value, _) => format!("a `{name}` value"),
+        (ParameterKind::Value, _) => match parameter.definition {
+            Some(Definition::Struct { bytes }) => {
+                format!("a `{name}` value, which has {bytes} bytes with its padding")
+            }
+            _ => format!("a `{name}` value"),
+        },
     }
 }
 

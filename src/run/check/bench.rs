@@ -20,8 +20,8 @@ pub(super) struct GuardedCopy {
     /// 0 for an image.
     pub guard: usize,
     all: Memory,
-    /// What the kernel is given.
-    inner: Memory,
+    /// What the kernel is given. An empty buffer is a null pointer, as in a real run.
+    inner: Option<Memory>,
 }
 
 pub(super) struct Bench<'a> {
@@ -59,11 +59,12 @@ impl<'a> Bench<'a> {
             copies.push(match buffer.image() {
                 Some((format, size)) => {
                     let all = context.allocate_image(device, format, size)?;
-                    GuardedCopy { ty, len, guard: 0, inner: all.clone(), all }
+                    GuardedCopy { ty, len, guard: 0, inner: Some(all.clone()), all }
                 }
                 None => {
                     let all = context.allocate(device, buffer.bytes() + 2 * GUARD)?;
-                    let inner = all.sub_buffer(GUARD..GUARD + buffer.bytes().max(1))?;
+                    let inner =
+                        (len > 0).then(|| all.sub_buffer(GUARD..GUARD + buffer.bytes())).transpose()?;
                     GuardedCopy { ty, len, guard: GUARD / ty.size(), all, inner }
                 }
             });
@@ -134,7 +135,8 @@ impl<'a> Bench<'a> {
         for (index, argument) in self.launch.arguments.iter().enumerate() {
             match argument {
                 Argument::Buffer(access) => {
-                    kernel.set_memory(index, Some(&self.copies[self.accesses[*access as usize].0].inner))?;
+                    let (copy, _) = self.accesses[*access as usize];
+                    kernel.set_memory(index, self.copies[copy].inner.as_ref())?;
                 }
                 Argument::Scalar(scalar) => kernel.set_bytes(index, &scalar.encode(&self.values)?)?,
                 Argument::Bytes(bytes) => kernel.set_bytes(index, bytes)?,

@@ -183,8 +183,9 @@ impl Stream {
         self.prepare(&accesses, site)?;
         let task =
             self.enqueue(NodeKind::Kernel, name, site, &accesses, Work::Command(device, command, weight));
-        self.kernels.last[index] =
-            form.zip(task).map(|(form, task)| form.ran_as(self.described(), site, task));
+        self.kernels.last[index] = form.zip(task).map(|(form, task)| {
+            form.ran_as(self.described(), &self.kernels.known[index].signature, site, task)
+        });
         Ok(())
     }
 
@@ -227,7 +228,12 @@ impl Stream {
         }
         let signature = match bind::signature(launch, &self.kernels.builds.for_graph(data)) {
             Ok(Some(signature)) => signature.clone(),
-            Ok(None) => return Err(self.able_devices(&[]).expect_err("the program builds for no device")),
+            Ok(None) => {
+                let error = self.able_devices(&[]).expect_err("the program builds for no device");
+                // The cause may pass, as a lack of memory does.
+                self.kernels.builds.forget(&data.programs[launch.program as usize].source);
+                return Err(error);
+            }
             Err(mistake) => return Err(self.refuse(Subject::Node(NODE), mistake)),
         };
         let Kernels { indices, known, last, .. } = &mut self.kernels;
