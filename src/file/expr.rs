@@ -1,11 +1,10 @@
 //! Reads arithmetic expressions into terms, folding whatever is constant.
-//!
-//! Invariant: a term has at most [`limits::EXPRESSION_TERMS`] leaves, so nothing that walks one
-//! recurses far.
+
+use std::convert::Infallible;
 
 use super::error::{Fault, Outcome, fail};
 use super::limits;
-use crate::graph::{Binary, Term, Unary};
+use crate::graph::{Binary, Operation, Symbol, Term, Unary};
 use crate::types::{Number, did_you_mean};
 
 const FUNCTIONS: [&str; 9] = ["floor", "ceil", "min", "max", "round_up", "pow", "log2", "sqrt", "extent"];
@@ -136,18 +135,19 @@ pub(super) fn size(number: Number) -> Outcome<usize> {
     }
 }
 
+/// How much of [`limits::EXPRESSION_TERMS`] a term takes.
 fn leaves(term: &Term) -> usize {
-    match term {
-        Term::Unary(_, term) => 1 + leaves(term),
-        Term::Binary(_, terms) => terms.iter().map(leaves).sum(),
-        _ => 1,
-    }
+    term.symbols().filter(|symbol| !matches!(symbol, Symbol::Binary(_))).count()
+}
+
+fn too_many_terms() -> String {
+    format!("the expression has more than the limit of {} terms", limits::EXPRESSION_TERMS)
 }
 
 fn unary(op: Unary, term: Term) -> Outcome<Term> {
     Ok(match term {
         Term::Number(number) => Term::Number(op.apply(number)?),
-        term => Term::Unary(op, Box::new(term)),
+        term => Term::unary(op, term),
     })
 }
 
@@ -158,7 +158,7 @@ fn binary(op: Binary, left: Term, right: Term) -> Outcome<Term> {
             Number::Int(i128::MIN) => return fail(format!("arithmetic on {left} and {right} overflows")),
             value => Term::Number(value),
         },
-        (left, right) => Term::Binary(op, Box::new([left, right])),
+        (left, right) => Term::binary(op, left, right),
     })
 }
 
@@ -270,10 +270,7 @@ impl<'a> Parser<'a> {
     fn count(&mut self, term: Term) -> Outcome<Term> {
         self.leaves += leaves(&term);
         if self.leaves > limits::EXPRESSION_TERMS {
-            return fail(format!(
-                "the expression has more than the limit of {} terms",
-                limits::EXPRESSION_TERMS
-            ));
+            return fail(too_many_terms());
         }
         Ok(term)
     }
@@ -322,42 +319,84 @@ impl<'a> Parser<'a> {
     }
 }
 
+/// As [`print()`], but refuses a term that a file may not hold.
+pub(super) fn print_checked(term: &Term, names: &[String]) -> Result<String, String> {
+    // Printing a long chain takes quadratic time, so it is refused first.
+    let operators = term.symbols().filter(|symbol| matches!(symbol, Symbol::Binary(_))).count();
+    if operators >= limits::EXPRESSION_TERMS {
+        return Err(too_many_terms());
+    }
+    let text = print(term, names);
+    check(&text).map(|()| text)
+}
+
+/// How tightly the outermost operator of some text binds.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+enum Strength {
+    Sum,
+    Product,
+    Atom,
+}
+
+struct Printed {
+    text: String,
+    strength: Strength,
+}
+
+impl Printed {
+    fn atom(text: String) -> Self {
+        Self { text, strength: Strength::Atom }
+    }
+
+    fn bracketed_if(self, needed: bool) -> String {
+        if needed { format!("({})", self.text) } else { self.text }
+    }
+
+    fn unary(op: Unary, operand: Self) -> Self {
+        let function = match op {
+            Unary::Negate => {
+                let is_weak = operand.strength < Strength::Atom;
+                return Self::atom(format!("-{}", operand.bracketed_if(is_weak)));
+            }
+            Unary::Floor => "floor",
+            Unary::Ceil => "ceil",
+            Unary::Sqrt => "sqrt",
+            Unary::Log2 => "log2",
+        };
+        Self::atom(format!("{function}({})", operand.text))
+    }
+
+    fn binary(op: Binary, left: Self, right: Self) -> Self {
+        let call = |function| Self::atom(format!("{function}({}, {})", left.text, right.text));
+        let (sign, strength) = match op {
+            Binary::Add => ('+', Strength::Sum),
+            Binary::Subtract => ('-', Strength::Sum),
+            Binary::Multiply => ('*', Strength::Product),
+            Binary::Divide => ('/', Strength::Product),
+            Binary::Remainder => ('%', Strength::Product),
+            Binary::Min => return call("min"),
+            Binary::Max => return call("max"),
+            Binary::RoundUp => return call("round_up"),
+            Binary::Power => return call("pow"),
+        };
+        // Operators of one strength group from the left.
+        let left_is_weak = left.strength < strength;
+        let right_is_weak = right.strength <= strength;
+        let text =
+            format!("{} {sign} {}", left.bracketed_if(left_is_weak), right.bracketed_if(right_is_weak));
+        Self { text, strength }
+    }
+}
+
 /// Writes `term` so that [`parse`] reads it back, given the name of each param as it is to appear.
 pub(super) fn print(term: &Term, names: &[String]) -> String {
-    let strength = |term: &Term| match term {
-        Term::Binary(Binary::Add | Binary::Subtract, _) => 0,
-        Term::Binary(Binary::Multiply | Binary::Divide | Binary::Remainder, _) => 1,
-        _ => 2,
-    };
-    let operand = |term: &Term, least: u8| match print(term, names) {
-        text if strength(term) < least => format!("({text})"),
-        text => text,
-    };
-    match term {
-        Term::Number(number) => number.to_string().to_lowercase(),
-        Term::Param { index, .. } => names[*index as usize].clone(),
-        Term::Unary(Unary::Negate, term) => format!("-{}", operand(term, 2)),
-        Term::Unary(Unary::Floor, term) => format!("floor({})", operand(term, 0)),
-        Term::Unary(Unary::Ceil, term) => format!("ceil({})", operand(term, 0)),
-        Term::Unary(Unary::Sqrt, term) => format!("sqrt({})", operand(term, 0)),
-        Term::Unary(Unary::Log2, term) => format!("log2({})", operand(term, 0)),
-        Term::Binary(op, terms) => {
-            let [left, right] = &**terms;
-            let call = |function| format!("{function}({}, {})", operand(left, 0), operand(right, 0));
-            let infix = |sign| {
-                format!("{} {sign} {}", operand(left, strength(term)), operand(right, strength(term) + 1))
-            };
-            match op {
-                Binary::Add => infix('+'),
-                Binary::Subtract => infix('-'),
-                Binary::Multiply => infix('*'),
-                Binary::Divide => infix('/'),
-                Binary::Remainder => infix('%'),
-                Binary::Min => call("min"),
-                Binary::Max => call("max"),
-                Binary::RoundUp => call("round_up"),
-                Binary::Power => call("pow"),
-            }
-        }
-    }
+    let Ok(printed) = term.fold::<_, Infallible>(|operation| {
+        Ok(match operation {
+            Operation::Number(number) => Printed::atom(number.to_string().to_lowercase()),
+            Operation::Param(index) => Printed::atom(names[index as usize].clone()),
+            Operation::Unary(op, operand) => Printed::unary(op, operand),
+            Operation::Binary(op, left, right) => Printed::binary(op, left, right),
+        })
+    });
+    printed.text
 }

@@ -1,9 +1,8 @@
 //! Params, and arithmetic over them that is evaluated when a node runs.
 
-use std::fmt;
 use std::marker::PhantomData;
 
-use super::{Declarations, Graph, GraphError, Mistake, Subject};
+use super::{Declarations, Graph, GraphError, Mistake, Subject, Term};
 use crate::types::{Element, Number, did_you_mean};
 
 /// A named number that can change between runs without planning again, or a loop's counter.
@@ -38,14 +37,6 @@ pub(crate) enum ParamKind {
 /// Integers stay exact, `/` is real division, and `%` takes the sign of its divisor.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Expr(pub(crate) Term);
-
-#[derive(Clone, PartialEq)]
-pub(crate) enum Term {
-    Number(Number),
-    Param { graph: u32, index: u32 },
-    Unary(Unary, Box<Term>),
-    Binary(Binary, Box<[Term; 2]>),
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Unary {
@@ -133,65 +124,6 @@ impl Binary {
     }
 }
 
-/// Leaves out whose handle a param was, so that equal graphs read alike in every process.
-impl fmt::Debug for Term {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Number(number) => write!(f, "{number:?}"),
-            Self::Param { index, .. } => write!(f, "Param({index})"),
-            Self::Unary(op, term) => write!(f, "{op:?}({term:?})"),
-            Self::Binary(op, terms) => write!(f, "{op:?}{terms:?}"),
-        }
-    }
-}
-
-impl Term {
-    /// `values` holds the value of each param, by index.
-    pub fn evaluate(&self, values: &[Number]) -> Result<Number, Mistake> {
-        match self {
-            Self::Number(number) => Ok(*number),
-            Self::Param { index, .. } => Ok(values[*index as usize]),
-            Self::Unary(op, term) => op.apply(term.evaluate(values)?),
-            Self::Binary(op, terms) => op.apply(terms[0].evaluate(values)?, terms[1].evaluate(values)?),
-        }
-    }
-
-    /// Evaluates a number of rounds.
-    pub fn count(&self, values: &[Number]) -> Result<u64, Mistake> {
-        let value = self.evaluate(values)?;
-        u64::from_number(value).ok_or_else(|| Mistake::Invalid(format!("{value} is not a number of rounds")))
-    }
-
-    /// Whether `test(graph, index)` holds for any param that it uses.
-    #[inline]
-    pub fn any_param(&self, test: &mut impl FnMut(u32, u32) -> bool) -> bool {
-        !matches!(self, Self::Number(_)) && self.any_param_inside(test)
-    }
-
-    fn any_param_inside(&self, test: &mut impl FnMut(u32, u32) -> bool) -> bool {
-        match self {
-            Self::Number(_) => false,
-            Self::Param { graph, index } => test(*graph, *index),
-            Self::Unary(_, term) => term.any_param(test),
-            Self::Binary(_, terms) => terms.iter().any(|term| term.any_param(test)),
-        }
-    }
-
-    pub fn is_constant(&self) -> bool {
-        !self.any_param(&mut |_, _| true)
-    }
-
-    /// Replaces each param by `with(index)`.
-    pub fn substitute(&mut self, with: &impl Fn(u32) -> Term) {
-        match self {
-            Self::Number(_) => {}
-            Self::Param { index, .. } => *self = with(*index),
-            Self::Unary(_, term) => term.substitute(with),
-            Self::Binary(_, terms) => terms.iter_mut().for_each(|term| term.substitute(with)),
-        }
-    }
-}
-
 impl<N: Into<Number>> From<N> for Expr {
     fn from(number: N) -> Self {
         Self(Term::Number(number.into()))
@@ -210,7 +142,7 @@ macro_rules! operators {
             type Output = Expr;
 
             fn $method(self, right: R) -> Expr {
-                Expr(Term::Binary(Binary::$op, Box::new([self.0, right.into().0])))
+                Expr(Term::binary(Binary::$op, self.0, right.into().0))
             }
         }
 

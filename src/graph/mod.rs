@@ -18,6 +18,7 @@ mod host;
 mod names;
 mod node;
 mod subgraph;
+mod term;
 mod tiles;
 mod validate;
 
@@ -38,7 +39,7 @@ pub(crate) use contents::{Contents, Data};
 pub use control::MAX_NESTING;
 pub(crate) use control::Scope;
 pub use error::{GraphError, Mistake, Subject};
-pub(crate) use expr::{Binary, ParamDecl, ParamKind, Term, Unary};
+pub(crate) use expr::{Binary, ParamDecl, ParamKind, Unary};
 pub use expr::{Expr, Param};
 pub(crate) use grid::Grid;
 pub use host::{HostArg, HostArgs, HostCall, HostError, HostResult};
@@ -48,6 +49,7 @@ pub(crate) use names::Span;
 pub(crate) use node::{Block3, Launch, Node, NodeOptions, Op};
 pub use node::{NodeId, NodeKind, Pin};
 pub use subgraph::Bindings;
+pub(crate) use term::{Operation, Symbol, Term};
 pub use tiles::Tiles;
 pub(crate) use tiles::Tiling;
 

@@ -12,6 +12,7 @@ mod costs;
 mod data_files;
 mod drivers;
 mod examples;
+mod expressions;
 mod failures;
 mod file_loading;
 mod file_running;

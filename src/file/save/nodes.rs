@@ -258,8 +258,7 @@ impl Writer<'_> {
         if let Term::Number(number) = term {
             return Ok((*number).into());
         }
-        let text = expr::print(term, &self.params.written);
-        expr::check(&text)?;
+        let text = expr::print_checked(term, &self.params.written)?;
         Ok(Num::Text(text.into()))
     }
 }

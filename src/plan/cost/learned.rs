@@ -7,7 +7,7 @@ use std::sync::Arc;
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHasher};
 use serde::{Deserialize, Serialize};
 
-use crate::graph::{Access, Argument, Declarations, HostFunction, Launch, Op, Scope, Term};
+use crate::graph::{Access, Argument, Declarations, HostFunction, Launch, Op, Scope, Symbol, Term};
 use crate::plan::block::Transfer;
 use crate::plan::sequence::LARGE;
 use crate::types::Number;
@@ -108,11 +108,12 @@ impl Key {
 
 fn hash_term(data: &Declarations, term: &Term, hasher: &mut FxHasher) {
     let mut add = |number: Number| number.to_f64().to_bits().hash(hasher);
-    match term {
-        Term::Number(number) => add(*number),
-        Term::Param { index, .. } => add(data.params[*index as usize].value),
-        Term::Unary(_, term) => hash_term(data, term, hasher),
-        Term::Binary(_, terms) => terms.iter().for_each(|term| hash_term(data, term, hasher)),
+    for symbol in term.symbols() {
+        match symbol {
+            Symbol::Number(number) => add(number),
+            Symbol::Param { index, .. } => add(data.params[index as usize].value),
+            Symbol::Unary(_) | Symbol::Binary(_) => {}
+        }
     }
 }
 

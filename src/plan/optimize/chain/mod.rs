@@ -157,9 +157,8 @@ impl Loop {
     ) -> u32 {
         let Self { body, home, links, group, period, repeats, counter } = self;
         let number = |value: usize| Term::Number(value.into());
-        let binary = |op, left, right| Term::Binary(op, Box::new([left, right]));
-        let divided =
-            |rounding, left, by| Term::Unary(rounding, Box::new(binary(Binary::Divide, left, number(by))));
+        let binary = Term::binary;
+        let divided = |rounding, left, by| Term::unary(rounding, binary(Binary::Divide, left, number(by)));
         let for_pocl = optimizer.options.chain == Chain::Always;
         let repeat = |rounds| Op::Begin(Box::new(Scope::Repeat { rounds, index: counter }));
         let swaps = body.clone().map(NodeId).filter(|&id| matches!(data.node(id).op, Op::Swap));

@@ -1,0 +1,170 @@
+//! The form in which a graph keeps arithmetic.
+//!
+//! A formula is a flat list, so that nothing recurses on it however deep the user's expression is.
+
+use std::collections::VecDeque;
+use std::fmt;
+
+use smallvec::SmallVec;
+
+use super::{Binary, Mistake, Unary};
+use crate::types::{Element, Number};
+
+#[derive(Clone, PartialEq)]
+pub(crate) enum Term {
+    Number(Number),
+    Param { graph: u32, index: u32 },
+    Formula(Box<Formula>),
+}
+
+/// Operands and at least one operator, in postfix order.
+#[derive(Clone, PartialEq)]
+pub(crate) struct Formula(VecDeque<Symbol>);
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Symbol {
+    Number(Number),
+    Param { graph: u32, index: u32 },
+    Unary(Unary),
+    Binary(Binary),
+}
+
+/// A symbol with the values of its operands, for [`Term::fold`].
+pub(crate) enum Operation<T> {
+    Number(Number),
+    Param(u32),
+    Unary(Unary, T),
+    Binary(Binary, T, T),
+}
+
+impl Term {
+    pub fn unary(op: Unary, operand: Self) -> Self {
+        let mut formula = operand.into_formula();
+        formula.0.push_back(Symbol::Unary(op));
+        Self::Formula(formula)
+    }
+
+    /// The shorter side moves, so that building takes about linear time in any order.
+    pub fn binary(op: Binary, left: Self, right: Self) -> Self {
+        let mut formula;
+        if left.symbol_count() >= right.symbol_count() {
+            formula = left.into_formula();
+            formula.0.extend(right.symbols());
+        } else {
+            formula = right.into_formula();
+            for symbol in left.symbols().rev() {
+                formula.0.push_front(symbol);
+            }
+        }
+        formula.0.push_back(Symbol::Binary(op));
+        Self::Formula(formula)
+    }
+
+    fn into_formula(self) -> Box<Formula> {
+        match self {
+            Self::Formula(formula) => formula,
+            operand => Box::new(Formula(operand.symbols().collect())),
+        }
+    }
+
+    fn symbol_count(&self) -> usize {
+        if let Self::Formula(formula) = self { formula.0.len() } else { 1 }
+    }
+
+    /// Its operands and operators, in postfix order.
+    pub fn symbols(&self) -> impl DoubleEndedIterator<Item = Symbol> {
+        let (alone, listed) = match self {
+            Self::Number(number) => (Some(Symbol::Number(*number)), Default::default()),
+            &Self::Param { graph, index } => (Some(Symbol::Param { graph, index }), Default::default()),
+            Self::Formula(formula) => (None, formula.0.iter()),
+        };
+        alone.into_iter().chain(listed.copied())
+    }
+
+    /// Computes a value for each operation from those of its operands, and returns the last.
+    pub fn fold<T, E>(&self, mut compute: impl FnMut(Operation<T>) -> Result<T, E>) -> Result<T, E> {
+        let mut stack = SmallVec::<[T; 8]>::new();
+        for symbol in self.symbols() {
+            let mut pop = || stack.pop().expect("an operator follows its operands");
+            let operation = match symbol {
+                Symbol::Number(number) => Operation::Number(number),
+                Symbol::Param { index, .. } => Operation::Param(index),
+                Symbol::Unary(op) => Operation::Unary(op, pop()),
+                Symbol::Binary(op) => {
+                    let right = pop();
+                    Operation::Binary(op, pop(), right)
+                }
+            };
+            stack.push(compute(operation)?);
+        }
+        Ok(stack.pop().expect("a term has a symbol"))
+    }
+
+    /// `values` holds the value of each param, by index.
+    pub fn evaluate(&self, values: &[Number]) -> Result<Number, Mistake> {
+        match self {
+            Self::Number(number) => Ok(*number),
+            Self::Param { index, .. } => Ok(values[*index as usize]),
+            Self::Formula(_) => self.fold(|operation| match operation {
+                Operation::Number(number) => Ok(number),
+                Operation::Param(index) => Ok(values[index as usize]),
+                Operation::Unary(op, operand) => op.apply(operand),
+                Operation::Binary(op, left, right) => op.apply(left, right),
+            }),
+        }
+    }
+
+    /// Evaluates a number of rounds.
+    pub fn count(&self, values: &[Number]) -> Result<u64, Mistake> {
+        let value = self.evaluate(values)?;
+        u64::from_number(value).ok_or_else(|| Mistake::Invalid(format!("{value} is not a number of rounds")))
+    }
+
+    /// Whether `test(graph, index)` holds for any param that it uses.
+    #[inline]
+    pub fn any_param(&self, test: &mut impl FnMut(u32, u32) -> bool) -> bool {
+        let passes = |symbol| matches!(symbol, Symbol::Param { graph, index } if test(graph, index));
+        !matches!(self, Self::Number(_)) && self.symbols().any(passes)
+    }
+
+    pub fn is_constant(&self) -> bool {
+        !self.any_param(&mut |_, _| true)
+    }
+
+    /// Replaces each param by `with(index)`.
+    pub fn substitute(&mut self, with: &impl Fn(u32) -> Term) {
+        match self {
+            Self::Number(_) => {}
+            Self::Param { index, .. } => *self = with(*index),
+            Self::Formula(formula) => {
+                for symbol in std::mem::take(&mut formula.0) {
+                    match symbol {
+                        Symbol::Param { index, .. } => formula.0.extend(with(index).symbols()),
+                        other => formula.0.push_back(other),
+                    }
+                }
+            }
+        }
+    }
+}
+
+impl fmt::Debug for Term {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Formula(formula) => formula.0.fmt(f),
+            operand => operand.symbols().try_for_each(|symbol| symbol.fmt(f)),
+        }
+    }
+}
+
+/// Leaves out whose handle a param was, so that equal graphs read alike in every process.
+impl fmt::Debug for Symbol {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Number(number) => write!(f, "{number:?}"),
+            Self::Param { index, .. } => write!(f, "Param({index})"),
+            Self::Unary(op) => write!(f, "{op:?}"),
+            Self::Binary(op) => write!(f, "{op:?}"),
+        }
+    }
+}
