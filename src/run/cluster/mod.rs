@@ -54,7 +54,7 @@ pub struct Cluster {
 
 impl Cluster {
     /// Starts MPI, which a process can do once, and needs the `mpi` feature. MPI ends when the last
-    /// clone, runtime and pipeline is dropped.
+    /// clone, runtime and pipeline is dropped, on any thread.
     ///
     /// A program that has started MPI itself, with `MPI_THREAD_MULTIPLE`, also ends it itself.
     pub fn join() -> Result<Self> {

@@ -4,10 +4,12 @@
 
 use std::ffi::c_int;
 use std::mem::ManuallyDrop;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
+use std::thread::{self, JoinHandle};
 
+use crossbeam::channel::{Sender, bounded};
 use mpi::collective::SystemOperation;
-use mpi::environment::{self, Threading, Universe};
+use mpi::environment::{self, Threading};
 use mpi::ffi;
 use mpi::request::{self, StaticScope};
 use mpi::topology::SimpleCommunicator;
@@ -18,6 +20,11 @@ use super::wire::{Request, Wire};
 use crate::run::{Error, Result};
 
 static CALLS: Mutex<()> = Mutex::new(());
+/// Every cluster of the process shares it, so that none ends MPI under another.
+static MAIN_THREAD: Mutex<Weak<MainThread>> = Mutex::new(Weak::new());
+
+/// MPI expects to start on a process's first thread, and this is the usual stack of that.
+const STACK_BYTES: usize = 8 << 20;
 
 /// The largest tag that every MPI takes.
 const PORTABLE_TAG: u32 = 32767;
@@ -32,24 +39,67 @@ struct Mpi {
     requests: Vec<Request>,
     started: Request,
     /// Ends MPI when the last communicator goes, unless the program started MPI.
-    universe: Arc<Option<Universe>>,
+    main_thread: Option<Arc<MainThread>>,
 }
 
 // SAFETY: MPI's handles belong to no thread at the level of threading that `connect` demands.
 unsafe impl Send for Mpi {}
 
+/// The thread that starts MPI, sleeps, and ends MPI when this is dropped. MPI demands that one thread
+/// does both, and the last cluster may be dropped on any.
+struct MainThread {
+    stop: Sender<()>,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl MainThread {
+    /// `None` if the program has started MPI. The caller holds the lock.
+    fn get_or_start() -> Result<Option<Arc<Self>>> {
+        let mut shared = MAIN_THREAD.lock();
+        if environment::is_initialized() {
+            return Ok(shared.upgrade());
+        }
+        let (started, has_started) = bounded::<()>(0);
+        let (stop, stopped) = bounded(1);
+        let builder = thread::Builder::new().name("clflow-mpi".into()).stack_size(STACK_BYTES);
+        let thread = builder.spawn(move || {
+            let universe = mpi::initialize_with_threading(Threading::Multiple);
+            drop(started);
+            _ = stopped.recv();
+            drop(universe);
+        });
+        let thread = thread.map_err(|error| Error::Exhausted(format!("a thread: {error}")))?;
+        _ = has_started.recv();
+        let main_thread = Arc::new(Self { stop, thread: Some(thread) });
+        *shared = Arc::downgrade(&main_thread);
+        Ok(Some(main_thread))
+    }
+}
+
+impl Drop for MainThread {
+    fn drop(&mut self) {
+        let _calls = CALLS.lock();
+        _ = self.stop.send(());
+        if let Some(thread) = self.thread.take() {
+            _ = thread.join();
+        }
+    }
+}
+
 pub(super) fn connect() -> Result<Box<dyn Wire>> {
-    let _calls = CALLS.lock();
+    let calls = CALLS.lock();
     if environment::is_finalized() {
         return Err(Error::Cluster("MPI has ended and cannot start again; keep the first `Cluster`".into()));
     }
-    let universe = mpi::initialize_with_threading(Threading::Multiple).map(|(universe, _)| universe);
-    let wanted = if universe.is_some() { Threading::Serialized } else { Threading::Multiple };
+    let main_thread = MainThread::get_or_start()?;
+    let wanted = if main_thread.is_some() { Threading::Serialized } else { Threading::Multiple };
     let found = environment::threading_support();
     if found < wanted {
+        // Ending MPI takes the lock.
+        drop(calls);
         return Err(Error::Cluster(format!("MPI's level of threading is {found:?}, but must be {wanted:?}")));
     }
-    Ok(Mpi::copy_of(&SimpleCommunicator::world(), Arc::new(universe)))
+    Ok(Mpi::copy_of(&SimpleCommunicator::world(), main_thread))
 }
 
 fn largest_tag() -> u32 {
@@ -64,7 +114,7 @@ fn largest_tag() -> u32 {
 
 impl Mpi {
     /// The caller holds the lock.
-    fn copy_of(communicator: &SimpleCommunicator, universe: Arc<Option<Universe>>) -> Box<dyn Wire> {
+    fn copy_of(communicator: &SimpleCommunicator, main_thread: Option<Arc<MainThread>>) -> Box<dyn Wire> {
         Box::new(Self {
             communicator: ManuallyDrop::new(communicator.duplicate()),
             rank: communicator.rank() as usize,
@@ -73,7 +123,7 @@ impl Mpi {
             handles: Vec::new(),
             requests: Vec::new(),
             started: 0,
-            universe,
+            main_thread,
         })
     }
 
@@ -105,7 +155,7 @@ impl Wire for Mpi {
 
     fn duplicate(&self) -> Box<dyn Wire> {
         let _calls = CALLS.lock();
-        Self::copy_of(&self.communicator, self.universe.clone())
+        Self::copy_of(&self.communicator, self.main_thread.clone())
     }
 
     unsafe fn send(&mut self, to: usize, tag: u32, bytes: *const [u8]) -> Request {

@@ -24,8 +24,13 @@ const MPIRUN: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/mpirun");
 
 /// Runs the calling test on each of these numbers of ranks.
 fn on_ranks(counts: &[usize], test: impl FnOnce(&Cluster)) {
+    in_processes(counts, || test(&Cluster::join().unwrap()));
+}
+
+/// As [`on_ranks`], for a test that joins the cluster itself.
+fn in_processes(counts: &[usize], test: impl FnOnce()) {
     if std::env::var_os("CLFLOW_TEST_RANK").is_some() {
-        return test(&Cluster::join().unwrap());
+        return test();
     }
     let (program, thread) = (std::env::current_exe().unwrap(), std::thread::current());
     for &ranks in counts {
@@ -280,5 +285,39 @@ fn one_profile_covers_all_ranks_on_one_clock() {
         let names: Vec<_> = events.iter().map(|(_, name)| *name).collect();
         let run = ["on 2", "send x", "on 1", "send x", "on 0"];
         assert_eq!(names, [&run[..], &["send x"], &run].concat());
+    });
+}
+
+#[test]
+fn mpi_is_ended_by_its_main_thread_wherever_the_last_cluster_is_dropped() {
+    use std::ffi::{c_int, c_void};
+    use std::ptr::null_mut;
+
+    use mpi::ffi;
+
+    static ENDED_ON_MAIN: AtomicUsize = AtomicUsize::new(0);
+
+    /// The first thing that `MPI_Finalize` does is to delete the attributes of `MPI_COMM_SELF`.
+    unsafe extern "C" fn on_end(_: ffi::MPI_Comm, _: c_int, _: *mut c_void, _: *mut c_void) -> c_int {
+        let mut is_main = 0;
+        // SAFETY: MPI is still usable here.
+        unsafe { ffi::MPI_Is_thread_main(&mut is_main) };
+        ENDED_ON_MAIN.fetch_add(usize::from(is_main != 0), SeqCst);
+        0
+    }
+
+    in_processes(&[2], || {
+        let first = std::thread::spawn(Cluster::join).join().unwrap().unwrap();
+        let second = Cluster::join().unwrap();
+        let mut key = 0;
+        // SAFETY: MPI has started, and no other thread is calling it.
+        unsafe {
+            ffi::MPI_Comm_create_keyval(None, Some(on_end), &mut key, null_mut());
+            ffi::MPI_Comm_set_attr(ffi::RSMPI_COMM_SELF, key, null_mut());
+        }
+        drop(first);
+        assert!(!mpi::environment::is_finalized());
+        drop(second);
+        assert_eq!(ENDED_ON_MAIN.load(SeqCst), 1);
     });
 }
