@@ -36,8 +36,18 @@ pub struct Image {
 }
 
 impl Context {
-    /// Allocates an untyped image with undefined contents.
+    /// Allocates an untyped image of zeros.
     pub fn allocate_image(&self, device: usize, format: ImageFormat, size: ImageSize) -> Result<Memory> {
+        self.zeroed(self.allocate_undefined_image(device, format, size)?)
+    }
+
+    /// As [`allocate_image`](Self::allocate_image), for a caller that writes it before anything reads it.
+    pub(crate) fn allocate_undefined_image(
+        &self,
+        device: usize,
+        format: ImageFormat,
+        size: ImageSize,
+    ) -> Result<Memory> {
         allocate(self.session(device)?, KernelAccess::ReadWrite, format, size)
     }
 
@@ -50,8 +60,7 @@ impl Context {
         size: impl Into<ImageSize>,
     ) -> Result<Image> {
         let image = self.blank_image(device, access, format, size.into())?;
-        Queue::complete(image.queue.fill(&image.memory, &[0], 0, image.memory.size(), &[], true))
-            .map(|()| image)
+        Ok(Image { memory: self.zeroed(image.memory)?, ..image })
     }
 
     /// Makes an image that holds a copy of `data`, whose pixels are spaced by `pitch`.

@@ -11,7 +11,7 @@ use opencl3::memory::*;
 use super::driver::{created, query, status, value};
 use super::error::ensure;
 use super::object::{Kind, Object, Session, object_handle};
-use super::{Context, RawHandle, Result};
+use super::{Context, Queue, RawHandle, Result};
 use crate::types::{ImageFormat, ImageSize};
 
 /// What kernels may do with a memory object. The host can always read and write it.
@@ -61,11 +61,37 @@ pub(super) enum Layout {
     Image(ImageFormat, ImageSize),
 }
 
+/// Some bytes of one of the driver's memory objects. They sort by the object, and then by position.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Extent {
+    object: usize,
+    start: usize,
+    end: usize,
+}
+
+impl Extent {
+    pub fn overlaps(&self, other: &Self) -> bool {
+        self.object == other.object && self.start < other.end && other.start < self.end
+    }
+}
+
 object_handle!(Memory, "cl_mem");
 
 impl Context {
-    /// Allocates a buffer of `bytes`, at least one, with undefined contents.
+    /// Allocates a buffer of `bytes` zeros, at least one.
     pub fn allocate(&self, device: usize, bytes: usize) -> Result<Memory> {
+        self.zeroed(self.allocate_undefined(device, bytes)?)
+    }
+
+    /// Clears new memory, which may hold anything that the process or the device has freed.
+    pub(super) fn zeroed(&self, memory: Memory) -> Result<Memory> {
+        let queue = self.default_queue(memory.device())?;
+        Queue::complete(queue.fill(&memory, &[0], 0, memory.size(), &[], true))?;
+        Ok(memory)
+    }
+
+    /// As [`allocate`](Self::allocate), for a caller that writes each byte before anything reads it.
+    pub(crate) fn allocate_undefined(&self, device: usize, bytes: usize) -> Result<Memory> {
         // SAFETY: there is no host pointer.
         unsafe { Memory::buffer(self.session(device)?, KernelAccess::ReadWrite, 0, bytes, null_mut()) }
     }
@@ -90,6 +116,11 @@ impl Context {
             status(api.clRetainMemObject(raw)).map(|()| raw)
         })?;
         Ok(Memory::new(object, size, KernelAccess::from_flags(flags), Layout::Buffer))
+    }
+
+    /// Whether `memory` was made or adopted by this context.
+    pub(crate) fn owns(&self, memory: &Memory) -> bool {
+        std::ptr::eq(self.gate(), &*memory.object().driver.gate)
     }
 
     /// The live buffers, sub-buffers and images, oldest first.
@@ -167,13 +198,13 @@ impl Memory {
         matches!(self.0.layout, Layout::SubBuffer { .. })
     }
 
-    /// Whether any byte is in both, as far as their handles and sub-buffers tell.
-    pub(crate) fn overlaps(&self, other: &Self) -> bool {
-        let [(first, a), (second, b)] = [self, other].map(|memory| match &memory.0.layout {
-            Layout::SubBuffer { parent, start } => (parent, *start..start + memory.size()),
-            _ => (memory, 0..memory.size()),
-        });
-        first.object().raw() == second.object().raw() && a.start < b.end && b.start < a.end
+    /// Where its bytes are, as far as its handle and its parent's tell.
+    pub(crate) fn extent(&self) -> Extent {
+        let (whole, start) = match &self.0.layout {
+            Layout::SubBuffer { parent, start } => (parent, *start),
+            _ => (self, 0),
+        };
+        Extent { object: whole.object().raw().addr(), start, end: start + self.size() }
     }
 
     /// A buffer that is a view of some of these bytes. The range must not be empty, and must start at a

@@ -67,6 +67,7 @@ pub use handlers::HandlerId;
 pub use image::{Image, Pitch};
 pub(crate) use kernel::Given;
 pub use kernel::Kernel;
+pub(crate) use memory::Extent;
 pub use memory::{KernelAccess, Memory};
 pub use object::LiveObjects;
 pub use pinned::Pinned;

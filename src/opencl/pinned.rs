@@ -11,7 +11,7 @@ use super::memory::check_allocation;
 use super::object::{Kind, Object, Raw};
 use super::{Context, Result};
 
-/// A block of page-locked host memory with undefined contents, to use as the host side of transfers.
+/// A block of page-locked host memory, to use as the host side of transfers.
 ///
 /// It stays valid until its last clone is dropped, even if the context is released first.
 #[derive(Clone)]
@@ -25,7 +25,7 @@ struct Mapping {
 }
 
 impl Context {
-    /// Allocates `bytes` of host memory, at least one, pinned by this device's driver.
+    /// Allocates `bytes` of zeroed host memory, at least one, pinned by this device's driver.
     pub fn pinned(&self, device: usize, bytes: usize) -> Result<Pinned> {
         let session = self.session(device)?;
         check_allocation(session, bytes)?;
@@ -47,6 +47,8 @@ impl Context {
                 api.clEnqueueMapBuffer(queue, buffer, CL_TRUE, flags, 0, bytes, 0, null(), null_mut(), code)
             })
         })?;
+        // SAFETY: the mapping has this many bytes, and nothing else knows of it.
+        unsafe { pointer.cast::<u8>().write_bytes(0, bytes) };
         Ok(Pinned(Arc::new(Mapping { pointer: Raw(pointer), size: bytes, buffer, queue })))
     }
 }

@@ -53,7 +53,7 @@ impl HostArena {
         start
     }
 
-    /// Memory with any contents, pinned for a device if its driver can.
+    /// Zeroed memory, pinned for a device if its driver can.
     pub fn pinned(&mut self, context: &Context, device: usize, bytes: usize) -> Result<HostMemory> {
         let pinned = cut(self.pinned_rest.entry(device).or_default(), bytes, CHUNK, |bytes| {
             self.pinned.push(context.pinned(device, bytes + ALIGNMENT)?);

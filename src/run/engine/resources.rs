@@ -221,8 +221,10 @@ impl Resources {
 
 pub(super) fn allocate(runtime: &Runtime, allocation: &Allocation) -> Result<Memory> {
     Ok(match allocation.image {
-        Some((format, size)) => runtime.context()?.allocate_image(allocation.device, format, size)?,
-        None => runtime.context()?.allocate(allocation.device, allocation.bytes)?,
+        Some((format, size)) => {
+            runtime.context()?.allocate_undefined_image(allocation.device, format, size)?
+        }
+        None => runtime.context()?.allocate_undefined(allocation.device, allocation.bytes)?,
     })
 }
 

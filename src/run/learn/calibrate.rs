@@ -53,7 +53,7 @@ pub(super) fn calibrate(context: &Context, device: usize) -> Result<Calibration>
     };
     let launch = |kernel: &Kernel, items: usize| enqueue(&queue, kernel, items, false).map(drop);
     let items = limits.compute_units as usize * group * if kind == DeviceKind::Gpu { 64 } else { 4 };
-    let out = context.allocate(device, 4 * items)?;
+    let out = context.allocate_undefined(device, 4 * items)?;
 
     let mut nothing = program.kernel("nothing")?;
     nothing.set_memory(0, Some(&out))?;
@@ -81,14 +81,14 @@ pub(super) fn calibrate(context: &Context, device: usize) -> Result<Calibration>
     let most = usize::try_from(limits.max_allocation / 2).map_or(MOST_BYTES, |most| most.min(MOST_BYTES));
     let mut stream = program.kernel("stream")?;
     let streamed = rate(FEWEST_BYTES, most, latency_us, |bytes| {
-        let data = context.allocate(device, bytes)?;
+        let data = context.allocate_undefined(device, bytes)?;
         queue.fill(&data, &[0; 16], 0, bytes, &[], false)?;
         stream.set_memory(0, Some(&data))?;
         median(&queue, 3, || launch(&stream, bytes / 16))
     })?;
 
     let crossed = rate(FEWEST_BYTES, most, latency_us, |bytes| {
-        let (data, host) = (context.allocate(device, bytes)?, context.pinned(device, bytes)?);
+        let (data, host) = (context.allocate_undefined(device, bytes)?, context.pinned(device, bytes)?);
         queue.fill(&data, &[0; 16], 0, bytes, &[], false)?;
         median(&queue, 3, || {
             // SAFETY: `host` has `bytes` bytes, and `median` waits for the queue before it returns.

@@ -63,6 +63,8 @@ pub(super) struct Place {
     pub memory: Option<Outside>,
     /// If set, it holds every element.
     pub whole: bool,
+    /// If set, every element has been written at some time.
+    pub initialized: bool,
     /// How many more uses it can have before its history is pruned.
     pub credit: usize,
 }
@@ -104,14 +106,12 @@ impl Stream {
     /// [`finish`](Self::finish), they are in `memory`, and its owner may use or change them there until
     /// the stream next does. Freeing it or dropping the stream also puts them there.
     pub fn adopt<T: Element>(&mut self, name: &str, memory: &Memory) -> Result<Buffer<T>> {
-        let same =
-            |place: &Place| matches!(&place.memory, Some(Outside::Device(own)) if own.overlaps(memory));
-        if !self.context.memory_objects().contains(memory) {
+        if !self.context.owns(memory) {
             return Err(
                 self.invalid(format!("`{name}` cannot adopt the {memory}, which is of another context"))
             );
         }
-        if self.places.iter().any(same) {
+        if self.has_any_of(memory) {
             return Err(self.invalid(format!(
                 "`{name}` cannot adopt the {memory}, which this stream has already, in whole or in part"
             )));
@@ -128,6 +128,13 @@ impl Stream {
         self.adopted.insert(id);
         self.note_write(&self.whole(id, Mode::Overwrite), site);
         Ok(buffer)
+    }
+
+    fn has_any_of(&self, memory: &Memory) -> bool {
+        let extent = memory.extent();
+        let before = self.extents.range(..extent).next_back();
+        let after = self.extents.range(extent..).next();
+        before.into_iter().chain(after).any(|neighbour| neighbour.overlaps(&extent))
     }
 
     /// As [`adopt`](Self::adopt), for a `cl_mem` of a device's `cl_context`. The stream takes a
@@ -154,7 +161,9 @@ impl Stream {
         let needs = self.conflicts_everywhere(&[self.whole(id, Mode::Write)]);
         for key in self.keys.sites().map(|site| self.keys.of(id, site)) {
             self.tracker.prune(key, &|_| false);
-            self.places[key] = Place::default();
+            if let Some(Outside::Device(memory)) = std::mem::take(&mut self.places[key]).memory {
+                self.extents.remove(&memory.extent());
+            }
         }
         self.slots[id.index()] = Slot::default();
         self.adopted.remove(&id);
@@ -236,8 +245,8 @@ impl Stream {
             _ if declared.len == 0 => {}
             (Some(device), image) => {
                 let memory = match image {
-                    Some((format, size)) => self.context.allocate_image(device, format, size),
-                    None => self.context.allocate(device, declared.bytes()),
+                    Some((format, size)) => self.context.allocate_undefined_image(device, format, size),
+                    None => self.context.allocate_undefined(device, declared.bytes()),
                 };
                 self.install(key, memory.map_err(failed)?);
             }
@@ -251,6 +260,7 @@ impl Stream {
     }
 
     fn install(&mut self, key: usize, memory: Memory) {
+        self.extents.insert(memory.extent());
         self.shared.lock().store.insert(key, memory.clone());
         self.places[key].memory = Some(Outside::Device(memory));
     }

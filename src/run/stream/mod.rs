@@ -47,7 +47,7 @@ pub use self::wait::StreamCanceller;
 use self::workers::Shared;
 use super::{Error, Result, Runtime};
 use crate::graph::{Access, BufferIndex, Declarations, Graph, Mistake, NodeId, Subject};
-use crate::opencl::Context;
+use crate::opencl::{Context, Extent};
 use crate::plan::Machine;
 use crate::plan::hazard::Tracker;
 use crate::types::Site;
@@ -99,6 +99,8 @@ pub struct Stream {
     slots: Vec<Slot>,
     places: Vec<Place>,
     adopted: BTreeSet<BufferIndex>,
+    /// Of every copy on a device. No two overlap.
+    extents: BTreeSet<Extent>,
     tracker: Tracker<Id>,
     /// Room for one task's conflicts.
     found: Vec<Id>,
@@ -130,6 +132,7 @@ impl Runtime {
             slots: Vec::new(),
             places: Vec::new(),
             adopted: BTreeSet::new(),
+            extents: BTreeSet::new(),
             tracker: Tracker::new(0),
             found: Vec::new(),
             damaged: false,

@@ -171,6 +171,7 @@ impl Stream {
         let accesses = self.describe(name, accesses)?;
         let site = self.pinned(device.into(), &accesses)?;
         self.prepare(&accesses, site)?;
+        accesses.iter().try_for_each(|access| self.initialize(access.buffer, site))?;
         let memory = |access: &Access| match self.copy_at(access.buffer, site) {
             Outside::Device(memory) => Ok(memory),
             Outside::Host(_) => {
@@ -186,6 +187,16 @@ impl Stream {
             move |queue: &Queue, start: &Event| function(Foreign { queue, memory: &memory, waits: &[start] });
         let work = Work::Foreign(site.device().expect("a pin names devices"), Box::new(call));
         self.enqueue(NodeKind::Kernel, name.into(), site, &accesses, work);
+        Ok(())
+    }
+
+    /// Leaves nothing in a copy of what its memory held before, since foreign work can read all of it.
+    fn initialize(&mut self, id: BufferIndex, site: Site) -> Result<()> {
+        let key = self.keys.of(id, site);
+        if !self.places[key].initialized {
+            self.prepare(&[self.whole(id, Mode::Read)], site)?;
+            self.places[key].initialized = true;
+        }
         Ok(())
     }
 

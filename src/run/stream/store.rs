@@ -125,7 +125,8 @@ impl HostPool {
             let mut arena = Box::default();
             Block { start: allocate(&mut arena, bytes)?, owner: Owner::Alone { _arena: arena } }
         };
-        if bytes <= SMALL || self.pins_for.is_some() {
+        // Only small blocks are used again.
+        if bytes <= SMALL {
             // SAFETY: the block has at least `bytes`, and nothing else knows of it.
             unsafe { block.start.0.write_bytes(0, bytes) };
         }

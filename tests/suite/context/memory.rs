@@ -170,3 +170,23 @@ fn a_kernel_reads_an_image_as_its_sampler_says() {
         );
     });
 }
+
+#[test]
+fn new_memory_holds_nothing_of_what_was_freed() {
+    const BYTES: usize = 4096;
+    on_each_device(|context, device| {
+        // Each round leaves its marks for the allocator to hand out in the next.
+        for _ in 0..8 {
+            let untyped = context.allocate(device, BYTES).unwrap();
+            let bytes = Buffer::<u8>::from_memory(context, untyped).unwrap();
+            assert_eq!(bytes.to_vec().unwrap(), [0; BYTES]);
+            bytes.fill(0xa5).unwrap();
+
+            let pinned = context.pinned(device, BYTES).unwrap();
+            // SAFETY: it has this many bytes, and no other user.
+            let pinned = unsafe { std::slice::from_raw_parts_mut(pinned.as_ptr(), BYTES) };
+            assert_eq!(pinned, [0; BYTES]);
+            pinned.fill(0xa5);
+        }
+    });
+}

@@ -142,3 +142,31 @@ fn adopted_buffers_cannot_share_memory() {
     }
     stream.adopt::<u8>("last", &last.unwrap()).unwrap();
 }
+
+#[test]
+fn foreign_work_sees_nothing_of_what_was_freed() {
+    let mut stream = runtime(1).stream().unwrap();
+    for _ in 0..8 {
+        let x = stream.buffer::<u32>("x", [1024]).unwrap();
+        stream.foreign("write nothing", 0, x.overwrite(), |_| Ok(None)).unwrap();
+        assert_eq!(stream.get(x).unwrap(), [0; 1024]);
+        stream.fill(x, 7).unwrap();
+        stream.upload(x, 0).unwrap();
+        stream.free(x).unwrap();
+        stream.finish().unwrap();
+    }
+}
+
+#[test]
+fn a_freed_part_of_some_memory_can_be_adopted_again_among_many() {
+    let mut stream = runtime(1).stream().unwrap();
+    let step = stream.context().devices()[0].capabilities().sub_buffer_alignment;
+    let whole = stream.context().allocate(0, 64 * step).unwrap();
+    let part = |first: usize, count: usize| whole.sub_buffer(first * step..(first + count) * step).unwrap();
+    let parts: Vec<_> = (0..32).map(|at| stream.adopt::<u8>("part", &part(2 * at, 2)).unwrap()).collect();
+    stream.free(parts[10]).unwrap();
+    for overlapping in [part(19, 2), part(21, 2), part(23, 1), part(0, 64)] {
+        assert!(stream.adopt::<u8>("overlapping", &overlapping).is_err());
+    }
+    stream.adopt::<u8>("again", &part(20, 2)).unwrap();
+}
