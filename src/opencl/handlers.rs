@@ -6,7 +6,6 @@
 use std::cell::Cell;
 use std::collections::VecDeque;
 use std::ffi::{CStr, c_char, c_void};
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -15,6 +14,7 @@ use parking_lot::Mutex;
 
 use super::Error;
 use super::object::unique_id;
+use crate::types::panic::catch;
 
 const MAX_PARKED_NOTICES: usize = 256;
 
@@ -92,7 +92,7 @@ impl Handlers {
         let handlers = self.list.lock().clone();
         for (_, handler) in handlers {
             // The failed call must return, since its caller may have transfers to drain.
-            if catch_unwind(AssertUnwindSafe(|| handler(error))).is_err() {
+            if catch(move || handler(error)).is_err() {
                 tracing::warn!("an error handler panicked while handling: {error}");
             }
         }

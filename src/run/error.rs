@@ -1,10 +1,11 @@
 //! Why compiling or running failed.
 
-use std::any::Any;
+use std::fmt;
 use std::sync::Arc;
 
 use crate::graph::{GraphError, Status};
 use crate::opencl;
+pub(crate) use crate::types::panic::{catch, discard};
 
 /// The result of a call to the runtime.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -30,6 +31,8 @@ pub enum Error {
         what: String,
         /// What it returned, or the message of its panic.
         cause: Arc<dyn std::error::Error + Send + Sync>,
+        #[doc(hidden)]
+        guard: CauseGuard,
     },
     /// The run was cancelled.
     #[error("the run was cancelled")]
@@ -88,21 +91,28 @@ impl Error {
     }
 
     pub(crate) fn failed(what: String, cause: impl Into<crate::graph::HostError>) -> Self {
-        Self::Failed { what, cause: cause.into().into() }
+        let cause: Arc<_> = cause.into().into();
+        Self::Failed { what, guard: CauseGuard(Some(Arc::clone(&cause))), cause }
+    }
+
+    pub(crate) fn spoiled(buffer: &str, cause: &Self) -> Self {
+        Self::Spoiled { buffer: buffer.into(), cause: Box::new(cause.clone()) }
     }
 }
 
-/// Calls user code, and returns the message of its panic as an error.
-#[inline]
-pub(crate) fn catch<T>(call: impl FnOnce() -> T) -> Result<T, String> {
-    std::panic::catch_unwind(std::panic::AssertUnwindSafe(call)).map_err(panic_message)
+/// A second owner of the user's error, which is dropped after the first. Any of our threads may hold the
+/// last clone of an [`Error`], and must outlive a panic in the destructor of its cause.
+#[derive(Clone)]
+pub struct CauseGuard(Option<Arc<dyn std::error::Error + Send + Sync>>);
+
+impl Drop for CauseGuard {
+    fn drop(&mut self) {
+        discard(self.0.take());
+    }
 }
 
-#[cold]
-fn panic_message(payload: Box<dyn Any + Send>) -> String {
-    let text = payload
-        .downcast_ref::<&str>()
-        .copied()
-        .or_else(|| payload.downcast_ref::<String>().map(|text| &**text));
-    text.map_or_else(|| "it panicked".into(), |text| format!("it panicked: {text}"))
+impl fmt::Debug for CauseGuard {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("..")
+    }
 }

@@ -72,7 +72,10 @@ impl Ticket {
         let waker = progress.waker.take();
         drop(progress);
         self.ended.notify_all();
-        waker.into_iter().for_each(Waker::wake);
+        if let Some(waker) = waker {
+            // An executor's panic must not end the thread that later runs need.
+            _ = catch(|| waker.wake());
+        }
     }
 
     pub fn wait(&self) -> Result<Stats> {

@@ -7,6 +7,7 @@ mod element;
 mod image;
 mod includes;
 pub(crate) mod large;
+pub(crate) mod panic;
 mod signature;
 mod site;
 mod source;

@@ -22,6 +22,7 @@ mod loops;
 mod manual;
 mod optimize;
 mod paging;
+mod panics;
 mod peer_faults;
 mod placing;
 mod planning;

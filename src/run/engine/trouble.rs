@@ -8,6 +8,7 @@ use crate::plan::Plan;
 use crate::plan::block::{Action, Block};
 use crate::run::Error;
 use crate::run::alert::Alert;
+use crate::run::error::discard;
 
 pub(super) struct Trouble<'a> {
     pub alert: &'a Alert,
@@ -89,23 +90,25 @@ impl<'a> Trouble<'a> {
         let mut record = self.record.lock();
         record.failed.extend(&origins);
         self.alert.raise();
-        let describe = || {
-            let labels = plan.graph.labels();
-            let what = match origins[..] {
-                [] => "bringing an output to the host".into(),
-                [only] => format!("node `{}`", labels.get(only)),
-                [first, .., last] => {
-                    format!(
-                        "the launch of {} nodes, `{}` to `{}`,",
-                        origins.len(),
-                        labels.get(first),
-                        labels.get(last)
-                    )
-                }
-            };
-            Error::failed(what, cause)
+        if let Some(first) = record.first.clone() {
+            drop(record);
+            discard(cause);
+            return first;
+        }
+        let labels = plan.graph.labels();
+        let what = match origins[..] {
+            [] => "bringing an output to the host".into(),
+            [only] => format!("node `{}`", labels.get(only)),
+            [first, .., last] => {
+                format!(
+                    "the launch of {} nodes, `{}` to `{}`,",
+                    origins.len(),
+                    labels.get(first),
+                    labels.get(last)
+                )
+            }
         };
-        record.first.get_or_insert_with(describe).clone()
+        record.first.insert(Error::failed(what, cause)).clone()
     }
 
     pub fn fail_step(&self, plan: &Plan, block: &Block, id: u32, ran: bool, cause: HostError) {
