@@ -18,7 +18,11 @@ pub(crate) struct Builds {
 }
 
 /// [`Builds`] by a graph's own program indices.
-pub(crate) struct ProgramBuilds<'b>(Vec<&'b [Option<Build>]>);
+pub(crate) struct ProgramBuilds<'b> {
+    /// The index of the first program that it has.
+    first: u32,
+    outcomes: Vec<&'b [Option<Build>]>,
+}
 
 impl Builds {
     pub fn record(&mut self, source: &Source, device: usize, build: Build) {
@@ -48,18 +52,26 @@ impl Builds {
     }
 
     pub fn for_graph(&self, data: &Declarations) -> ProgramBuilds<'_> {
-        ProgramBuilds(data.programs.iter().map(|program| self.of(&program.source)).collect())
+        let outcomes = data.programs.iter().map(|program| self.of(&program.source)).collect();
+        ProgramBuilds { first: 0, outcomes }
+    }
+
+    /// As [`for_graph`](Self::for_graph), with only the program of one launch, if there is one.
+    pub fn for_launch(&self, data: &Declarations, launch: Option<&Launch>) -> ProgramBuilds<'_> {
+        let program = launch.map(|launch| launch.program);
+        let outcomes = program.iter().map(|&index| self.of(&data.programs[index as usize].source)).collect();
+        ProgramBuilds { first: program.unwrap_or(0), outcomes }
     }
 }
 
 impl<'b> ProgramBuilds<'b> {
     pub fn on(&self, program: u32, device: usize) -> Option<&'b Build> {
-        self.0[program as usize].get(device)?.as_ref()
+        self.outcomes[(program - self.first) as usize].get(device)?.as_ref()
     }
 
     /// The program's kernels on each device where it built.
     pub fn successes(&self, program: u32) -> impl Iterator<Item = &'b [Signature]> + use<'b> {
-        self.0[program as usize].iter().flatten().flatten().map(|kernels| &kernels[..])
+        self.outcomes[(program - self.first) as usize].iter().flatten().flatten().map(|kernels| &kernels[..])
     }
 
     /// The launch's kernel, as the first device that has it describes it.

@@ -3,7 +3,7 @@
 //! A program is first built on one device, for its signatures. The planner assumes that it builds on
 //! the others; where a device that it chose turns out not to qualify, it plans again.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use rustc_hash::FxHashSet;
 
@@ -115,13 +115,14 @@ pub(super) fn find_signatures(
     data: &Declarations,
     builds: &mut Builds,
 ) -> Result<()> {
-    let mut wanted = vec![(FxHashSet::default(), None); data.programs.len()];
+    let mut wanted = BTreeMap::<u32, (FxHashSet<&str>, Option<Option<Pin>>)>::new();
     for (node, launch) in data.nodes.iter().filter_map(|node| Some((node, node.launch()?))) {
-        let (kernels, pin) = &mut wanted[launch.program as usize];
+        let (kernels, pin) = wanted.entry(launch.program).or_default();
         kernels.insert(&*launch.kernel);
         pin.get_or_insert(node.options().pin);
     }
-    for (program, (mut kernels, pin)) in data.programs.iter().zip(wanted) {
+    for (program, (mut kernels, pin)) in wanted {
+        let program = &data.programs[program as usize];
         let mut devices: Vec<_> = (0..machine.devices.len()).collect();
         let pinned = |&index: &usize| {
             [Pin::Index(index), Pin::Kind(machine.devices[index].kind)].map(Some).contains(&pin.flatten())

@@ -3,6 +3,7 @@
 mod failures;
 mod images;
 mod joining;
+mod limits;
 mod random;
 
 use std::collections::BTreeSet;

@@ -153,8 +153,9 @@ impl Stream {
         self.adopt(name, &unsafe { self.context.adopt_memory(device, raw) }?)
     }
 
-    /// Frees a buffer once the operations that use it are over, without waiting for that. Its handle is
-    /// refused from now on.
+    /// Frees a buffer once the operations that use it are over. Its handle is refused from now on.
+    ///
+    /// It does not wait for them, unless the buffers that are on their way out hold much memory.
     pub fn free<T: Element>(&mut self, buffer: Buffer<T>) -> Result<()> {
         let id = self.resolve(buffer)?;
         self.send_home([id])?;
@@ -170,7 +171,13 @@ impl Stream {
         let data = self.reset();
         data.buffer_mut(id).stamp = data.identity ^ new_identity();
         self.dead_names += std::mem::take(&mut data.buffer_mut(id).name).range().len();
-        self.submit(Task::internal(Work::Free(id)), &needs);
+        let mut state = self.shared.lock();
+        let bytes = state.store.bytes_of(self.keys, id);
+        state.throttle.begin_free(bytes);
+        state.submit(Task::internal(Work::Free(id)), &needs);
+        self.shared.dispatch(&mut state);
+        self.shared.limit_tasks(&mut state);
+        self.shared.limit_freed_memory(&mut state);
         Ok(())
     }
 

@@ -59,7 +59,7 @@ impl Stream {
         self.prepare(&[access], Site::HOST)?;
         let needs = self.conflicts_at(&[access], [Site::HOST].into_iter());
         let (mut state, touch) = (self.shared.lock(), self.touch(&access, Site::HOST));
-        self.shared.wait(&mut state, &needs);
+        self.shared.wait_only_for(&mut state, &needs);
         self.damaged = !state.damage.is_empty();
         if touch.needs {
             state.check(touch.what.key, &touch.what.range)?;

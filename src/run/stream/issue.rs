@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
+use super::crew::Job;
 use super::lanes::Mark;
 use super::pace::{Pace, Weight};
 use super::schedule::State;
 use super::task::{Id, Label, Spot, Task, Work, on_device};
-use super::workers::Job;
 use crate::opencl::{self, Event};
 use crate::run::engine::command::Command;
 use crate::types::Site;

@@ -13,6 +13,7 @@ use super::{Accesses, NODE, Result, Stream};
 use crate::graph::{
     Access, Argument, KernelArgs, KernelBuilder, Launch, Mistake, Node, NodeKind, Op, Pin, Program, Subject,
 };
+use crate::opencl;
 use crate::plan::builds::Builds;
 use crate::plan::eligible::Eligibility;
 use crate::plan::{bind, check_values};
@@ -28,6 +29,8 @@ pub(super) struct Kernels {
     /// By index among those known.
     pub last: Vec<Option<Box<Last>>>,
     builds: Builds,
+    /// By program and device. Asking the context again would read the headers again.
+    built: FxHashMap<(u32, usize), opencl::Program>,
     /// By program and name, an index into `known`.
     indices: Vec<FxHashMap<String, usize>>,
     known: Vec<Known>,
@@ -200,7 +203,7 @@ impl Stream {
         let judge = Eligibility {
             data,
             machine: &self.machine,
-            builds: self.kernels.builds.for_graph(data),
+            builds: self.kernels.builds.for_launch(data, data.node(NODE).launch()),
             options,
         };
         let able = judge
@@ -223,10 +226,10 @@ impl Stream {
     fn learn_kernel(&mut self) -> Result<usize> {
         let (data, builds) = (self.graph.declared(), &mut self.kernels.builds);
         let launch = data.node(NODE).launch().expect("a launch is being described");
-        if builds.for_graph(data).signature(launch).is_none() {
+        if builds.for_launch(data, Some(launch)).signature(launch).is_none() {
             compile::find_signatures(&self.context, &self.machine, data, builds)?;
         }
-        let signature = match bind::signature(launch, &self.kernels.builds.for_graph(data)) {
+        let signature = match bind::signature(launch, &self.kernels.builds.for_launch(data, Some(launch))) {
             Ok(Some(signature)) => signature.clone(),
             Ok(None) => {
                 let error = self.able_devices(&[]).expect_err("the program builds for no device");
@@ -290,14 +293,19 @@ impl Stream {
         let site = self.nearest(&able, accesses);
         let (device, program) = (site.device().expect("kernels run on devices"), self.described().program);
         let source = &self.graph.declared().programs[program as usize].source;
-        let Kernels { builds, known, .. } = &mut self.kernels;
+        let Kernels { builds, built, known, .. } = &mut self.kernels;
         let known = &mut known[index];
         if known.objects[device].is_none() {
             if builds.of(source).get(device).is_none_or(Option::is_none) {
                 builds.record(source, device, compile::build(&self.context, source, device)?);
                 return self.judge_kernel(index, accesses, demands);
             }
-            let kernel = self.context.program(device, source)?.kernel(&known.name)?;
+            let kernel = match built.entry((program, device)) {
+                Entry::Occupied(built) => built.get().kernel(&known.name)?,
+                Entry::Vacant(new) => {
+                    new.insert(self.context.program(device, source)?).kernel(&known.name)?
+                }
+            };
             let kernels = &mut self.shared.lock().store.kernels;
             known.objects[device] = Some(kernels.len() as u32);
             kernels.push(Mutex::new(kernel));

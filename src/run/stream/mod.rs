@@ -3,12 +3,13 @@
 //! A [`Stream`] has two halves. The caller's half checks each operation as a graph of one node, decides
 //! where it runs, adds the transfers that it needs and finds its conflicts (`route`). The half that it
 //! shares with its threads holds each resulting task until it can start (`schedule`), puts commands in
-//! queues (`lanes`, `issue`) and runs the rest (`workers`).
+//! queues (`lanes`, `issue`) and runs the rest (`crew`, `workers`).
 //!
 //! Invariant: every result is that of running the operations one at a time, in the order enqueued.
 
 mod buffers;
 mod contents;
+mod crew;
 mod damage;
 mod flush;
 mod issue;
@@ -24,6 +25,7 @@ mod route;
 mod schedule;
 mod store;
 mod task;
+mod throttle;
 mod wait;
 mod workers;
 

@@ -102,6 +102,8 @@ impl Stream {
             touches.iter().for_each(|touch| conflicts(tracker, &mut state, *keys, &touch.what, found));
         }
         let (id, queued) = state.admit(&task, found);
+        // A transfer may be for `get`, which must wait for nothing else.
+        let is_transfer = matches!(task.label, Label::Transfer { .. });
         for Touch { what, .. } in touches {
             if !(follows_all && tracker.record_last(what, id)) {
                 record(tracker, &state, &mut places[what.key].credit, what, id);
@@ -112,7 +114,9 @@ impl Stream {
             state.hold(task, found);
         }
         shared.dispatch(&mut state);
-        shared.throttle(&mut state);
+        if !is_transfer {
+            shared.limit_tasks(&mut state);
+        }
         self.damaged = !state.damage.is_empty();
         (id, task)
     }
@@ -122,7 +126,7 @@ impl Stream {
         let mut state = self.shared.lock();
         let id = state.submit(task, needs);
         self.shared.dispatch(&mut state);
-        self.shared.throttle(&mut state);
+        self.shared.limit_tasks(&mut state);
         id
     }
 

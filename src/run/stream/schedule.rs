@@ -7,16 +7,17 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
+use super::crew::{Crew, Job, ReadyTask};
 use super::damage::Damage;
 use super::lanes::Lanes;
 use super::pace::Paces;
 use super::record::Recorder;
 use super::store::Store;
 use super::task::{Id, Keys, Label, Spot, Task, Touch, Work};
-use super::workers::{Crew, Job};
+use super::throttle::Throttle;
 use crate::opencl::Context;
 use crate::plan::Machine;
 use crate::run::handle::Ticket;
@@ -32,6 +33,7 @@ pub(super) struct State {
     pub damage: Damage,
     pub paces: Paces,
     pub crew: Crew,
+    pub throttle: Throttle,
     pub recorder: Option<Recorder>,
     /// The number of the next task. The first is 1.
     pub next: u64,
@@ -62,6 +64,7 @@ impl State {
             damage: Damage::default(),
             paces: Paces::default(),
             crew: Crew::new(runtime.pool().threads()),
+            throttle: Throttle::default(),
             recorder: settings.profile.then(|| Recorder::new(machine, 1)),
             next: 1,
             held: BTreeMap::new(),
@@ -100,6 +103,21 @@ impl State {
     pub fn everything_from(&self, number: u64) -> Vec<Id> {
         let held = self.held.range(number..).map(|(&number, _)| Id::Held(number));
         self.lanes.tails().map(Id::Queued).chain(held).collect()
+    }
+
+    /// The numbers of the held tasks among these and among all that they wait for.
+    pub fn held_ancestors(&self, ids: &[Id]) -> FxHashSet<u64> {
+        let mut found = FxHashSet::default();
+        let mut pending = ids.to_vec();
+        while let Some(id) = pending.pop() {
+            if let Id::Held(number) = id
+                && let Some(held) = self.held.get(&number)
+                && found.insert(number)
+            {
+                pending.extend(&held.needs);
+            }
+        }
+        found
     }
 
     /// Whether a task will go to a queue that holds all that is not over, and so need wait for nothing.
@@ -198,7 +216,7 @@ impl State {
                     self.let_go(number, spot);
                 }
                 Work::Join => self.let_go(number, None),
-                _ => self.crew.add(Job::Task(number, task, needs)),
+                _ => self.crew.add(Job::Task(ReadyTask { number, task, needs })),
             }
         }
     }
@@ -239,8 +257,8 @@ impl State {
     /// Refuses elements of a copy that are spoiled.
     pub fn check(&self, key: usize, range: &std::ops::Range<usize>) -> Result<()> {
         self.damage.cause(key, range).map_or(Ok(()), |cause| {
-            let buffer = self.store.facts[self.keys.buffer(key).index()].name.to_string();
-            Err(Error::Spoiled { buffer, cause: Box::new(cause.clone()) })
+            let buffer = self.store.facts[self.keys.buffer(key).index()].name.clone();
+            Err(Error::spoiled(&buffer, cause))
         })
     }
 

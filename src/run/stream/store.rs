@@ -49,6 +49,14 @@ impl Store {
         self.memories[key] = Some(memory);
     }
 
+    /// The memory that a buffer's copies take.
+    pub fn bytes_of(&self, keys: Keys, buffer: BufferIndex) -> usize {
+        let facts = &self.facts[buffer.index()];
+        let on_devices = keys.sites().filter(|&site| self.memories[keys.of(buffer, site)].is_some()).count();
+        let on_host = usize::from(self.blocks[buffer.index()].is_some());
+        (on_devices + on_host) * facts.len * facts.element_size
+    }
+
     /// Takes out a buffer's copies, so that they can be freed without holding up other threads.
     pub fn take(&mut self, keys: Keys, buffer: BufferIndex) -> (Vec<Memory>, Option<Block>) {
         let memories: Vec<_> =

@@ -25,7 +25,10 @@ impl Stream {
         }
         self.send_home(adopted.iter().copied())?;
         let needs = self.conflicts_everywhere(&accesses);
-        self.wait_for_tasks(&needs);
+        let mut state = self.shared.lock();
+        self.shared.wait_only_for(&mut state, &needs);
+        self.damaged = !state.damage.is_empty();
+        drop(state);
         self.hand_back(adopted);
         if !self.damaged {
             return Ok(());
@@ -64,8 +67,9 @@ impl Stream {
     /// Waits for at most `limit`, and says whether everything is over. [`finish`](Self::finish) then
     /// says how it went.
     pub fn wait_for(&self, limit: Duration) -> bool {
+        let deadline = Instant::now().checked_add(limit);
         !self.shared.is_inside()
-            && self.shared.wait_down_to(&mut self.shared.lock(), 0, Instant::now().checked_add(limit))
+            && self.shared.wait_until(&mut self.shared.lock(), |state| state.outstanding() == 0, deadline)
     }
 
     /// Whether everything is over. It does not wait for any operation.
@@ -133,13 +137,10 @@ impl Stream {
     }
 
     fn drain(&mut self) {
-        let everything = self.shared.lock().everything_from(0);
-        self.wait_for_tasks(&everything);
-    }
-
-    fn wait_for_tasks(&mut self, ids: &[Id]) {
         let mut state = self.shared.lock();
-        self.shared.wait(&mut state, ids);
+        let everything = state.everything_from(0);
+        self.shared.wait(&mut state, &everything);
+        state.throttle.reset();
         self.damaged = !state.damage.is_empty();
     }
 

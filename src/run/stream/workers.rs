@@ -2,17 +2,16 @@
 //!
 //! They run host functions and callbacks, wait for events on behalf of held tasks, and flush queues. A
 //! thread is added whenever there is a job and none is idle, so a job waits only for others of its
-//! ration.
+//! ration (`crew`).
 
 use std::cell::Cell;
-use std::collections::VecDeque;
 use std::sync::Arc;
-use std::thread::JoinHandle;
 use std::time::Instant;
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
+use rustc_hash::FxHashSet;
 
-use super::flush::Flusher;
+use super::crew::{Crew, Job, ReadyTask};
 use super::pace::Pace;
 use super::schedule::State;
 use super::task::{Call, ForeignCall, Id, Label, Spot, Task, Touch, Work};
@@ -21,86 +20,12 @@ use crate::opencl::Event;
 use crate::run::error::catch;
 use crate::run::{Error, Result};
 
-/// With more tasks than this outstanding, enqueueing waits, so that memory stays bounded.
-const MOST_OUTSTANDING: usize = 1 << 14;
-/// How many foreign functions, runs of pipelines and frees can be under way at once.
-const MOST_ERRANDS: usize = 16;
-
 thread_local! {
     /// The stream that this thread serves, and its place among that stream's threads.
     static SERVES: Cell<(*const Shared, usize)> = const { Cell::new((std::ptr::null(), 0)) };
 }
 
 pub(super) type Guard<'a> = MutexGuard<'a, State>;
-
-pub(super) enum Job {
-    /// A held task that is ready, with its number and needs.
-    Task(u64, Box<Task>, Vec<Id>),
-    Watch(usize),
-    Flush(Arc<Flusher>),
-}
-
-#[derive(Default)]
-pub(super) struct Crew {
-    jobs: VecDeque<Job>,
-    /// Host functions, then the other tasks of which there can be any number at once.
-    rationed: [Ration; 2],
-    /// Threads that will look for a job before they sleep or when woken.
-    idle: usize,
-    threads: Vec<JoinHandle<()>>,
-    closing: bool,
-    /// Whether the caller waits for any task to end.
-    pub watch_all: bool,
-}
-
-#[derive(Default)]
-struct Ration {
-    jobs: VecDeque<Job>,
-    /// How many more may start.
-    room: usize,
-}
-
-impl Ration {
-    #[inline]
-    fn has_job(&self) -> bool {
-        self.room > 0 && !self.jobs.is_empty()
-    }
-}
-
-impl Job {
-    fn ration(&self) -> Option<usize> {
-        let Self::Task(_, task, _) = self else { return None };
-        match task.work {
-            Work::Host(_) => Some(0),
-            Work::Callback(_) => None,
-            _ => Some(1),
-        }
-    }
-}
-
-impl Crew {
-    pub fn new(host_threads: usize) -> Self {
-        let rationed = [host_threads, MOST_ERRANDS].map(|room| Ration { jobs: VecDeque::new(), room });
-        Self { rationed, ..Self::default() }
-    }
-
-    pub fn add(&mut self, job: Job) {
-        job.ration().map_or(&mut self.jobs, |ration| &mut self.rationed[ration].jobs).push_back(job);
-    }
-
-    #[inline]
-    fn has_job(&self) -> bool {
-        !self.jobs.is_empty() || self.rationed.iter().any(Ration::has_job)
-    }
-
-    fn take(&mut self) -> Option<Job> {
-        let Some(ration) = self.rationed.iter_mut().find(|ration| ration.has_job()) else {
-            return self.jobs.pop_front();
-        };
-        ration.room -= 1;
-        ration.jobs.pop_front()
-    }
-}
 
 pub(super) struct Shared {
     state: Mutex<State>,
@@ -164,6 +89,17 @@ impl Shared {
         }
     }
 
+    /// As [`wait`](Self::wait), but no other task keeps these from a thread.
+    pub fn wait_only_for(self: &Arc<Self>, state: &mut Guard<'_>, ids: &[Id]) {
+        let awaited = state.held_ancestors(ids);
+        if !awaited.is_empty() {
+            state.crew.set_awaited(awaited);
+            self.dispatch(state);
+        }
+        self.wait(state, ids);
+        state.crew.set_awaited(FxHashSet::default());
+    }
+
     /// Takes note of what is over, and sees that the end of the rest can be noticed.
     pub fn catch_up(self: &Arc<Self>, state: &mut State) {
         state.poll(|_| true);
@@ -178,32 +114,24 @@ impl Shared {
         self.dispatch(state);
     }
 
-    /// Waits until at most `most` tasks are outstanding, and says whether that came before the deadline.
-    pub fn wait_down_to(
+    /// Waits until enough tasks are over for `is_done`, and says whether that came before the deadline.
+    pub fn wait_until(
         self: &Arc<Self>,
         state: &mut Guard<'_>,
-        most: usize,
+        is_done: impl Fn(&State) -> bool,
         deadline: Option<Instant>,
     ) -> bool {
         state.crew.watch_all = true;
         loop {
             self.catch_up(state);
-            if state.outstanding() <= most || deadline.is_some_and(|deadline| Instant::now() >= deadline) {
+            if is_done(state) || deadline.is_some_and(|deadline| Instant::now() >= deadline) {
                 state.crew.watch_all = false;
-                return state.outstanding() <= most;
+                return is_done(state);
             }
             match deadline {
                 Some(deadline) => _ = self.progress.wait_until(state, deadline),
                 None => self.progress.wait(state),
             }
-        }
-    }
-
-    /// Waits if the caller is too far ahead.
-    #[inline]
-    pub fn throttle(self: &Arc<Self>, state: &mut Guard<'_>) {
-        if state.outstanding() > MOST_OUTSTANDING && !self.is_inside() {
-            self.wait_down_to(state, MOST_OUTSTANDING / 4 * 3, None);
         }
     }
 
@@ -230,9 +158,7 @@ impl Shared {
             if let Some(job) = state.crew.take() {
                 state.crew.idle -= 1;
                 self.dispatch(&mut state);
-                let ration = job.ration();
                 self.work(job, &mut state);
-                ration.into_iter().for_each(|ration| state.crew.rationed[ration].room += 1);
                 state.crew.idle += 1;
                 state.start_ready();
                 self.progress.notify_all();
@@ -247,7 +173,7 @@ impl Shared {
 
     fn work(self: &Arc<Self>, job: Job, state: &mut Guard<'_>) {
         let (number, Task { label, touches, work }, needs) = match job {
-            Job::Task(number, task, needs) => (number, *task, needs),
+            Job::Task(ReadyTask { number, task, needs }) => (number, *task, needs),
             Job::Flush(flusher) => return MutexGuard::unlocked(state, move || flusher.run()),
             Job::Watch(lane) => {
                 // Only the first mark, since a task may yet come to wait for that one.
@@ -265,6 +191,7 @@ impl Shared {
             Work::Free(buffer) => free(state, buffer),
             Work::Command(..) | Work::Join => unreachable!("the scheduler starts these itself"),
         }
+        state.crew.end_task(number);
         state.let_go(number, spot);
     }
 }
@@ -282,8 +209,10 @@ fn await_command(state: &mut Guard<'_>, spot: Spot) {
 
 fn free(state: &mut Guard<'_>, buffer: BufferIndex) {
     let keys = state.keys;
+    let bytes = state.store.bytes_of(keys, buffer);
     let copies = state.store.take(keys, buffer);
     MutexGuard::unlocked(state, || drop(copies));
+    state.throttle.end_free(bytes);
     keys.sites().for_each(|site| state.damage.heal(keys.of(buffer, site), 0..usize::MAX));
     state.recorder.iter_mut().for_each(|recorder| recorder.forget(buffer));
     state.store.vacant.push(buffer);
