@@ -94,7 +94,13 @@ impl State {
                 _ => {}
             }
         }
-        for storage in data.buffer_ids().filter(|&storage| plan.layout.is_scratch(storage)) {
+        state
+    }
+
+    /// The same state, but for the contents of scratch buffers, which no block hands on.
+    pub fn without_scratch(&self, plan: &Plan) -> Self {
+        let mut state = self.clone();
+        for storage in plan.work.data().buffer_ids().filter(|&storage| plan.layout.is_scratch(storage)) {
             state.residency[storage.index()] = Residency::default();
         }
         state

@@ -7,6 +7,7 @@ use std::task::{Context, Poll, Waker};
 use std::thread::{self, ThreadId};
 use std::time::{Duration, Instant};
 
+use crossbeam::channel::{Receiver, Sender, bounded};
 use parking_lot::{Condvar, Mutex};
 
 use super::alert::Alert;
@@ -44,9 +45,26 @@ struct Progress {
     /// Set once every callback has returned.
     result: Option<Result<Stats>>,
     waker: Option<Waker>,
+    /// Nothing is sent: dropping them is the signal.
+    watchers: Vec<Sender<()>>,
 }
 
 impl Ticket {
+    /// A channel that disconnects when a [`Canceller`] cancels the run, or it is over.
+    pub fn watch(&self) -> Receiver<()> {
+        let (sender, receiver) = bounded(0);
+        let mut progress = self.progress.lock();
+        if progress.result.is_none() && self.alert.cancellation().is_none() {
+            progress.watchers.push(sender);
+        }
+        receiver
+    }
+
+    fn cancel(&self) {
+        self.alert.cancel();
+        self.progress.lock().watchers.clear();
+    }
+
     pub fn on_complete(&self, callback: RunCallback) {
         let mut progress = self.progress.lock();
         match progress.result.clone() {
@@ -61,6 +79,7 @@ impl Ticket {
     /// Fires the callbacks, and then lets the waiters go. A callback's panic fails a good run.
     pub fn complete(&self, result: &Result<Stats>) {
         let (mut progress, mut panicked) = (self.progress.lock(), None);
+        progress.watchers.clear();
         while let Some(callback) = progress.callbacks.pop_front() {
             progress.firing = Some(thread::current().id());
             drop(progress);
@@ -184,7 +203,7 @@ pub struct Canceller(Arc<Mutex<VecDeque<Arc<Ticket>>>>);
 impl Canceller {
     /// Cancels the runs that have been started so far. Later ones go ahead.
     pub fn cancel(&self) {
-        self.0.lock().iter().for_each(|ticket| ticket.alert.cancel());
+        self.0.lock().iter().for_each(|ticket| ticket.cancel());
     }
 
     pub(super) fn issue(&self) -> Arc<Ticket> {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use parking_lot::{Mutex, MutexGuard};
 
 use super::background::{self, Background, Request};
-use super::engine::{Engine, Lineage};
+use super::engine::{BuiltPrograms, Engine, Lineage};
 use super::handle::Ticket;
 use super::{Canceller, Error, Result, Run, Runtime, Stats};
 use crate::graph::{Buffer, BufferId, BufferIndex, Mistake, Param, ParamKind, Subject};
@@ -27,6 +27,7 @@ pub struct Pipeline {
     /// The first plan, for what all of them share.
     plan: Arc<Plan>,
     plans: Arc<Lineage>,
+    programs: BuiltPrograms,
     engine: Arc<Mutex<Engine>>,
     values: Arc<[Number]>,
     /// Whether the params' values and the inputs are known to be good for a run.
@@ -41,8 +42,13 @@ pub struct Pipeline {
 
 impl Pipeline {
     pub(super) fn new(runtime: &Runtime, plan: Arc<Plan>) -> Result<Self> {
-        let engine = Engine::new(runtime, plan.clone())?;
+        Self::with_programs(runtime, plan, BuiltPrograms::default())
+    }
+
+    fn with_programs(runtime: &Runtime, plan: Arc<Plan>, programs: BuiltPrograms) -> Result<Self> {
+        let engine = Engine::new(runtime, plan.clone(), programs.clone())?;
         Ok(Self {
+            programs,
             runtime: runtime.clone(),
             plans: engine.lineage(),
             engine: Arc::new(Mutex::new(engine)),
@@ -63,7 +69,7 @@ impl Pipeline {
     /// # Errors
     /// If its memory cannot be allocated, or deferred data cannot be read.
     pub fn instance(&self) -> Result<Self> {
-        Self::new(&self.runtime, self.plans.latest().clone())
+        Self::with_programs(&self.runtime, self.plans.latest().clone(), self.programs.clone())
     }
 
     /// How it runs. A pipeline that [learns](super::RuntimeBuilder::learn) may change this between runs.
@@ -139,7 +145,7 @@ impl Pipeline {
     ///
     /// # Errors
     /// If it is no output of this graph or its download fails, and [`Error::Spoiled`] if a failed run
-    /// left it incomplete.
+    /// left it incomplete and nothing has written it since.
     pub fn get<T: Element>(&self, buffer: Buffer<T>) -> Result<&[T]> {
         self.get_bytes(buffer.id()).map(bytemuck::cast_slice)
     }

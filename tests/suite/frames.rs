@@ -314,3 +314,39 @@ fn one_compiled_graph_serves_several_threads() {
         }
     });
 }
+
+#[test]
+fn cancelling_wakes_a_consumer_that_has_no_frame_to_wait_for() {
+    let (mut pipeline, ..) = summer();
+    let canceller = pipeline.canceller();
+    let (feed, mut results) = pipeline.frames(2).unwrap();
+    let (tell, told) = mpsc::channel();
+    thread::scope(|scope| {
+        scope.spawn(move || tell.send(results.next().map(|frame| frame.map(drop))));
+        canceller.cancel();
+        let heard = told.recv_timeout(PATIENCE);
+        drop(feed);
+        assert!(matches!(heard, Ok(Some(Err(Error::Cancelled)))), "{heard:?}");
+    });
+}
+
+#[test]
+fn cancelling_wakes_a_producer_that_waits_for_room() {
+    let (mut pipeline, x, _) = summer();
+    let canceller = pipeline.canceller();
+    let (feed, results) = pipeline.frames(1).unwrap();
+    let send = move || {
+        let mut frame = feed.frame();
+        frame.set(x, &[1])?;
+        feed.send(frame)
+    };
+    send().unwrap();
+    let (tell, told) = mpsc::channel();
+    thread::scope(|scope| {
+        scope.spawn(move || tell.send(send()));
+        canceller.cancel();
+        let heard = told.recv_timeout(PATIENCE);
+        drop(results);
+        assert!(matches!(heard, Ok(Err(Error::Cancelled))), "{heard:?}");
+    });
+}

@@ -28,6 +28,7 @@ mod placing;
 mod planning;
 mod policy;
 mod random;
+mod recovery;
 mod reduce;
 mod refusals;
 mod running;

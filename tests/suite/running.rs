@@ -298,3 +298,28 @@ fn an_untyped_id_of_another_graph_is_refused() {
     }
     assert_eq!(pipeline.get_bytes(ours.buffer_info("x").unwrap().id()).unwrap(), [7]);
 }
+
+#[test]
+fn an_instance_runs_the_programs_that_its_pipeline_was_built_with() {
+    let folder = tempfile::tempdir().unwrap();
+    let header = folder.path().join("answer.h");
+    let kernels = folder.path().join("answer.cl");
+    std::fs::write(&header, "#define ANSWER 42\n").unwrap();
+    std::fs::write(&kernels, "#include \"answer.h\"\nkernel void answer(global int* x) { *x = ANSWER; }")
+        .unwrap();
+    let mut graph = Graph::new();
+    // SAFETY: the kernel writes the one element of its buffer.
+    let program = unsafe { graph.program("main", clflow::Source::from_file(&kernels).unwrap()) };
+    let x = graph.output::<i32>("x", [1]);
+    graph.kernel(program, "answer").global([1]).args(x.overwrite());
+    let original = runtime(1).compile(&graph).unwrap();
+
+    std::fs::write(&header, "#define ANSWER 0\n").unwrap();
+    let after_change = original.instance().unwrap();
+    folder.close().unwrap();
+    let after_removal = after_change.instance().unwrap();
+    for mut pipeline in [original, after_change, after_removal] {
+        pipeline.run().unwrap();
+        assert_eq!(pipeline.get(x).unwrap(), [42]);
+    }
+}

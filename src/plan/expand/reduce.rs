@@ -55,7 +55,9 @@ pub(super) fn privatise(work: &Work, machine: &Machine) -> Work {
             if pass.runs.get(&access.buffer).is_some_and(|run| !commutes || !same(run)) {
                 pass.close(access.buffer);
             }
-            if commutes && data.buffer(access.buffer).bytes() <= MAX_PRIVATE_BYTES {
+            let buffer = data.buffer(access.buffer);
+            // After a failure, the whole of a tiled buffer may not be there to combine a copy with.
+            if commutes && buffer.bytes() <= MAX_PRIVATE_BYTES && buffer.tiling().is_none() {
                 access.buffer = pass.join(id, *access, machine);
             }
             if reduces {

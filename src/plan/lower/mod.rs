@@ -88,6 +88,19 @@ impl Plan {
         }
         lowering.finish()
     }
+
+    /// The transfers that bring some elements of a tracked storage to the first host.
+    pub(crate) fn lower_bring(
+        &self,
+        storage: BufferIndex,
+        range: &Range<usize>,
+        entry: &State,
+    ) -> (Block, State) {
+        let mut lowering = Lowering::new(self, entry, 0);
+        lowering.pager = Pager::new(self, entry, &[]);
+        lowering.bring(storage, entry.buffer_in(storage), range, Site::HOST, false);
+        lowering.finish()
+    }
 }
 
 impl<'p> Lowering<'p> {

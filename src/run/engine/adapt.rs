@@ -221,7 +221,7 @@ impl Engine {
     }
 
     fn adopt(&mut self, plan: Arc<Plan>, on_trial: bool) -> Result<()> {
-        let mut new = Self::new(&self.runtime, plan.clone())?;
+        let mut new = Self::new(&self.runtime, plan.clone(), self.resources.built.clone())?;
         for buffer in self.lasting().collect::<Vec<_>>() {
             let contents = self.read(buffer)?;
             // SAFETY: `read` has drained this engine, and nothing touches it until the next call.

@@ -1,19 +1,19 @@
-//! Moves contents between the caller and a pipeline's host memory, and knows which can be trusted.
+//! Moves contents between the caller and a pipeline's host memory.
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 
 use super::Engine;
 use super::host::{constant, copy_box, fill};
 use super::prepared::Job;
 use super::resources::pinning_device;
+use super::spoilage::Spoilage;
 use super::trouble::Trouble;
-use crate::graph::{BufferIndex, Contents, Declarations, Mistake, NodeId, Op};
+use crate::graph::{BufferIndex, Contents, Declarations, Mistake, NodeId};
 use crate::plan::Traffic;
-use crate::plan::block::{Action, Block};
 use crate::run::alert::Alert;
 use crate::run::{Error, Result};
 
@@ -23,7 +23,7 @@ pub(super) struct Ledger {
     /// Set since the state last took note; whole or tile.
     pub changed: Vec<BufferIndex>,
     unset: BTreeSet<BufferIndex>,
-    spoiled: FxHashMap<BufferIndex, Error>,
+    pub spoiled: Spoilage,
     /// The tiled buffers whose whole host copy is current, and may be borrowed.
     gathered: FxHashSet<BufferIndex>,
 }
@@ -41,14 +41,10 @@ impl Ledger {
     pub fn inherit(&mut self, old: &Self) {
         self.unset.clone_from(&old.unset);
     }
-
-    pub fn end_good_run(&mut self) {
-        self.spoiled.clear();
-    }
 }
 
 /// A buffer's tiles, or else the buffer.
-fn parts(data: &Declarations, buffer: BufferIndex) -> impl Iterator<Item = BufferIndex> + use<> {
+pub(super) fn parts(data: &Declarations, buffer: BufferIndex) -> impl Iterator<Item = BufferIndex> + use<> {
     let tiles = data.buffer(buffer).tiling().map(|tiling| tiling.tiles());
     let whole = tiles.is_none().then_some(buffer);
     tiles.into_iter().flatten().chain(whole)
@@ -157,7 +153,7 @@ impl Engine {
         if !self.ledger.unset.is_empty() || !self.ledger.spoiled.is_empty() {
             for part in parts(self.plan.work.data(), buffer) {
                 self.ledger.unset.remove(&part);
-                self.ledger.spoiled.remove(&part);
+                self.ledger.spoiled.heal_whole(part);
             }
         }
     }
@@ -167,19 +163,12 @@ impl Engine {
     pub fn read(&mut self, buffer: BufferIndex) -> Result<*mut [u8]> {
         self.check_unspoiled(buffer)?;
         if self.member.is_some() {
-            self.check_delivered()?;
+            self.check_delivered(buffer)?;
         } else {
             let fetched = self.fetch(buffer, &mut Traffic::default());
             self.drain().and(fetched)?;
         }
         self.assemble(buffer)
-    }
-
-    pub(super) fn check_unspoiled(&self, buffer: BufferIndex) -> Result<()> {
-        let data = self.plan.graph.declared();
-        parts(data, buffer).find_map(|part| self.ledger.spoiled.get(&part)).map_or(Ok(()), |cause| {
-            Err(Error::Spoiled { buffer: data.buffer_name(buffer).into(), cause: Box::new(cause.clone()) })
-        })
     }
 
     /// Starts whatever transfers bring one of the user's buffers to the host.
@@ -230,41 +219,5 @@ impl Engine {
         let bytes = self.host_bytes(flag.buffer, &flag.range())?;
         // SAFETY: nothing is in flight, and no task is running.
         Ok(self.plan.work.data().buffer(flag.buffer).ty.decode(unsafe { &*bytes }).to_f64() != 0.0)
-    }
-
-    /// Distrusts whatever these nodes of the work should have written.
-    pub(super) fn spoil_nodes(&mut self, nodes: impl IntoIterator<Item = u32>, cause: &Error) {
-        let (data, work) = (self.plan.graph.declared(), &self.plan.work);
-        let mut origins: Vec<_> = nodes.into_iter().flat_map(|node| work.origins(NodeId(node))).collect();
-        origins.dedup();
-        let writes =
-            origins.into_iter().flat_map(|node| data.accesses(node)).filter(|access| access.mode.writes());
-        for access in writes.flat_map(|access| data.spread(*access)) {
-            self.ledger.spoiled.entry(access.buffer).or_insert_with(|| cause.clone());
-        }
-    }
-
-    pub(super) fn spoil_buffers(&mut self, parts: impl Iterator<Item = BufferIndex>, cause: &Error) {
-        parts.for_each(|part| _ = self.ledger.spoiled.entry(part).or_insert_with(|| cause.clone()));
-    }
-
-    pub(super) fn spoil_all(&mut self, cause: &Error) {
-        self.spoil_nodes(0..self.plan.work.data().nodes.len() as u32, cause);
-    }
-
-    /// Distrusts what a block's `undone` steps should have written, and all that swaps or eviction may
-    /// have mixed up with that.
-    pub(super) fn spoil_steps(&mut self, block: &Block, undone: impl Fn(u32) -> bool, cause: &Error) {
-        let plan = self.plan.clone();
-        let evicts = plan.layout.allocations.iter().any(|allocation| allocation.arena);
-        let nodes = (0..).zip(&block.steps).filter_map(|(id, step)| match step.action {
-            Action::Run(node)
-                if evicts || undone(id) || matches!(plan.work.data().node(node).op, Op::Swap) =>
-            {
-                Some(node.0)
-            }
-            _ => None,
-        });
-        self.spoil_nodes(nodes, cause);
     }
 }

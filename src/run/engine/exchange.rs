@@ -100,6 +100,7 @@ impl Engine {
     ///
     /// `to` must have room for the buffer, and no other user during the call.
     pub unsafe fn export(&mut self, buffer: BufferIndex, to: &Outside) -> Result<()> {
+        self.check_unspoiled(buffer)?;
         let len = self.plan.work.data().buffer(buffer).bytes();
         if let Outside::Device(memory) = to
             && let Some(Place { storage, elements, allocation, offset }) =

@@ -36,12 +36,19 @@ pub(crate) struct Flying {
     /// What the engine gave up for this frame, and earlier ones may still be using.
     old_host: Vec<Lease>,
     old_device: Vec<(u32, Memory)>,
-    outputs: Vec<Lease>,
+    outputs: Vec<Output>,
+}
+
+/// One output of a frame.
+pub(crate) struct Output {
+    pub buffer: BufferIndex,
+    /// An error if an earlier failure has spoiled it, and no frame has written it since.
+    pub contents: Result<Lease>,
 }
 
 impl Flying {
     /// Waits for the frame, and returns its outputs.
-    pub fn land(mut self) -> Result<Vec<Lease>> {
+    pub fn land(mut self) -> Result<Vec<Output>> {
         self.wait()?;
         Ok(std::mem::take(&mut self.outputs))
     }
@@ -146,9 +153,16 @@ impl Engine {
         }
         self.flight.let_downloads_trail();
         self.run(values, 1, alert, traffic)?;
-        for &output in &framing.outputs {
-            frame.outputs.push(self.spares.lease(output)?);
-            self.hand_over(frame.outputs.last_mut().expect("just pushed"), traffic)?;
+        for &buffer in &framing.outputs {
+            let contents = match self.check_unspoiled(buffer) {
+                Ok(()) => Ok(self.spares.lease(buffer)?),
+                Err(spoiled) => Err(spoiled),
+            };
+            // The frame owns the lease before any transfer uses it.
+            frame.outputs.push(Output { buffer, contents });
+            if let Some(Output { contents: Ok(lease), .. }) = frame.outputs.last_mut() {
+                self.hand_over(lease, traffic)?;
+            }
         }
         frame.ends = self.flight.ends(&self.resources)?;
         Ok(())

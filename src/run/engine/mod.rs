@@ -15,7 +15,9 @@ mod notify;
 mod prepared;
 mod record;
 mod resources;
+mod salvage;
 mod spares;
+mod spoilage;
 mod together;
 mod trouble;
 mod walk;
@@ -30,11 +32,12 @@ use self::contents::Ledger;
 pub(super) use self::exchange::{Outside, home_device};
 use self::execute::Execution;
 use self::flight::Flight;
-pub(super) use self::frame::Flying;
+pub(super) use self::frame::{Flying, Output};
 use self::host::Host;
 use self::notify::Notifier;
 use self::prepared::{Cache, Job, Prepared, Steps};
 use self::record::Recorder;
+pub(super) use self::resources::BuiltPrograms;
 use self::resources::Resources;
 pub(super) use self::spares::{Lease, Spares};
 use self::together::Member;
@@ -72,8 +75,8 @@ pub(super) struct Engine {
 }
 
 impl Engine {
-    pub fn new(runtime: &Runtime, plan: Arc<Plan>) -> Result<Self> {
-        let mut engine = Self::alone(runtime, plan);
+    pub fn new(runtime: &Runtime, plan: Arc<Plan>, built: BuiltPrograms) -> Result<Self> {
+        let mut engine = Self::alone(runtime, plan, built);
         if let Some(cluster) = runtime.cluster() {
             let member = Member::new(cluster, engine.as_ref().map(drop).map_err(Clone::clone))?;
             engine.as_mut().map_err(|error| error.clone())?.member = Some(Box::new(member));
@@ -81,12 +84,12 @@ impl Engine {
         engine
     }
 
-    fn alone(runtime: &Runtime, plan: Arc<Plan>) -> Result<Self> {
+    fn alone(runtime: &Runtime, plan: Arc<Plan>, built: BuiltPrograms) -> Result<Self> {
         let mut engine = Self {
             runtime: runtime.clone(),
             cache: Cache::new(State::new(&plan), blocks(&plan.stages).len()),
             flight: Flight::new(&plan),
-            resources: Resources::new(runtime, &plan)?,
+            resources: Resources::new(runtime, &plan, built)?,
             spares: Spares::new(runtime, &plan),
             notifier: if runtime.rank() == 0 { Notifier::new(&plan) } else { Notifier::default() },
             ledger: Ledger::default(),
@@ -179,15 +182,20 @@ impl Engine {
             return Ok(());
         };
         let block = prepared.steps.block.clone();
-        self.recover(&block, &trouble.take_undone(), error)
+        self.recover(&block, &trouble.take_undone(), &error, true);
+        Err(error)
     }
 
     /// Follows a block of which some steps are not done, each given with whether it touched its data.
-    fn recover(&mut self, block: &Block, undone: &FxHashMap<u32, bool>, error: Error) -> Result<()> {
+    fn recover(&mut self, block: &Block, undone: &FxHashMap<u32, bool>, error: &Error, salvage: bool) {
         let ran = |step| undone.get(&step).copied().unwrap_or(true);
         self.cache.move_to(self.cache.state().after_part_of(&self.plan, block, ran));
-        self.spoil_steps(block, |step| undone.contains_key(&step), &error);
-        Err(error)
+        self.spoil_steps(block, |step| undone.contains_key(&step), error);
+        // The buffers that this would have added to are spoiled already.
+        if salvage && let Err(error) = self.salvage(block, ran) {
+            tracing::debug!(%error, "cannot keep all that the nodes of a failed run wrote");
+        }
+        self.cache.move_to(self.cache.state().without_scratch(&self.plan));
     }
 }
 

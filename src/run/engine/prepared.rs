@@ -27,6 +27,8 @@ pub(super) enum Job {
     Nodes(Range<u32>),
     /// Brings one of the user's buffers to the host.
     Fetch(BufferIndex),
+    /// Brings some elements of a storage to the host.
+    Bring(BufferIndex, Range<usize>),
 }
 
 pub(super) struct Prepared {
@@ -144,6 +146,7 @@ impl Cache {
         let (block, exit) = match job {
             Job::Nodes(nodes) => plan.lower(nodes.clone(), self.state()),
             Job::Fetch(buffer) => plan.lower_fetch(*buffer, self.state()),
+            Job::Bring(storage, range) => plan.lower_bring(*storage, range, self.state()),
         };
         let exit = self.intern(exit);
         self.prepared.push(Prepared::new(plan, block, exit, resources)?);

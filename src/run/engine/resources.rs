@@ -2,18 +2,35 @@
 
 use std::collections::hash_map::Entry;
 use std::ops::Range;
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
 use crate::graph::{BufferIndex, Contents, HostMemory, Launch};
-use crate::opencl::{Kernel, Memory, Program, Queue, Sampler};
+use crate::opencl::{Context, Kernel, Memory, Program, Queue, Sampler};
 use crate::plan::Plan;
 use crate::plan::layout::{Allocation, View};
 use crate::plan::stages::Stage;
 use crate::run::host_memory::{HostArena, NOWHERE};
 use crate::run::{Result, Runtime};
-use crate::types::Sampling;
+use crate::types::{Sampling, Source};
+
+/// The programs that a pipeline and its instances run, by source and device. Asking the context again
+/// would read the headers again, which may have changed or gone.
+#[derive(Clone, Default)]
+pub(crate) struct BuiltPrograms(Arc<Mutex<FxHashMap<(Source, usize), Program>>>);
+
+impl BuiltPrograms {
+    pub fn get(&self, context: &Context, device: usize, source: &Source) -> Result<Program> {
+        let key = (source.clone(), device);
+        if let Some(program) = self.0.lock().get(&key) {
+            return Ok(program.clone());
+        }
+        let program = context.program(device, source)?;
+        Ok(self.0.lock().entry(key).or_insert(program).clone())
+    }
+}
 
 /// Commands name these by index, so that an entry can be exchanged between runs.
 pub(crate) struct Resources {
@@ -34,6 +51,7 @@ pub(crate) struct Resources {
     /// Locked from setting the first argument to the enqueue.
     pub kernels: Vec<Mutex<Kernel>>,
     pub samplers: Vec<Sampler>,
+    pub built: BuiltPrograms,
     programs: FxHashMap<(u32, usize), (Program, FxHashMap<String, u32>)>,
     sampler_ids: FxHashMap<(usize, Sampling), u32>,
     sub_buffers: FxHashMap<(u32, usize, usize), u32>,
@@ -42,7 +60,7 @@ pub(crate) struct Resources {
 }
 
 impl Resources {
-    pub fn new(runtime: &Runtime, plan: &Plan) -> Result<Self> {
+    pub fn new(runtime: &Runtime, plan: &Plan, built: BuiltPrograms) -> Result<Self> {
         let (data, mut arena) = (plan.work.data(), HostArena::default());
         let mut host = Vec::with_capacity(data.buffers.len());
         for (id, buffer) in data.buffer_ids().zip(&data.buffers) {
@@ -68,6 +86,7 @@ impl Resources {
             idle_queues: vec![Vec::new(); plan.machine.devices.len()],
             kernels: Vec::new(),
             samplers: Vec::new(),
+            built,
             programs: FxHashMap::default(),
             sampler_ids: FxHashMap::default(),
             sub_buffers: FxHashMap::default(),
@@ -156,10 +175,8 @@ impl Resources {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(new) => {
                 let source = &plan.work.data().programs[launch.program as usize].source;
-                new.insert((
-                    self.runtime.context()?.program(device - self.devices.start, source)?,
-                    FxHashMap::default(),
-                ))
+                let program = self.built.get(self.runtime.context()?, device - self.devices.start, source)?;
+                new.insert((program, FxHashMap::default()))
             }
         };
         if !kernels.contains_key(&launch.kernel) {

@@ -58,7 +58,7 @@ impl Engine {
                 walk.engine.notifier.pass_over(&plan, walk.next..end, &trouble);
                 return Err(error);
             }
-            walk.engine.ledger.end_good_run();
+            walk.engine.ledger.spoiled.keep_outputs(plan.graph.declared());
         }
         Ok(())
     }
@@ -74,6 +74,9 @@ impl Walk<'_> {
                     let index = self.engine.enter(&Job::Nodes(nodes.clone()))?;
                     self.next = nodes.end;
                     self.engine.execute(index, self.trouble, self.traffic)?;
+                    if self.engine.ledger.any_spoiled() {
+                        self.engine.heal_nodes(nodes.clone());
+                    }
                 }
                 Stage::Scope { node, body, otherwise } => self.scope(*node, body, otherwise)?,
             }

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::graph::{Buffer, BufferId, BufferIndex, Param};
-use crate::run::engine::{Lease, Spares};
+use crate::run::engine::{Lease, Output, Spares};
 use crate::run::{Pipeline, Result, Stats};
 use crate::types::{Element, Number};
 
@@ -62,7 +62,7 @@ impl Frame<'_> {
 /// again once this is dropped.
 pub struct Finished<'p> {
     pub(super) pipeline: &'p Pipeline,
-    pub(super) outputs: Vec<Lease>,
+    pub(super) outputs: Vec<Output>,
     pub(super) index: usize,
     pub(super) stats: Stats,
 }
@@ -86,8 +86,9 @@ impl Finished<'_> {
     /// As [`get`](Self::get), as native bytes.
     pub fn get_bytes(&self, buffer: BufferId) -> Result<&[u8]> {
         let buffer = self.pipeline.resolve_output(buffer)?;
-        let lease = self.outputs.iter().find(|output| output.buffer == buffer);
-        let lease = lease.ok_or_else(|| self.pipeline.invalid("a frame gives whole outputs, not tiles"))?;
+        let output = self.outputs.iter().find(|output| output.buffer == buffer);
+        let output = output.ok_or_else(|| self.pipeline.invalid("a frame gives whole outputs, not tiles"))?;
+        let lease = output.contents.as_ref().map_err(Clone::clone)?;
         // SAFETY: the frame has landed, so nothing writes it, and the borrowed pipeline keeps it alive.
         Ok(unsafe { &*lease.bytes() })
     }

@@ -7,6 +7,7 @@
 mod frame;
 
 use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::Instant;
@@ -15,7 +16,7 @@ use crossbeam::channel::{Receiver, Sender, bounded, select_biased, unbounded};
 
 pub use self::frame::{Finished, Frame};
 use super::engine::{Engine, Flying, Lease, Spares};
-use super::error::catch;
+use super::error::{catch, discard};
 use super::handle::Ticket;
 use super::{Error, Pipeline, Result, Stats};
 use crate::plan::{DeviceDescription, Traffic, check_values};
@@ -73,12 +74,21 @@ impl Pipeline {
                 })
             });
             // The results are dropped even if `read` panics, which lets the producer go.
-            let consumed = (move || {
+            let consumed = catch_unwind(AssertUnwindSafe(move || {
                 results.try_for_each(|frame| read(frame?))?;
                 Ok::<_, E>(results.ticket.wait()?)
-            })();
-            let produced = producer.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-            consumed.and_then(|stats| produced.map(|()| stats))
+            }));
+            match (consumed, producer.join()) {
+                (Ok(consumed), Ok(produced)) => consumed.and_then(|stats| produced.map(|()| stats)),
+                (Err(panic), produced) => {
+                    discard(produced);
+                    resume_unwind(panic)
+                }
+                (consumed, Err(panic)) => {
+                    discard(consumed);
+                    resume_unwind(panic)
+                }
+            }
         })
     }
 
@@ -94,9 +104,20 @@ impl Pipeline {
         self.try_settled()?.adapt();
         let (spares, devices) = (self.settled().spares(), self.plan().machine.devices.len());
         let (engine, ticket) = (self.engine(), self.ticket()?);
-        let ((frames, sent), (started, flying)) = (unbounded(), unbounded());
-        let ((room, taken), (stop, stopped)) = (bounded(depth), bounded(0));
-        let worker = Worker { sent, started, stopped, ticket: ticket.clone(), devices, depth };
+        let (frames, sent) = unbounded();
+        let (started, flying) = unbounded();
+        let (room, taken) = bounded(depth);
+        let (stop, stopped) = bounded(0);
+        let ended = ticket.watch();
+        let worker = Worker {
+            sent,
+            started,
+            stopped,
+            cancelled: ended.clone(),
+            ticket: ticket.clone(),
+            devices,
+            depth,
+        };
         let thread = thread::Builder::new().name("clflow-frames".into()).spawn(move || {
             let result = catch(|| worker.serve(&mut engine.lock()));
             worker
@@ -106,7 +127,7 @@ impl Pipeline {
         let thread = thread.map_err(|error| Error::Exhausted(format!("a thread: {error}")));
         let thread = thread.inspect_err(|error| ticket.complete(&Err(error.clone())))?;
         let (pipeline, live) = (&*self, Some(Live { flying, taken, stop, thread }));
-        Ok((Feed { pipeline, spares, frames, room }, Results { pipeline, ticket, live, count: 0 }))
+        Ok((Feed { pipeline, spares, frames, room, ended }, Results { pipeline, ticket, live, count: 0 }))
     }
 }
 
@@ -118,6 +139,8 @@ pub struct Feed<'p> {
     frames: Sender<Sent>,
     /// Holds a token for each frame that has not been taken.
     room: Sender<()>,
+    /// Disconnects when the stream fails or is cancelled.
+    ended: Receiver<()>,
 }
 
 impl<'p> Feed<'p> {
@@ -127,7 +150,7 @@ impl<'p> Feed<'p> {
     }
 
     /// Queues a frame, first waiting until fewer than `depth` are in flight. Once the stream has
-    /// failed or its [`Results`] are dropped, this is [`Error::Cancelled`].
+    /// failed or been cancelled, or its [`Results`] are dropped, this is [`Error::Cancelled`].
     pub fn send(&self, frame: Frame<'p>) -> Result<()> {
         if !Arc::ptr_eq(&frame.spares, &self.spares) {
             return Err(self.pipeline.invalid("the frame was made for another pipeline"));
@@ -135,7 +158,10 @@ impl<'p> Feed<'p> {
         if let Some(values) = &frame.values {
             check_values(self.pipeline.plan().graph(), values)?;
         }
-        self.room.send(()).map_err(|_| Error::Cancelled)?;
+        select_biased! {
+            recv(self.ended) -> _ => return Err(Error::Cancelled),
+            send(self.room, ()) -> sent => sent.map_err(|_| Error::Cancelled)?,
+        }
         let values = frame.values.unwrap_or_else(|| self.pipeline.values());
         self.frames.send((frame.inputs, values)).map_err(|_| Error::Cancelled)
     }
@@ -197,7 +223,9 @@ impl Drop for Results<'_> {
 struct Worker {
     sent: Receiver<Sent>,
     started: Sender<Started>,
+    /// Disconnects when the results are dropped.
     stopped: Receiver<()>,
+    cancelled: Receiver<()>,
     ticket: Arc<Ticket>,
     devices: usize,
     depth: usize,
@@ -210,6 +238,7 @@ impl Worker {
         let alert = &self.ticket.alert;
         let ended = loop {
             let (inputs, values) = select_biased! {
+                recv(self.cancelled) -> _ => break Err(Error::Cancelled),
                 recv(self.sent) -> sent => match sent {
                     Ok(sent) => sent,
                     Err(_) => break Ok(()),

@@ -202,3 +202,24 @@ fn a_fault_at_any_call_on_one_rank_gives_an_error_or_the_right_result_and_the_ne
         }
     });
 }
+
+#[test]
+fn a_failed_reduction_keeps_what_the_other_ranks_added() {
+    on_ranks(&[2], |cluster| {
+        let (mut graph, program) = graph();
+        let sum = graph.output::<u32>("sum", [1]);
+        for rank in 0..2 {
+            let part = graph.data("", [8], &[1u32; 8]);
+            let args = (part.read(), sum.reduce(clflow::ReduceOp::Add));
+            graph.kernel(program, "total").global([8]).args(args).device(rank);
+        }
+        let broken = AtomicBool::new(true);
+        graph.host("last", sum.reduce(clflow::ReduceOp::Add), move |_| {
+            if broken.swap(false, SeqCst) { Err("no luck".into()) } else { Ok(()) }
+        });
+        let mut pipeline = runtime(cluster).compile(&graph).unwrap();
+        assert!(pipeline.run().is_err());
+        pipeline.run().unwrap();
+        assert_eq!(pipeline.get(sum).unwrap(), [32]);
+    });
+}

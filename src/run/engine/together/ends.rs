@@ -90,9 +90,9 @@ impl Engine {
         for _ in std::mem::take(&mut member.warnings)..expected {
             member.channel.expect::<Cause>(Tag::Cancel);
         }
-        member.has_outputs = true;
+        member.delivery = Some(delivered.clone());
         self.gather_profile(recorded)?;
-        delivered.inspect_err(|error| self.spoil_outputs(error))
+        delivered
     }
 
     /// Brings the outputs that can be trusted to rank 0, and from there to the others if they read them.
@@ -117,20 +117,17 @@ impl Engine {
         Ok(())
     }
 
-    fn spoil_outputs(&mut self, cause: &Error) {
-        let plan = self.plan.clone();
-        self.spoil_buffers(output_parts(&plan), cause);
-    }
-
-    /// Refuses to read outputs that have not been brought here.
-    pub(in crate::run::engine) fn check_delivered(&mut self) -> Result<()> {
-        let (follows, member) = (self.follows(), self.member());
-        let why = match (follows && !member.shares_outputs, member.has_outputs) {
-            (true, _) => "only rank 0 can read outputs, because the cluster does not share them",
-            (_, false) => "in a cluster, outputs can only be read after a run",
-            _ => return Ok(()),
-        };
-        Err(Error::Cluster(why.into()))
+    /// Refuses to read an output that has not been brought here.
+    pub(in crate::run::engine) fn check_delivered(&mut self, output: BufferIndex) -> Result<()> {
+        let refuse = |why: &str| Err(Error::Cluster(why.into()));
+        if self.follows() && !self.member().shares_outputs {
+            return refuse("only rank 0 can read outputs, because the cluster does not share them");
+        }
+        match self.member().delivery.clone() {
+            None => refuse("in a cluster, outputs can only be read after a run"),
+            Some(Err(cause)) => Err(Error::spoiled(&self.plan.graph.declared().buffer_name(output), &cause)),
+            Some(Ok(())) => Ok(()),
+        }
     }
 
     /// Moves this run's timings to rank 0, and onto its clock.

@@ -51,8 +51,8 @@ pub(super) struct Member {
     /// In this run: whether it has told the others to stop, and how many have told it.
     warned: bool,
     warnings: usize,
-    /// Whether a run has brought the outputs.
-    has_outputs: bool,
+    /// How bringing the outputs went, at the end of the last run.
+    delivery: Option<Result<()>>,
 }
 
 /// A block that the ranks have yet to meet over.
@@ -99,7 +99,7 @@ impl Member {
             fault: None,
             warned: false,
             warnings: 0,
-            has_outputs: false,
+            delivery: None,
         })
     }
 
@@ -290,7 +290,9 @@ impl Engine {
         for (at, Unmet { block, .. }) in unmet.iter().enumerate() {
             let undone: FxHashMap<_, _> =
                 setback.undone.iter().filter_map(|rank| rank.get(at)).flatten().copied().collect();
-            _ = self.recover(block, &undone, setback.error.clone());
+            // The next round has reused the scratch buffers of each block but the last.
+            let salvage = at + 1 == unmet.len();
+            self.recover(block, &undone, &setback.error, salvage);
         }
         Err(setback.error)
     }

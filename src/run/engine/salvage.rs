@@ -1,0 +1,157 @@
+//! Puts what nodes wrote into their buffers, where a failure has left it half way there.
+//!
+//! Some nodes do not write the buffer that they name. A reduction may accumulate into a private copy,
+//! which a later step combines, and the whole of a tiled buffer is scattered to its tiles by later steps.
+//! Such a step serves many nodes, and is left out if any of them fails. It is then made up for on the host.
+
+use rangemap::RangeSet;
+use rustc_hash::FxHashMap;
+
+use super::Engine;
+use super::host::Host;
+use super::prepared::Job;
+use super::trouble::Trouble;
+use crate::graph::{Access, BufferIndex, Declarations, NodeId, Op};
+use crate::plan::block::{Action, Block};
+use crate::plan::layout::touches_data;
+use crate::plan::{Plan, State, Traffic};
+use crate::run::alert::Alert;
+use crate::run::{Error, Result};
+use crate::types::Site;
+
+/// A step that was left out, and would have delivered the work of nodes that ran.
+struct Delivery {
+    node: NodeId,
+    /// These name storages.
+    source: Access,
+    target: Access,
+}
+
+/// Some elements of each buffer.
+#[derive(Default)]
+struct Elements(FxHashMap<BufferIndex, RangeSet<usize>>);
+
+impl Elements {
+    fn insert(&mut self, buffer: BufferIndex, range: std::ops::Range<usize>) {
+        if !range.is_empty() {
+            self.0.entry(buffer).or_default().insert(range);
+        }
+    }
+
+    /// Removes the elements that an access covers, and says whether there were any.
+    fn take(&mut self, access: &Access) -> bool {
+        let Some(ranges) = self.0.get_mut(&access.buffer) else { return false };
+        let found = !access.range().is_empty() && ranges.overlaps(&access.range());
+        if found {
+            ranges.remove(access.range());
+        }
+        found
+    }
+}
+
+/// Whether a node combines a private copy, or copies out of the whole of a tiled buffer.
+fn may_deliver(data: &Declarations, node: NodeId) -> bool {
+    match data.node(node).op {
+        Op::Combine(_) => true,
+        Op::Copy | Op::CopyBox(_) => data.buffer(data.accesses(node)[0].buffer).tiling().is_some(),
+        _ => false,
+    }
+}
+
+/// The deliveries that a block owes, in order. `ran` says whether a step touched its data.
+fn owed(plan: &Plan, block: &Block, ran: impl Fn(u32) -> bool) -> Vec<Delivery> {
+    let data = plan.work.data();
+    let nodes = (0..).zip(&block.steps).filter_map(|(id, step)| match step.action {
+        Action::Run(node) if touches_data(data.node(node)) => Some((node, id)),
+        _ => None,
+    });
+    if !nodes.clone().any(|(node, id)| may_deliver(data, node) && !ran(id)) {
+        return Vec::new();
+    }
+    let mut nodes: Vec<_> = nodes.collect();
+    nodes.sort_unstable();
+
+    let mut deliveries = Vec::new();
+    // What was written since it was last combined, and the tiles whose new contents are in the whole.
+    let mut uncombined = Elements::default();
+    let mut unscattered = Elements::default();
+    for (node, id) in nodes {
+        let (op, accesses) = (&data.node(node).op, data.accesses(node));
+        let has_cargo = match op {
+            Op::Combine(_) => uncombined.take(&accesses[0]),
+            _ => may_deliver(data, node) && unscattered.take(&accesses[1]),
+        };
+        if !ran(id) {
+            if let (true, &[source, target, ..]) =
+                (has_cargo, block.accesses(plan, &block.steps[id as usize]))
+            {
+                deliveries.push(Delivery { node, source, target });
+            }
+            continue;
+        }
+        for access in accesses.iter().filter(|access| access.mode.writes()) {
+            uncombined.insert(access.buffer, access.range());
+            unscattered.take(access);
+            if data.buffer(access.buffer).tiling().is_some() && !is_gathering(plan, node) {
+                for piece in data.spread(*access).flat_map(|tile| plan.work.pieces(tile.buffer)) {
+                    unscattered.insert(piece.buffer, piece.range);
+                }
+            }
+        }
+    }
+    deliveries.retain(|delivery| !plan.layout.is_scratch(delivery.target.buffer));
+    deliveries
+}
+
+/// Whether a node that writes the whole of a tiled buffer only clears it or copies a tile into it.
+fn is_gathering(plan: &Plan, node: NodeId) -> bool {
+    let data = plan.work.data();
+    match (&data.node(node).op, data.accesses(node)) {
+        (Op::Fill(_) | Op::CopyBox(_), _) => true,
+        (Op::Copy, [source, whole, ..]) => plan
+            .work
+            .pieces(whole.buffer)
+            .iter()
+            .any(|tile| tile.buffer == source.buffer && tile.range.contains(&source.start)),
+        _ => false,
+    }
+}
+
+impl Engine {
+    /// Makes the deliveries that a block owes. The state must be that which the block left, with its
+    /// scratch buffers. In a cluster every rank must call this.
+    pub(super) fn salvage(&mut self, block: &Block, ran: impl Fn(u32) -> bool) -> Result<()> {
+        owed(&self.plan, block, ran).into_iter().try_for_each(|delivery| self.make_delivery(&delivery))
+    }
+
+    fn make_delivery(&mut self, delivery: &Delivery) -> Result<()> {
+        let Delivery { node, source, target } = *delivery;
+        for access in [source, target] {
+            if access.mode.needs_contents() && self.plan.layout.is_tracked(access.buffer) {
+                let job = self.enter(&Job::Bring(access.buffer, access.range()))?;
+                self.execute(job, &Trouble::new(&Alert::default()), &mut Traffic::default())?;
+            }
+        }
+        let delivered = self.drain().and_then(|()| self.run_on_first_host(node, [source, target]));
+        self.all_well(delivered)?;
+        if self.plan.layout.is_tracked(target.buffer) {
+            let mut state = State::clone(self.cache.state());
+            state.residency[target.buffer.index()].write(target.range(), Site::HOST);
+            self.cache.move_to(state);
+        }
+        Ok(())
+    }
+
+    /// Nothing may be in flight.
+    fn run_on_first_host(&mut self, node: NodeId, located: [Access; 2]) -> Result<()> {
+        if self.follows() {
+            return Ok(());
+        }
+        for access in located {
+            self.resources.on_host(&self.plan, access.buffer)?;
+        }
+        let host = Host { plan: &self.plan, memory: &self.resources.host, values: &self.values };
+        // SAFETY: both host copies are allocated, nothing is in flight, and no task is running.
+        unsafe { host.run(node, &located) }.map_err(|cause| Error::failed("keeping a result".into(), cause))
+    }
+}

@@ -1,0 +1,130 @@
+//! Knows which elements of the user's buffers a failure has left incomplete.
+//!
+//! An element is spoiled when a node that should have written it does not finish, and is good again once
+//! a node or the user has written it. A tiled buffer counts as its tiles.
+
+use rangemap::RangeSet;
+use rustc_hash::FxHashMap;
+
+use super::Engine;
+use super::contents::parts;
+use crate::graph::{Access, BufferIndex, Declarations, NodeId, Op};
+use crate::plan::Plan;
+use crate::plan::block::{Action, Block};
+use crate::run::{Error, Result};
+
+/// No entry is empty.
+#[derive(Default)]
+pub(super) struct Spoilage(FxHashMap<BufferIndex, Spoiled>);
+
+struct Spoiled {
+    elements: RangeSet<usize>,
+    /// The first failure since the buffer was last good.
+    cause: Error,
+}
+
+impl Spoilage {
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn heal_whole(&mut self, buffer: BufferIndex) {
+        self.0.remove(&buffer);
+    }
+
+    /// Forgets the buffers that cannot be read.
+    #[inline]
+    pub fn keep_outputs(&mut self, data: &Declarations) {
+        self.0.retain(|&part, _| data.buffer(data.buffer(part).tile_of().unwrap_or(part)).role.output);
+    }
+
+    fn spoil(&mut self, access: &Access, cause: &Error) {
+        let fresh = || Spoiled { elements: RangeSet::new(), cause: cause.clone() };
+        self.0.entry(access.buffer).or_insert_with(fresh).elements.insert(access.range());
+    }
+
+    fn heal(&mut self, access: &Access) {
+        let Some(spoiled) = self.0.get_mut(&access.buffer) else { return };
+        spoiled.elements.remove(access.range());
+        if spoiled.elements.is_empty() {
+            self.0.remove(&access.buffer);
+        }
+    }
+
+    /// A swap writes nothing new, so it heals a buffer only if the other one is good.
+    fn heal_by_swap(&mut self, first: BufferIndex, second: BufferIndex) {
+        if !(self.0.contains_key(&first) && self.0.contains_key(&second)) {
+            self.heal_whole(first);
+            self.heal_whole(second);
+        }
+    }
+}
+
+/// The user's nodes that these nodes of the work serve.
+fn origins(plan: &Plan, nodes: impl IntoIterator<Item = u32>) -> Vec<NodeId> {
+    let mut origins: Vec<_> = nodes.into_iter().flat_map(|node| plan.work.origins(NodeId(node))).collect();
+    origins.dedup();
+    origins
+}
+
+/// What one of the user's nodes writes.
+fn writes(data: &Declarations, node: NodeId) -> impl Iterator<Item = Access> {
+    let writes = data.accesses(node).iter().filter(|access| access.mode.writes());
+    writes.flat_map(|access| data.spread(*access)).filter(|access| !access.range().is_empty())
+}
+
+impl Engine {
+    pub(super) fn check_unspoiled(&self, buffer: BufferIndex) -> Result<()> {
+        let data = self.plan.graph.declared();
+        match parts(data, buffer).find_map(|part| self.ledger.spoiled.0.get(&part)) {
+            Some(spoiled) => Err(Error::spoiled(&data.buffer_name(buffer), &spoiled.cause)),
+            None => Ok(()),
+        }
+    }
+
+    /// Trusts again whatever these nodes of the work have written.
+    #[cold]
+    pub(super) fn heal_nodes(&mut self, nodes: impl IntoIterator<Item = u32>) {
+        let (data, spoiled) = (self.plan.graph.declared(), &mut self.ledger.spoiled);
+        // A launch may run several rounds of a loop, so its swaps follow all its writes.
+        let (swaps, others): (Vec<_>, Vec<_>) =
+            origins(&self.plan, nodes).into_iter().partition(|&node| matches!(data.node(node).op, Op::Swap));
+        for access in others.into_iter().flat_map(|node| writes(data, node)) {
+            spoiled.heal(&access);
+        }
+        for swapped in swaps.into_iter().map(|node| data.accesses(node)) {
+            for (first, second) in parts(data, swapped[0].buffer).zip(parts(data, swapped[1].buffer)) {
+                spoiled.heal_by_swap(first, second);
+            }
+        }
+    }
+
+    /// Distrusts whatever these nodes of the work should have written.
+    pub(super) fn spoil_nodes(&mut self, nodes: impl IntoIterator<Item = u32>, cause: &Error) {
+        let data = self.plan.graph.declared();
+        for access in origins(&self.plan, nodes).into_iter().flat_map(|node| writes(data, node)) {
+            self.ledger.spoiled.spoil(&access, cause);
+        }
+    }
+
+    pub(super) fn spoil_all(&mut self, cause: &Error) {
+        self.spoil_nodes(0..self.plan.work.data().nodes.len() as u32, cause);
+    }
+
+    /// Distrusts what a block's `undone` steps should have written, and all that swaps or eviction may
+    /// have mixed up with that.
+    pub(super) fn spoil_steps(&mut self, block: &Block, undone: impl Fn(u32) -> bool, cause: &Error) {
+        let plan = self.plan.clone();
+        let evicts = plan.layout.allocations.iter().any(|allocation| allocation.arena);
+        let nodes = (0..).zip(&block.steps).filter_map(|(id, step)| match step.action {
+            Action::Run(node)
+                if evicts || undone(id) || matches!(plan.work.data().node(node).op, Op::Swap) =>
+            {
+                Some(node.0)
+            }
+            _ => None,
+        });
+        self.spoil_nodes(nodes, cause);
+    }
+}
