@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::cost::Learned;
-use crate::types::{Capabilities, DeviceKind, KnownDriver, Site, Trust};
+use crate::types::{Capabilities, DeviceKind, KnownDriver, Site, Trust, whole};
 
 /// The most devices, and the most hosts, in one machine.
 pub const MAX_DEVICES: usize = 4096;
@@ -14,10 +14,13 @@ pub const MAX_DEVICES: usize = 4096;
 #[non_exhaustive]
 pub struct Machine {
     /// The version of the file format, which is 1.
+    #[serde(deserialize_with = "whole::one")]
     pub version: u32,
     /// How many host nodes one host runs at once.
+    #[serde(deserialize_with = "whole::one")]
     pub host_threads: usize,
     /// How many hosts there are. With more than one, each device names its own.
+    #[serde(deserialize_with = "whole::one")]
     pub hosts: usize,
     /// The link between any two hosts.
     pub network: Connection,
@@ -39,6 +42,7 @@ pub struct DeviceDescription {
     /// Its class.
     pub kind: DeviceKind,
     /// The host that it is attached to.
+    #[serde(deserialize_with = "whole::one")]
     pub host: usize,
     /// Its limits and features.
     pub capabilities: Capabilities,

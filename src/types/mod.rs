@@ -13,6 +13,7 @@ mod site;
 mod source;
 mod suggest;
 pub(crate) mod temporary;
+pub(crate) mod whole;
 
 pub(crate) use adjacency::Adjacency;
 pub use device::{Capabilities, DeviceKind};

@@ -122,11 +122,20 @@ fn a_machine_file_reads_back_and_a_senseless_one_is_refused() {
         (r#"{"version": 2}"#, "reads version 1"),
         (r#"{"devices": [{"link": {"gb_s": 0}}]}"#, "device 0 needs speeds above 0"),
         (r#"{"devices": [{"host": 1}]}"#, "is on host 1"),
+        (r#"{"hosts": 1.5}"#, "expected a whole number"),
         (r#"{"device": []}"#, "unknown field `device`"),
     ] {
         let refusal = Machine::from_json(text).unwrap_err().to_string();
         assert!(refusal.contains(cause), "{refusal}");
     }
+}
+
+#[test]
+fn a_machine_files_whole_numbers_may_have_a_point_or_an_exponent() {
+    let text = r#"{"version": 1.0,
+        "devices": [{"capabilities": {"memory": 8e9, "max_work_item_sizes": [256.0, 16, 4]}}]}"#;
+    let limits = &Machine::from_json(text).unwrap().devices[0].capabilities;
+    assert_eq!((limits.memory, limits.max_work_item_sizes), (8_000_000_000, [256, 16, 4]));
 }
 
 #[test]
