@@ -8,10 +8,13 @@ use rustc_hash::FxHashMap;
 
 use super::library::Library;
 use super::syntax::Num;
-use super::text::{GraphText, STACK_BYTES};
+use super::text::GraphText;
 use super::{Document, FileError, Format, builtin, lower};
 use crate::graph::{Callback, Completion, HostCall, HostFunction, HostResult};
 use crate::types::Number;
+
+/// Enough stack for whatever nests within the parsers' limits and ours, even in a debug build.
+const STACK_BYTES: usize = 16 << 20;
 
 /// Opens graph files.
 ///

@@ -28,7 +28,6 @@ pub mod limits;
 mod loader;
 mod lower;
 mod outline;
-mod pieces;
 mod printable;
 mod save;
 mod syntax;

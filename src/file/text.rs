@@ -8,11 +8,8 @@ use std::sync::OnceLock;
 use super::error::{Fault, Step};
 use super::outline::Outline;
 use super::syntax::{File, Node};
-use super::{FileError, limits, pieces};
+use super::{FileError, limits};
 use crate::types::{did_you_mean, large};
-
-/// Enough stack for whatever nests within the parsers' limits and ours, even in a debug build.
-pub(super) const STACK_BYTES: usize = 16 << 20;
 
 /// The notation of a graph file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -100,15 +97,12 @@ impl GraphText {
             Some(_) => {}
         }
         let parsed = match self.format {
-            Format::Toml => match pieces::parse(&self.text) {
-                Some(file) => Ok(file),
-                None => {
-                    toml::from_str(&self.text).map_err(|error| (error.message().to_owned(), error.span()))
-                }
-            },
+            Format::Toml => {
+                toml::from_str(&self.text).map_err(|error| (error.message().to_owned(), error.span()))
+            }
             Format::Json => serde_json::from_str(&self.text).map_err(|error| self.json_error(&error)),
         };
-        let file = parsed.map_err(|(message, span)| self.syntax_error(&message, span))?;
+        let file: File = parsed.map_err(|(message, span)| self.syntax_error(&message, span))?;
         let version = file.version.as_ref().map(|version| serde_json::json!(version).to_string());
         version.and_then(|version| self.wrong_version(&version)).map_or(Ok(file), Err)
     }

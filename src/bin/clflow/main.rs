@@ -1,6 +1,5 @@
 //! The `clflow` command. It uses only the library's public API; each subcommand has its own file.
 
-mod allocator;
 mod check;
 mod completions;
 mod devices;

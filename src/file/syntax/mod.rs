@@ -7,7 +7,7 @@ mod value;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-pub(super) use value::{Argument, Entries, Halo, Names, Num, Pattern, Target, Values, append};
+pub(super) use value::{Argument, Entries, Halo, Names, Num, Pattern, Target, Values};
 
 use crate::graph::{Mode, NodeKind, ReduceOp};
 use crate::types::ElementType;

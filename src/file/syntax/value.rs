@@ -183,14 +183,12 @@ forms!(Names, "a name or a list of names", text: Names::One, list: Names::List);
 /// Adds to a list that may come to hold millions of large items. A long one grows sixteenfold, since
 /// room that is never touched costs nothing, and each move of the list costs fresh memory.
 #[inline]
-pub(crate) fn append<T>(list: &mut Vec<T>, items: impl IntoIterator<Item = T>) {
-    for item in items {
-        if list.len() == list.capacity() && (4096..limits::NODES).contains(&list.len()) {
-            _ = list.try_reserve((16 * list.len()).min(limits::NODES) - list.len());
-            large::advise(list.as_mut_ptr().cast(), list.capacity() * size_of::<T>());
-        }
-        list.push(item);
+fn append<T>(list: &mut Vec<T>, item: T) {
+    if list.len() == list.capacity() && (4096..limits::NODES).contains(&list.len()) {
+        _ = list.try_reserve((16 * list.len()).min(limits::NODES) - list.len());
+        large::advise(list.as_mut_ptr().cast(), list.capacity() * size_of::<T>());
     }
+    list.push(item);
 }
 
 /// Reads a list that may hold millions of items.
@@ -208,7 +206,7 @@ pub(super) fn long_list<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
         fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Vec<T>, A::Error> {
             let mut items = Vec::new();
             while let Some(item) = list.next_element()? {
-                append(&mut items, [item]);
+                append(&mut items, item);
             }
             Ok(items)
         }
@@ -231,11 +229,6 @@ impl<T> Entries<T> {
 
     pub fn names(&self) -> impl Iterator<Item = &str> + Clone {
         self.iter().map(|(name, _)| name)
-    }
-
-    pub fn are_distinct(&self) -> bool {
-        let mut seen = FxHashSet::with_capacity_and_hasher(self.0.len(), FxBuildHasher);
-        self.names().all(|name| seen.insert(name))
     }
 }
 
@@ -269,7 +262,7 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for Entries<T> {
                         return Err(de::Error::custom(format!("`{name}` is declared twice")));
                     }
                     let value = table.next_value()?;
-                    append(&mut entries, [(name, value)]);
+                    append(&mut entries, (name, value));
                 }
                 Ok(Entries(entries))
             }
