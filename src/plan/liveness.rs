@@ -1,5 +1,7 @@
 //! Finds the buffers whose contents never outlive a block, or a run.
 
+use std::ops::Range;
+
 use rangemap::RangeSet;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -44,26 +46,19 @@ pub(crate) fn scratch(work: &Work) -> Vec<bool> {
 /// The buffers, and tiles, of which a run may need what the run before left. An output is needed whole
 /// at the end.
 pub(crate) fn needed(data: &Declarations) -> FxHashSet<BufferIndex> {
-    // What is certain to have been overwritten, in each loop or branch that is open.
-    let mut levels = vec![FxHashMap::<BufferIndex, RangeSet<usize>>::default()];
-    let known = |levels: &[FxHashMap<_, RangeSet<_>>], access: &Access| {
-        let set = levels.iter().rev().find_map(|level| level.get(&access.buffer));
-        access.range().is_empty() || set.is_some_and(|set| set.gaps(&access.range()).next().is_none())
-    };
-    let (mut needed, mut are_groups) = (FxHashSet::default(), Vec::new());
+    let mut levels = vec![Overwritten::default()];
+    let mut needed = FxHashSet::default();
+    let mut are_groups = Vec::new();
     for id in data.node_ids().filter(|&id| !matches!(data.node(id).op, Op::Nothing)) {
         let accesses = data.accesses(id).iter().flat_map(|access| data.spread(*access));
         let (reads, overwrites): (Vec<_>, Vec<_>) = accesses
             .filter(|access| !access.range().is_empty())
             .partition(|access| access.mode.needs_contents());
-        needed.extend(reads.iter().filter(|access| !known(&levels, access)).map(|access| access.buffer));
+        let unknown = reads.iter().filter(|access| !is_overwritten(&levels, access.buffer, access.range()));
+        needed.extend(unknown.map(|access| access.buffer));
+        let level = levels.last_mut().expect("brackets match");
         for access in overwrites {
-            let (level, outer) = levels.split_last_mut().expect("brackets match");
-            let inherited = || outer.iter().rev().find_map(|level| level.get(&access.buffer)).cloned();
-            level
-                .entry(access.buffer)
-                .or_insert_with(|| inherited().unwrap_or_default())
-                .insert(access.range());
+            level.entry(access.buffer).or_default().insert(access.range());
         }
         match &data.node(id).op {
             Op::Begin(scope) => {
@@ -77,8 +72,21 @@ pub(crate) fn needed(data: &Declarations) -> FxHashSet<BufferIndex> {
     }
     let outputs = data.buffer_ids().filter(|&id| data.buffer(id).role.output);
     let ends = outputs.flat_map(|id| data.spread(Access::new(id, Mode::Read, 0..data.buffer(id).len)));
-    needed.extend(ends.filter(|access| !known(&levels, access)).map(|access| access.buffer));
+    let unknown = ends.filter(|access| !is_overwritten(&levels, access.buffer, access.range()));
+    needed.extend(unknown.map(|access| access.buffer));
     needed
+}
+
+/// What the nodes directly in the graph, or in one loop or branch, have overwritten so far.
+type Overwritten = FxHashMap<BufferIndex, RangeSet<usize>>;
+
+/// Whether these levels, the outermost first, cover a range between them.
+fn is_overwritten(levels: &[Overwritten], buffer: BufferIndex, range: Range<usize>) -> bool {
+    let Some((innermost, outer)) = levels.split_last() else { return range.is_empty() };
+    match innermost.get(&buffer) {
+        Some(ranges) => ranges.gaps(&range).all(|gap| is_overwritten(outer, buffer, gap)),
+        None => is_overwritten(outer, buffer, range),
+    }
 }
 
 impl Plan {

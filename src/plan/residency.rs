@@ -1,11 +1,16 @@
 //! Tracks which memories hold the current contents of each range of one buffer.
 
+use std::hash::{Hash, Hasher};
 use std::ops::Range;
 
-use rangemap::RangeMap;
+use imbl::OrdMap;
 use smallvec::{SmallVec, smallvec};
 
+use super::shared::SharedRanges;
 use crate::types::Site;
+
+/// Looking through this many pieces costs less than keeping an index of them.
+const MOST_UNINDEXED: usize = 16;
 
 /// Who holds one range.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -16,25 +21,47 @@ pub(crate) struct Holders {
     pub initial: bool,
 }
 
-/// A range that is not listed has its initial constant, and no memory holds it.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub(crate) struct Residency(RangeMap<usize, Holders>);
+/// All that each site holds.
+type Index = OrdMap<Site, SharedRanges<()>>;
+
+/// Copies share all that neither has changed.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Residency {
+    /// A range that is not listed has its initial constant, and no memory holds it.
+    holders: SharedRanges<Holders>,
+    /// Made once there are many pieces, so that a read need not look at those that its site has.
+    index: Option<Index>,
+}
+
+impl PartialEq for Residency {
+    fn eq(&self, other: &Self) -> bool {
+        self.holders == other.holders
+    }
+}
+
+impl Eq for Residency {}
+
+impl Hash for Residency {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        self.holders.hash(hasher);
+    }
+}
 
 impl Residency {
     /// `range` in pieces, in order, each with its holders.
     pub fn pieces(&self, range: &Range<usize>) -> SmallVec<[(Range<usize>, Holders); 2]> {
         let nobody = || Holders { sites: SmallVec::new(), initial: true };
-        let (mut pieces, mut next) = (SmallVec::new(), range.start);
-        for (listed, holders) in self.0.overlapping(range).filter(|_| !range.is_empty()) {
-            if next < listed.start {
-                pieces.push((next..listed.start, nobody()));
-            }
-            next = listed.end.min(range.end);
-            pieces.push((listed.start.max(range.start)..next, holders.clone()));
+        let pieces = self.holders.pieces(range.clone());
+        pieces.map(|(piece, holders)| (piece, holders.cloned().unwrap_or_else(nobody))).collect()
+    }
+
+    /// Those of the [`pieces`](Self::pieces) that `site` does not hold.
+    fn lacking(&self, range: &Range<usize>, site: Site) -> SmallVec<[(Range<usize>, Holders); 2]> {
+        if let Some(held) = self.index.as_ref().and_then(|index| index.get(&site)) {
+            return held.gaps(range.clone()).flat_map(|gap| self.pieces(&gap)).collect();
         }
-        if next < range.end {
-            pieces.push((next..range.end, nobody()));
-        }
+        let mut pieces = self.pieces(range);
+        pieces.retain(|(_, holders)| !holders.sites.contains(&site));
         pieces
     }
 
@@ -47,9 +74,7 @@ impl Residency {
         choose: impl Fn(&[Site]) -> Site,
     ) -> Vec<(Range<usize>, Option<Site>)> {
         let mut missing = Vec::<(Range<usize>, Option<Site>)>::new();
-        for (piece, holders) in
-            self.pieces(range).into_iter().filter(|(_, holders)| !holders.sites.contains(&site))
-        {
+        for (piece, holders) in self.lacking(range, site) {
             let source = (!holders.initial).then(|| choose(&holders.sites));
             match missing.last_mut() {
                 Some((last, same)) if last.end == piece.start && *same == source => last.end = piece.end,
@@ -62,45 +87,111 @@ impl Residency {
     /// `site` has written `range`, so every other copy is stale.
     pub fn write(&mut self, range: Range<usize>, site: Site) {
         let holders = Holders { sites: smallvec![site], initial: false };
-        let known = self
-            .0
-            .get_key_value(&range.start)
-            .is_some_and(|(at, old)| range.end <= at.end && *old == holders);
-        if !range.is_empty() && !known {
-            self.0.insert(range, holders);
+        let old = self.holders.get(range.start);
+        let unchanged = old.is_some_and(|(piece, old)| range.end <= piece.end && *old == holders);
+        if !unchanged {
+            self.set(range, holders);
         }
     }
 
     /// `site` has received a copy of `range`.
     pub fn add(&mut self, range: &Range<usize>, site: Site) {
-        for (piece, mut holders) in self.pieces(range) {
-            if let Err(at) = holders.sites.binary_search(&site) {
-                holders.sites.insert(at, site);
-                self.0.insert(piece, holders);
-            }
+        for (piece, mut holders) in self.lacking(range, site) {
+            let at = holders.sites.partition_point(|&holder| holder < site);
+            holders.sites.insert(at, site);
+            self.set(piece, holders);
         }
     }
 
     /// `site` no longer holds anything. What it alone held is lost.
     pub fn remove(&mut self, site: Site) {
-        let kept = std::mem::take(&mut self.0).into_iter().filter_map(|(range, mut holders)| {
-            holders.sites.retain(|holder| *holder != site);
-            (!holders.sites.is_empty()).then_some((range, holders))
-        });
-        self.0 = kept.collect();
+        self.remove_from(&(0..usize::MAX), site);
     }
 
-    /// `site` no longer holds `range`, which must be initial or have another holder.
+    /// `site` no longer holds `range`. What it alone held of that is lost.
     pub fn remove_from(&mut self, range: &Range<usize>, site: Site) {
         for (piece, mut holders) in self.pieces(range) {
-            holders.sites.retain(|holder| *holder != site);
-            if holders.sites.is_empty() { self.0.remove(piece) } else { self.0.insert(piece, holders) }
+            if let Ok(at) = holders.sites.binary_search(&site) {
+                holders.sites.remove(at);
+                self.set(piece, holders);
+            }
         }
     }
 
     /// The ranges that would be lost with `site`.
     pub fn only_at(&self, site: Site) -> Vec<Range<usize>> {
         let alone = |holders: &Holders| !holders.initial && holders.sites[..] == [site];
-        self.0.iter().filter(|(_, holders)| alone(holders)).map(|(range, _)| range.clone()).collect()
+        self.holders.iter().filter(|(_, holders)| alone(holders)).map(|(range, _)| range).collect()
+    }
+
+    fn set(&mut self, range: Range<usize>, holders: Holders) {
+        if let Some(index) = &mut self.index {
+            for (piece, old) in self.holders.pieces(range.clone()) {
+                let old_sites = old.map_or(&[][..], |old| &old.sites);
+                for &site in old_sites.iter().filter(|site| holders.sites.binary_search(site).is_err()) {
+                    index.entry(site).or_default().remove(piece.clone());
+                }
+                for &site in holders.sites.iter().filter(|site| old_sites.binary_search(site).is_err()) {
+                    index.entry(site).or_default().insert(piece.clone(), ());
+                }
+            }
+        }
+        if holders.sites.is_empty() {
+            self.holders.remove(range);
+        } else {
+            self.holders.insert(range, holders);
+        }
+        if self.index.is_none() && self.holders.len() > MOST_UNINDEXED {
+            self.index = Some(self.make_index());
+        }
+    }
+
+    fn make_index(&self) -> Index {
+        let mut index = Index::new();
+        for (piece, holders) in self.holders.iter() {
+            for &site in &holders.sites {
+                index.entry(site).or_default().insert(piece.clone(), ());
+            }
+        }
+        index
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_buffer_in_many_pieces_lacks_at_each_site_what_a_list_of_elements_would() {
+        const LEN: usize = 300;
+        let sites = [Site::HOST, Site::Device(0), Site::Device(1)];
+        let mut rng = fastrand::Rng::with_seed(1);
+        let mut residency = Residency::default();
+        let mut held = [[false; LEN]; 3];
+        for _ in 0..1000 {
+            let start = rng.usize(..LEN);
+            let range = start..LEN.min(start + rng.usize(..12));
+            let at = rng.usize(..sites.len());
+            match rng.u8(..3) {
+                0 => {
+                    residency.write(range.clone(), sites[at]);
+                    held.iter_mut().for_each(|elements| elements[range.clone()].fill(false));
+                    held[at][range].fill(true);
+                }
+                1 => {
+                    residency.add(&range, sites[at]);
+                    held[at][range].fill(true);
+                }
+                _ => {
+                    residency.remove_from(&range, sites[at]);
+                    held[at][range].fill(false);
+                }
+            }
+            let at = rng.usize(..sites.len());
+            let missing = residency.missing(&(0..LEN), sites[at], |holders| holders[0]);
+            let elements = missing.into_iter().flat_map(|(range, _)| range);
+            assert!(elements.eq((0..LEN).filter(|&element| !held[at][element])));
+        }
+        assert!(residency.index.is_some());
     }
 }

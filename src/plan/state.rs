@@ -1,17 +1,18 @@
 //! Where all the data is between two blocks.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::Plan;
 use super::block::{Action, Block};
 use super::layout::{View, touches_data};
+use super::pages::Pages;
 use super::residency::Residency;
 use super::table::Table;
 use crate::graph::{BufferIndex, Op};
 use crate::types::Site;
 
-/// A block is lowered for the state that it starts in, and gives the state that it ends in.
+/// A block is lowered for the state that it starts in, and gives the state that it ends in. Copies share
+/// all that neither has changed, so a plan can keep one for every block.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct State {
     /// By storage. It means nothing for one that is not tracked.
@@ -20,8 +21,7 @@ pub(crate) struct State {
     displaced: usize,
     storages: Table<Option<BufferIndex>>,
     buffers: Table<Option<BufferIndex>>,
-    /// What is in the arenas, by allocation and offset.
-    pub pages: BTreeMap<(u32, usize), (BufferIndex, View)>,
+    pub pages: Pages,
 }
 
 impl State {
@@ -111,20 +111,21 @@ impl State {
         let Some(view) = view.filter(|view| plan.layout.allocations[view.allocation as usize].arena) else {
             return;
         };
-        if self.pages.get(&(view.allocation, view.offset)) == Some(&(storage, view)) {
+        let device = plan.layout.allocations[view.allocation as usize].device;
+        if self.pages.view(device, storage) == Some(view) {
             return;
         }
-        let device = |view: &View| plan.layout.allocations[view.allocation as usize].device;
-        self.pages.retain(|_, (other, at)| {
-            let overlaps = at.allocation == view.allocation
-                && at.offset < view.offset + view.bytes
-                && view.offset < at.offset + at.bytes;
-            let gone = overlaps || (*other == storage && device(at) == device(&view));
-            if gone {
-                self.residency[other.index()].remove(Site::Device(device(at) as u16));
-            }
-            !gone
-        });
-        self.pages.insert((view.allocation, view.offset), (storage, view));
+        let overlaps = |other: &View| {
+            other.allocation == view.allocation
+                && other.offset < view.offset + view.bytes
+                && view.offset < other.offset + other.bytes
+        };
+        let gone: Vec<_> =
+            self.pages.on(device).filter(|(other, place)| *other == storage || overlaps(place)).collect();
+        for (other, _) in gone {
+            self.pages.remove(&plan.layout, device, other);
+            self.residency[other.index()].remove(Site::Device(device as u16));
+        }
+        self.pages.insert(&plan.layout, storage, view);
     }
 }

@@ -28,6 +28,13 @@ use super::state::State;
 use crate::graph::{Access, BufferIndex, Declarations, NodeId, Op};
 use crate::types::Site;
 
+/// Debug builds verify the blocks of at most so many steps, in graphs of at most so many nodes. The time
+/// that it takes grows with the square of each.
+#[cfg(debug_assertions)]
+const MOST_VERIFIED_STEPS: usize = 400;
+#[cfg(debug_assertions)]
+const MOST_VERIFIED_NODES: usize = 1000;
+
 struct Lowering<'p> {
     plan: &'p Plan,
     data: &'p Declarations,
@@ -58,7 +65,8 @@ impl Plan {
         }
         let (block, exit) = lowering.finish();
         #[cfg(debug_assertions)]
-        if block.steps.len() <= 400
+        if block.steps.len() <= MOST_VERIFIED_STEPS
+            && self.work.data().nodes.len() <= MOST_VERIFIED_NODES
             && let Err(violation) = super::verify::check(self, nodes, entry, &block, &exit)
         {
             panic!("the planner made a wrong plan: {violation}");
@@ -79,7 +87,6 @@ impl Plan {
     /// The transfers that bring one of the user's buffers to the first host.
     pub(crate) fn lower_fetch(&self, buffer: BufferIndex, entry: &State) -> (Block, State) {
         let mut lowering = Lowering::new(self, entry, 0);
-        lowering.pager = Pager::new(self, entry, &[]);
         for piece in self.work.pieces(buffer) {
             let storage = entry.storage(piece.buffer);
             if self.layout.is_tracked(storage) {
@@ -137,7 +144,7 @@ impl<'p> Lowering<'p> {
             self.pager.advance();
             for storage in scratch(id).filter(|storage| last.get(storage) == Some(&id)) {
                 self.state.residency[storage.index()] = Residency::default();
-                self.pager.forget(storage, &mut self.state);
+                self.pager.forget(layout, storage, &mut self.state);
             }
         }
     }
@@ -226,7 +233,7 @@ impl<'p> Lowering<'p> {
             .views
             .get(&storage)
             .copied()
-            .or_else(|| self.pager.view(device, storage))
+            .or_else(|| self.state.pages.view(device, storage))
     }
 
     /// The memory that holds some elements of a storage at a site.

@@ -3,6 +3,9 @@
 //! The victim is the window that is needed latest, and only what the device alone holds is written
 //! back. Windows that the last few nodes used are spared if another can go, because an upload into
 //! their place would have to wait for those nodes instead of overlapping them.
+//!
+//! The state says where the pages are. The pager lists only those that its block uses, so that a small
+//! block costs little however many there are.
 
 use std::collections::BTreeSet;
 
@@ -11,7 +14,8 @@ use rustc_hash::FxHashMap;
 use super::Lowering;
 use crate::graph::{Access, BufferIndex, NodeId};
 use crate::plan::Plan;
-use crate::plan::layout::{View, touches_data};
+use crate::plan::layout::{Layout, View, touches_data};
+use crate::plan::pages::Place;
 use crate::plan::state::State;
 use crate::types::Site;
 
@@ -25,20 +29,20 @@ pub(super) struct Pager {
     len: usize,
     /// When each device uses each buffer, ascending.
     uses: FxHashMap<(usize, BufferIndex), Vec<usize>>,
-    devices: Vec<Pages>,
+    devices: Vec<WorkingSet>,
 }
 
-#[derive(Default)]
-struct Pages {
-    resident: FxHashMap<BufferIndex, Page>,
+/// The pages of one device that the block uses.
+struct WorkingSet {
+    pages: FxHashMap<BufferIndex, Page>,
     by_next_use: BTreeSet<(usize, BufferIndex)>,
-    bytes: usize,
+    /// The pages that the block does not use are all of storages below this.
+    unused_below: BufferIndex,
     /// How many nodes the device has had.
     clock: usize,
 }
 
 struct Page {
-    view: View,
     /// The buffer that was last in it, which names its write-back.
     buffer: BufferIndex,
     next_use: usize,
@@ -46,26 +50,34 @@ struct Page {
     last_use: Option<usize>,
 }
 
+/// A window that a node needs on its device. The order is by size.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Wanted {
+    bytes: usize,
+    storage: BufferIndex,
+    buffer: BufferIndex,
+}
+
 impl Pager {
     pub fn new(plan: &Plan, state: &State, order: &[u32]) -> Self {
-        let (data, layout) = (plan.work.data(), &plan.layout);
+        let data = plan.work.data();
         let mut pager = Self { len: order.len(), ..Self::default() };
-        if layout.devices.iter().all(|device| device.arenas.is_empty()) {
+        if plan.layout.devices.iter().all(|device| device.arenas.is_empty()) {
             return pager;
         }
         for (time, id) in order.iter().map(|&id| NodeId(id)).enumerate() {
             if let Some(device) = plan.placement.site(id).device().filter(|_| touches_data(data.node(id))) {
-                data.accesses(id)
-                    .iter()
-                    .for_each(|access| pager.uses.entry((device, access.buffer)).or_default().push(time));
+                for access in data.accesses(id) {
+                    pager.uses.entry((device, access.buffer)).or_default().push(time);
+                }
             }
         }
-        pager.devices.resize_with(layout.devices.len(), Pages::default);
-        for &(storage, view) in state.pages.values() {
-            let (device, buffer) =
-                (layout.allocations[view.allocation as usize].device, state.buffer_in(storage));
-            let next_use = pager.next_use(device, buffer, 0);
-            pager.devices[device].insert(storage, Page { view, buffer, next_use, last_use: None });
+        pager.devices.resize_with(plan.layout.devices.len(), WorkingSet::new);
+        for (&(device, buffer), times) in &pager.uses {
+            let storage = state.storage(buffer);
+            if state.pages.view(device, storage).is_some() {
+                pager.devices[device].insert(storage, Page { buffer, next_use: times[0], last_use: None });
+            }
         }
         pager
     }
@@ -74,44 +86,49 @@ impl Pager {
         self.now += 1;
     }
 
-    pub fn view(&self, device: usize, storage: BufferIndex) -> Option<View> {
-        Some(self.devices.get(device)?.resident.get(&storage)?.view)
-    }
-
     /// Frees a storage's place on every device.
-    pub fn forget(&mut self, storage: BufferIndex, state: &mut State) {
-        for page in self.devices.iter_mut().filter_map(|pages| pages.remove(storage)) {
-            state.pages.remove(&(page.view.allocation, page.view.offset));
+    pub fn forget(&mut self, layout: &Layout, storage: BufferIndex, state: &mut State) {
+        for (device, working_set) in self.devices.iter_mut().enumerate() {
+            working_set.remove(storage);
+            state.pages.remove(layout, device, storage);
         }
     }
 
     /// After its last use, a buffer is next needed when the block runs again.
-    fn next_use(&self, device: usize, buffer: BufferIndex, from: usize) -> usize {
-        self.uses.get(&(device, buffer)).map_or(usize::MAX, |times| {
-            times.get(times.partition_point(|&time| time < from)).copied().unwrap_or(self.len + times[0])
-        })
+    fn next_use(&self, device: usize, buffer: BufferIndex) -> usize {
+        let times = &self.uses[&(device, buffer)];
+        let next = times.partition_point(|&time| time <= self.now);
+        times.get(next).copied().unwrap_or(self.len + times[0])
     }
 }
 
-impl Pages {
+impl WorkingSet {
+    fn new() -> Self {
+        Self {
+            pages: FxHashMap::default(),
+            by_next_use: BTreeSet::new(),
+            unused_below: BufferIndex(u32::MAX),
+            clock: 0,
+        }
+    }
+
     fn insert(&mut self, storage: BufferIndex, page: Page) {
-        self.bytes += page.view.bytes;
+        self.remove(storage);
         self.by_next_use.insert((page.next_use, storage));
-        self.resident.insert(storage, page);
+        self.pages.insert(storage, page);
     }
 
     fn remove(&mut self, storage: BufferIndex) -> Option<Page> {
-        let page = self.resident.remove(&storage)?;
-        self.bytes -= page.view.bytes;
+        let page = self.pages.remove(&storage)?;
         self.by_next_use.remove(&(page.next_use, storage));
         Some(page)
     }
 
-    fn victim(&self, now: usize, wanted: impl Fn(BufferIndex) -> bool) -> Option<BufferIndex> {
-        let mut latest_first = self.by_next_use.iter().rev().filter(|(_, storage)| !wanted(*storage));
+    fn victim(&self, now: usize, spared: impl Fn(BufferIndex) -> bool) -> Option<BufferIndex> {
+        let mut latest_first = self.by_next_use.iter().rev().filter(|(_, storage)| !spared(*storage));
         let idle = |(next_use, storage): &&(usize, BufferIndex)| {
             *next_use > now + PREFETCH
-                && self.resident[storage].last_use.is_none_or(|last| last + PREFETCH <= self.clock)
+                && self.pages[storage].last_use.is_none_or(|last| last + PREFETCH <= self.clock)
         };
         latest_first.clone().find(idle).or_else(|| latest_first.next()).map(|&(_, storage)| storage)
     }
@@ -124,93 +141,75 @@ impl Lowering<'_> {
         if layout.arenas.is_empty() {
             return;
         }
-        let names = located.iter().zip(self.data.accesses(id));
-        let size = |(access, name): (&Access, &Access)| {
-            Some((layout.page_bytes(self.data, access.buffer)?, access.buffer, name.buffer))
+        let want = |(located, declared): (&Access, &Access)| {
+            let bytes = layout.page_bytes(self.data, located.buffer)?;
+            Some(Wanted { bytes, storage: located.buffer, buffer: declared.buffer })
         };
-        let mut wanted: Vec<_> = names.filter_map(size).collect();
+        let mut wanted: Vec<_> = located.iter().zip(self.data.accesses(id)).filter_map(want).collect();
         wanted.sort_unstable_by(|a, b| b.cmp(a));
         wanted.dedup();
 
         // If its own windows are in the way of each other, it starts again from empty arenas.
         if !wanted.iter().all(|&want| self.make_room(device, want, &wanted)) {
-            while let Some(storage) = self.pager.devices[device].victim(0, |_| false) {
+            let all: Vec<_> = self.state.pages.on(device).collect();
+            for (storage, _) in all {
                 self.evict(device, storage);
             }
             let placed = wanted.iter().all(|&want| self.make_room(device, want, &wanted));
             assert!(placed, "the layout has checked that every node fits");
         }
-        for (_, storage, buffer) in wanted {
-            let next_use = self.pager.next_use(device, buffer, self.pager.now + 1);
-            let pages = &mut self.pager.devices[device];
-            let page = pages.remove(storage).expect("just placed");
-            pages.insert(storage, Page { buffer, next_use, last_use: Some(pages.clock), ..page });
+        for Wanted { storage, buffer, .. } in wanted {
+            let next_use = self.pager.next_use(device, buffer);
+            let working_set = &mut self.pager.devices[device];
+            let last_use = Some(working_set.clock);
+            working_set.insert(storage, Page { buffer, next_use, last_use });
         }
         self.pager.devices[device].clock += 1;
     }
 
-    fn make_room(
-        &mut self,
-        device: usize,
-        (bytes, storage, buffer): (usize, BufferIndex, BufferIndex),
-        all: &[(usize, BufferIndex, BufferIndex)],
-    ) -> bool {
-        if self.pager.view(device, storage).is_some() {
+    /// Places `want` without evicting any of `all`. Returns whether that was possible.
+    fn make_room(&mut self, device: usize, want: Wanted, all: &[Wanted]) -> bool {
+        let Wanted { bytes, storage, .. } = want;
+        if self.state.pages.view(device, storage).is_some() {
             return true;
         }
-        let (layout, allocations) = (&self.plan.layout.devices[device], &self.plan.layout.allocations);
-        let capacity: usize = layout.arenas.iter().map(|&arena| allocations[arena as usize].bytes).sum();
-        let mut arenas =
-            layout.arenas.iter().filter(|_| self.pager.devices[device].bytes + bytes <= capacity);
-        let mut place = arenas.find_map(|&arena| self.gap(device, arena, 0..usize::MAX, bytes));
-        while place.is_none() {
-            let wanted = |storage| all.iter().any(|(_, other, _)| *other == storage);
-            let Some(victim) = self.pager.devices[device].victim(self.pager.now, wanted) else {
-                return false;
-            };
+        let layout = &self.plan.layout;
+        let mut place = self.state.pages.first_fit(layout, device, bytes);
+        let Place { arena, offset } = loop {
+            if let Some(place) = place {
+                break place;
+            }
+            let Some(victim) = self.victim(device, all) else { return false };
             let freed = self.evict(device, victim);
-            place = self.gap(device, freed.allocation, freed.offset..freed.offset + 1, bytes);
-        }
-        let (allocation, offset) = place.expect("the loop ends with a place");
-        let view = View { allocation, offset, bytes, start: layout.windows[&storage].start };
-        self.state.pages.insert((allocation, offset), (storage, view));
-        self.pager.devices[device]
-            .insert(storage, Page { view, buffer, next_use: self.pager.now, last_use: None });
+            place = self.state.pages.fit_around(layout, freed, bytes);
+        };
+        let start = layout.devices[device].windows[&storage].start;
+        self.state.pages.insert(layout, storage, View { allocation: arena, offset, bytes, start });
         true
     }
 
-    /// The first gap of at least `bytes` among those that touch `near`.
-    fn gap(
-        &self,
-        device: usize,
-        arena: u32,
-        near: std::ops::Range<usize>,
-        bytes: usize,
-    ) -> Option<(u32, usize)> {
-        let (pages, alignment) = (&self.state.pages, self.plan.layout.devices[device].alignment);
-        let end = |view: &View| (view.offset + view.bytes).next_multiple_of(alignment);
-        let mut start =
-            pages.range((arena, 0)..(arena, near.start)).next_back().map_or(0, |(_, (_, view))| end(view));
-        for (_, (_, view)) in pages.range((arena, near.start)..(arena, usize::MAX)) {
-            if start + bytes <= view.offset {
-                return Some((arena, start));
-            } else if view.offset >= near.end {
-                return None;
+    /// A page that the block does not use, or else the one that it needs latest.
+    fn victim(&mut self, device: usize, spared: &[Wanted]) -> Option<BufferIndex> {
+        let is_spared = |storage| spared.iter().any(|want| want.storage == storage);
+        let working_set = &mut self.pager.devices[device];
+        // A page that is passed over is in the working set, or is about to be.
+        while let Some(storage) = self.state.pages.last_below(device, working_set.unused_below) {
+            working_set.unused_below = storage;
+            if !working_set.pages.contains_key(&storage) && !is_spared(storage) {
+                return Some(storage);
             }
-            start = end(view);
         }
-        (start + bytes <= self.plan.layout.allocations[arena as usize].bytes).then_some((arena, start))
+        working_set.victim(self.pager.now, is_spared)
     }
 
     fn evict(&mut self, device: usize, storage: BufferIndex) -> View {
         let site = Site::Device(device as u16);
-        let buffer = self.pager.devices[device].resident[&storage].buffer;
+        let page = self.pager.devices[device].remove(storage);
+        let buffer = page.map_or_else(|| self.state.buffer_in(storage), |page| page.buffer);
         for range in self.state.residency[storage.index()].only_at(site) {
             self.bring(storage, buffer, &range, self.plan.machine.host_of(site), false);
         }
         self.state.residency[storage.index()].remove(site);
-        let view = self.pager.devices[device].remove(storage).expect("victims are resident").view;
-        self.state.pages.remove(&(view.allocation, view.offset));
-        view
+        self.state.pages.remove(&self.plan.layout, device, storage).expect("victims have pages")
     }
 }

@@ -92,14 +92,7 @@ fn claims(plan: &Plan, state: &State, storage: BufferIndex) -> Vec<Claim> {
     }
     let view = |site: Site| {
         let device = site.device()?;
-        let here = |(other, view): &&(BufferIndex, View)| {
-            *other == storage && plan.layout.allocations[view.allocation as usize].device == device
-        };
-        plan.layout.devices[device]
-            .views
-            .get(&storage)
-            .copied()
-            .or_else(|| Some(state.pages.values().find(here)?.1))
+        plan.layout.devices[device].views.get(&storage).copied().or_else(|| state.pages.view(device, storage))
     };
     let pieces = state.residency[storage.index()].pieces(&all).into_iter();
     pieces
