@@ -16,6 +16,9 @@ use super::{FileError, limits};
 
 type NameSet = FxHashSet<String>;
 
+/// So many arguments take about the memory of one more node.
+pub(super) const ARGUMENTS_PER_NODE: usize = 16;
+
 /// One parsed file.
 pub(super) struct Unit {
     pub text: GraphText,
@@ -93,14 +96,18 @@ pub(super) fn check_weight(weight: usize) -> Outcome {
     Ok(())
 }
 
-/// What a node counts for against the limit, without those inside it.
+/// What a node counts for against the limit, with the file that it includes but not the nodes inside it.
 pub(super) fn weight(node: &Node, units: &[Unit]) -> usize {
+    own_weight(node) + node.graph.as_ref().map_or(0, |_| units[node.included as usize].weight)
+}
+
+/// The same without that file.
+pub(super) fn own_weight(node: &Node) -> usize {
     let names = [&node.after, &node.uses, &node.on_complete]
         .into_iter()
         .flatten()
         .map(|names| names.as_slice().len());
-    let included = node.graph.as_ref().map_or(0, |_| units[node.included as usize].weight);
-    1 + (node.args.as_ref().map_or(0, |args| args.len()) + names.sum::<usize>()) / 16 + included
+    1 + (node.args.as_ref().map_or(0, |args| args.len()) + names.sum::<usize>()) / ARGUMENTS_PER_NODE
 }
 
 struct Survey<'a> {

@@ -14,9 +14,11 @@ pub const INCLUDED_FILES: usize = 4096;
 pub const EXPRESSION_DEPTH: usize = 32;
 /// Numbers and names in one expression, once its params are written out.
 pub const EXPRESSION_TERMS: usize = 512;
-/// Nodes, once loops are unrolled and subgraphs included. Sixteen arguments count as one more node.
-/// Also the number of buffers and tiles.
+/// Nodes, once loops are unrolled and subgraphs included. Sixteen arguments count as one more node, and
+/// a use of a whole tiled buffer counts for its tiles. Also the number of buffers and tiles.
 pub const NODES: usize = 4_000_000;
+/// Bytes of names, expressions and constants in those nodes: as many as one graph file can hold.
+pub const DETAIL_BYTES: usize = 256 << 20;
 /// Axes in a shape.
 pub const AXES: usize = 32;
 /// Bytes in one buffer.

@@ -290,7 +290,15 @@ impl Graph {
     /// Every buffer and image, without their tiles.
     pub fn buffers(&self) -> impl Iterator<Item = BufferInfo<'_>> {
         let data = self.declared();
-        data.buffer_ids().filter(|&id| data.buffer(id).tile_of().is_none()).map(|id| BufferInfo { data, id })
+        let mut next = BufferIndex(0);
+        std::iter::from_fn(move || {
+            while let Some(whole) = data.buffers.get(next.index())?.tile_of() {
+                next = data.buffer(whole).tiling().expect("a tile's buffer is tiled").end();
+            }
+            let id = next;
+            next.0 += 1;
+            Some(BufferInfo { data, id })
+        })
     }
 
     /// Looks a buffer up by name, whatever its type.

@@ -4,8 +4,8 @@ use rustc_hash::FxHashMap;
 
 use super::argument::Declaring;
 use super::{
-    Buffer, BufferIndex, Contents, Declarations, Expr, Graph, Mistake, NodeBuilder, NodeId, NodeKind, Op,
-    ParamKind, Scope, Subject, Term,
+    Buffer, BufferIndex, BufferInfo, Contents, Declarations, Expr, Graph, Mistake, NodeBuilder, NodeId,
+    NodeKind, Op, ParamKind, Scope, Subject, Term,
 };
 use crate::types::{Element, did_you_mean};
 
@@ -44,15 +44,28 @@ impl Graph {
     /// Each buffer and param of `other` that is not bound gets a copy of its own, named `name.theirs`.
     /// Its inputs must be bound, unless they have contents.
     pub fn subgraph(&mut self, name: &str, other: &Graph, bindings: Bindings) -> NodeBuilder<'_> {
-        let include = |graph: &mut Graph| {
+        let valid = other.validate().map_err(|error| Mistake::Invalid(error.to_string()));
+        self.subgraph_scope(name, |data| valid.and_then(|()| include(data, name, other, bindings)))
+    }
+
+    /// As [`subgraph`](Self::subgraph), for a graph that is known to be valid.
+    pub(crate) fn valid_subgraph(&mut self, name: &str, other: &Graph, bindings: Bindings) {
+        self.subgraph_scope(name, |data| include(data, name, other, bindings));
+    }
+
+    fn subgraph_scope(
+        &mut self,
+        name: &str,
+        include: impl FnOnce(&mut Declarations) -> Result<(), Mistake>,
+    ) -> NodeBuilder<'_> {
+        let body = |graph: &mut Graph| {
             let data = graph.edit();
             let node = data.last_node();
-            let valid = other.validate().map_err(|error| Mistake::Invalid(error.to_string()));
-            if let Err(mistake) = valid.and_then(|()| include(data, name, other, bindings)) {
+            if let Err(mistake) = include(data) {
                 data.report(Subject::Node(node), mistake);
             }
         };
-        self.scope(|_| Scope::Group(NodeKind::Subgraph), include).name(name)
+        self.scope(|_| Scope::Group(NodeKind::Subgraph), body).name(name)
     }
 }
 
@@ -97,10 +110,24 @@ fn include(data: &mut Declarations, name: &str, other: &Graph, bindings: Binding
         let copy = data.add_node(&format!("{name}.{}", labels.get(id)), node.op);
         data.node_mut(copy).options = node.options;
         for access in theirs.accesses(id) {
-            data.add_access(access.moved(buffers[&access.buffer], access.range()));
+            let ours = our_buffer(data, theirs, &buffers, access.buffer);
+            data.add_access(access.moved(ours, access.range()));
         }
     }
     Ok(())
+}
+
+/// What stands for one of their buffers or tiles, given what does for each whole buffer.
+fn our_buffer(
+    data: &Declarations,
+    theirs: &Declarations,
+    wholes: &FxHashMap<BufferIndex, BufferIndex>,
+    id: BufferIndex,
+) -> BufferIndex {
+    let Some(whole) = theirs.buffer(id).tile_of() else { return wholes[&id] };
+    let their_tiling = theirs.buffer(whole).tiling().expect("a tile's buffer is tiled");
+    let our_tiling = data.buffer(wholes[&whole]).tiling().expect("bound buffers have the same tiles");
+    our_tiling.counterpart(their_tiling, id)
 }
 
 fn map_params(
@@ -110,9 +137,10 @@ fn map_params(
     set: Vec<(String, Expr)>,
 ) -> Result<Vec<Term>, Mistake> {
     let mut terms = vec![None; theirs.params.len()];
+    let settable = theirs.params.iter().enumerate().filter(|(_, param)| param.kind != ParamKind::Index);
+    let by_name: FxHashMap<&str, usize> = settable.map(|(index, param)| (&*param.name, index)).collect();
     for (param, value) in set {
-        let Some(index) = theirs.params.iter().position(|p| p.name == param && p.kind != ParamKind::Index)
-        else {
+        let Some(&index) = by_name.get(&*param) else {
             let hint = did_you_mean(&param, theirs.params.iter().map(|known| &known.name));
             return Err(Mistake::Unknown { what: "param of the subgraph", name: param, hint });
         };
@@ -142,12 +170,16 @@ fn map_buffers(
     bound: &[(String, u32, BufferIndex)],
 ) -> Result<FxHashMap<BufferIndex, BufferIndex>, Mistake> {
     let theirs = other.declared();
+    let by_name: FxHashMap<_, _> = other.buffers().map(|info| (info.name(), info.id)).collect();
     let mut map = FxHashMap::default();
     for (buffer, graph, ours) in bound {
         if ours.index() >= data.buffers.len() || *graph != data.owner(*ours) {
             return Err(Mistake::Foreign("buffer"));
         }
-        let id = other.buffer_info(buffer).map_err(|error| error.mistake().clone())?.id;
+        let Some(&id) = by_name.get(buffer.as_str()) else {
+            let hint = did_you_mean(buffer, other.buffers().map(BufferInfo::name));
+            return Err(Mistake::Unknown { what: "buffer", name: buffer.clone(), hint });
+        };
         let (a, b) = (theirs.buffer(id), data.buffer(*ours));
         let tiles_differ =
             a.tiling().is_some_and(|tiling| b.tiling().is_none_or(|ours| ours.grid != tiling.grid));
@@ -184,9 +216,6 @@ fn map_buffers(
             }
         };
         map.insert(info.id, ours);
-        if let (Some(from), Some(to)) = (buffer.tiling(), data.buffer(ours).tiling()) {
-            map.extend(from.tiles().zip(to.tiles()));
-        }
     }
     Ok(map)
 }

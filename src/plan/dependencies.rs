@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use petgraph::graph::{DiGraph, NodeIndex};
 use rangemap::RangeSet;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::expand::{Token, Tokens};
 use super::hazard::{Effect, Tracker, Use};
@@ -115,6 +115,8 @@ impl Dependencies {
             tracker.record(&uses, &vertex);
             self.vertices[id.index()] = vertex;
             if composite {
+                // Otherwise each level of nesting would hold all the uses inside it.
+                uses = Vec::new();
                 let end = self.extents[id.index()].0;
                 self.add_scope(Some(id), id.0 + 1..end);
                 nodes.start = end + 1;
@@ -137,7 +139,13 @@ impl Dependencies {
     pub(crate) fn accesses(&self, node: NodeId) -> impl Iterator<Item = Access> {
         let data = self.tokens.graph.declared();
         let all = (node.0..=self.extents[node.index()].0).flat_map(|id| data.accesses(NodeId(id)));
-        all.flat_map(|access| data.spread(*access))
+        // Each repeat of an access to a tiled buffer would list all its tiles again.
+        let mut seen = FxHashSet::default();
+        let is_new = move |access: &&Access| {
+            data.buffer(access.buffer).tiling().is_none()
+                || seen.insert((access.buffer, access.mode, access.range()))
+        };
+        all.filter(is_new).flat_map(|access| data.spread(*access))
     }
 
     /// Whether an entry of the node list has a vertex.

@@ -1,4 +1,4 @@
-//! Declares buffers, images and samplers.
+//! Declares buffers and images.
 //!
 //! Contents are read first, since they bind the shape names that any other shape may use. Data that has
 //! only a length comes after data that has a shape, so that it can use those names too.
@@ -15,7 +15,7 @@ use crate::file::error::{At, Outcome, fail};
 use crate::file::syntax::{Num, Storage, Values};
 use crate::file::{FileError, Loader, Outputs, expr, limits};
 use crate::graph::{Contents, Data, Mistake, Role, Term};
-use crate::types::{ElementType, ImageFormat, ImageSize, Sampling, large};
+use crate::types::{ElementType, ImageFormat, ImageSize, large};
 
 /// A buffer or image on its way to being declared.
 struct Entry<'a, 'g> {
@@ -31,6 +31,14 @@ struct Entry<'a, 'g> {
     /// The shape of its contents, once they are known.
     found: Option<Vec<usize>>,
     loaded: Option<Contents>,
+}
+
+/// What a data file gave.
+#[derive(Clone)]
+pub(super) struct Loaded {
+    ty: ElementType,
+    shape: Vec<usize>,
+    contents: Contents,
 }
 
 impl<'a> Entry<'a, '_> {
@@ -142,26 +150,10 @@ impl<'a> Lowering<'a> {
                 return fail("a .bin file has no type; give a `type`");
             }
             (Some(path), ..) => {
-                let unusable = |why: String| fail(FileError::new(&path, why).to_string()).at("load");
-                let input = match Input::open(
-                    &path,
-                    Wanted { ty: entry.ty, shape: wanted.as_deref(), format: entry.format },
-                ) {
-                    Ok(input) => input,
-                    Err(Unusable::Shape(why)) => return unusable(self.with_causes(entry, why)),
-                    Err(why) => return unusable(why.to_string()),
-                };
-                let (ty, shape) = (input.ty, input.shape.clone());
-                let Loader { shapes_only, defers, .. } = *self.shared.loader;
-                let loaded = if shapes_only {
-                    Ok(Contents::Unread)
-                } else {
-                    input.into_data(&path, defers).map(Into::into)
-                };
-                match loaded {
-                    Ok(contents) => (entry.ty, entry.loaded) = (Some(ty), Some(contents)),
-                    Err(why) => return unusable(why.to_string()),
-                }
+                let wanted = Wanted { ty: entry.ty, shape: wanted.as_deref(), format: entry.format };
+                let Loaded { ty, shape, contents } = self.load(entry, &path, wanted).at("load")?;
+                entry.ty = Some(ty);
+                entry.loaded = Some(contents);
                 shape
             }
             (_, Some(Supplied::Bound { ty, shape, .. }), _) => {
@@ -187,6 +179,29 @@ impl<'a> Lowering<'a> {
         }
         entry.found = Some(found);
         Ok(())
+    }
+
+    /// Reads a data file once, however many subgraphs and rounds want the same of it.
+    fn load(&self, entry: &Entry<'a, '_>, path: &Path, wanted: Wanted<'_>) -> Outcome<Loaded> {
+        let key = format!("{:?}", (path, wanted.ty, wanted.shape, wanted.format));
+        if let Some(loaded) = self.shared.loaded.borrow().get(&key) {
+            return Ok(loaded.clone());
+        }
+        let unusable = |why: String| FileError::new(path, why).to_string();
+        let input = Input::open(path, wanted).map_err(|why| match why {
+            Unusable::Shape(why) => unusable(self.with_causes(entry, why)),
+            why => unusable(why.to_string()),
+        })?;
+        let (ty, shape) = (input.ty, input.shape.clone());
+        let Loader { shapes_only, defers, .. } = *self.shared.loader;
+        let contents = if shapes_only {
+            Contents::Unread
+        } else {
+            input.into_data(path, defers).map_err(|why| unusable(why.to_string()))?.into()
+        };
+        let loaded = Loaded { ty, shape, contents };
+        self.shared.loaded.borrow_mut().insert(key, loaded.clone());
+        Ok(loaded)
     }
 
     /// Adds to the message of a shape that does not fit where each of its names got its value.
@@ -334,27 +349,6 @@ impl<'a> Lowering<'a> {
             (_, Storage { fill: Some(fill), .. }) => Contents::Fill(encode(fill).at("fill")?),
             _ => Contents::Zeros,
         })
-    }
-
-    pub(super) fn samplers(&mut self) -> Outcome {
-        for (name, sampler) in self.unit.file.samplers.iter() {
-            let read = || -> Outcome<_> {
-                let default = Sampling::default();
-                let sampling = Sampling {
-                    normalized: sampler.normalized.unwrap_or(default.normalized),
-                    addressing: sampler
-                        .addressing
-                        .as_deref()
-                        .map_or(Ok(default.addressing), str::parse)
-                        .at("addressing")?,
-                    filter: sampler.filter.as_deref().map_or(Ok(default.filter), str::parse).at("filter")?,
-                };
-                sampling.check()?;
-                Ok(sampling)
-            };
-            self.samplers.insert(name, read().at(name).at("samplers")?);
-        }
-        Ok(())
     }
 }
 

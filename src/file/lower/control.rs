@@ -2,9 +2,10 @@
 
 use super::Lowering;
 use super::names::Meaning;
+use super::size::Size;
 use crate::file::error::{At, Outcome, Step};
 use crate::file::expr;
-use crate::file::library::{check_weight, weight};
+use crate::file::library::weight;
 use crate::file::syntax::{Node, Num, Target};
 use crate::graph::{Access, Expr, Mode, NodeId, NodeKind, Op, ParamKind, Scope, Term};
 use crate::types::Number;
@@ -90,15 +91,16 @@ impl<'a> Lowering<'a> {
 
     /// Refuses a graph that would unroll past the limit, before any memory is spent on it.
     pub(super) fn check_unrolled_size(&mut self) -> Outcome {
-        let mut total = 0;
+        let mut total = Size::default();
         self.unit.file.nodes.iter().try_for_each(|node| self.count(node, 1, &mut total))
     }
 
     /// Adds `times` copies of the node to `total`.
-    fn count(&mut self, node: &'a Node, times: usize, total: &mut usize) -> Outcome {
+    fn count(&mut self, node: &'a Node, times: usize, total: &mut Size) -> Outcome {
         let mut count = || {
-            *total = total.saturating_add(weight(node, self.shared.units).saturating_mul(times));
-            check_weight(*total)?;
+            let one = Size::nodes(weight(node, self.shared.units)) + Size::detail_of(node);
+            *total = *total + one.times(times);
+            total.check()?;
             let mut inside = |this: &mut Self, times| {
                 node.children().try_for_each(|child| this.count(child, times, total))
             };

@@ -9,27 +9,43 @@ mod control;
 mod names;
 mod nodes;
 mod programs;
+mod rounds;
+mod samplers;
+mod size;
 mod subgraph;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::path::Path;
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
+use self::buffers::Loaded;
+use self::rounds::Copies;
+use self::size::Size;
+use self::subgraph::Instance;
 use super::document::{Built, Origin};
 use super::error::{Fault, Outcome, unknown};
 use super::library::Unit;
 use super::{FileError, Loader};
-use crate::graph::{BufferIndex, Declarations, NodeId, ParamKind};
+use crate::graph::{Declarations, GraphError, NodeId, ParamKind};
 use crate::types::{ElementType, ImageFormat, Number, Sampling};
 
 /// What every file of one graph shares.
 struct Shared<'a> {
     loader: &'a Loader,
     units: &'a [Unit],
-    /// Subgraphs built so far, by their file and what they were given.
-    subgraphs: RefCell<FxHashMap<(u32, String), Rc<Built>>>,
+    /// Subgraphs built lately, by their file and what they were given.
+    subgraphs: RefCell<FxHashMap<(u32, String), Rc<Instance>>>,
+    /// Data files read so far, by their path and what was wanted of them.
+    loaded: RefCell<FxHashMap<String, Loaded>>,
+}
+
+impl Shared<'_> {
+    /// Places an error in the graph of a file.
+    fn explain(&self, built: &Built, file: u32, error: &GraphError) -> Fault {
+        Fault::Placed(built.explain(error, |unit| &self.units[unit as usize].text, file))
+    }
 }
 
 /// What a file gets from the caller, or from the graph that includes it.
@@ -66,15 +82,16 @@ struct Lowering<'a> {
     copies: FxHashMap<u32, Vec<NodeId>>,
     /// For each unrolled loop that is open, its ordinal and the first node of this round.
     rounds: Vec<(u32, NodeId)>,
-    /// For each `graph` node, by its ordinal, the buffers that must last from one round to the next.
-    kept: FxHashMap<u32, FxHashMap<String, BufferIndex>>,
-    /// Nodes and rounds so far, against the limit.
-    spent: usize,
+    /// For each `graph` node in an unrolled loop, by its ordinal, the buffers of its earlier rounds.
+    kept: FxHashMap<u32, Copies>,
+    /// The graph so far, against the limits.
+    spent: Cell<Size>,
 }
 
 /// Builds the last of `units`, with the loader's overrides.
 pub(super) fn root(loader: &Loader, units: &[Unit]) -> Result<Built, FileError> {
-    let (shared, file) = (Shared { loader, units, subgraphs: RefCell::default() }, units.len() as u32 - 1);
+    let shared = Shared { loader, units, subgraphs: RefCell::default(), loaded: RefCell::default() };
+    let file = units.len() as u32 - 1;
     let unit = &units[file as usize];
     let build = || {
         let (mut given, mut nested) = (Given::default(), Vec::new());
@@ -92,7 +109,8 @@ pub(super) fn root(loader: &Loader, units: &[Unit]) -> Result<Built, FileError> 
             check_declared(unit, name)?;
             given.contents.push((name, Supplied::File(path)));
         }
-        let mut built = build(&shared, file, &given)?;
+        let (mut built, size) = build(&shared, file, &given)?;
+        size::check_planned(&built.graph, size).map_err(|error| shared.explain(&built, file, &error))?;
         for (name, value, fault) in nested {
             let mut params = built.graph.edit().params.iter_mut();
             params.find(|param| param.name == *name && param.kind == ParamKind::Free).ok_or(fault)?.value =
@@ -124,8 +142,8 @@ fn check_declared(unit: &Unit, buffer: &str) -> Outcome {
     }
 }
 
-/// Builds and validates the graph of one file. Its faults come back placed.
-fn build<'a>(shared: &'a Shared<'a>, file: u32, given: &Given<'a>) -> Outcome<Built> {
+/// Builds, measures and validates the graph of one file. Its faults come back placed.
+fn build<'a>(shared: &'a Shared<'a>, file: u32, given: &Given<'a>) -> Outcome<(Built, Size)> {
     let unit = &shared.units[file as usize];
     let mut lowering = Lowering {
         shared,
@@ -139,16 +157,12 @@ fn build<'a>(shared: &'a Shared<'a>, file: u32, given: &Given<'a>) -> Outcome<Bu
         copies: FxHashMap::default(),
         rounds: Vec::new(),
         kept: FxHashMap::default(),
-        spent: 0,
+        spent: Cell::default(),
     };
     lowering.file(given).map_err(|fault| Fault::Placed(unit.text.place(fault)))?;
     let built = lowering.built;
-    match built.graph.validate() {
-        Ok(()) => Ok(built),
-        Err(error) => {
-            Err(Fault::Placed(built.explain(&error, |unit| &shared.units[unit as usize].text, file)))
-        }
-    }
+    built.graph.validate().map_err(|error| shared.explain(&built, file, &error))?;
+    Ok((built, lowering.spent.get()))
 }
 
 impl<'a> Lowering<'a> {
@@ -162,6 +176,12 @@ impl<'a> Lowering<'a> {
         self.programs()?;
         self.check_unrolled_size()?;
         self.nodes(nodes)
+    }
+
+    /// Counts something that is added to the graph, and refuses it past a limit.
+    fn spend(&self, size: Size) -> Outcome {
+        self.spent.set(self.spent.get() + size);
+        self.spent.get().check()
     }
 
     fn data(&self) -> &Declarations {

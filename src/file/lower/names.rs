@@ -3,6 +3,7 @@
 use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
 
+use super::size::Size;
 use super::{Given, Lowering};
 use crate::file::error::{At, Fault, Outcome, fail, unknown};
 use crate::file::expr::{self, Meanings};
@@ -161,7 +162,9 @@ impl<'a> Lowering<'a> {
     }
 
     pub(super) fn term(&self, number: &Num) -> Outcome<Term> {
-        term(number, self)
+        let term = term(number, self)?;
+        self.spend(Size::of_term(&term))?;
+        Ok(term)
     }
 
     pub(super) fn constant(&self, number: &Num) -> Outcome<Number> {

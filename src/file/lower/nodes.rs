@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use super::Lowering;
 use super::arguments::Operand;
+use super::size::Size;
 use crate::file::document::Origin;
 use crate::file::error::{At, Outcome, Step, fail, unknown};
-use crate::file::library::{check_weight, weight};
+use crate::file::library::{ARGUMENTS_PER_NODE, own_weight};
 use crate::file::loader::Registered;
 use crate::file::syntax::{Names, Node, Num};
 use crate::graph::{
@@ -20,13 +21,14 @@ impl<'a> Lowering<'a> {
     }
 
     fn node(&mut self, node: &'a Node) -> Outcome {
-        self.spend(if node.graph.is_some() { 1 } else { weight(node, self.shared.units) })?;
+        self.spend(Size::nodes(own_weight(node)) + Size::detail_of(node))?;
         let id = NodeId(self.data().nodes.len() as u32);
         let mut options = self.options(node)?;
         if node.name.is_some() {
             self.copies.entry(node.ordinal).or_default().push(id);
         }
-        self.spend(options.as_ref().map_or(0, |options| options.after.len() / 16))?;
+        let followed = options.as_ref().map_or(0, |options| options.after.len());
+        self.spend(Size::nodes(followed / ARGUMENTS_PER_NODE))?;
         if let Some(kernel) = &node.kernel {
             self.launch(node, kernel)?;
         } else if let Some(function) = &node.host {
@@ -38,11 +40,6 @@ impl<'a> Lowering<'a> {
         }
         self.edit().node_mut(id).options = options;
         Ok(())
-    }
-
-    pub(super) fn spend(&mut self, nodes: usize) -> Outcome {
-        self.spent += nodes;
-        check_weight(self.spent)
     }
 
     pub(super) fn origin(&self, node: &Node) -> Origin {
@@ -190,6 +187,8 @@ impl<'a> Lowering<'a> {
         }
         for (index, name) in after.iter().flat_map(|after| after.as_slice()).enumerate() {
             options.after.extend(self.earlier(node, name).at(index).at("after")?);
+            // A long list of names, each of many rounds, is too much even for one node.
+            Size::nodes(options.after.len() / ARGUMENTS_PER_NODE).check().at("after")?;
         }
         for (index, name) in on_complete.iter().flat_map(|names| names.as_slice()).enumerate() {
             options.callbacks.push(self.callback(name).at(index).at("on_complete")?);

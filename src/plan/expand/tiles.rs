@@ -3,28 +3,27 @@
 //! The contents live in the tiles. A node that needs the whole buffer gets it gathered first, and
 //! what it writes is scattered back before the next use of a tile or the end of the block.
 
-use std::collections::BTreeMap;
+use std::ops::Range;
 
-use crate::graph::{Access, BufferIndex, Contents, Declarations, Mode, NodeId, Op, Term};
+use rangemap::{RangeMap, RangeSet};
+
+use crate::graph::{Access, BufferIndex, Contents, Declarations, Mode, NodeId, Op, Term, Tiling};
 use crate::plan::work::{Rewriter, Work};
 use crate::types::Number;
-
-/// Where a tile's contents are, when not in the tile alone.
-#[derive(Clone, Copy, PartialEq)]
-enum Form {
-    Both,
-    /// In the whole only, since this node wrote it.
-    Whole(NodeId),
-}
 
 struct Pass<'w> {
     data: &'w Declarations,
     new: Rewriter<'w>,
-    forms: BTreeMap<BufferIndex, Form>,
+    /// The ids of the tiles whose contents are in the whole. As ranges, so that a use of the whole takes
+    /// time only for the tiles that it moves.
+    gathered: RangeSet<u32>,
+    /// Those of them that are nowhere else, each with the node that wrote it.
+    written: RangeMap<u32, NodeId>,
 }
 
 pub(super) fn gather_and_scatter(work: &Work) -> Work {
-    let mut pass = Pass { data: work.data(), new: work.rewrite(), forms: BTreeMap::new() };
+    let mut pass =
+        Pass { data: work.data(), new: work.rewrite(), gathered: RangeSet::new(), written: RangeMap::new() };
     for whole in pass.data.buffers.iter().filter(|buffer| matches!(buffer.contents(), Contents::Fill(_))) {
         for tile in whole.tiling().into_iter().flat_map(|tiling| tiling.tiles()) {
             pass.new.data.buffer_mut(tile).details_mut().contents = whole.contents().clone();
@@ -65,48 +64,59 @@ impl Pass<'_> {
 
     fn keep(&mut self, id: NodeId, accesses: &[Access]) {
         let data = self.data;
-        let all = |access: &Access| {
-            access.mode == Mode::Overwrite && access.range().len() == data.buffer(access.buffer).len
-        };
         for access in accesses {
-            if data.buffer(access.buffer).tiling().is_some() {
-                let tiles =
-                    data.spread(*access).filter(|tile| !all(tile) && !self.forms.contains_key(&tile.buffer));
-                self.gather(id, access.buffer, &tiles.map(|tile| tile.buffer).collect::<Vec<_>>());
-            } else if !all(access) {
-                self.scatter(access.buffer);
+            match data.buffer(access.buffer).tiling() {
+                Some(tiling) => self.gather(id, *access, tiling),
+                None if self.replaces_all(access) => {}
+                None => self.scatter(access.buffer),
             }
         }
         self.new.keep_with(id, accesses.iter().copied());
         for access in accesses.iter().filter(|access| access.mode.writes()) {
-            match data.buffer(access.buffer).tiling() {
-                Some(_) => self.forms.extend(data.spread(*access).map(|tile| (tile.buffer, Form::Whole(id)))),
-                None => _ = self.forms.remove(&access.buffer),
+            let buffer = data.buffer(access.buffer);
+            if let Some(tiling) = buffer.tiling() {
+                for tiles in tiling.touched(access.range()) {
+                    self.gathered.insert(tiles.clone());
+                    self.written.insert(tiles, id);
+                }
+            } else if buffer.tile_of().is_some() {
+                self.gathered.remove(only(access.buffer));
+                self.written.remove(only(access.buffer));
             }
         }
     }
 
-    fn gather(&mut self, user: NodeId, whole: BufferIndex, tiles: &[BufferIndex]) {
-        let buffer = self.data.buffer(whole);
-        let tiling = buffer.tiling().expect("only tiled buffers are gathered");
+    fn replaces_all(&self, access: &Access) -> bool {
+        access.mode == Mode::Overwrite && access.range().len() == self.data.buffer(access.buffer).len
+    }
+
+    /// Brings the tiles that an access to the whole needs into it.
+    fn gather(&mut self, user: NodeId, access: Access, tiling: &Tiling) {
+        let touched = tiling.touched(access.range());
+        let absent = touched.iter().flat_map(|tiles| self.gathered.gaps(tiles)).flatten().map(BufferIndex);
+        let tiles: Vec<_> =
+            absent.filter(|&tile| !self.replaces_all(&tiling.part_in(tile, access))).collect();
         // A strided copy needs what lies between its rows in place. Clearing it spares moving stale data.
-        if tiles.len() == tiling.tiles().count() && tiling.grid[1..].iter().any(|&count| count > 1) {
+        if tiles.len() == tiling.count() && tiling.grid[1..].iter().any(|&count| count > 1) {
             let clear = Op::Fill(Box::new(Term::Number(Number::Int(0))));
-            self.new.push(clear, None, [Access::new(whole, Mode::Overwrite, 0..buffer.len)], &[user]);
+            let all = 0..self.data.buffer(access.buffer).len;
+            self.new.push(clear, None, [Access::new(access.buffer, Mode::Overwrite, all)], &[user]);
         }
-        for &tile in tiles {
+        for tile in tiles {
             self.copy(user, tile, true);
+            self.gathered.insert(only(tile));
         }
     }
 
     fn scatter(&mut self, tile: BufferIndex) {
-        if let Some(&Form::Whole(writer)) = self.forms.get(&tile) {
+        if let Some(&writer) = self.written.get(&tile.0) {
             self.copy(writer, tile, false);
+            self.written.remove(only(tile));
         }
     }
 
     fn copy(&mut self, serves: NodeId, tile: BufferIndex, into_whole: bool) {
-        let whole = self.data.buffer(tile).tile_of().expect("only tiles have a form");
+        let whole = self.data.buffer(tile).tile_of().expect("only tiles are copied");
         for (block, starts) in
             self.data.buffer(whole).tiling().expect("a tile's buffer is tiled").copies(tile)
         {
@@ -128,13 +138,17 @@ impl Pass<'_> {
                 &[serves],
             );
         }
-        self.forms.insert(tile, Form::Both);
     }
 
     fn end_block(&mut self) {
-        for tile in self.forms.keys().copied().collect::<Vec<_>>() {
-            self.scatter(tile);
+        for (tiles, writer) in std::mem::take(&mut self.written) {
+            tiles.for_each(|tile| self.copy(writer, BufferIndex(tile), false));
         }
-        self.forms.clear();
+        self.gathered.clear();
     }
+}
+
+/// The range of ids that holds one tile.
+fn only(tile: BufferIndex) -> Range<u32> {
+    tile.0..tile.0 + 1
 }
