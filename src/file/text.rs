@@ -9,7 +9,7 @@ use super::error::{Fault, Step};
 use super::outline::Outline;
 use super::syntax::{File, Node};
 use super::{FileError, limits};
-use crate::types::{did_you_mean, large};
+use crate::types::did_you_mean;
 
 /// The notation of a graph file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -35,7 +35,7 @@ pub(super) fn read_bytes(path: &Path, limit: u64) -> Result<Vec<u8>, FileError> 
     let file = std::fs::File::open(path).map_err(cannot)?;
     let size = file.metadata().map_err(cannot)?.len();
     check_size(path, size, limit)?;
-    let mut bytes = large::with_capacity(size as usize + 1);
+    let mut bytes = Vec::with_capacity(size as usize + 1);
     file.take(limit + 1).read_to_end(&mut bytes).map_err(cannot)?;
     check_size(path, bytes.len() as u64, limit)?;
     Ok(bytes)

@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use std::path::{Path, PathBuf};
 
 use super::{Contents, Data, Declarations, Graph, GraphError, Mistake, Span, Subject, Tiling};
-use crate::types::{Element, ElementType, ImageFormat, ImageSize, did_you_mean, large};
+use crate::types::{Element, ElementType, ImageFormat, ImageSize, did_you_mean};
 
 /// A buffer of the [`Graph`] that declared it, whatever its type. Ids follow declaration order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -282,7 +282,7 @@ impl Graph {
     /// Gives `buffer` its starting contents, and returns it.
     pub fn initialize<T: Element>(&mut self, buffer: Buffer<T>, data: &[T]) -> Buffer<T> {
         if let Some(found) = self.edit().whole_mut(buffer) {
-            found.details_mut().contents = Data::Held(large::copy_of(bytemuck::cast_slice(data))).into();
+            found.details_mut().contents = Data::Held(bytemuck::cast_slice(data).to_vec()).into();
         }
         buffer
     }

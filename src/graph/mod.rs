@@ -24,7 +24,7 @@ mod validate;
 
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering, fence};
+use std::sync::atomic::{AtomicU32, Ordering};
 
 pub(crate) use access::Access;
 pub use access::{Mode, Pattern, Read, Reduce, ReduceOp, Write};
@@ -133,24 +133,12 @@ impl Graph {
         &self.data
     }
 
-    #[inline(always)]
     pub(crate) fn edit(&mut self) -> &mut Declarations {
-        // `make_mut` locks the weak count, which waits for every store of the node before.
-        if Arc::strong_count(&self.data) > 1 {
-            return self.unshare();
-        }
-        fence(Ordering::Acquire);
-        // SAFETY: this is the only owner, as no `Weak` is ever made of `data`. The fence orders this
-        // after the reads of the owners that were dropped.
-        let data = unsafe { &mut *Arc::as_ptr(&self.data).cast_mut() };
-        data.plain = validate::Plain::default();
-        data
-    }
-
-    #[cold]
-    fn unshare(&mut self) -> &mut Declarations {
+        let has_clones = Arc::strong_count(&self.data) > 1;
         let data = Arc::make_mut(&mut self.data);
-        data.stamp = data.identity ^ new_identity();
+        if has_clones {
+            data.stamp = data.identity ^ new_identity();
+        }
         data.plain = validate::Plain::default();
         data
     }

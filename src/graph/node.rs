@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use super::{Access, Argument, Callback, Declarations, Graph, HostFunction, ReduceOp, Scope, Span, Term};
-use crate::types::{DeviceKind, large};
+use crate::types::DeviceKind;
 
 /// A node of the [`Graph`] that declared it. Ids follow declaration order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -297,13 +297,7 @@ impl Declarations {
     pub fn add_blank_node(&mut self, name: &str) -> NodeId {
         let (name, at) = (self.intern(name), self.accesses.len());
         let accesses = Span::new(at..at);
-        // Where buffers are declared ahead, most of them will get a node.
-        large::push(&mut self.nodes, self.buffers.len(), || Node {
-            op: Op::Nothing,
-            name,
-            accesses,
-            options: None,
-        });
+        self.nodes.push(Node { op: Op::Nothing, name, accesses, options: None });
         NodeId(self.nodes.len() as u32 - 1)
     }
 
@@ -313,7 +307,7 @@ impl Declarations {
         if access.end == Access::TO_THE_END {
             access.end = self.buffer(access.buffer).len;
         }
-        large::push(&mut self.accesses, self.buffers.len(), || access);
+        self.accesses.push(access);
         let node = self.nodes.last_mut().expect("an access follows its node");
         node.accesses = Span::new(node.accesses.range().start..self.accesses.len());
     }

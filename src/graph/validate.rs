@@ -1,10 +1,8 @@
 //! Finds the mistakes that need no machine or driver to see.
 
-use std::hash::BuildHasher;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use fixedbitset::FixedBitSet;
-use rustc_hash::{FxBuildHasher, FxHashSet};
+use rustc_hash::FxHashSet;
 
 use super::{
     Access, Argument, BufferIndex, Contents, Declarations, Graph, GraphError, Launch, MAX_NESTING, Mistake,
@@ -21,14 +19,12 @@ impl Graph {
         if let Some((subject, mistake)) = &data.mistake {
             return Err(self.error(*subject, mistake.clone()));
         }
-        let mut named = 0;
         for (id, buffer) in data.buffer_ids().zip(&data.buffers) {
-            named += usize::from(!buffer.name.range().is_empty());
             if buffer.details().is_some() {
                 contents(data, id).map_err(|mistake| self.error(data.subject(id), mistake))?;
             }
         }
-        names(data, named).map_err(|mistake| self.error(Subject::Graph, mistake))?;
+        names(data).map_err(|mistake| self.error(Subject::Graph, mistake))?;
         let (mut open, mut plain) = (Vec::new(), true);
         for id in data.node_ids() {
             if !is_plainly_right(data, id) {
@@ -74,18 +70,11 @@ fn invalid(why: impl Into<String>) -> Result<(), Mistake> {
     Err(Mistake::Invalid(why.into()))
 }
 
-/// `named` buffers have a name. A set of a million names would miss the cache for each, so a bit for
-/// each hash first finds the few that may be repeats.
-fn names(data: &Declarations, named: usize) -> Result<(), Mistake> {
-    let buffers = data.buffers.iter().take_while(|_| named > 0).map(|buffer| data.text(buffer.name));
+fn names(data: &Declarations) -> Result<(), Mistake> {
+    let buffers = data.buffers.iter().map(|buffer| data.text(buffer.name));
     let params = data.params.iter().filter(|param| param.kind != ParamKind::Index).map(|param| &*param.name);
-    let names = buffers.chain(params).filter(|name| !name.is_empty());
-    let bits = (8 * (named + data.params.len())).next_power_of_two();
-    let bit = |name: &str| FxBuildHasher.hash_one(name) as usize & (bits - 1);
-    let (mut once, mut twice) = (FixedBitSet::with_capacity(bits), FixedBitSet::with_capacity(bits));
-    names.clone().map(bit).filter(|&bit| once.put(bit)).for_each(|bit| twice.insert(bit));
-    let mut seen = FxHashSet::with_capacity_and_hasher(2 * twice.count_ones(..), FxBuildHasher);
-    match names.filter(|name| twice.contains(bit(name))).find(|name| !seen.insert(*name)) {
+    let mut seen = FxHashSet::default();
+    match buffers.chain(params).find(|name| !name.is_empty() && !seen.insert(*name)) {
         Some(name) => Err(Mistake::DuplicateName(name.into())),
         None => Ok(()),
     }

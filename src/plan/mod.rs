@@ -4,6 +4,8 @@
 //! which changes from run to run and round to round, so each block of nodes is then *lowered* for each
 //! state that it starts in. A pipeline meets few states, and keeps the result for each.
 
+#![forbid(unsafe_code)]
+
 pub(crate) mod bind;
 pub(crate) mod block;
 pub(crate) mod builds;

@@ -234,8 +234,7 @@ mod tests {
     #[test]
     fn only_a_need_that_no_data_implies_costs_a_message_of_its_own() {
         let mut graph = Graph::new();
-        // SAFETY: nothing is run.
-        let program = unsafe { graph.program("main", "") };
+        let program = graph.edit().add_program("main".into(), "".into());
         let x = graph.buffer::<u32>("x", [8]);
         graph.kernel(program, "write").global([8]).args((x.overwrite(),)).device(0);
         graph.kernel(program, "read").global([8]).args((x.read(),)).device(1);

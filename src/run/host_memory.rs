@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use super::{Error, Result};
 use crate::graph::HostMemory;
 use crate::opencl::{Context, Pinned};
-use crate::types::large;
+use crate::types::huge_pages;
 
 /// Each block has its own cache lines, so that host nodes on different buffers share none.
 const ALIGNMENT: usize = 64;
@@ -41,7 +41,7 @@ impl HostArena {
             let block = block.filter(|(start, _)| !start.0.is_null());
             self.heap.push(block.ok_or_else(|| Error::Exhausted(format!("{bytes} bytes of memory")))?);
             let start = self.heap[self.heap.len() - 1].0.0;
-            large::advise(start, bytes);
+            huge_pages::advise(start, bytes);
             Ok(start)
         })
     }

@@ -1,7 +1,5 @@
 //! Many short lists of indices in two flat arrays.
 
-use super::large;
-
 /// One list of `u32` per row, stored contiguously. Rows are appended in order.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Adjacency {
@@ -17,9 +15,9 @@ impl Default for Adjacency {
 
 impl Adjacency {
     pub fn with_capacity(rows: usize, items: usize) -> Self {
-        let mut starts = large::with_capacity(rows + 1);
+        let mut starts = Vec::with_capacity(rows + 1);
         starts.push(0);
-        Self { starts, items: large::with_capacity(items) }
+        Self { starts, items: Vec::with_capacity(items) }
     }
 
     /// Appends a row and returns its index.

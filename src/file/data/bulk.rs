@@ -4,7 +4,7 @@ use std::io;
 
 use rayon::prelude::*;
 
-use crate::types::{Element, ElementType, large, with_element};
+use crate::types::{Element, ElementType, huge_pages, with_element};
 
 /// The elements in one part.
 pub(super) const PART: usize = 64 << 10;
@@ -19,7 +19,7 @@ pub struct ConvertError(String);
 pub(super) fn zeroed(size: usize) -> io::Result<Vec<u8>> {
     let mut bytes = bytemuck::try_zeroed_vec(size)
         .map_err(|()| io::Error::other(format!("no memory for {size} bytes")))?;
-    large::advise(bytes.as_mut_ptr(), size);
+    huge_pages::advise(bytes.as_mut_ptr(), size);
     Ok(bytes)
 }
 

@@ -15,7 +15,7 @@ use crate::file::error::{At, Outcome, fail};
 use crate::file::syntax::{Num, Storage, Values};
 use crate::file::{FileError, Loader, Outputs, expr, limits};
 use crate::graph::{Contents, Data, Mistake, Role, Term};
-use crate::types::{ElementType, ImageFormat, ImageSize, large};
+use crate::types::{ElementType, ImageFormat, ImageSize};
 
 /// A buffer or image on its way to being declared.
 struct Entry<'a, 'g> {
@@ -78,7 +78,7 @@ impl<'a> Lowering<'a> {
             tiles = tiles.saturating_add(self.known_tiles(entry)?);
             entry.place(check_buffer_count(tiles).at("tiles"))?;
         }
-        self.edit().buffers = large::with_capacity(entries.len());
+        self.edit().buffers = Vec::with_capacity(entries.len());
         for (name, entry) in (self.unit.file.params.0.len()..).zip(&mut entries) {
             let outcome = self.declare_buffer(entry, name);
             entry.place(outcome)?;
@@ -93,7 +93,7 @@ impl<'a> Lowering<'a> {
             let supplied = supplied.get(name).copied();
             Entry { name, storage, supplied, ty, format, axes, tiles, found: None, loaded: None }
         };
-        let mut entries = large::with_capacity(self.unit.file.buffers.0.len());
+        let mut entries = Vec::with_capacity(self.unit.file.buffers.0.len());
         for (name, buffer) in self.unit.file.buffers.iter() {
             let ty =
                 buffer.r#type.as_deref().map(str::parse).transpose().at("type").at(name).at("buffers")?;

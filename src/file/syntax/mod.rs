@@ -61,7 +61,7 @@ pub(crate) struct File {
     #[serde(skip_serializing_if = "Entries::is_empty")]
     pub samplers: Entries<Sampler>,
     /// The work, in order.
-    #[serde(skip_serializing_if = "Vec::is_empty", deserialize_with = "value::long_list")]
+    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub nodes: Vec<Node>,
 }
 

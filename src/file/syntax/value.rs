@@ -15,9 +15,8 @@ use serde::de::{self, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Serialize, Serializer};
 
 use super::{ArgumentTable, Text, TileOf};
-use crate::file::limits;
 use crate::graph::Mode;
-use crate::types::{Number, large};
+use crate::types::Number;
 
 /// A number, or an expression over params, shape names and loop indices.
 #[derive(Clone, Debug, Serialize, JsonSchema)]
@@ -180,40 +179,6 @@ forms!(Target, "a buffer's name", text: Target::Whole, table: Target::Tile);
 forms!(Pattern, "\"element\" or { halo = rows }", text: Pattern::Word, table: Pattern::Halo);
 forms!(Names, "a name or a list of names", text: Names::One, list: Names::List);
 
-/// Adds to a list that may come to hold millions of large items. A long one grows sixteenfold, since
-/// room that is never touched costs nothing, and each move of the list costs fresh memory.
-#[inline]
-fn append<T>(list: &mut Vec<T>, item: T) {
-    if list.len() == list.capacity() && (4096..limits::NODES).contains(&list.len()) {
-        _ = list.try_reserve((16 * list.len()).min(limits::NODES) - list.len());
-        large::advise(list.as_mut_ptr().cast(), list.capacity() * size_of::<T>());
-    }
-    list.push(item);
-}
-
-/// Reads a list that may hold millions of items.
-pub(super) fn long_list<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
-    deserializer: D,
-) -> Result<Vec<T>, D::Error> {
-    struct Items<T>(PhantomData<T>);
-    impl<'de, T: Deserialize<'de>> Visitor<'de> for Items<T> {
-        type Value = Vec<T>;
-
-        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-            f.write_str("a list")
-        }
-
-        fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Vec<T>, A::Error> {
-            let mut items = Vec::new();
-            while let Some(item) = list.next_element()? {
-                append(&mut items, item);
-            }
-            Ok(items)
-        }
-    }
-    deserializer.deserialize_seq(Items(PhantomData))
-}
-
 /// A table of named things, in the file's order. A name that comes twice is refused.
 #[derive(Debug)]
 pub(crate) struct Entries<T>(pub Vec<(Text, T)>);
@@ -262,7 +227,7 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for Entries<T> {
                         return Err(de::Error::custom(format!("`{name}` is declared twice")));
                     }
                     let value = table.next_value()?;
-                    append(&mut entries, (name, value));
+                    entries.push((name, value));
                 }
                 Ok(Entries(entries))
             }

@@ -6,7 +6,6 @@
 use rustc_hash::FxHashMap;
 
 use super::Cell;
-use crate::types::large;
 
 /// The array has at most this many entries for each key in use, or for each that it was made for.
 const SPARSEST: usize = 8;
@@ -22,7 +21,7 @@ pub(super) struct Roots<Id> {
 
 impl<Id: Clone + Ord> Roots<Id> {
     pub fn new(keys: usize) -> Self {
-        Self { near: large::with_capacity(keys), far: FxHashMap::default(), end: 0, used: keys.max(SPARSEST) }
+        Self { near: Vec::with_capacity(keys), far: FxHashMap::default(), end: 0, used: keys.max(SPARSEST) }
     }
 
     /// Whether a key is in `near`, after adding it if it is the next. Its cell is then made just before

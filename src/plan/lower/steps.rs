@@ -1,7 +1,7 @@
 //! Collects a block's steps and what each needs, leaving out the steps that would only wait.
 
 use crate::plan::block::{Action, Step};
-use crate::types::{Adjacency, Site, large};
+use crate::types::{Adjacency, Site};
 
 /// A step that only waits for at most this many others is elided. Running it would cost a command or
 /// a visit to the host.
@@ -17,7 +17,7 @@ pub(super) struct Steps {
 impl Steps {
     pub fn with_capacity(steps: usize, needs: usize) -> Self {
         Self {
-            steps: large::with_capacity(steps),
+            steps: Vec::with_capacity(steps),
             needs: Adjacency::with_capacity(steps, needs),
             any_elided: false,
             any_on_device: false,

@@ -12,8 +12,7 @@ use crate::types::Adjacency;
 /// A fork and a join on one device, whose result goes to another.
 fn objection(damage: impl FnOnce(&mut Block)) -> Option<String> {
     let mut graph = Graph::new();
-    // SAFETY: nothing is launched.
-    let program = unsafe { graph.program("main", "") };
+    let program = graph.edit().add_program("main".into(), "".into());
     let [a, b, c] = ["a", "b", "c"].map(|name| graph.buffer::<u32>(name, [64]));
     let d = graph.output::<u32>("d", [64]);
     graph.kernel(program, "source").global([64]).args(a.read_write()).device(0);
