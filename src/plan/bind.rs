@@ -201,6 +201,16 @@ fn check_images(
     Ok(())
 }
 
+/// Whether a buffer of the right type may be refused for its shape.
+pub(crate) fn depends_on_shapes(signature: &Signature) -> bool {
+    signature.parameters.iter().any(points_to_vec3)
+}
+
+fn points_to_vec3(parameter: &Parameter) -> bool {
+    let is_buffer = matches!(parameter.kind, ParameterKind::Global | ParameterKind::Constant);
+    is_buffer && matches!(parameter.element(), Some((_, 3)))
+}
+
 /// Refuses packed triples for a pointer to vectors of three, each of which takes the room of four.
 fn check_vectors(
     data: &Declarations,
@@ -208,10 +218,8 @@ fn check_vectors(
     launch: &Launch,
     accesses: &[Access],
 ) -> Result<(), Mistake> {
-    for (parameter, access) in operands(signature, launch, accesses) {
-        if access.lanes() != 4 || !matches!(parameter.element(), Some((_, 3))) {
-            continue;
-        }
+    let vectors = operands(signature, launch, accesses).filter(|(parameter, _)| points_to_vec3(parameter));
+    for (parameter, access) in vectors {
         // A kernel that is given a number may use it to stop three quarters of the way.
         let has_no_bound = signature.parameters.iter().all(|other| other.kind != ParameterKind::Value);
         // One that only reads may be using a table, whose length has nothing to do with the launch.
@@ -235,7 +243,7 @@ fn check_vectors(
 }
 
 /// Whether the shape or the length shows that the elements come in threes and not in fours.
-pub(crate) fn holds_triples(buffer: &BufferDecl, access: &Access) -> bool {
+fn holds_triples(buffer: &BufferDecl, access: &Access) -> bool {
     let len = access.range().len();
     let has_rows_of_three = len > 0 && matches!(buffer.shape(), [_, .., 3]);
     has_rows_of_three || len.is_multiple_of(3) && !len.is_multiple_of(4)

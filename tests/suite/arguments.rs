@@ -104,12 +104,13 @@ fn vectors_of_three_take_four_elements_each() {
 fn a_stream_checks_the_shape_of_a_repeated_launch() {
     let (mut stream, program) = open(SOURCE);
     let padded = stream.buffer::<i32>("padded", [4, 4]).unwrap();
-    let packed = stream.buffer::<i32>("packed", [4, 3]).unwrap();
-    stream.kernel(program, "counts").global([1]).args(packed).enqueue().unwrap_err();
-    stream.kernel(program, "sides").global([1]).args((packed, 1)).enqueue().unwrap();
-    stream.kernel(program, "points").global([4]).args(padded).enqueue().unwrap();
-    let error = stream.kernel(program, "points").global([4]).args(packed).enqueue().unwrap_err();
-    assert!(error.to_string().contains("in threes"), "{error}");
+    for shape in [&[4, 3][..], &[12]] {
+        let packed = stream.buffer::<i32>("packed", shape).unwrap();
+        stream.kernel(program, "points").global([4]).args(padded).enqueue().unwrap();
+        let error = stream.kernel(program, "points").global([4]).args(packed).enqueue().unwrap_err();
+        assert!(error.to_string().contains("in threes"), "{error}");
+        stream.free(packed).unwrap();
+    }
 }
 
 #[test]

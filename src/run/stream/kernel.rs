@@ -165,7 +165,9 @@ impl Stream {
     fn launch_anew(&mut self) -> Result<()> {
         let mut accesses = self.checked()?;
         let index = self.find_kernel().map_or_else(|| self.learn_kernel(), Ok)?;
-        let form = Form::of(self.graph.declared(), self.described());
+        // A repeat is not bound again, and may name buffers of other shapes.
+        let may_repeat = !bind::depends_on_shapes(&self.kernels.known[index].signature);
+        let form = Form::of(self.graph.declared(), self.described()).filter(|_| may_repeat);
         self.bind(index, &mut accesses).map_err(|mistake| self.refuse(Subject::Node(NODE), mistake))?;
         let (site, kernel) = self.place_kernel(index, &accesses)?;
         let device = site.device().expect("kernels run on devices");
@@ -186,9 +188,8 @@ impl Stream {
         self.prepare(&accesses, site)?;
         let task =
             self.enqueue(NodeKind::Kernel, name, site, &accesses, Work::Command(device, command, weight));
-        self.kernels.last[index] = form.zip(task).map(|(form, task)| {
-            form.ran_as(self.described(), &self.kernels.known[index].signature, site, task)
-        });
+        self.kernels.last[index] =
+            form.zip(task).map(|(form, task)| form.ran_as(self.described(), site, task));
         Ok(())
     }
 

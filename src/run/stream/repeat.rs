@@ -8,10 +8,9 @@ use super::pace::{Weight, magnitude};
 use super::task::{Task, Work};
 use super::{NODE, Stream};
 use crate::graph::{Access, Argument, BufferDecl, Declarations, Launch, Mode, Pin, Term};
-use crate::plan::bind::holds_triples;
 use crate::plan::hazard::{Effect, Use};
 use crate::run::engine::command::{Command, Parameter, Value};
-use crate::types::{ElementType, Number, Signature, Site};
+use crate::types::{ElementType, Number, Site};
 
 /// A launch as it was declared.
 pub(super) struct Form {
@@ -32,8 +31,6 @@ struct BufferOperand {
     access: Access,
     ty: ElementType,
     len: usize,
-    /// Whether the parameter points to vectors of three. Known once the launch is bound.
-    is_vec3: bool,
 }
 
 struct NumberOperand {
@@ -83,13 +80,7 @@ impl Form {
                     let buffer = data.buffer(access.buffer);
                     let plain = is_plain(buffer, &access) && !matches!(access.mode, Mode::Reduce(_));
                     (plain && access.start < access.end).then_some(())?;
-                    buffers.push(BufferOperand {
-                        position,
-                        access,
-                        ty: buffer.ty,
-                        len: buffer.len,
-                        is_vec3: false,
-                    });
+                    buffers.push(BufferOperand { position, access, ty: buffer.ty, len: buffer.len });
                 }
                 Argument::Scalar(_) => {
                     numbers.push(NumberOperand { position, ty: None, value: *number(argument)? })
@@ -103,10 +94,7 @@ impl Form {
     }
 
     /// Keeps it with the launch as it was bound, and its task.
-    pub fn ran_as(mut self, bound: &Launch, signature: &Signature, site: Site, task: Box<Task>) -> Box<Last> {
-        for operand in &mut self.buffers {
-            operand.is_vec3 = matches!(signature.parameters[operand.position].element(), Some((_, 3)));
-        }
+    pub fn ran_as(mut self, bound: &Launch, site: Site, task: Box<Task>) -> Box<Last> {
         for operand in &mut self.numbers {
             if let Argument::Scalar(scalar) = &bound.arguments[operand.position] {
                 operand.ty = scalar.ty;
@@ -211,7 +199,6 @@ impl Stream {
         let alike = access.is_like(&operand.access)
             && (access.start < access.end && access.end <= buffer.len && buffer.len <= operand.len)
             && buffer.ty == operand.ty
-            && !(operand.is_vec3 && holds_triples(buffer, access))
             && is_plain(buffer, access);
         (alike && self.places[key].whole && slot.home.is_none() && slot.listeners.is_empty()).then_some(())?;
         changes.holders |= what.effect != Effect::Read && slot.sole != Some(site);
