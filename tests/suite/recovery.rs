@@ -3,10 +3,11 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
 
-use clflow::graph::HostResult;
-use clflow::{Buffer, Error, Graph, Pipeline, ReduceOp};
+use clflow::graph::{Completion, HostResult};
+use clflow::{Buffer, Error, Graph, Pipeline, ReduceOp, Runtime, Status};
+use fastrand::Rng;
 
-use crate::support::{builder, graph, runtime};
+use crate::support::{builder, context, graph, rounds, runtime};
 
 /// Fails the first time that it is called.
 fn fail_once() -> impl Fn() -> HostResult + Send + Sync {
@@ -79,6 +80,69 @@ fn tiles_keep_what_a_finished_node_wrote_to_the_whole() {
         assert!(pipeline.run().is_err());
         pipeline.run().unwrap();
         assert_eq!(pipeline.get(grid).unwrap(), [2; 16]);
+    }
+}
+
+/// Every node adds to each cell of a grid or of one of its tiles, so the order does not matter.
+#[test]
+fn a_random_accumulation_holds_exactly_what_its_finished_nodes_added() {
+    const SIDE: usize = 4;
+    const HALF: usize = SIDE / 2;
+    let context = context(2);
+    for seed in 0..rounds(100) {
+        let mut rng = Rng::with_seed(seed);
+        let (mut graph, program) = graph();
+        let grid = graph.output::<u32>("grid", [SIDE, SIDE]);
+        let tiles = rng.bool().then(|| graph.tile(grid, [2, 2]));
+        let expected = Arc::new([const { AtomicU32::new(0) }; SIDE * SIDE]);
+        let failing = rng.u32(0..10);
+        for node in 0..10 {
+            let at = [rng.usize(0..2), rng.usize(0..2)];
+            let tile = tiles.as_ref().filter(|_| rng.bool()).map(|tiles| tiles.at(at));
+            let is_covered = |cell: &usize| tile.is_none() || [cell / SIDE / HALF, cell % SIDE / HALF] == at;
+            let cells: Vec<_> = (0..SIDE * SIDE).filter(is_covered).collect();
+            let target = tile.unwrap_or(grid);
+            let amount = 1u32 << (2 * node);
+            let expected = expected.clone();
+            let len = cells.len();
+            let tally = move |ended: &Completion<'_>| {
+                for &cell in cells.iter().filter(|_| ended.status == Status::Done) {
+                    expected[cell].fetch_add(amount, SeqCst);
+                }
+            };
+            let reduces = rng.u8(0..4) > 0;
+            if node != failing && rng.bool() {
+                let launch = graph.kernel(program, "add").global([len]).device(rng.usize(0..2));
+                let launch = match reduces {
+                    true => launch.args((target.reduce(ReduceOp::Add), amount)),
+                    false => launch.args((target.read_write(), amount)),
+                };
+                launch.on_complete(tally);
+                continue;
+            }
+            let attempt = fail_once();
+            let add = move |cells: &mut [u32]| {
+                if node == failing {
+                    attempt()?;
+                }
+                cells.iter_mut().for_each(|cell| *cell += amount);
+                Ok(())
+            };
+            let function = match reduces {
+                true => graph.host("", target.reduce(ReduceOp::Add), add),
+                false => graph.host("", target.read_write(), add),
+            };
+            function.on_complete(tally);
+        }
+        let runtime = Runtime::builder().devices(context.clone()).learn(false).threads(rng.usize(1..4));
+        let mut pipeline = runtime.build().unwrap().compile(&graph).unwrap();
+        assert!(pipeline.run().is_err());
+        pipeline.run().unwrap();
+        assert_eq!(
+            pipeline.get(grid).unwrap(),
+            expected.each_ref().map(|cell| cell.load(SeqCst)),
+            "seed {seed}"
+        );
     }
 }
 
