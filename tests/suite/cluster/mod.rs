@@ -306,13 +306,26 @@ fn mpi_is_ended_by_its_main_thread_wherever_the_last_cluster_is_dropped() {
         0
     }
 
+    unsafe extern "C" fn never_copy(
+        _: ffi::MPI_Comm,
+        _: c_int,
+        _: *mut c_void,
+        _: *mut c_void,
+        _: *mut c_void,
+        copies: *mut c_int,
+    ) -> c_int {
+        // SAFETY: MPI passes a place for the answer.
+        unsafe { copies.write(0) };
+        0
+    }
+
     in_processes(&[2], || {
         let first = std::thread::spawn(Cluster::join).join().unwrap().unwrap();
         let second = Cluster::join().unwrap();
         let mut key = 0;
         // SAFETY: MPI has started, and no other thread is calling it.
         unsafe {
-            ffi::MPI_Comm_create_keyval(None, Some(on_end), &mut key, null_mut());
+            ffi::MPI_Comm_create_keyval(Some(never_copy), Some(on_end), &mut key, null_mut());
             ffi::MPI_Comm_set_attr(ffi::RSMPI_COMM_SELF, key, null_mut());
         }
         drop(first);
