@@ -72,7 +72,10 @@ fn tiles_keep_what_a_finished_node_wrote_to_the_whole() {
         if on_device {
             graph.kernel(program, "add").global([16]).args((grid.read_write(), 1));
         } else {
-            graph.host("add", grid.read_write(), |grid| Ok(grid.iter_mut().for_each(|cell| *cell += 1)));
+            graph.host("add", grid.read_write(), |grid| {
+                grid.iter_mut().for_each(|cell| *cell += 1);
+                Ok(())
+            });
         }
         let attempt = fail_once();
         graph.host("attempt", grid.read_write(), move |_| attempt());
@@ -162,7 +165,10 @@ impl Halves {
         graph.host("attempt", (), move |()| attempt());
         for (half, flag) in flags.into_iter().enumerate() {
             graph.when(flag, |graph| {
-                _ = graph.host("", out.overwrite().range(half..=half), |half| Ok(half.fill(7)))
+                _ = graph.host("", out.overwrite().range(half..=half), |half| {
+                    half.fill(7);
+                    Ok(())
+                })
             });
         }
         let mut pipeline = runtime(1).compile(&graph).unwrap();

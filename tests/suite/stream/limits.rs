@@ -5,11 +5,18 @@ use std::sync::mpsc::{TryRecvError, channel};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use clflow::graph::HostResult;
+
 use super::hold;
 use crate::support::{PATIENCE, builder, runtime};
 
 /// 32 MiB of `u64`, so that a few such buffers pass the limit on freed memory.
 const LARGE: usize = 4 << 20;
+
+fn increment(x: &mut [u32]) -> HostResult {
+    x[0] += 1;
+    Ok(())
+}
 
 #[test]
 fn freeing_keeps_the_caller_close_to_a_slow_consumer() {
@@ -63,7 +70,7 @@ fn enqueueing_gets_past_a_host_function_that_waits_for_the_streams_mutex() {
         });
         first.unwrap();
         for _ in 0..OVER_THE_LIMIT {
-            stream.host("add", count.write(), |count| Ok(count[0] += 1)).unwrap();
+            stream.host("add", count.write(), increment).unwrap();
         }
         has_enqueued.send(()).unwrap();
     });
@@ -80,7 +87,7 @@ fn waiting_for_a_buffer_does_not_wait_for_host_functions_that_occupy_every_threa
     stream.host("unrelated", (), move |()| Ok(tell.send(())?)).unwrap();
     let add_twice = |stream: &mut clflow::Stream| {
         for _ in 0..2 {
-            stream.host("add", x.write(), |x| Ok(x[0] += 1)).unwrap();
+            stream.host("add", x.write(), increment).unwrap();
         }
     };
 
