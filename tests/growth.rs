@@ -252,6 +252,13 @@ fn small_files_that_would_fill_memory_are_refused_before_they_do() {
             ),
             "",
         ),
+        (
+            format!(
+                "buffers.{long} = {{ type = 'u8', shape = [9000], tiles = [9000] }}
+                 nodes = [{{ fill = {{ buffer = '{long}', value = 1 }} }}]"
+            ),
+            "",
+        ),
         (many(100_000, &format!("{{ name = '{long}', upload = 'y' }}")), ""),
         (many(100_000, &format!("{{ uses = '{long}', upload = 'y' }}")), ""),
         (many(100_000, &format!("{{ host = '{long}' }}")), ""),

@@ -108,7 +108,7 @@ pub(super) fn check_planned(graph: &Graph, size: Size) -> Result<(), GraphError>
     for id in data.buffer_ids() {
         if let Some(tiling) = data.buffer(id).tiling() {
             // Setting or reading it lists every copy.
-            forecast.add_nodes(tiling.count(), tiling.most_copies() - 1);
+            forecast.add_nodes(id, tiling.count(), tiling.most_copies() - 1);
             forecast.check().map_err(|why| refuse(data.subject(id), why))?;
         }
     }
@@ -152,8 +152,15 @@ impl Forecast<'_> {
         Ok(())
     }
 
-    fn add_nodes(&mut self, tiles: usize, each: usize) {
-        self.size = self.size + Size::nodes(each).times(tiles);
+    /// Counts `each` more nodes for so many tiles of a buffer.
+    fn add_nodes(&mut self, whole: BufferIndex, tiles: usize, each: usize) {
+        let one = Size::nodes(1) + self.name_of(whole);
+        self.size = self.size + one.times(each).times(tiles);
+    }
+
+    /// Plans, traces and drawings repeat a buffer's name for each use.
+    fn name_of(&self, whole: BufferIndex) -> Size {
+        Size::detail(self.data.buffer(whole).name.range().len())
     }
 
     fn node(&mut self, id: NodeId) {
@@ -180,8 +187,7 @@ impl Forecast<'_> {
         for (index, access) in accesses.iter().enumerate() {
             let buffer = self.data.buffer(access.buffer);
             let whole = buffer.tile_of().unwrap_or(access.buffer);
-            // Plans, traces and drawings repeat a buffer's name for each use.
-            self.size.detail += self.data.buffer(whole).name.range().len();
+            self.size = self.size + self.name_of(whole);
             match buffer.tiling() {
                 None => self.use_tiles(whole, 1),
                 Some(tiling) if is_by_tile => {
@@ -189,7 +195,7 @@ impl Forecast<'_> {
                     self.use_tiles(whole, tiles);
                     // The two sides of a swap share their nodes, and one node is counted already.
                     let more = if index == 0 { tiles.saturating_sub(1) } else { 0 };
-                    self.add_nodes(more, 1);
+                    self.add_nodes(whole, more, 1);
                     self.arguments = self.arguments.saturating_add(more.saturating_mul(orderings));
                 }
                 Some(tiling) => self.use_whole(access, tiling),
@@ -218,6 +224,6 @@ impl Forecast<'_> {
         let fresh = touched.min(tiling.count() - *gathered);
         *gathered += fresh;
         // Each is copied in, and perhaps out again.
-        self.add_nodes(fresh, 2 * tiling.most_copies());
+        self.add_nodes(access.buffer, fresh, 2 * tiling.most_copies());
     }
 }
