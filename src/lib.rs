@@ -29,6 +29,7 @@
 //!
 //! Start with [`Graph`], [`Runtime`] and [`Pipeline`]. The manual is in the package's `docs` folder.
 
+mod clc;
 pub mod file;
 pub mod graph;
 pub mod opencl;

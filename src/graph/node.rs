@@ -151,6 +151,8 @@ pub(crate) struct Launch {
     /// Empty for none.
     pub offset: Vec<usize>,
     pub arguments: Vec<Argument>,
+    /// Whether the optimiser must leave it alone, because what it generated for it did not build.
+    pub is_verbatim: bool,
 }
 
 impl Launch {

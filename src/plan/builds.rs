@@ -41,6 +41,11 @@ impl Builds {
         self.outcomes.get(source).map_or(&[], Vec::as_slice)
     }
 
+    /// The kernels of each build that succeeded.
+    pub fn programs(&self) -> impl Iterator<Item = &[Signature]> {
+        self.outcomes.values().flatten().flatten().flatten().map(|kernels| &kernels[..])
+    }
+
     /// Takes a source and then its headers, for the optimiser to read.
     pub fn record_files(&mut self, source: &Source, files: Vec<SourceFile>) {
         self.files.insert(source.clone(), files);

@@ -53,6 +53,7 @@ pub use verify::Violation;
 use self::block::Block;
 use self::builds::Builds;
 use self::layout::Layout;
+use self::optimize::Optimized;
 use self::place::{Placement, Refusal};
 use self::stages::Stage;
 use self::work::Work;
@@ -127,7 +128,8 @@ impl Plan {
             let layout = Layout::new(&work, &placement, machine, options).map_err(blame)?;
             Ok::<_, GraphError>((work, placement, rivals, layout))
         };
-        let (optimized, mut remarks) = optimize::optimize(&plain, machine, options, builds);
+        let Optimized { work: optimized, notes: mut remarks } =
+            optimize::optimize(&plain, machine, options, builds);
         let (work, placement, rivals, layout) = match optimized.map(arrange) {
             Some(Ok(arranged)) => arranged,
             Some(Err(error)) => {

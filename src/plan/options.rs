@@ -33,6 +33,8 @@ pub enum Chain {
 pub struct Options {
     pub(crate) policy: Arc<dyn Policy>,
     pub(crate) optimize: bool,
+    /// Whether the optimiser may make one launch of several. A pipeline turns it off if it measures a loss.
+    pub(crate) merge: bool,
     pub(crate) split: Split,
     pub(crate) chain: Chain,
     pub(crate) memory_limit: Option<u64>,
@@ -45,6 +47,7 @@ impl Default for Options {
         Self {
             policy: Arc::new(Refine),
             optimize: true,
+            merge: true,
             split: Split::Auto,
             chain: Chain::Auto,
             memory_limit: None,

@@ -34,7 +34,9 @@ pub(super) fn plan(runtime: &Runtime, graph: &Graph) -> Result<Plan> {
         let options = &runtime.settings().options;
         return Ok(Plan::with_builds(graph, &runtime.host_machine(), options, &Builds::default())?);
     }
-    Draft::new(runtime, graph, learn::first_outlook(runtime.settings().learn), Builds::default())?.finish()
+    let settings = runtime.settings();
+    Draft::new(runtime, graph, &settings.options, learn::first_outlook(settings.learn), Builds::default())?
+        .finish()
 }
 
 /// A plan whose programs may not be built yet.
@@ -47,10 +49,16 @@ pub(super) struct Draft<'r> {
 
 impl<'r> Draft<'r> {
     /// Plans for a pipeline that is expected to make this many `runs`.
-    fn new(runtime: &'r Runtime, graph: &Graph, runs: f64, builds: Builds) -> Result<Self> {
+    fn new(
+        runtime: &'r Runtime,
+        graph: &Graph,
+        options: &Options,
+        runs: f64,
+        builds: Builds,
+    ) -> Result<Self> {
         let mut machine = runtime.machine()?;
         machine.learned.runs = Some(runs);
-        Self::on(runtime.context()?, &machine, &runtime.settings().options, graph, builds)
+        Self::on(runtime.context()?, &machine, options, graph, builds)
     }
 
     /// Plans for any machine that `context` builds for.
@@ -75,8 +83,14 @@ impl<'r> Draft<'r> {
     }
 
     /// Plans the graph of `old` again, with the costs that are known now. It opens no device.
-    pub fn after(runtime: &'r Runtime, old: &Plan, runs: Option<f64>) -> Result<Self> {
-        Self::new(runtime, &old.graph, runs.unwrap_or(learn::first_outlook(false)), old.builds.clone())
+    pub fn after(runtime: &'r Runtime, old: &Plan, options: &Options, runs: Option<f64>) -> Result<Self> {
+        Self::new(
+            runtime,
+            &old.graph,
+            options,
+            runs.unwrap_or(learn::first_outlook(false)),
+            old.builds.clone(),
+        )
     }
 
     /// How many builds of generated programs it needs.
@@ -183,5 +197,44 @@ pub(super) fn build(context: &Context, source: &Source, device: usize) -> Result
         Err(opencl::Error::Build { log, .. }) => Ok(Err(log.into())),
         Err(error @ (opencl::Error::Released | opencl::Error::Forked)) => Err(error.into()),
         Err(error) => Ok(Err(error.to_string().into())),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A real driver, except that it refuses generated code with a copy of the kernel `bad`.
+    struct Picky(Context);
+
+    impl Workshop for Picky {
+        fn build_each(&self, jobs: &[(&Source, usize)]) -> Result<Vec<Build>> {
+            let each = |&(source, device): &(&Source, usize)| match source.text.contains("_bad(") {
+                true => Ok(Err("error: not this one".into())),
+                false => build(&self.0, source, device),
+            };
+            jobs.iter().map(each).collect()
+        }
+    }
+
+    #[test]
+    fn only_the_nodes_of_a_generated_kernel_that_does_not_build_run_as_declared() {
+        let mut graph = Graph::new();
+        let kernel = |name| format!("kernel void {name}(global int* x) {{ x[get_global_id(0)]++; }}");
+        // SAFETY: nothing runs.
+        let program = unsafe { graph.program("main", kernel("good") + &kernel("bad")) };
+        for name in ["good", "bad"] {
+            let x = graph.output::<i32>(name, [4096]);
+            for _ in 0..3 {
+                graph.kernel(program, name).global([4096]).args(x.read_write().element());
+            }
+        }
+        let context = Context::from_devices(&opencl::devices().unwrap()[..1]).unwrap();
+        let machine = Runtime::builder().devices(context.clone()).build().unwrap().machine().unwrap();
+        let picky = Picky(context);
+        let draft = Draft::on(&picky, &machine, &Options::new(), &graph, Builds::default()).unwrap();
+        let plan = draft.finish().unwrap();
+        assert_eq!(plan.traffic().launches, 1 + 3);
+        assert!(plan.notes.iter().any(|note| note.text.ends_with("does not build: error: not this one")));
     }
 }

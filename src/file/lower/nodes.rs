@@ -66,6 +66,7 @@ impl<'a> Lowering<'a> {
             local: sizes(&node.local, "local")?,
             offset: sizes(&node.offset, "offset")?,
             arguments: Vec::with_capacity(written.len()),
+            ..Launch::default()
         };
         let mut accesses = smallvec::SmallVec::<[Access; 8]>::new();
         for (index, argument) in written.iter().enumerate() {

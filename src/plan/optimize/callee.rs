@@ -6,7 +6,7 @@ use std::rc::Rc;
 use rustc_hash::FxHashMap;
 
 use super::batch;
-use super::c::{Kernel, Reason, Space, Unit};
+use crate::clc::{Answers, Dialect, Kernel, Reason, Space, Unit};
 use crate::graph::{Argument, Declarations, Launch, Op, Scope};
 use crate::plan::builds::Builds;
 
@@ -27,8 +27,8 @@ pub(super) struct Callees {
     units: BTreeMap<usize, Result<Rc<Unit>, Reason>>,
     known: Vec<FxHashMap<String, Result<Rc<Callee>, Reason>>>,
     count: usize,
-    /// The options of the generated program: those that most of these launches were built with.
-    pub options: String,
+    /// That of the generated program, which is that of most of these launches.
+    pub dialect: Dialect,
 }
 
 /// What starts each top-level name of a program in the generated one.
@@ -60,21 +60,26 @@ impl Callees {
                 *launches.entry(firsts[launch.program as usize]).or_default() += 1;
             }
         }
-        let (mut units, mut votes) = (BTreeMap::new(), BTreeMap::<String, usize>::new());
+        let answers = Answers::from_programs(builds.programs());
+        let mut units = BTreeMap::new();
+        let mut votes = BTreeMap::<Dialect, usize>::new();
         for (program, count) in launches {
             let source = &data.programs[program].source;
-            let unit = Unit::new(source, builds.files(source)).map(Rc::new);
+            let unit = Unit::parse(source, builds.files(source), &answers).map(Rc::new);
             if let Ok(unit) = &unit {
-                *votes.entry(unit.options.clone()).or_default() += count;
+                *votes.entry(unit.dialect.clone()).or_default() += count;
             }
             units.insert(program, unit);
         }
-        let options = votes.into_iter().rev().max_by_key(|vote| vote.1).unwrap_or_default().0;
-        Self { known: vec![FxHashMap::default(); firsts.len()], firsts, units, count: 0, options }
+        let dialect = votes.into_iter().rev().max_by_key(|vote| vote.1).unwrap_or_default().0;
+        Self { known: vec![FxHashMap::default(); firsts.len()], firsts, units, count: 0, dialect }
     }
 
     /// The kernel of a launch that has a pattern, is narrow or is in a loop, if a copy can take its arguments.
     pub fn of(&mut self, launch: &Launch) -> Result<Rc<Callee>, Reason> {
+        if launch.is_verbatim {
+            return Err("its generated kernel did not build".into());
+        }
         let program = self.firsts[launch.program as usize];
         if !self.known[program].contains_key(&launch.kernel) {
             let callee = self.read(program, &launch.kernel);
@@ -96,9 +101,12 @@ impl Callees {
 
     fn read(&mut self, program: usize, name: &str) -> Result<Rc<Callee>, Reason> {
         let unit = self.units.get(&program).cloned().ok_or("it has no pattern")??;
-        if unit.options != self.options {
-            let (own, others) = (&unit.options, &self.options);
+        let (own, others) = (&unit.dialect.options, &self.dialect.options);
+        if own != others {
             return Err(format!("its program has the options `{own}`, and the generated one `{others}`"));
+        }
+        if unit.dialect != self.dialect {
+            return Err("its program or another has a pragma that would reach both".into());
         }
         let kernel = Kernel::new(&unit, name)?;
         self.count += 1;

@@ -9,20 +9,25 @@ use std::ops::Range;
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
-use super::c::{Asks, Reason};
 use super::dag::Dag;
 use super::wide::{Stage, Wide};
-use super::{Home, Optimizer, batch, rewrite_blocks};
+use super::{Home, Optimizer, batch, private, rewrite_blocks};
+use crate::clc::{Asks, Reason};
 use crate::graph::{Access, Argument, BufferIndex, Declarations, Launch, Mode, NodeId, Op, Pattern};
 use crate::plan::eligible::Eligibility;
 use crate::plan::layout::touches_data;
-use crate::plan::liveness;
 use crate::plan::stages::{blocks, stages};
 use crate::plan::work::{Rewriter, Work};
-use crate::types::Adjacency;
+use crate::plan::{Machine, liveness};
+use crate::types::{Adjacency, DeviceKind};
 
 /// More stages than this gain little, and cost registers and time to build.
 const MAX_STAGES: usize = 32;
+/// The most that have loops, and so may be slow. A launch cannot be cancelled, and a display's watchdog
+/// ends a long one.
+const MAX_SLOW_STAGES: usize = 8;
+/// The fewest images that every device lets one kernel write.
+const MAX_IMAGES: usize = 8;
 
 /// A node that might be fused.
 struct Member {
@@ -41,8 +46,25 @@ struct Group {
     sealed: bool,
 }
 
+/// Why a vertex was not fused with another.
+struct Refusal {
+    vertex: u32,
+    other: u32,
+    why: Reason,
+}
+
+/// How the members of a group use one buffer.
+struct Sharing {
+    users: usize,
+    written: bool,
+    /// Whether a work item may reach another's elements.
+    scattered: bool,
+    lanes: usize,
+}
+
 struct Block<'w> {
     data: &'w Declarations,
+    machine: &'w Machine,
     dag: Dag,
     members: Vec<Option<Result<Member, Reason>>>,
     /// For each vertex, the last vertex of its group.
@@ -54,6 +76,9 @@ struct Block<'w> {
 /// Also returns what each fused node of the new work consists of.
 pub(super) fn fuse(optimizer: &mut Optimizer<'_>, work: &Work) -> (Option<Work>, FxHashMap<NodeId, Wide>) {
     let (data, mut fused) = (work.data(), FxHashMap::default());
+    if !optimizer.options.merge {
+        return (None, fused);
+    }
     let judge = optimizer.judge(data);
     let most_bytes = optimizer.bytes_per_launch(data);
     let found =
@@ -76,8 +101,8 @@ fn is_element(access: &Access) -> bool {
 
 impl<'w> Block<'w> {
     /// `None` if nothing in it is fused.
-    fn new(
-        optimizer: &mut Optimizer<'_>,
+    fn new<'o: 'w>(
+        optimizer: &mut Optimizer<'o>,
         work: &'w Work,
         judge: &Eligibility<'_>,
         nodes: Range<u32>,
@@ -93,6 +118,10 @@ impl<'w> Block<'w> {
             if stage.callee.kernel.cooperates {
                 return Err("its kernel uses barriers or local memory".to_owned());
             }
+            // Once inlined together, a store as one type and a load as another could be reordered.
+            if stage.callee.kernel.casts_pointers {
+                return Err("its kernel casts a pointer".to_owned());
+            }
             let home = Home::of(judge, id).ok_or("no one device can run it")?;
             let brief = !stage.callee.kernel.loops && data.node(id).options().cost_us.is_none();
             Ok(Member { stage, home, brief, watchers: watchers(data, &dag, &succs, vertex) })
@@ -102,11 +131,18 @@ impl<'w> Block<'w> {
             Some(member(vertex, id, wanted(id)?))
         });
         let (members, groups) = (members.collect(), dag.vertices().collect());
-        let mut block =
-            Self { data, dag, members, groups, most_arguments: optimizer.argument_bytes(), most_bytes };
+        let mut block = Self {
+            data,
+            machine: optimizer.machine,
+            dag,
+            members,
+            groups,
+            most_arguments: optimizer.argument_bytes(),
+            most_bytes,
+        };
         let refusals = block.group();
         let batched = block.leave_narrow_ones_to_batching(optimizer);
-        for (vertex, other, why) in refusals {
+        for Refusal { vertex, other, why } in refusals {
             let ids = [vertex, other].map(|vertex| block.dag.node(vertex).expect("members are nodes"));
             let launch = data.node(ids[1]).launch().expect("members are kernels");
             if block.groups[vertex as usize] != block.groups[other as usize] && !batched[vertex as usize] {
@@ -120,32 +156,28 @@ impl<'w> Block<'w> {
         self.members[vertex as usize].as_ref()?.as_ref().ok()
     }
 
-    /// Returns each vertex that could not join a predecessor, with that and the reason.
-    fn group(&mut self) -> Vec<(u32, u32, Reason)> {
-        let (mut all, mut refusals) = (Vec::<Group>::new(), Vec::new());
+    /// Forms the groups, and says why each vertex that could not join a predecessor did not.
+    fn group(&mut self) -> Vec<Refusal> {
+        let mut all = Vec::<Group>::new();
+        let mut refusals = Vec::new();
         for vertex in self.dag.vertices() {
-            // Each group that it waits for, with one predecessor in it. The deepest come first.
-            let preds = self.dag.preds.row(vertex).iter();
-            let mut before: Vec<_> = preds.map(|&pred| (self.groups[pred as usize] as usize, pred)).collect();
-            before.sort_unstable_by_key(|&(group, _)| std::cmp::Reverse((all[group].depth, group)));
-            before.dedup_by_key(|(group, _)| *group);
-            let (mut vertices, mut joined) = (vec![vertex], Vec::new());
-            for &(group, pred) in before.iter().take(MAX_STAGES) {
-                let [Some(own), Some(other)] = [vertex, pred].map(|each| &self.members[each as usize]) else {
+            let before = self.groups_before(vertex, &all);
+            let mut vertices = vec![vertex];
+            let mut joined = Vec::new();
+            for &(group, other) in before.iter().take(MAX_STAGES) {
+                if self.members[vertex as usize].is_none() || self.members[other as usize].is_none() {
                     continue;
-                };
+                }
                 let mut together = [&all[group].vertices[..], &vertices].concat();
                 together.sort_unstable();
-                let watched = all[group].vertices.iter().any(|&each| self.delays(vertex, each));
-                match (own, other) {
-                    (Err(why), _) => Err(why.clone()),
-                    (_, Err(why)) => Err(format!("of that node, {why}")),
-                    _ if watched && before.len() > 1 => Err("that would delay a callback".into()),
-                    _ => self.check(&together),
+                let is_watched = all[group].vertices.iter().any(|&each| self.delays(vertex, each));
+                match self.can_join(vertex, other, &together, is_watched && before.len() > 1) {
+                    Ok(()) => {
+                        vertices = together;
+                        joined.push(group);
+                    }
+                    Err(why) => refusals.push(Refusal { vertex, other, why }),
                 }
-                .map(|_| (vertices = together, joined.push(group)))
-                .map_err(|why| refusals.push((vertex, pred, why)))
-                .ok();
             }
             let depth = |joined: &[usize]| {
                 let each =
@@ -157,18 +189,50 @@ impl<'w> Block<'w> {
             {
                 let left = &all[joined.swap_remove(at)].vertices;
                 vertices.retain(|each| !left.contains(each));
-                refusals.push((vertex, left[0], "another node may have to run between them".into()));
+                let why = "another node may have to run between them".into();
+                refusals.push(Refusal { vertex, other: left[0], why });
             }
             if !joined.is_empty() && self.check(&vertices).is_err() {
-                (vertices, joined) = (vec![vertex], Vec::new());
+                vertices = vec![vertex];
+                joined.clear();
             }
-            let (depth, sealed) = (depth(&joined), joined.iter().any(|&group| all[group].sealed));
+            let depth = depth(&joined);
+            let sealed = joined.iter().any(|&group| all[group].sealed);
             // An edge between two of the joined groups stays inside, but sealing too much is harmless.
             before.iter().for_each(|&(group, _)| all[group].sealed = true);
             vertices.iter().for_each(|&each| self.groups[each as usize] = vertex);
             all.push(Group { vertices, depth, sealed });
         }
         refusals
+    }
+
+    /// Each group that a vertex waits for, with one predecessor in it. The deepest come first.
+    fn groups_before(&self, vertex: u32, all: &[Group]) -> Vec<(usize, u32)> {
+        let preds = self.dag.preds.row(vertex).iter();
+        let mut before: Vec<_> = preds.map(|&pred| (self.groups[pred as usize] as usize, pred)).collect();
+        before.sort_unstable_by_key(|&(group, _)| std::cmp::Reverse((all[group].depth, group)));
+        before.dedup_by_key(|(group, _)| *group);
+        before
+    }
+
+    /// Whether a vertex can join the group of `other`, so that the vertices `together` are one launch.
+    fn can_join(
+        &self,
+        vertex: u32,
+        other: u32,
+        together: &[u32],
+        delays_callback: bool,
+    ) -> Result<(), Reason> {
+        if let Some(Err(why)) = &self.members[vertex as usize] {
+            return Err(why.clone());
+        }
+        if let Some(Err(why)) = &self.members[other as usize] {
+            return Err(format!("of that node, {why}"));
+        }
+        if delays_callback {
+            return Err("that would delay a callback".into());
+        }
+        self.check(together).map(drop)
     }
 
     /// Whether a callback waits for `watched` but not for `other`.
@@ -180,58 +244,87 @@ impl<'w> Block<'w> {
     /// Returns which of the vertices leads, if they can be one launch.
     fn check(&self, vertices: &[u32]) -> Result<usize, Reason> {
         let members: Vec<_> = vertices.iter().filter_map(|&vertex| self.member(vertex)).collect();
-        let mut buffers = BTreeMap::<BufferIndex, (usize, bool, bool, usize)>::new();
-        for member in &members {
-            let accesses = &member.stage.accesses;
-            for (index, access) in
-                accesses.iter().enumerate().filter(|each| self.data.buffer(each.1.buffer).len > 0)
-            {
-                let (users, written, scattered, lanes) =
-                    buffers.entry(access.buffer).or_insert((0, false, false, access.lanes()));
-                *users +=
-                    usize::from(accesses[..index].iter().all(|earlier| earlier.buffer != access.buffer));
-                (*written, *scattered) = (
-                    *written || access.mode.writes(),
-                    *scattered || !is_element(access) || access.lanes() != *lanes,
-                );
+        let buffers = self.sharing(&members);
+        if let Some((&buffer, _)) = buffers.iter().find(|(_, it)| it.users > 1 && it.written && it.scattered)
+        {
+            let name = self.data.buffer_name(buffer);
+            return Err(format!("they do not both use `{name}` element by element"));
+        }
+        if members.iter().any(|member| member.home != members[0].home) {
+            return Err("their devices or priorities differ".into());
+        }
+        self.check_size(&members, &buffers)?;
+        let earlier = &vertices[..vertices.len() - 1];
+        let holds_up = |(&vertex, member): (&u32, &&Member)| {
+            !member.brief && earlier.iter().any(|&each| self.delays(vertex, each))
+        };
+        if vertices.iter().zip(&members).any(holds_up) {
+            return Err("that would delay a callback".into());
+        }
+        let loops = |member: &&Member| member.stage.callee.kernel.loops;
+        let is_on_cpu = self.machine.devices[members[0].home.device].kind == DeviceKind::Cpu;
+        if is_on_cpu && members.iter().any(loops) && !members.iter().all(loops) {
+            return Err("on a CPU, the loop in one would keep the other from being vectorised".into());
+        }
+        let lead = lead(&members).ok_or("their launches differ in shape")?;
+        let private_bytes =
+            members.iter().map(|it| it.stage.callee.kernel.private_bytes).fold(0, u64::saturating_add);
+        let local = &members[lead].stage.launch.local;
+        if !self.machine.devices.iter().all(|device| private::fits(private_bytes, local, device)) {
+            return Err("their private arrays are too large".into());
+        }
+        Ok(lead)
+    }
+
+    /// How some members use each of their buffers.
+    fn sharing(&self, members: &[&Member]) -> BTreeMap<BufferIndex, Sharing> {
+        let mut buffers = BTreeMap::new();
+        for accesses in members.iter().map(|member| &member.stage.accesses) {
+            for (index, access) in accesses.iter().enumerate() {
+                if self.data.buffer(access.buffer).len == 0 {
+                    continue;
+                }
+                let fresh = Sharing { users: 0, written: false, scattered: false, lanes: access.lanes() };
+                let sharing = buffers.entry(access.buffer).or_insert(fresh);
+                let is_first_use = accesses[..index].iter().all(|earlier| earlier.buffer != access.buffer);
+                sharing.users += usize::from(is_first_use);
+                sharing.written |= access.mode.writes();
+                sharing.scattered |= !is_element(access) || access.lanes() != sharing.lanes;
             }
         }
-        if let Some((&buffer, _)) = buffers.iter().find(|(_, each)| each.0 > 1 && each.1 && each.2) {
-            return Err(format!(
-                "they do not both use `{}` element by element",
-                self.data.buffer_name(buffer)
-            ));
-        }
+        buffers
+    }
+
+    /// Whether one kernel can have the code, the arguments and the memory of all the members.
+    fn check_size(
+        &self,
+        members: &[&Member],
+        buffers: &BTreeMap<BufferIndex, Sharing>,
+    ) -> Result<(), Reason> {
+        // Each may be padded to its own size.
         let size = |argument: &Argument| match argument {
             Argument::Bytes(bytes) => 2 * bytes.len(),
             Argument::Scalar(scalar) if scalar.lanes.len() > 1 => 16 * scalar.lanes.len(),
             _ => 8,
         };
-        let arguments: usize = members.iter().flat_map(|each| &each.stage.launch.arguments).map(size).sum();
-        let bytes =
-            buffers.keys().fold(0, |sum: usize, &each| sum.saturating_add(self.data.buffer(each).bytes()));
-        let images = buffers.keys().filter(|&&each| self.data.buffer(each).image().is_some()).count();
-        let earlier = &vertices[..vertices.len() - 1];
-        let slow = |(&other, member): (&u32, &&Member)| {
-            !member.brief && earlier.iter().any(|&each| self.delays(other, each))
-        };
-        if members.iter().any(|member| member.home != members[0].home) {
-            Err("their devices or priorities differ".into())
-        } else if members.len() > MAX_STAGES
-            || images > 8
-            || arguments + 16 * buffers.len() + 64 > self.most_arguments
+        let own_arguments: usize =
+            members.iter().flat_map(|each| &each.stage.launch.arguments).map(size).sum();
+        // Each buffer may add two numbers for its bounds, and a split adds a few more.
+        let arguments = own_arguments + 16 * buffers.len() + 64;
+        let declared = || buffers.keys().map(|&buffer| self.data.buffer(buffer));
+        let images = declared().filter(|buffer| buffer.image().is_some()).count();
+        let slow = members.iter().filter(|member| member.stage.callee.kernel.loops).count();
+        if members.len() > MAX_STAGES
+            || slow > MAX_SLOW_STAGES
+            || images > MAX_IMAGES
+            || arguments > self.most_arguments
         {
-            Err("the fused kernel would be too large".into())
-        } else if bytes > self.most_bytes {
-            Err("memory is too short to hold the buffers of both".into())
-        } else if vertices.iter().zip(&members).any(slow) {
-            Err("that would delay a callback".into())
-        } else {
-            let leads = |lead: &&Member| members.iter().all(|each| covers(&lead.stage.launch, &each.stage));
-            let specific = |(_, lead): &(usize, &&Member)| lead.stage.launch.local.is_empty();
-            let lead = members.iter().enumerate().filter(|(_, lead)| leads(lead)).min_by_key(specific);
-            lead.map(|lead| lead.0).ok_or_else(|| "their launches differ in shape".into())
+            return Err("the fused kernel would be too large".into());
         }
+        if declared().map(|buffer| buffer.bytes()).fold(0, usize::saturating_add) > self.most_bytes {
+            return Err("memory is too short to hold the buffers of both".into());
+        }
+        Ok(())
     }
 
     /// Several narrow launches are better batched, which a fused kernel cannot be. Returns which
@@ -299,6 +392,13 @@ impl<'w> Block<'w> {
             optimizer.notes.say(work, ids[0], format!("fused into one launch of {} kernels", ids.len()));
         }
     }
+}
+
+/// The member whose launch covers all the others. One with a `local` is preferred.
+fn lead(members: &[&Member]) -> Option<usize> {
+    let launch = |index: usize| &members[index].stage.launch;
+    let covers_all = |&index: &usize| members.iter().all(|each| covers(launch(index), &each.stage));
+    (0..members.len()).filter(covers_all).min_by_key(|&index| launch(index).local.is_empty())
 }
 
 /// Whether a stage can run within this launch, its other work items skipping it, and not notice.

@@ -1,31 +1,50 @@
-//! Collects the generated kernels, and joins those that are launched into one program.
+//! Collects the generated kernels, and the copies of the user's kernels that they call.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 use std::rc::Rc;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
-use super::c::{Asks, PRELUDE, Variant};
-use super::callee::{Callee, Callees, prefix};
-use crate::graph::{Argument, Declarations, Scalar, Term};
+use super::callee::{Callee, prefix};
+use super::copy::{self, KernelCopy, PRELUDE, Variant};
+use crate::clc::{Asks, Dialect, Unit};
+use crate::graph::{Argument, Scalar, Term};
 use crate::types::{ElementType, Source};
 
 pub(super) struct Generated {
-    /// The index that the program will have.
+    /// The index that their launches have for a program, until they are linked.
     pub program: u32,
-    /// The copies of the user's kernels, each with its name.
-    functions: Vec<(String, Rc<Callee>, Variant)>,
+    functions: Vec<Function>,
     function_ids: FxHashMap<(usize, Variant), usize>,
-    /// Each kernel's name, text and the functions that it calls.
-    kernels: Vec<(String, String, Vec<usize>)>,
-    kernel_ids: FxHashMap<String, usize>,
-    /// By name, each kernel's index, work-group, parameters and body.
-    parts: FxHashMap<String, (usize, Option<usize>, Vec<String>, String)>,
+    kernels: FxHashMap<String, GeneratedKernel>,
+    /// The name of the kernel with each text.
+    names: FxHashMap<KernelText, String>,
     /// By name, the kernels whose work items could be run by another.
     item_codes: FxHashMap<String, Rc<ItemCode>>,
     /// The functions asked for since the last kernel.
     pending: Vec<usize>,
+}
+
+/// A copy of one of the user's kernels.
+struct Function {
+    name: String,
+    callee: Rc<Callee>,
+    variant: Variant,
+}
+
+struct GeneratedKernel {
+    text: KernelText,
+    /// The functions that it calls.
+    calls: Vec<usize>,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct KernelText {
+    /// The only work-group that it may be launched with. Empty for any.
+    local: Vec<usize>,
+    parameters: Vec<String>,
+    body: String,
 }
 
 /// An argument for a `ulong` parameter.
@@ -43,8 +62,10 @@ pub(super) struct ItemCode {
     /// The most that any of the user's kernels in it does.
     pub asks: Asks,
     pub cooperates: bool,
-    pub leaves_early: bool,
+    pub diverges: bool,
     pub loops: bool,
+    /// What all of them need together.
+    pub private_bytes: u64,
     calls: Vec<usize>,
 }
 
@@ -90,15 +111,25 @@ impl Parameters {
     }
 }
 
+impl KernelText {
+    fn write(&self, name: &str, text: &mut String) {
+        *text += "\nkernel ";
+        if !self.local.is_empty() {
+            let [x, y, z] = [0, 1, 2].map(|axis| self.local.get(axis).unwrap_or(&1));
+            _ = write!(text, "__attribute__((reqd_work_group_size({x}, {y}, {z}))) ");
+        }
+        _ = writeln!(text, "void {name}(\n    {})\n{{\n{}}}", self.parameters.join(",\n    "), self.body);
+    }
+}
+
 impl Generated {
     pub fn new(program: u32) -> Self {
         Self {
             program,
             functions: Vec::new(),
             function_ids: FxHashMap::default(),
-            kernels: Vec::new(),
-            kernel_ids: FxHashMap::default(),
-            parts: FxHashMap::default(),
+            kernels: FxHashMap::default(),
+            names: FxHashMap::default(),
             item_codes: FxHashMap::default(),
             pending: Vec::new(),
         }
@@ -108,26 +139,24 @@ impl Generated {
     pub fn function(&mut self, callee: &Rc<Callee>, variant: Variant) -> String {
         let id = *self.function_ids.entry((callee.index, variant.clone())).or_insert(self.functions.len());
         if id == self.functions.len() {
-            self.functions.push((format!("clflow_copy{id}_{}", callee.name), callee.clone(), variant));
+            let name = format!("clflow_copy{id}_{}", callee.name);
+            self.functions.push(Function { name, callee: callee.clone(), variant });
         }
         self.pending.push(id);
-        self.functions[id].0.clone()
+        self.functions[id].name.clone()
     }
 
-    /// Adds a kernel unless there is one like it, and returns its name. `group` fixes its work-groups.
-    pub fn kernel(&mut self, kind: &str, group: Option<usize>, parameters: &[String], body: &str) -> String {
+    /// Adds a kernel unless there is one like it, and returns its name. A `local` fixes its work-groups, so
+    /// that the compiler leaves room for them.
+    pub fn kernel(&mut self, kind: &str, local: &[usize], parameters: &[String], body: &str) -> String {
         let calls = std::mem::take(&mut self.pending);
-        let rest = format!("(\n    {})\n{{\n{body}}}\n", parameters.join(",\n    "));
-        let size = group.map(|size| format!("__attribute__((reqd_work_group_size({size}, 1, 1))) "));
-        let size = size.unwrap_or_default();
-        let id = *self.kernel_ids.entry(format!("{size}{rest}")).or_insert(self.kernels.len());
-        if id == self.kernels.len() {
-            let name = format!("clflow_{kind}{id}");
-            let text = format!("\nkernel {size}void {name}{rest}");
-            self.parts.insert(name.clone(), (id, group, parameters.to_vec(), body.into()));
-            self.kernels.push((name, text, calls));
-        }
-        self.kernels[id].0.clone()
+        let text = KernelText { local: local.to_vec(), parameters: parameters.to_vec(), body: body.into() };
+        let name = self.names.entry(text).or_insert_with_key(|text| {
+            let name = format!("clflow_{kind}{}", self.kernels.len());
+            self.kernels.insert(name.clone(), GeneratedKernel { text: text.clone(), calls });
+            name
+        });
+        name.clone()
     }
 
     /// Adds a kernel whose work items each run `body`, as for [`ItemCode`], and returns its name. `whole`
@@ -135,6 +164,7 @@ impl Generated {
     pub fn item_kernel(
         &mut self,
         kind: &str,
+        local: &[usize],
         parameters: &Parameters,
         locals: Option<String>,
         body: String,
@@ -144,18 +174,19 @@ impl Generated {
         let declared = locals
             .iter()
             .map(|ty| format!("    local {ty} own_locals;\n    local {ty}* locals = &own_locals;\n"));
-        let text = declared.collect::<String>() + "    clflow_item it = CLFLOW_LAUNCHED;\n" + &body;
-        let name = self.kernel(kind, None, &parameters.declarations(), &text);
+        let text = declared.collect::<String>() + "    CLFLOW_LAUNCHED;\n" + &body;
+        let name = self.kernel(kind, local, &parameters.declarations(), &text);
         if whole {
-            let kernels = || calls.iter().map(|&id| &self.functions[id].1.kernel);
+            let kernels = || calls.iter().map(|&id| &self.functions[id].callee.kernel);
             let code = ItemCode {
                 parameters: parameters.declared.clone(),
                 locals,
                 body,
                 asks: kernels().map(|kernel| kernel.asks).max().unwrap_or(Asks::GlobalId),
                 cooperates: kernels().any(|kernel| kernel.cooperates),
-                leaves_early: kernels().any(|kernel| kernel.leaves_early),
+                diverges: kernels().any(|kernel| kernel.diverges),
                 loops: kernels().any(|kernel| kernel.loops),
+                private_bytes: kernels().map(|kernel| kernel.private_bytes).fold(0, u64::saturating_add),
                 calls,
             };
             self.item_codes.insert(name.clone(), Rc::new(code));
@@ -167,6 +198,11 @@ impl Generated {
         self.item_codes.get(name).cloned()
     }
 
+    /// Whether a kernel calls one that has barriers or local memory.
+    pub fn cooperates(&self, name: &str) -> bool {
+        self.kernels[name].calls.iter().any(|&id| self.functions[id].callee.kernel.cooperates)
+    }
+
     /// Says that the next generated kernel holds this code.
     pub fn include(&mut self, code: &ItemCode) {
         self.pending.extend(&code.calls);
@@ -174,32 +210,36 @@ impl Generated {
 
     /// Adds a kernel like the one with this name, with `more` parameters, that starts with `test`.
     pub fn guarded(&mut self, name: &str, more: &str, test: &str) -> String {
-        let (id, group, mut parameters, body) = self.parts[name].clone();
+        let KernelText { local, mut parameters, body } = self.kernels[name].text.clone();
         parameters.push(more.into());
-        self.pending.clone_from(&self.kernels[id].2);
-        self.kernel("guarded", group, &parameters, &(test.to_owned() + &body))
+        self.pending.clone_from(&self.kernels[name].calls);
+        self.kernel("guarded", &local, &parameters, &(test.to_owned() + &body))
     }
 
-    /// The program, if any node launches a kernel of it.
-    pub fn source(&self, data: &Declarations, callees: &Callees) -> Option<Source> {
-        let launches = data.nodes.iter().filter_map(|node| node.launch());
-        let launched: FxHashSet<_> =
-            launches.filter(|launch| launch.program == self.program).map(|launch| &launch.kernel).collect();
-        let kernels = || self.kernels.iter().filter(|(name, ..)| launched.contains(name));
-        let mut programs = BTreeMap::<_, BTreeMap<_, _>>::new();
-        for &id in kernels().flat_map(|(.., calls)| calls) {
-            programs.entry(self.functions[id].1.program).or_default().insert(id, &self.functions[id]);
+    /// A program of the kernels with these names.
+    pub fn source<'n>(&self, names: impl IntoIterator<Item = &'n String>, dialect: &Dialect) -> Source {
+        let mut kernels = String::new();
+        let mut calls = BTreeSet::new();
+        for name in names {
+            self.kernels[name].text.write(name, &mut kernels);
+            calls.extend(self.kernels[name].calls.iter().copied());
+        }
+        let mut programs = BTreeMap::<usize, Vec<&Function>>::new();
+        for function in calls.into_iter().map(|id| &self.functions[id]) {
+            programs.entry(function.callee.program).or_default().push(function);
         }
         let mut text = PRELUDE.to_owned();
         for (&program, functions) in &programs {
-            let copies: Vec<_> = functions
-                .values()
-                .map(|(name, callee, variant)| (name.clone(), &callee.kernel, variant))
-                .collect();
+            let copies = functions.iter().map(|Function { name, callee, variant }| KernelCopy {
+                name,
+                kernel: &callee.kernel,
+                variant,
+            });
             _ = writeln!(text, "\n// From program {program}.");
-            functions.values().next()?.1.unit.write(&prefix(program), &copies, &mut text);
+            copy::write(&functions[0].callee.unit, &prefix(program), &copies.collect::<Vec<_>>(), &mut text);
         }
-        text.extend(kernels().map(|(_, text, _)| &**text));
-        (!programs.is_empty()).then(|| Source::new(text).options(format!("{} -w", callees.options).trim()))
+        text += &kernels;
+        let units = programs.values().map(|functions| &*functions[0].callee.unit);
+        Source::new(Unit::if_read_rightly(units, &text)).options(format!("{} -w", dialect.options).trim())
     }
 }

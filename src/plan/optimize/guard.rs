@@ -33,6 +33,9 @@ struct Loop {
 }
 
 pub(super) fn guard(optimizer: &mut Optimizer<'_>, work: &Work) -> Option<Work> {
+    if !optimizer.options.merge {
+        return None;
+    }
     let data = work.data();
     let mut loops: FxHashMap<_, _> =
         data.node_ids().filter_map(|id| Some((id.0, Loop::at(optimizer, data, id)?))).collect();
@@ -81,10 +84,14 @@ impl Loop {
         let units = optimizer.machine.devices.iter().map(|device| device.capabilities.compute_units).max()?;
         let items = steps.iter().fold(0, |sum, step| step.launch.work_items().saturating_add(sum));
         let pin = |step: &Step| step.options.as_ref().and_then(|options| options.pin);
+        let allowed = optimizer.judge(data).pinned(pin(&steps[0])).ok()?;
+        let may_wrap =
+            allowed.iter().all(|&device| optimizer.machine.devices[device].trust().wrapped_barriers);
         let suits = |step: &Step| {
             // A round that does nothing must not fail on a scalar that does not fit.
             pin(step) == pin(&steps[0])
                 && !step.uses_param(counter)
+                && (may_wrap || !optimizer.generated.cooperates(&step.launch.kernel))
                 && 8 * step.launch.arguments.len() + GUARD_BYTES <= optimizer.argument_bytes()
         };
         let bytes = body
@@ -110,7 +117,7 @@ impl Loop {
         let (flag, generated) = (self.flag, &mut optimizer.generated);
         let sets_flag = |access: &Access| access.mode.writes() && access.overlap(&flag).is_some();
         if self.steps[0].accesses.iter().any(sets_flag) {
-            let (kernel, program) = (generated.kernel("gate", None, &[], ""), generated.program);
+            let (kernel, program) = (generated.kernel("gate", &[], &[], ""), generated.program);
             let launch = Launch { program, kernel, global: vec![1], ..Launch::default() };
             self.steps.insert(
                 0,

@@ -5,14 +5,16 @@
 //! passes go into one generated program.
 
 mod batch;
-mod c;
 mod callee;
 mod chain;
+mod copy;
 mod dag;
 mod fuse;
 mod generated;
 mod guard;
+mod link;
 mod merge;
+mod private;
 mod rename;
 mod split;
 mod step;
@@ -20,19 +22,21 @@ mod swaps;
 mod unroll;
 mod wide;
 
+use std::borrow::Cow;
 use std::ops::Range;
 
 use rustc_hash::FxHashSet;
 
 use self::callee::Callees;
 use self::generated::Generated;
+use self::link::Unbuilt;
 use super::builds::Builds;
 use super::eligible::Eligibility;
 use super::stages::{blocks, stages};
 use super::work::{Rewriter, Work};
-use super::{Machine, Note, Options, Plan};
+use super::{DeviceDescription, Machine, Note, Options, Plan};
 use crate::graph::{BufferIndex, Contents, Declarations, NodeId, NodeOptions, Pin};
-use crate::types::Site;
+use crate::types::{Site, Trust};
 
 /// What the passes share.
 struct Optimizer<'a> {
@@ -60,26 +64,52 @@ struct Home {
     device: usize,
 }
 
-/// The optimised work, if any pass changed anything and its program is not known to fail.
-pub(super) fn optimize(
+/// What the passes made of some work.
+#[derive(Default)]
+pub(super) struct Optimized {
+    /// `None` if no pass changed anything.
+    pub work: Option<Work>,
+    pub notes: Vec<Note>,
+}
+
+/// Runs the passes, and again without the nodes of each generated kernel that is known not to build.
+pub(super) fn optimize(work: &Work, machine: &Machine, options: &Options, builds: &Builds) -> Optimized {
+    if !options.optimize || work.data().programs.is_empty() || machine.devices.is_empty() {
+        return Optimized::default();
+    }
+    let mut work = Cow::Borrowed(work);
+    let mut notes = Vec::new();
+    loop {
+        let failures = match run_passes(&work, machine, options, builds) {
+            Ok(optimized) => return Optimized { notes: [notes, optimized.notes].concat(), ..optimized },
+            Err(failures) => failures,
+        };
+        let mut any_new = false;
+        for unbuilt in failures {
+            any_new |= link::leave_alone(work.to_mut(), &unbuilt);
+            let text =
+                format!("runs as declared, because its generated kernel does not build: {}", unbuilt.error);
+            notes.extend(unbuilt.nodes.first().map(|&node| Note { node, text }));
+        }
+        if !any_new {
+            return Optimized { work: None, notes };
+        }
+    }
+}
+
+fn run_passes(
     work: &Work,
     machine: &Machine,
     options: &Options,
     builds: &Builds,
-) -> (Option<Work>, Vec<Note>) {
+) -> Result<Optimized, Vec<Unbuilt>> {
     let data = work.data();
-    if !options.optimize || data.programs.is_empty() || machine.devices.is_empty() {
-        return (None, Vec::new());
-    }
+    let chains = machine.devices.iter().any(|device| chain::suits(options, device));
     let mut optimizer = Optimizer {
         machine,
         options,
         builds,
-        callees: Callees::new(
-            data,
-            builds,
-            machine.devices.iter().any(|device| chain::suits(options, device)),
-        ),
+        callees: Callees::new(data, builds, chains),
         generated: Generated::new(data.programs.len() as u32),
         notes: Notes::default(),
     };
@@ -94,18 +124,10 @@ pub(super) fn optimize(
     new = rename::rename(&mut optimizer, new.as_ref().unwrap_or(work)).or(new);
     new = batch::batch(&mut optimizer, new.as_ref().unwrap_or(work)).or(new);
     new = guard::guard(&mut optimizer, new.as_ref().unwrap_or(work)).or(new);
-
-    let Optimizer { callees, generated, notes, .. } = optimizer;
-    if let Some(new) = &mut new
-        && let Some(source) = generated.source(new.data(), &callees)
-    {
-        if let Some(log) = builds.of(&source).iter().flatten().find_map(|build| build.as_ref().err()) {
-            let error = log.lines().find(|line| line.contains("error")).unwrap_or(log.trim());
-            return (None, abandoned(&notes.list, &format!("the generated program does not build: {error}")));
-        }
-        new.graph.edit().add_program("generated".into(), source);
+    if let Some(new) = &mut new {
+        link::link(new, &optimizer.generated, &optimizer.callees.dialect, builds)?;
     }
-    (new, notes.list)
+    Ok(Optimized { work: new, notes: optimizer.notes.list })
 }
 
 /// What to say instead of `notes` when the optimised work cannot be used.
@@ -116,9 +138,18 @@ pub(super) fn abandoned(notes: &[Note], why: &str) -> Vec<Note> {
 
 impl Plan {
     /// The OpenCL C program that holds the fused, batched, chained and split kernels, if there are any.
+    /// If a driver builds them only one at a time, it is the first of those programs.
     pub fn generated_source(&self) -> Option<&str> {
         let generated = self.work.data().programs.get(self.graph.declared().programs.len())?;
         Some(&generated.source.text)
+    }
+
+    /// Whether any launch does the work of several of the user's nodes.
+    pub(crate) fn merges_launches(&self) -> bool {
+        let declared = self.graph.declared().programs.len();
+        self.launches().any(|(id, launch, _)| {
+            launch.program as usize >= declared && self.work.origins(id).nth(1).is_some()
+        })
     }
 
     /// Whether a buffer of the work holds the arguments of batched kernels, and so is no traffic.
@@ -169,6 +200,12 @@ fn is_generated(data: &Declarations, id: NodeId) -> bool {
     data.node(id).launch().is_some_and(|launch| launch.program as usize == data.programs.len())
 }
 
+/// The first of the fastest.
+fn fastest(machine: &Machine, devices: impl Iterator<Item = usize>) -> Option<usize> {
+    let speed = |&device: &usize| machine.devices[device].speed.gflops;
+    devices.min_by(|a, b| speed(b).total_cmp(&speed(a)))
+}
+
 fn total_bytes(data: &Declarations) -> usize {
     data.buffers.iter().fold(0, |sum, buffer| sum.saturating_add(buffer.bytes()))
 }
@@ -201,20 +238,28 @@ impl Home {
                 .collect(),
             false => judge.devices(node, judge.data.accesses(id)).ok()?,
         };
-        let speed = |&device: &usize| judge.machine.devices[device].speed.gflops;
-        let devices = able.iter().copied().filter_map(Site::device);
-        let device = devices.min_by(|a, b| speed(b).total_cmp(&speed(a)))?;
+        let device = fastest(judge.machine, able.iter().copied().filter_map(Site::device))?;
         // Placement judges a generated kernel by itself, and would not know what rules a device out.
         let all = judge.pinned(node.options().pin).ok()?.len() == able.len();
         let pin = if all { node.options().pin } else { Some(Pin::Index(device)) };
         Some(Self { pin, priority: node.options().priority, device })
     }
 
-    /// Keeps a node to devices of the kind that its code is shaped for.
-    fn of_one_kind(self, machine: &Machine) -> Self {
-        let kind = machine.devices[self.device].kind;
-        let mixed = machine.devices.iter().any(|device| device.kind != kind);
-        Self { pin: self.pin.or(mixed.then_some(Pin::Kind(kind))), ..self }
+    /// Keeps a node to devices like the one that its code is shaped for, in kind and in trust.
+    fn among_alike(self, machine: &Machine) -> Self {
+        let own = &machine.devices[self.device];
+        let is_of_kind = |device: &&DeviceDescription| device.kind == own.kind;
+        let pin = if machine.devices.iter().filter(is_of_kind).any(|device| device.trust() != own.trust()) {
+            Some(Pin::Index(self.device))
+        } else {
+            let is_mixed = !machine.devices.iter().all(|device| is_of_kind(&device));
+            self.pin.or(is_mixed.then_some(Pin::Kind(own.kind)))
+        };
+        Self { pin, ..self }
+    }
+
+    fn trust(self, machine: &Machine) -> Trust {
+        machine.devices[self.device].trust()
     }
 
     fn options(self, cost_us: Option<f64>) -> Option<Box<NodeOptions>> {

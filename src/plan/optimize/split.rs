@@ -9,9 +9,9 @@ use std::ops::Range;
 use petgraph::unionfind::UnionFind;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::c::{Asks, Reason};
 use super::wide::{Part, Stage, Wide};
-use super::{Home, Optimizer};
+use super::{Home, Optimizer, private};
+use crate::clc::{Asks, Reason};
 use crate::graph::{Access, BufferIndex, Declarations, Grid, Node, NodeId, Op, Pattern, Pin};
 use crate::plan::cost::Evidence;
 use crate::plan::eligible::Eligibility;
@@ -137,6 +137,9 @@ fn launches(
     };
     let grain = launch.local.last().copied().unwrap_or(if launch.global.len() == 1 { 256 } else { 8 });
     let thick = wide.accesses().filter_map(reach).max().unwrap_or(0).div_ceil(grain).saturating_mul(grain);
+    let part_on = |device: usize, range, padded| {
+        (device, Part { range, padded, has_windows: machine.devices[device].trust().moved_pointers })
+    };
     let (mut edges, mut inner) = (Vec::new(), cuts.to_vec());
     for (at, (device, part)) in inner.iter_mut().enumerate() {
         let is_remote = |other: usize| {
@@ -145,9 +148,7 @@ fn launches(
         if thick == 0 || part.len() / THINNEST < thick {
             continue;
         }
-        let mut edge = |start: usize| {
-            edges.push((*device, Part { range: start..start + thick, launched: thick, is_edge: true }))
-        };
+        let mut edge = |start: usize| edges.push(part_on(*device, start..start + thick, None));
         if is_remote(at.wrapping_sub(1)) {
             edge(part.start);
             part.start += thick;
@@ -159,12 +160,9 @@ fn launches(
     }
     // The edges go first, so that no device has begun its long kernel before it is asked for a halo.
     // The rest launches as much as the whole part would, for which a driver finds better work-groups.
-    let rest = inner.iter().map(|(device, range)| {
-        (
-            *device,
-            Part { range: range.clone(), launched: launched(machine, wide, cuts, *device), is_edge: false },
-        )
-    });
+    // A barrier may not go behind the test that this needs.
+    let padded = |device| (!wide.cooperates()).then(|| launched(machine, wide, cuts, device));
+    let rest = inner.into_iter().map(|(device, range)| part_on(device, range, padded(device)));
     edges.into_iter().chain(rest).collect()
 }
 
@@ -195,6 +193,12 @@ fn devices(judge: &Eligibility<'_>, id: NodeId, wide: &Wide) -> Result<Vec<usize
         .any(|stage| stage.callee.kernel.asks == Asks::Groups && stage.launch.local.is_empty())
     {
         return Err("its kernel depends on its work-groups, and `local` is left to the driver".into());
+    }
+    let private_bytes =
+        wide.stages.iter().map(|it| it.callee.kernel.private_bytes).fold(0, u64::saturating_add);
+    let local = &wide.launch().local;
+    if local.is_empty() && !judge.machine.devices.iter().all(|it| private::fits(private_bytes, local, it)) {
+        return Err("its kernel has large private arrays, and `local` is left to the driver".into());
     }
     let mut devices = judge.pinned(data.node(id).options().pin).unwrap_or_default();
     devices.retain(|&device| {

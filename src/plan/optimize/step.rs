@@ -51,7 +51,7 @@ impl Step {
                 let body = format!("    {target} = {source};\n");
                 Launch {
                     program,
-                    kernel: optimizer.generated.item_kernel(kind, &parameters, None, body, true),
+                    kernel: optimizer.generated.item_kernel(kind, &[], &parameters, None, body, true),
                     global: vec![operands[0].range().len()],
                     arguments: parameters.arguments,
                     ..Launch::default()

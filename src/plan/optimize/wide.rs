@@ -6,10 +6,11 @@ use std::fmt::Write;
 use std::ops::Range;
 use std::rc::Rc;
 
-use super::c::{Reason, Space, Variant};
 use super::callee::{Callee, Callees, prefix};
+use super::copy::{self, Variant};
 use super::generated::{Generated, Parameters, ulong};
 use super::merge::{Merger, position};
+use crate::clc::{Reason, Space};
 use crate::graph::{Access, Argument, BufferIndex, Declarations, Grid, Launch, NodeId, Op, Pattern, Scalar};
 use crate::types::ElementType;
 
@@ -25,10 +26,11 @@ pub(super) struct Stage {
 /// Some of a launch's last axis.
 pub(super) struct Part {
     pub range: Range<usize>,
-    /// How much is launched for it, which may be more.
-    pub launched: usize,
-    /// Whether it is a thin one that runs beside the rest of its device's part.
-    pub is_edge: bool,
+    /// How much is launched for it if that is more, so that the spare work items must leave at once.
+    /// `None` gives it a kernel of its own, with no such test.
+    pub padded: Option<usize>,
+    /// Whether its device may hold only the rows that it uses of a buffer.
+    pub has_windows: bool,
 }
 
 /// Stages whose conflicts are all between accesses with the pattern `Element`.
@@ -53,7 +55,7 @@ impl Stage {
             let access = &mut accesses[*index as usize];
             let buffer = data.buffer(access.buffer);
             if (parameter.space == Space::Value) != buffer.image().is_some() {
-                return Err("its kernel hides a pointer in a typedef".into());
+                return Err("its arguments do not plainly match its kernel's parameters".into());
             }
             let element =
                 parameter.element.filter(|&(ty, _)| parameter.space == Space::Global && ty == buffer.ty);
@@ -93,6 +95,11 @@ impl Wide {
 
     pub fn accesses(&self) -> impl Iterator<Item = &Access> {
         self.stages.iter().flat_map(|stage| &stage.accesses)
+    }
+
+    /// Whether a stage has barriers or local memory.
+    pub fn cooperates(&self) -> bool {
+        self.stages.iter().any(|stage| stage.callee.kernel.cooperates)
     }
 
     fn usages(&self, data: &Declarations) -> BTreeMap<BufferIndex, Usage> {
@@ -178,8 +185,9 @@ impl Wide {
             if data.buffer(buffer).image().is_some() {
                 continue;
             }
-            let pointer = (!unstored.contains(&buffer))
-                .then(|| code.pointer(index, buffer, &accesses, part.is_some() && usage.patterned));
+            let is_window = usage.patterned && part.is_some_and(|part| part.has_windows);
+            let pointer =
+                (!unstored.contains(&buffer)).then(|| code.pointer(index, buffer, &accesses, is_window));
             let name = match pointer {
                 Some(pointer) if !usage.fits_register => pointer,
                 pointer => code.register(index, &usage.first, pointer, whole.needs(buffer)),
@@ -195,7 +203,8 @@ impl Wide {
 
         let Code { parameters, locals, body, end, .. } = code;
         let kind = if self.stages.len() > 1 { "fused" } else { "part" };
-        launch.kernel = generated.item_kernel(kind, &parameters, locals, body + &end, part.is_none());
+        launch.kernel =
+            generated.item_kernel(kind, &launch.local, &parameters, locals, body + &end, part.is_none());
         launch.arguments = parameters.arguments;
         (launch, accesses)
     }
@@ -242,25 +251,22 @@ impl Code<'_> {
     /// Describes the work item as the whole launch would, and narrows `launch` to the part.
     fn item(&mut self, part: Option<&Part>, launch: &mut Launch) {
         let Some(part) = part else { return };
-        if part.is_edge {
-            // PoCL can abort if one kernel first runs at two sizes at once, so this makes it another.
-            _ = writeln!(self.body, "    // An edge of {}.", part.launched);
-        }
         let axis = launch.global.len() - 1;
-        let values = [part.range.start, part.range.len(), launch.global[axis]];
-        let [start, count, size] = values.map(|value| self.parameters.add("ulong", ulong(value)));
-        // Whole work-groups leave together, so none is missed at a barrier.
-        let position = match launch.local.is_empty() {
-            true => format!("it.id[{axis}] - it.offset[{axis}]"),
-            false => format!("it.group[{axis}] * it.local_size[{axis}]"),
-        };
-        _ = writeln!(self.body, "    if ({position} >= {count}) return;");
+        let start = self.parameters.add("ulong", ulong(part.range.start));
+        let size = self.parameters.add("ulong", ulong(launch.global[axis]));
+        if part.padded.is_some() {
+            let count = self.parameters.add("ulong", ulong(part.range.len()));
+            _ = writeln!(self.body, "    if (it.id[{axis}] - it.offset[{axis}] >= {count}) return;");
+        } else {
+            // PoCL can abort if one kernel first runs at two sizes at once, so this makes it another.
+            _ = writeln!(self.body, "    // A part of {}.", part.range.len());
+        }
         _ = writeln!(
             self.body,
             "    it.id[{axis}] += {start};\n    it.size[{axis}] = {size};\n    \
              it.group[{axis}] += {start} / it.local_size[{axis}];\n    it.groups[{axis}] = {size} / it.local_size[{axis}];"
         );
-        launch.global[axis] = part.launched;
+        launch.global[axis] = part.padded.unwrap_or(part.range.len());
     }
 
     /// Returns the name of a pointer to the buffer's first element, even if the device has only a `window`.
@@ -325,7 +331,7 @@ impl Code<'_> {
             arguments.push("locals".into());
         }
         for (at, argument) in stage.launch.arguments.iter().enumerate() {
-            let declared = || unit.type_of(&prefix(*program), kernel, at);
+            let declared = || copy::type_of(unit, &prefix(*program), &kernel.parameters[at]);
             arguments.push(match argument {
                 Argument::Buffer(access) => {
                     let buffer = stage.accesses[*access as usize].buffer;

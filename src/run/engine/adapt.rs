@@ -6,15 +6,17 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
+use rustc_hash::FxHashSet;
+
 use super::Engine;
 use super::prepared::Job;
 use super::record::Recorder;
 use crate::graph::BufferIndex;
-use crate::plan::{Plan, Traffic};
+use crate::plan::{Options, Plan, Traffic};
 use crate::run::Result;
 use crate::run::alert::Alert;
 use crate::run::compile::Draft;
-use crate::run::learn::Due;
+use crate::run::learn::{Due, Trial};
 use crate::types::Number;
 
 /// A new plan must be predicted to take at most this part of the old one's time.
@@ -23,6 +25,8 @@ const CLEARLY_BETTER: f64 = 0.92;
 const CHANGE_US: f64 = 200.0;
 const CHANGE_US_PER_BYTE: f64 = 1e-3;
 const CHANGE_US_PER_BUILD: f64 = 500e3;
+/// Some drivers finish compiling a kernel when it is first launched.
+const CHANGE_US_PER_KERNEL: f64 = 100e3;
 
 /// A plan and those that took its place. It only grows, so a borrow of a plan outlasts a change.
 pub(crate) struct Lineage {
@@ -143,7 +147,8 @@ impl Engine {
             let result = match due {
                 Due::Calibrate => self.runtime.calibrate().and_then(|_| self.review(false)).map(drop),
                 Due::Review => self.review(false).map(drop),
-                Due::GoBack(plan) if self.has_room_for(&plan) => self.adopt(plan, false),
+                Due::TryUnmerged => self.try_unmerged(),
+                Due::GoBack(plan) if self.has_room_for(&plan) => self.adopt(plan, None),
                 Due::GoBack(_) => Ok(()),
             };
             if let Err(error) = &result {
@@ -171,16 +176,13 @@ impl Engine {
         }
         let (_span, start) = (tracing::debug_span!("review").entered(), Instant::now());
         let outlook = self.learner.as_ref().filter(|_| !demanded).map(|learner| learner.outlook());
-        let draft = Draft::after(&self.runtime, &self.plan, outlook)?;
+        let draft = Draft::after(&self.runtime, &self.plan, &self.plan.options, outlook)?;
         let (machine, mut pays_after) = (draft.plan.machine.clone(), draft.plan.placement.pays_after());
         let mut pays = demanded;
         if let Some(outlook) = outlook {
             let [_, old] = Plan { machine: machine.clone(), ..Plan::clone(&self.plan) }.predict();
             let [_, new] = draft.plan.predict();
-            let bytes: usize = self.lasting().map(|id| self.plan.graph.declared().buffer(id).bytes()).sum();
-            let price = CHANGE_US
-                + CHANGE_US_PER_BYTE * bytes as f64
-                + CHANGE_US_PER_BUILD * draft.generated() as f64;
+            let price = self.price_of(&draft);
             tracing::debug!(old, new, price, outlook, "microseconds by each plan");
             if new < CLEARLY_BETTER * old {
                 let runs = price / (old - new);
@@ -189,13 +191,40 @@ impl Engine {
             }
         }
         if pays && self.has_room_for(&draft.plan) && self.resources.programs_are_current(&self.plan) {
-            self.adopt(Arc::new(draft.finish()?), !demanded)?;
+            self.adopt(Arc::new(draft.finish()?), (!demanded).then_some(Trial::OfPrediction))?;
             return Ok(true);
         }
         if let Some(learner) = &mut self.learner {
             learner.kept(machine, pays_after.filter(|_| !pays), micros_since(start));
         }
         Ok(false)
+    }
+
+    /// The microseconds that changing to a plan would take.
+    fn price_of(&self, draft: &Draft<'_>) -> f64 {
+        let bytes: usize = self.lasting().map(|id| self.plan.graph.declared().buffer(id).bytes()).sum();
+        CHANGE_US + CHANGE_US_PER_BYTE * bytes as f64 + CHANGE_US_PER_BUILD * draft.generated() as f64
+    }
+
+    /// Tries the kernels in launches of their own, if they might beat the merged ones by enough to pay.
+    /// No model knows what a driver's compiler makes of a generated kernel.
+    fn try_unmerged(&mut self) -> Result<()> {
+        let Some(learner) = &self.learner else { return Ok(()) };
+        let (outlook, pace) = (learner.outlook(), learner.pace());
+        let options = Options { merge: false, ..self.plan.options.clone() };
+        let draft = Draft::after(&self.runtime, &self.plan, &options, Some(outlook))?;
+        let [_, predicted] = draft.plan.predict();
+        if predicted >= CLEARLY_BETTER * pace {
+            return Ok(());
+        }
+        let kernels: FxHashSet<_> = draft.plan.launches().map(|(_, launch, _)| &launch.kernel).collect();
+        let price = self.price_of(&draft) + CHANGE_US_PER_KERNEL * kernels.len() as f64;
+        if price > (pace - predicted) * outlook {
+            self.learner.iter_mut().for_each(|learner| learner.put_off_unmerged());
+        } else if self.has_room_for(&draft.plan) && self.resources.programs_are_current(&self.plan) {
+            self.adopt(Arc::new(draft.finish()?), Some(Trial::OfDoubt))?;
+        }
+        Ok(())
     }
 
     /// The most that each device has held, given that it now holds `more` as well.
@@ -220,7 +249,7 @@ impl Engine {
         })
     }
 
-    fn adopt(&mut self, plan: Arc<Plan>, on_trial: bool) -> Result<()> {
+    fn adopt(&mut self, plan: Arc<Plan>, trial: Option<Trial>) -> Result<()> {
         let mut new = Self::new(&self.runtime, plan.clone(), self.resources.built.clone())?;
         for buffer in self.lasting().collect::<Vec<_>>() {
             let contents = self.read(buffer)?;
@@ -233,7 +262,7 @@ impl Engine {
             new.recorder = self.recorder.take();
         }
         if let Some(mut learner) = self.learner.take() {
-            learner.changed(&plan, on_trial.then(|| self.plan.clone()));
+            learner.changed(&plan, trial.map(|trial| (self.plan.clone(), trial)));
             new.learner = Some(learner);
         }
         (new.runs, new.lineage) = (self.runs, self.lineage.next.get_or_init(|| new.lineage.clone()).clone());

@@ -42,6 +42,10 @@ const CALIBRATE_AFTER_US: f64 = 20e6;
 /// Runs that take this many times as long or as short, for this long, are timed again.
 const DRIFT: f64 = 2.0;
 const DRIFT_US: f64 = 50e3;
+/// Merged launches are doubted after this long, which is about what one more plan costs to set up.
+const UNMERGE_AFTER_US: f64 = 200e3;
+/// A plan that nothing speaks for must take at most this part of the time.
+const CLEAR_WIN: f64 = 0.8;
 /// Above this many launches, their events would take too much memory.
 const MOST_LAUNCHES: usize = 200_000;
 
@@ -54,8 +58,26 @@ pub(super) fn first_outlook(learns: bool) -> f64 {
 pub(super) enum Due {
     Calibrate,
     Review,
+    /// The optimiser's merged launches may be slower than those they replaced.
+    TryUnmerged,
     /// The plan before this one was faster, whatever the estimates say.
     GoBack(Arc<Plan>),
+}
+
+/// Why a plan is tried, which decides how well it must do to stay.
+#[derive(Clone, Copy)]
+pub(super) enum Trial {
+    /// It is predicted to be faster, and stays unless it is clearly slower.
+    OfPrediction,
+    /// Nothing says that it is faster, so it stays only if it clearly is.
+    OfDoubt,
+}
+
+/// The plan before the one on trial.
+struct Former {
+    plan: Arc<Plan>,
+    pace: f64,
+    trial: Trial,
 }
 
 pub(super) struct Learner {
@@ -69,12 +91,14 @@ pub(super) struct Learner {
     /// The runs of the current plan, and the least time of one.
     plan_runs: f64,
     pace: f64,
-    former: Option<(Arc<Plan>, f64)>,
+    former: Option<Former>,
     /// The costs that the plan was last judged by.
     basis: Machine,
     /// The value of `spent` at which to time the steps, and at which to plan again.
     time_at: f64,
     review_at: f64,
+    /// The value of `spent` at which to think of trying the launches unmerged.
+    unmerge_at: f64,
     /// What `spent` must grow by for timing, and for planning, to be affordable.
     timing_price: f64,
     review_price: f64,
@@ -100,6 +124,8 @@ impl Learner {
             return None;
         }
         let adapts = plan.placement.had_choice() || may_split(plan) || !is_chain(plan);
+        let merges = plan.merges_launches();
+        let review_price = RUN_PER_NODE * plan.graph.declared().nodes.len() as f64;
         let mut learner = Box::new(Self {
             runtime: runtime.clone(),
             adapts,
@@ -112,8 +138,9 @@ impl Learner {
             basis: plan.machine.clone(),
             time_at: 0.0,
             review_at: f64::INFINITY,
+            unmerge_at: if merges { UNMERGE_AFTER_US + LIFE * review_price } else { f64::INFINITY },
             timing_price: 0.0,
-            review_price: RUN_PER_NODE * plan.graph.declared().nodes.len() as f64,
+            review_price,
             drift: (0.0, 0),
             timed_pace: None,
             timed_runs: 0,
@@ -122,8 +149,12 @@ impl Learner {
             executions: Vec::new(),
         });
         learner.begin(plan);
-        // Where the user times the steps anyway, learning from them is free.
-        (adapts || settings.profile).then_some(learner)
+        (learner.times_steps() || merges).then_some(learner)
+    }
+
+    /// Where the user times the steps anyway, learning from them is free.
+    fn times_steps(&self) -> bool {
+        self.adapts || self.runtime.settings().profile
     }
 
     fn begin(&mut self, plan: &Plan) {
@@ -138,7 +169,8 @@ impl Learner {
         self.timing_price = RUN_PER_TIMING * launches;
         // Known costs are checked once, when that is a small part of the time.
         let free = !known || self.runtime.settings().profile;
-        self.time_at = self.spent + if free { 0.0 } else { self.timing_price - total };
+        let wait = if free { 0.0 } else { self.timing_price - total };
+        self.time_at = if self.times_steps() { self.spent + wait } else { f64::INFINITY };
         (self.plan_runs, self.pace, self.timed_pace) = (0.0, f64::INFINITY, None);
         (self.timed_runs, self.least, self.basis) = (0, Measured::default(), plan.machine.clone());
         self.review_at = f64::INFINITY;
@@ -146,8 +178,8 @@ impl Learner {
     }
 
     /// The engine has changed plans. If the new one turns out slower than `former`, it goes back.
-    pub fn changed(&mut self, plan: &Plan, former: Option<Arc<Plan>>) {
-        self.former = former.map(|former| (former, self.pace));
+    pub fn changed(&mut self, plan: &Plan, former: Option<(Arc<Plan>, Trial)>) {
+        self.former = former.map(|(plan, trial)| Former { plan, pace: self.pace, trial });
         self.begin(plan);
     }
 
@@ -159,6 +191,16 @@ impl Learner {
     /// The runs that the pipeline is still expected to make.
     pub fn outlook(&self) -> f64 {
         FIRST_RUNS + LIFE * self.runs
+    }
+
+    /// The least microseconds that a run of this plan has taken.
+    pub fn pace(&self) -> f64 {
+        self.pace
+    }
+
+    /// Trying the launches unmerged might pay, but only in a longer life.
+    pub fn put_off_unmerged(&mut self) {
+        self.unmerge_at = LIFE * self.spent;
     }
 
     /// A review kept the plan. Another might not, once `pays_after` runs are expected.
@@ -192,20 +234,32 @@ impl Learner {
     /// How many runs can go back to back before anything falls due.
     pub fn stride(&self) -> u64 {
         let next = if self.adapts { self.time_at.min(self.review_at) } else { self.time_at };
+        let next = next.min(self.unmerge_at);
         let on_trial = self.former.is_some();
         if on_trial || self.plan_runs == 0.0 { 1 } else { (((next - self.spent) / self.pace) as u64).max(1) }
     }
 
     pub fn due(&mut self) -> Option<Due> {
-        if !self.adapts {
-            return None;
-        }
-        if let Some(&(_, before)) = self.former.as_ref().filter(|_| self.plan_runs >= 2.0) {
+        if let Some(former) = self.former.as_ref().filter(|_| self.plan_runs >= 2.0) {
             let settled = self.plan_runs >= f64::from(2 * TIMED_RUNS);
-            if self.pace > before * if settled { 1.0 + WRONG } else { DRIFT } {
-                return self.former.take().map(|(plan, _)| Due::GoBack(plan));
+            let allowed = match former.trial {
+                _ if !settled => DRIFT,
+                Trial::OfPrediction => 1.0 + WRONG,
+                Trial::OfDoubt => CLEAR_WIN,
+            };
+            if self.pace > allowed * former.pace {
+                return self.former.take().map(|former| Due::GoBack(former.plan));
             }
             self.former.take_if(|_| settled);
+        }
+        // The first runs of a plan are slowed by timing and by drivers that compile late.
+        let has_pace = self.pace.is_finite() && self.plan_runs > f64::from(TIMED_RUNS);
+        if self.spent >= self.unmerge_at && has_pace && self.former.is_none() {
+            self.unmerge_at = f64::INFINITY;
+            return Some(Due::TryUnmerged);
+        }
+        if !self.adapts {
+            return None;
         }
         if self.calibrates && self.spent >= CALIBRATE_AFTER_US {
             self.calibrates = false;
@@ -262,7 +316,7 @@ impl Learner {
         let (was_timing, each) = (self.is_timing(), micros / runs as f64);
         self.count(runs, micros);
         (self.plan_runs, self.pace) = (self.plan_runs + runs as f64, self.pace.min(each));
-        if was_timing || self.time_at.is_finite() {
+        if was_timing || self.time_at.is_finite() || !self.times_steps() {
             return;
         }
         let usual = *self.timed_pace.get_or_insert(self.pace);

@@ -85,6 +85,15 @@ fn scalars_of_every_type_arrive_and_params_stay_changeable() {
     assert_launches(&run, 2);
 }
 
+/// For a graph of kernels with barriers.
+fn assert_batched_if_trusted(graph: &Graph) {
+    let run = compare(graph);
+    match super::wraps_barriers() {
+        true => assert_launches(&run, 1),
+        false => super::assert_says(&run.0, "this driver is not trusted to batch"),
+    }
+}
+
 #[test]
 fn kernels_with_barriers_and_local_memory_share_launches_with_scalar_ones() {
     let (mut graph, program) = graph();
@@ -99,7 +108,7 @@ fn kernels_with_barriers_and_local_memory_share_launches_with_scalar_ones() {
             graph.kernel(program, "spread").global([40]).args((x, total.read()));
         }
     }
-    assert_launches(&compare(&graph), 1);
+    assert_batched_if_trusted(&graph);
 }
 
 #[test]
@@ -125,7 +134,7 @@ fn many_different_kernels_with_barriers_share_a_launch() {
     for step in 0..24 {
         graph.kernel(program, &format!("k{}", step * 3 % 8)).global([16]).local([16]).args(x);
     }
-    assert_launches(&compare(&graph), 1);
+    assert_batched_if_trusted(&graph);
 }
 
 #[test]

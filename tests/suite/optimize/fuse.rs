@@ -67,7 +67,10 @@ fn launches_of_other_sizes_fuse_and_keep_their_own_geometry() {
     add(&mut graph, 1500, x, y);
     graph.kernel(program, "ask").global([N]).local([64]).args((y.read_write().element(), 0, 0));
     add(&mut graph, 1999, y, x);
-    assert_launches(&compare(&graph), 1);
+    // `ask` has a loop, which a CPU keeps apart from kernels that have none.
+    let is_gpu = crate::support::context(1).devices()[0].kind() == clflow::DeviceKind::Gpu;
+    assert_launches(&compare(&graph), if is_gpu { 1 } else { 3 });
+    assert_eq!(planned(&graph).traffic().launches, 1);
     graph.kernel(program, "ask").global([N]).local([32]).args((x.read_write().element(), 0, 0));
     assert_says(&planned(&graph), "their launches differ in shape");
 }

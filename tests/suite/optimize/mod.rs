@@ -3,6 +3,7 @@
 mod batch;
 mod chain;
 mod fuse;
+mod meaning;
 mod memory;
 mod programs;
 mod split;
@@ -13,7 +14,7 @@ use clflow::plan::Split;
 use clflow::run::Stats;
 use clflow::{Buffer, Graph, Options, Pipeline, Plan, view};
 
-use crate::support::builder;
+use crate::support::{builder, context};
 
 /// Too many work items to be batched.
 const N: usize = 2048;
@@ -67,6 +68,11 @@ fn compare(graph: &Graph) -> (Plan, Stats) {
 
 fn compare_split(graph: &Graph, devices: usize) -> (Plan, Stats) {
     compare_with(graph, devices, Options::new().split(Split::Always), |_| {})
+}
+
+/// Whether the driver is trusted with a kernel's barriers inside generated loops and branches.
+fn wraps_barriers() -> bool {
+    context(1).devices()[0].platform_name() != "Portable Computing Language"
 }
 
 #[track_caller]

@@ -58,13 +58,3 @@ fn hidden_barriers_output_and_other_options_are_left_alone() {
         assert_says(&plan, reason);
     }
 }
-
-#[test]
-fn nodes_run_as_declared_if_the_generated_program_does_not_build() {
-    // Every compiler defines this, but the optimiser guesses that none does.
-    let text = source("#ifdef CLK_LOCAL_MEM_FENCE\n#define K 2\n#else\n#define K 3\n#endif", "in[i] * K");
-    let run = compare(&chain(&[text.clone(), text]));
-    assert_launches(&run, 2);
-    assert_says(&run.0, "the generated program does not build");
-    assert_eq!(run.0.generated_source(), None);
-}

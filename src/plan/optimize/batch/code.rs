@@ -3,7 +3,8 @@
 use std::fmt::Write;
 
 use super::table::{GEOMETRY, Kind, Shape, WHOLE};
-use crate::plan::optimize::c::{Space, Variant};
+use crate::clc::Space;
+use crate::plan::optimize::copy::Variant;
 use crate::plan::optimize::generated::Generated;
 use crate::types::ElementType;
 
@@ -52,7 +53,7 @@ pub(super) fn kernel(kinds: &[Kind], shape: &Shape, size: usize, generated: &mut
     } else {
         phases(&mut body, shape.stride, &together, &apart);
     }
-    generated.kernel("batch", Some(size), &parameters, &body)
+    generated.kernel("batch", &[size], &parameters, &body)
 }
 
 /// The loop over phases. Each record is fetched a phase ahead, while the one before waits for its data.
@@ -127,7 +128,7 @@ fn case(text: &mut String, index: usize, kind: &Kind, function: &str, size: usiz
         text,
         "        case {}: {{
             {each} {{
-                const clflow_item it = CLFLOW_ITEM(i, {});
+                CLFLOW_ITEM(i, {});
                 {function}({});
             }}
             break;

@@ -18,11 +18,11 @@ use smallvec::SmallVec;
 use self::pack::Packs;
 use self::schedule::{Limits, Round};
 use self::table::Table;
-use super::c::{Asks, Reason, Space};
 use super::callee::Callee;
 use super::dag::Dag;
 use super::merge::Merger;
-use super::{Home, Optimizer, rewrite_blocks};
+use super::{Home, Optimizer, fastest, rewrite_blocks};
+use crate::clc::{Asks, Parameter, Reason, Space};
 use crate::graph::{Argument, Declarations, Launch, NodeId, Op, Scalar};
 use crate::plan::cost::Evidence;
 use crate::plan::stages::{blocks, stages};
@@ -33,6 +33,8 @@ use crate::types::{Adjacency, DeviceKind, ElementType};
 /// The most work items of a batched kernel, and the most arguments.
 const MAX_ITEMS: usize = 1024;
 const MAX_ARGUMENTS: usize = 24;
+/// A batch may give a kernel a far larger work-group than its own, and so multiply its private memory.
+const MAX_PRIVATE_BYTES: u64 = 256;
 /// A kernel that takes longer than this many launches gains nothing from saving one.
 const LONG: f64 = 10.0;
 const MEASURABLE_US: f64 = 2000.0;
@@ -82,12 +84,16 @@ pub(super) fn is_narrow(launch: &Launch) -> bool {
 
 /// Whether batching would take a node, given others like it.
 pub(super) fn takes(optimizer: &mut Optimizer<'_>, data: &Declarations, id: NodeId) -> bool {
-    let home = Home { pin: None, priority: 0, device: 0 };
+    // Finding where the node may run costs too much for a forecast.
+    let machine = optimizer.machine;
+    let home =
+        Home { pin: None, priority: 0, device: fastest(machine, 0..machine.devices.len()).unwrap_or(0) };
     narrow(optimizer, data, id).is_some_and(|launch| task(optimizer, data, id, launch, home).is_ok())
 }
 
 fn narrow<'w>(optimizer: &Optimizer<'_>, data: &'w Declarations, id: NodeId) -> Option<&'w Launch> {
-    data.node(id).launch().filter(|launch| is_narrow(launch) && launch.program != optimizer.generated.program)
+    let launch = data.node(id).launch().filter(|_| optimizer.options.merge)?;
+    (is_narrow(launch) && launch.program != optimizer.generated.program).then_some(launch)
 }
 
 pub(super) fn batch(optimizer: &mut Optimizer<'_>, work: &Work) -> Option<Work> {
@@ -162,7 +168,7 @@ pub(super) fn batch(optimizer: &mut Optimizer<'_>, work: &Work) -> Option<Work> 
                 ids.dedup_by_key(|id| work.origins(*id).next());
                 new.push(
                     Op::Kernel(Box::new(launch)),
-                    round.tasks[0].home.of_one_kind(optimizer.machine).options(round.cost),
+                    round.tasks[0].home.among_alike(optimizer.machine).options(round.cost),
                     accesses,
                     &ids,
                 );
@@ -177,7 +183,7 @@ pub(super) fn batch(optimizer: &mut Optimizer<'_>, work: &Work) -> Option<Work> 
 fn usual_group(device: &DeviceDescription) -> usize {
     let limits = &device.capabilities;
     match device.kind {
-        DeviceKind::Gpu => {
+        DeviceKind::Gpu if device.trust().own_barriers => {
             USUAL_GROUP.min(limits.max_work_group_size).min(limits.max_work_item_sizes[0]).max(1)
         }
         _ => 1,
@@ -220,7 +226,7 @@ fn task<'w>(
     let one_group = launch.local == launch.global || items == 1;
     // With no `local`, drivers leave this many work items in one group.
     let ungrouped = launch.local.is_empty() && items <= usual_group(device).max(64);
-    let passable = |(parameter, argument): (&super::c::Parameter, &Argument)| match argument {
+    let passable = |(parameter, argument): (&Parameter, &Argument)| match argument {
         Argument::Buffer(_) => parameter.space == Space::Global,
         Argument::Scalar(scalar) => parameter.element.is_some_and(|element| is_plain(scalar, element)),
         other => matches!(other, Argument::Local(_)),
@@ -230,8 +236,14 @@ fn task<'w>(
         Err("its kernel depends on its work-group, and `local` is left to the driver".into())
     } else if !one_group && (kernel.cooperates || kernel.loops && !ungrouped) {
         Err("it is more than one work-group".into())
-    } else if kernel.leaves_early && items > 1 {
-        Err("its kernel may return before a barrier".into())
+    } else if kernel.cooperates && !device.trust().wrapped_barriers {
+        Err("its kernel uses barriers or local memory, which this driver is not trusted to batch".into())
+    } else if device.kind == DeviceKind::Gpu && !device.trust().own_barriers && items > 1 {
+        Err("this driver is trusted to batch only kernels of one work item".into())
+    } else if kernel.diverges && items > 1 {
+        Err("some of its work items may miss a barrier".into())
+    } else if kernel.private_bytes > MAX_PRIVATE_BYTES {
+        Err("its kernel has large private arrays".into())
     } else if kernel.cooperates && items > device.capabilities.max_work_item_sizes[0] {
         Err("its work-group does not fit along one axis".into())
     } else if !kernel.parameters.iter().zip(&launch.arguments).all(passable) {

@@ -58,7 +58,8 @@ impl<'w> Packs<'w> {
             let buffer = data.buffer(access.buffer);
             let small = (1..=MAX_BUFFER_BYTES.min(largest / 2)).contains(&buffer.bytes())
                 && buffer.tiling().is_none();
-            if small && !std::mem::replace(&mut taken[access.buffer.index()], true) {
+            let may_move = task.home.trust(optimizer.machine).moved_pointers;
+            if small && may_move && !std::mem::replace(&mut taken[access.buffer.index()], true) {
                 let role = data.buffer(buffer.tile_of().unwrap_or(access.buffer)).role;
                 let given = !matches!(
                     data.buffer(buffer.tile_of().unwrap_or(access.buffer)).contents(),

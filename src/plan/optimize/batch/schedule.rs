@@ -16,6 +16,11 @@ use super::{Block, Task};
 use crate::plan::DeviceDescription;
 use crate::types::{Adjacency, DeviceKind};
 
+/// A launch cannot be cancelled, and a display's watchdog ends a long one. So a launch holds at most this
+/// many tasks in a row that may be slow, or this many microseconds of those whose times are known.
+const MAX_SLOW_IN_A_ROW: usize = 8;
+const MAX_US: f64 = 20e3;
+
 /// What one launch may use.
 pub(super) struct Limits {
     /// Allocations, and also scalars that can change.
@@ -64,7 +69,8 @@ pub(super) fn rounds<'b>(
     while start < cluster.tasks.len() {
         let cut = cluster.cut(start);
         while start < cut {
-            let end = start + cluster.fitting(start..cut, packs, limits);
+            let end =
+                start + cluster.fitting(start..cut, packs, limits).min(cluster.short_enough(start..cut));
             rounds.push(cluster.round(start..end));
             start = end;
         }
@@ -182,6 +188,28 @@ impl<'b, 'd> Cluster<'b, 'd> {
             memories.len().max(scalars.len()) <= limits.arguments && bytes <= limits.bytes
         };
         self.tasks[vertices].iter().take_while(fits).count().max(1)
+    }
+
+    /// How many of these vertices one launch can take before it might last too long; at least one.
+    fn short_enough(&self, vertices: std::ops::Range<usize>) -> usize {
+        let units = (self.device.capabilities.compute_units as usize).max(1);
+        // Only a GPU has a watchdog. Elsewhere a wide level may take as long as one wide kernel would.
+        let is_watched = self.device.kind == DeviceKind::Gpu;
+        let mut slow_levels = FxHashSet::default();
+        let mut slow_tasks = 0;
+        let mut load = 0.0;
+        let fits = |&vertex: &usize| {
+            let Some(task) = self.tasks[vertex] else { return true };
+            if !task.brief {
+                slow_levels.insert(self.levels[vertex]);
+                slow_tasks += usize::from(is_watched);
+            }
+            load += self.load(task);
+            slow_levels.len() <= MAX_SLOW_IN_A_ROW
+                && slow_tasks <= MAX_SLOW_IN_A_ROW * units
+                && load <= MAX_US * units as f64
+        };
+        vertices.take_while(fits).count().max(1)
     }
 
     fn round(&self, vertices: std::ops::Range<usize>) -> Round<'b> {

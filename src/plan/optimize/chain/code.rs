@@ -180,11 +180,11 @@ pub(super) fn launch(
     let body = if for_pocl { body } else { format!("#ifndef POCL_DEVICE_ADDRESS_BITS\n{body}#endif\n") };
     let launch = Launch {
         program: generated.program,
-        kernel: generated.kernel("chain", Some(group), &parameters.declarations(), &body),
+        kernel: generated.kernel("chain", &[group], &parameters.declarations(), &body),
         global: vec![groups(links) * group],
         local: vec![group],
-        offset: Vec::new(),
         arguments: parameters.arguments,
+        ..Launch::default()
     };
     (launch, accesses)
 }
@@ -200,7 +200,7 @@ fn items(link: &Link, first: usize, group: usize) -> String {
         let (count, stride) = (launch.work_items(), link.tickets * group);
         return format!(
             "            for (uint i = (at - {first}) * {group} + item; i < {count}; i += {stride}) {{
-            clflow_item it = CLFLOW_ITEM(i, {geometry});\n"
+            CLFLOW_ITEM(i, {geometry});\n"
         );
     }
     let (mut groups_below, mut items_below) = (1, 1);
@@ -214,6 +214,6 @@ fn items(link: &Link, first: usize, group: usize) -> String {
     format!(
         "            {{
             const uint x = {x}, y = {y}, z = {z};
-            clflow_item it = CLFLOW_AT(x, y, z, {geometry});\n"
+            CLFLOW_AT(x, y, z, {geometry});\n"
     )
 }

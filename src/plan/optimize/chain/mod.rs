@@ -11,11 +11,11 @@ use std::ops::Range;
 use rustc_hash::FxHashMap;
 
 use self::code::Link;
-use super::c::Asks;
 use super::dag::Builder;
 use super::step::Step;
 use super::swaps::Holders;
-use super::{Home, Optimizer, batch, is_generated};
+use super::{Home, Optimizer, batch, is_generated, private};
+use crate::clc::Asks;
 use crate::graph::{Binary, Declarations, NodeId, Op, Scope, Term, Unary};
 use crate::plan::cost::{self, Evidence};
 use crate::plan::work::{Rewriter, Work};
@@ -56,6 +56,7 @@ struct Loop {
 /// Whether loops may be chained for this device: its work-groups must be known to see each other's writes.
 pub(super) fn suits(options: &Options, device: &DeviceDescription) -> bool {
     match options.chain {
+        _ if !options.merge => false,
         Chain::Auto => device.trust().waiting_groups && device.kind == DeviceKind::Gpu,
         Chain::Always => device.trust().waiting_groups,
         Chain::Never => false,
@@ -207,7 +208,12 @@ fn home(optimizer: &Optimizer<'_>, data: &Declarations, body: Range<u32>, nodes:
     let plain =
         nodes.iter().all(agrees) && accesses.all(|access| data.buffer(access.buffer).image().is_none());
     let able = |device| suits(optimizer.options, device);
-    let pin = if devices.iter().all(able) { home.pin } else { Some(home.device.into()) };
+    let is_alike = |device: &DeviceDescription| device.trust() == home.trust(optimizer.machine);
+    let pin = if devices.iter().all(|device| able(device) && is_alike(device)) {
+        home.pin
+    } else {
+        Some(home.device.into())
+    };
     (plain && able(&devices[home.device])).then_some(Home { pin, ..home })
 }
 
@@ -218,12 +224,18 @@ fn fit(links: &mut [Link], device: &DeviceDescription, always: bool) -> Option<u
     let largest = MAX_GROUP.min(limits.max_work_group_size).min(limits.max_work_item_sizes[0]);
     let group = links.iter().find_map(own).unwrap_or(GROUP.min(largest));
     let most = GROUPS_PER_UNIT * (limits.compute_units as usize).max(1);
+    let private_bytes = links.iter().map(|link| link.code.private_bytes).fold(0, u64::saturating_add);
+    // Each round of a period has its own copy of the code.
+    if !private::fits(private_bytes.saturating_mul(MAX_PERIOD as u64), &[group], device) {
+        return None;
+    }
     for link in links {
         let (launch, code) = (&link.step.launch, &link.code);
         let groups = launch.work_items().div_ceil(group);
         let strides = if code.loops || code.cooperates { 1 } else { MAX_STRIDES };
         let is_known = code.asks < Asks::Groups || !launch.local.is_empty() || launch.work_items() == 1;
-        if !is_known || code.leaves_early || own(link).is_some_and(|own| own != group) {
+        let is_wrappable = !code.cooperates || device.trust().wrapped_barriers && !code.diverges;
+        if !is_known || !is_wrappable || own(link).is_some_and(|own| own != group) {
             return None;
         }
         // A kernel that may be slow must not be crowded onto fewer compute units than it asked for.

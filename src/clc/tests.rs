@@ -1,13 +1,17 @@
 use super::preprocess::preprocess;
-use super::{Asks, Kernel, Reason, Unit};
+use super::{Answers, Asks, Kernel, Reason, Unit};
 use crate::types::Source;
 
 fn expanded(text: &str, options: &str) -> Result<String, Reason> {
-    Ok(preprocess(&Source::new(text).options(options), &[])?.tokens.join(" "))
+    Ok(preprocess(&Source::new(text).options(options), &[], &Answers::default())?.tokens.join(" "))
+}
+
+fn parse(text: &str) -> Result<Unit, Reason> {
+    Unit::parse(&Source::new(text), &[], &Answers::default())
 }
 
 fn kernel(text: &str) -> Result<Kernel, Reason> {
-    Kernel::new(&Unit::new(&Source::new(text), &[])?, "k")
+    Kernel::new(&parse(text)?, "k")
 }
 
 fn body(statements: &str) -> Result<Kernel, Reason> {
@@ -39,8 +43,9 @@ fn conditions_follow_options_and_leave_guesses_for_the_compiler() {
         "#if defined(A) && A * 2 > 0x3 ? 1 : 0\na\n#elif !defined B\n#if 1\nb\n#endif\n#else\nc\n#endif";
     let found = ["-DA=2", "-D A", "-D B"].map(|options| expanded(text, options).unwrap());
     assert_eq!(found, ["a", "b", "c"]);
-    let guessed = preprocess(&Source::new("#ifdef cl_khr_fp64\n#ifdef VENDOR\n#endif\n#endif"), &[]).unwrap();
-    assert_eq!(guessed.assumptions, ["(defined cl_khr_fp64)", "!(defined VENDOR)"]);
+    let guessed = parse("#ifdef cl_khr_fp64\n#ifdef VENDOR\n#endif\n#endif").unwrap().guesses;
+    let guessed: Vec<_> = guessed.iter().map(|guess| (&*guess.condition, guess.holds)).collect();
+    assert_eq!(guessed, [("defined VENDOR", false), ("defined cl_khr_fp64", true)]);
 }
 
 #[test]
@@ -77,22 +82,55 @@ fn only_plain_indexing_allows_a_register() {
         ("x[i] = i & x[i];", true),
         ("if (i) x[i]++; else x[i] = 0;", true),
         ("atomic_inc(&x[i]);", false),
-        ("f((global int*)&(x[i]));", false),
+        ("atomic_inc((global int*)&(x[i]));", false),
         ("x += i; x[0] = 1;", false),
-        ("{ int x[2]; }", false),
+        ("{ int x[2]; int* p = x; }", true),
     ] {
         assert_eq!(body(statement).unwrap().parameters[0].only_indexed, plain, "{statement}");
     }
 }
 
 #[test]
-fn local_variables_and_early_returns_are_found() {
+fn local_variables_are_found() {
     assert!(body("if (i) {} __local float a[4][2], b;").unwrap().has_locals());
     assert!(!body("local float* p = 0;").unwrap().has_locals());
     assert!(body("const int n = 4; local float a[n];").is_err());
-    assert!(body("if (i) return; barrier(0);").unwrap().leaves_early);
-    assert!(body("for (;;) { barrier(0); if (i) return; }").unwrap().leaves_early);
-    assert!(!body("barrier(0); if (i) return; x[i] = 1;").unwrap().leaves_early);
+}
+
+#[test]
+fn barriers_that_some_items_may_miss_are_found() {
+    for (statements, diverges) in [
+        ("if (i) return; barrier(0);", true),
+        ("for (;;) { barrier(0); if (i) return; }", true),
+        ("for (int n = 0; n < i; n++) barrier(0);", true),
+        ("int n = 0; if (x[i]) n = 1; if (n) barrier(0);", true),
+        ("for (int n = 0; n < 4; n++) { if (i == n) continue; barrier(0); }", true),
+        ("barrier(0); if (i) return; x[i] = 1;", false),
+        ("if (get_group_id(0) > 1) return; barrier(0);", false),
+        ("for (int n = get_local_size(0); n; n /= 2) { if (i < n) x[i]++; barrier(0); }", false),
+    ] {
+        assert_eq!(body(statements).unwrap().diverges, diverges, "{statements}");
+    }
+}
+
+#[test]
+fn what_is_not_understood_spoils_only_the_kernels_that_use_it() {
+    let text = "enum { A = __LINE__ }; float sin(int a) { return a; } void odd() { @ }
+                kernel void a(global int* x) { *x = A; } kernel void b() { sin(1); } kernel void c() { odd(); }
+                kernel void k() {}";
+    let unit = parse(text).unwrap();
+    assert_eq!(
+        ["a", "b", "c", "k"].map(|name| Kernel::new(&unit, name).is_ok()),
+        [false, false, false, true]
+    );
+}
+
+#[test]
+fn deep_source_is_refused_and_long_source_is_read() {
+    for open in ["(", "{", "-", "x[", "if (1) ", "x[0] = ", "1 ? 1 : "] {
+        assert!(body(&open.repeat(100_000)).is_err(), "{open}");
+    }
+    assert!(body(&format!("x[0] = {}1;", "i + ".repeat(100_000))).is_ok());
 }
 
 #[test]
@@ -100,6 +138,7 @@ fn damaged_text_never_panics() {
     let whole = "#define A(x, ...) x ## 1\n#if A(2) > 1\ntypedef enum { P, Q } e; constant int c[] = {1};\n#endif\n\
                  int f(int a) { return a; } kernel void k(global int* x, e y) { local int t[2]; x[0] = f(t[P]); }";
     let mut rng = fastrand::Rng::with_seed(1);
+    let mut read = 0;
     for _ in 0..3000 {
         let mut text = whole.to_owned();
         for _ in 0..rng.u8(1..4) {
@@ -109,12 +148,7 @@ fn damaged_text_never_panics() {
                 ["", "(", "}", "{", "]", "#", "\n"][rng.usize(..7)],
             );
         }
-        if let Ok(unit) = Unit::new(&Source::new(&*text), &[])
-            && let Ok(kernel) = Kernel::new(&unit, "k")
-        {
-            let mut copy = String::new();
-            unit.write("p_", &[("copy".into(), &kernel, &super::Variant::default())], &mut copy);
-            assert!(copy.contains("copy"), "{text}");
-        }
+        read += usize::from(kernel(&text).is_ok());
     }
+    assert!(kernel(whole).is_ok() && (1..3000).contains(&read), "{read}");
 }

@@ -1,5 +1,6 @@
 //! Expands macros as C does, within limits of size and depth.
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
@@ -24,12 +25,22 @@ struct Macro {
 struct Marked {
     token: Token,
     hidden: Rc<[Token]>,
+    /// Whether the compiler would have expanded it by now, if it were one of the compiler's own macros.
+    scanned: bool,
+}
+
+impl Marked {
+    fn plain(token: Token) -> Self {
+        Self { token, hidden: Rc::default(), scanned: false }
+    }
 }
 
 #[derive(Default)]
 pub(super) struct Macros {
     defined: FxHashMap<Token, Rc<Macro>>,
     produced: usize,
+    /// Words that were pasted or quoted as they stood, which is right only if they are no macros.
+    pub taken_literally: BTreeSet<Token>,
 }
 
 impl Macros {
@@ -37,8 +48,8 @@ impl Macros {
         self.defined.contains_key(name)
     }
 
-    pub fn remove(&mut self, name: &str) -> bool {
-        self.defined.remove(name).is_some()
+    pub fn remove(&mut self, name: &str) {
+        self.defined.remove(name);
     }
 
     /// Takes a whole `#define` line.
@@ -61,8 +72,7 @@ impl Macros {
     }
 
     pub fn expand(&mut self, tokens: &[Token]) -> Result<Vec<Token>, Reason> {
-        let hidden = Rc::<[Token]>::default();
-        let marked = tokens.iter().map(|token| Marked { token: token.clone(), hidden: hidden.clone() });
+        let marked = tokens.iter().cloned().map(Marked::plain);
         Ok(self.rescan(marked.collect(), 0)?.into_iter().map(|marked| marked.token).collect())
     }
 
@@ -73,7 +83,7 @@ impl Macros {
             let opens = stack.last().is_some_and(|after| &*after.token == "(");
             let found = self.defined.get(&next.token).filter(|found| opens || found.parameters.is_none());
             let Some(found) = found.filter(|_| !next.hidden.contains(&next.token)).cloned() else {
-                done.push(next);
+                done.push(Marked { scanned: true, ..next });
                 continue;
             };
             let (arguments, last) = match &found.parameters {
@@ -106,6 +116,12 @@ impl Macros {
         })
     }
 
+    fn take_literally(&mut self, word: &Marked) {
+        if word.scanned && is_word(&word.token) && !self.contains(&word.token) {
+            self.taken_literally.insert(word.token.clone());
+        }
+    }
+
     fn substitute(
         &mut self,
         found: &Macro,
@@ -115,7 +131,6 @@ impl Macros {
         let argument = |token: &str| {
             Some(&arguments[found.parameters.as_ref()?.iter().position(|name| &**name == token)?])
         };
-        let plain = |token: Token| Marked { token, hidden: Rc::default() };
         let (body, mut done) = (&found.body, Vec::<Marked>::new());
         // Whether `##` came last, and whether what stood before it had any tokens.
         let (mut index, mut pasting, mut solid) = (0, false, false);
@@ -128,24 +143,28 @@ impl Macros {
                 }
                 ("#", _, Some(quoted)) => {
                     index += 1;
+                    quoted.iter().for_each(|each| self.take_literally(each));
                     let words: Vec<_> = quoted.iter().map(|each| &*each.token).collect();
                     // Tokens do not remember the spaces between them, which only words are sure to have.
                     if words.len() > 1 && !words.concat().chars().all(|c| c.is_alphanumeric() || c == '_') {
                         return Err(format!("its program makes a string of `{}`", words.join(" ")));
                     }
-                    vec![plain(format!("{:?}", words.join(" ")).into())]
+                    vec![Marked::plain(format!("{:?}", words.join(" ")).into())]
                 }
                 (_, Some(given), _) if pasting || at(body, index) == "##" => given.clone(),
                 (_, Some(given), _) => self.rescan(given.clone(), depth + 1)?,
-                _ => vec![plain(token.clone())],
+                _ => vec![Marked::plain(token.clone())],
             };
             let filled = !piece.is_empty();
             self.spend(piece.len(), depth)?;
             if pasting && solid && filled {
-                let left = done.pop().expect("a solid piece has a token").token;
+                let left = done.pop().expect("a solid piece has a token");
+                self.take_literally(&left);
+                self.take_literally(&piece[0]);
+                let left = left.token;
                 let joined = lines(&format!("{left}{}", piece[0].token)).swap_remove(0).tokens;
                 self.spend(left.len(), depth)?;
-                piece.splice(..1, joined.into_iter().map(plain));
+                piece.splice(..1, joined.into_iter().map(Marked::plain));
             }
             solid = !piece.is_empty() || !filled && pasting && solid;
             pasting = false;

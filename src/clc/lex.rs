@@ -1,10 +1,9 @@
 //! Turns text into tokens, and tokens into text.
 
-use std::ops::Range;
 use std::rc::Rc;
 
 /// A word, number, literal or operator, or a whole `#pragma` line.
-pub(super) type Token = Rc<str>;
+pub(crate) type Token = Rc<str>;
 
 const OPERATORS: [&str; 23] = [
     "<<=", ">>=", "...", "->", "++", "--", "<<", ">>", "<=", ">=", "==", "!=", "&&", "||", "+=", "-=", "*=",
@@ -88,44 +87,8 @@ pub(super) fn at(tokens: &[Token], index: usize) -> &str {
     tokens.get(index).map_or("", |token| token)
 }
 
-/// Whether `token` is this keyword, with or without two leading underscores.
-pub(super) fn is_keyword(token: &str, keyword: &str) -> bool {
-    token.strip_prefix("__").unwrap_or(token) == keyword
-}
-
-/// The index just past the token at `index`, or past the whole bracket or attribute that it opens.
-pub(super) fn skip(tokens: &[Token], index: usize) -> usize {
-    let start = index + usize::from(at(tokens, index).starts_with("__attribute"));
-    let mut depth = 0;
-    for (index, token) in tokens.iter().enumerate().skip(start) {
-        match &**token {
-            "(" | "[" | "{" => depth += 1,
-            ")" | "]" | "}" => depth -= 1,
-            _ => {}
-        }
-        if depth <= 0 {
-            return index + 1;
-        }
-    }
-    tokens.len()
-}
-
-/// The indices in `range` that no bracket or attribute in it encloses. Opening brackets count.
-pub(super) fn outer(tokens: &[Token], range: Range<usize>) -> impl Iterator<Item = usize> {
-    let next = move |&index: &usize| (index < tokens.len()).then(|| skip(tokens, index));
-    std::iter::successors(Some(range.start), next)
-        .take_while(move |&index| index < range.end)
-        .filter(|&index| !at(tokens, index).starts_with("__attribute"))
-}
-
-/// Cuts `range` at its outer commas.
-pub(super) fn list(tokens: &[Token], range: Range<usize>) -> Vec<Range<usize>> {
-    let ends = outer(tokens, range.clone()).filter(|&index| at(tokens, index) == ",").chain([range.end]);
-    ends.scan(range.start, |start, end| Some(std::mem::replace(start, end + 1)..end)).collect()
-}
-
 /// Lays tokens out a statement to a line.
-pub(super) fn print(tokens: &[Token], text: &mut String) {
+pub(crate) fn print(tokens: &[Token], text: &mut String) {
     let (mut indent, mut parentheses, mut last) = (0_usize, 0, "");
     for (index, token) in tokens.iter().enumerate() {
         let (token, next) = (&**token, at(tokens, index + 1));

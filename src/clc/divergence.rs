@@ -1,0 +1,190 @@
+//! Finds whether some work items of a group might reach a barrier that others miss.
+//!
+//! The specification forbids that, yet a GPU lets it pass when the others leave the kernel. They would
+//! not leave a generated kernel that goes on after the call.
+//!
+//! A value *varies* if it may differ within a work-group. Variables and functions are marked as varying
+//! until nothing changes, without regard to the order of assignments, so the answer errs toward yes.
+
+use std::collections::BTreeSet;
+
+use rustc_hash::FxHashSet;
+
+use super::builtins::{Builtin, Query};
+use super::syntax::{
+    AddressSpace, Callee, Expression, ExpressionId, ExpressionKind, Function, Shape, Statement,
+    StatementKind, SymbolId, SymbolKind, Unit,
+};
+
+/// A value passes along one more assignment in each sweep at least. Past this many, the answer is yes.
+const MAX_SWEEPS: usize = 64;
+
+struct Analysis<'u> {
+    unit: &'u Unit,
+    /// The variables, and the functions whose results, may vary.
+    varying: FxHashSet<SymbolId>,
+    /// The functions that have a barrier or call one that has.
+    waiting: FxHashSet<SymbolId>,
+    /// The loops that work items may leave at different times, by their first tokens.
+    uneven_loops: FxHashSet<usize>,
+    diverges: bool,
+}
+
+/// Why only some work items may be at a point of a function.
+#[derive(Clone, Copy, Default)]
+struct Missing {
+    /// They took another arm of a branch that is still open.
+    branched: bool,
+    broke: bool,
+    continued: bool,
+    returned: bool,
+}
+
+impl Missing {
+    fn any(self) -> bool {
+        self.branched || self.broke || self.continued || self.returned
+    }
+}
+
+/// `items` holds a kernel and all that it uses.
+pub(super) fn may_diverge(unit: &Unit, items: &BTreeSet<usize>) -> bool {
+    let mut analysis = Analysis {
+        unit,
+        varying: items.iter().flat_map(|&item| untracked_variables(unit, item)).collect(),
+        waiting: FxHashSet::default(),
+        uneven_loops: FxHashSet::default(),
+        diverges: false,
+    };
+    for _ in 0..MAX_SWEEPS {
+        let known = analysis.facts();
+        for function in items.iter().filter_map(|&item| unit.items[item].function.as_ref()) {
+            let statements = function.body.iter().flat_map(|body| &body.statements);
+            statements.fold(Missing::default(), |missing, each| analysis.statement(function, each, missing));
+        }
+        if analysis.diverges || analysis.facts() == known {
+            return analysis.diverges;
+        }
+    }
+    true
+}
+
+/// The private variables that a pointer may change.
+fn untracked_variables(unit: &Unit, item: usize) -> impl Iterator<Item = SymbolId> {
+    let aggregates = unit.items[item].symbols.clone().map(SymbolId).filter(|&symbol| {
+        unit[symbol].kind == SymbolKind::Variable && matches!(unit[symbol].ty.shape, Shape::Aggregate { .. })
+    });
+    let addressed = unit.expressions_in(item).iter().filter_map(|expression| match expression.kind {
+        ExpressionKind::AddressOf(operand) => unit.variable(operand),
+        _ => None,
+    });
+    aggregates.chain(addressed).filter(|&symbol| unit[symbol].ty.space == AddressSpace::Private)
+}
+
+impl Analysis<'_> {
+    fn facts(&self) -> usize {
+        self.varying.len() + self.waiting.len() + self.uneven_loops.len()
+    }
+
+    /// Takes who may be missing before a statement, and returns who may be after it.
+    fn statement(&mut self, function: &Function, statement: &Statement, before: Missing) -> Missing {
+        let mut after = before;
+        match &statement.kind {
+            StatementKind::Nothing => {}
+            StatementKind::Expression(id) => _ = self.evaluate(function, *id, before),
+            StatementKind::Declaration(variables) => {
+                for &(variable, initialiser) in variables {
+                    if initialiser.is_some_and(|id| self.evaluate(function, id, before)) {
+                        self.varying.insert(variable);
+                    }
+                }
+            }
+            StatementKind::Block(inner) => {
+                after = inner.iter().fold(before, |missing, each| self.statement(function, each, missing));
+            }
+            StatementKind::If { condition, arms } => {
+                after.branched |= self.evaluate(function, *condition, before);
+                after = arms.iter().fold(after, |missing, arm| self.statement(function, arm, missing));
+                after.branched = before.branched;
+            }
+            StatementKind::Switch { subject, body } => {
+                after.branched |= self.evaluate(function, *subject, before);
+                after = self.statement(function, body, after);
+                after = Missing { branched: before.branched, broke: before.broke, ..after };
+            }
+            StatementKind::Loop { condition, step, body } => {
+                let mut inside = before;
+                inside.branched |= self.uneven_loops.contains(&statement.span.start);
+                let ends_unevenly = condition.is_some_and(|id| self.evaluate(function, id, inside));
+                step.inspect(|&id| _ = self.evaluate(function, id, inside));
+                let at_end = self.statement(function, body, inside);
+                if ends_unevenly || at_end.broke || at_end.returned {
+                    self.uneven_loops.insert(statement.span.start);
+                }
+                after.returned = at_end.returned;
+            }
+            StatementKind::Break => after.broke |= before.any(),
+            StatementKind::Continue => after.continued |= before.any(),
+            StatementKind::Return(value) => {
+                if value.is_some_and(|id| self.evaluate(function, id, before)) || before.any() {
+                    self.varying.insert(function.symbol);
+                }
+                after.returned |= before.any();
+            }
+            StatementKind::Goto => self.diverges = true,
+        }
+        after
+    }
+
+    /// Notes the effects of a whole expression, and returns whether its value varies.
+    fn evaluate(&mut self, function: &Function, id: ExpressionId, missing: Missing) -> bool {
+        let parts = self.unit.parts(id);
+        let varies = self.varies(id);
+        let may_skip = varies && parts.iter().any(|part| matches!(part.kind, ExpressionKind::Choice));
+        let is_partial = missing.any() || may_skip;
+        for part in parts {
+            match &part.kind {
+                ExpressionKind::Assignment(target) if varies || is_partial => {
+                    let variable = self.unit.variable(*target);
+                    // All work items read the same from a variable in local memory.
+                    self.varying
+                        .extend(variable.filter(|&it| self.unit[it].ty.space == AddressSpace::Private));
+                }
+                ExpressionKind::Call { callee, arguments, .. } if self.call(*callee, arguments) => {
+                    self.waiting.insert(function.symbol);
+                    self.diverges |= is_partial;
+                }
+                _ => {}
+            }
+        }
+        varies
+    }
+
+    /// Passes arguments on to a helper's parameters, and returns whether the call may wait at a barrier.
+    fn call(&mut self, callee: Callee, arguments: &[ExpressionId]) -> bool {
+        let helper = match callee {
+            Callee::Builtin(builtin) => return builtin == Builtin::Barrier,
+            Callee::Helper(helper) => helper,
+        };
+        let definition =
+            self.unit.definition(helper).and_then(|item| self.unit.items[item].function.as_ref());
+        for (parameter, &argument) in definition.iter().flat_map(|it| &it.parameters).zip(arguments) {
+            if self.varies(argument) {
+                self.varying.extend(parameter.symbol);
+            }
+        }
+        self.waiting.contains(&helper)
+    }
+
+    fn varies(&self, id: ExpressionId) -> bool {
+        let is_source = |part: &Expression| match part.kind {
+            ExpressionKind::Name(symbol) | ExpressionKind::Call { callee: Callee::Helper(symbol), .. } => {
+                self.varying.contains(&symbol)
+            }
+            ExpressionKind::Call { callee: Callee::Builtin(builtin), .. } => {
+                matches!(builtin, Builtin::Atomic | Builtin::Query(Query::GlobalId | Query::LocalId))
+            }
+            _ => false,
+        };
+        self.unit.parts(id).iter().any(is_source)
+    }
+}

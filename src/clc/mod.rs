@@ -1,0 +1,32 @@
+//! Reads OpenCL C, with no driver.
+//!
+//! A source is preprocessed, so that no macro or option can hide what it does, and parsed into a
+//! [`Unit`] in which every name is resolved by its scope. [`Kernel`] then sums up one of its kernels.
+//!
+//! Invariant: whatever is not fully understood is refused, with a reason for the user. Only the built-in
+//! names in [`builtins`] count as understood. Nothing is type-checked, since the driver has already
+//! accepted the source.
+
+pub(crate) mod builtins;
+mod condition;
+mod divergence;
+mod guess;
+mod kernel;
+mod lex;
+mod macros;
+mod operators;
+mod parse;
+mod preprocess;
+pub(crate) mod syntax;
+#[cfg(test)]
+mod tests;
+
+pub(crate) use builtins::Asks;
+pub(crate) use guess::Answers;
+pub(crate) use kernel::{Kernel, Parameter, Space};
+pub(crate) use lex::{Token, print};
+pub(crate) use preprocess::Dialect;
+pub(crate) use syntax::Unit;
+
+/// Why some text is not understood. It reads as a clause about a node: "its kernel uses `printf`".
+pub(crate) type Reason = String;

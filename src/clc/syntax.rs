@@ -1,0 +1,290 @@
+//! The syntax tree of a program.
+//!
+//! The tree points into the program's tokens, so code is copied by editing those. Expressions lie in
+//! one array, each after its operands, so that none needs recursion however long it is.
+
+use std::collections::BTreeSet;
+use std::ops::{Index, Range};
+
+use super::builtins::Builtin;
+use super::guess::Guess;
+use super::{Dialect, Reason, Token};
+use crate::types::ElementType;
+
+/// Indices into a unit's tokens.
+pub(crate) type Span = Range<usize>;
+
+/// One program, preprocessed and parsed.
+#[derive(Default)]
+pub(crate) struct Unit {
+    pub dialect: Dialect,
+    pub(super) guesses: BTreeSet<Guess>,
+    pub tokens: Vec<Token>,
+    /// For each token that declares or uses one of the program's names, which.
+    pub meanings: Vec<Option<SymbolId>>,
+    pub items: Vec<Item>,
+    pub(super) symbols: Vec<Symbol>,
+    pub(super) expressions: Vec<Expression>,
+}
+
+/// A top-level declaration, definition or pragma.
+pub(crate) struct Item {
+    pub span: Span,
+    pub function: Option<Function>,
+    /// The first thing in it that is not understood.
+    pub problem: Option<Reason>,
+    pub(super) expressions: Range<usize>,
+    /// The symbols that were made while it was read.
+    pub(super) symbols: Range<usize>,
+}
+
+/// A function's prototype or definition.
+pub(crate) struct Function {
+    pub symbol: SymbolId,
+    /// The token of its name, which its parameter list follows.
+    pub name: usize,
+    /// `kernel` and the attributes that only a kernel may have.
+    pub kernel_marks: Vec<Span>,
+    pub parameters: Vec<Declared>,
+    pub body: Option<Body>,
+}
+
+pub(crate) struct Body {
+    /// With its braces.
+    pub span: Span,
+    pub(super) statements: Vec<Statement>,
+}
+
+/// A parameter.
+pub(crate) struct Declared {
+    pub span: Span,
+    /// A prototype need not name it.
+    pub symbol: Option<SymbolId>,
+}
+
+/// A name that the program declares. Fields and labels are not among them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct SymbolId(pub(super) usize);
+
+pub(crate) struct Symbol {
+    /// The token that first declares it.
+    pub token: usize,
+    pub kind: SymbolKind,
+    pub ty: Type,
+    /// The items that declare it. Empty unless it is visible to the whole program.
+    pub items: Vec<usize>,
+    /// What it probably holds, if it is a constant integer. Good only for estimates.
+    pub(super) value: Option<i64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum SymbolKind {
+    Variable,
+    Function,
+    Typedef,
+    /// The name of a struct, union or enum.
+    Tag,
+    EnumConstant,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Type {
+    pub shape: Shape,
+    pub space: AddressSpace,
+    pub is_const: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Shape {
+    /// A scalar or vector of a type that buffers can hold.
+    Number {
+        element: ElementType,
+        lanes: usize,
+    },
+    /// `void`, `bool`, `size_t`, an enum and the like.
+    OtherScalar,
+    /// An image or a sampler.
+    Handle,
+    Pointer(Box<Type>),
+    /// A struct, union or array. Its size is an estimate, and the largest number if it is not known.
+    Aggregate {
+        bytes: u64,
+        is_array: bool,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum AddressSpace {
+    Private,
+    Global,
+    Constant,
+    Local,
+}
+
+pub(super) struct Statement {
+    pub span: Span,
+    pub kind: StatementKind,
+}
+
+pub(super) enum StatementKind {
+    /// An empty statement, a label or a pragma.
+    Nothing,
+    Expression(ExpressionId),
+    /// Each variable, and its initialiser.
+    Declaration(Vec<(SymbolId, Option<ExpressionId>)>),
+    Block(Vec<Statement>),
+    If {
+        condition: ExpressionId,
+        arms: Vec<Statement>,
+    },
+    Switch {
+        subject: ExpressionId,
+        body: Box<Statement>,
+    },
+    /// The start of a `for` comes before it, in a block with it.
+    Loop {
+        condition: Option<ExpressionId>,
+        step: Option<ExpressionId>,
+        body: Box<Statement>,
+    },
+    Break,
+    Continue,
+    Return(Option<ExpressionId>),
+    Goto,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct ExpressionId(pub(super) usize);
+
+pub(crate) struct Expression {
+    pub kind: ExpressionKind,
+    /// Where its operands, and theirs, start in the unit's expressions.
+    pub(super) first: usize,
+    /// What it probably gives, if it is a constant integer. Good only for estimates.
+    pub(super) value: Option<i64>,
+}
+
+pub(crate) enum ExpressionKind {
+    Name(SymbolId),
+    /// `name` is the token before the argument list.
+    Call {
+        callee: Callee,
+        name: usize,
+        arguments: Vec<ExpressionId>,
+    },
+    /// `brackets` includes both.
+    Index {
+        base: ExpressionId,
+        brackets: Span,
+    },
+    /// A field or a part of a vector, after `.`.
+    Member(ExpressionId),
+    AddressOf(ExpressionId),
+    /// Any assignment, `++` or `--`, with its target.
+    Assignment(ExpressionId),
+    /// `&&`, `||` or `?:`, which may skip an operand.
+    Choice,
+    /// A cast, a vector literal or a compound literal.
+    Cast(Type),
+    /// A literal, a list of initialisers, or any other operator.
+    Other,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Callee {
+    Builtin(Builtin),
+    Helper(SymbolId),
+}
+
+impl Type {
+    pub(super) fn private(shape: Shape) -> Self {
+        Self { shape, space: AddressSpace::Private, is_const: false }
+    }
+
+    /// Roughly how many bytes it takes.
+    pub(super) fn bytes(&self) -> u64 {
+        match self.shape {
+            Shape::Number { element, lanes } => (element.size() * lanes.next_power_of_two()) as u64,
+            Shape::Aggregate { bytes, .. } => bytes,
+            Shape::OtherScalar | Shape::Handle | Shape::Pointer(_) => 8,
+        }
+    }
+}
+
+impl Statement {
+    /// Calls `visit` for it and for each statement inside it.
+    pub fn walk<'s>(&'s self, visit: &mut impl FnMut(&'s Self)) {
+        visit(self);
+        match &self.kind {
+            StatementKind::Block(inner) | StatementKind::If { arms: inner, .. } => {
+                inner.iter().for_each(|statement| statement.walk(visit));
+            }
+            StatementKind::Switch { body, .. } | StatementKind::Loop { body, .. } => body.walk(visit),
+            _ => {}
+        }
+    }
+}
+
+impl Index<SymbolId> for Unit {
+    type Output = Symbol;
+
+    fn index(&self, id: SymbolId) -> &Symbol {
+        &self.symbols[id.0]
+    }
+}
+
+impl Index<ExpressionId> for Unit {
+    type Output = Expression;
+
+    fn index(&self, id: ExpressionId) -> &Expression {
+        &self.expressions[id.0]
+    }
+}
+
+impl Unit {
+    pub fn name(&self, symbol: SymbolId) -> &str {
+        &self.tokens[self[symbol].token]
+    }
+
+    /// Every expression in an item.
+    pub fn expressions_in(&self, item: usize) -> &[Expression] {
+        &self.expressions[self.items[item].expressions.clone()]
+    }
+
+    /// An expression's operands, theirs, and last itself.
+    pub(super) fn parts(&self, id: ExpressionId) -> &[Expression] {
+        &self.expressions[self[id].first..=id.0]
+    }
+
+    /// The variable that an expression names, or names a field of.
+    pub(super) fn variable(&self, mut id: ExpressionId) -> Option<SymbolId> {
+        loop {
+            match self[id].kind {
+                ExpressionKind::Name(symbol) => return Some(symbol),
+                ExpressionKind::Member(whole) => id = whole,
+                _ => return None,
+            }
+        }
+    }
+
+    /// The item that defines a function.
+    pub fn definition(&self, function: SymbolId) -> Option<usize> {
+        let has_body = |item: &Item| item.function.as_ref().is_some_and(|function| function.body.is_some());
+        self[function].items.iter().copied().find(|&item| has_body(&self.items[item]))
+    }
+
+    /// The items that those in `from` use, directly or not.
+    pub fn used_by(&self, from: impl IntoIterator<Item = usize>) -> BTreeSet<usize> {
+        let mut used = BTreeSet::new();
+        let mut unread = Vec::from_iter(from);
+        while let Some(index) = unread.pop() {
+            let item = &self.items[index];
+            let own_name = item.function.as_ref().map(|function| function.name);
+            let tokens = item.span.clone().filter(|&token| Some(token) != own_name);
+            for symbol in tokens.filter_map(|token| self.meanings[token]) {
+                unread.extend(self[symbol].items.iter().filter(|&&item| used.insert(item)));
+            }
+        }
+        used
+    }
+}

@@ -1,0 +1,259 @@
+//! Writes kernels out as plain functions, with whatever they use.
+//!
+//! Every top-level name gets its program's prefix. A function that asks for its work item's ids or sizes
+//! takes them from its caller. A kernel's variables in local memory become a struct that its caller
+//! provides. All else is copied token for token.
+
+use std::collections::BTreeSet;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::clc::builtins::{Builtin, Query};
+use crate::clc::syntax::{Callee, ExpressionKind, Function, Span, SymbolId};
+use crate::clc::{Kernel, Parameter, Token, Unit, print};
+
+/// What every generated program starts with.
+pub(super) const PRELUDE: &str = include_str!("prelude.cl");
+
+const ITEM_PARAMETER: &str = "const clflow_item* clflow_it";
+
+/// How a copy of a kernel differs from the others.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct Variant {
+    /// The parameters that point to one private variable instead of to a buffer.
+    pub registers: Vec<usize>,
+    /// Whether `restrict` stays, which it can only where no other kernel runs in the same launch.
+    pub alone: bool,
+}
+
+/// A function to make of a kernel. Its parameters are the work item, a pointer to a `NAME_locals` if the
+/// kernel has any, and the kernel's own.
+pub(super) struct KernelCopy<'k> {
+    pub name: &'k str,
+    pub kernel: &'k Kernel,
+    pub variant: &'k Variant,
+}
+
+/// What stands in place of some tokens, by their indices. An empty text drops the token.
+type Edits = FxHashMap<usize, String>;
+
+struct Writer<'u> {
+    unit: &'u Unit,
+    prefix: &'u str,
+    /// The functions that take the work item.
+    askers: FxHashSet<SymbolId>,
+    out: Vec<Token>,
+}
+
+/// Appends the copies of some of a program's kernels to `text`.
+pub(super) fn write(unit: &Unit, prefix: &str, copies: &[KernelCopy<'_>], text: &mut String) {
+    let used = unit.used_by(copies.iter().map(|copy| copy.kernel.item));
+    let mut writer = Writer { unit, prefix, askers: askers(unit, &used), out: Vec::new() };
+    for (index, item) in unit.items.iter().enumerate() {
+        let is_pragma = unit.tokens[item.span.start].starts_with('#');
+        if is_pragma || used.contains(&index) {
+            writer.item(index);
+        }
+        for copy in copies.iter().filter(|copy| copy.kernel.item == index) {
+            writer.kernel(copy);
+        }
+    }
+    print(&writer.out, text);
+}
+
+/// The type of a parameter that is passed by value, as [`write`] spells it.
+pub(super) fn type_of(unit: &Unit, prefix: &str, parameter: &Parameter) -> String {
+    let mut writer = Writer { unit, prefix, askers: FxHashSet::default(), out: Vec::new() };
+    writer.copy(parameter.span.start..unit[parameter.symbol].token, &Edits::default());
+    writer.out.join(" ")
+}
+
+/// The functions among `items` that ask about the work item, or call one that does.
+fn askers(unit: &Unit, items: &BTreeSet<usize>) -> FxHashSet<SymbolId> {
+    let mut callers = FxHashMap::<SymbolId, Vec<SymbolId>>::default();
+    let mut unread = Vec::new();
+    for &item in items {
+        let Some(function) = &unit.items[item].function else { continue };
+        for expression in unit.expressions_in(item) {
+            match expression.kind {
+                ExpressionKind::Call { callee: Callee::Builtin(Builtin::Query(_)), .. } => {
+                    unread.push(function.symbol);
+                }
+                ExpressionKind::Call { callee: Callee::Helper(helper), .. } => {
+                    callers.entry(helper).or_default().push(function.symbol);
+                }
+                _ => {}
+            }
+        }
+    }
+    let mut askers = FxHashSet::default();
+    while let Some(function) = unread.pop() {
+        askers.insert(function);
+        unread.extend(callers.remove(&function).unwrap_or_default());
+    }
+    askers
+}
+
+/// What replaces a work-item function's name and its opening parenthesis.
+fn answer(query: Query) -> &'static str {
+    match query {
+        Query::GlobalId => "clflow_axis(clflow_it->id, 0,",
+        Query::GlobalSize => "clflow_axis(clflow_it->size, 1,",
+        Query::GlobalOffset => "clflow_axis(clflow_it->offset, 0,",
+        Query::LocalId => "clflow_axis(clflow_it->local_id, 0,",
+        Query::LocalSize => "clflow_axis(clflow_it->local_size, 1,",
+        Query::GroupId => "clflow_axis(clflow_it->group, 0,",
+        Query::NumGroups => "clflow_axis(clflow_it->groups, 1,",
+        Query::WorkDim => "(clflow_it->axes",
+    }
+}
+
+fn drop_all(span: Span, edits: &mut Edits) {
+    edits.extend(span.map(|token| (token, String::new())));
+}
+
+fn is_restrict(word: &str) -> bool {
+    matches!(word, "restrict" | "__restrict" | "__restrict__")
+}
+
+impl Writer<'_> {
+    fn say(&mut self, words: &[&str]) {
+        self.out.extend(words.iter().map(|&word| word.into()));
+    }
+
+    /// Copies tokens. Those with no edit get the changes that apply everywhere.
+    fn copy(&mut self, span: Span, edits: &Edits) {
+        for index in span {
+            let token = &self.unit.tokens[index];
+            let is_top_level = self.unit.meanings[index].is_some_and(|it| !self.unit[it].items.is_empty());
+            match edits.get(&index) {
+                Some(edit) if edit.is_empty() => {}
+                Some(edit) => self.say(&[edit]),
+                None if is_top_level => self.say(&[&format!("{}{token}", self.prefix)]),
+                None if is_restrict(token) => {}
+                None => self.out.push(token.clone()),
+            }
+        }
+    }
+
+    /// The keyword at a token, without the underscores that it may have. Nothing for a name.
+    fn keyword(&self, token: usize) -> &str {
+        let word = &*self.unit.tokens[token];
+        if self.unit.meanings[token].is_some() { "" } else { word.strip_prefix("__").unwrap_or(word) }
+    }
+
+    /// The edits that make an item's calls use the work item that it is given.
+    fn call_edits(&self, item: usize) -> Edits {
+        let mut edits = Edits::default();
+        for expression in self.unit.expressions_in(item) {
+            let ExpressionKind::Call { callee, name, arguments } = &expression.kind else { continue };
+            match callee {
+                Callee::Builtin(Builtin::Query(query)) => {
+                    edits.insert(*name, answer(*query).into());
+                    edits.insert(name + 1, String::new());
+                }
+                Callee::Helper(helper) if self.askers.contains(helper) => {
+                    let comma = if arguments.is_empty() { "" } else { "," };
+                    edits.insert(name + 1, format!("(clflow_it{comma}"));
+                }
+                _ => {}
+            }
+        }
+        edits
+    }
+
+    /// Copies a pragma, a declaration or a helper.
+    fn item(&mut self, index: usize) {
+        let item = &self.unit.items[index];
+        let mut edits = self.call_edits(index);
+        if let Some(function) = &item.function {
+            function.kernel_marks.iter().for_each(|mark| drop_all(mark.clone(), &mut edits));
+            if self.askers.contains(&function.symbol) {
+                self.add_item_parameter(function, &mut edits);
+            }
+        }
+        self.copy(item.span.clone(), &edits);
+    }
+
+    fn add_item_parameter(&self, function: &Function, edits: &mut Edits) {
+        let parenthesis = function.name + 1;
+        let comma = if function.parameters.is_empty() { "" } else { "," };
+        edits.insert(parenthesis, format!("({ITEM_PARAMETER}{comma}"));
+        if function.parameters.is_empty() && self.keyword(parenthesis + 1) == "void" {
+            edits.insert(parenthesis + 1, String::new());
+        }
+    }
+
+    fn kernel(&mut self, copy: &KernelCopy<'_>) {
+        let KernelCopy { name, kernel, variant } = *copy;
+        let locals = format!("{name}_locals");
+        if kernel.has_locals() {
+            self.locals_struct(kernel, &locals);
+        }
+        self.say(&["CLFLOW_INLINE void", name, "(", ITEM_PARAMETER]);
+        if kernel.has_locals() {
+            self.say(&[",", &format!("local {locals}* clflow_locals")]);
+        }
+        for (position, parameter) in kernel.parameters.iter().enumerate() {
+            self.say(&[","]);
+            self.parameter(parameter, variant.registers.contains(&position), variant.alone);
+        }
+        self.say(&[")"]);
+
+        let mut edits = self.call_edits(kernel.item);
+        self.use_registers(kernel, variant, &mut edits);
+        self.use_moved_locals(kernel, &mut edits);
+        self.copy(kernel.body.clone(), &edits);
+    }
+
+    fn locals_struct(&mut self, kernel: &Kernel, name: &str) {
+        self.say(&["typedef struct", "{"]);
+        for declaration in &kernel.locals {
+            // Drivers align such variables generously, and a kernel that casts may count on it.
+            if kernel.casts_pointers {
+                self.say(&["__attribute__((aligned(128)))"]);
+            }
+            let qualifiers = declaration.span.clone().filter(|&token| self.keyword(token) == "local");
+            let edits = qualifiers.map(|token| (token, String::new())).collect();
+            self.copy(declaration.span.clone(), &edits);
+        }
+        self.say(&["}", name, ";"]);
+    }
+
+    fn parameter(&mut self, parameter: &Parameter, is_register: bool, keeps_restrict: bool) {
+        let edit = |token: usize| match self.keyword(token) {
+            "global" | "constant" if is_register => Some("private"),
+            "constant" => Some("global const"),
+            _ if keeps_restrict && is_restrict(&self.unit.tokens[token]) => Some("restrict"),
+            _ => None,
+        };
+        let edits = parameter.span.clone().filter_map(|token| Some((token, edit(token)?.into()))).collect();
+        self.copy(parameter.span.clone(), &edits);
+    }
+
+    /// Turns `name[index]` into `*name`. The index is the item's own by promise, but may have side effects.
+    fn use_registers(&self, kernel: &Kernel, variant: &Variant, edits: &mut Edits) {
+        let is_register = |symbol| variant.registers.iter().any(|&at| kernel.parameters[at].symbol == symbol);
+        for expression in self.unit.expressions_in(kernel.item) {
+            if let ExpressionKind::Index { base, brackets } = &expression.kind
+                && let ExpressionKind::Name(symbol) = self.unit[*base].kind
+                && is_register(symbol)
+            {
+                edits.insert(brackets.start - 1, "(*((void)".into());
+                edits.insert(brackets.start, "(".into());
+                edits.insert(brackets.end - 1, format!("), {}))", self.unit.name(symbol)));
+            }
+        }
+    }
+
+    fn use_moved_locals(&self, kernel: &Kernel, edits: &mut Edits) {
+        let moved: FxHashSet<_> =
+            kernel.locals.iter().flat_map(|declaration| &declaration.variables).collect();
+        for token in kernel.body.clone() {
+            if self.unit.meanings[token].is_some_and(|symbol| moved.contains(&symbol)) {
+                edits.insert(token, format!("clflow_locals->{}", self.unit.tokens[token]));
+            }
+        }
+        kernel.locals.iter().for_each(|declaration| drop_all(declaration.span.clone(), edits));
+    }
+}
