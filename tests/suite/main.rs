@@ -18,6 +18,7 @@ mod file_loading;
 mod file_running;
 mod file_saving;
 mod frames;
+mod kernels;
 mod loops;
 mod manual;
 mod optimize;

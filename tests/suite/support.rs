@@ -1,5 +1,6 @@
 //! What the tests share.
 
+use std::ops::Range;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -29,6 +30,12 @@ pub fn runtime(devices: usize) -> Runtime {
 /// How many cases a seeded test tries: `usual`, unless `CLFLOW_TEST_ROUNDS` says otherwise.
 pub fn rounds(usual: u64) -> u64 {
     std::env::var("CLFLOW_TEST_ROUNDS").map_or(usual, |rounds| rounds.parse().expect("a number of rounds"))
+}
+
+/// As many seeds as [`rounds`] gives, from 0 or from `CLFLOW_TEST_FIRST`.
+pub fn seeds(usual: u64) -> Range<u64> {
+    let first = std::env::var("CLFLOW_TEST_FIRST").map_or(0, |first| first.parse().expect("a seed"));
+    first..first + rounds(usual)
 }
 
 /// A graph with the kernels of `kernels.cl`.

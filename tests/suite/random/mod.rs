@@ -9,7 +9,7 @@ use clflow::{Machine, Options, Plan, Runtime};
 use fastrand::Rng;
 
 use self::generate::{Case, generate};
-use crate::support::{context, rounds};
+use crate::support::{context, rounds, seeds};
 
 /// Enough memory for the largest node, and for little more.
 const TIGHT: u64 = 3 << 10;
@@ -74,13 +74,11 @@ pub fn compare_on_rank(rank: usize, runtime: &Runtime, case: Case, rng: &mut Rng
 /// `adjust` has the last word on each graph's options.
 fn on_devices(devices: usize, usual: u64, adjust: fn(Options) -> Options) {
     let context = context(devices);
-    let first = std::env::var("CLFLOW_TEST_FIRST").map_or(0, |first| first.parse().expect("a round"));
-    for round in first..first + rounds(usual) {
+    for round in seeds(usual) {
         let seed = 3 * round + devices as u64;
         let mut rng = Rng::with_seed(!seed);
         let (threads, options) = (rng.usize(1..4), options(&mut rng));
-        // Each optimised graph costs a build, and `passes` has more of those.
-        let options = adjust(options.optimize(seed.is_multiple_of(if round < 200 { 8 } else { 200 })));
+        let options = adjust(options.optimize(round % 3 > 0));
         let runtime = Runtime::builder().devices(context.clone()).threads(threads).options(options);
         compare(&runtime.learn(false).build().unwrap(), generate(seed, devices), &mut rng, seed);
     }
@@ -104,7 +102,7 @@ fn results_are_those_of_running_in_order_on_three_devices() {
 #[test]
 fn results_are_those_of_running_in_order_when_several_devices_evict() {
     for devices in [2, 3] {
-        on_devices(devices, 10, |options| options.memory_limit(TIGHT).optimize(false));
+        on_devices(devices, 10, |options| options.memory_limit(TIGHT));
     }
 }
 

@@ -17,7 +17,7 @@ const RENAME: &str = "overwrites a new";
 
 fn fired(plan: &Plan) -> Vec<&'static str> {
     let text = view::plan_text(plan);
-    assert!(!text.contains("nothing is optimised"), "{text}");
+    assert!(!text.contains("nothing is optimised") && !text.contains("does not build"), "{text}");
     [FUSE, BATCH, SPLIT, UNROLL, RENAME].into_iter().filter(|words| text.contains(words)).collect()
 }
 
