@@ -4,7 +4,7 @@ use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::Error;
-use super::reentry::Scope;
+use super::reentry::RunScope;
 
 const FAILED: u8 = 1;
 const CANCELLED: u8 = 2;
@@ -15,11 +15,11 @@ const EXPIRED: u8 = 4;
 pub(super) struct Alert {
     flags: AtomicU8,
     /// Here because the alert is all that a step knows of its run.
-    pub scope: Scope,
+    pub scope: RunScope,
 }
 
 impl Alert {
-    pub fn new(scope: Scope) -> Self {
+    pub fn new(scope: RunScope) -> Self {
         Self { flags: AtomicU8::new(0), scope }
     }
 

@@ -16,7 +16,7 @@ use crate::types::Number;
 /// Short runs that are queued share one wait for the devices, which reports them this much late.
 const SHARED_WAIT: Duration = Duration::from_millis(1);
 
-pub(super) struct Request {
+pub(super) struct RunRequest {
     pub ticket: Arc<Ticket>,
     pub values: Arc<[Number]>,
     pub times: u64,
@@ -26,14 +26,14 @@ pub(super) struct Request {
 /// Executes `first` and as many more as `next` gives, waits for the devices once, and completes them.
 pub(super) fn execute(
     engine: &Mutex<Engine>,
-    first: Request,
-    mut next: impl FnMut(usize) -> Option<Request>,
+    first: RunRequest,
+    mut next: impl FnMut(usize) -> Option<RunRequest>,
 ) -> Duration {
     let mut engine = engine.lock();
     engine.adapt();
     let start = Instant::now();
     let (mut batch, mut request) = (smallvec::SmallVec::<[_; 1]>::new(), Some(first));
-    while let Some(Request { ticket, values, times, devices }) = request.take() {
+    while let Some(RunRequest { ticket, values, times, devices }) = request.take() {
         let mut traffic = Traffic::new(devices);
         let result = engine.run_and_learn(&values, times, &ticket.alert, &mut traffic).map(|()| traffic);
         let good = result.is_ok();
@@ -52,7 +52,7 @@ pub(super) fn execute(
 }
 
 pub(super) struct Background {
-    requests: Sender<Request>,
+    requests: Sender<RunRequest>,
     thread: JoinHandle<()>,
 }
 
@@ -64,7 +64,7 @@ impl Background {
         Ok(Self { requests, thread: thread.map_err(|error| Error::Exhausted(format!("a thread: {error}")))? })
     }
 
-    pub fn send(&self, request: Request) {
+    pub fn send(&self, request: RunRequest) {
         self.requests.send(request).expect("the thread lives as long as its sender");
     }
 
@@ -77,7 +77,7 @@ impl Background {
     }
 }
 
-fn serve(engine: &Mutex<Engine>, queue: &Receiver<Request>) {
+fn serve(engine: &Mutex<Engine>, queue: &Receiver<RunRequest>) {
     // The user's code in a later run might wait to hear that an earlier one is over.
     let shares = !engine.lock().calls_back();
     let mut each = SHARED_WAIT;

@@ -12,7 +12,7 @@ use parking_lot::{Condvar, Mutex};
 
 use super::alert::Alert;
 use super::error::catch;
-use super::reentry::Scope;
+use super::reentry::RunScope;
 use super::{Error, Result};
 use crate::plan::Traffic;
 
@@ -33,12 +33,12 @@ pub(super) type RunCallback = Box<dyn FnOnce(&Result<Stats>) + Send>;
 #[derive(Default)]
 pub(super) struct Ticket {
     pub alert: Alert,
-    progress: Mutex<Progress>,
+    progress: Mutex<TicketProgress>,
     ended: Condvar,
 }
 
 #[derive(Default)]
-struct Progress {
+struct TicketProgress {
     callbacks: VecDeque<RunCallback>,
     /// The thread that fires them, once the run has let go of its engine.
     firing: Option<ThreadId>,
@@ -154,7 +154,7 @@ impl Run {
     /// Waits for at most `limit`, and says whether the run is over.
     pub fn wait_for(&self, limit: Duration) -> bool {
         let (mut progress, running) =
-            (self.0.progress.lock(), |progress: &mut Progress| progress.result.is_none());
+            (self.0.progress.lock(), |progress: &mut TicketProgress| progress.result.is_none());
         match Instant::now().checked_add(limit) {
             Some(deadline) => _ = self.0.ended.wait_while_until(&mut progress, running, deadline),
             None => self.0.ended.wait_while(&mut progress, running),
@@ -207,7 +207,7 @@ impl Canceller {
     }
 
     pub(super) fn issue(&self) -> Arc<Ticket> {
-        let alert = Alert::new(Scope::of(Arc::as_ptr(&self.0).addr()));
+        let alert = Alert::new(RunScope::of(Arc::as_ptr(&self.0).addr()));
         let (mut live, ticket) = (self.0.lock(), Arc::new(Ticket { alert, ..Ticket::default() }));
         while live.front().is_some_and(|oldest| oldest.is_finished()) {
             live.pop_front();

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use parking_lot::{Mutex, MutexGuard};
 
-use super::background::{self, Background, Request};
+use super::background::{self, Background, RunRequest};
 use super::engine::{BuiltPrograms, Engine, Lineage};
 use super::handle::Ticket;
-use super::{Canceller, Error, Result, Run, Runtime, Stats};
-use crate::graph::{Buffer, BufferId, BufferIndex, Mistake, Param, ParamKind, Subject};
+use super::{Canceller, Error, Result, Run, Runtime, Stats, cluster, compile};
+use crate::graph::{Buffer, BufferId, BufferIndex, Graph, Mistake, Param, ParamKind, Subject};
 use crate::plan::{Plan, Profile, check_values};
 use crate::types::{Element, Number};
 
@@ -38,6 +38,26 @@ pub struct Pipeline {
     background: Option<Background>,
     /// Whether a run was enqueued on a stream since the last `start`.
     streamed: bool,
+}
+
+impl Runtime {
+    /// Checks and plans a graph, builds its programs and allocates its buffers.
+    ///
+    /// # Errors
+    /// As [`plan`](Self::plan), and if memory cannot be allocated or deferred data cannot be read.
+    pub fn compile(&self, graph: &Graph) -> Result<Pipeline> {
+        let _span = tracing::debug_span!("compile").entered();
+        Pipeline::new(self, Arc::new(self.plan(graph)?))
+    }
+
+    /// Checks and plans a graph, and builds its programs. It allocates no buffers.
+    ///
+    /// # Errors
+    /// If the graph is invalid, needs a driver that is missing, or has a node that no device can build or
+    /// run.
+    pub fn plan(&self, graph: &Graph) -> Result<Plan> {
+        self.cluster().map_or_else(|| compile::plan(self, graph), |all| cluster::plan(self, all, graph))
+    }
 }
 
 impl Pipeline {
@@ -222,18 +242,18 @@ impl Pipeline {
         self.settled().take_profile()
     }
 
-    fn request(&mut self, times: u64) -> Result<Request> {
+    fn request(&mut self, times: u64) -> Result<RunRequest> {
         self.checked_request(times)
             .inspect_err(|error| _ = self.try_settled().map(|mut engine| engine.refuse(error)))
     }
 
-    fn checked_request(&mut self, times: u64) -> Result<Request> {
+    fn checked_request(&mut self, times: u64) -> Result<RunRequest> {
         if !self.checked {
             self.try_settled()?.check_inputs()?;
             self.checked = true;
         }
         let (values, devices) = (self.values(), self.plan.machine.devices.len());
-        Ok(Request { ticket: self.ticket()?, values, times, devices })
+        Ok(RunRequest { ticket: self.ticket()?, values, times, devices })
     }
 
     pub(super) fn ticket(&mut self) -> Result<Arc<Ticket>> {

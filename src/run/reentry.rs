@@ -5,18 +5,18 @@ use std::sync::OnceLock;
 
 thread_local! {
     /// Null, or the scope of the innermost call of [`Scope::enter`] on this thread's stack.
-    static CURRENT: Cell<*const Scope> = const { Cell::new(std::ptr::null()) };
+    static CURRENT: Cell<*const RunScope> = const { Cell::new(std::ptr::null()) };
 }
 
 /// The pipelines that cannot go on until one run is over.
 #[derive(Debug, Default)]
-pub(super) struct Scope {
+pub(super) struct RunScope {
     pipeline: usize,
     /// Those whose nodes are waiting for this run.
     outer: OnceLock<Vec<usize>>,
 }
 
-impl Scope {
+impl RunScope {
     pub fn of(pipeline: usize) -> Self {
         Self { pipeline, outer: OnceLock::new() }
     }
@@ -24,7 +24,7 @@ impl Scope {
     /// Calls `part` as a part of this run.
     #[inline(always)]
     pub fn enter<T>(&self, part: impl FnOnce() -> T) -> T {
-        struct Leave(*const Scope);
+        struct Leave(*const RunScope);
         impl Drop for Leave {
             #[inline(always)]
             fn drop(&mut self) {
@@ -50,7 +50,7 @@ impl Scope {
     }
 }
 
-fn with_current<T>(look: impl FnOnce(&Scope) -> T) -> Option<T> {
+fn with_current<T>(look: impl FnOnce(&RunScope) -> T) -> Option<T> {
     // SAFETY: `enter` borrows the scope for as long as it is current, further up this thread's stack.
     unsafe { CURRENT.get().as_ref() }.map(look)
 }

@@ -4,20 +4,19 @@ use std::sync::{Arc, OnceLock};
 
 use super::learn::Store;
 use super::pool::Pool;
-use super::{Cluster, Devices, Error, Pipeline, Result, cluster, compile};
-use crate::graph::Graph;
+use super::{Cluster, Devices, Error, Result};
 use crate::opencl::{self, Context};
-use crate::plan::{DeviceDescription, Machine, Options, Plan};
+use crate::plan::{DeviceDescription, Machine, Options};
 
 /// Compiles graphs for this machine. Clones share their devices and threads, and any number of
 /// threads may use one.
 ///
 /// No driver is loaded until a graph needs a device, and no device is opened until it is used.
 #[derive(Clone, Debug)]
-pub struct Runtime(Arc<Shared>);
+pub struct Runtime(Arc<RuntimeInner>);
 
 #[derive(Debug)]
-struct Shared {
+struct RuntimeInner {
     settings: RuntimeBuilder,
     context: OnceLock<opencl::Result<Context>>,
     pool: Pool,
@@ -59,7 +58,7 @@ impl RuntimeBuilder {
         Self { options, ..self }
     }
 
-    /// Whether pipelines time every step, for [`Pipeline::take_profile`]. This slows small kernels.
+    /// Whether pipelines time every step, for [`Pipeline::take_profile`](super::Pipeline::take_profile). This slows small kernels.
     pub fn profile(self, profile: bool) -> Self {
         Self { profile, ..self }
     }
@@ -91,7 +90,7 @@ impl RuntimeBuilder {
             self.threads.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from));
         let pool =
             Pool::new(threads).map_err(|error| Error::Exhausted(format!("{threads} threads: {error}")))?;
-        Ok(Runtime(Arc::new(Shared {
+        Ok(Runtime(Arc::new(RuntimeInner {
             store: Store::new(self.learn),
             settings: self,
             context: OnceLock::new(),
@@ -121,24 +120,6 @@ impl Runtime {
             runs_once: false,
             learn: true,
         }
-    }
-
-    /// Checks and plans a graph, builds its programs and allocates its buffers.
-    ///
-    /// # Errors
-    /// As [`plan`](Self::plan), and if memory cannot be allocated or deferred data cannot be read.
-    pub fn compile(&self, graph: &Graph) -> Result<Pipeline> {
-        let _span = tracing::debug_span!("compile").entered();
-        Pipeline::new(self, Arc::new(self.plan(graph)?))
-    }
-
-    /// Checks and plans a graph, and builds its programs. It allocates no buffers.
-    ///
-    /// # Errors
-    /// If the graph is invalid, needs a driver that is missing, or has a node that no device can build or
-    /// run.
-    pub fn plan(&self, graph: &Graph) -> Result<Plan> {
-        self.cluster().map_or_else(|| compile::plan(self, graph), |all| cluster::plan(self, all, graph))
     }
 
     /// The selected devices.

@@ -19,6 +19,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 pub(super) use self::channel::{Channel, Pause, Purpose, Tag};
+#[cfg(feature = "mpi")]
+use self::mpi::connect;
 pub(super) use self::planning::plan;
 pub(super) use self::report::{Cause, blame};
 use super::Result;
@@ -58,7 +60,7 @@ impl Cluster {
     ///
     /// A program that has started MPI itself, with `MPI_THREAD_MULTIPLE`, also ends it itself.
     pub fn join() -> Result<Self> {
-        let channel = Channel::new(wire::connect()?);
+        let channel = Channel::new(connect()?);
         Ok(Self {
             rank: channel.rank(),
             ranks: channel.ranks(),
@@ -111,4 +113,9 @@ impl fmt::Debug for Cluster {
             .field("ranks", &self.ranks)
             .finish_non_exhaustive()
     }
+}
+
+#[cfg(not(feature = "mpi"))]
+fn connect() -> Result<Box<dyn wire::Wire>> {
+    Err(crate::run::Error::Cluster("this build has no MPI; build clflow with `--features mpi`".into()))
 }

@@ -1,7 +1,5 @@
 //! The few calls that ranks need of MPI, so that nothing else depends on the `mpi` feature.
 
-use crate::run::Result;
-
 /// Names an operation that was started, until [`Wire::finished`] reports it.
 pub(super) type Request = u64;
 
@@ -30,14 +28,4 @@ pub(super) trait Wire: Send {
     fn finished(&mut self) -> Vec<Request>;
     /// A message with this tag and its sender, if one has arrived.
     fn take(&mut self, tag: u32) -> Option<(usize, Vec<u8>)>;
-}
-
-#[cfg(feature = "mpi")]
-pub(super) fn connect() -> Result<Box<dyn Wire>> {
-    super::mpi::connect()
-}
-
-#[cfg(not(feature = "mpi"))]
-pub(super) fn connect() -> Result<Box<dyn Wire>> {
-    Err(crate::run::Error::Cluster("this build has no MPI; build clflow with `--features mpi`".into()))
 }

@@ -3,12 +3,13 @@
 //! Invariant: a change of plan is all or nothing. The new engine is complete, with every buffer's
 //! contents, before the old one goes.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Instant;
 
 use rustc_hash::FxHashSet;
 
 use super::Engine;
+use super::lineage::Lineage;
 use super::prepared::Job;
 use super::record::Recorder;
 use crate::graph::BufferIndex;
@@ -27,23 +28,6 @@ const CHANGE_US_PER_BYTE: f64 = 1e-3;
 const CHANGE_US_PER_BUILD: f64 = 500e3;
 /// Some drivers finish compiling a kernel when it is first launched.
 const CHANGE_US_PER_KERNEL: f64 = 100e3;
-
-/// A plan and those that took its place. It only grows, so a borrow of a plan outlasts a change.
-pub(crate) struct Lineage {
-    plan: Arc<Plan>,
-    next: OnceLock<Arc<Lineage>>,
-}
-
-impl Lineage {
-    pub fn new(plan: Arc<Plan>) -> Arc<Self> {
-        Arc::new(Self { plan, next: OnceLock::new() })
-    }
-
-    pub fn latest(&self) -> &Arc<Plan> {
-        let last = std::iter::successors(Some(self), |each| each.next.get().map(|next| &**next)).last();
-        &last.unwrap_or(self).plan
-    }
-}
 
 fn micros_since(start: Instant) -> f64 {
     start.elapsed().as_secs_f64() * 1e6

@@ -1,54 +1,18 @@
 //! Moves contents between the caller and a pipeline's host memory.
 
 use std::borrow::Cow;
-use std::collections::BTreeSet;
 use std::ops::Range;
 
-use rustc_hash::FxHashSet;
-
 use super::Engine;
+use super::failures::Failures;
 use super::host::{constant, copy_box, fill};
+use super::ledger::parts;
 use super::prepared::Job;
 use super::resources::pinning_device;
-use super::spoilage::Spoilage;
-use super::trouble::Trouble;
-use crate::graph::{BufferIndex, Contents, Declarations, Mistake, NodeId};
+use crate::graph::{BufferIndex, Contents, Mistake, NodeId};
 use crate::plan::Traffic;
 use crate::run::alert::Alert;
 use crate::run::{Error, Result};
-
-/// Buffers here are the user's, and a tiled one counts as its tiles unless said otherwise.
-#[derive(Default)]
-pub(super) struct Ledger {
-    /// Set since the state last took note; whole or tile.
-    pub changed: Vec<BufferIndex>,
-    unset: BTreeSet<BufferIndex>,
-    pub spoiled: Spoilage,
-    /// The tiled buffers whose whole host copy is current, and may be borrowed.
-    gathered: FxHashSet<BufferIndex>,
-}
-
-impl Ledger {
-    pub fn begin_run(&mut self) {
-        self.gathered.clear();
-    }
-
-    pub fn any_spoiled(&self) -> bool {
-        !self.spoiled.is_empty()
-    }
-
-    /// Takes over from the ledger of another plan for the same graph, which has nothing spoiled.
-    pub fn inherit(&mut self, old: &Self) {
-        self.unset.clone_from(&old.unset);
-    }
-}
-
-/// A buffer's tiles, or else the buffer.
-pub(super) fn parts(data: &Declarations, buffer: BufferIndex) -> impl Iterator<Item = BufferIndex> + use<> {
-    let tiles = data.buffer(buffer).tiling().map(|tiling| tiling.tiles());
-    let whole = tiles.is_none().then_some(buffer);
-    tiles.into_iter().flatten().chain(whole)
-}
 
 impl Engine {
     /// Gives buffers the contents that the graph declares.
@@ -178,7 +142,7 @@ impl Engine {
             return Ok(());
         }
         let index = self.enter(&Job::Fetch(buffer))?;
-        self.execute(index, &Trouble::new(&Alert::default()), traffic)
+        self.execute(index, &Failures::new(&Alert::default()), traffic)
     }
 
     /// The host's copy of one of the user's buffers, in one piece.
@@ -208,7 +172,7 @@ impl Engine {
     /// Whether the flag of a `while` or an `if` is set. The block before it has downloaded that.
     pub(super) fn condition(&mut self, node: NodeId) -> Result<bool> {
         if self.member.is_some() {
-            return self.condition_together(node);
+            return self.condition_distributed(node);
         }
         self.drain()?;
         self.flag(node)

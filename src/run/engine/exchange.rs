@@ -19,7 +19,7 @@ pub(crate) enum Outside {
 }
 
 /// Where one of the user's buffers is on a device.
-struct Place {
+struct DevicePlace {
     storage: BufferIndex,
     elements: Range<usize>,
     allocation: usize,
@@ -32,14 +32,14 @@ fn place(
     buffer: BufferIndex,
     device: usize,
     storage: impl Fn(BufferIndex) -> BufferIndex,
-) -> Option<Place> {
+) -> Option<DevicePlace> {
     let declared = plan.work.data().buffer(buffer);
     let piece = declared.tiling().is_none().then(|| plan.work.pieces(buffer).remove(0))?;
     let storage = storage(piece.buffer);
     let view = plan.layout.devices.get(device)?.views.get(&storage)?;
     let bytes = (view.start <= piece.range.start).then(|| view.locate(&piece.range, declared.ty.size()))?;
     let whole = !bytes.is_empty() && bytes.end <= view.bytes && !plan.layout.is_scratch(storage);
-    whole.then_some(Place {
+    whole.then_some(DevicePlace {
         storage,
         elements: piece.range,
         allocation: view.allocation as usize,
@@ -57,7 +57,7 @@ fn complete(enqueued: crate::opencl::Result<Option<Event>>) -> Result<()> {
 }
 
 impl Engine {
-    fn place_beside(&mut self, buffer: BufferIndex, memory: &Memory) -> Result<Option<Place>> {
+    fn place_beside(&mut self, buffer: BufferIndex, memory: &Memory) -> Result<Option<DevicePlace>> {
         self.resources.open_queues(memory.device(), 1)?;
         self.cache.set(&self.plan, &mut self.ledger.changed);
         Ok(place(&self.plan, buffer, memory.device(), |own| self.cache.state().storage(own)))
@@ -79,7 +79,7 @@ impl Engine {
         };
         let place = self.place_beside(buffer, memory)?;
         let queue = self.resources.queue(memory.device(), 0);
-        let Some(Place { storage, elements, allocation, offset }) = place else {
+        let Some(DevicePlace { storage, elements, allocation, offset }) = place else {
             let mut bytes = vec![0; len];
             // SAFETY: `bytes` is left alone until `complete` has waited.
             complete(unsafe { queue.read(memory, 0, bytes.as_mut_ptr(), len, &[], true) })?;
@@ -103,7 +103,7 @@ impl Engine {
         self.check_unspoiled(buffer)?;
         let len = self.plan.work.data().buffer(buffer).bytes();
         if let Outside::Device(memory) = to
-            && let Some(Place { storage, elements, allocation, offset }) =
+            && let Some(DevicePlace { storage, elements, allocation, offset }) =
                 self.place_beside(buffer, memory)?
             && let (site, residency) =
                 (Site::Device(memory.device() as u16), &self.cache.state().residency[storage.index()])

@@ -8,12 +8,12 @@ use smallvec::SmallVec;
 use tracing::span::EnteredSpan;
 
 use super::command::Command;
+use super::failures::Failures;
 use super::host::Host;
 use super::notify::Notifier;
 use super::prepared::Steps;
 use super::record::Recording;
 use super::resources::{Resources, bits};
-use super::trouble::Trouble;
 use crate::graph::{HostError, Op};
 use crate::opencl::Event;
 use crate::plan::block::{Action, Step};
@@ -23,12 +23,12 @@ use crate::plan::sequence::{Sequence, Task};
 /// so that the driver's memory stays flat and a cancellation has something left to cancel.
 const CHECKPOINT: usize = 2048;
 
-pub(super) struct Execution<'a> {
+pub(super) struct BlockExecution<'a> {
     pub host: Host<'a>,
     pub steps: &'a Steps,
     pub resources: &'a Resources,
     pub notifier: &'a Notifier,
-    pub trouble: &'a Trouble<'a>,
+    pub failures: &'a Failures<'a>,
     pub recording: Option<&'a Recording>,
     /// Whether steps are timed or traced. It is settled once, so that a step pays for neither.
     pub watched: bool,
@@ -36,7 +36,7 @@ pub(super) struct Execution<'a> {
     pub span: &'a tracing::Span,
 }
 
-impl Execution<'_> {
+impl BlockExecution<'_> {
     #[inline(always)]
     pub fn task(&self, id: u32) {
         let step = match self.steps.block.sequence.as_ref().map(|all| (all, all.tasks[id as usize])) {
@@ -45,14 +45,14 @@ impl Execution<'_> {
             Some((sequence, Task::Submit(device))) => return self.submit(sequence, id, device),
             Some((_, Task::Await(step))) => return self.wait(step),
         };
-        self.trouble.alert.scope.enter(|| self.host_step(step));
+        self.failures.alert.scope.enter(|| self.host_step(step));
     }
 
     #[inline(always)]
     fn host_step(&self, id: u32) {
         let (block, plan) = (&*self.steps.block, self.host.plan);
         let step = &block.steps[id as usize];
-        if self.trouble.is_alert() || self.watched {
+        if self.failures.has_any() || self.watched {
             return self.watched_host_step(id, step);
         }
         match step.action {
@@ -74,8 +74,8 @@ impl Execution<'_> {
         if let Action::Run(node) = step.action
             && let Op::Notify(watched) = plan.work.data().node(node).op
         {
-            let done = !self.trouble.is_alert() || self.trouble.all_done(block.needs.row(id));
-            return self.timed(id, || self.notifier.fire(plan, watched, done, self.trouble));
+            let done = !self.failures.has_any() || self.failures.all_done(block.needs.row(id));
+            return self.timed(id, || self.notifier.fire(plan, watched, done, self.failures));
         }
         if step.elided || self.leaves_out(id) || step.action == Action::Join {
             return;
@@ -118,7 +118,7 @@ impl Execution<'_> {
     /// and still joins, so that what did finish is reported as done.
     #[inline]
     fn leaves_out(&self, id: u32) -> bool {
-        if !self.trouble.is_alert() {
+        if !self.failures.has_any() {
             return false;
         }
         let block = &self.steps.block;
@@ -127,12 +127,12 @@ impl Execution<'_> {
             Action::Run(_) => true,
             Action::Join => false,
         };
-        self.trouble.leaves_out(id, block.needs.row(id), cancellable)
+        self.failures.leaves_out(id, block.needs.row(id), cancellable)
     }
 
     #[cold]
     fn fail(&self, id: u32, ran: bool, cause: HostError) {
-        self.trouble.fail_step(self.host.plan, &self.steps.block, id, ran, cause);
+        self.failures.fail_step(self.host.plan, &self.steps.block, id, ran, cause);
     }
 
     #[inline(never)]
@@ -184,7 +184,7 @@ impl Execution<'_> {
         // A lone task is followed by more of the same, or by a wait, which flushes.
         for queue in bits(touched).filter(|_| sequence.tasks.len() > 1) {
             if let Err(error) = self.resources.queue(device, queue).flush() {
-                self.trouble.fail(error.into());
+                self.failures.fail(error.into());
             }
         }
     }

@@ -29,26 +29,26 @@ pub(crate) struct Framing {
 }
 
 /// A frame whose commands may still be running. Dropping it waits for them.
-pub(crate) struct Flying {
+pub(crate) struct FrameInFlight {
     spares: Arc<Spares>,
     /// When these are over, so are this frame and all before it.
     ends: Vec<Event>,
     /// What the engine gave up for this frame, and earlier ones may still be using.
     old_host: Vec<Lease>,
     old_device: Vec<(u32, Memory)>,
-    outputs: Vec<Output>,
+    outputs: Vec<FrameOutput>,
 }
 
 /// One output of a frame.
-pub(crate) struct Output {
+pub(crate) struct FrameOutput {
     pub buffer: BufferIndex,
     /// An error if an earlier failure has spoiled it, and no frame has written it since.
     pub contents: Result<Lease>,
 }
 
-impl Flying {
+impl FrameInFlight {
     /// Waits for the frame, and returns its outputs.
-    pub fn land(mut self) -> Result<Vec<Output>> {
+    pub fn land(mut self) -> Result<Vec<FrameOutput>> {
         self.wait()?;
         Ok(std::mem::take(&mut self.outputs))
     }
@@ -62,7 +62,7 @@ impl Flying {
     }
 }
 
-impl Drop for Flying {
+impl Drop for FrameInFlight {
     fn drop(&mut self) {
         _ = self.wait();
         self.old_device.drain(..).for_each(|(index, memory)| self.spares.put(index, memory));
@@ -100,12 +100,12 @@ impl Engine {
         values: &[Number],
         alert: &Alert,
         traffic: &mut Traffic,
-    ) -> Result<Flying> {
+    ) -> Result<FrameInFlight> {
         let (ends, old_device, outputs) = Default::default();
-        let mut frame = Flying { spares: self.spares(), ends, old_host: inputs, old_device, outputs };
+        let mut frame = FrameInFlight { spares: self.spares(), ends, old_host: inputs, old_device, outputs };
         let timed = self.is_timing();
         let mut launched = self.launch(framing, &mut frame, values, alert, traffic);
-        self.flight.renewed.clear();
+        self.in_flight.renewed.clear();
         if timed {
             launched = launched.and(self.drain());
             self.learn(true, launched.is_ok());
@@ -117,7 +117,7 @@ impl Engine {
     fn launch(
         &mut self,
         framing: &Framing,
-        frame: &mut Flying,
+        frame: &mut FrameInFlight,
         values: &[Number],
         alert: &Alert,
         traffic: &mut Traffic,
@@ -147,11 +147,11 @@ impl Engine {
                 {
                     let old = std::mem::replace(&mut self.resources.memories[index as usize], idle);
                     frame.old_device.push((index, old));
-                    self.flight.renewed.push((device, storage));
+                    self.in_flight.renewed.push((device, storage));
                 }
             }
         }
-        self.flight.let_downloads_trail();
+        self.in_flight.let_downloads_trail();
         self.run(values, 1, alert, traffic)?;
         for &buffer in &framing.outputs {
             let contents = match self.check_unspoiled(buffer) {
@@ -159,12 +159,12 @@ impl Engine {
                 Err(spoiled) => Err(spoiled),
             };
             // The frame owns the lease before any transfer uses it.
-            frame.outputs.push(Output { buffer, contents });
-            if let Some(Output { contents: Ok(lease), .. }) = frame.outputs.last_mut() {
+            frame.outputs.push(FrameOutput { buffer, contents });
+            if let Some(FrameOutput { contents: Ok(lease), .. }) = frame.outputs.last_mut() {
                 self.hand_over(lease, traffic)?;
             }
         }
-        frame.ends = self.flight.ends(&self.resources)?;
+        frame.ends = self.in_flight.ends(&self.resources)?;
         Ok(())
     }
 

@@ -6,11 +6,15 @@
 mod adapt;
 pub(super) mod command;
 mod contents;
+mod distributed;
 mod exchange;
 mod execute;
-mod flight;
+mod failures;
 mod frame;
 mod host;
+mod in_flight;
+mod ledger;
+mod lineage;
 mod notify;
 mod prepared;
 mod record;
@@ -18,8 +22,6 @@ mod resources;
 mod salvage;
 mod spares;
 mod spoilage;
-mod together;
-mod trouble;
 mod walk;
 
 use std::sync::Arc;
@@ -27,21 +29,21 @@ use std::time::Instant;
 
 use rustc_hash::FxHashMap;
 
-pub(super) use self::adapt::Lineage;
-use self::contents::Ledger;
+use self::distributed::RankState;
 pub(super) use self::exchange::{Outside, home_device};
-use self::execute::Execution;
-use self::flight::Flight;
-pub(super) use self::frame::{Flying, Output};
+use self::execute::BlockExecution;
+use self::failures::Failures;
+pub(super) use self::frame::{FrameInFlight, FrameOutput};
 use self::host::Host;
+use self::in_flight::InFlight;
+use self::ledger::Ledger;
+pub(super) use self::lineage::Lineage;
 use self::notify::Notifier;
 use self::prepared::{Cache, Job, Prepared, Steps};
 use self::record::Recorder;
 pub(super) use self::resources::BuiltPrograms;
 use self::resources::Resources;
 pub(super) use self::spares::{Lease, Spares};
-use self::together::Member;
-use self::trouble::Trouble;
 use super::learn::Learner;
 use super::{Error, Result, Runtime};
 use crate::graph::Op;
@@ -54,7 +56,7 @@ pub(super) struct Engine {
     runtime: Runtime,
     plan: Arc<Plan>,
     cache: Cache,
-    flight: Flight,
+    in_flight: InFlight,
     resources: Resources,
     /// Some of the resources may have come from here.
     spares: Arc<Spares>,
@@ -68,7 +70,7 @@ pub(super) struct Engine {
     /// When the learner last heard of runs, and how many there had been.
     lap: (Instant, u64),
     /// In a cluster.
-    member: Option<Box<Member>>,
+    member: Option<Box<RankState>>,
     /// The value of each param, and of each loop's counter.
     values: Vec<Number>,
     runs: u64,
@@ -78,7 +80,7 @@ impl Engine {
     pub fn new(runtime: &Runtime, plan: Arc<Plan>, built: BuiltPrograms) -> Result<Self> {
         let mut engine = Self::alone(runtime, plan, built);
         if let Some(cluster) = runtime.cluster() {
-            let member = Member::new(cluster, engine.as_ref().map(drop).map_err(Clone::clone))?;
+            let member = RankState::new(cluster, engine.as_ref().map(drop).map_err(Clone::clone))?;
             engine.as_mut().map_err(|error| error.clone())?.member = Some(Box::new(member));
         }
         engine
@@ -88,7 +90,7 @@ impl Engine {
         let mut engine = Self {
             runtime: runtime.clone(),
             cache: Cache::new(State::new(&plan), blocks(&plan.stages).len()),
-            flight: Flight::new(&plan),
+            in_flight: InFlight::new(&plan),
             resources: Resources::new(runtime, &plan, built)?,
             spares: Spares::new(runtime, &plan),
             notifier: if runtime.rank() == 0 { Notifier::new(&plan) } else { Notifier::default() },
@@ -116,7 +118,7 @@ impl Engine {
 
     /// Waits for all that is in flight. If that fails, no output can be trusted.
     pub fn drain(&mut self) -> Result<()> {
-        let result = self.flight.drain(&self.resources).map_err(Into::into);
+        let result = self.in_flight.drain(&self.resources).map_err(Into::into);
         if let Some(recorder) = &mut self.recorder {
             recorder.resolve();
         }
@@ -136,14 +138,14 @@ impl Engine {
         self.cache.set(&self.plan, &mut self.ledger.changed);
         let index = match self.member {
             None => self.cache.prepare(job, &self.plan, &mut self.resources)?,
-            Some(_) => self.prepare_together(job)?,
+            Some(_) => self.prepare_distributed(job)?,
         };
         if self.cache.get(index).visits_host {
-            self.flight.drain(&self.resources).or_else(|error| self.fault(error.into()))?;
+            self.in_flight.drain(&self.resources).or_else(|error| self.fault(error.into()))?;
         }
         let Prepared { steps: Steps { block, .. }, bulk, .. } = self.cache.get(index);
         if let Some(sequence) = &block.sequence {
-            let fenced = self.flight.fence(&self.resources, &sequence.queues, bulk, block.steps.len());
+            let fenced = self.in_flight.fence(&self.resources, &sequence.queues, bulk, block.steps.len());
             fenced.or_else(|error| self.fault(error.into()))?;
         }
         Ok(index)
@@ -151,38 +153,40 @@ impl Engine {
 
     /// Executes a job that was entered. Its commands may still be running afterwards.
     #[inline]
-    fn execute(&mut self, index: usize, trouble: &Trouble<'_>, traffic: &mut Traffic) -> Result<()> {
+    fn execute(&mut self, index: usize, failures: &Failures<'_>, traffic: &mut Traffic) -> Result<()> {
         let entry = self.member.as_ref().map(|_| self.cache.state().clone());
         let (prepared, recording) = (self.cache.get(index), self.recorder.as_ref().and_then(Recorder::start));
         let span = tracing::trace_span!("block");
-        let execution = Execution {
+        let execution = BlockExecution {
             host: Host { plan: &self.plan, memory: &self.resources.host, values: &self.values },
             steps: &prepared.steps,
             resources: &self.resources,
             notifier: &self.notifier,
-            trouble,
+            failures,
             recording: recording.as_ref(),
             watched: recording.is_some() || !span.is_disabled(),
             span: &span,
         };
         traffic.add(&prepared.traffic);
-        if let (Some(member), Some(script), Some(entry)) = (&mut self.member, &prepared.script, entry) {
-            member.execute(&execution, script, entry, self.runtime.pool());
+        if let (Some(member), Some(rank_schedule), Some(entry)) =
+            (&mut self.member, &prepared.rank_schedule, entry)
+        {
+            member.execute(&execution, rank_schedule, entry, self.runtime.pool());
             if let Some((recorder, recording)) = self.recorder.as_mut().zip(recording) {
-                recorder.add(self.runs, &script.whole(), script.renumber(recording));
+                recorder.add(self.runs, &rank_schedule.whole(), rank_schedule.renumber(recording));
             }
-            return self.conclude(index, trouble);
+            return self.conclude(index, failures);
         }
         prepared.replay.run(self.runtime.pool(), &|task| execution.task(task));
         if let Some((recorder, recording)) = self.recorder.as_mut().zip(recording) {
             recorder.add(self.runs, &prepared.steps.block, recording);
         }
-        let Err(error) = trouble.so_far() else {
+        let Err(error) = failures.so_far() else {
             self.cache.advance(index);
             return Ok(());
         };
         let block = prepared.steps.block.clone();
-        self.recover(&block, &trouble.take_undone(), &error, true);
+        self.recover(&block, &failures.take_undone(), &error, true);
         Err(error)
     }
 
@@ -202,6 +206,6 @@ impl Engine {
 impl Drop for Engine {
     fn drop(&mut self) {
         // Transfers point into host memory that is about to be freed.
-        _ = self.flight.drain(&self.resources);
+        _ = self.in_flight.drain(&self.resources);
     }
 }

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
-use super::trouble::Trouble;
+use super::failures::Failures;
 use crate::graph::{Completion, Labels, NodeId, Op, Status};
 use crate::plan::Plan;
 use crate::run::Error;
@@ -47,22 +47,22 @@ impl Notifier {
         self.nodes.is_empty()
     }
 
-    pub fn fire(&self, plan: &Plan, node: NodeId, done: bool, trouble: &Trouble<'_>) {
+    pub fn fire(&self, plan: &Plan, node: NodeId, done: bool, failures: &Failures<'_>) {
         let (label, device, last) = &self.watched[&node];
-        let status = if done { Status::Done } else { trouble.status(node, *last) };
+        let status = if done { Status::Done } else { failures.status(node, *last) };
         let completion = Completion { node: label, device: *device, status };
         for callback in &plan.graph.declared().node(node).options().callbacks {
             if let Err(panic) = catch(|| (callback.function)(&completion)) {
-                trouble.fail(Error::failed(format!("the callback of node `{label}`"), panic));
+                failures.fail(Error::failed(format!("the callback of node `{label}`"), panic));
             }
         }
     }
 
     /// Fires the callbacks among these nodes of the work, which will not run.
-    pub fn pass_over(&self, plan: &Plan, nodes: Range<u32>, trouble: &Trouble<'_>) {
+    pub fn pass_over(&self, plan: &Plan, nodes: Range<u32>, failures: &Failures<'_>) {
         let from = self.nodes.partition_point(|&(id, _)| id < nodes.start);
         for &(_, node) in self.nodes[from..].iter().take_while(|&&(id, _)| id < nodes.end) {
-            trouble.alert.scope.enter(|| self.fire(plan, node, false, trouble));
+            failures.alert.scope.enter(|| self.fire(plan, node, false, failures));
         }
     }
 }

@@ -7,9 +7,9 @@ use parking_lot::RwLock;
 use rustc_hash::FxHashMap;
 
 use super::command::Command;
-use super::flight::Bulk;
+use super::distributed::RankSchedule;
+use super::in_flight::Bulk;
 use super::resources::Resources;
-use super::together::Script;
 use crate::graph::BufferIndex;
 use crate::opencl::Event;
 use crate::plan::block::{Action, Block};
@@ -40,7 +40,7 @@ pub(super) struct Prepared {
     pub bulk: Bulk,
     pub exit: u32,
     /// In a cluster, where `steps` are only this rank's.
-    pub script: Option<Box<Script>>,
+    pub rank_schedule: Option<Box<RankSchedule>>,
 }
 
 pub(super) struct Steps {
@@ -163,9 +163,9 @@ impl Cache {
 impl Prepared {
     fn new(plan: &Plan, block: Block, exit: u32, resources: &mut Resources) -> Result<Self> {
         let traffic = block.traffic(plan);
-        let (block, script) = match resources.rank {
+        let (block, rank_schedule) = match resources.rank {
             None => (block, None),
-            Some(rank) => Script::cut(plan, block, rank),
+            Some(rank) => RankSchedule::cut(plan, block, rank),
         };
         let on_host = || block.steps.iter().filter(|step| !step.elided && step.site.device().is_none());
         for step in on_host().take_while(|_| plan.layout.tracks_any()) {
@@ -202,7 +202,7 @@ impl Prepared {
             traffic,
             visits_host,
             exit,
-            script,
+            rank_schedule,
         })
     }
 }

@@ -8,9 +8,9 @@ use rangemap::RangeSet;
 use rustc_hash::FxHashMap;
 
 use super::Engine;
+use super::failures::Failures;
 use super::host::Host;
 use super::prepared::Job;
-use super::trouble::Trouble;
 use crate::graph::{Access, BufferIndex, Declarations, NodeId, Op};
 use crate::plan::block::{Action, Block};
 use crate::plan::layout::touches_data;
@@ -129,11 +129,11 @@ impl Engine {
         for access in [source, target] {
             if access.mode.needs_contents() && self.plan.layout.is_tracked(access.buffer) {
                 let job = self.enter(&Job::Bring(access.buffer, access.range()))?;
-                self.execute(job, &Trouble::new(&Alert::default()), &mut Traffic::default())?;
+                self.execute(job, &Failures::new(&Alert::default()), &mut Traffic::default())?;
             }
         }
         let delivered = self.drain().and_then(|()| self.run_on_first_host(node, [source, target]));
-        self.all_well(delivered)?;
+        self.share_outcome(delivered)?;
         if self.plan.layout.is_tracked(target.buffer) {
             let mut state = State::clone(self.cache.state());
             state.residency[target.buffer.index()].write(target.range(), Site::HOST);

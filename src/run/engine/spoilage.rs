@@ -3,63 +3,12 @@
 //! An element is spoiled when a node that should have written it does not finish, and is good again once
 //! a node or the user has written it. A tiled buffer counts as its tiles.
 
-use rangemap::RangeSet;
-use rustc_hash::FxHashMap;
-
 use super::Engine;
-use super::contents::parts;
+use super::ledger::parts;
 use crate::graph::{Access, BufferIndex, Declarations, NodeId, Op};
 use crate::plan::Plan;
 use crate::plan::block::{Action, Block};
 use crate::run::{Error, Result};
-
-/// No entry is empty.
-#[derive(Default)]
-pub(super) struct Spoilage(FxHashMap<BufferIndex, Spoiled>);
-
-struct Spoiled {
-    elements: RangeSet<usize>,
-    /// The first failure since the buffer was last good.
-    cause: Error,
-}
-
-impl Spoilage {
-    #[inline]
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
-    pub fn heal_whole(&mut self, buffer: BufferIndex) {
-        self.0.remove(&buffer);
-    }
-
-    /// Forgets the buffers that cannot be read.
-    #[inline]
-    pub fn keep_outputs(&mut self, data: &Declarations) {
-        self.0.retain(|&part, _| data.buffer(data.buffer(part).tile_of().unwrap_or(part)).role.output);
-    }
-
-    fn spoil(&mut self, access: &Access, cause: &Error) {
-        let fresh = || Spoiled { elements: RangeSet::new(), cause: cause.clone() };
-        self.0.entry(access.buffer).or_insert_with(fresh).elements.insert(access.range());
-    }
-
-    fn heal(&mut self, access: &Access) {
-        let Some(spoiled) = self.0.get_mut(&access.buffer) else { return };
-        spoiled.elements.remove(access.range());
-        if spoiled.elements.is_empty() {
-            self.0.remove(&access.buffer);
-        }
-    }
-
-    /// A swap writes nothing new, so it heals a buffer only if the other one is good.
-    fn heal_by_swap(&mut self, first: BufferIndex, second: BufferIndex) {
-        if !(self.0.contains_key(&first) && self.0.contains_key(&second)) {
-            self.heal_whole(first);
-            self.heal_whole(second);
-        }
-    }
-}
 
 /// The user's nodes that these nodes of the work serve.
 fn origins(plan: &Plan, nodes: impl IntoIterator<Item = u32>) -> Vec<NodeId> {

@@ -1,8 +1,8 @@
 //! Takes one run through its blocks, loops and branches.
 
 use super::Engine;
+use super::failures::Failures;
 use super::prepared::Job;
-use super::trouble::Trouble;
 use crate::graph::{Mistake, NodeId, Op, Scope};
 use crate::plan::Traffic;
 use crate::plan::stages::{Stage, blocks, guarded, rounds_ahead};
@@ -10,9 +10,9 @@ use crate::run::Result;
 use crate::run::alert::Alert;
 use crate::types::Number;
 
-struct Walk<'a> {
+struct StageWalk<'a> {
     engine: &'a mut Engine,
-    trouble: &'a Trouble<'a>,
+    failures: &'a Failures<'a>,
     traffic: &'a mut Traffic,
     /// The first node of the work whose callbacks are still to fire.
     next: u32,
@@ -26,7 +26,7 @@ impl Engine {
     pub fn run(&mut self, values: &[Number], times: u64, alert: &Alert, traffic: &mut Traffic) -> Result<()> {
         match self.member {
             None => self.walk(values, times, alert, traffic),
-            Some(_) => self.run_together(values, times, alert, traffic),
+            Some(_) => self.run_distributed(values, times, alert, traffic),
         }
     }
 
@@ -37,25 +37,26 @@ impl Engine {
         alert: &Alert,
         traffic: &mut Traffic,
     ) -> Result<()> {
-        let (plan, trouble) = (self.plan.clone(), Trouble::new(alert));
+        let (plan, failures) = (self.plan.clone(), Failures::new(alert));
         self.values.clear();
         self.values.extend_from_slice(values);
-        let mut walk = Walk { engine: self, trouble: &trouble, traffic, next: 0, looping: None };
+        let mut walk = StageWalk { engine: self, failures: &failures, traffic, next: 0, looping: None };
         for run in 1..=times {
             let _span = tracing::debug_span!("run", index = walk.engine.runs).entered();
             walk.next = 0;
             walk.engine.ledger.begin_run();
-            let mut result = walk.stages(&plan.stages).and_then(|()| walk.engine.all_well(trouble.so_far()));
+            let mut result =
+                walk.stages(&plan.stages).and_then(|()| walk.engine.share_outcome(failures.so_far()));
             if run < times {
                 result = result.and_then(|()| walk.pace());
             }
             walk.engine.runs += 1;
             if let Err(error) = result {
-                trouble.fail(error.clone());
+                failures.fail(error.clone());
                 _ = walk.engine.drain();
                 let (rest, end) = (walk.looping.unwrap_or(walk.next), plan.work.data().nodes.len() as u32);
                 walk.engine.spoil_nodes(if run < times { 0 } else { rest }..end, &error);
-                walk.engine.notifier.pass_over(&plan, walk.next..end, &trouble);
+                walk.engine.notifier.pass_over(&plan, walk.next..end, &failures);
                 return Err(error);
             }
             walk.engine.ledger.spoiled.keep_outputs(plan.graph.declared());
@@ -64,16 +65,16 @@ impl Engine {
     }
 }
 
-impl Walk<'_> {
+impl StageWalk<'_> {
     fn stages(&mut self, stages: &[Stage]) -> Result<()> {
         for stage in stages {
-            self.engine.check(stage, self.trouble)?;
+            self.engine.check(stage, self.failures)?;
             match stage {
                 Stage::Block(nodes) => {
                     self.next = nodes.start;
                     let index = self.engine.enter(&Job::Nodes(nodes.clone()))?;
                     self.next = nodes.end;
-                    self.engine.execute(index, self.trouble, self.traffic)?;
+                    self.engine.execute(index, self.failures, self.traffic)?;
                     if self.engine.ledger.any_spoiled() {
                         self.engine.heal_nodes(nodes.clone());
                     }
@@ -85,11 +86,11 @@ impl Walk<'_> {
     }
 
     fn scope(&mut self, node: NodeId, body: &[Stage], otherwise: &[Stage]) -> Result<()> {
-        let (plan, trouble) = (self.engine.plan.clone(), self.trouble);
+        let (plan, failures) = (self.engine.plan.clone(), self.failures);
         let Op::Begin(scope) = &plan.work.data().node(node).op else {
             unreachable!("a bracket opens each scope")
         };
-        let fail = |mistake: Mistake| trouble.fail_node(&plan, node, mistake.into());
+        let fail = |mistake: Mistake| failures.fail_node(&plan, node, mistake.into());
         let (Scope::Repeat { rounds, index } | Scope::While { rounds, index }) = &**scope else {
             return if self.engine.condition(node)? {
                 self.stages(body).map(|()| self.pass_over(otherwise))
@@ -133,7 +134,7 @@ impl Walk<'_> {
     }
 
     fn pace(&mut self) -> Result<()> {
-        let paced = self.engine.flight.pace(&self.engine.resources);
+        let paced = self.engine.in_flight.pace(&self.engine.resources);
         paced.or_else(|error| self.engine.fault(error.into()))
     }
 
@@ -141,7 +142,7 @@ impl Walk<'_> {
         if !self.engine.notifier.is_empty() {
             for nodes in blocks(stages) {
                 self.next = nodes.end;
-                self.engine.notifier.pass_over(&self.engine.plan, nodes, self.trouble);
+                self.engine.notifier.pass_over(&self.engine.plan, nodes, self.failures);
             }
         }
     }

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::graph::{Buffer, BufferId, BufferIndex, Param};
-use crate::run::engine::{Lease, Output, Spares};
+use crate::run::engine::{FrameOutput, Lease, Spares};
 use crate::run::{Pipeline, Result, Stats};
 use crate::types::{Element, Number};
 
@@ -62,7 +62,7 @@ impl Frame<'_> {
 /// again once this is dropped.
 pub struct Finished<'p> {
     pub(super) pipeline: &'p Pipeline,
-    pub(super) outputs: Vec<Output>,
+    pub(super) outputs: Vec<FrameOutput>,
     pub(super) index: usize,
     pub(super) stats: Stats,
 }

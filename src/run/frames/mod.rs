@@ -15,7 +15,7 @@ use std::time::Instant;
 use crossbeam::channel::{Receiver, Sender, bounded, select_biased, unbounded};
 
 pub use self::frame::{Finished, Frame};
-use super::engine::{Engine, Flying, Lease, Spares};
+use super::engine::{Engine, FrameInFlight, Lease, Spares};
 use super::error::{catch, discard};
 use super::handle::Ticket;
 use super::{Error, Pipeline, Result, Stats};
@@ -27,7 +27,7 @@ const USUAL_DEPTH: usize = 4;
 const MAX_DEPTH: usize = 1 << 16;
 
 type Sent = (Vec<Lease>, Arc<[Number]>);
-type Started = (Flying, Traffic, Instant);
+type Started = (FrameInFlight, Traffic, Instant);
 
 /// Frames in flight.
 impl Pipeline {

@@ -1,73 +1,16 @@
 //! Makes, adopts and frees a stream's buffers, and allocates their copies when first needed.
 
-use std::ops::Range;
 use std::sync::Arc;
 
-use super::listen::Listener;
+use super::buffer_record::{BufferCopy, BufferRecord};
 use super::store::Facts;
-use super::task::{Task, Work, on_device};
+use super::task::{StreamTask, Work, on_device};
 use super::{Result, Stream};
 use crate::graph::{Access, Buffer, BufferIndex, Graph, HostMemory, Mistake, Mode, Subject, new_identity};
 use crate::opencl::{self, Memory, RawHandle};
-use crate::plan::residency::Residency;
 use crate::run::engine::Outside;
 use crate::run::host_memory::NOWHERE;
 use crate::types::{Element, ImageFormat, ImageSize, Site};
-
-/// What the caller's half knows of a buffer. It describes the data as it will be once all is over.
-#[derive(Default)]
-pub(super) struct Slot {
-    pub name: Arc<str>,
-    residency: Residency,
-    /// The length of a write to all of it at `sole`, if the residency has yet to hear of that.
-    unrecorded: Option<usize>,
-    /// A site that holds all of it, while no other holds any.
-    pub sole: Option<Site>,
-    /// Where its owner's memory is, if it was adopted.
-    pub home: Option<Site>,
-    pub listeners: Vec<Listener>,
-}
-
-impl Slot {
-    pub fn residency(&mut self) -> &mut Residency {
-        if let Some((len, site)) = self.unrecorded.take().zip(self.sole) {
-            self.residency.write(0..len, site);
-        }
-        &mut self.residency
-    }
-
-    /// `site` has written `range` of the buffer's `len` elements.
-    #[inline]
-    pub fn write(&mut self, range: Range<usize>, len: usize, site: Site) {
-        if range.len() == len {
-            (self.sole, self.unrecorded) = (Some(site), Some(len));
-        } else {
-            self.residency().write(range, site);
-            self.sole = None;
-        }
-    }
-
-    /// How many of these elements a site holds.
-    pub fn held_at(&self, range: &Range<usize>, site: Site) -> usize {
-        if let Some(sole) = self.sole {
-            return if sole == site { range.len() } else { 0 };
-        }
-        let pieces = self.residency.pieces(range).into_iter();
-        pieces.filter(|(_, holders)| holders.sites.contains(&site)).map(|(piece, _)| piece.len()).sum()
-    }
-}
-
-/// One copy of a buffer.
-#[derive(Default)]
-pub(super) struct Place {
-    pub memory: Option<Outside>,
-    /// If set, it holds every element.
-    pub whole: bool,
-    /// If set, every element has been written at some time.
-    pub initialized: bool,
-    /// How many more uses it can have before its history is pruned.
-    pub credit: usize,
-}
 
 /// Making buffers. A shape is row-major, and a buffer starts as zeros. It takes memory only where it is
 /// used, until it is freed or the stream is dropped.
@@ -162,22 +105,22 @@ impl Stream {
         let needs = self.conflicts_everywhere(&[self.whole(id, Mode::Write)]);
         for key in self.keys.sites().map(|site| self.keys.of(id, site)) {
             self.tracker.prune(key, &|_| false);
-            if let Some(Outside::Device(memory)) = std::mem::take(&mut self.places[key]).memory {
+            if let Some(Outside::Device(memory)) = std::mem::take(&mut self.copies[key]).memory {
                 self.extents.remove(&memory.extent());
             }
         }
-        self.slots[id.index()] = Slot::default();
+        self.slots[id.index()] = BufferRecord::default();
         self.adopted.remove(&id);
         let data = self.reset();
         data.buffer_mut(id).stamp = data.identity ^ new_identity();
         self.dead_names += std::mem::take(&mut data.buffer_mut(id).name).range().len();
-        let mut state = self.shared.lock();
-        let bytes = state.store.bytes_of(self.keys, id);
-        state.throttle.begin_free(bytes);
-        state.submit(Task::internal(Work::Free(id)), &needs);
-        self.shared.dispatch(&mut state);
-        self.shared.limit_tasks(&mut state);
-        self.shared.limit_freed_memory(&mut state);
+        let mut scheduler = self.shared.lock();
+        let bytes = scheduler.store.bytes_of(self.keys, id);
+        scheduler.throttle.begin_free(bytes);
+        scheduler.submit(StreamTask::internal(Work::Free(id)), &needs);
+        self.shared.dispatch(&mut scheduler);
+        self.shared.limit_tasks(&mut scheduler);
+        self.shared.limit_freed_memory(&mut scheduler);
         Ok(())
     }
 
@@ -200,8 +143,8 @@ impl Stream {
             self.graph.edit().buffers.pop();
             return Err(error);
         }
-        let (data, mut state) = (self.graph.edit(), self.shared.lock());
-        let id = state.store.vacant.pop().unwrap_or(new);
+        let (data, mut scheduler) = (self.graph.edit(), self.shared.lock());
+        let id = scheduler.store.vacant.pop().unwrap_or(new);
         if id != new {
             data.buffers[new.index()].stamp = data.buffer(id).stamp;
             data.buffers.swap_remove(id.index());
@@ -210,13 +153,13 @@ impl Stream {
         let (name, declared) = (Arc::<str>::from(data.buffer_name(id)), data.buffer(id));
         let facts = Facts { name: name.clone(), len: declared.len, element_size: declared.ty.size() };
         if id == new {
-            self.slots.push(Slot::default());
-            self.places.extend(self.keys.sites().map(|_| Place::default()));
-            state.store.memories.resize(self.places.len(), None);
-            state.store.blocks.push(None);
-            state.store.facts.push(facts);
+            self.slots.push(BufferRecord::default());
+            self.copies.extend(self.keys.sites().map(|_| BufferCopy::default()));
+            scheduler.store.memories.resize(self.copies.len(), None);
+            scheduler.store.blocks.push(None);
+            scheduler.store.facts.push(facts);
         } else {
-            state.store.facts[id.index()] = facts;
+            scheduler.store.facts[id.index()] = facts;
         }
         self.slots[id.index()].name = name;
         Ok(Buffer::new(data.identity ^ declared.stamp, id))
@@ -237,7 +180,7 @@ impl Stream {
     #[inline]
     pub(super) fn allocate(&mut self, id: BufferIndex, site: Site) -> Result<()> {
         let key = self.keys.of(id, site);
-        if self.places[key].memory.is_some() { Ok(()) } else { self.allocate_new(id, site, key) }
+        if self.copies[key].memory.is_some() { Ok(()) } else { self.allocate_new(id, site, key) }
     }
 
     fn allocate_new(&mut self, id: BufferIndex, site: Site, key: usize) -> Result<()> {
@@ -259,7 +202,7 @@ impl Stream {
             }
             (None, _) => {
                 let block = self.host_pool.zeroed(declared.bytes())?;
-                self.places[key].memory = Some(Outside::Host(block.start));
+                self.copies[key].memory = Some(Outside::Host(block.start));
                 self.shared.lock().store.blocks[id.index()] = Some(block);
             }
         }
@@ -269,12 +212,12 @@ impl Stream {
     fn install(&mut self, key: usize, memory: Memory) {
         self.extents.insert(memory.extent());
         self.shared.lock().store.insert(key, memory.clone());
-        self.places[key].memory = Some(Outside::Device(memory));
+        self.copies[key].memory = Some(Outside::Device(memory));
     }
 
     /// A copy that has been allocated. That of an empty buffer is nowhere on the host.
     pub(super) fn copy_at(&self, id: BufferIndex, site: Site) -> Outside {
-        self.places[self.keys.of(id, site)].memory.clone().unwrap_or(Outside::Host(NOWHERE))
+        self.copies[self.keys.of(id, site)].memory.clone().unwrap_or(Outside::Host(NOWHERE))
     }
 
     pub(super) fn on_host(&self, id: BufferIndex) -> HostMemory {

@@ -58,14 +58,14 @@ impl Stream {
         self.check_may_wait()?;
         self.prepare(&[access], Site::HOST)?;
         let needs = self.conflicts_at(&[access], [Site::HOST].into_iter());
-        let (mut state, touch) = (self.shared.lock(), self.touch(&access, Site::HOST));
-        self.shared.wait_only_for(&mut state, &needs);
-        self.damaged = !state.damage.is_empty();
+        let (mut scheduler, touch) = (self.shared.lock(), self.touch(&access, Site::HOST));
+        self.shared.wait_only_for(&mut scheduler, &needs);
+        self.damaged = !scheduler.damage.is_empty();
         if touch.needs {
-            state.check(touch.what.key, &touch.what.range)?;
+            scheduler.check(touch.what.key, &touch.what.range)?;
         }
-        state.damage.conclude(0, &[touch], Ok(()));
-        drop(state);
+        scheduler.damage.conclude(0, &[touch], Ok(()));
+        drop(scheduler);
         // A listener that panics leaves the buffer as it was.
         self.notify(name, &access, Site::HOST);
         if access.mode.writes() {

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::crew::Job;
-use super::lanes::Mark;
-use super::pace::{Pace, Weight};
-use super::schedule::State;
-use super::task::{Id, Label, Spot, Task, Work, on_device};
+use super::jobs::ThreadJob;
+use super::lanes::EventMark;
+use super::pace::{CostHint, Pace};
+use super::schedule::Scheduler;
+use super::task::{Label, Spot, StreamTask, TaskId, Work, on_device};
 use crate::opencl::{self, Event};
 use crate::run::engine::command::Command;
 use crate::types::Site;
@@ -19,24 +19,25 @@ use crate::types::Site;
 const LOOK_ASIDE: u64 = 32;
 
 /// Where a command goes, and what it must wait for there.
-pub(super) struct Entry {
+pub(super) struct LaneChoice {
     pub lane: usize,
     pub waits: SmallVec<[Arc<Event>; 4]>,
     pub behind: u64,
 }
 
-impl State {
+impl Scheduler {
     /// Enqueues a command whose `needs` are over or in its device's lanes. Returns `None` if it is over
     /// already.
     #[inline]
-    pub fn issue(&mut self, number: u64, task: &Task, needs: &[Id]) -> Option<Spot> {
-        let Work::Command(device, command, weight) = &task.work else {
+    pub fn issue(&mut self, number: u64, task: &StreamTask, needs: &[TaskId]) -> Option<Spot> {
+        let Work::Command(device, command, cost_hint) = &task.work else {
             unreachable!("only commands are issued")
         };
-        let (pace, transfer) = (self.paces.judge(weight), matches!(command, Command::Transfer { .. }));
+        let (pace, transfer) = (self.paces.judge(cost_hint), matches!(command, Command::Transfer { .. }));
         let plain = pace == Pace::Quick && !transfer && self.recorder.is_none() && self.damage.is_empty();
         if plain
-            && let Some(lane) = self.lanes.open_road(*device, needs).filter(|_| !self.is_cancelled(number))
+            && let Some(lane) =
+                self.lanes.eventless_lane(*device, needs).filter(|_| !self.is_cancelled(number))
         {
             // SAFETY: the store keeps a copy until every task that uses it is over, and all that conflict
             // with this command are over or ahead of it in this queue.
@@ -60,8 +61,14 @@ impl State {
     }
 
     #[inline(never)]
-    fn issue_with_events(&mut self, number: u64, task: &Task, needs: &[Id], pace: Pace) -> Option<Spot> {
-        let Work::Command(device, command, weight) = &task.work else {
+    fn issue_with_events(
+        &mut self,
+        number: u64,
+        task: &StreamTask,
+        needs: &[TaskId],
+        pace: Pace,
+    ) -> Option<Spot> {
+        let Work::Command(device, command, cost_hint) = &task.work else {
             unreachable!("only commands are issued")
         };
         let transfer = matches!(command, Command::Transfer { .. });
@@ -101,13 +108,13 @@ impl State {
                 .touches
                 .iter()
                 .find(|touch| touch.writes() && self.keys.site(touch.what.key) == Site::HOST);
-            let mark = Mark {
+            let mark = EventMark {
                 behind: entry.behind,
                 slow: (pace == Pace::Slow).then_some(number),
-                weight: (side && matches!(weight, Weight::Launch(..))).then(|| weight.clone()),
+                cost_hint: (side && matches!(cost_hint, CostHint::Launch(..))).then(|| cost_hint.clone()),
                 download: to_host.map(|touch| touch.what.clone()),
                 record: self.record_command(number, entry.lane, started),
-                ..Mark::new(spot.at, event)
+                ..EventMark::new(spot.at, event)
             };
             self.lanes.add_mark(entry.lane, mark);
         }
@@ -126,13 +133,13 @@ impl State {
     pub fn enter(
         &mut self,
         device: usize,
-        needs: &[Id],
+        needs: &[TaskId],
         pace: Pace,
         transfer: bool,
-    ) -> opencl::Result<Entry> {
+    ) -> opencl::Result<LaneChoice> {
         let mut spots = SmallVec::<[Spot; 4]>::new();
         for &id in needs {
-            let Some(Id::Queued(spot)) = self.locate(id) else { continue };
+            let Some(TaskId::Queued(spot)) = self.locate(id) else { continue };
             match spots.iter_mut().find(|known| known.lane == spot.lane) {
                 Some(known) => known.at = known.at.max(spot.at),
                 None => spots.push(spot),
@@ -147,7 +154,7 @@ impl State {
         for &spot in spots.iter().filter(|spot| spot.lane != lane) {
             waits.extend(self.event(spot).map(|(_, event)| event));
         }
-        Ok(Entry { lane, waits, behind })
+        Ok(LaneChoice { lane, waits, behind })
     }
 
     /// Adds a command that only waits, in place of one that others will take to have waited. If even
@@ -159,7 +166,7 @@ impl State {
             return None;
         };
         let spot = self.lanes.push(lane);
-        self.lanes.add_mark(lane, Mark { behind, slow, ..Mark::new(spot.at, event) });
+        self.lanes.add_mark(lane, EventMark { behind, slow, ..EventMark::new(spot.at, event) });
         self.flush_soon(lane, true);
         Some(spot)
     }
@@ -172,7 +179,7 @@ impl State {
         let lane = &self.lanes.all[spot.lane];
         if lane.mark_from(spot.at).is_none() {
             match lane.queue.marker(&[], true) {
-                Ok(Some(event)) => self.lanes.add_mark(spot.lane, Mark::new(lane.last, event)),
+                Ok(Some(event)) => self.lanes.add_mark(spot.lane, EventMark::new(lane.last, event)),
                 _ => self.drain(spot.lane, Ok(())),
             }
         }
@@ -189,7 +196,7 @@ impl State {
     fn flush_soon(&mut self, lane: usize, at_once: bool) {
         let lane = &self.lanes.all[lane];
         if !(at_once && lane.queue.flush().is_ok()) && lane.flusher.note() {
-            self.crew.add(Job::Flush(lane.flusher.clone()));
+            self.jobs.add(ThreadJob::Flush(lane.flusher.clone()));
         }
     }
 
@@ -197,7 +204,8 @@ impl State {
     pub fn poll(&mut self, chosen: impl Fn(usize) -> bool) {
         for lane in 0..self.lanes.all.len() {
             let each = &self.lanes.all[lane];
-            let complete = |mark: &&Mark| chosen(each.device) && mark.event.is_complete().unwrap_or(false);
+            let complete =
+                |mark: &&EventMark| chosen(each.device) && mark.event.is_complete().unwrap_or(false);
             if let Some(at) = each.marks.iter().take_while(complete).last().map(|mark| mark.at) {
                 self.retire(Spot { lane, at }, Ok(()));
             }
@@ -207,9 +215,9 @@ impl State {
     /// Has a thread wait for a lane, if anything waits for it.
     pub fn watch(&mut self, lane: usize) {
         let each = &mut self.lanes.all[lane];
-        if !each.watched && !each.marks.is_empty() && (!each.waiters.is_empty() || self.crew.watch_all) {
+        if !each.watched && !each.marks.is_empty() && (!each.waiters.is_empty() || self.jobs.watch_all) {
             each.watched = true;
-            self.crew.add(Job::Watch(lane));
+            self.jobs.add(ThreadJob::Watch(lane));
         }
     }
 
@@ -222,10 +230,10 @@ impl State {
             self.lose(device, cause);
         }
         while let Some(mark) = self.lanes.pop_mark(spot.lane, spot.at) {
-            let timed = mark.weight.is_some() || mark.record.is_some();
+            let timed = mark.cost_hint.is_some() || mark.record.is_some();
             let Some(Ok(times)) = timed.then(|| mark.event.times()) else { continue };
-            if let Some(weight) = &mark.weight {
-                self.paces.learn(weight, times[3].saturating_sub(times[2]));
+            if let Some(cost_hint) = &mark.cost_hint {
+                self.paces.learn(cost_hint, times[3].saturating_sub(times[2]));
             }
             if let Some((recorder, record)) = self.recorder.as_mut().zip(mark.record) {
                 recorder.end_on_device(record, times);

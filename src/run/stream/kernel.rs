@@ -1,59 +1,22 @@
 //! Launches kernels. What was checked for one launch of a kernel is not checked again for the next.
 
 use std::collections::hash_map::Entry;
-use std::sync::Arc;
 
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
-use super::pace::Weight;
-use super::repeat::{Form, Last};
+use super::kernel_cache::{Demands, Kernels, KnownKernel, LaunchForm};
+use super::pace::CostHint;
 use super::task::Work;
 use super::{Accesses, NODE, Result, Stream};
 use crate::graph::{
     Access, Argument, KernelArgs, KernelBuilder, Launch, Mistake, Node, NodeKind, Op, Pin, Program, Subject,
 };
-use crate::opencl;
-use crate::plan::builds::Builds;
 use crate::plan::eligible::Eligibility;
 use crate::plan::{bind, check_values};
 use crate::run::compile;
 use crate::run::engine::command::{Command, Parameter, Value, nd_range};
-use crate::types::{Sampling, Signature, Site, Source};
-
-#[derive(Default)]
-pub(super) struct Kernels {
-    /// The program of the last launch that was described, and its kernel's index if that was looked up.
-    program: Option<Program>,
-    current: Option<usize>,
-    /// By index among those known.
-    pub last: Vec<Option<Box<Last>>>,
-    builds: Builds,
-    /// By program and device. Asking the context again would read the headers again.
-    built: FxHashMap<(u32, usize), opencl::Program>,
-    /// By program and name, an index into `known`.
-    indices: Vec<FxHashMap<String, usize>>,
-    known: Vec<Known>,
-    samplers: FxHashMap<(usize, Sampling), u32>,
-}
-
-struct Known {
-    name: Arc<str>,
-    signature: Signature,
-    /// By device, its index in the store.
-    objects: Vec<Option<u32>>,
-    /// The last demands that were judged, and the devices that can meet them, fastest first.
-    judged: Option<(Demands, Vec<Site>)>,
-}
-
-/// What decides which devices can run a launch of some kernel.
-#[derive(PartialEq)]
-struct Demands {
-    pin: Option<Pin>,
-    group: Option<[usize; 3]>,
-    local_bytes: usize,
-    bytes: usize,
-}
+use crate::types::{Site, Source};
 
 /// A kernel launch that is being described. Its methods are those of a graph's
 /// [`KernelBuilder`].
@@ -167,7 +130,7 @@ impl Stream {
         let index = self.find_kernel().map_or_else(|| self.learn_kernel(), Ok)?;
         // A repeat is not bound again, and may name buffers of other shapes.
         let may_repeat = !bind::depends_on_shapes(&self.kernels.known[index].signature);
-        let form = Form::of(self.graph.declared(), self.described()).filter(|_| may_repeat);
+        let form = LaunchForm::of(self.graph.declared(), self.described()).filter(|_| may_repeat);
         self.bind(index, &mut accesses).map_err(|mistake| self.refuse(Subject::Node(NODE), mistake))?;
         let (site, kernel) = self.place_kernel(index, &accesses)?;
         let device = site.device().expect("kernels run on devices");
@@ -179,7 +142,7 @@ impl Stream {
         if launch.work_items() == 0 {
             return Ok(());
         }
-        let weight = Weight::of_launch(kernel, launch, &accesses, data.node(NODE).options().cost_us);
+        let cost_hint = CostHint::of_launch(kernel, launch, &accesses, data.node(NODE).options().cost_us);
         let command = Command::Launch { kernel, parameters, range: nd_range(launch) };
         let name = match data.text(data.node(NODE).name) {
             "" => self.kernels.known[index].name.clone(),
@@ -187,7 +150,7 @@ impl Stream {
         };
         self.prepare(&accesses, site)?;
         let task =
-            self.enqueue(NodeKind::Kernel, name, site, &accesses, Work::Command(device, command, weight));
+            self.enqueue(NodeKind::Kernel, name, site, &accesses, Work::Command(device, command, cost_hint));
         self.kernels.last[index] =
             form.zip(task).map(|(form, task)| form.ran_as(self.described(), site, task));
         Ok(())
@@ -243,7 +206,7 @@ impl Stream {
         let Kernels { indices, known, last, .. } = &mut self.kernels;
         last.push(None);
         indices[launch.program as usize].insert(launch.kernel.clone(), known.len());
-        known.push(Known {
+        known.push(KnownKernel {
             name: (*launch.kernel).into(),
             signature,
             objects: vec![None; self.keys.devices],

@@ -10,8 +10,8 @@ use std::collections::{BTreeSet, BinaryHeap, VecDeque};
 use std::sync::Arc;
 
 use super::flush::Flusher;
-use super::pace::{Pace, Weight};
-use super::task::{Id, Spot};
+use super::pace::{CostHint, Pace};
+use super::task::{Spot, TaskId};
 use crate::opencl::{self, Context, Event, Queue};
 use crate::plan::hazard::Use;
 
@@ -20,12 +20,12 @@ const SPARE_LANES: usize = 2;
 /// One quick command in this many has an event, by which the stream learns what it can forget.
 const CHECKPOINT: u64 = 1024;
 
-pub(super) struct Lanes {
+pub(super) struct QueueLanes {
     context: Context,
     /// For each device, how many lanes take kernels.
     limit: usize,
     profile: bool,
-    pub all: Vec<Lane>,
+    pub all: Vec<QueueLane>,
     devices: Vec<DeviceLanes>,
     /// Commands that are not known to be over.
     pub outstanding: usize,
@@ -38,7 +38,7 @@ struct DeviceLanes {
     slow: BTreeSet<u64>,
 }
 
-pub(super) struct Lane {
+pub(super) struct QueueLane {
     pub device: usize,
     /// Its place among the device's lanes.
     pub rank: usize,
@@ -46,7 +46,7 @@ pub(super) struct Lane {
     /// The place of the last command, and of the last that is known to be over.
     pub last: u64,
     pub over: u64,
-    pub marks: VecDeque<Mark>,
+    pub marks: VecDeque<EventMark>,
     /// The held tasks that wait for each place.
     pub waiters: BinaryHeap<Reverse<(u64, u64)>>,
     /// The numbers of the commands here that were held, by place.
@@ -59,7 +59,7 @@ pub(super) struct Lane {
 }
 
 /// An event that completes with the command at some place.
-pub(super) struct Mark {
+pub(super) struct EventMark {
     pub at: u64,
     pub event: Arc<Event>,
     /// The number of the latest slow command that it is, or is behind; 0 for none.
@@ -67,22 +67,30 @@ pub(super) struct Mark {
     /// Its own number, if it is slow.
     pub slow: Option<u64>,
     /// What to learn from its times.
-    pub weight: Option<Weight>,
+    pub cost_hint: Option<CostHint>,
     /// The part of a host copy that it writes.
     pub download: Option<Use>,
     /// Its entry in the recorder.
     pub record: Option<u64>,
 }
 
-impl Mark {
+impl EventMark {
     pub fn new(at: u64, event: Event) -> Self {
-        Self { at, event: Arc::new(event), behind: 0, slow: None, weight: None, download: None, record: None }
+        Self {
+            at,
+            event: Arc::new(event),
+            behind: 0,
+            slow: None,
+            cost_hint: None,
+            download: None,
+            record: None,
+        }
     }
 }
 
-impl Lane {
+impl QueueLane {
     /// The first mark that is not before a place.
-    pub fn mark_from(&self, at: u64) -> Option<&Mark> {
+    pub fn mark_from(&self, at: u64) -> Option<&EventMark> {
         self.marks.get(self.marks.partition_point(|mark| mark.at < at))
     }
 
@@ -96,7 +104,7 @@ impl Lane {
     }
 }
 
-impl Lanes {
+impl QueueLanes {
     pub fn new(context: &Context, limit: usize, profile: bool) -> Self {
         let devices = vec![DeviceLanes::default(); context.devices().len()];
         Self { context: context.clone(), limit, profile, all: Vec::new(), devices, outstanding: 0 }
@@ -145,9 +153,10 @@ impl Lanes {
 
     /// The device's first lane, if a quick command with these needs can go there with no event at all.
     #[inline]
-    pub fn open_road(&self, device: usize, needs: &[Id]) -> Option<usize> {
+    pub fn eventless_lane(&self, device: usize, needs: &[TaskId]) -> Option<usize> {
         let first = *self.devices[device].lanes.first()?;
-        let implied = |id: &Id| matches!(*id, Id::Queued(spot) if spot.lane == first || self.is_over(spot));
+        let implied =
+            |id: &TaskId| matches!(*id, TaskId::Queued(spot) if spot.lane == first || self.is_over(spot));
         (needs.iter().all(implied) && !self.all[first].is_at_checkpoint()).then_some(first)
     }
 
@@ -181,7 +190,7 @@ impl Lanes {
     fn open(&mut self, device: usize) -> opencl::Result<usize> {
         let rank = self.devices[device].lanes.len();
         let queue = self.context.queue(device, self.profile || rank > 0)?;
-        self.all.push(Lane {
+        self.all.push(QueueLane {
             device,
             rank,
             flusher: Arc::new(Flusher::new(queue.clone())),
@@ -206,7 +215,7 @@ impl Lanes {
         Spot { lane, at: self.all[lane].last }
     }
 
-    pub fn add_mark(&mut self, lane: usize, mut mark: Mark) {
+    pub fn add_mark(&mut self, lane: usize, mut mark: EventMark) {
         let lane = &mut self.all[lane];
         let before = lane.marks.back().map_or(0, |mark| mark.behind);
         mark.behind = mark.behind.max(before).max(mark.slow.unwrap_or(0));
@@ -215,7 +224,7 @@ impl Lanes {
     }
 
     /// Takes a lane's first mark, unless it is after `at`.
-    pub fn pop_mark(&mut self, lane: usize, at: u64) -> Option<Mark> {
+    pub fn pop_mark(&mut self, lane: usize, at: u64) -> Option<EventMark> {
         let lane = &mut self.all[lane];
         let mark = lane.marks.front().is_some_and(|mark| mark.at <= at).then(|| lane.marks.pop_front())??;
         if let Some(number) = mark.slow {
@@ -225,7 +234,7 @@ impl Lanes {
     }
 }
 
-impl Drop for Lanes {
+impl Drop for QueueLanes {
     fn drop(&mut self) {
         self.tails().for_each(|spot| _ = self.all[spot.lane].queue.finish());
     }

@@ -1,36 +1,9 @@
 //! Tells listeners of the reads and writes of a stream's buffers.
 
-use std::ops::Range;
-
+use super::buffer_record::{Listener, ListenerId, Notice};
 use super::{Result, Stream};
 use crate::graph::{Access, Buffer, BufferIndex, Mode, new_identity};
 use crate::types::{Element, Site};
-
-/// One access to a buffer, as its listeners see it.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Notice<'a> {
-    /// The buffer's name.
-    pub buffer: &'a str,
-    /// The operation's name. That of the caller's own reads and writes is `get` or `set`.
-    pub operation: &'a str,
-    /// What it does with the elements.
-    pub mode: Mode,
-    /// Which they are.
-    pub range: Range<usize>,
-    /// Where it runs.
-    pub site: Site,
-}
-
-/// Names a listener, for [`Stream::remove_listener`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct ListenerId(BufferIndex, u32);
-
-pub(super) struct Listener {
-    id: ListenerId,
-    hears: fn(Mode) -> bool,
-    function: Box<dyn FnMut(&Notice<'_>) + Send>,
-}
 
 /// Listeners are called in the order added, by the call that enqueues the access. An access that both
 /// reads and writes is heard by both kinds. The moves that the stream makes by itself are not heard.

@@ -3,17 +3,19 @@
 //! A [`Stream`] has two halves. The caller's half checks each operation as a graph of one node, decides
 //! where it runs, adds the transfers that it needs and finds its conflicts (`route`). The half that it
 //! shares with its threads holds each resulting task until it can start (`schedule`), puts commands in
-//! queues (`lanes`, `issue`) and runs the rest (`crew`, `workers`).
+//! queues (`lanes`, `issue`) and runs the rest (`jobs`, `workers`).
 //!
 //! Invariant: every result is that of running the operations one at a time, in the order enqueued.
 
+mod buffer_record;
 mod buffers;
 mod contents;
-mod crew;
 mod damage;
 mod flush;
 mod issue;
+mod jobs;
 mod kernel;
+mod kernel_cache;
 mod lanes;
 mod listen;
 mod operations;
@@ -35,18 +37,18 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use self::buffers::{Place, Slot};
+use self::buffer_record::{BufferCopy, BufferRecord};
+pub use self::buffer_record::{ListenerId, Notice};
 pub use self::kernel::KernelLaunch;
-use self::kernel::Kernels;
-pub use self::listen::{ListenerId, Notice};
+use self::kernel_cache::Kernels;
 pub use self::operations::Foreign;
 pub use self::pipeline::PipelineRun;
-use self::schedule::State;
+use self::schedule::Scheduler;
 use self::store::HostPool;
 
-use self::task::{Id, Keys, on_device};
+use self::task::{Keys, TaskId, on_device};
 pub use self::wait::StreamCanceller;
-use self::workers::Shared;
+use self::workers::SharedScheduler;
 use super::{Error, Result, Runtime};
 use crate::graph::{Access, BufferIndex, Declarations, Graph, Mistake, NodeId, Subject};
 use crate::opencl::{Context, Extent};
@@ -98,14 +100,14 @@ pub struct Stream {
     dead_names: usize,
     keys: Keys,
     /// By buffer, and by key.
-    slots: Vec<Slot>,
-    places: Vec<Place>,
+    slots: Vec<BufferRecord>,
+    copies: Vec<BufferCopy>,
     adopted: BTreeSet<BufferIndex>,
     /// Of every copy on a device. No two overlap.
     extents: BTreeSet<Extent>,
-    tracker: Tracker<Id>,
+    tracker: Tracker<TaskId>,
     /// Room for one task's conflicts.
-    found: Vec<Id>,
+    found: Vec<TaskId>,
     /// Whether anything was spoiled when the state was last locked.
     damaged: bool,
     kernels: Kernels,
@@ -113,8 +115,8 @@ pub struct Stream {
     /// The number of the last callback.
     last_callback: u64,
     /// The last run of each pipeline, by the address of its engine.
-    last_runs: FxHashMap<usize, Id>,
-    shared: Arc<Shared>,
+    last_runs: FxHashMap<usize, TaskId>,
+    shared: Arc<SharedScheduler>,
 }
 
 impl Runtime {
@@ -132,7 +134,7 @@ impl Runtime {
             dead_names: 0,
             keys: Keys { devices: ranking.len() },
             slots: Vec::new(),
-            places: Vec::new(),
+            copies: Vec::new(),
             adopted: BTreeSet::new(),
             extents: BTreeSet::new(),
             tracker: Tracker::new(0),
@@ -142,7 +144,7 @@ impl Runtime {
             host_pool: HostPool::new(&context, &ranking),
             last_callback: 0,
             last_runs: FxHashMap::default(),
-            shared: Shared::start(State::new(self, &context, &machine))?,
+            shared: SharedScheduler::start(Scheduler::new(self, &context, &machine))?,
             ranking: ranking.into_iter().map(on_device).collect(),
             context,
             machine,

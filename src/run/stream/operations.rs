@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use super::pace::Weight;
-use super::task::{Call, Label, Work};
+use super::pace::CostHint;
+use super::task::{Label, UserCall, Work};
 use super::{Accesses, NODE, Result, Stream};
 use crate::graph::{
     Access, Buffer, BufferIndex, Declarations, Declaring, HostArgs, HostCall, HostError, HostResult, Mistake,
@@ -55,7 +55,7 @@ impl Stream {
         let located: Vec<_> =
             (0..).zip(&accesses).map(|(at, access)| access.moved(BufferIndex(at), access.range())).collect();
         let label = Label::Node(kind, name.clone());
-        let call: Call = Box::new(move |verdict| {
+        let call: UserCall = Box::new(move |verdict| {
             verdict?;
             let unused = Declarations::default();
             // SAFETY: `located` has the accesses that `function` was bound to, which do not alias. The
@@ -132,13 +132,13 @@ impl Stream {
             return None;
         }
         Some(self.prepare(accesses, site).map(|()| {
-            let weight = Weight::of_bytes(self.region(&accesses[0], site).len);
+            let cost_hint = CostHint::of_bytes(self.region(&accesses[0], site).len);
             self.enqueue(
                 kind,
                 kind.word().into(),
                 site,
                 accesses,
-                Work::Command(device, command(self, site), weight),
+                Work::Command(device, command(self, site), cost_hint),
             );
         }))
     }
@@ -193,9 +193,9 @@ impl Stream {
     /// Leaves nothing in a copy of what its memory held before, since foreign work can read all of it.
     fn initialize(&mut self, id: BufferIndex, site: Site) -> Result<()> {
         let key = self.keys.of(id, site);
-        if !self.places[key].initialized {
+        if !self.copies[key].initialized {
             self.prepare(&[self.whole(id, Mode::Read)], site)?;
-            self.places[key].initialized = true;
+            self.copies[key].initialized = true;
         }
         Ok(())
     }

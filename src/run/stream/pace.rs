@@ -31,14 +31,14 @@ pub(super) fn magnitude(number: Number) -> u8 {
 
 /// What is known of a command's duration when it is enqueued.
 #[derive(Clone)]
-pub(super) enum Weight {
+pub(super) enum CostHint {
     Quick,
     Slow,
     /// A launch of the kernel with this index.
     Launch(u32, Magnitudes),
 }
 
-impl Weight {
+impl CostHint {
     pub fn of_bytes(bytes: usize) -> Self {
         if bytes <= QUICK_BYTES { Self::Quick } else { Self::Slow }
     }
@@ -99,20 +99,20 @@ impl History {
 impl Paces {
     /// Whether [`judge`](Self::judge) will find it quick, and not doubt that.
     #[inline]
-    pub fn is_quick(&self, weight: &Weight) -> bool {
-        match weight {
-            Weight::Launch(kernel, magnitudes) => (self.0.get(*kernel as usize))
+    pub fn is_quick(&self, cost_hint: &CostHint) -> bool {
+        match cost_hint {
+            CostHint::Launch(kernel, magnitudes) => (self.0.get(*kernel as usize))
                 .is_some_and(|history| history.covers(magnitudes) && history.launches + 1 < RECHECK),
-            known => matches!(known, Weight::Quick),
+            known => matches!(known, CostHint::Quick),
         }
     }
 
     #[inline]
-    pub fn judge(&mut self, weight: &Weight) -> Pace {
-        match weight {
-            Weight::Quick => Pace::Quick,
-            Weight::Slow => Pace::Slow,
-            Weight::Launch(kernel, magnitudes) => match self.0.get_mut(*kernel as usize) {
+    pub fn judge(&mut self, cost_hint: &CostHint) -> Pace {
+        match cost_hint {
+            CostHint::Quick => Pace::Quick,
+            CostHint::Slow => Pace::Slow,
+            CostHint::Launch(kernel, magnitudes) => match self.0.get_mut(*kernel as usize) {
                 Some(history) if history.covers(magnitudes) => {
                     history.launches = (history.launches + 1) % RECHECK;
                     if history.launches == 0 { Pace::Doubtful } else { Pace::Quick }
@@ -122,8 +122,8 @@ impl Paces {
         }
     }
 
-    pub fn learn(&mut self, weight: &Weight, nanoseconds: u64) {
-        let Weight::Launch(kernel, magnitudes) = weight else { return };
+    pub fn learn(&mut self, cost_hint: &CostHint, nanoseconds: u64) {
+        let CostHint::Launch(kernel, magnitudes) = cost_hint else { return };
         self.0.resize(self.0.len().max(*kernel as usize + 1), History::default());
         let history = &mut self.0[*kernel as usize];
         if nanoseconds as f64 <= QUICK_US * 1e3 {
@@ -148,7 +148,7 @@ mod tests {
 
     #[test]
     fn a_launch_is_quick_only_if_one_like_it_was() {
-        let (mut paces, launch) = (Paces::default(), |bits: u8| Weight::Launch(3, [bits; 16]));
+        let (mut paces, launch) = (Paces::default(), |bits: u8| CostHint::Launch(3, [bits; 16]));
         assert!(paces.judge(&launch(4)) == Pace::Slow);
         paces.learn(&launch(4), 3_000);
         paces.learn(&launch(20), 9_000_000);

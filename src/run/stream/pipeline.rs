@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::task::{Label, Task, Work, on_device};
+use super::task::{Label, StreamTask, Work, on_device};
 use super::{Result, Stream};
 use crate::graph::{Access, Buffer, BufferIndex, Mistake, Mode, NodeKind, Subject};
 use crate::plan::Traffic;
@@ -19,12 +19,12 @@ pub struct PipelineRun<'a> {
     stream: &'a mut Stream,
     pipeline: &'a mut Pipeline,
     name: &'a str,
-    links: Result<Vec<Link>>,
+    links: Result<Vec<BufferLink>>,
 }
 
 /// One of the pipeline's buffers, and the use of the stream's that goes with it.
 #[derive(Debug)]
-struct Link {
+struct BufferLink {
     inner: BufferIndex,
     access: Access,
     site: Site,
@@ -75,7 +75,7 @@ impl PipelineRun<'_> {
             let shared =
                 |_: &usize| pipeline.runtime().context().is_ok_and(|context| *context == stream.context);
             let site = home_device(plan, inner).filter(shared).map_or(Site::HOST, on_device);
-            links.push(Link { inner, access: stream.whole(outer, mode), site });
+            links.push(BufferLink { inner, access: stream.whole(outer, mode), site });
             Ok(links)
         });
         self
@@ -94,7 +94,7 @@ impl PipelineRun<'_> {
             chosen.map(|link| (link.inner, stream.copy_at(link.access.buffer, link.site))).collect()
         };
         let (engine, devices) = (pipeline.engine(), pipeline.plan().machine().devices.len());
-        let job = Job {
+        let job = StreamedRun {
             inputs: copies(false),
             outputs: copies(true),
             values: pipeline.values(),
@@ -108,14 +108,14 @@ impl PipelineRun<'_> {
             job.ticket.complete(&result);
             job.ticket.wait().map(drop)
         });
-        let task = Task {
+        let task = StreamTask {
             label: Label::Node(NodeKind::Host, name.into()),
             touches: links.iter().map(|link| stream.touch(&link.access, link.site)).collect(),
             work: Work::Run(call, ticket.clone()),
         };
-        let state = stream.shared.lock();
-        stream.last_runs.retain(|_, id| state.locate(*id).is_some());
-        drop(state);
+        let scheduler = stream.shared.lock();
+        stream.last_runs.retain(|_, id| scheduler.locate(*id).is_some());
+        drop(scheduler);
         let (id, _) = stream.order(Box::new(task), stream.last_runs.get(&address).copied());
         stream.last_runs.insert(address, id);
         links
@@ -127,7 +127,7 @@ impl PipelineRun<'_> {
     }
 }
 
-struct Job {
+struct StreamedRun {
     inputs: Vec<(BufferIndex, Outside)>,
     outputs: Vec<(BufferIndex, Outside)>,
     values: Arc<[Number]>,
@@ -135,7 +135,7 @@ struct Job {
     devices: usize,
 }
 
-impl Job {
+impl StreamedRun {
     fn execute(&self, engine: &mut Engine, verdict: Result<()>) -> Result<Stats> {
         let (start, mut traffic) = (Instant::now(), Traffic::new(self.devices));
         let ready = verdict.and_then(|()| {

@@ -4,8 +4,8 @@ use std::time::Instant;
 
 use rustc_hash::FxHashMap;
 
-use super::store::Store;
-use super::task::{Id, Keys, Label, Task, on_device};
+use super::store::ObjectStore;
+use super::task::{Keys, Label, StreamTask, TaskId, on_device};
 use crate::graph::{BufferIndex, Mode, NodeKind};
 use crate::plan::timeline::{Event, Form, Step, Touch, Work};
 use crate::plan::{Machine, Timeline};
@@ -15,12 +15,12 @@ use crate::types::Site;
 const MOST_TASKS: usize = 1_000_000;
 
 /// Each task has one step and one event, whose index is its number less `first`.
-pub(super) struct Recorder {
+pub(super) struct TimelineRecorder {
     origin: Instant,
     first: u64,
     timeline: Timeline,
-    stages: Vec<Stage>,
-    events: FxHashMap<Id, u32>,
+    time_bases: Vec<TimeBase>,
+    events: FxHashMap<TaskId, u32>,
     buffers: FxHashMap<BufferIndex, u32>,
     /// By device, what to add to its clock to get the host's. A command is queued after the host's time
     /// before it, so each gives a lower bound, and the greatest is the closest.
@@ -29,7 +29,7 @@ pub(super) struct Recorder {
 
 /// Which clock an event's times are on.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Stage {
+enum TimeBase {
     Untimed,
     /// It starts when it was enqueued, and its end will come from its device.
     Foreign,
@@ -39,14 +39,14 @@ enum Stage {
     Both,
 }
 
-impl Recorder {
+impl TimelineRecorder {
     pub fn new(machine: &Machine, first: u64) -> Self {
-        let (stages, events, buffers, offsets) = Default::default();
+        let (time_bases, events, buffers, offsets) = Default::default();
         Self {
             origin: Instant::now(),
             first,
             timeline: Timeline::new(machine),
-            stages,
+            time_bases,
             events,
             buffers,
             offsets,
@@ -58,10 +58,13 @@ impl Recorder {
     }
 
     fn index(&self, number: u64) -> Option<usize> {
-        number.checked_sub(self.first).map(|index| index as usize).filter(|&index| index < self.stages.len())
+        number
+            .checked_sub(self.first)
+            .map(|index| index as usize)
+            .filter(|&index| index < self.time_bases.len())
     }
 
-    pub fn add(&mut self, number: u64, task: &Task, needs: &[Id], keys: Keys, store: &Store) {
+    pub fn add(&mut self, number: u64, task: &StreamTask, needs: &[TaskId], keys: Keys, store: &ObjectStore) {
         if number - self.first >= MOST_TASKS as u64 {
             return;
         }
@@ -101,16 +104,16 @@ impl Recorder {
         needs.dedup();
         let step = self.timeline.add_step(step);
         self.timeline.add_event(Event { step, ..Event::default() }, needs);
-        self.stages.push(Stage::Untimed);
+        self.time_bases.push(TimeBase::Untimed);
     }
 
-    pub fn identify(&mut self, number: u64, id: Id) {
+    pub fn identify(&mut self, number: u64, id: TaskId) {
         self.events.extend(self.index(number).map(|index| (id, index as u32)));
     }
 
     /// Whether a later task could still be drawn as following this one.
-    pub fn wants(&self, id: &Id) -> bool {
-        self.stages.len() < MOST_TASKS && self.events.contains_key(id)
+    pub fn wants(&self, id: &TaskId) -> bool {
+        self.time_bases.len() < MOST_TASKS && self.events.contains_key(id)
     }
 
     pub fn forget(&mut self, buffer: BufferIndex) {
@@ -126,41 +129,42 @@ impl Recorder {
     pub fn on_host(&mut self, number: u64, thread: usize, start: u64) {
         if let Some(index) = self.index(number) {
             self.begin(number, thread, start);
-            (self.timeline.events[index].end, self.stages[index]) = (self.now(), Stage::Host);
+            (self.timeline.events[index].end, self.time_bases[index]) = (self.now(), TimeBase::Host);
         }
     }
 
     /// Says that a task's times will be those of a barrier after it.
     pub fn time_from_enqueue(&mut self, number: u64) {
         if let Some(index) = self.index(number) {
-            self.stages[index] = Stage::Foreign;
+            self.time_bases[index] = TimeBase::Foreign;
         }
     }
 
     pub fn end_on_device(&mut self, number: u64, [queued, _, start, end]: [u64; 4]) {
         let Some(index) = self.index(number) else { return };
-        let (event, stage) = (&mut self.timeline.events[index], &mut self.stages[index]);
+        let (event, time_base) = (&mut self.timeline.events[index], &mut self.time_bases[index]);
         let bound = event.start as i64 - queued as i64;
         let offset = self.offsets.entry(self.timeline.steps[index].site).or_insert(bound);
         (*offset, event.end) = (bound.max(*offset), end.max(queued));
-        (event.start, *stage) = if *stage == Stage::Foreign {
-            (event.start, Stage::Both)
+        (event.start, *time_base) = if *time_base == TimeBase::Foreign {
+            (event.start, TimeBase::Both)
         } else {
-            (start.max(queued), Stage::Device)
+            (start.max(queued), TimeBase::Device)
         };
     }
 
     /// The timeline so far, and a fresh start at task `next`. Every task must be over.
     pub fn take(&mut self, next: u64, allocated: &[u64]) -> Timeline {
-        let Self { mut timeline, stages, offsets, .. } =
+        let Self { mut timeline, time_bases, offsets, .. } =
             std::mem::replace(self, Self::new(&self.timeline.machine, next));
-        for ((event, step), stage) in timeline.events.iter_mut().zip(&mut timeline.steps).zip(stages) {
+        for ((event, step), time_base) in timeline.events.iter_mut().zip(&mut timeline.steps).zip(time_bases)
+        {
             let shifted = |time: u64| time.saturating_add_signed(offsets[&step.site]);
-            match stage {
-                Stage::Untimed | Stage::Foreign => step.work = Work::Wait,
-                Stage::Host => {}
-                Stage::Device => (event.start, event.end) = (shifted(event.start), shifted(event.end)),
-                Stage::Both => event.end = shifted(event.end),
+            match time_base {
+                TimeBase::Untimed | TimeBase::Foreign => step.work = Work::Wait,
+                TimeBase::Host => {}
+                TimeBase::Device => (event.start, event.end) = (shifted(event.start), shifted(event.end)),
+                TimeBase::Both => event.end = shifted(event.end),
             }
             event.end = event.end.max(event.start);
         }

@@ -4,54 +4,19 @@
 //! move. It may differ in its numbers and ranges, and may name other buffers of the same type that are no
 //! longer.
 
-use super::pace::{Weight, magnitude};
-use super::task::{Task, Work};
+use super::kernel_cache::{BufferOperand, LastLaunch, LaunchForm, NumberOperand};
+use super::pace::{CostHint, magnitude};
+use super::task::{StreamTask, Work};
 use super::{NODE, Stream};
-use crate::graph::{Access, Argument, BufferDecl, Declarations, Launch, Mode, Pin, Term};
+use crate::graph::{Access, Argument, BufferDecl, Declarations, Launch, Mode, Term};
 use crate::plan::hazard::{Effect, Use};
 use crate::run::engine::command::{Command, Parameter, Value};
-use crate::types::{ElementType, Number, Site};
-
-/// A launch as it was declared.
-pub(super) struct Form {
-    /// The global size, the local size and the offset.
-    sizes: [Vec<usize>; 3],
-    name: String,
-    pin: Option<Pin>,
-    cost_us: Option<f64>,
-    /// In the order of the accesses.
-    buffers: Vec<BufferOperand>,
-    numbers: Vec<NumberOperand>,
-    /// The remaining arguments, each with its position.
-    others: Vec<(usize, Argument)>,
-}
-
-struct BufferOperand {
-    position: usize,
-    access: Access,
-    ty: ElementType,
-    len: usize,
-}
-
-struct NumberOperand {
-    position: usize,
-    /// Known once the launch is bound.
-    ty: Option<ElementType>,
-    value: Number,
-}
-
-/// The last launch of a kernel, and the task that it became.
-pub(super) struct Last {
-    form: Form,
-    site: Site,
-    /// `None` only while it is being enqueued.
-    task: Option<Box<Task>>,
-}
+use crate::types::{Number, Site};
 
 /// How a launch differs from the last in more than its arguments' values.
 #[derive(Default)]
 struct Changes {
-    weight: bool,
+    cost_hint: bool,
     /// Other sites have copies of what it writes.
     holders: bool,
 }
@@ -69,7 +34,7 @@ fn number(argument: &Argument) -> Option<&Number> {
     if let [Term::Number(number)] = &scalar.lanes[..] { Some(number) } else { None }
 }
 
-impl Form {
+impl LaunchForm {
     /// Of the node, before it is bound. `None` if a later one could not be judged by it.
     pub fn of(data: &Declarations, launch: &Launch) -> Option<Self> {
         let (mut buffers, mut numbers, mut others) = (Vec::new(), Vec::new(), Vec::new());
@@ -94,13 +59,13 @@ impl Form {
     }
 
     /// Keeps it with the launch as it was bound, and its task.
-    pub fn ran_as(mut self, bound: &Launch, site: Site, task: Box<Task>) -> Box<Last> {
+    pub fn ran_as(mut self, bound: &Launch, site: Site, task: Box<StreamTask>) -> Box<LastLaunch> {
         for operand in &mut self.numbers {
             if let Argument::Scalar(scalar) = &bound.arguments[operand.position] {
                 operand.ty = scalar.ty;
             }
         }
-        Box::new(Last { form: self, site, task: Some(task) })
+        Box::new(LastLaunch { form: self, site, task: Some(task) })
     }
 
     /// Whether the node agrees in all but its buffers and numbers, and has as many of both together.
@@ -135,7 +100,7 @@ impl Form {
                     return None;
                 };
                 *bytes = Value::bytes_of((*ty)?, new)?;
-                changes.weight |= magnitude(new) != magnitude(std::mem::replace(value, new));
+                changes.cost_hint |= magnitude(new) != magnitude(std::mem::replace(value, new));
             }
         }
         Some(())
@@ -164,10 +129,12 @@ impl Stream {
 
     /// Makes the last task that of the node. If it cannot, the task is of no more use.
     #[inline]
-    fn adapt(&self, Last { form, site, task }: &mut Last) -> Option<Changes> {
+    fn adapt(&self, LastLaunch { form, site, task }: &mut LastLaunch) -> Option<Changes> {
         let (data, launch, mut changes) = (self.graph.declared(), self.described(), Changes::default());
-        let Task { touches, work, .. } = task.as_deref_mut()?;
-        let Work::Command(_, Command::Launch { kernel, parameters, .. }, weight) = work else { return None };
+        let StreamTask { touches, work, .. } = task.as_deref_mut()?;
+        let Work::Command(_, Command::Launch { kernel, parameters, .. }, cost_hint) = work else {
+            return None;
+        };
         // Once the other arguments are found in their places, the accesses must be in the rest.
         (data.accesses.len() == form.buffers.len()).then_some(())?;
         for ((operand, access), touch) in form.buffers.iter().zip(&data.accesses).zip(touches) {
@@ -177,8 +144,8 @@ impl Stream {
         }
         form.fits(data, launch).then_some(())?;
         form.take_numbers(&launch.arguments, parameters, &mut changes)?;
-        if changes.weight {
-            *weight = Weight::of_launch(*kernel, launch, &data.accesses, form.cost_us);
+        if changes.cost_hint {
+            *cost_hint = CostHint::of_launch(*kernel, launch, &data.accesses, form.cost_us);
         }
         Some(changes)
     }
@@ -200,9 +167,9 @@ impl Stream {
             && (access.start < access.end && access.end <= buffer.len && buffer.len <= operand.len)
             && buffer.ty == operand.ty
             && is_plain(buffer, access);
-        (alike && self.places[key].whole && slot.home.is_none() && slot.listeners.is_empty()).then_some(())?;
+        (alike && self.copies[key].whole && slot.home.is_none() && slot.listeners.is_empty()).then_some(())?;
         changes.holders |= what.effect != Effect::Read && slot.sole != Some(site);
-        changes.weight |= what.range.end - what.range.start != access.end - access.start;
+        changes.cost_hint |= what.range.end - what.range.start != access.end - access.start;
         (what.key, what.len, what.range) = (key, buffer.len, access.range());
         Some(key as u32)
     }

@@ -8,9 +8,9 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::pace::Weight;
-use super::schedule::State;
-use super::task::{Id, Keys, Label, Task, Touch, Touches, Work};
+use super::pace::CostHint;
+use super::schedule::Scheduler;
+use super::task::{Keys, Label, StreamTask, TaskId, Touch, Touches, Work};
 use super::{Result, Stream};
 use crate::graph::{Access, BufferIndex, Mode, NodeKind};
 use crate::plan::hazard::{Effect, Tracker, Use};
@@ -22,19 +22,25 @@ const PRUNE_AFTER: usize = 32;
 
 /// Appends the tasks that conflict with a use.
 #[inline(never)]
-fn conflicts(tracker: &mut Tracker<Id>, state: &mut State, keys: Keys, what: &Use, found: &mut Vec<Id>) {
-    tracker.conflicts(std::slice::from_ref(what), found, &mut |key, ids: &[Id]| {
-        let on_device = |device| Work::Command(device, Command::Wait, Weight::Quick);
-        state.submit(Task::internal(keys.site(key).device().map_or(Work::Join, on_device)), ids)
+fn conflicts(
+    tracker: &mut Tracker<TaskId>,
+    scheduler: &mut Scheduler,
+    keys: Keys,
+    what: &Use,
+    found: &mut Vec<TaskId>,
+) {
+    tracker.conflicts(std::slice::from_ref(what), found, &mut |key, ids: &[TaskId]| {
+        let on_device = |device| Work::Command(device, Command::Wait, CostHint::Quick);
+        scheduler.submit(StreamTask::internal(keys.site(key).device().map_or(Work::Join, on_device)), ids)
     });
 }
 
 /// Records a task's use, and now and then forgets the tasks that are over.
 #[inline(never)]
-fn record(tracker: &mut Tracker<Id>, state: &State, credit: &mut usize, what: &Use, id: Id) {
+fn record(tracker: &mut Tracker<TaskId>, scheduler: &Scheduler, credit: &mut usize, what: &Use, id: TaskId) {
     tracker.record(std::slice::from_ref(what), &id);
-    let recorded = |old: &Id| state.recorder.as_ref().is_some_and(|all| all.wants(old));
-    let live = |old: &Id| *old == id || state.locate(*old).is_some() || recorded(old);
+    let recorded = |old: &TaskId| scheduler.recorder.as_ref().is_some_and(|all| all.wants(old));
+    let live = |old: &TaskId| *old == id || scheduler.locate(*old).is_some() || recorded(old);
     *credit = credit.checked_sub(1).unwrap_or_else(|| PRUNE_AFTER + tracker.prune(what.key, &live));
 }
 
@@ -49,11 +55,12 @@ impl Stream {
         site: Site,
         accesses: &[Access],
         work: Work,
-    ) -> Option<Box<Task>> {
+    ) -> Option<Box<StreamTask>> {
         let touches = accesses.iter().map(|access| self.touch(access, site)).collect();
         let listened = accesses.iter().any(|access| !self.slots[access.buffer.index()].listeners.is_empty());
         let heard_as = listened.then(|| name.clone());
-        let (_, task) = self.order(Box::new(Task { label: Label::Node(kind, name), touches, work }), None);
+        let (_, task) =
+            self.order(Box::new(StreamTask { label: Label::Node(kind, name), touches, work }), None);
         for access in accesses.iter().filter(|access| access.mode.writes()) {
             self.note_write(access, site);
         }
@@ -71,7 +78,7 @@ impl Stream {
             if self.damaged {
                 self.distrust_spoiled(access.buffer);
             }
-            if access.mode.needs_contents() && !self.places[self.keys.of(access.buffer, site)].whole {
+            if access.mode.needs_contents() && !self.copies[self.keys.of(access.buffer, site)].whole {
                 self.bring(access.buffer, &access.range(), site, false)?;
             }
         }
@@ -92,56 +99,64 @@ impl Stream {
     }
 
     /// Submits a task after those that it conflicts with, and after `also`. Gives it back unless it is held.
-    pub(super) fn order(&mut self, task: Box<Task>, also: Option<Id>) -> (Id, Option<Box<Task>>) {
-        let Self { tracker, found, places, shared, keys, .. } = self;
-        let (mut state, touches) = (shared.lock(), &task.touches);
+    pub(super) fn order(
+        &mut self,
+        task: Box<StreamTask>,
+        also: Option<TaskId>,
+    ) -> (TaskId, Option<Box<StreamTask>>) {
+        let Self { tracker, found, copies, shared, keys, .. } = self;
+        let (mut scheduler, touches) = (shared.lock(), &task.touches);
         found.clear();
         found.extend(also);
-        let follows_all = state.follows_all(&task);
+        let follows_all = scheduler.follows_all(&task);
         if !follows_all {
-            touches.iter().for_each(|touch| conflicts(tracker, &mut state, *keys, &touch.what, found));
+            touches.iter().for_each(|touch| conflicts(tracker, &mut scheduler, *keys, &touch.what, found));
         }
-        let (id, queued) = state.admit(&task, found);
+        let (id, queued) = scheduler.admit(&task, found);
         // A transfer may be for `get`, which must wait for nothing else.
         let is_transfer = matches!(task.label, Label::Transfer { .. });
         for Touch { what, .. } in touches {
             if !(follows_all && tracker.record_last(what, id)) {
-                record(tracker, &state, &mut places[what.key].credit, what, id);
+                record(tracker, &scheduler, &mut copies[what.key].credit, what, id);
             }
         }
         let mut task = Some(task);
         if let Some(task) = task.take_if(|_| !queued) {
-            state.hold(task, found);
+            scheduler.hold(task, found);
         }
-        shared.dispatch(&mut state);
+        shared.dispatch(&mut scheduler);
         if !is_transfer {
-            shared.limit_tasks(&mut state);
+            shared.limit_tasks(&mut scheduler);
         }
-        self.damaged = !state.damage.is_empty();
+        self.damaged = !scheduler.damage.is_empty();
         (id, task)
     }
 
     /// Submits a task that touches no buffer.
-    pub(super) fn submit(&mut self, task: Task, needs: &[Id]) -> Id {
-        let mut state = self.shared.lock();
-        let id = state.submit(task, needs);
-        self.shared.dispatch(&mut state);
-        self.shared.limit_tasks(&mut state);
+    pub(super) fn submit(&mut self, task: StreamTask, needs: &[TaskId]) -> TaskId {
+        let mut scheduler = self.shared.lock();
+        let id = scheduler.submit(task, needs);
+        self.shared.dispatch(&mut scheduler);
+        self.shared.limit_tasks(&mut scheduler);
         id
     }
 
     /// The tasks that these accesses would have to follow at these sites.
-    pub(super) fn conflicts_at(&mut self, accesses: &[Access], sites: impl Iterator<Item = Site>) -> Vec<Id> {
-        let (mut state, mut found) = (self.shared.lock(), Vec::new());
+    pub(super) fn conflicts_at(
+        &mut self,
+        accesses: &[Access],
+        sites: impl Iterator<Item = Site>,
+    ) -> Vec<TaskId> {
+        let (mut scheduler, mut found) = (self.shared.lock(), Vec::new());
         for (site, access) in sites.flat_map(|site| accesses.iter().map(move |access| (site, access))) {
             let what = self.touch(access, site).what;
-            conflicts(&mut self.tracker, &mut state, self.keys, &what, &mut found);
+            conflicts(&mut self.tracker, &mut scheduler, self.keys, &what, &mut found);
         }
-        self.shared.dispatch(&mut state);
+        self.shared.dispatch(&mut scheduler);
         found
     }
 
-    pub(super) fn conflicts_everywhere(&mut self, accesses: &[Access]) -> Vec<Id> {
+    pub(super) fn conflicts_everywhere(&mut self, accesses: &[Access]) -> Vec<TaskId> {
         self.conflicts_at(accesses, self.keys.sites())
     }
 
@@ -155,7 +170,7 @@ impl Stream {
         slot.write(access.range(), self.graph.declared().buffer(access.buffer).len, site);
         let all = slot.sole.is_some();
         for each in self.keys.sites() {
-            let whole = &mut self.places[self.keys.of(access.buffer, each)].whole;
+            let whole = &mut self.copies[self.keys.of(access.buffer, each)].whole;
             *whole = each == site && (all || *whole);
         }
     }
@@ -184,7 +199,7 @@ impl Stream {
             slot.residency().add(&piece, site);
             slot.sole = None;
         }
-        self.places[self.keys.of(id, site)].whole |= range.len() == len;
+        self.copies[self.keys.of(id, site)].whole |= range.len() == len;
         Ok(from_device)
     }
 
@@ -203,8 +218,8 @@ impl Stream {
         let touches: Touches =
             ends.map(|(site, mode)| self.touch(&Access::new(id, mode, range.clone()), site)).collect();
         let label = Label::Transfer { buffer: self.slots[id.index()].name.clone(), from, to, relay };
-        let work = Work::Command(device, command, Weight::of_bytes(region.len));
-        self.order(Box::new(Task { label, touches, work }), None);
+        let work = Work::Command(device, command, CostHint::of_bytes(region.len));
+        self.order(Box::new(StreamTask { label, touches, work }), None);
     }
 
     pub(super) fn region(&self, access: &Access, site: Site) -> Region {
@@ -216,14 +231,14 @@ impl Stream {
     /// Forgets the spoiled copies of elements that are good elsewhere, so that they are moved again.
     #[cold]
     pub(super) fn distrust_spoiled(&mut self, id: BufferIndex) {
-        let (state, slot, keys) = (self.shared.lock(), &mut self.slots[id.index()], self.keys);
+        let (scheduler, slot, keys) = (self.shared.lock(), &mut self.slots[id.index()], self.keys);
         for site in keys.sites() {
-            for spoiled in state.damage.ranges(keys.of(id, site)) {
+            for spoiled in scheduler.damage.ranges(keys.of(id, site)) {
                 for (piece, holders) in slot.residency().pieces(spoiled) {
-                    let good = |&other: &Site| state.damage.cause(keys.of(id, other), &piece).is_none();
+                    let good = |&other: &Site| scheduler.damage.cause(keys.of(id, other), &piece).is_none();
                     if holders.sites.contains(&site) && (holders.initial || holders.sites.iter().any(good)) {
                         slot.residency().remove_from(&piece, site);
-                        (slot.sole, self.places[keys.of(id, site)].whole) = (None, false);
+                        (slot.sole, self.copies[keys.of(id, site)].whole) = (None, false);
                     }
                 }
             }
@@ -237,7 +252,7 @@ impl Stream {
             return *only;
         }
         let held = |site: Site, access: &Access| -> usize {
-            let elements = if self.places[self.keys.of(access.buffer, site)].whole {
+            let elements = if self.copies[self.keys.of(access.buffer, site)].whole {
                 access.range().len()
             } else {
                 self.slots[access.buffer.index()].held_at(&access.range(), site)

@@ -10,13 +10,13 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
-use super::crew::{Crew, Job, ReadyTask};
 use super::damage::Damage;
-use super::lanes::Lanes;
+use super::jobs::{JobQueue, ReadyTask, ThreadJob};
+use super::lanes::QueueLanes;
 use super::pace::Paces;
-use super::record::Recorder;
-use super::store::Store;
-use super::task::{Id, Keys, Label, Spot, Task, Touch, Work};
+use super::record::TimelineRecorder;
+use super::store::ObjectStore;
+use super::task::{Keys, Label, Spot, StreamTask, TaskId, Touch, Work};
 use super::throttle::Throttle;
 use crate::opencl::Context;
 use crate::plan::Machine;
@@ -25,47 +25,47 @@ use crate::run::{Error, Result, Runtime};
 
 /// All that a stream shares with its threads. No code of the user's runs while it is locked, except
 /// the context's error handlers.
-pub(super) struct State {
+pub(super) struct Scheduler {
     /// Dropped before the store, since that waits for the transfers that point into it.
-    pub lanes: Lanes,
-    pub store: Store,
+    pub lanes: QueueLanes,
+    pub store: ObjectStore,
     pub keys: Keys,
     pub damage: Damage,
     pub paces: Paces,
-    pub crew: Crew,
+    pub jobs: JobQueue,
     pub throttle: Throttle,
-    pub recorder: Option<Recorder>,
+    pub recorder: Option<TimelineRecorder>,
     /// The number of the next task. The first is 1.
     pub next: u64,
-    held: BTreeMap<u64, Held>,
+    held: BTreeMap<u64, HeldTask>,
     /// Where the commands that were held have gone, until they are over.
     pub moved: FxHashMap<u64, Spot>,
     ready: VecDeque<u64>,
     cancelled_below: u64,
 }
 
-struct Held {
+struct HeldTask {
     /// `None` once it has started.
-    task: Option<Box<Task>>,
+    task: Option<Box<StreamTask>>,
     device: Option<usize>,
     run: Option<Arc<Ticket>>,
-    needs: Vec<Id>,
+    needs: Vec<TaskId>,
     unmet: usize,
     followers: SmallVec<[u64; 2]>,
 }
 
-impl State {
+impl Scheduler {
     pub fn new(runtime: &Runtime, context: &Context, machine: &Machine) -> Self {
         let settings = runtime.settings();
         Self {
-            lanes: Lanes::new(context, settings.options.queues.into(), settings.profile),
-            store: Store::new(context.devices().len()),
+            lanes: QueueLanes::new(context, settings.options.queues.into(), settings.profile),
+            store: ObjectStore::new(context.devices().len()),
             keys: Keys { devices: context.devices().len() },
             damage: Damage::default(),
             paces: Paces::default(),
-            crew: Crew::new(runtime.pool().threads()),
+            jobs: JobQueue::new(runtime.pool().threads()),
             throttle: Throttle::default(),
-            recorder: settings.profile.then(|| Recorder::new(machine, 1)),
+            recorder: settings.profile.then(|| TimelineRecorder::new(machine, 1)),
             next: 1,
             held: BTreeMap::new(),
             moved: FxHashMap::default(),
@@ -76,17 +76,17 @@ impl State {
 
     /// Where a task is now, or `None` if it is known to be over.
     #[inline]
-    pub fn locate(&self, id: Id) -> Option<Id> {
+    pub fn locate(&self, id: TaskId) -> Option<TaskId> {
         match id {
-            Id::Queued(spot) => (!self.lanes.is_over(spot)).then_some(id),
-            Id::Held(number) => self.locate_held(number),
+            TaskId::Queued(spot) => (!self.lanes.is_over(spot)).then_some(id),
+            TaskId::Held(number) => self.locate_held(number),
         }
     }
 
     #[inline(never)]
-    fn locate_held(&self, number: u64) -> Option<Id> {
-        let held = self.held.contains_key(&number).then_some(Id::Held(number));
-        held.or_else(|| self.moved.get(&number).copied().map(Id::Queued))
+    fn locate_held(&self, number: u64) -> Option<TaskId> {
+        let held = self.held.contains_key(&number).then_some(TaskId::Held(number));
+        held.or_else(|| self.moved.get(&number).copied().map(TaskId::Queued))
     }
 
     /// How many tasks are not known to be over.
@@ -100,17 +100,17 @@ impl State {
     }
 
     /// Every command in a queue, and the held tasks from this number on.
-    pub fn everything_from(&self, number: u64) -> Vec<Id> {
-        let held = self.held.range(number..).map(|(&number, _)| Id::Held(number));
-        self.lanes.tails().map(Id::Queued).chain(held).collect()
+    pub fn everything_from(&self, number: u64) -> Vec<TaskId> {
+        let held = self.held.range(number..).map(|(&number, _)| TaskId::Held(number));
+        self.lanes.tails().map(TaskId::Queued).chain(held).collect()
     }
 
     /// The numbers of the held tasks among these and among all that they wait for.
-    pub fn held_ancestors(&self, ids: &[Id]) -> FxHashSet<u64> {
+    pub fn held_ancestors(&self, ids: &[TaskId]) -> FxHashSet<u64> {
         let mut found = FxHashSet::default();
         let mut pending = ids.to_vec();
         while let Some(id) = pending.pop() {
-            if let Id::Held(number) = id
+            if let TaskId::Held(number) = id
                 && let Some(held) = self.held.get(&number)
                 && found.insert(number)
             {
@@ -122,14 +122,14 @@ impl State {
 
     /// Whether a task will go to a queue that holds all that is not over, and so need wait for nothing.
     #[inline]
-    pub fn follows_all(&self, task: &Task) -> bool {
-        matches!(&task.work, Work::Command(device, _, weight)
+    pub fn follows_all(&self, task: &StreamTask) -> bool {
+        matches!(&task.work, Work::Command(device, _, cost_hint)
             if self.held.is_empty() && self.recorder.is_none()
-                && self.lanes.only_first_is_busy(*device) && self.paces.is_quick(weight))
+                && self.lanes.only_first_is_busy(*device) && self.paces.is_quick(cost_hint))
     }
 
     /// Adds a task that follows `needs`. Call [`start_ready`](Self::start_ready) afterwards.
-    pub fn submit(&mut self, task: Task, needs: &[Id]) -> Id {
+    pub fn submit(&mut self, task: StreamTask, needs: &[TaskId]) -> TaskId {
         let (id, queued) = self.admit(&task, needs);
         if !queued {
             self.hold(Box::new(task), needs);
@@ -140,48 +140,50 @@ impl State {
     /// Numbers a task, and says whether it could go straight to a queue. If not, [`hold`](Self::hold)
     /// must be next.
     #[inline]
-    pub fn admit(&mut self, task: &Task, needs: &[Id]) -> (Id, bool) {
+    pub fn admit(&mut self, task: &StreamTask, needs: &[TaskId]) -> (TaskId, bool) {
         let (number, device) = (self.next, task.work.device());
         self.next += 1;
         if let Some(recorder) = &mut self.recorder {
             recorder.add(number, task, needs, self.keys, &self.store);
         }
-        let met = |&id: &Id| match self.locate(id) {
-            Some(Id::Queued(spot)) => Some(self.lanes.device(spot)) == device,
+        let met = |&id: &TaskId| match self.locate(id) {
+            Some(TaskId::Queued(spot)) => Some(self.lanes.device(spot)) == device,
             other => other.is_none(),
         };
         let queued = matches!(task.work, Work::Command(..)) && needs.iter().all(met);
-        let id =
-            queued.then(|| self.issue(number, task, needs)).flatten().map_or(Id::Held(number), Id::Queued);
+        let id = queued
+            .then(|| self.issue(number, task, needs))
+            .flatten()
+            .map_or(TaskId::Held(number), TaskId::Queued);
         if let Some(recorder) = &mut self.recorder {
             recorder.identify(number, id);
         }
         (id, queued)
     }
 
-    pub fn hold(&mut self, task: Box<Task>, needs: &[Id]) {
+    pub fn hold(&mut self, task: Box<StreamTask>, needs: &[TaskId]) {
         let number = self.next - 1;
         let mut needs: Vec<_> = needs.iter().filter_map(|&id| self.locate(id)).collect();
         // Latest first, so that only the last command of each lane is kept.
         needs.sort_unstable_by(|a, b| b.cmp(a));
         needs.dedup_by(|a, b| match (a, b) {
-            (Id::Queued(a), Id::Queued(b)) => a.lane == b.lane,
+            (TaskId::Queued(a), TaskId::Queued(b)) => a.lane == b.lane,
             (a, b) => a == b,
         });
         let run = if let Work::Run(_, ticket) = &task.work { Some(ticket.clone()) } else { None };
         let (device, unmet, followers) = (task.work.device(), needs.len() + 1, SmallVec::new());
-        let held = Held { task: Some(task), device, run, needs: needs.clone(), unmet, followers };
+        let held = HeldTask { task: Some(task), device, run, needs: needs.clone(), unmet, followers };
         self.held.insert(number, held);
         for id in needs {
             match id {
-                Id::Held(earlier) => self.held_mut(earlier).followers.push(number),
-                Id::Queued(spot) => self.follow(number, spot),
+                TaskId::Held(earlier) => self.held_mut(earlier).followers.push(number),
+                TaskId::Queued(spot) => self.follow(number, spot),
             }
         }
         self.meet(number);
     }
 
-    fn held_mut(&mut self, number: u64) -> &mut Held {
+    fn held_mut(&mut self, number: u64) -> &mut HeldTask {
         self.held.get_mut(&number).expect("a task is held until it is queued or over")
     }
 
@@ -216,7 +218,7 @@ impl State {
                     self.let_go(number, spot);
                 }
                 Work::Join => self.let_go(number, None),
-                _ => self.crew.add(Job::Task(ReadyTask { number, task, needs })),
+                _ => self.jobs.add(ThreadJob::Task(ReadyTask { number, task, needs })),
             }
         }
     }

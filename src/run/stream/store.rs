@@ -16,11 +16,11 @@ use crate::run::host_memory::{HostArena, NOWHERE};
 const SMALL: usize = 64 << 10;
 
 #[derive(Default)]
-pub(super) struct Store {
+pub(super) struct ObjectStore {
     /// By key.
     pub memories: Vec<Option<Memory>>,
     /// By buffer, as is the next.
-    pub blocks: Vec<Option<Block>>,
+    pub blocks: Vec<Option<HostBlock>>,
     pub facts: Vec<Facts>,
     pub kernels: Vec<Mutex<Kernel>>,
     pub samplers: Vec<Sampler>,
@@ -37,7 +37,7 @@ pub(super) struct Facts {
     pub element_size: usize,
 }
 
-impl Store {
+impl ObjectStore {
     pub fn new(devices: usize) -> Self {
         Self { bytes: vec![0; devices], peak: vec![0; devices], ..Self::default() }
     }
@@ -58,7 +58,7 @@ impl Store {
     }
 
     /// Takes out a buffer's copies, so that they can be freed without holding up other threads.
-    pub fn take(&mut self, keys: Keys, buffer: BufferIndex) -> (Vec<Memory>, Option<Block>) {
+    pub fn take(&mut self, keys: Keys, buffer: BufferIndex) -> (Vec<Memory>, Option<HostBlock>) {
         let memories: Vec<_> =
             keys.sites().filter_map(|site| self.memories[keys.of(buffer, site)].take()).collect();
         memories.iter().for_each(|memory| self.bytes[memory.device()] -= memory.size() as u64);
@@ -66,7 +66,7 @@ impl Store {
     }
 }
 
-impl Objects for Store {
+impl Objects for ObjectStore {
     #[inline]
     fn memory_at(&self, key: u32) -> &Memory {
         self.memories[key as usize].as_ref().expect("a copy is allocated before its first task")
@@ -102,7 +102,7 @@ struct Small {
 }
 
 /// One buffer's copy on the host.
-pub(super) struct Block {
+pub(super) struct HostBlock {
     pub start: HostMemory,
     owner: Owner,
 }
@@ -119,7 +119,7 @@ impl HostPool {
         Self { context: context.clone(), pins_for, small: Arc::default() }
     }
 
-    pub fn zeroed(&self, bytes: usize) -> Result<Block> {
+    pub fn zeroed(&self, bytes: usize) -> Result<HostBlock> {
         let allocate = |arena: &mut HostArena, bytes| match self.pins_for {
             Some(device) => arena.pinned(&self.context, device, bytes),
             None => arena.zeroed(bytes),
@@ -128,10 +128,10 @@ impl HostPool {
             let (size, mut small) = (bytes.next_power_of_two(), self.small.lock());
             let spare = small.spare.get_mut(&size).and_then(Vec::pop);
             let start = spare.map_or_else(|| allocate(&mut small.arena, size), Ok)?;
-            Block { start, owner: Owner::Pool(self.small.clone(), size) }
+            HostBlock { start, owner: Owner::Pool(self.small.clone(), size) }
         } else {
             let mut arena = Box::default();
-            Block { start: allocate(&mut arena, bytes)?, owner: Owner::Alone { _arena: arena } }
+            HostBlock { start: allocate(&mut arena, bytes)?, owner: Owner::Alone { _arena: arena } }
         };
         // Only small blocks are used again.
         if bytes <= SMALL {
@@ -142,7 +142,7 @@ impl HostPool {
     }
 }
 
-impl Drop for Block {
+impl Drop for HostBlock {
     fn drop(&mut self) {
         if let Owner::Pool(small, size) = &self.owner {
             small.lock().spare.entry(*size).or_default().push(self.start);

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::pace::Weight;
+use super::pace::CostHint;
 use crate::graph::{BufferIndex, HostError, NodeKind};
 use crate::opencl::{Event, Queue};
 use crate::plan::hazard::{Effect, Use};
@@ -13,7 +13,7 @@ use crate::types::Site;
 
 /// Names a task for as long as it is not over.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) enum Id {
+pub(super) enum TaskId {
     /// It was held on the host, and has this number. Numbers follow the order of enqueueing.
     Held(u64),
     Queued(Spot),
@@ -105,19 +105,19 @@ impl Label {
 }
 
 /// Gets the reason why it must not do its work, if there is one, and returns how it ended.
-pub(super) type Call = Box<dyn FnOnce(Result<()>) -> Result<()> + Send>;
+pub(super) type UserCall = Box<dyn FnOnce(Result<()>) -> Result<()> + Send>;
 /// Gets its queue and the event that it must wait for.
 pub(super) type ForeignCall = Box<dyn FnOnce(&Queue, &Event) -> Result<Option<Event>, HostError> + Send>;
 
 pub(super) enum Work {
-    Command(usize, Command, Weight),
+    Command(usize, Command, CostHint),
     Foreign(usize, ForeignCall),
     /// The runtime's number of threads limits how many of these run at once.
-    Host(Call),
+    Host(UserCall),
     /// A run of a pipeline, which a cancellation reaches through its ticket.
-    Run(Call, Arc<Ticket>),
+    Run(UserCall, Arc<Ticket>),
     /// Is told of the first failure before it.
-    Callback(Call),
+    Callback(UserCall),
     Free(BufferIndex),
     Join,
 }
@@ -133,13 +133,13 @@ impl Work {
     }
 }
 
-pub(super) struct Task {
+pub(super) struct StreamTask {
     pub label: Label,
     pub touches: Touches,
     pub work: Work,
 }
 
-impl Task {
+impl StreamTask {
     pub fn internal(work: Work) -> Self {
         Self { label: Label::Internal, touches: Touches::new(), work }
     }

@@ -5,11 +5,7 @@
 //! stream, and so does the stall that it takes to double them again. The caller therefore always gets
 //! through, and the limits stay in proportion to the longest stall.
 
-use std::sync::Arc;
-use std::time::{Duration, Instant};
-
-use super::schedule::State;
-use super::workers::{Guard, Shared};
+use std::time::Duration;
 
 /// Far more than it takes to keep the devices busy, and only some megabytes of tasks.
 const MOST_TASKS: usize = 1 << 14;
@@ -46,40 +42,20 @@ impl Throttle {
     }
 
     #[inline]
-    fn most_tasks(&self) -> usize {
+    pub fn most_tasks(&self) -> usize {
         MOST_TASKS << self.doublings
     }
 
-    fn holds_too_much(&self) -> bool {
+    /// How long the user's code may stall the stream before the limits double.
+    pub fn longest_stall(&self) -> Duration {
+        FIRST_STALL * (1 << self.doublings)
+    }
+
+    pub fn double_limits(&mut self) {
+        self.doublings += 1;
+    }
+
+    pub fn holds_too_much(&self) -> bool {
         self.freed > (FEW_FREED << self.doublings) && (self.freed_bytes >> self.doublings) > MOST_FREED_BYTES
-    }
-}
-
-impl Shared {
-    /// Waits if too many tasks are outstanding.
-    #[inline]
-    pub fn limit_tasks(self: &Arc<Self>, state: &mut Guard<'_>) {
-        if state.outstanding() > state.throttle.most_tasks() {
-            // Waiting for a quarter of them spares the caller a sleep for each.
-            self.hold_back(state, |state| state.outstanding() <= state.throttle.most_tasks() / 4 * 3);
-        }
-    }
-
-    /// Waits if freed buffers hold too much memory.
-    pub fn limit_freed_memory(self: &Arc<Self>, state: &mut Guard<'_>) {
-        self.hold_back(state, |state| !state.throttle.holds_too_much());
-    }
-
-    #[cold]
-    fn hold_back(self: &Arc<Self>, state: &mut Guard<'_>, may_go: impl Fn(&State) -> bool) {
-        // One of the stream's own threads would wait for itself.
-        while !may_go(state) && !self.is_inside() {
-            let outstanding = state.outstanding();
-            let deadline = Instant::now() + FIRST_STALL * (1 << state.throttle.doublings);
-            self.wait_until(state, &may_go, Some(deadline));
-            if state.outstanding() >= outstanding && state.crew.is_running_a_task() {
-                state.throttle.doublings += 1;
-            }
-        }
     }
 }

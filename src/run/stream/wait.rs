@@ -3,8 +3,8 @@
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use super::task::{Id, Label, Task, Touches, Work};
-use super::workers::Shared;
+use super::task::{Label, StreamTask, TaskId, Touches, Work};
+use super::workers::SharedScheduler;
 use super::{Result, Stream};
 use crate::graph::{BufferIndex, HostArgs, Mode};
 use crate::plan::Timeline;
@@ -25,29 +25,29 @@ impl Stream {
         }
         self.send_home(adopted.iter().copied())?;
         let needs = self.conflicts_everywhere(&accesses);
-        let mut state = self.shared.lock();
-        self.shared.wait_only_for(&mut state, &needs);
-        self.damaged = !state.damage.is_empty();
-        drop(state);
+        let mut scheduler = self.shared.lock();
+        self.shared.wait_only_for(&mut scheduler, &needs);
+        self.damaged = !scheduler.damage.is_empty();
+        drop(scheduler);
         self.hand_back(adopted);
         if !self.damaged {
             return Ok(());
         }
         accesses.iter().for_each(|access| self.distrust_spoiled(access.buffer));
-        let state = self.shared.lock();
+        let scheduler = self.shared.lock();
         for access in &accesses {
             let slot = &mut self.slots[access.buffer.index()];
             if let Some(home) = slot.home.filter(|_| access.mode.writes()) {
                 slot.residency()
                     .missing(&access.range(), home, |_| home)
                     .first()
-                    .map_or(Ok(()), |(piece, _)| state.check(self.keys.of(access.buffer, home), piece))?;
+                    .map_or(Ok(()), |(piece, _)| scheduler.check(self.keys.of(access.buffer, home), piece))?;
             }
             for (piece, holders) in slot.residency().pieces(&access.range()) {
                 holders
                     .sites
                     .iter()
-                    .try_for_each(|&site| state.check(self.keys.of(access.buffer, site), &piece))?;
+                    .try_for_each(|&site| scheduler.check(self.keys.of(access.buffer, site), &piece))?;
             }
         }
         Ok(())
@@ -69,14 +69,18 @@ impl Stream {
     pub fn wait_for(&self, limit: Duration) -> bool {
         let deadline = Instant::now().checked_add(limit);
         !self.shared.is_inside()
-            && self.shared.wait_until(&mut self.shared.lock(), |state| state.outstanding() == 0, deadline)
+            && self.shared.wait_until(
+                &mut self.shared.lock(),
+                |scheduler| scheduler.outstanding() == 0,
+                deadline,
+            )
     }
 
     /// Whether everything is over. It does not wait for any operation.
     pub fn is_finished(&self) -> bool {
-        let mut state = self.shared.lock();
-        self.shared.catch_up(&mut state);
-        state.outstanding() == 0
+        let mut scheduler = self.shared.lock();
+        self.shared.catch_up(&mut scheduler);
+        scheduler.outstanding() == 0
     }
 
     /// Calls `callback` on one of the stream's threads, once everything enqueued so far is over.
@@ -89,8 +93,8 @@ impl Stream {
             Ok(())
         }));
         let needs = self.shared.lock().everything_from(self.last_callback);
-        if let Id::Held(number) =
-            self.submit(Task { label: Label::Callback, touches: Touches::new(), work }, &needs)
+        if let TaskId::Held(number) =
+            self.submit(StreamTask { label: Label::Callback, touches: Touches::new(), work }, &needs)
         {
             self.last_callback = number;
         }
@@ -124,8 +128,8 @@ impl Stream {
             return None;
         }
         self.drain();
-        let state = &mut *self.shared.lock();
-        Some(state.recorder.as_mut()?.take(state.next, &state.store.peak))
+        let scheduler = &mut *self.shared.lock();
+        Some(scheduler.recorder.as_mut()?.take(scheduler.next, &scheduler.store.peak))
     }
 
     /// A host function or callback that waited for its own stream would wait for itself.
@@ -137,11 +141,11 @@ impl Stream {
     }
 
     fn drain(&mut self) {
-        let mut state = self.shared.lock();
-        let everything = state.everything_from(0);
-        self.shared.wait(&mut state, &everything);
-        state.throttle.reset();
-        self.damaged = !state.damage.is_empty();
+        let mut scheduler = self.shared.lock();
+        let everything = scheduler.everything_from(0);
+        self.shared.wait(&mut scheduler, &everything);
+        scheduler.throttle.reset();
+        self.damaged = !scheduler.damage.is_empty();
     }
 
     /// The owners of these adopted buffers may now change them, so no other copy counts. One that did
@@ -163,7 +167,7 @@ impl Stream {
 
 /// Cancels a [`Stream`] from any thread, as a Ctrl-C handler or a host function might.
 #[derive(Clone, Debug)]
-pub struct StreamCanceller(Weak<Shared>);
+pub struct StreamCanceller(Weak<SharedScheduler>);
 
 impl StreamCanceller {
     /// As [`Stream::cancel`]. It does nothing once the stream is gone.

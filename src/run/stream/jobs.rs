@@ -10,12 +10,12 @@ use std::thread::JoinHandle;
 use rustc_hash::FxHashSet;
 
 use super::flush::Flusher;
-use super::task::{Id, Task, Work};
+use super::task::{StreamTask, TaskId, Work};
 
 /// How many foreign functions, runs of pipelines and frees can be under way at once.
 const MOST_ERRANDS: usize = 16;
 
-pub(super) enum Job {
+pub(super) enum ThreadJob {
     Task(ReadyTask),
     Watch(usize),
     Flush(Arc<Flusher>),
@@ -24,16 +24,16 @@ pub(super) enum Job {
 /// A held task that can start.
 pub(super) struct ReadyTask {
     pub number: u64,
-    pub task: Box<Task>,
-    pub needs: Vec<Id>,
+    pub task: Box<StreamTask>,
+    pub needs: Vec<TaskId>,
 }
 
 #[derive(Default)]
-pub(super) struct Crew {
+pub(super) struct JobQueue {
     /// The jobs that start at once.
-    jobs: VecDeque<Job>,
-    host_functions: Ration,
-    errands: Ration,
+    jobs: VecDeque<ThreadJob>,
+    host_functions: Quota,
+    errands: Quota,
     /// The numbers of the tasks that the caller is waiting for, directly or not.
     awaited: FxHashSet<u64>,
     running_tasks: usize,
@@ -46,7 +46,7 @@ pub(super) struct Crew {
 }
 
 #[derive(Default)]
-struct Ration {
+struct Quota {
     limit: usize,
     /// The awaited tasks come first.
     queue: VecDeque<ReadyTask>,
@@ -54,7 +54,7 @@ struct Ration {
     running: Vec<u64>,
 }
 
-impl Ration {
+impl Quota {
     #[inline]
     fn has_job(&self, awaited: &FxHashSet<u64>) -> bool {
         self.queue.front().is_some_and(|next| self.has_room_for(next.number, awaited))
@@ -82,19 +82,19 @@ impl Ration {
     }
 }
 
-impl Crew {
+impl JobQueue {
     pub fn new(host_threads: usize) -> Self {
         Self {
-            host_functions: Ration { limit: host_threads, ..Ration::default() },
-            errands: Ration { limit: MOST_ERRANDS, ..Ration::default() },
+            host_functions: Quota { limit: host_threads, ..Quota::default() },
+            errands: Quota { limit: MOST_ERRANDS, ..Quota::default() },
             ..Self::default()
         }
     }
 
-    pub fn add(&mut self, job: Job) {
-        let Job::Task(ready) = job else { return self.jobs.push_back(job) };
+    pub fn add(&mut self, job: ThreadJob) {
+        let ThreadJob::Task(ready) = job else { return self.jobs.push_back(job) };
         match ready.task.work {
-            Work::Callback(_) => self.jobs.push_back(Job::Task(ready)),
+            Work::Callback(_) => self.jobs.push_back(ThreadJob::Task(ready)),
             Work::Host(_) => self.host_functions.add(ready, &self.awaited),
             _ => self.errands.add(ready, &self.awaited),
         }
@@ -108,10 +108,10 @@ impl Crew {
     }
 
     /// The next job. If it is a task, [`end_task`](Self::end_task) must follow.
-    pub fn take(&mut self) -> Option<Job> {
+    pub fn take(&mut self) -> Option<ThreadJob> {
         let rationed = self.host_functions.take(&self.awaited).or_else(|| self.errands.take(&self.awaited));
-        let job = rationed.map(Job::Task).or_else(|| self.jobs.pop_front())?;
-        if let Job::Task(_) = job {
+        let job = rationed.map(ThreadJob::Task).or_else(|| self.jobs.pop_front())?;
+        if let ThreadJob::Task(_) = job {
             self.running_tasks += 1;
         }
         Some(job)
@@ -119,8 +119,8 @@ impl Crew {
 
     pub fn end_task(&mut self, number: u64) {
         self.running_tasks -= 1;
-        for ration in [&mut self.host_functions, &mut self.errands] {
-            ration.running.retain(|&other| other != number);
+        for quota in [&mut self.host_functions, &mut self.errands] {
+            quota.running.retain(|&other| other != number);
         }
     }
 
@@ -132,8 +132,8 @@ impl Crew {
     /// Says which tasks the caller is waiting for, in place of those that it was.
     pub fn set_awaited(&mut self, awaited: FxHashSet<u64>) {
         if !awaited.is_empty() {
-            for ration in [&mut self.host_functions, &mut self.errands] {
-                ration.queue.make_contiguous().sort_by_key(|ready| !awaited.contains(&ready.number));
+            for quota in [&mut self.host_functions, &mut self.errands] {
+                quota.queue.make_contiguous().sort_by_key(|ready| !awaited.contains(&ready.number));
             }
         }
         self.awaited = awaited;

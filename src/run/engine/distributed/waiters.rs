@@ -11,13 +11,13 @@ use rustc_hash::FxHashMap;
 use crate::opencl::Event;
 
 /// A device and one of its queues.
-pub(super) type Lane = (usize, u8);
+pub(super) type QueueId = (usize, u8);
 
 /// Events to wait for, what to report then, and whom to wake.
 type Watch<T> = (Vec<Event>, T, Thread);
 
 pub(super) struct Waiters {
-    lanes: FxHashMap<Lane, Sender<Watch<u32>>>,
+    lanes: FxHashMap<QueueId, Sender<Watch<u32>>>,
     /// The tasks that are over.
     pub over: (Sender<u32>, Receiver<u32>),
     backlog: Option<Sender<Watch<()>>>,
@@ -44,7 +44,7 @@ impl Waiters {
     }
 
     /// Has `task` reported when the event is over. Says whether a thread could be found.
-    pub fn watch(&mut self, lane: Lane, event: Event, task: u32) -> bool {
+    pub fn watch(&mut self, lane: QueueId, event: Event, task: u32) -> bool {
         let waiter = self.lanes.entry(lane).or_insert_with(|| {
             let over = self.over.0.clone();
             waiter(move |task| _ = over.send(task))

@@ -10,43 +10,29 @@
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
+use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
-use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use super::waiters::Lane;
-use super::{Member, Script};
+use super::rank_schedule::RankSchedule;
+use super::rank_state::{RankState, SkipReason, StepMessage, Unmet};
+use super::waiters::QueueId;
 use crate::graph::{Access, Mode};
+use crate::plan::State;
 use crate::plan::block::Action;
-use crate::plan::portion::{Duty, Half};
+use crate::plan::portion::Duty;
 use crate::plan::sequence::{Sequence, Task};
 use crate::run::cluster::{Cause, Pause, Tag};
-use crate::run::engine::execute::Execution;
+use crate::run::engine::execute::BlockExecution;
 use crate::run::pool::Pool;
 use crate::types::DeviceKind;
 
 /// A look at MPI takes a core from the kernels of a CPU device. While they have work to go on with,
 /// looks are this far apart, divided by the device's cores.
 const BETWEEN_LOOKS: Duration = Duration::from_millis(2);
-
-/// Says that a half is over. A send's data follows, unless it is `undone`.
-#[derive(Serialize, Deserialize)]
-pub(super) struct Note {
-    /// How many blocks came before its own since the last meeting.
-    block: usize,
-    half: Half,
-    undone: Option<Undone>,
-}
-
-#[derive(Serialize, Deserialize)]
-struct Undone {
-    cause: Cause,
-    /// The user's nodes that are known to have failed.
-    failed: Vec<u32>,
-}
 
 /// The waits for one queue's events.
 #[derive(Default)]
@@ -56,54 +42,69 @@ struct Waits {
     tasks: BinaryHeap<Reverse<(u32, u32)>>,
 }
 
-struct Drive<'a> {
-    execution: &'a Execution<'a>,
-    script: &'a Script,
+struct EventLoop<'a> {
+    execution: &'a BlockExecution<'a>,
+    rank_schedule: &'a RankSchedule,
     sequence: &'a Sequence,
-    member: &'a mut Member,
+    member: &'a mut RankState,
     pending: Vec<u32>,
     ready: BinaryHeap<Reverse<u32>>,
     left: usize,
     /// Each command's place in the order of submission, and how many have one.
     places: (Vec<u32>, u32),
-    waits: FxHashMap<Lane, Waits>,
+    waits: FxHashMap<QueueId, Waits>,
     /// The waits that only the end of the block needs.
     last_waits: Vec<u32>,
     /// The queues of CPU devices that have commands whose end nobody watches.
-    fed: SmallVec<[Lane; 8]>,
+    fed: SmallVec<[QueueId; 8]>,
     between_looks: Duration,
     /// Something went wrong here in an earlier block that the other ranks have yet to hear of. The data
     /// may not be where this block expects it, so no step is done.
     abstains: bool,
     /// By the step that waits for the message.
-    undone: FxHashMap<u32, Undone>,
+    undone: FxHashMap<u32, SkipReason>,
     /// When each receive began, and where those that are left out put their data.
     begun: FxHashMap<u32, u64>,
     sinks: FxHashMap<u32, Vec<u8>>,
 }
 
+impl RankState {
+    /// Executes this rank's portion of a block that starts in the state `entry`.
+    pub fn execute(
+        &mut self,
+        execution: &BlockExecution<'_>,
+        rank_schedule: &RankSchedule,
+        entry: Arc<State>,
+        pool: &Pool,
+    ) {
+        self.fault.iter().for_each(|fault| execution.failures.halt(fault.clone()));
+        let undone = run_portion(execution, rank_schedule, self, pool);
+        self.unmet.push(Unmet { entry, block: rank_schedule.whole(), undone });
+    }
+}
+
 /// Returns the steps of the whole block that this rank has not done, each with whether it touched its data.
-pub(super) fn drive(
-    execution: &Execution<'_>,
-    script: &Script,
-    member: &mut Member,
+fn run_portion(
+    execution: &BlockExecution<'_>,
+    rank_schedule: &RankSchedule,
+    member: &mut RankState,
     pool: &Pool,
 ) -> Vec<(u32, bool)> {
     let block = &execution.steps.block;
-    let free = (0..).zip(&script.pending).filter(|(_, pending)| **pending == 0);
+    let free = (0..).zip(&rank_schedule.pending).filter(|(_, pending)| **pending == 0);
     let machine = &execution.host.plan.machine;
     let own = machine.devices[machine.devices_of(member.rank)].iter();
     let cores = own.filter(|each| each.kind == DeviceKind::Cpu).map(|each| each.capabilities.compute_units);
-    let mut drive = Drive {
+    let mut event_loop = EventLoop {
         between_looks: BETWEEN_LOOKS / cores.fold(1, u32::max),
-        abstains: !member.unmet.is_empty() && execution.trouble.so_far().is_err(),
+        abstains: !member.unmet.is_empty() && execution.failures.so_far().is_err(),
         execution,
-        script,
+        rank_schedule,
         sequence: block.sequence.as_ref().expect("a portion has a sequence"),
         member,
-        pending: script.pending.clone(),
+        pending: rank_schedule.pending.clone(),
         ready: free.map(|(task, _)| Reverse(task)).collect(),
-        left: script.pending.len(),
+        left: rank_schedule.pending.len(),
         places: (vec![0; block.steps.len()], 0),
         waits: FxHashMap::default(),
         last_waits: Vec::new(),
@@ -112,7 +113,7 @@ pub(super) fn drive(
         begun: FxHashMap::default(),
         sinks: FxHashMap::default(),
     };
-    let (over, caller) = (drive.member.waiters.over.0.clone(), thread::current());
+    let (over, caller) = (event_loop.member.waiters.over.0.clone(), thread::current());
     let work = |task| {
         execution.task(task);
         _ = over.send(task);
@@ -121,18 +122,18 @@ pub(super) fn drive(
     let work = &work;
     match pool.rayon() {
         Some(workers) => {
-            workers.in_place_scope_fifo(|scope| drive.run(&|task| scope.spawn_fifo(move |_| work(task))))
+            workers.in_place_scope_fifo(|scope| event_loop.run(&|task| scope.spawn_fifo(move |_| work(task))))
         }
-        None => drive.run(&work),
+        None => event_loop.run(&work),
     }
-    let mut undone = execution.trouble.take_undone();
-    if drive.abstains {
+    let mut undone = execution.failures.take_undone();
+    if event_loop.abstains {
         undone.extend((0..block.steps.len() as u32).map(|step| (step, false)));
     }
-    undone.into_iter().filter_map(|(step, ran)| Some((script.portion.completes(step)?, ran))).collect()
+    undone.into_iter().filter_map(|(step, ran)| Some((rank_schedule.portion.completes(step)?, ran))).collect()
 }
 
-impl Drive<'_> {
+impl EventLoop<'_> {
     fn run(&mut self, delegate: &dyn Fn(u32)) {
         for note in std::mem::take(&mut self.member.early) {
             self.hear(note);
@@ -156,7 +157,7 @@ impl Drive<'_> {
     /// Waits until it is worth looking again.
     fn rest(&mut self, pause: &Pause) {
         let (resources, fed) = (self.execution.resources, &mut self.fed);
-        let end = |(device, queue): Lane| {
+        let end = |(device, queue): QueueId| {
             let queue = resources.queue(device, queue.into());
             // Without a marker this thread only looks more often. A real fault shows in the commands.
             queue.marker(&[], true).ok()?.filter(|_| queue.flush().is_ok())
@@ -178,16 +179,16 @@ impl Drive<'_> {
 
     fn finish(&mut self, task: u32) {
         self.left -= 1;
-        self.script.succs.row(task).iter().for_each(|&succ| self.release(succ));
+        self.rank_schedule.succs.row(task).iter().for_each(|&succ| self.release(succ));
     }
 
-    fn lane(&self, step: u32) -> Lane {
+    fn lane(&self, step: u32) -> QueueId {
         let device = self.execution.steps.block.steps[step as usize].site.device();
         (device.expect("only commands are waited for"), self.sequence.slots[step as usize].queue)
     }
 
     fn start(&mut self, task: u32, delegate: &dyn Fn(u32)) {
-        let (tasks, duties) = (&self.sequence.tasks, &self.script.portion.duties);
+        let (tasks, duties) = (&self.sequence.tasks, &self.rank_schedule.portion.duties);
         let is_wait = |&task: &u32| matches!(tasks[task as usize], Task::Await(_));
         match tasks[task as usize] {
             Task::Host(step) if duties[step as usize].0 != Duty::Own => {
@@ -208,7 +209,7 @@ impl Drive<'_> {
                 self.execution.task(task);
                 self.finish(task);
             }
-            Task::Await(_) if self.script.succs.row(task).iter().all(is_wait) => {
+            Task::Await(_) if self.rank_schedule.succs.row(task).iter().all(is_wait) => {
                 self.last_waits.push(task);
                 self.finish(task);
             }
@@ -236,21 +237,21 @@ impl Drive<'_> {
 
     /// Starts a step that talks to another rank, and says whether it is over already.
     fn message(&mut self, task: u32, step: u32) -> bool {
-        let (trouble, block) = (self.execution.trouble, &self.execution.steps.block);
-        let (duty, half) = self.script.portion.duties[step as usize];
-        if let Some(Undone { cause, failed }) = self.undone.remove(&step) {
-            trouble.adopt(Some(step), cause.into(), &failed);
+        let (failures, block) = (self.execution.failures, &self.execution.steps.block);
+        let (duty, half) = self.rank_schedule.portion.duties[step as usize];
+        if let Some(SkipReason { cause, failed }) = self.undone.remove(&step) {
+            failures.adopt(Some(step), cause.into(), &failed);
             return true;
         }
         let sends = matches!(duty, Duty::Send(_));
         let left_out =
-            self.abstains || trouble.is_alert() && trouble.leaves_out(step, block.needs.row(step), sends);
+            self.abstains || failures.has_any() && failures.leaves_out(step, block.needs.row(step), sends);
         if let Duty::Send(to) | Duty::Tell(to) = duty {
-            let undone = trouble.so_far().err().filter(|_| left_out).map(|error| Undone {
+            let undone = failures.so_far().err().filter(|_| left_out).map(|error| SkipReason {
                 cause: Cause::new(&error, self.member.rank),
-                failed: trouble.failed(),
+                failed: failures.failed(),
             });
-            let note = Note { block: self.member.unmet.len(), half, undone };
+            let note = StepMessage { block: self.member.unmet.len(), half, undone };
             self.member.channel.post(to.into(), Tag::Step, &note);
         }
         let (Duty::Send(peer) | Duty::Receive(peer), Action::Transfer(index)) =
@@ -292,7 +293,7 @@ impl Drive<'_> {
             }
             return true;
         }
-        self.member.pass_cancellation(self.execution.trouble);
+        self.member.pass_cancellation(self.execution.failures);
         let (mut progress, moved) = self.member.channel.moved();
         for task in moved {
             if let (Task::Host(step), Some(start), Some(recording)) =
@@ -310,12 +311,12 @@ impl Drive<'_> {
         progress
     }
 
-    fn hear(&mut self, note: Note) {
+    fn hear(&mut self, note: StepMessage) {
         if note.block != self.member.unmet.len() {
             return self.member.early.push(note);
         }
-        let step = self.script.portion.listeners[&note.half];
+        let step = self.rank_schedule.portion.listeners[&note.half];
         self.undone.extend(note.undone.map(|undone| (step, undone)));
-        self.release(self.script.tasks[step as usize]);
+        self.release(self.rank_schedule.tasks[step as usize]);
     }
 }

@@ -10,7 +10,7 @@ use crate::run::engine::record::Recording;
 use crate::types::Adjacency;
 
 /// A portion, with what it takes to count its tasks down.
-pub(in crate::run::engine) struct Script {
+pub(in crate::run::engine) struct RankSchedule {
     pub(super) portion: Portion,
     pub(super) succs: Adjacency,
     /// For each task, its predecessors and the message that it waits for.
@@ -19,12 +19,12 @@ pub(in crate::run::engine) struct Script {
     pub(super) tasks: Vec<u32>,
 }
 
-impl Script {
+impl RankSchedule {
     /// One rank's steps of a block, and their script.
     pub fn cut(plan: &Plan, whole: Block, rank: u16) -> (Block, Option<Box<Self>>) {
         let (block, portion) = plan.portion(whole, rank);
-        let script = block.sequence.as_ref().map(|sequence| Box::new(Self::new(portion, sequence)));
-        (block, script)
+        let rank_schedule = block.sequence.as_ref().map(|sequence| Box::new(Self::new(portion, sequence)));
+        (block, rank_schedule)
     }
 
     fn new(portion: Portion, sequence: &Sequence) -> Self {

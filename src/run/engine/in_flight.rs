@@ -40,7 +40,7 @@ impl Bulk {
 }
 
 /// The commands that may still be running.
-pub(super) struct Flight {
+pub(super) struct InFlight {
     /// For each device, the queues that hold them.
     queues: Vec<u64>,
     /// For each device, the queues whose commands nothing later has to follow.
@@ -58,7 +58,7 @@ pub(super) struct Flight {
     since: Option<Instant>,
 }
 
-impl Flight {
+impl InFlight {
     pub fn new(plan: &Plan) -> Self {
         let idle = vec![0; plan.machine.devices.len()];
         Self {

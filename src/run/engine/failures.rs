@@ -10,13 +10,13 @@ use crate::run::Error;
 use crate::run::alert::Alert;
 use crate::run::error::discard;
 
-pub(super) struct Trouble<'a> {
+pub(super) struct Failures<'a> {
     pub alert: &'a Alert,
-    record: Mutex<Record>,
+    log: Mutex<FailureLog>,
 }
 
 #[derive(Default)]
-struct Record {
+struct FailureLog {
     first: Option<Error>,
     /// The steps of the current block that are not done, each with whether it touched its data.
     undone: FxHashMap<u32, bool>,
@@ -24,37 +24,37 @@ struct Record {
     failed: Vec<NodeId>,
 }
 
-impl<'a> Trouble<'a> {
+impl<'a> Failures<'a> {
     pub fn new(alert: &'a Alert) -> Self {
-        Self { alert, record: Mutex::default() }
+        Self { alert, log: Mutex::default() }
     }
 
     /// Whether anything has failed, or the run is cancelled. The edges between tasks make a step's
     /// failure visible to those that need it.
     #[inline]
-    pub fn is_alert(&self) -> bool {
+    pub fn has_any(&self) -> bool {
         self.alert.is_raised()
     }
 
     /// The first failure, or the cancellation. Asking makes a cancellation count.
     #[inline]
     pub fn check(&self) -> Result<(), Error> {
-        if !self.is_alert() {
+        if !self.has_any() {
             return Ok(());
         }
-        let mut record = self.record.lock();
-        record.first = record.first.take().or_else(|| self.alert.cancellation());
-        record.first.clone().map_or(Ok(()), Err)
+        let mut log = self.log.lock();
+        log.first = log.first.take().or_else(|| self.alert.cancellation());
+        log.first.clone().map_or(Ok(()), Err)
     }
 
     /// The first failure, or the cancellation if that has left anything out.
     #[inline]
     pub fn so_far(&self) -> Result<(), Error> {
-        if self.is_alert() { self.record.lock().first.clone().map_or(Ok(()), Err) } else { Ok(()) }
+        if self.has_any() { self.log.lock().first.clone().map_or(Ok(()), Err) } else { Ok(()) }
     }
 
     pub fn fail(&self, error: Error) {
-        self.record.lock().first.get_or_insert(error);
+        self.log.lock().first.get_or_insert(error);
         self.alert.raise();
     }
 
@@ -70,28 +70,28 @@ impl<'a> Trouble<'a> {
 
     /// The indices of the user's nodes that failed.
     pub fn failed(&self) -> Vec<u32> {
-        self.record.lock().failed.iter().map(|node| node.0).collect()
+        self.log.lock().failed.iter().map(|node| node.0).collect()
     }
 
     /// Takes over another rank's error and [`failed`](Self::failed) nodes, which leave `step` undone.
     pub fn adopt(&self, step: Option<u32>, error: Error, failed: &[u32]) {
-        let mut record = self.record.lock();
-        record.undone.extend(step.map(|step| (step, false)));
-        record.failed.extend(failed.iter().map(|&node| NodeId(node)));
-        record.failed.sort_unstable();
-        record.failed.dedup();
-        record.first.get_or_insert(error);
+        let mut log = self.log.lock();
+        log.undone.extend(step.map(|step| (step, false)));
+        log.failed.extend(failed.iter().map(|&node| NodeId(node)));
+        log.failed.sort_unstable();
+        log.failed.dedup();
+        log.first.get_or_insert(error);
         self.alert.raise();
     }
 
     /// Fails the user's nodes that a node of the work serves.
     pub fn fail_node(&self, plan: &Plan, node: NodeId, cause: HostError) -> Error {
         let origins: Vec<_> = plan.work.origins(node).collect();
-        let mut record = self.record.lock();
-        record.failed.extend(&origins);
+        let mut log = self.log.lock();
+        log.failed.extend(&origins);
         self.alert.raise();
-        if let Some(first) = record.first.clone() {
-            drop(record);
+        if let Some(first) = log.first.clone() {
+            drop(log);
             discard(cause);
             return first;
         }
@@ -108,14 +108,14 @@ impl<'a> Trouble<'a> {
                 )
             }
         };
-        record.first.insert(Error::failed(what, cause)).clone()
+        log.first.insert(Error::failed(what, cause)).clone()
     }
 
     pub fn fail_step(&self, plan: &Plan, block: &Block, id: u32, ran: bool, cause: HostError) {
-        if self.record.lock().undone.contains_key(&id) {
+        if self.log.lock().undone.contains_key(&id) {
             return;
         }
-        self.record.lock().undone.insert(id, ran);
+        self.log.lock().undone.insert(id, ran);
         match block.steps[id as usize].action {
             Action::Run(node) if !matches!(plan.work.data().node(node).op, Op::Notify(_)) => {
                 _ = self.fail_node(plan, node, cause)
@@ -130,8 +130,8 @@ impl<'a> Trouble<'a> {
     }
 
     pub fn all_done(&self, steps: &[u32]) -> bool {
-        let record = self.record.lock();
-        !steps.iter().any(|step| record.undone.contains_key(step))
+        let log = self.log.lock();
+        !steps.iter().any(|step| log.undone.contains_key(step))
     }
 
     /// Whether a step must not run. If so, it is recorded as not done.
@@ -139,18 +139,18 @@ impl<'a> Trouble<'a> {
         let cancellation = self.alert.cancellation().filter(|_| cancellable);
         let out = cancellation.is_some() || !self.all_done(needs);
         if out {
-            let mut record = self.record.lock();
-            record.undone.insert(id, false);
-            record.first = record.first.take().or(cancellation);
+            let mut log = self.log.lock();
+            log.undone.insert(id, false);
+            log.first = log.first.take().or(cancellation);
         }
         out
     }
 
     /// The status of one of the user's nodes that is not done, given the last node inside it.
     pub fn status(&self, node: NodeId, last: NodeId) -> Status {
-        let record = self.record.lock();
-        match &record.first {
-            _ if record.failed.iter().any(|failed| (node..=last).contains(failed)) => Status::Failed,
+        let log = self.log.lock();
+        match &log.first {
+            _ if log.failed.iter().any(|failed| (node..=last).contains(failed)) => Status::Failed,
             Some(error) if error.status() == Status::Cancelled => Status::Cancelled,
             _ => Status::Skipped,
         }
@@ -158,6 +158,6 @@ impl<'a> Trouble<'a> {
 
     /// The steps of the current block that are not done, each with whether it touched its data.
     pub fn take_undone(&self) -> FxHashMap<u32, bool> {
-        std::mem::take(&mut self.record.lock().undone)
+        std::mem::take(&mut self.log.lock().undone)
     }
 }

@@ -29,7 +29,7 @@ type Timings = Vec<Vec<Timing>>;
 
 impl Engine {
     /// As [`run`](Self::run), but nothing is in flight afterwards.
-    pub(in crate::run::engine) fn run_together(
+    pub(in crate::run::engine) fn run_distributed(
         &mut self,
         values: &[Number],
         times: u64,
