@@ -3,11 +3,11 @@
 //! Afterwards no access is `Inferred`, an `Overwrite` covers only what is really replaced, and each
 //! scalar of a kernel that a driver has described has a type. Node and buffer ids do not change.
 
-use super::builds::{Builds, ProgramBuilds};
 use crate::graph::{
     Access, Argument, BufferDecl, Declarations, Graph, GraphError, Grid, Launch, Mistake, Mode, NodeId, Op,
     Pattern, Scalar, Scope, Subject,
 };
+use crate::plan::machine::builds::{Builds, ProgramBuilds};
 use crate::types::{Definition, ElementType, Number, Parameter, ParameterKind, Signature, did_you_mean};
 
 /// Returns the bound graph, and the nodes with a bare buffer that no driver could be asked about.

@@ -10,9 +10,9 @@ use petgraph::graph::{DiGraph, NodeIndex};
 use rangemap::RangeSet;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::expand::{Token, Tokens};
-use super::hazard::{Effect, Tracker, Use};
 use crate::graph::{Access, BufferIndex, Graph, Mode, NodeId, NodeKind, Op, Scope};
+use crate::plan::expand::{Token, Tokens};
+use crate::plan::hazard::{Effect, Tracker, Use};
 
 /// A vertex of [`Dependencies`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -8,55 +8,45 @@
 
 pub(crate) mod bind;
 pub(crate) mod block;
-pub(crate) mod builds;
 pub(crate) mod cost;
+mod dag;
 pub(crate) mod dependencies;
-pub(crate) mod eligible;
 pub(crate) mod expand;
 pub(crate) mod hazard;
+pub(crate) mod ir;
 pub(crate) mod layout;
-pub(crate) mod liveness;
-mod lower;
-mod machine;
+pub(crate) mod lower;
+pub(crate) mod machine;
 mod optimize;
 mod options;
-mod pages;
 pub(crate) mod place;
 pub mod policy;
-pub(crate) mod portion;
-pub(crate) mod profile;
-pub(crate) mod residency;
-pub(crate) mod sequence;
-mod shared;
 pub(crate) mod simulate;
-pub(crate) mod stages;
-mod state;
-mod table;
+pub(crate) mod state;
 pub(crate) mod timeline;
 mod verify;
-pub(crate) mod work;
 
 use std::ops::Range;
 
 pub(crate) use bind::check_values;
 pub use block::Traffic;
 pub use dependencies::Dependencies;
-pub(crate) use eligible::Eligibility;
+pub(crate) use machine::eligible::Eligibility;
 pub use machine::{Connection, DeviceDescription, MAX_DEVICES, Machine, MachineError, Speed};
 pub use options::{Chain, Options, Split};
-pub use profile::Profile;
 pub use simulate::{Load, Simulation};
 pub(crate) use state::State;
+pub use timeline::profile::Profile;
 pub use timeline::{Recorded, Timeline};
 pub use verify::Violation;
 
 use self::block::Block;
-use self::builds::Builds;
+use self::ir::stages::{self, Stage};
+use self::ir::work::Work;
 use self::layout::Layout;
+use self::machine::builds::Builds;
 use self::optimize::Optimized;
 use self::place::{Placement, Refusal};
-use self::stages::Stage;
-use self::work::Work;
 use crate::graph::{BufferIndex, Contents, Graph, GraphError, Launch, Mistake, NodeId, NodeKind, Subject};
 use crate::types::Site;
 

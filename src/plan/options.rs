@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::policy::{Policy, Refine};
+use crate::plan::policy::{Policy, Refine};
 
 /// When a kernel is divided over devices.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]

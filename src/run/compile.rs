@@ -10,7 +10,7 @@ use rustc_hash::FxHashSet;
 use super::{Result, Runtime, learn};
 use crate::graph::{Declarations, Graph, Op, Pin};
 use crate::opencl::{self, Context};
-use crate::plan::builds::{Build, Builds};
+use crate::plan::machine::builds::{Build, Builds};
 use crate::plan::{Machine, Options, Plan};
 use crate::types::Source;
 

@@ -9,9 +9,9 @@ mod tiles;
 
 pub(crate) use order::{Token, Tokens};
 
-use super::work::Work;
-use super::{Machine, Options};
 use crate::graph::{Access, Declarations, Graph, Mode, Op, Scope};
+use crate::plan::ir::work::Work;
+use crate::plan::{Machine, Options};
 
 pub(super) fn expand(graph: &Graph, machine: &Machine, options: &Options) -> Work {
     let data = graph.declared();

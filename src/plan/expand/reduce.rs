@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 
 use crate::graph::{Access, BufferIndex, Declarations, Mode, NodeId, Op, Pin, ReduceOp, Term};
 use crate::plan::Machine;
-use crate::plan::work::{Rewriter, Work};
+use crate::plan::ir::work::{Rewriter, Work};
 use crate::types::{ElementType, Number};
 
 /// Larger buffers cost more to copy and combine than running in turn would.

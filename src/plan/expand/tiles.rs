@@ -8,7 +8,7 @@ use std::ops::Range;
 use rangemap::{RangeMap, RangeSet};
 
 use crate::graph::{Access, BufferIndex, Contents, Declarations, Mode, NodeId, Op, Term, Tiling};
-use crate::plan::work::{Rewriter, Work};
+use crate::plan::ir::work::{Rewriter, Work};
 use crate::types::Number;
 
 struct Pass<'w> {

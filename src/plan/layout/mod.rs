@@ -14,10 +14,11 @@ use std::ops::Range;
 use petgraph::unionfind::UnionFind;
 use rustc_hash::FxHashMap;
 
-use super::place::{Placement, Refusal};
-use super::work::Work;
-use super::{Machine, Options, liveness};
 use crate::graph::{Argument, BufferIndex, Declarations, Mistake, Node, NodeId, Op};
+use crate::plan::ir::liveness;
+use crate::plan::ir::work::Work;
+use crate::plan::place::{Placement, Refusal};
+use crate::plan::{Machine, Options};
 use crate::types::{ImageFormat, ImageSize, Site};
 
 /// One memory object on one device.

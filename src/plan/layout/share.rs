@@ -8,9 +8,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::{Windows, touches_data};
 use crate::graph::{BufferIndex, Declarations, Mode, NodeId};
 use crate::plan::hazard::{Tracker, Use};
+use crate::plan::ir::stages::{blocks, stages};
+use crate::plan::ir::work::Work;
 use crate::plan::place::Placement;
-use crate::plan::stages::{blocks, stages};
-use crate::plan::work::Work;
 use crate::types::Adjacency;
 
 /// How many recently freed allocations are tried, and how many vertices a search visits.

@@ -6,6 +6,8 @@
 //! really touches, which orders transfers and the reuse of allocations.
 
 mod pager;
+pub(crate) mod portion;
+pub(crate) mod sequence;
 mod steps;
 mod transfer;
 
@@ -18,14 +20,14 @@ use smallvec::SmallVec;
 use self::pager::Pager;
 use self::steps::Steps;
 pub(super) use self::transfer::share;
-use super::Plan;
-use super::block::{Action, Block, Step};
-use super::hazard::{Effect, Tracker, Use};
-use super::layout::{View, touches_data};
-use super::residency::Residency;
-use super::sequence::Sequence;
-use super::state::State;
 use crate::graph::{Access, BufferIndex, Declarations, NodeId, Op};
+use crate::plan::Plan;
+use crate::plan::block::{Action, Block, Step};
+use crate::plan::hazard::{Effect, Tracker, Use};
+use crate::plan::layout::{View, touches_data};
+use crate::plan::lower::sequence::Sequence;
+use crate::plan::state::State;
+use crate::plan::state::residency::Residency;
 use crate::types::Site;
 
 /// Debug builds verify the blocks of at most so many steps, in graphs of at most so many nodes. The time
@@ -67,7 +69,7 @@ impl Plan {
         #[cfg(debug_assertions)]
         if block.steps.len() <= MOST_VERIFIED_STEPS
             && self.work.data().nodes.len() <= MOST_VERIFIED_NODES
-            && let Err(violation) = super::verify::check(self, nodes, entry, &block, &exit)
+            && let Err(violation) = crate::plan::verify::check(self, nodes, entry, &block, &exit)
         {
             panic!("the planner made a wrong plan: {violation}");
         }

@@ -15,8 +15,8 @@ use super::Lowering;
 use crate::graph::{Access, BufferIndex, NodeId};
 use crate::plan::Plan;
 use crate::plan::layout::{Layout, View, touches_data};
-use crate::plan::pages::Place;
 use crate::plan::state::State;
+use crate::plan::state::pages::Place;
 use crate::types::Site;
 
 /// How many nodes ahead an upload may run.

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use super::batch;
 use crate::clc::{Answers, Dialect, Kernel, Reason, Space, Unit};
 use crate::graph::{Argument, Declarations, Launch, Op, Scope};
-use crate::plan::builds::Builds;
+use crate::plan::machine::builds::Builds;
 
 pub(super) struct Callee {
     /// Distinct for each.

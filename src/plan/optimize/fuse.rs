@@ -9,16 +9,17 @@ use std::ops::Range;
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
-use super::dag::Dag;
 use super::wide::{Stage, Wide};
 use super::{Home, Optimizer, batch, private, rewrite_blocks};
 use crate::clc::{Asks, Reason};
 use crate::graph::{Access, Argument, BufferIndex, Declarations, Launch, Mode, NodeId, Op, Pattern};
-use crate::plan::eligible::Eligibility;
+use crate::plan::Machine;
+use crate::plan::dag::Dag;
+use crate::plan::ir::liveness;
+use crate::plan::ir::stages::{blocks, stages};
+use crate::plan::ir::work::{Rewriter, Work};
 use crate::plan::layout::touches_data;
-use crate::plan::stages::{blocks, stages};
-use crate::plan::work::{Rewriter, Work};
-use crate::plan::{Machine, liveness};
+use crate::plan::machine::eligible::Eligibility;
 use crate::types::{Adjacency, DeviceKind};
 
 /// More stages than this gain little, and cost registers and time to build.

@@ -13,8 +13,8 @@ use super::Optimizer;
 use super::generated::ulong;
 use super::step::Step;
 use crate::graph::{Access, Argument, Declarations, Launch, Mode, NodeId, Op, Scope, Term};
-use crate::plan::liveness;
-use crate::plan::work::{Rewriter, Work};
+use crate::plan::ir::liveness;
+use crate::plan::ir::work::{Rewriter, Work};
 use crate::types::ElementType;
 
 /// Beside more launches than this, or more work, the wait for the flag is small.

@@ -8,8 +8,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::generated::Generated;
 use crate::clc::Dialect;
 use crate::graph::{NodeId, Op};
-use crate::plan::builds::Builds;
-use crate::plan::work::Work;
+use crate::plan::ir::work::Work;
+use crate::plan::machine::builds::Builds;
 use crate::types::Source;
 
 /// A generated kernel that a driver has refused.

@@ -8,7 +8,6 @@ mod batch;
 mod callee;
 mod chain;
 mod copy;
-mod dag;
 mod fuse;
 mod generated;
 mod guard;
@@ -30,12 +29,12 @@ use rustc_hash::FxHashSet;
 use self::callee::Callees;
 use self::generated::Generated;
 use self::link::Unbuilt;
-use super::builds::Builds;
-use super::eligible::Eligibility;
-use super::stages::{blocks, stages};
-use super::work::{Rewriter, Work};
-use super::{DeviceDescription, Machine, Note, Options, Plan};
 use crate::graph::{BufferIndex, Contents, Declarations, NodeId, NodeOptions, Pin};
+use crate::plan::ir::stages::{blocks, stages};
+use crate::plan::ir::work::{Rewriter, Work};
+use crate::plan::machine::builds::Builds;
+use crate::plan::machine::eligible::Eligibility;
+use crate::plan::{DeviceDescription, Machine, Note, Options, Plan};
 use crate::types::{Site, Trust};
 
 /// What the passes share.

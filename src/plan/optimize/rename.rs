@@ -4,12 +4,13 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::dag::{Builder, Dag};
 use super::{Optimizer, rewrite_blocks, total_bytes};
 use crate::graph::{Access, BufferIndex, Declarations, Mode, NodeId, Op};
+use crate::plan::cost;
+use crate::plan::dag::{Builder, Dag};
+use crate::plan::ir::liveness;
+use crate::plan::ir::work::Work;
 use crate::plan::layout::touches_data;
-use crate::plan::work::Work;
-use crate::plan::{cost, liveness};
 
 /// The most copies of one buffer, which then take turns, and the most vertices that a search visits.
 const MAX_COPIES: usize = 64;

@@ -14,8 +14,8 @@ use super::{Home, Optimizer, private};
 use crate::clc::{Asks, Reason};
 use crate::graph::{Access, BufferIndex, Declarations, Grid, Node, NodeId, Op, Pattern, Pin};
 use crate::plan::cost::Evidence;
-use crate::plan::eligible::Eligibility;
-use crate::plan::work::Work;
+use crate::plan::ir::work::Work;
+use crate::plan::machine::eligible::Eligibility;
 use crate::plan::{Machine, Split, cost, place};
 use crate::types::{DeviceKind, ElementType, Site};
 

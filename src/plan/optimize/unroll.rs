@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use super::swaps::Holders;
 use super::{Optimizer, batch};
 use crate::graph::{Argument, Declarations, NodeId, Op, Scope, Term};
-use crate::plan::work::{Rewriter, Work};
+use crate::plan::ir::work::{Rewriter, Work};
 
 /// The most nodes that one loop may become, and that the work may grow to.
 const MAX_NODES: u64 = 1 << 14;

@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 use super::Refusal;
 use crate::graph::{Mistake, NodeId, Op, Pin};
 use crate::plan::cost::{self, Evidence};
-use crate::plan::eligible::Eligibility;
+use crate::plan::machine::eligible::Eligibility;
 use crate::types::{DeviceKind, Site};
 
 /// Typical microseconds to open a GPU, to compile a program for one or for another device, and to load

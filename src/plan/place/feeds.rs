@@ -7,8 +7,8 @@ use rangemap::RangeMap;
 use rustc_hash::FxHashMap;
 
 use crate::graph::{BufferIndex, Declarations, NodeId, Op};
+use crate::plan::ir::stages::{Stage, stages};
 use crate::plan::layout::touches_data;
-use crate::plan::stages::{Stage, stages};
 use crate::plan::{Machine, cost};
 use crate::types::Number;
 

@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use crate::graph::{Access, BufferIndex, Op};
-use crate::plan::eligible::Eligibility;
+use crate::plan::machine::eligible::Eligibility;
 use crate::types::Site;
 
 /// A copy goes where its source was last used. Failing that it goes, like a fill or an upload, where

@@ -23,12 +23,12 @@ use self::choices::Choices;
 pub(crate) use self::choose::Candidate;
 use self::choose::Origin;
 use self::model::Model;
-use super::Machine;
-use super::cost::{self, Evidence};
-use super::eligible::Eligibility;
-use super::hazard::{Tracker, Use};
-use super::policy::{Policy, Refine};
 use crate::graph::{Declarations, Mistake, NodeId, Op};
+use crate::plan::Machine;
+use crate::plan::cost::{self, Evidence};
+use crate::plan::hazard::{Tracker, Use};
+use crate::plan::machine::eligible::Eligibility;
+use crate::plan::policy::{Policy, Refine};
 use crate::types::{Adjacency, Site};
 
 /// A measured kernel that is shorter than this many launches stays in its neighbours' queue.
@@ -118,7 +118,7 @@ fn is_brief(time: f64, evidence: Evidence, launch_us: f64) -> bool {
     }
 }
 
-/// The placement to fall back on, and its rivals for [`Plan::choose`](super::Plan::choose).
+/// The placement to fall back on, and its rivals for [`Plan::choose`](crate::plan::Plan::choose).
 pub(super) fn place(judge: &Eligibility<'_>) -> Result<(Placement, Vec<Candidate>), Refusal> {
     let data = judge.data;
     if data.is_known_plain()

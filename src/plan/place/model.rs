@@ -9,8 +9,8 @@ use super::choices::Choices;
 use super::choose::doubting;
 use super::feeds::{CALLER, Feed, feeds};
 use crate::graph::NodeId;
-use crate::plan::eligible::Eligibility;
-use crate::plan::stages::{blocks, stages};
+use crate::plan::ir::stages::{blocks, stages};
+use crate::plan::machine::eligible::Eligibility;
 use crate::plan::{Connection, cost};
 use crate::types::{Adjacency, Site};
 

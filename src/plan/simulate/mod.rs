@@ -12,11 +12,11 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::play::Played;
-use super::block::{Action, Block};
-use super::profile::Timing;
-use super::stages::{Stage, guarded, looks};
-use super::{Plan, State, cost};
 use crate::graph::{NodeId, Op, Scope};
+use crate::plan::block::{Action, Block};
+use crate::plan::ir::stages::{Stage, guarded, looks};
+use crate::plan::timeline::profile::Timing;
+use crate::plan::{Plan, State, cost};
 use crate::types::Number;
 
 /// Below this many loops, one round stands for all.
@@ -82,7 +82,7 @@ impl Plan {
 
         let mut devices = vec![Load::default(); self.machine.devices.len()];
         let (mut blocks, mut host_seconds, mut launches) = (Vec::new(), 0.0, 0.0);
-        for nodes in super::stages::blocks(&self.stages) {
+        for nodes in crate::plan::ir::stages::blocks(&self.stages) {
             let Some(Known { block, played, rounds, .. }) = walk.known.remove(&nodes.start) else { continue };
             for &(device, load) in &played.loads {
                 devices[device].busy_seconds += rounds * load.busy_seconds;

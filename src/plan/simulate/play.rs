@@ -11,8 +11,8 @@ use rustc_hash::FxHashMap;
 
 use super::Load;
 use crate::plan::block::{Action, Block};
-use crate::plan::profile::Timing;
-use crate::plan::sequence::Task;
+use crate::plan::lower::sequence::Task;
+use crate::plan::timeline::profile::Timing;
 use crate::plan::{Plan, cost};
 use crate::types::{Adjacency, Site};
 

@@ -12,8 +12,8 @@ use smallvec::SmallVec;
 use super::{Event, Form, Prediction, Recorded, Step, Timeline, Touch, Work};
 use crate::graph::{BufferIndex, Labels, Launch, Mode, NodeId, NodeKind, Op};
 use crate::plan::block::{Action, Block, Transfer};
-use crate::plan::profile::Timing;
-use crate::plan::stages::Stage;
+use crate::plan::ir::stages::Stage;
+use crate::plan::timeline::profile::Timing;
 use crate::plan::{Plan, Profile};
 use crate::types::Site;
 

@@ -5,6 +5,7 @@
 //! and no two events overlap in one lane.
 
 mod blocks;
+pub(crate) mod profile;
 
 use std::borrow::Cow;
 use std::cmp::Reverse;
@@ -14,8 +15,8 @@ use std::ops::Range;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::{Machine, Plan};
 use crate::graph::{Mode, NodeId, NodeKind};
+use crate::plan::{Machine, Plan};
 use crate::types::{Adjacency, Site};
 
 /// The steps of some work, each with its place, its times and what it waited for.
@@ -46,7 +47,7 @@ pub(crate) struct Prediction {
     pub critical: Vec<u32>,
 }
 
-/// A record of work that [`view`](crate::view) can draw: a [`Profile`](super::Profile) or a [`Timeline`].
+/// A record of work that [`view`](crate::view) can draw: a [`Profile`](crate::plan::Profile) or a [`Timeline`].
 pub trait Recorded {
     /// Its steps and their times.
     fn timeline(&self) -> Cow<'_, Timeline>;

@@ -10,11 +10,11 @@ use std::ops::Range;
 
 use fixedbitset::FixedBitSet;
 
-use super::Plan;
-use super::block::{Action, Block, Step};
-use super::layout::{View, touches_data};
-use super::state::State;
 use crate::graph::{Access, BufferIndex, Mode, NodeId};
+use crate::plan::Plan;
+use crate::plan::block::{Action, Block, Step};
+use crate::plan::layout::{View, touches_data};
+use crate::plan::state::State;
 use crate::types::Site;
 
 /// A way in which a plan is wrong. It is a fault in the planner, never in the graph.

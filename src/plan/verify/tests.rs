@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::check;
 use crate::graph::Graph;
 use crate::plan::block::Block;
-use crate::plan::sequence::Task;
+use crate::plan::lower::sequence::Task;
 use crate::plan::{Machine, Options, Plan, State};
 use crate::types::Adjacency;
 

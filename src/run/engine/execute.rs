@@ -17,7 +17,7 @@ use super::resources::{Resources, bits};
 use crate::graph::{HostError, Op};
 use crate::opencl::Event;
 use crate::plan::block::{Action, Step};
-use crate::plan::sequence::{Sequence, Task};
+use crate::plan::lower::sequence::{Sequence, Task};
 
 /// A long submission waits for the device this often, staying at most twice as many commands ahead,
 /// so that the driver's memory stays flat and a cancellation has something left to cancel.

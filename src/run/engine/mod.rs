@@ -48,7 +48,7 @@ use super::learn::Learner;
 use super::{Error, Result, Runtime};
 use crate::graph::Op;
 use crate::plan::block::Block;
-use crate::plan::stages::blocks;
+use crate::plan::ir::stages::blocks;
 use crate::plan::{Plan, Profile, State, Traffic};
 use crate::types::Number;
 

@@ -13,7 +13,7 @@ use super::resources::Resources;
 use crate::graph::BufferIndex;
 use crate::opencl::Event;
 use crate::plan::block::{Action, Block};
-use crate::plan::sequence::Task;
+use crate::plan::lower::sequence::Task;
 use crate::plan::{Plan, State, Traffic};
 use crate::run::Result;
 use crate::run::pool::Replay;

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use crate::opencl::Event;
 use crate::plan::block::Block;
-use crate::plan::profile::{Execution, Timing};
+use crate::plan::timeline::profile::{Execution, Timing};
 use crate::run::pool::worker_index;
 
 /// Recording stops at this many steps, until the profile is taken.

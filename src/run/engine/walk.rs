@@ -5,7 +5,7 @@ use super::failures::Failures;
 use super::prepared::Job;
 use crate::graph::{Mistake, NodeId, Op, Scope};
 use crate::plan::Traffic;
-use crate::plan::stages::{Stage, blocks, guarded, rounds_ahead};
+use crate::plan::ir::stages::{Stage, blocks, guarded, rounds_ahead};
 use crate::run::Result;
 use crate::run::alert::Alert;
 use crate::types::Number;

@@ -9,7 +9,7 @@ use crate::graph::{HostFunction, Op};
 use crate::plan::Plan;
 use crate::plan::block::Action;
 use crate::plan::cost::{self, Key, address};
-use crate::plan::profile::Execution;
+use crate::plan::timeline::profile::Execution;
 use crate::types::Number;
 
 /// Microseconds for each kernel and upload of an input by device, and for each host function by address.

@@ -18,7 +18,7 @@ pub(super) use self::store::Store;
 use super::Runtime;
 use crate::graph::{NodeId, Op};
 use crate::plan::cost::{self, Evidence};
-use crate::plan::profile::Execution;
+use crate::plan::timeline::profile::Execution;
 use crate::plan::{Machine, Plan, place};
 use crate::types::{Number, Site};
 

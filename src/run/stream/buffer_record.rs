@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use crate::graph::{BufferIndex, Mode};
-use crate::plan::residency::Residency;
+use crate::plan::state::residency::Residency;
 use crate::run::engine::Outside;
 use crate::types::Site;
 

@@ -12,7 +12,7 @@ use super::{Accesses, NODE, Result, Stream};
 use crate::graph::{
     Access, Argument, KernelArgs, KernelBuilder, Launch, Mistake, Node, NodeKind, Op, Pin, Program, Subject,
 };
-use crate::plan::eligible::Eligibility;
+use crate::plan::machine::eligible::Eligibility;
 use crate::plan::{bind, check_values};
 use crate::run::compile;
 use crate::run::engine::command::{Command, Parameter, Value, nd_range};

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use super::task::StreamTask;
 use crate::graph::{Access, Argument, Pin, Program};
 use crate::opencl;
-use crate::plan::builds::Builds;
+use crate::plan::machine::builds::Builds;
 use crate::types::{ElementType, Number, Sampling, Signature, Site};
 
 #[derive(Default)]

@@ -12,8 +12,8 @@ use smallvec::SmallVec;
 use super::Task;
 use crate::graph::{Declarations, Op};
 use crate::plan::cost;
+use crate::plan::dag::Dag;
 use crate::plan::optimize::Home;
-use crate::plan::optimize::dag::Dag;
 use crate::types::Adjacency;
 
 /// A copy, fill or transfer of up to this many bytes is as quick as a launch.

@@ -19,14 +19,14 @@ use self::pack::Packs;
 use self::schedule::{Limits, Round};
 use self::table::Table;
 use super::callee::Callee;
-use super::dag::Dag;
 use super::merge::Merger;
 use super::{Home, Optimizer, fastest, rewrite_blocks};
 use crate::clc::{Asks, Parameter, Reason, Space};
 use crate::graph::{Argument, Declarations, Launch, NodeId, Op, Scalar};
 use crate::plan::cost::Evidence;
-use crate::plan::stages::{blocks, stages};
-use crate::plan::work::Work;
+use crate::plan::dag::Dag;
+use crate::plan::ir::stages::{blocks, stages};
+use crate::plan::ir::work::Work;
 use crate::plan::{DeviceDescription, cost};
 use crate::types::{Adjacency, DeviceKind, ElementType};
 

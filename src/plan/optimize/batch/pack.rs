@@ -11,8 +11,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Task;
 use crate::graph::{Access, BufferDecl, BufferIndex, Contents, Declarations, Mode, Op};
+use crate::plan::ir::work::{Rewriter, Work};
 use crate::plan::optimize::{Optimizer, total_bytes};
-use crate::plan::work::{Rewriter, Work};
 use crate::types::ElementType;
 
 /// The largest buffer that is packed, and the largest pack.

@@ -11,14 +11,14 @@ use std::ops::Range;
 use rustc_hash::FxHashMap;
 
 use self::code::Link;
-use super::dag::Builder;
 use super::step::Step;
 use super::swaps::Holders;
 use super::{Home, Optimizer, batch, is_generated, private};
 use crate::clc::Asks;
 use crate::graph::{Binary, Declarations, NodeId, Op, Scope, Term, Unary};
 use crate::plan::cost::{self, Evidence};
-use crate::plan::work::{Rewriter, Work};
+use crate::plan::dag::Builder;
+use crate::plan::ir::work::{Rewriter, Work};
 use crate::plan::{Chain, DeviceDescription, Options};
 use crate::types::DeviceKind;
 

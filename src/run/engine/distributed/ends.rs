@@ -6,7 +6,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::graph::BufferIndex;
-use crate::plan::profile::Timing;
+use crate::plan::timeline::profile::Timing;
 use crate::plan::{Plan, Traffic};
 use crate::run::alert::Alert;
 use crate::run::cluster::{Cause, Purpose, Tag, blame};

@@ -22,7 +22,7 @@ use super::Engine;
 use super::failures::Failures;
 use super::prepared::Job;
 use crate::graph::{NodeId, Op};
-use crate::plan::stages::Stage;
+use crate::plan::ir::stages::Stage;
 use crate::plan::{Plan, State};
 use crate::run::cluster::Purpose;
 use crate::run::{Error, Result};

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use crate::plan::Plan;
 use crate::plan::block::Block;
-use crate::plan::portion::Portion;
-use crate::plan::sequence::{Sequence, Task};
+use crate::plan::lower::portion::Portion;
+use crate::plan::lower::sequence::{Sequence, Task};
 use crate::run::engine::record::Recording;
 use crate::types::Adjacency;
 

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::waiters::Waiters;
 use crate::plan::State;
 use crate::plan::block::Block;
-use crate::plan::portion::Half;
+use crate::plan::lower::portion::Half;
 use crate::run::cluster::{Cause, Channel, Cluster, Purpose, Tag, blame};
 use crate::run::engine::failures::Failures;
 use crate::run::engine::prepared::Job;

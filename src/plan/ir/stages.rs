@@ -15,7 +15,7 @@ pub(crate) enum Stage {
     Scope { node: NodeId, body: Vec<Stage>, otherwise: Vec<Stage> },
 }
 
-pub(super) fn stages(data: &Declarations) -> Vec<Stage> {
+pub(crate) fn stages(data: &Declarations) -> Vec<Stage> {
     if data.is_known_plain() && !data.nodes.is_empty() {
         return vec![Stage::Block(0..data.nodes.len() as u32)];
     }

@@ -10,9 +10,9 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::{SmallVec, smallvec};
 
-use super::Plan;
-use super::block::{Action, Block, Step};
-use super::sequence::Sequence;
+use crate::plan::Plan;
+use crate::plan::block::{Action, Block, Step};
+use crate::plan::lower::sequence::Sequence;
 use crate::types::{Adjacency, Site};
 
 /// The search for a chain of transfers gives up after this many, which costs only a message.

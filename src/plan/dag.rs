@@ -12,14 +12,14 @@ use crate::types::Adjacency;
 
 /// The vertices are a block's nodes in order, with joins among them. Every edge points forwards.
 #[derive(Default)]
-pub(super) struct Dag {
+pub(crate) struct Dag {
     pub preds: Adjacency,
     /// `None` for a join.
     pub nodes: Vec<Option<NodeId>>,
 }
 
 /// Builds a [`Dag`] node by node.
-pub(super) struct Builder {
+pub(crate) struct Builder {
     pub dag: Dag,
     tracker: Tracker<u32>,
     /// Dense, so that a small block of a large graph costs little.

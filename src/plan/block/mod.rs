@@ -3,10 +3,10 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::Plan;
-use super::layout::View;
-use super::sequence::Sequence;
 use crate::graph::{Access, BufferIndex, NodeId, Op};
+use crate::plan::Plan;
+use crate::plan::layout::View;
+use crate::plan::lower::sequence::Sequence;
 use crate::types::{Adjacency, Site};
 
 #[derive(Clone, Debug, Default)]

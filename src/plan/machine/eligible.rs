@@ -1,8 +1,8 @@
 //! Decides where a node can run.
 
-use super::builds::ProgramBuilds;
-use super::{Machine, Options};
 use crate::graph::{Access, Argument, Declarations, Launch, Mistake, Node, Op, Pin};
+use crate::plan::machine::builds::ProgramBuilds;
+use crate::plan::{Machine, Options};
 use crate::types::{Capabilities, ElementType, ParameterKind, Signature, Site};
 
 /// What it takes to judge the nodes of one graph.
@@ -157,8 +157,11 @@ impl Eligibility<'_> {
         let mut needs: smallvec::SmallVec<[_; 8]> = (accesses.iter().enumerate())
             .map(|(index, access)| {
                 let buffer = self.data.buffer(access.buffer);
-                let len =
-                    if super::layout::needs_all(node, index) { buffer.len } else { access.range().len() };
+                let len = if crate::plan::layout::needs_all(node, index) {
+                    buffer.len
+                } else {
+                    access.range().len()
+                };
                 (access.buffer, std::cmp::Reverse(len * buffer.ty.size()))
             })
             .collect();

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::cost::Learned;
+use crate::plan::cost::Learned;
 use crate::types::{Capabilities, DeviceKind, KnownDriver, Site, Trust, whole};
 
 /// The most devices, and the most hosts, in one machine.

@@ -10,7 +10,7 @@ use imbl::OrdMap;
 
 /// An ordered map that keeps its hash up to date.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct SharedMap<K: Ord, V> {
+pub(crate) struct SharedMap<K: Ord, V> {
     /// The sum of the entries' hashes. It comes first, so that unequal maps differ at once.
     digest: u64,
     entries: OrdMap<K, V>,
@@ -61,7 +61,7 @@ impl<K: Ord, V> Hash for SharedMap<K, V> {
 /// Invariant: no range is empty, none overlap, and two that touch have different values. So equal
 /// contents have equal entries.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(super) struct SharedRanges<V> {
+pub(crate) struct SharedRanges<V> {
     by_start: SharedMap<usize, Entry<V>>,
 }
 

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use super::Plan;
-use super::block::Block;
+use crate::plan::Plan;
+use crate::plan::block::Block;
 
 /// When each step of some runs started and ended, on one clock.
 #[derive(Clone)]

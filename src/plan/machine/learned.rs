@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::graph::{Access, Argument, Declarations, HostFunction, Launch, Op, Scope, Symbol, Term};
 use crate::plan::block::Transfer;
-use crate::plan::sequence::LARGE;
+use crate::plan::lower::sequence::LARGE;
 use crate::types::Number;
 
 /// The samples that are kept of one kernel, and that one run may add for one size.

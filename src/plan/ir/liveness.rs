@@ -5,10 +5,10 @@ use std::ops::Range;
 use rangemap::RangeSet;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::Plan;
-use super::stages::{blocks, stages};
-use super::work::Work;
 use crate::graph::{Access, BufferIndex, BufferInfo, Declarations, Mode, NodeId, Op, Scope};
+use crate::plan::Plan;
+use crate::plan::ir::stages::{blocks, stages};
+use crate::plan::ir::work::Work;
 
 /// For each buffer, whether it is scratch: nobody outside the graph reads it, and every block that
 /// uses it overwrites each element before reading it. Its contents may be dropped after its last use

@@ -1,14 +1,19 @@
 //! Where all the data is between two blocks.
 
+pub(crate) mod pages;
+pub(crate) mod residency;
+mod shared;
+mod table;
+
 use std::ops::Range;
 
-use super::Plan;
-use super::block::{Action, Block};
-use super::layout::{View, touches_data};
-use super::pages::Pages;
-use super::residency::Residency;
-use super::table::Table;
 use crate::graph::{BufferIndex, Op};
+use crate::plan::Plan;
+use crate::plan::block::{Action, Block};
+use crate::plan::layout::{View, touches_data};
+use crate::plan::state::pages::Pages;
+use crate::plan::state::residency::Residency;
+use crate::plan::state::table::Table;
 use crate::types::Site;
 
 /// A block is lowered for the state that it starts in, and gives the state that it ends in. Copies share

@@ -5,9 +5,9 @@ use std::ops::Range;
 
 use imbl::OrdMap;
 
-use super::layout::{Layout, View};
-use super::shared::{SharedMap, SharedRanges};
 use crate::graph::BufferIndex;
+use crate::plan::layout::{Layout, View};
+use crate::plan::state::shared::{SharedMap, SharedRanges};
 
 /// Copies share all that neither has changed.
 #[derive(Clone, Debug, Default)]

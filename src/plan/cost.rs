@@ -3,13 +3,11 @@
 //! A kernel's time comes from the first of these that exists: its measurement on that device, its hint,
 //! a measurement at another size or on another device, and a guess from its size.
 
-mod learned;
+pub(crate) use crate::plan::machine::learned::{Key, Learned, Timings, address};
 
-pub(crate) use learned::{Key, Learned, Timings, address};
-
-use super::block::Transfer;
-use super::{DeviceDescription, Machine};
 use crate::graph::{Access, Declarations, Launch, Node, Op, Scope};
+use crate::plan::block::Transfer;
+use crate::plan::{DeviceDescription, Machine};
 use crate::types::{DeviceKind, Number, Site};
 
 /// The arithmetic that a work item is assumed to do.

@@ -6,7 +6,7 @@ use std::ops::Range;
 use imbl::OrdMap;
 use smallvec::{SmallVec, smallvec};
 
-use super::shared::SharedRanges;
+use crate::plan::state::shared::SharedRanges;
 use crate::types::Site;
 
 /// Looking through this many pieces costs less than keeping an index of them.

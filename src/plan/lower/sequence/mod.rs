@@ -16,8 +16,8 @@ use smallvec::SmallVec;
 
 pub(crate) use self::queues::LARGE;
 use self::queues::Queues;
-use super::Plan;
-use super::block::{Action, Block};
+use crate::plan::Plan;
+use crate::plan::block::{Action, Block};
 use crate::types::Adjacency;
 
 const NONE: u32 = u32::MAX;
@@ -111,7 +111,7 @@ struct Builder<'b> {
 }
 
 impl Sequence {
-    pub(super) fn new(plan: &Plan, block: &Block) -> Self {
+    pub(crate) fn new(plan: &Plan, block: &Block) -> Self {
         let (len, devices) = (block.steps.len(), plan.machine.devices.len());
         let succs = block.needs.reversed();
         let mut builder = Builder {

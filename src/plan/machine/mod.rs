@@ -1,0 +1,8 @@
+//! What a plan is made for: the devices, what their drivers have said, and what runs have shown.
+
+pub(crate) mod builds;
+mod description;
+pub(crate) mod eligible;
+pub(crate) mod learned;
+
+pub use description::{Connection, DeviceDescription, MAX_DEVICES, Machine, MachineError, Speed};
