@@ -100,6 +100,7 @@ fn part_at_fault(data: &Declarations, id: NodeId, mistake: Option<&Mistake>) -> 
         Some(Mistake::AfterLater(_)) => (None, Some("after")),
         Some(Mistake::NoDevice(_)) => (None, Some("device")),
         // Such a message quotes the key that it is about, if there is one.
+        Some(Mistake::UnevenWorkGroups { .. }) => (None, Some("global")),
         Some(Mistake::Invalid(message)) => (None, message.split('`').nth(1)),
         _ => (None, None),
     };

@@ -135,6 +135,12 @@ impl From<crate::graph::Mistake> for Fault {
     }
 }
 
+impl From<crate::types::ParseError> for Fault {
+    fn from(error: crate::types::ParseError) -> Self {
+        error.to_string().into()
+    }
+}
+
 pub(super) fn fail<T>(message: impl Into<String>) -> Outcome<T> {
     Err(message.into().into())
 }

@@ -37,6 +37,8 @@ pub use data::{Array, ConvertError, Header, Outputs};
 pub use document::Document;
 pub use error::FileError;
 pub use loader::{GraphSource, Loader};
+// For the `clflow` command, which is another crate.
+#[doc(hidden)]
 pub use printable::printable;
 pub use save::save;
 pub use text::Format;

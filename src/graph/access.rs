@@ -7,6 +7,7 @@ use super::{Buffer, BufferIndex};
 
 /// What an access does with the elements that it covers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Mode {
     /// Reads them.
     Read,
@@ -50,6 +51,7 @@ impl fmt::Display for Mode {
 
 /// How a `reduce` access accumulates.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum ReduceOp {
     /// Sums. Integers wrap.
     Add,
@@ -61,7 +63,7 @@ pub enum ReduceOp {
 
 /// A promise about which elements each work item touches.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Pattern {
+pub(crate) enum Pattern {
     /// Only the element at its own global index, or the vector there if the parameter points to vectors.
     Element,
     /// Only rows at most this far from its own.

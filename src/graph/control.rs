@@ -5,7 +5,7 @@ use super::{Buffer, Declarations, Expr, Graph, NodeBuilder, NodeId, NodeKind, Op
 use crate::types::{Element, Number};
 
 /// How deep loops, branches and subgraphs can nest.
-pub const MAX_NESTING: usize = 64;
+pub(crate) const MAX_NESTING: usize = 64;
 
 /// What a bracket in the node list means. `index` is the param that counts rounds from 0.
 #[derive(Clone, Debug)]

@@ -3,10 +3,11 @@
 use std::ops::Range;
 
 use super::{BufferId, Graph, NodeId};
-use crate::types::ElementType;
+use crate::types::{ElementType, Number};
 
 /// The part of a graph that an error is about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Subject {
     /// No one part.
     Graph,
@@ -76,6 +77,31 @@ pub enum Mistake {
     Argument { position: usize, parameter: String, wanted: String, given: String },
     #[error("no device can run it: {0}")]
     NoDevice(String),
+    #[error("`global` {global:?} must be a multiple of `local` {local:?}; round it up")]
+    UnevenWorkGroups { global: Vec<usize>, local: Vec<usize> },
+    #[error("loops, branches and subgraphs nest more than {limit} deep")]
+    NestedTooDeep { limit: usize },
+    #[error("tiles {grid:?} are more than the limit of {limit}")]
+    TooManyTiles { grid: Vec<usize>, limit: usize },
+    #[error("{extent} elements in {tiles} tiles leave nothing for the last tile")]
+    EmptyTile { extent: usize, tiles: usize },
+    #[error("the subgraph's input `{0}` is not bound")]
+    UnboundInput(String),
+    #[error("{0}")]
+    InSubgraph(GraphError),
+    #[error("{0} is divided by zero")]
+    DivisionByZero(Number),
+    #[error("arithmetic on {0} and {1} overflows")]
+    Overflow(Number, Number),
+    #[error("{0} is not a number of rounds")]
+    NotACount(Number),
+    #[error("its flag is still set after the `max` of {0} rounds")]
+    TooManyRounds(u64),
+    #[error("only outputs can be read; declare it as one")]
+    NotAnOutput,
+    #[error("`{0}` decides a size or range, so it can only be set when loading")]
+    FixedParam(String),
+    /// Any other mistake. One that is reported so today may get a variant of its own later.
     #[error("{0}")]
     Invalid(String),
 }

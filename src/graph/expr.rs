@@ -84,9 +84,9 @@ impl Binary {
     pub fn apply(self, left: Number, right: Number) -> Result<Number, Mistake> {
         let (x, y) = (left.to_f64(), right.to_f64());
         if y == 0.0 && matches!(self, Self::Divide | Self::Remainder | Self::RoundUp) {
-            return Err(Mistake::Invalid(format!("{left} is divided by zero")));
+            return Err(Mistake::DivisionByZero(left));
         }
-        let overflow = || Mistake::Invalid(format!("arithmetic on {left} and {right} overflows"));
+        let overflow = || Mistake::Overflow(left, right);
         if let (Number::Int(a), Number::Int(b)) = (left, right) {
             let modulo =
                 |a: i128| a.checked_rem(b).map(|r| if r != 0 && (r < 0) != (b < 0) { r + b } else { r });

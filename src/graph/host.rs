@@ -38,6 +38,7 @@ pub struct HostCall<'a> {
 
 /// One argument of a [`HostCall`], for reading.
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub enum HostArg<'a> {
     /// The elements that an access covers, as native bytes.
     Buffer(BufferInfo<'a>, &'a [u8]),

@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use super::{Access, Argument, Callback, Declarations, Graph, HostFunction, ReduceOp, Scope, Span, Term};
-use crate::types::DeviceKind;
+use crate::types::{DeviceKind, ParseError};
 
 /// A node of the [`Graph`] that declared it. Ids follow declaration order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -59,6 +59,7 @@ impl NodeKind {
 
 /// Where a node must run. Converts from a device's index and from a [`DeviceKind`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Pin {
     /// This device, by its index among those selected. A host node runs on that device's machine.
     Index(usize),
@@ -79,9 +80,9 @@ impl From<DeviceKind> for Pin {
 }
 
 impl FromStr for Pin {
-    type Err = String;
+    type Err = ParseError;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, ParseError> {
         match text.trim().to_lowercase().as_str() {
             "gpu" => Ok(DeviceKind::Gpu.into()),
             "cpu" => Ok(DeviceKind::Cpu.into()),
@@ -89,7 +90,7 @@ impl FromStr for Pin {
             other => other
                 .parse()
                 .map(Self::Index)
-                .map_err(|_| format!("`{text}` is not an index, `gpu` or `cpu`")),
+                .map_err(|_| ParseError::new(text, format!("`{text}` is not an index, `gpu` or `cpu`"))),
         }
     }
 }

@@ -44,7 +44,7 @@ impl Graph {
     /// Each buffer and param of `other` that is not bound gets a copy of its own, named `name.theirs`.
     /// Its inputs must be bound, unless they have contents.
     pub fn subgraph(&mut self, name: &str, other: &Graph, bindings: Bindings) -> NodeBuilder<'_> {
-        let valid = other.validate().map_err(|error| Mistake::Invalid(error.to_string()));
+        let valid = other.validate().map_err(Mistake::InSubgraph);
         self.subgraph_scope(name, |data| valid.and_then(|()| include(data, name, other, bindings)))
     }
 
@@ -199,7 +199,7 @@ fn map_buffers(
         let ours = match map.get(&info.id) {
             Some(&ours) => ours,
             None if buffer.role.input && matches!(buffer.contents(), Contents::Zeros) => {
-                return Err(Mistake::Invalid(format!("the subgraph's input `{}` is not bound", info.name())));
+                return Err(Mistake::UnboundInput(info.name().into()));
             }
             None => {
                 let mut copy = buffer.clone();

@@ -117,7 +117,7 @@ impl Term {
     /// Evaluates a number of rounds.
     pub fn count(&self, values: &[Number]) -> Result<u64, Mistake> {
         let value = self.evaluate(values)?;
-        u64::from_number(value).ok_or_else(|| Mistake::Invalid(format!("{value} is not a number of rounds")))
+        u64::from_number(value).ok_or(Mistake::NotACount(value))
     }
 
     /// Whether `test(graph, index)` holds for any param that it uses.

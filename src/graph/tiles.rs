@@ -212,13 +212,11 @@ impl Declarations {
         }
         for (&count, &extent) in grid.iter().zip(&shape) {
             if count == 0 || count > extent || extent.div_ceil(count) * (count - 1) >= extent {
-                return invalid(format!(
-                    "{extent} elements in {count} tiles leave nothing for the last tile"
-                ));
+                return Err(Mistake::EmptyTile { extent, tiles: count });
             }
         }
         if grid.iter().product::<usize>() > MAX_TILES {
-            return invalid(format!("tiles {grid:?} are more than the limit of {MAX_TILES}"));
+            return Err(Mistake::TooManyTiles { grid: grid.to_vec(), limit: MAX_TILES });
         }
         let tiling = Tiling { shape, grid: grid.to_vec(), first: BufferIndex(self.buffers.len() as u32) };
         for tile in tiling.tiles() {

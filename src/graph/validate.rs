@@ -149,9 +149,7 @@ fn node(data: &Declarations, id: NodeId, open: &mut Vec<NodeId>) -> Result<(), M
         Op::Copy if accesses[0].overlap(&accesses[1]).is_some() => {
             invalid("its source and destination overlap; copy through another buffer")
         }
-        Op::Begin(_) if open.len() == MAX_NESTING => {
-            invalid(format!("loops, branches and subgraphs nest more than {MAX_NESTING} deep"))
-        }
+        Op::Begin(_) if open.len() == MAX_NESTING => Err(Mistake::NestedTooDeep { limit: MAX_NESTING }),
         Op::Begin(scope) => {
             if let Scope::Repeat { rounds, .. } | Scope::While { rounds, .. } = &**scope {
                 in_scope(data, rounds, open)?;
@@ -234,7 +232,7 @@ fn kernel(data: &Declarations, launch: &Launch, open: &[NodeId]) -> Result<(), M
         }
     }
     if global.iter().zip(local).any(|(&global, &local)| local == 0 || global % local != 0) {
-        return invalid(format!("`global` {global:?} must be a multiple of `local` {local:?}; round it up"));
+        return Err(Mistake::UnevenWorkGroups { global: global.clone(), local: local.clone() });
     }
     let too_far = |(global, offset): (&usize, &usize)| global.checked_add(*offset).is_none();
     if launch.work_items() > isize::MAX as usize || global.iter().zip(offset).any(too_far) {

@@ -205,19 +205,6 @@ impl Context {
         self.0.gate.objects.count(self.0.gate.events.load(Relaxed))
     }
 
-    /// How many calls have been made to the driver, not counting releases.
-    #[doc(hidden)]
-    pub fn calls(&self) -> u64 {
-        self.0.gate.calls()
-    }
-
-    /// Makes the `n`-th call from now fail with `CL_OUT_OF_RESOURCES`: 1 is the next, and 0 is none.
-    /// The call does not reach the driver, except that a wait still waits.
-    #[doc(hidden)]
-    pub fn fail_call(&self, n: u64) {
-        self.0.gate.fail_call(n);
-    }
-
     pub(super) fn gate(&self) -> &Gate {
         &self.0.gate
     }

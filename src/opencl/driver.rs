@@ -79,7 +79,7 @@ pub(super) use query;
 pub(super) struct Gate {
     entered: AtomicU64,
     left: AtomicU64,
-    /// The number of the call that is to fail, counting from one.
+    /// The number of the call that a test wants to fail, counting from one.
     fail_at: AtomicU64,
     /// Held for the whole of a release.
     releasing: Mutex<()>,
@@ -88,6 +88,7 @@ pub(super) struct Gate {
     pub handlers: Handlers,
 }
 
+#[cfg(feature = "_fault-injection")]
 impl Gate {
     pub fn calls(&self) -> u64 {
         self.entered.load(Relaxed) & !CLOSED
@@ -96,7 +97,9 @@ impl Gate {
     pub fn fail_call(&self, n: u64) {
         self.fail_at.store(if n == 0 { 0 } else { self.calls().saturating_add(n) }, Relaxed);
     }
+}
 
+impl Gate {
     #[inline]
     pub fn check_open(&self) -> Result<()> {
         if is_forked() {
@@ -125,7 +128,8 @@ impl Gate {
     fn enter(&self) -> Option<Inside<'_>> {
         let next = |entered: u64| (entered & CLOSED == 0).then_some(entered + 1);
         let before = self.entered.fetch_update(Acquire, Relaxed, next).ok()?;
-        Some(Inside { gate: self, doomed: before + 1 == self.fail_at.load(Relaxed) })
+        let doomed = cfg!(feature = "_fault-injection") && before + 1 == self.fail_at.load(Relaxed);
+        Some(Inside { gate: self, doomed })
     }
 
     /// The error for a closed gate. It is given only once the queues have drained, so that a caller
@@ -144,6 +148,7 @@ impl Gate {
 
 struct Inside<'a> {
     gate: &'a Gate,
+    /// Whether a test wants this call to fail.
     doomed: bool,
 }
 

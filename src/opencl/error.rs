@@ -5,6 +5,8 @@ use std::sync::Arc;
 
 use opencl3::error_codes::error_text;
 
+use crate::types::ImageFormat;
+
 /// The result of an OpenCL operation.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -54,7 +56,59 @@ pub enum Error {
         /// What the system said.
         cause: Arc<std::io::Error>,
     },
-    /// A request was refused before it reached the driver. The text says why.
+    /// A program has no kernel of this name.
+    #[error("there is no kernel `{name}` in the {program}{hint}")]
+    #[non_exhaustive]
+    NoKernel {
+        /// The name that was asked for.
+        name: String,
+        /// The program, as it prints.
+        program: String,
+        /// Suggests the nearest name, if any is near.
+        hint: String,
+    },
+    /// More memory was asked for than the device allows in one allocation.
+    #[error("cannot allocate {bytes} bytes on {device}, which allows {limit} in one allocation")]
+    #[non_exhaustive]
+    TooLarge {
+        /// The device's name.
+        device: String,
+        /// What was asked for.
+        bytes: usize,
+        /// The most that it allows.
+        limit: u64,
+    },
+    /// The device has no images or samplers at all.
+    #[error("{device} does not support images")]
+    #[non_exhaustive]
+    NoImages {
+        /// The device's name.
+        device: String,
+    },
+    /// The device has no images of this format.
+    #[error("{device} has no {dims}-D images of format `{format}`; it has: {}", spaced(supported))]
+    #[non_exhaustive]
+    UnsupportedFormat {
+        /// The device's name.
+        device: String,
+        /// How many axes the image has.
+        dims: usize,
+        /// What was asked for.
+        format: ImageFormat,
+        /// The formats that it has.
+        supported: Vec<ImageFormat>,
+    },
+    /// A program's binary is not whole. Build the program from its source.
+    #[error("the binary is damaged, or did not come from `Program::binary`")]
+    DamagedBinary,
+    /// A program's binary is for something else. Build the program from its source.
+    #[error("the binary was built for another device or driver than {device}")]
+    #[non_exhaustive]
+    ForeignBinary {
+        /// The device and the version of its driver.
+        device: String,
+    },
+    /// A request was refused before it reached the driver, for a mistake in the calling code.
     #[error("{0}")]
     Invalid(String),
     /// A message that the driver sent of its own accord. Only error handlers see these.
@@ -89,6 +143,10 @@ impl Error {
     pub(super) fn io(path: impl Into<PathBuf>) -> impl FnOnce(std::io::Error) -> Self {
         |cause| Self::Io { path: path.into(), cause: Arc::new(cause) }
     }
+}
+
+fn spaced(formats: &[ImageFormat]) -> String {
+    formats.iter().map(ImageFormat::to_string).collect::<Vec<_>>().join(" ")
 }
 
 /// Returns [`Error::Invalid`] with a formatted message unless the condition holds.

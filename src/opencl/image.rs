@@ -11,7 +11,7 @@ use super::error::ensure;
 use super::memory::{Layout, check_allocation};
 use super::object::{Kind, Object, Session};
 use super::queue::enqueue;
-use super::{Context, KernelAccess, Memory, Queue, Rect, Result};
+use super::{Context, Error, KernelAccess, Memory, Queue, Rect, Result};
 use crate::types::{ChannelOrder, ChannelType, Element, ImageFormat, ImageSize};
 
 /// How an image's pixels are spaced in host memory, in bytes. The default is densely packed.
@@ -174,7 +174,9 @@ pub(super) fn region(size: ImageSize) -> [usize; 3] {
 }
 
 pub(super) fn check_support(session: &Session) -> Result<()> {
-    ensure!(session.device.capabilities().images, "{} does not support images", session.device.name());
+    if !session.device.capabilities().images {
+        return Err(Error::NoImages { device: session.device.name().to_owned() });
+    }
     Ok(())
 }
 
@@ -197,11 +199,9 @@ fn allocate(
     check_allocation(session, bytes)?;
     let image_type = if dims == 3 { CL_MEM_OBJECT_IMAGE3D } else { CL_MEM_OBJECT_IMAGE2D };
     let formats = supported(session, access, image_type)?;
-    ensure!(
-        formats.contains(&format),
-        "{name} has no {dims}-D images of format `{format}`; it has: {}",
-        formats.iter().map(ImageFormat::to_string).collect::<Vec<_>>().join(" ")
-    );
+    if !formats.contains(&format) {
+        return Err(Error::UnsupportedFormat { device: name.to_owned(), dims, format, supported: formats });
+    }
     let description = cl_image_desc {
         image_type,
         image_width: size.width,

@@ -11,7 +11,7 @@ use opencl3::memory::*;
 use super::driver::{created, query, status, value};
 use super::error::ensure;
 use super::object::{Kind, Object, Session, object_handle};
-use super::{Context, Queue, RawHandle, Result};
+use super::{Context, Error, Queue, RawHandle, Result};
 use crate::types::{ImageFormat, ImageSize};
 
 /// What kernels may do with a memory object. The host can always read and write it.
@@ -133,11 +133,9 @@ impl Context {
 pub(super) fn check_allocation(session: &Session, bytes: usize) -> Result<()> {
     let limit = session.device.capabilities().max_allocation;
     ensure!(bytes > 0, "OpenCL cannot allocate 0 bytes");
-    ensure!(
-        bytes as u64 <= limit,
-        "cannot allocate {bytes} bytes on {}, which allows {limit} in one allocation",
-        session.device.name()
-    );
+    if bytes as u64 > limit {
+        return Err(Error::TooLarge { device: session.device.name().to_owned(), bytes, limit });
+    }
     Ok(())
 }
 

@@ -26,7 +26,8 @@
 //!
 //! Any function here that returns a [`Result`] can fail in three ways, and says so only if it has more:
 //!
-//! - [`Error::Invalid`], before the driver is called, for an index, range, type or object that does not fit;
+//! - [`Error::Invalid`], before the driver is called, for an index, range, type or object that does not fit.
+//!   What a device lacks has a variant of its own, such as [`Error::TooLarge`];
 //! - [`Error::Call`], if the driver refuses, as when its memory runs out;
 //! - [`Error::Released`], once the context has been released, or [`Error::Forked`] in a forked child.
 
@@ -38,6 +39,8 @@ mod downloads;
 mod driver;
 mod error;
 mod event;
+#[cfg(feature = "_fault-injection")]
+mod faults;
 mod handlers;
 mod image;
 mod include;

@@ -14,7 +14,6 @@ use rustc_hash::FxHashMap;
 use super::cache::{self, CacheFile, Manifest};
 use super::context::Lazy;
 use super::driver::{created, query, status, text};
-use super::error::ensure;
 use super::include::{Snapshot, Staged};
 use super::object::{Kind, Object, Session, object_handle};
 use super::{Context, Error, Kernel, Result, Source, probe, reflect};
@@ -211,10 +210,8 @@ impl Program {
     pub fn kernel(&self, name: &str) -> Result<Kernel> {
         let names = || self.signatures().iter().map(|signature| signature.name.as_str());
         let Some(position) = names().position(|other| other == name) else {
-            return Err(Error::Invalid(format!(
-                "there is no kernel `{name}` in the {self}{}",
-                did_you_mean(name, names())
-            )));
+            let hint = did_you_mean(name, names());
+            return Err(Error::NoKernel { name: name.to_owned(), program: self.to_string(), hint });
         };
         if let Some(why) = &self.signatures()[position].refusal {
             return Err(Error::Invalid(why.clone()));
@@ -249,14 +246,11 @@ impl Program {
 
 /// Splits what [`Program::binary`] gave, if it is whole and for this device.
 fn decode_for<'b>(session: &Session, bytes: &'b [u8]) -> Result<(Manifest, &'b [u8])> {
-    let damaged = || Error::Invalid("the binary is damaged, or did not come from `Program::binary`".into());
-    let (manifest, binary) = cache::decode(bytes).ok_or_else(damaged)?;
-    ensure!(
-        manifest.device == session.device.fingerprint(),
-        "the binary was built for another device or driver than {} {}",
-        session.device,
-        session.device.driver_version()
-    );
+    let (manifest, binary) = cache::decode(bytes).ok_or(Error::DamagedBinary)?;
+    let device = &session.device;
+    if manifest.device != device.fingerprint() {
+        return Err(Error::ForeignBinary { device: format!("{device} {}", device.driver_version()) });
+    }
     Ok((manifest, binary))
 }
 

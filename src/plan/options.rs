@@ -6,6 +6,7 @@ use crate::plan::policy::{Policy, Refine};
 
 /// When a kernel is divided over devices.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Split {
     /// When that is predicted to pay.
     #[default]
@@ -18,6 +19,7 @@ pub enum Split {
 
 /// When the body of a loop runs as one launch, whose work-groups wait for each other.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Chain {
     /// On NVIDIA's GPUs, when that is predicted to pay.
     #[default]

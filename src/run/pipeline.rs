@@ -314,8 +314,7 @@ impl Pipeline {
         let (data, id) = (self.plan.graph.declared(), self.resolve_any(buffer)?);
         let whole = data.buffer(id).tile_of().unwrap_or(id);
         if !data.buffer(whole).role.output {
-            let mistake = Mistake::Invalid("only outputs can be read; declare it as one".into());
-            return Err(self.plan.graph.error(data.subject(whole), mistake).into());
+            return Err(self.plan.graph.error(data.subject(whole), Mistake::NotAnOutput).into());
         }
         Ok(id)
     }
@@ -328,10 +327,7 @@ impl Pipeline {
         match declared.kind {
             ParamKind::Free => Ok(param.index as usize),
             ParamKind::Index => Err(self.invalid("a loop's counter cannot be set")),
-            ParamKind::Fixed => Err(self.invalid(&format!(
-                "`{}` decides a size or range, so it can only be set when loading",
-                declared.name
-            ))),
+            ParamKind::Fixed => Err(self.refuse(Mistake::FixedParam(declared.name.clone()))),
         }
     }
 

@@ -3,7 +3,7 @@
 use std::str::FromStr;
 
 use crate::opencl::{self, Context};
-use crate::types::DeviceKind;
+use crate::types::{DeviceKind, ParseError};
 
 /// A choice of devices. Parses from `all`, `gpu`, `cpu` and lists of indices such as `0,2`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -63,9 +63,9 @@ impl<const N: usize> From<[usize; N]> for Devices {
 }
 
 impl FromStr for Devices {
-    type Err = String;
+    type Err = ParseError;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, ParseError> {
         match text.trim().to_lowercase().as_str() {
             "all" => Ok(Self::All),
             "gpu" => Ok(DeviceKind::Gpu.into()),
@@ -73,7 +73,9 @@ impl FromStr for Devices {
             list => (list.split(',').map(|index| index.trim().parse()).collect::<Result<_, _>>())
                 .map(Self::Indices)
                 .map_err(|_| {
-                    format!("`{text}` is not `all`, `gpu`, `cpu` or a list of indices such as `0,2`")
+                    let message =
+                        format!("`{text}` is not `all`, `gpu`, `cpu` or a list of indices such as `0,2`");
+                    ParseError::new(text, message)
                 }),
         }
     }

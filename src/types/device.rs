@@ -9,6 +9,7 @@ use super::whole;
 /// The class of an OpenCL device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
+#[non_exhaustive]
 pub enum DeviceKind {
     /// A graphics processor.
     #[serde(alias = "GPU")]

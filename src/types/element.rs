@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use half::f16;
 
-use super::did_you_mean;
+use super::{ParseError, did_you_mean};
 
 mod sealed {
     pub trait Sealed {
@@ -92,6 +92,7 @@ macro_rules! elements {
     ($($variant:ident $rust:ident $c:literal $class:ident $convert:expr;)*) => {
         /// The type of a buffer's elements.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[non_exhaustive]
         pub enum ElementType {
             $(#[doc = concat!("OpenCL C's `", $c, "`.")] $variant,)*
         }
@@ -245,10 +246,10 @@ impl fmt::Display for ElementType {
 }
 
 impl FromStr for ElementType {
-    type Err = String;
+    type Err = ParseError;
 
     /// Takes the Rust or the OpenCL C name, in any case.
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, ParseError> {
         let names = |ty: &Self| [ty.name(), ty.c_name()];
         let matches = |ty: &&Self| names(ty).iter().any(|name| name.eq_ignore_ascii_case(text.trim()));
         Self::ALL.iter().find(matches).copied().ok_or_else(|| {
@@ -260,7 +261,7 @@ impl FromStr for ElementType {
                 }
                 _ => did_you_mean(text, Self::ALL.iter().flat_map(names)),
             };
-            format!("unknown type `{text}` (the types are {}){hint}", all.join(" "))
+            ParseError::new(text, format!("unknown type `{text}` (the types are {}){hint}", all.join(" ")))
         })
     }
 }
@@ -288,7 +289,9 @@ mod tests {
     #[test]
     fn types_parse_by_either_name_in_any_case() {
         assert_eq!("Float".parse(), Ok(ElementType::F32));
-        assert!("flaot".parse::<ElementType>().unwrap_err().contains("did you mean `float`"));
-        assert!("float4".parse::<ElementType>().unwrap_err().contains("`f32` and a last axis of 4"));
+        assert!("flaot".parse::<ElementType>().unwrap_err().to_string().contains("did you mean `float`"));
+        assert!(
+            "float4".parse::<ElementType>().unwrap_err().to_string().contains("`f32` and a last axis of 4")
+        );
     }
 }

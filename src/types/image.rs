@@ -3,13 +3,14 @@
 use std::fmt;
 use std::str::FromStr;
 
-use super::{ElementType, did_you_mean};
+use super::{ElementType, ParseError, did_you_mean};
 
 /// Declares an enum whose variants have a name in graph files.
 macro_rules! named {
     ($(#[$doc:meta])* $name:ident, $what:literal { $($(#[$about:meta])* $variant:ident $text:literal,)* }) => {
         $(#[$doc])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[non_exhaustive]
         pub enum $name {
             $($(#[$about])* $variant,)*
         }
@@ -26,15 +27,17 @@ macro_rules! named {
         }
 
         impl FromStr for $name {
-            type Err = String;
+            type Err = ParseError;
 
-            fn from_str(text: &str) -> Result<Self, String> {
+            fn from_str(text: &str) -> Result<Self, ParseError> {
                 let known = [$($text),*];
                 match known.iter().position(|name| name.eq_ignore_ascii_case(text.trim())) {
                     Some(index) => Ok(Self::ALL[index]),
-                    None => Err(format!(
-                        "unknown {} `{text}` (one of: {}){}", $what, known.join(" "), did_you_mean(text, known)
-                    )),
+                    None => {
+                        let hint = did_you_mean(text, known);
+                        let message = format!("unknown {} `{text}` (one of: {}){hint}", $what, known.join(" "));
+                        Err(ParseError::new(text, message))
+                    }
                 }
             }
         }
@@ -170,12 +173,12 @@ impl fmt::Display for ImageFormat {
 }
 
 impl FromStr for ImageFormat {
-    type Err = String;
+    type Err = ParseError;
 
-    fn from_str(text: &str) -> Result<Self, String> {
-        let (order, channel) = text
-            .split_once('/')
-            .ok_or_else(|| format!("`{text}` is not an image format, such as `rgba/unorm8`"))?;
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        let (order, channel) = text.split_once('/').ok_or_else(|| {
+            ParseError::new(text, format!("`{text}` is not an image format, such as `rgba/unorm8`"))
+        })?;
         Ok(Self::new(order.parse()?, channel.parse()?))
     }
 }

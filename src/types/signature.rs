@@ -58,6 +58,7 @@ pub(crate) enum Definition {
 
 /// What kind of argument a kernel parameter takes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub enum ParameterKind {
     /// A `__global` pointer.
     Global,

@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 use super::names::Meaning;
 use super::{Given, Lowering, Supplied};
 use crate::file::data::{Encoding, Input, Unusable, Wanted, byte_count, match_shape, shape_for};
-use crate::file::error::{At, Outcome, fail};
+use crate::file::error::{At, Fault, Outcome, fail};
 use crate::file::syntax::{Num, Storage, Values};
 use crate::file::{FileError, Loader, Outputs, expr, limits};
 use crate::graph::{Contents, Data, Mistake, Role, Term};
@@ -108,9 +108,9 @@ impl<'a> Lowering<'a> {
         }
         for (name, image) in self.unit.file.images.iter() {
             let format = match (&image.format, supplied.get(name)) {
-                (Some(format), _) => format.parse(),
+                (Some(format), _) => format.parse().map_err(Fault::from),
                 (None, Some(Supplied::Bound { format: Some(format), .. })) => Ok(*format),
-                _ => Err("it needs a `format`, such as \"rgba/unorm8\"".to_owned()),
+                _ => Err("it needs a `format`, such as \"rgba/unorm8\"".into()),
             };
             let format: ImageFormat = format.at("format").at(name).at("images")?;
             entries.push(entry(

@@ -202,7 +202,8 @@ impl<'a> Lowering<'a> {
         match text.parse() {
             Ok(pin) if !self.names.contains_key(text) => Ok(pin),
             Err(why) if crate::file::expr::is_plain_name(text) && !self.names.contains_key(text) => {
-                fail(why + &crate::types::did_you_mean(text, ["gpu", "cpu"].iter().chain(self.names.keys())))
+                let hint = crate::types::did_you_mean(text, ["gpu", "cpu"].iter().chain(self.names.keys()));
+                fail(format!("{why}{hint}"))
             }
             _ => self.size(device).map(Pin::Index),
         }

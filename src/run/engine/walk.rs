@@ -110,9 +110,7 @@ impl StageWalk<'_> {
             false => is_set && round == 0 || self.engine.condition(node)?,
         } {
             if round == rounds {
-                return Err(fail(Mistake::Invalid(format!(
-                    "its flag is still set after the `max` of {rounds} rounds"
-                ))));
+                return Err(fail(Mistake::TooManyRounds(rounds)));
             }
             let ahead = if guarded.is_empty() { 0 } else { rounds_ahead(round) };
             for _ in 0..=ahead.min(rounds - round - 1) {
