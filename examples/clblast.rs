@@ -7,7 +7,7 @@ use std::error::Error;
 use std::ptr::null_mut;
 
 use clflow::Runtime;
-use clflow::opencl::RawHandle;
+use clflow::opencl::{Event, RawHandle};
 use libloading::{Library, library_filename};
 
 const N: usize = 48;
@@ -58,11 +58,9 @@ fn main() -> Result<(), Box<dyn Error>> {
         if status != 0 {
             return Err(format!("CLBlastSgemm returned {status}").into());
         }
-        // SAFETY: CLBlast has just made the event, on a queue that is alive.
-        let adopted = unsafe { context.adopt_event(device, event) };
-        // SAFETY: this is the reference that CLBlast gave us, and the stream has taken its own.
-        _ = unsafe { cl3::event::release_event(event) };
-        Ok(Some(adopted?))
+        // opencl3's event releases the reference that CLBlast gave us.
+let event = clflow::opencl3::event::Event::new(event);
+Ok(Some(Event::from_opencl3(&context, device, &event)?))
     })?;
     stream.kernel(program, "halve").global([N * N]).args(c.read_write()).enqueue()?;
 

@@ -40,6 +40,8 @@ pub mod view;
 
 pub use graph::{Bindings, Buffer, Graph, GraphError, Local, Param, ReduceOp, Status};
 pub use half::f16;
+/// The version of opencl3 whose objects [`opencl`] takes and gives.
+pub use opencl3;
 pub use plan::{Machine, Options, Plan};
 pub use run::{Error, Pipeline, Result, Run, Runtime, Stream};
 pub use types::*;

@@ -7,7 +7,6 @@ use std::ptr::null_mut;
 
 use opencl3::memory::{CL_MEM_ALLOC_HOST_PTR, CL_MEM_COPY_HOST_PTR, CL_MEM_USE_HOST_PTR};
 
-use super::error::ensure;
 use super::{Context, Error, KernelAccess, Memory, Queue, Result};
 use crate::types::Element;
 
@@ -98,11 +97,7 @@ impl<T: Element> Buffer<T> {
     pub fn from_memory(context: &Context, memory: Memory) -> Result<Self> {
         let queue = context.default_queue(memory.device())?;
         queue.object().session.check_shares(&memory.object().session, "memory object")?;
-        ensure!(
-            memory.image().is_none() && memory.size().is_multiple_of(size_of::<T>()),
-            "the {memory} is not an array of `{}`",
-            T::TYPE
-        );
+        memory.check_array_of::<T>()?;
         Ok(Self { memory, queue, element: PhantomData })
     }
 

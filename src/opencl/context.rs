@@ -1,23 +1,26 @@
 //! A list of devices, each opened on first use, and what is true of all their objects together.
 //!
-//! The methods that make objects live beside those objects.
+//! The methods that make programs, memory and samplers live beside those objects.
 
 use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::path::PathBuf;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::{Arc, Weak};
 
-use cl3::context::{CL_CONTEXT_DEVICES, CL_CONTEXT_PLATFORM};
-use parking_lot::{Mutex, ReentrantMutex};
+use opencl3::context::context::{CL_CONTEXT_DEVICES, CL_CONTEXT_PLATFORM, create_context, get_context_info};
+use parking_lot::Mutex;
 
-use super::driver::{Driver, Gate, created, query, status};
+use super::cl::{self, ClError, RawHandle};
+use super::device::failed;
+use super::driver::{Driver, Gate};
 use super::error::ensure;
 use super::handlers::park_notice;
-use super::library::api;
-use super::object::{Handle, Kind, Object, Session};
+use super::lazy::Lazy;
+use super::object::{Handle, Object, Session};
 use super::program::Programs;
-use super::{Device, Error, HandlerId, LiveObjects, Platform, Queue, RawHandle, Result, cache_dir, devices};
+use super::registry::Kind;
+use super::{Device, Error, HandlerId, LiveObjects, Platform, Queue, Result, cache_dir, devices};
 use crate::types::DeviceKind;
 
 /// A list of devices, possibly of several platforms, and the owner of their OpenCL objects.
@@ -40,34 +43,8 @@ struct Shared {
 pub(super) struct Slot {
     pub programs: Programs,
     pub default_queue: Lazy<Queue>,
-    pub pinned_queue: Mutex<Weak<Object>>,
+    pub pinned_queue: Mutex<Weak<Object<cl::CommandQueue>>>,
     session: Lazy<Arc<Session>>,
-}
-
-/// A value that is made once, by a call that may fail and can then be tried again.
-pub(super) struct Lazy<T> {
-    value: OnceLock<T>,
-    /// Re-entrant because a failure runs the error handlers, which may use the context.
-    making: ReentrantMutex<()>,
-}
-
-impl<T> Default for Lazy<T> {
-    fn default() -> Self {
-        Self { value: OnceLock::new(), making: ReentrantMutex::new(()) }
-    }
-}
-
-impl<T> Lazy<T> {
-    pub fn get_or_make(&self, make: impl FnOnce() -> Result<T>) -> Result<&T> {
-        if let Some(value) = self.value.get() {
-            return Ok(value);
-        }
-        let _making = self.making.lock();
-        match self.value.get() {
-            Some(value) => Ok(value),
-            None => make().map(|value| self.value.get_or_init(|| value)),
-        }
-    }
 }
 
 impl Context {
@@ -115,22 +92,20 @@ impl Context {
     pub unsafe fn from_raw(raw: RawHandle) -> Result<Self> {
         ensure!(!raw.is_null(), "the cl_context is null");
         let known = devices()?;
-        let api = api()?;
-        let ids = query!(api.clGetContextInfo(raw, CL_CONTEXT_DEVICES))
-            .map_err(|code| Error::Call { call: "clGetContextInfo", code })?;
-        let describe = |id: usize| match known.iter().find(|device| device.raw().addr() == id) {
-            Some(device) => Ok(device.clone()),
-            None => Device::describe(std::ptr::with_exposed_provenance_mut(id)),
-        };
-        let devices =
-            bytemuck::pod_collect_to_vec(&ids).into_iter().map(describe).collect::<Result<Vec<_>>>()?;
+        let ids =
+            get_context_info(raw, CL_CONTEXT_DEVICES).map_err(ClError).map_err(failed("clGetContextInfo"))?;
+        let mut devices = Vec::new();
+        for id in ids.to_vec_intptr() {
+            let id: RawHandle = std::ptr::with_exposed_provenance_mut(id as usize);
+            // A sub-device is not among the known ones.
+            devices.push(match known.iter().find(|device| device.raw() == id) {
+                Some(device) => device.clone(),
+                None => Device::describe(id)?,
+            });
+        }
         let context = Self::from_devices(&devices)?;
         for index in 0..devices.len() {
-            context.open(index, |driver| {
-                Handle::new(driver, Kind::Context, "clRetainContext", |api| {
-                    status(api.clRetainContext(raw)).map(|()| raw)
-                })
-            })?;
+            context.open(index, |driver| Handle::adopt(driver, Kind::Context, raw, native_context))?;
         }
         Ok(context)
     }
@@ -160,6 +135,17 @@ impl Context {
     /// objects are dropped, or it is released.
     pub fn raw(&self, device: usize) -> Result<RawHandle> {
         self.session(device)?.context.checked_raw()
+    }
+
+    /// Makes a new in-order queue. With `profiling`, its events have [times](super::Event::times).
+    pub fn queue(&self, device: usize, profiling: bool) -> Result<Queue> {
+        super::queue::create(self.session(device)?, Kind::Queue, profiling).map(Queue::new)
+    }
+
+    /// The device's one shared queue. Typed buffers and images read and write on it, so they see the
+    /// work enqueued here without any event.
+    pub fn default_queue(&self, device: usize) -> Result<Queue> {
+        self.slot(device)?.default_queue.get_or_make(|| self.queue(device, false)).cloned()
     }
 
     /// Where compiled programs are kept between runs. It starts as `CLFLOW_CACHE_DIR`, or else
@@ -220,21 +206,29 @@ impl Context {
             let device = &self.devices()[device];
             let properties = [CL_CONTEXT_PLATFORM, device.platform().raw().expose_provenance() as isize, 0];
             let key = driver.gate.handlers.key();
-            Handle::new(driver, Kind::Context, "clCreateContext", |api| {
-                created(|code| {
-                    api.clCreateContext(properties.as_ptr(), 1, &device.raw(), Some(park_notice), key, code)
-                })
+            Handle::new(driver, Kind::Context, "clCreateContext", || {
+                let raw = create_context(&[device.raw()], properties.as_ptr(), Some(park_notice), key)?;
+                Ok(native_context(raw))
             })
         })
     }
 
-    fn open(&self, index: usize, context: impl FnOnce(&Driver) -> Result<Handle>) -> Result<&Arc<Session>> {
+    fn open(
+        &self,
+        index: usize,
+        context: impl FnOnce(&Driver) -> Result<Handle<cl::Context>>,
+    ) -> Result<&Arc<Session>> {
         self.slot(index)?.session.get_or_make(|| {
             let device = self.devices()[index].clone();
             let driver = Driver { gate: self.0.gate.clone(), entry: device.entry()? };
             Ok(Arc::new(Session { context: context(&driver)?, index, device, downloads: Default::default() }))
         })
     }
+}
+
+/// It lists no devices, because it is never dropped and the list would leak.
+fn native_context(raw: RawHandle) -> cl::Context {
+    cl::Context::new(raw, &[])
 }
 
 fn no_device(wanted: String, devices: &[Device]) -> Error {

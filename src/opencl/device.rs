@@ -2,18 +2,14 @@
 
 use std::fmt;
 use std::hash::{Hash, Hasher};
-use std::ptr::null_mut;
 use std::sync::{Arc, OnceLock};
 
-use cl3::OpenCl;
-use cl3::platform::{CL_PLATFORM_NAME, CL_PLATFORM_VERSION};
-use opencl3::device::*;
-use opencl3::error_codes::{CL_DEVICE_NOT_FOUND, CL_PLATFORM_NOT_FOUND_KHR};
+use opencl3::device::{CL_DEVICE_TYPE_ALL, CL_DEVICE_TYPE_CPU, CL_DEVICE_TYPE_DEFAULT, CL_DEVICE_TYPE_GPU};
+use opencl3::error_codes::CL_PLATFORM_NOT_FOUND_KHR;
 
-use super::driver::{Entry, list, query, text, value};
-use super::library::api;
-use super::object::Raw;
-use super::{Error, RawHandle, Result};
+use super::cl::{self, ClError, Raw, RawHandle, Status, trimmed};
+use super::entry::Entry;
+use super::{Error, Result, library};
 use crate::types::{Capabilities, DeviceKind, KnownDriver, Quirks};
 
 /// Every available device: GPUs first, then by platform name, then in the driver's order.
@@ -23,7 +19,7 @@ use crate::types::{Capabilities, DeviceKind, KnownDriver, Quirks};
 pub fn devices() -> Result<Vec<Device>> {
     // Loaders and drivers initialise themselves in these calls, and not all of them under a lock.
     static FOUND: OnceLock<Result<Vec<Device>>> = OnceLock::new();
-    api()?;
+    library::load()?;
     FOUND.get_or_init(discover).clone()
 }
 
@@ -39,14 +35,13 @@ pub fn platforms() -> Result<Vec<Platform>> {
 }
 
 fn discover() -> Result<Vec<Device>> {
-    let api = api()?;
-    let platforms = match list(null_mut(), |room, to, len| api.clGetPlatformIDs(room, to, len)) {
-        Err(CL_PLATFORM_NOT_FOUND_KHR) => Vec::new(),
+    let platforms = match opencl3::platform::get_platforms() {
+        Err(ClError(CL_PLATFORM_NOT_FOUND_KHR)) => Vec::new(),
         found => found.map_err(failed("clGetPlatformIDs"))?,
     };
     let mut devices = Vec::new();
     let mut failure = None;
-    for described in platforms.into_iter().flat_map(|platform| devices_of(api, platform)) {
+    for described in platforms.into_iter().flat_map(devices_of) {
         match described {
             Ok(device) if device.0.available => devices.push(device),
             Ok(device) => tracing::debug!("skipping {device}, which is not available"),
@@ -64,16 +59,16 @@ fn discover() -> Result<Vec<Device>> {
     Ok(devices)
 }
 
-fn devices_of(api: &OpenCl, platform: RawHandle) -> Vec<Result<Device>> {
-    match list(null_mut(), |room, to, len| api.clGetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, room, to, len)) {
+fn devices_of(platform: cl::Platform) -> Vec<Result<Device>> {
+    match platform.get_devices(CL_DEVICE_TYPE_ALL).map_err(failed("clGetDeviceIDs")) {
         Ok(ids) => ids.into_iter().map(Device::describe).collect(),
-        Err(CL_DEVICE_NOT_FOUND) => Vec::new(),
-        Err(code) => vec![Err(Error::Call { call: "clGetDeviceIDs", code })],
+        Err(error) => vec![Err(error)],
     }
 }
 
-fn failed(call: &'static str) -> impl Fn(i32) -> Error {
-    move |code| Error::Call { call, code }
+/// Names the function of the C API in the error of a call that belongs to no context.
+pub(super) fn failed(call: &'static str) -> impl Fn(ClError) -> Error {
+    move |ClError(code)| Error::Call { call, code }
 }
 
 /// One vendor's implementation of OpenCL.
@@ -85,15 +80,10 @@ pub struct Platform {
 }
 
 impl Platform {
-    fn describe(raw: RawHandle) -> Result<Self> {
-        let api = api()?;
-        let info =
-            |name| query!(api.clGetPlatformInfo(raw, name)).map(text).map_err(failed("clGetPlatformInfo"));
-        Ok(Self {
-            raw: Raw(raw),
-            name: info(CL_PLATFORM_NAME)?.into(),
-            version: info(CL_PLATFORM_VERSION)?.into(),
-        })
+    fn query(platform: cl::Platform) -> Status<Self> {
+        let name = trimmed(platform.name()?);
+        let version = trimmed(platform.version()?);
+        Ok(Self { raw: Raw(platform.id()), name: name.into(), version: version.into() })
     }
 
     /// Its name, such as `NVIDIA CUDA`.
@@ -138,52 +128,63 @@ struct Description {
     max_image_sizes: [[usize; 3]; 2],
 }
 
-impl Device {
-    /// Asks the driver about a valid `cl_device_id`.
-    pub(super) fn describe(raw: RawHandle) -> Result<Self> {
-        let api = api()?;
-        let info = |name| query!(api.clGetDeviceInfo(raw, name)).map_err(failed("clGetDeviceInfo"));
-        let flag = |name| info(name).is_ok_and(|bytes| bytes.iter().any(|&byte| byte != 0));
-        let pixels = |name| info(name).map_or(0, value);
-        let kind = match value::<u64>(info(CL_DEVICE_TYPE)?) & !CL_DEVICE_TYPE_DEFAULT {
+impl Description {
+    fn query(device: &cl::Device, platform: Platform) -> Status<Self> {
+        let kind = match device.dev_type()? & !CL_DEVICE_TYPE_DEFAULT {
             CL_DEVICE_TYPE_GPU => DeviceKind::Gpu,
             CL_DEVICE_TYPE_CPU => DeviceKind::Cpu,
             // This includes simulators, which claim every type at once.
             _ => DeviceKind::Other,
         };
-        let capabilities = Capabilities {
-            compute_units: value(info(CL_DEVICE_MAX_COMPUTE_UNITS)?),
-            clock_mhz: value(info(CL_DEVICE_MAX_CLOCK_FREQUENCY)?),
-            doubles: flag(CL_DEVICE_DOUBLE_FP_CONFIG),
-            images: flag(CL_DEVICE_IMAGE_SUPPORT),
-            max_work_group_size: value(info(CL_DEVICE_MAX_WORK_GROUP_SIZE)?),
-            max_work_item_sizes: value(info(CL_DEVICE_MAX_WORK_ITEM_SIZES)?),
-            local_memory: value(info(CL_DEVICE_LOCAL_MEM_SIZE)?),
-            memory: value(info(CL_DEVICE_GLOBAL_MEM_SIZE)?),
-            max_allocation: value(info(CL_DEVICE_MAX_MEM_ALLOC_SIZE)?),
-            max_constant_bytes: value(info(CL_DEVICE_MAX_CONSTANT_BUFFER_SIZE)?),
-            max_argument_bytes: value(info(CL_DEVICE_MAX_PARAMETER_SIZE)?),
-            sub_buffer_alignment: (value::<u32>(info(CL_DEVICE_MEM_BASE_ADDR_ALIGN)?) as usize / 8).max(1),
-            unified_memory: flag(CL_DEVICE_HOST_UNIFIED_MEMORY),
-        };
-        let platform = std::ptr::with_exposed_provenance_mut(value(info(CL_DEVICE_PLATFORM)?));
-        Ok(Self(Arc::new(Description {
-            raw: Raw(raw),
-            platform: Platform::describe(platform)?,
-            name: text(info(CL_DEVICE_NAME)?),
-            vendor: text(info(CL_DEVICE_VENDOR)?),
-            driver_version: text(info(CL_DRIVER_VERSION)?),
-            extensions: text(info(CL_DEVICE_EXTENSIONS)?),
+        // A device without images may refuse these queries.
+        let largest_2d = [device.image2d_max_width(), device.image2d_max_height(), Ok(1)];
+        let largest_3d =
+            [device.image3d_max_width(), device.image3d_max_height(), device.image3d_max_depth()];
+        Ok(Self {
+            raw: Raw(device.id()),
+            platform,
+            name: trimmed(device.name()?),
+            vendor: trimmed(device.vendor()?),
+            driver_version: trimmed(device.driver_version()?),
+            extensions: trimmed(device.extensions()?),
             kind,
-            available: flag(CL_DEVICE_AVAILABLE),
-            capabilities,
-            float_lanes: value(info(CL_DEVICE_NATIVE_VECTOR_WIDTH_FLOAT)?),
-            max_image_sizes: [
-                [pixels(CL_DEVICE_IMAGE2D_MAX_WIDTH), pixels(CL_DEVICE_IMAGE2D_MAX_HEIGHT), 1],
-                [CL_DEVICE_IMAGE3D_MAX_WIDTH, CL_DEVICE_IMAGE3D_MAX_HEIGHT, CL_DEVICE_IMAGE3D_MAX_DEPTH]
-                    .map(pixels),
-            ],
-        })))
+            available: device.available().unwrap_or(false),
+            capabilities: capabilities(device)?,
+            float_lanes: device.native_vector_width_float()?,
+            max_image_sizes: [largest_2d, largest_3d].map(|axes| axes.map(|pixels| pixels.unwrap_or(0))),
+        })
+    }
+}
+
+/// A feature whose query the driver refuses is one that the device lacks.
+fn capabilities(device: &cl::Device) -> Status<Capabilities> {
+    let item_sizes = device.max_work_item_sizes()?;
+    let alignment_bits = device.mem_base_addr_align()?;
+    Ok(Capabilities {
+        compute_units: device.max_compute_units()?,
+        clock_mhz: device.max_clock_frequency()?,
+        doubles: device.double_fp_config().is_ok_and(|config| config != 0),
+        images: device.image_support().unwrap_or(false),
+        max_work_group_size: device.max_work_group_size()?,
+        max_work_item_sizes: std::array::from_fn(|axis| item_sizes.get(axis).copied().unwrap_or(0)),
+        local_memory: device.local_mem_size()?,
+        memory: device.global_mem_size()?,
+        max_allocation: device.max_mem_alloc_size()?,
+        max_constant_bytes: device.max_constant_buffer_size()?,
+        max_argument_bytes: device.max_parameter_size()?,
+        sub_buffer_alignment: (alignment_bits as usize / 8).max(1),
+        unified_memory: device.host_unified_memory().unwrap_or(false),
+    })
+}
+
+impl Device {
+    /// Asks the driver about a valid `cl_device_id`.
+    pub(super) fn describe(raw: RawHandle) -> Result<Self> {
+        let device = cl::Device::new(raw);
+        let platform = device.platform().map_err(failed("clGetDeviceInfo"))?;
+        let platform = Platform::query(platform.into()).map_err(failed("clGetPlatformInfo"))?;
+        let description = Description::query(&device, platform).map_err(failed("clGetDeviceInfo"))?;
+        Ok(Self(Arc::new(description)))
     }
 
     /// The model's name.
@@ -259,7 +260,7 @@ impl Device {
 
     pub(super) fn entry(&self) -> Result<Entry> {
         let quirks = self.quirks();
-        Ok(Entry { api: api()?, serial: quirks.single_threaded, early_finish: quirks.early_finish })
+        Ok(Entry { api: library::load()?, serial: quirks.single_threaded, early_finish: quirks.early_finish })
     }
 }
 

@@ -5,74 +5,30 @@
 //! to `left`; closing sets the top bit of `entered` and waits for `left` to catch up. The same ticket
 //! counts calls and picks the one to fail. Retains and releases do not pass the gate.
 
-use std::ptr::{null, null_mut};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::time::Duration;
 
-use cl3::OpenCl;
-use opencl3::error_codes::{CL_OUT_OF_HOST_MEMORY, CL_OUT_OF_RESOURCES, DLOPEN_FUNCTION_NOT_AVAILABLE};
+use opencl3::error_codes::CL_OUT_OF_RESOURCES;
 use parking_lot::Mutex;
 
+use super::cl::{ClError, Status};
+use super::entry::Entry;
 use super::handlers::Handlers;
 use super::library::is_forked;
-use super::object::Registry;
-use super::{Error, RawHandle, Result};
+use super::registry::Registry;
+use super::{Error, Result};
 
+/// The bit of [`Gate::entered`] that says so.
 const CLOSED: u64 = 1 << 63;
 
-/// Held around every call to a driver that is not thread-safe. Oclgrind keeps unguarded tables for
-/// the whole process, so one lock per context would not do.
-static SERIAL: Mutex<()> = Mutex::new(());
+/// How often a release looks for the calls under way to have left. Those are mostly waits, which take
+/// longer than this, and signalling would cost every call something.
+const CLOSING_POLL: Duration = Duration::from_micros(100);
 
-/// The result of a call, with the driver's code as the error.
-pub(super) type Status<T = ()> = Result<T, i32>;
-
-/// Turns what an entry point returned into a result. `None` means that the library lacks it.
-#[inline]
-pub(super) fn status(code: Option<i32>) -> Status {
-    match code {
-        Some(0) => Ok(()),
-        Some(code) => Err(code),
-        None => Err(DLOPEN_FUNCTION_NOT_AVAILABLE),
-    }
-}
-
-/// Calls an entry point that returns a pointer and stores its error code through the last argument.
-pub(super) fn created(make: impl FnOnce(*mut i32) -> Option<RawHandle>) -> Status<RawHandle> {
-    let mut code = 0;
-    let raw = make(&raw mut code).ok_or(DLOPEN_FUNCTION_NOT_AVAILABLE)?;
-    status(Some(code)).map(|()| raw)
-}
-
-/// Asks an entry point for the length of a list, and then for the list. `ask` passes on the room that
-/// there is, where the items go, and where their number goes.
-pub(super) fn list<T: Clone, N: Count>(
-    blank: T,
-    ask: impl Fn(N, *mut T, *mut N) -> Option<i32>,
-) -> Status<Vec<T>> {
-    let mut count = N::default();
-    status(ask(N::default(), null_mut(), &raw mut count))?;
-    let mut items = vec![blank; count.try_into().map_err(|_| CL_OUT_OF_HOST_MEMORY)?];
-    if !items.is_empty() {
-        status(ask(count, items.as_mut_ptr(), null_mut()))?;
-    }
-    Ok(items)
-}
-
-/// A type in which the C API counts the items of a list.
-pub(super) trait Count: Copy + Default + TryInto<usize> {}
-impl Count for u32 {}
-impl Count for usize {}
-
-/// The bytes of an info query, given the function and its arguments up to the parameter's name.
-macro_rules! query {
-    ($api:ident.$function:ident($($argument:expr),*)) => {
-        $crate::opencl::driver::list(0u8, |room, to, len| $api.$function($($argument,)* room, to.cast(), len))
-    };
-}
-pub(super) use query;
+/// What a call fails with when a test wants it to.
+const INJECTED: ClError = ClError(CL_OUT_OF_RESOURCES);
 
 /// What all objects of one context share.
 #[derive(Default)]
@@ -118,7 +74,7 @@ impl Gate {
         self.entered.fetch_or(CLOSED, AcqRel);
         // `left` is read first: it never exceeds `entered`, so equality means that nobody was inside.
         while self.left.load(Acquire) != self.entered.load(Acquire) & !CLOSED {
-            std::thread::sleep(Duration::from_micros(100));
+            std::thread::sleep(CLOSING_POLL);
         }
         self.objects.release_all();
     }
@@ -159,46 +115,6 @@ impl Drop for Inside<'_> {
     }
 }
 
-/// How to reach one device's driver, whatever the state of the gate.
-#[derive(Clone, Copy)]
-pub(super) struct Entry {
-    pub api: &'static OpenCl,
-    pub serial: bool,
-    pub early_finish: bool,
-}
-
-impl Entry {
-    #[inline(always)]
-    fn run<T>(self, body: impl FnOnce(&OpenCl) -> T) -> T {
-        let _alone = self.serial.then(|| SERIAL.lock());
-        body(self.api)
-    }
-
-    /// Retains, drains or releases an object, unless it was inherited through a fork.
-    #[inline(always)]
-    pub fn manage(self, body: impl FnOnce(&OpenCl)) {
-        if !is_forked() {
-            self.run(body);
-        }
-    }
-
-    /// `clFinish`, for use within a call.
-    #[inline]
-    pub fn finish(self, queue: RawHandle) -> Status {
-        let marked = if self.early_finish { self.await_marker(queue) } else { Ok(()) };
-        status(self.api.clFinish(queue)).and(marked)
-    }
-
-    /// It waits for the marker's event, since another thread could flush the marker before a `clFinish`.
-    fn await_marker(self, queue: RawHandle) -> Status {
-        let mut event = null_mut();
-        status(self.api.clEnqueueMarkerWithWaitList(queue, 0, null(), &raw mut event))?;
-        let waited = status(self.api.clWaitForEvents(1, &event));
-        self.api.clReleaseEvent(event);
-        waited
-    }
-}
-
 /// One device's driver, behind its context's gate.
 #[derive(Clone)]
 pub(super) struct Driver {
@@ -210,7 +126,7 @@ impl Driver {
     /// Makes one call. Every handle of this context is valid while `body` runs, which must not make
     /// another call or drop an object.
     #[inline(always)]
-    pub fn call<T>(&self, name: &'static str, body: impl FnOnce(&OpenCl) -> Status<T>) -> Result<T> {
+    pub fn call<T>(&self, name: &'static str, body: impl FnOnce() -> Status<T>) -> Result<T> {
         self.create(name, body, |_| ())
     }
 
@@ -219,18 +135,15 @@ impl Driver {
     pub fn create<T>(
         &self,
         name: &'static str,
-        body: impl FnOnce(&OpenCl) -> Status<T>,
+        body: impl FnOnce() -> Status<T>,
         record: impl FnOnce(&T),
     ) -> Result<T> {
-        self.pass(
-            name,
-            |doomed| if doomed { Err(CL_OUT_OF_RESOURCES) } else { self.entry.run(body).inspect(record) },
-        )
+        self.pass(name, |doomed| if doomed { Err(INJECTED) } else { self.entry.run(body).inspect(record) })
     }
 
     /// Makes a call on behalf of another context, unless this one is released. It is neither counted
     /// nor made to fail.
-    pub fn uncounted<T>(&self, body: impl FnOnce(&OpenCl) -> T) {
+    pub fn uncounted<T>(&self, body: impl FnOnce() -> T) {
         let _releasing = self.gate.releasing.lock();
         if self.gate.check_open().is_ok() {
             self.entry.run(body);
@@ -238,10 +151,8 @@ impl Driver {
     }
 
     /// Makes a call that waits. It really waits even when it is made to fail.
-    pub fn wait(&self, name: &'static str, body: impl FnOnce(&OpenCl) -> Status) -> Result<()> {
-        self.pass(name, |doomed| {
-            self.entry.run(body).and(if doomed { Err(CL_OUT_OF_RESOURCES) } else { Ok(()) })
-        })?;
+    pub fn wait(&self, name: &'static str, body: impl FnOnce() -> Status) -> Result<()> {
+        self.pass(name, |doomed| self.entry.run(body).and(if doomed { Err(INJECTED) } else { Ok(()) }))?;
         self.gate.handlers.deliver_notices();
         Ok(())
     }
@@ -255,18 +166,6 @@ impl Driver {
         let outcome = body(inside.doomed);
         // Handlers run outside the gate, so that they may release the context.
         drop(inside);
-        outcome.map_err(|code| self.gate.failed(name, code))
+        outcome.map_err(|ClError(code)| self.gate.failed(name, code))
     }
-}
-
-/// Reads a fixed-size value from the bytes of an info query. Missing bytes read as zero.
-pub(super) fn value<T: bytemuck::Pod>(bytes: Vec<u8>) -> T {
-    let mut value = T::zeroed();
-    bytemuck::bytes_of_mut(&mut value).iter_mut().zip(bytes).for_each(|(to, from)| *to = from);
-    value
-}
-
-/// Reads a string from the bytes of an info query.
-pub(super) fn text(bytes: Vec<u8>) -> String {
-    String::from_utf8_lossy(&bytes).trim_matches(|c: char| c == '\0' || c.is_whitespace()).to_owned()
 }

@@ -5,21 +5,21 @@
 
 use std::fmt;
 use std::hash::{Hash, Hasher};
-use std::ptr::null_mut;
+use std::mem::ManuallyDrop;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use opencl3::event::*;
+use opencl3::event::{CL_COMPLETE, CL_QUEUED};
 
-use super::driver::{Status, query, status, value};
+use super::cl::{self, ClError, RawHandle, Status, status};
 use super::error::ensure;
-use super::object::{Raw, Session};
+use super::object::Session;
 use super::queue::Position;
-use super::{Context, Queue, RawHandle, Result};
+use super::{Context, Queue, Result};
 
 /// The completion of one command on one device.
 pub struct Event {
-    raw: Raw,
+    native: ManuallyDrop<cl::Event>,
     origin: Origin,
 }
 
@@ -34,23 +34,22 @@ impl Context {
     /// It takes a reference of its own, so the caller keeps and releases theirs.
     ///
     /// # Safety
-    /// `raw` must be a valid `cl_event`, and its queue must not have been released.
+    /// `raw` must be a valid `cl_event`.
     pub unsafe fn adopt_event(&self, device: usize, raw: RawHandle) -> Result<Event> {
         ensure!(!raw.is_null(), "the cl_event is null");
         let session = self.session(device)?;
         let driver = session.driver();
-        let info = |name| {
-            driver.call("clGetEventInfo", |api| query!(api.clGetEventInfo(raw, name))).map(value::<usize>)
-        };
-        ensure!(
-            info(CL_EVENT_CONTEXT)? == session.context.raw().addr(),
-            "the cl_event does not belong to the cl_context of device {device}"
-        );
-        let queue: RawHandle = std::ptr::with_exposed_provenance_mut(info(CL_EVENT_COMMAND_QUEUE)?);
-        if !queue.is_null() {
-            driver.call("clFlush", |api| status(api.clFlush(queue)))?;
+        let theirs = ManuallyDrop::new(cl::Event::new(raw));
+        session.check_adoptable(driver.call("clGetEventInfo", || theirs.context())?, "cl_event")?;
+        // Only such a command needs a flush, and the queue of any other may be gone.
+        if driver.call("clGetEventInfo", || theirs.command_execution_status())?.0 == CL_QUEUED {
+            let queue = driver.call("clGetEventInfo", || theirs.command_queue())?;
+            // A user event has none.
+            if !queue.is_null() {
+                driver.call("clFlush", || opencl3::command_queue::flush(queue).map_err(ClError))?;
+            }
         }
-        driver.call("clRetainEvent", |api| status(api.clRetainEvent(raw)))?;
+        driver.call("clRetainEvent", || status(driver.entry.api.clRetainEvent(raw)))?;
         Ok(Event::new(raw, Origin::Foreign(session.clone())))
     }
 }
@@ -58,7 +57,7 @@ impl Context {
 impl Event {
     #[inline]
     fn new(raw: RawHandle, origin: Origin) -> Self {
-        let event = Self { raw: Raw(raw), origin };
+        let event = Self { native: ManuallyDrop::new(cl::Event::new(raw)), origin };
         event.session().driver().gate.events.fetch_add(1, Relaxed);
         event
     }
@@ -99,7 +98,16 @@ impl Event {
     /// commands of any queue may wait for it.
     pub fn raw(&self) -> Result<RawHandle> {
         self.session().driver().gate.check_open()?;
-        self.submit().map(|()| self.raw.0)
+        self.submit().map(|()| self.native.get())
+    }
+
+    /// The same event as opencl3's, with a reference of its own. Its queue is flushed first if need be,
+    /// so that commands of any queue may wait for it.
+    pub fn to_opencl3(&self) -> Result<cl::Event> {
+        let raw = self.raw()?;
+        let driver = self.session().driver();
+        driver.call("clRetainEvent", || status(driver.entry.api.clRetainEvent(raw)))?;
+        Ok(cl::Event::new(raw))
     }
 
     /// Waits for the command, and fails if it did. It is over when this returns, even with an error.
@@ -112,9 +120,9 @@ impl Event {
             _ => {}
         }
         // Drivers differ in which of the two tells of a failure, and the status has the better code.
-        self.session().driver().wait("clWaitForEvents", |api| {
-            let waited = status(api.clWaitForEvents(1, &self.raw.0));
-            self.completed(api).and(waited)
+        self.session().driver().wait("clWaitForEvents", || {
+            let waited = self.native.wait();
+            self.check_outcome().and(waited)
         })?;
         self.note_over();
         Ok(())
@@ -124,7 +132,7 @@ impl Event {
     /// blocking. Polling this is enough to make the command start.
     pub fn is_complete(&self) -> Result<bool> {
         self.submit()?;
-        let state = self.session().driver().call("clGetEventInfo", |api| self.state(api))?;
+        let state = self.session().driver().call("clGetEventInfo", || self.state())?;
         let finished =
             matches!(&self.origin, Origin::Queue { queue, position } if queue.has_finished(position.number));
         if state == CL_COMPLETE {
@@ -136,30 +144,26 @@ impl Event {
     /// When the command was queued, submitted, started and ended, in nanoseconds of the device's own
     /// clock. It must be complete, and from a queue made with profiling.
     pub fn times(&self) -> Result<[u64; 4]> {
-        let names = [
-            CL_PROFILING_COMMAND_QUEUED,
-            CL_PROFILING_COMMAND_SUBMIT,
-            CL_PROFILING_COMMAND_START,
-            CL_PROFILING_COMMAND_END,
-        ];
-        let mut times = [0u64; 4];
-        self.session().driver().call("clGetEventProfilingInfo", |api| {
-            names.into_iter().zip(&mut times).try_for_each(|(name, time)| {
-                let time = std::ptr::from_mut(time).cast();
-                status(api.clGetEventProfilingInfo(self.raw.0, name, size_of::<u64>(), time, null_mut()))
-            })
-        })?;
-        Ok(times)
+        self.session().driver().call("clGetEventProfilingInfo", || {
+            Ok([
+                self.native.profiling_command_queued()?,
+                self.native.profiling_command_submit()?,
+                self.native.profiling_command_start()?,
+                self.native.profiling_command_end()?,
+            ])
+        })
     }
 
-    fn state(&self, api: &cl3::OpenCl) -> Status<i32> {
-        let mut state = 0i32;
-        let (name, to) = (CL_EVENT_COMMAND_EXECUTION_STATUS, (&raw mut state).cast());
-        status(api.clGetEventInfo(self.raw.0, name, size_of::<i32>(), to, null_mut())).map(|()| state)
+    /// `CL_QUEUED` down to `CL_COMPLETE`, or below that the code of a failure.
+    fn state(&self) -> Status<i32> {
+        Ok(self.native.command_execution_status()?.0)
     }
 
-    fn completed(&self, api: &cl3::OpenCl) -> Status {
-        self.state(api).and_then(|state| status(Some(state.min(CL_COMPLETE))))
+    fn check_outcome(&self) -> Status {
+        match self.state()? {
+            code if code < CL_COMPLETE => Err(ClError(code)),
+            _ => Ok(()),
+        }
     }
 
     /// Flushes the command's queue, unless that has happened since it was enqueued.
@@ -178,14 +182,14 @@ impl Event {
             waiter.object().session.check_shares(self.session(), "event")?;
             self.submit()?;
         }
-        Ok(self.raw.0)
+        Ok(self.native.get())
     }
 }
 
 impl Clone for Event {
     fn clone(&self) -> Self {
-        self.session().driver().entry.manage(|api| _ = api.clRetainEvent(self.raw.0));
-        Self::new(self.raw.0, self.origin.clone())
+        self.session().driver().entry.manage(|api| _ = api.clRetainEvent(self.native.get()));
+        Self::new(self.native.get(), self.origin.clone())
     }
 }
 
@@ -193,14 +197,14 @@ impl Drop for Event {
     #[inline]
     fn drop(&mut self) {
         let driver = self.session().driver();
-        driver.entry.manage(|api| _ = api.clReleaseEvent(self.raw.0));
+        driver.entry.manage(|api| _ = api.clReleaseEvent(self.native.get()));
         driver.gate.events.fetch_sub(1, Relaxed);
     }
 }
 
 impl PartialEq for Event {
     fn eq(&self, other: &Self) -> bool {
-        self.raw == other.raw
+        self.native.get() == other.native.get()
     }
 }
 
@@ -208,12 +212,12 @@ impl Eq for Event {}
 
 impl Hash for Event {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        self.raw.hash(state);
+        self.native.get().hash(state);
     }
 }
 
 impl fmt::Debug for Event {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Event({:?} on device {})", self.raw.0, self.device())
+        write!(f, "Event({:?} on device {})", self.native.get(), self.device())
     }
 }

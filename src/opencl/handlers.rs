@@ -13,7 +13,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use parking_lot::Mutex;
 
 use super::Error;
-use super::object::unique_id;
+use super::registry::unique_id;
 use crate::types::panic::catch;
 
 const MAX_PARKED_NOTICES: usize = 256;

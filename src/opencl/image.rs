@@ -1,16 +1,19 @@
 //! 2-D and 3-D images, their formats, and safe, blocking transfers.
 
 use std::fmt;
+use std::mem::ManuallyDrop;
 use std::ptr::null_mut;
 use std::sync::Arc;
 
+use opencl3::error_codes::CL_INVALID_VALUE;
 use opencl3::memory::*;
 
-use super::driver::{created, list};
+use super::cl::{self, ClError};
+use super::command::enqueue;
 use super::error::ensure;
 use super::memory::{Layout, check_allocation};
-use super::object::{Kind, Object, Session};
-use super::queue::enqueue;
+use super::object::{Object, Session};
+use super::registry::Kind;
 use super::{Context, Error, KernelAccess, Memory, Queue, Rect, Result};
 use crate::types::{ChannelOrder, ChannelType, Element, ImageFormat, ImageSize};
 
@@ -214,10 +217,12 @@ fn allocate(
         num_samples: 0,
         buffer: null_mut(),
     };
-    let object = Object::new(session, Kind::Memory, "clCreateImage", |api, context| {
-        created(|code| {
-            api.clCreateImage(context, access.flags(), &encode(format), &description, null_mut(), code)
-        })
+    let object = Object::new(session, Kind::Memory, "clCreateImage", |context| {
+        // SAFETY: the format and description outlive the call, and there is no host pointer.
+        let image =
+            unsafe { cl::Image::create(context, access.flags(), &encode(format), &description, null_mut()) }?;
+        // Its reference passes to the type that holds every memory object.
+        Ok(cl::Memory::new(ManuallyDrop::new(image).get()))
     })?;
     Ok(Memory::new(object, bytes, access, Layout::Image(format, size)))
 }
@@ -226,17 +231,22 @@ fn supported(session: &Session, access: KernelAccess, image_type: u32) -> Result
     if !session.device.capabilities().images {
         return Ok(Vec::new());
     }
-    let offered = session.driver().call("clGetSupportedImageFormats", |api| {
-        let (context, flags) = (session.context.raw(), access.flags());
-        list([0u32; 2], |room, to, len| {
-            api.clGetSupportedImageFormats(context, flags, image_type, room, to.cast(), len)
-        })
+    let offered = session.context.call("clGetSupportedImageFormats", |context| {
+        match context.get_supported_image_formats(access.flags(), image_type) {
+            // Where there are none, opencl3 asks for a list of no items, which drivers refuse.
+            Err(ClError(CL_INVALID_VALUE)) => Ok(Vec::new()),
+            other => other,
+        }
     })?;
-    // The two fields of a `cl_image_format`, in order.
-    let fields = |format: cl_image_format| [format.image_channel_order, format.image_channel_data_type];
+    let is_offered = |format: &ImageFormat| {
+        let wanted = encode(*format);
+        offered.iter().any(|each| {
+            each.image_channel_order == wanted.image_channel_order
+                && each.image_channel_data_type == wanted.image_channel_data_type
+        })
+    };
     let with_order = |&order| ChannelType::ALL.iter().map(move |&channel| ImageFormat::new(order, channel));
-    let all = ChannelOrder::ALL.iter().flat_map(with_order);
-    Ok(all.filter(|&format| offered.contains(&fields(encode(format)))).collect())
+    Ok(ChannelOrder::ALL.iter().flat_map(with_order).filter(is_offered).collect())
 }
 
 fn encode(format: ImageFormat) -> cl_image_format {

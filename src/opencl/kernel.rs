@@ -13,19 +13,19 @@ use std::sync::atomic::Ordering::Relaxed;
 use cl3::OpenCl;
 use parking_lot::Mutex;
 
-use super::driver::{Status, status};
+use super::cl::{self, Native, RawHandle, Status, status};
 use super::error::ensure;
 use super::object::{Object, Session, object_handle};
 use super::variants::Variants;
-use super::{Error, Memory, Program, RawHandle, Result, Sampler};
-use crate::types::{Element, Parameter, ParameterKind, Signature};
+use super::{Error, Memory, Program, Result, Sampler, reflect};
+use crate::types::{Element, Parameter, ParameterKind, Signature, did_you_mean};
 
 /// One kernel of a [`Program`], with arguments of its own.
 ///
 /// Setting an argument to the value that it has costs no call to the driver. A kernel does not keep
 /// its arguments alive.
 pub struct Kernel {
-    object: Object,
+    object: Object<cl::Kernel>,
     program: Program,
     /// Its place among the program's signatures.
     position: usize,
@@ -83,8 +83,23 @@ impl Value {
 
 object_handle!(Kernel, "cl_kernel");
 
+impl Program {
+    /// Makes a new kernel, with no arguments set.
+    pub fn kernel(&self, name: &str) -> Result<Kernel> {
+        let names = || self.signatures().iter().map(|signature| signature.name.as_str());
+        let Some(position) = names().position(|other| other == name) else {
+            let hint = did_you_mean(name, names());
+            return Err(Error::NoKernel { name: name.to_owned(), program: self.to_string(), hint });
+        };
+        if let Some(why) = &self.signatures()[position].refusal {
+            return Err(Error::Invalid(why.clone()));
+        }
+        Ok(Kernel::new(reflect::kernel(self.object(), name)?, self.clone(), position))
+    }
+}
+
 impl Kernel {
-    pub(super) fn new(object: Object, program: Program, position: usize) -> Self {
+    fn new(object: Object<cl::Kernel>, program: Program, position: usize) -> Self {
         let parameters = program.signatures()[position].parameters.iter();
         let arguments: Vec<_> = parameters
             .map(|parameter| Argument {
@@ -107,7 +122,7 @@ impl Kernel {
     }
 
     #[inline]
-    pub(super) fn object(&self) -> &Object {
+    pub(super) fn object(&self) -> &Object<cl::Kernel> {
         &self.object
     }
 
@@ -185,7 +200,8 @@ impl Kernel {
 
     fn send_now(&mut self, index: usize, value: Value, given: Given<'_>) -> Result<()> {
         let large = if let Given::Bytes(bytes) = given { bytes } else { &[] };
-        let sent = self.object.driver.call("clSetKernelArg", |api| self.send(api, index, &value, large));
+        let driver = &self.object.driver;
+        let sent = driver.call("clSetKernelArg", || self.send(driver.entry.api, index, &value, large));
         // Nothing says what the driver holds after a failure.
         self.remember(index, if sent.is_ok() { value } else { Value::Unset });
         *self.unsent.get_mut() &= !1u64.unbounded_shl(index as u32);
@@ -211,10 +227,6 @@ impl Kernel {
         let Some(&Argument { kind, size, .. }) = self.arguments.get(index) else {
             return Err(self.refuse(index, given));
         };
-        let object = |object: &Object, what| {
-            self.object.session.check_shares(&object.session, what)?;
-            Ok(Value::Object(object.id, object.raw().expose_provenance()))
-        };
         match (given, kind) {
             (Given::Bytes(bytes), ParameterKind::Value)
                 if size.map_or(!bytes.is_empty(), |size| size == bytes.len()) =>
@@ -233,19 +245,28 @@ impl Kernel {
             }
             (Given::Memory(None), Global | Constant) => Ok(Value::Null),
             (Given::Memory(Some(memory)), Global | Constant) if memory.image().is_none() => {
-                object(memory.object(), "memory object")
+                self.object_value(memory.object(), "memory object")
             }
             (Given::Memory(Some(memory)), Image) if self.takes_image(index, memory) => {
-                object(memory.object(), "memory object")
+                self.object_value(memory.object(), "memory object")
             }
             (Given::Local(bytes), ParameterKind::Local)
                 if (1..=self.local_memory()).contains(&(bytes as u64)) =>
             {
                 Ok(Value::Local(bytes))
             }
-            (Given::Sampler(sampler), ParameterKind::Sampler) => object(sampler.object(), "sampler"),
+            (Given::Sampler(sampler), ParameterKind::Sampler) => {
+                self.object_value(sampler.object(), "sampler")
+            }
             _ => Err(self.refuse(index, given)),
         }
+    }
+
+    /// Refuses an object of another device.
+    #[inline(always)]
+    fn object_value<T: Native>(&self, object: &Object<T>, what: &str) -> Result<Value> {
+        self.object.session.check_shares(&object.session, what)?;
+        Ok(Value::Object(object.id, object.raw().expose_provenance()))
     }
 
     fn takes_image(&self, index: usize, memory: &Memory) -> bool {

@@ -1,46 +1,71 @@
 //! Finds the OpenCL library, and keeps a forked child away from its parent's drivers.
 //!
-//! Invariant: every call goes through [`api`]. The helper functions of `cl3` and `opencl3` load a
-//! library of their own choice, whose objects this one may not know.
+//! Invariant: [`load`] has succeeded before any other call to opencl3 or cl3.
 
-use std::ptr::null_mut;
-use std::sync::OnceLock;
+use std::sync::Once;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use cl3::{OpenCl, OpenClRuntime};
+use cl3::OpenCl;
 
 use super::{Error, Result};
 
 static FORKED: AtomicBool = AtomicBool::new(false);
 
-/// The entry points of the OpenCL library.
-pub(super) fn api() -> Result<&'static OpenCl> {
-    static LINKED: OnceLock<Option<OpenClRuntime>> = OnceLock::new();
+/// Loads the library that opencl3 calls, and gives its entry points.
+pub(super) fn load() -> Result<&'static OpenCl> {
+    static PREPARED: Once = Once::new();
     if is_forked() {
         return Err(Error::Forked);
     }
-    let linked = LINKED.get_or_init(|| {
+    PREPARED.call_once(|| {
         watch_for_forks();
-        linked_library()
+        prefer_preloaded_library();
     });
-    match linked.as_ref().or_else(|| cl3::load_library().as_ref().ok()) {
-        Some(library) => Ok(library),
-        None => Err(Error::NoDriver { reason: "the OpenCL library cannot be loaded" }),
+    match cl3::load_library() {
+        Ok(library) => Ok(library),
+        Err(_) => Err(Error::NoDriver { reason: "the OpenCL library cannot be loaded" }),
     }
 }
 
-/// The OpenCL that the process is linked with, or that a launcher such as `oclgrind` has preloaded.
-/// Another library beside it would have its own calls redirected there, and crash.
-fn linked_library() -> Option<OpenClRuntime> {
-    if std::env::var_os("OPENCL_DYLIB_PATH").is_some() {
+/// Points opencl3 at an OpenCL that a launcher such as `oclgrind` has preloaded. The system's library
+/// beside it would have its own calls redirected there, and crash.
+#[cfg(unix)]
+fn prefer_preloaded_library() {
+    /// opencl3 can be told of a library in no other way.
+    const VARIABLE: &str = "OPENCL_DYLIB_PATH";
+    /// What opencl3 loads unless told, on Linux and on macOS.
+    const SYSTEM_LIBRARIES: [&str; 2] = ["libOpenCL.so.1", "OpenCL"];
+
+    let Some(path) = preloaded_library() else { return };
+    let is_the_systems = SYSTEM_LIBRARIES.iter().any(|name| path.ends_with(name));
+    if !is_the_systems && std::env::var_os(VARIABLE).is_none() {
+        // SAFETY: Rust's readers of the environment take a lock. C code on another thread takes none,
+        // but this comes before the first OpenCL call, so no driver has a thread yet.
+        unsafe { std::env::set_var(VARIABLE, path) };
+    }
+}
+
+#[cfg(not(unix))]
+fn prefer_preloaded_library() {}
+
+/// The file of the OpenCL that the process already has.
+#[cfg(unix)]
+fn preloaded_library() -> Option<std::path::PathBuf> {
+    use std::ffi::{CStr, OsStr};
+    use std::os::unix::ffi::OsStrExt;
+
+    // SAFETY: the name is a C string, and the function is only looked up.
+    let function = unsafe { libc::dlsym(libc::RTLD_DEFAULT, c"clGetPlatformIDs".as_ptr()) };
+    // SAFETY: its fields are all pointers, which may be null.
+    let mut found: libc::Dl_info = unsafe { std::mem::zeroed() };
+    // SAFETY: `found` is writable, and `dladdr` takes any address.
+    if function.is_null() || unsafe { libc::dladdr(function, &raw mut found) } == 0 {
         return None;
     }
-    // SAFETY: this loads no code, and a function with the name of an OpenCL call has its type.
-    let own = unsafe { OpenClRuntime::load_self() }.ok()?;
-    let mut platforms = 0;
-    let has_opencl = own.clGetPlatformIDs(0, null_mut(), &raw mut platforms).is_some();
-    has_opencl.then_some(own)
+    // SAFETY: `dladdr` succeeded, so this is the name of a library that is loaded.
+    let name = unsafe { CStr::from_ptr(found.dli_fname) };
+    Some(OsStr::from_bytes(name.to_bytes()).into())
 }
 
 /// Whether this process was forked from one that had loaded OpenCL. It then has the drivers' locks and

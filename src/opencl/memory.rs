@@ -2,17 +2,19 @@
 
 use std::ffi::c_void;
 use std::fmt;
+use std::mem::ManuallyDrop;
 use std::ops::Range;
 use std::ptr::null_mut;
 use std::sync::Arc;
 
-use opencl3::memory::*;
+use opencl3::memory::{CL_MEM_OBJECT_BUFFER, CL_MEM_READ_ONLY, CL_MEM_READ_WRITE, CL_MEM_WRITE_ONLY};
 
-use super::driver::{created, query, status, value};
+use super::cl::{self, ClMem, RawHandle};
 use super::error::ensure;
-use super::object::{Kind, Object, Session, object_handle};
-use super::{Context, Error, Queue, RawHandle, Result};
-use crate::types::{ImageFormat, ImageSize};
+use super::object::{Object, Session, object_handle};
+use super::registry::Kind;
+use super::{Context, Error, Queue, Result};
+use crate::types::{Element, ImageFormat, ImageSize};
 
 /// What kernels may do with a memory object. The host can always read and write it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -49,7 +51,7 @@ impl KernelAccess {
 pub struct Memory(Arc<Allocation>);
 
 struct Allocation {
-    object: Object,
+    object: Object<cl::Memory>,
     size: usize,
     access: KernelAccess,
     layout: Layout,
@@ -101,21 +103,29 @@ impl Context {
     /// # Safety
     /// `raw` must be a valid `cl_mem`.
     pub unsafe fn adopt_memory(&self, device: usize, raw: RawHandle) -> Result<Memory> {
+        const INFO: &str = "clGetMemObjectInfo";
         ensure!(!raw.is_null(), "the cl_mem is null");
         let session = self.session(device)?;
-        let info = |name| {
-            session.driver().call("clGetMemObjectInfo", |api| query!(api.clGetMemObjectInfo(raw, name)))
-        };
+        let driver = session.driver();
+        let theirs = ManuallyDrop::new(cl::Memory::new(raw));
+        session.check_adoptable(driver.call(INFO, || theirs.context())?, "cl_mem")?;
         ensure!(
-            value::<usize>(info(CL_MEM_CONTEXT)?) == session.context.raw().addr(),
-            "the cl_mem does not belong to the cl_context of device {device}"
+            driver.call(INFO, || theirs.mem_type())? == CL_MEM_OBJECT_BUFFER,
+            "the cl_mem is not a buffer"
         );
-        ensure!(value::<u32>(info(CL_MEM_TYPE)?) == CL_MEM_OBJECT_BUFFER, "the cl_mem is not a buffer");
-        let (size, flags) = (value(info(CL_MEM_SIZE)?), value(info(CL_MEM_FLAGS)?));
-        let object = Object::new(session, Kind::Memory, "clRetainMemObject", |api, _| {
-            status(api.clRetainMemObject(raw)).map(|()| raw)
-        })?;
-        Ok(Memory::new(object, size, KernelAccess::from_flags(flags), Layout::Buffer))
+        let size = driver.call(INFO, || theirs.size())?;
+        let access = KernelAccess::from_flags(driver.call(INFO, || theirs.flags())?);
+        let parent = driver.call(INFO, || theirs.associated_memobject())?;
+        let layout = if parent.is_null() {
+            Layout::Buffer
+        } else {
+            // SAFETY: a sub-buffer keeps its parent alive.
+            let parent = unsafe { self.adopt_memory(device, parent) }?;
+            parent.hide();
+            Layout::SubBuffer { parent, start: driver.call(INFO, || theirs.offset())? }
+        };
+        let object = Object::adopt(session, Kind::Memory, raw, cl::Memory::new)?;
+        Ok(Memory::new(object, size, access, layout))
     }
 
     /// Whether `memory` was made or adopted by this context.
@@ -140,7 +150,7 @@ pub(super) fn check_allocation(session: &Session, bytes: usize) -> Result<()> {
 }
 
 impl Memory {
-    pub(super) fn new(object: Object, size: usize, access: KernelAccess, layout: Layout) -> Self {
+    pub(super) fn new(object: Object<cl::Memory>, size: usize, access: KernelAccess, layout: Layout) -> Self {
         let allocation = Arc::new(Allocation { object, size, access, layout });
         allocation.object.list(&allocation);
         Self(allocation)
@@ -156,14 +166,15 @@ impl Memory {
         host: *mut c_void,
     ) -> Result<Self> {
         check_allocation(session, bytes)?;
-        let object = Object::new(session, Kind::Memory, "clCreateBuffer", |api, context| {
-            created(|code| api.clCreateBuffer(context, access.flags() | flags, bytes, host, code))
+        let object = Object::new(session, Kind::Memory, "clCreateBuffer", |context| {
+            // SAFETY: the caller vouches for `host`.
+            unsafe { cl::Memory::create(context, access.flags() | flags, bytes, host) }
         })?;
         Ok(Self::new(object, bytes, access, Layout::Buffer))
     }
 
     #[inline]
-    pub(super) fn object(&self) -> &Object {
+    pub(super) fn object(&self) -> &Object<cl::Memory> {
         &self.0.object
     }
 
@@ -223,14 +234,18 @@ impl Memory {
             "a sub-buffer on {} must start at a multiple of {alignment} bytes, not at {start}",
             session.device.name()
         );
-        let region = cl_buffer_region { origin: start, size: bytes.len() };
-        let object = Object::new(session, Kind::Memory, "clCreateSubBuffer", |api, _| {
-            let region = (&raw const region).cast();
-            created(|code| {
-                api.clCreateSubBuffer(parent.object().raw(), 0, CL_BUFFER_CREATE_TYPE_REGION, region, code)
-            })
+        let object = Object::new(session, Kind::Memory, "clCreateSubBuffer", |_| {
+            // SAFETY: the range is aligned, and inside the parent.
+            unsafe { parent.object().native().create_sub_buffer(0, start, bytes.len()) }
         })?;
         Ok(Self::new(object, bytes.len(), self.access(), Layout::SubBuffer { parent: parent.clone(), start }))
+    }
+
+    /// Refuses an image, and a size that is no whole number of `T`s.
+    pub(super) fn check_array_of<T: Element>(&self) -> Result<()> {
+        let is_array = self.image().is_none() && self.size().is_multiple_of(size_of::<T>());
+        ensure!(is_array, "the {self} is not an array of `{}`", T::TYPE);
+        Ok(())
     }
 
     /// Refuses bytes past the end, and anything but the whole of an image.

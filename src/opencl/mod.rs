@@ -22,6 +22,8 @@
 //! # Ok::<(), clflow::opencl::Error>(())
 //! ```
 //!
+//! Objects pass to and from [`opencl3`] through `from_opencl3` and `to_opencl3`, as on [`Context`].
+//!
 //! # Errors
 //!
 //! Any function here that returns a [`Result`] can fail in three ways, and says so only if it has more:
@@ -32,11 +34,15 @@
 //! - [`Error::Released`], once the context has been released, or [`Error::Forked`] in a forked child.
 
 mod buffer;
+mod build;
 mod cache;
+mod cl;
+mod command;
 mod context;
 mod device;
 mod downloads;
 mod driver;
+mod entry;
 mod error;
 mod event;
 #[cfg(feature = "_fault-injection")]
@@ -44,7 +50,9 @@ mod faults;
 mod handlers;
 mod image;
 mod include;
+mod interop;
 mod kernel;
+mod lazy;
 mod library;
 mod log;
 mod memory;
@@ -53,8 +61,10 @@ mod pinned;
 mod probe;
 mod program;
 mod queue;
+mod range;
 mod rect;
 mod reflect;
+mod registry;
 mod sampler;
 mod source;
 mod transfer;
@@ -62,6 +72,7 @@ mod variants;
 
 pub use buffer::Buffer;
 pub(crate) use cache::cache_dir;
+pub use cl::RawHandle;
 pub use context::Context;
 pub use device::{Device, Platform, devices, platforms};
 pub use error::{Error, Result};
@@ -72,13 +83,11 @@ pub(crate) use kernel::Given;
 pub use kernel::Kernel;
 pub(crate) use memory::Extent;
 pub use memory::{KernelAccess, Memory};
-pub use object::LiveObjects;
 pub use pinned::Pinned;
 pub use program::Program;
-pub use queue::{NdRange, Queue};
+pub use queue::Queue;
+pub use range::NdRange;
 pub use rect::Rect;
+pub use registry::LiveObjects;
 pub use sampler::Sampler;
 pub use source::Source;
-
-/// A handle of the C API, such as a `cl_mem` or a `cl_event`. All of them are this pointer type.
-pub type RawHandle = *mut std::ffi::c_void;

@@ -1,218 +1,104 @@
-//! Ownership of the driver's objects.
-//!
-//! Invariant: an object is released exactly once, by whoever takes it out of the [`Registry`]: its
-//! [`Handle`]'s drop, or the release of the whole context. It enters the registry inside the call that
-//! made it, so a release cannot miss it. Events are too frequent to register and are only counted.
+//! Ownership of the driver's objects: each is one of opencl3's, which the context's registry releases.
 
 use std::any::Any;
-use std::collections::BTreeMap;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Weak};
+use std::mem::ManuallyDrop;
+use std::sync::Arc;
 
-use cl3::OpenCl;
-use parking_lot::Mutex;
-
+use super::cl::{self, Native, RawHandle, Status};
 use super::downloads::PendingDownloads;
-use super::driver::{Driver, Entry, Status, status};
+use super::driver::Driver;
 use super::error::ensure;
-use super::{Device, RawHandle, Result};
-
-/// A number that this process never gives out twice.
-pub(super) fn unique_id() -> u64 {
-    static NEXT: AtomicU64 = AtomicU64::new(1);
-    NEXT.fetch_add(1, Relaxed)
-}
-
-/// How many OpenCL objects of each kind a [`Context`](super::Context) holds.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct LiveObjects {
-    /// One `cl_context` for each device that has been opened.
-    pub contexts: usize,
-    /// Command queues.
-    pub queues: usize,
-    /// Programs.
-    pub programs: usize,
-    /// Kernels.
-    pub kernels: usize,
-    /// Buffers, sub-buffers, images and pinned blocks.
-    pub memory: usize,
-    /// Samplers.
-    pub samplers: usize,
-    /// Events. Each clone of an [`Event`](super::Event) counts.
-    pub events: usize,
-}
-
-impl LiveObjects {
-    /// All kinds together.
-    pub fn total(&self) -> usize {
-        self.contexts + self.queues + self.programs + self.kernels + self.memory + self.samplers + self.events
-    }
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Kind {
-    Context,
-    Queue,
-    Program,
-    Kernel,
-    Memory,
-    Sampler,
-    /// The buffer behind pinned host memory, which outlives a release of the context.
-    PinnedMemory,
-    /// The queue that maps pinned memory, which outlives it likewise.
-    PinnedQueue,
-}
-
-/// A handle of the C API that may cross threads.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Raw(pub RawHandle);
-
-// SAFETY: every OpenCL call is thread-safe except setting a kernel's arguments, which `Kernel` does
-// only through `&mut self`. Drivers that fall short of this are serialised by `Entry`.
-unsafe impl Send for Raw {}
-// SAFETY: as for `Send`.
-unsafe impl Sync for Raw {}
-
-struct Record {
-    kind: Kind,
-    raw: Raw,
-    entry: Entry,
-    /// The public handle's contents, for the context's lists.
-    owner: Option<Weak<dyn Any + Send + Sync>>,
-}
-
-impl Record {
-    /// Waits for a queue's commands, which may still use host memory that is about to be freed.
-    fn drain(&self) {
-        if matches!(self.kind, Kind::Queue | Kind::PinnedQueue) {
-            self.entry.manage(|_| _ = self.entry.finish(self.raw.0));
-        }
-    }
-
-    fn release(self) {
-        let mut outcome = Ok(());
-        self.entry.manage(|api| outcome = self.call_release(api));
-        if let Err(code) = outcome {
-            tracing::warn!(code, "the driver failed to release an object");
-        }
-    }
-
-    fn call_release(&self, api: &OpenCl) -> Status {
-        let raw = self.raw.0;
-        status(match self.kind {
-            Kind::Context => api.clReleaseContext(raw),
-            Kind::Queue | Kind::PinnedQueue => api.clReleaseCommandQueue(raw),
-            Kind::Program => api.clReleaseProgram(raw),
-            Kind::Kernel => api.clReleaseKernel(raw),
-            Kind::Memory | Kind::PinnedMemory => api.clReleaseMemObject(raw),
-            Kind::Sampler => api.clReleaseSampler(raw),
-        })
-    }
-}
-
-/// The live objects of one context, oldest first.
-#[derive(Default)]
-pub(super) struct Registry(Mutex<BTreeMap<u64, Record>>);
-
-impl Registry {
-    /// Drains every queue, then releases the newest object first, so that none outlives its parent.
-    pub fn release_all(&self) {
-        let mut all = self.0.lock();
-        let (kept, doomed): (BTreeMap<_, _>, _) = std::mem::take(&mut *all)
-            .into_iter()
-            .partition(|(_, record)| matches!(record.kind, Kind::PinnedMemory | Kind::PinnedQueue));
-        *all = kept;
-        // The lock is held throughout, so that dropping a queue still means that it has drained.
-        doomed.values().for_each(Record::drain);
-        doomed.into_values().rev().for_each(Record::release);
-    }
-
-    pub fn count(&self, events: usize) -> LiveObjects {
-        let mut live = LiveObjects { events, ..LiveObjects::default() };
-        for record in self.0.lock().values() {
-            *match record.kind {
-                Kind::Context => &mut live.contexts,
-                Kind::Queue | Kind::PinnedQueue => &mut live.queues,
-                Kind::Program => &mut live.programs,
-                Kind::Kernel => &mut live.kernels,
-                Kind::Memory | Kind::PinnedMemory => &mut live.memory,
-                Kind::Sampler => &mut live.samplers,
-            } += 1;
-        }
-        live
-    }
-
-    /// The [listed](Handle::list) owners of type `T`.
-    pub fn owners<T: Any + Send + Sync>(&self) -> impl Iterator<Item = Arc<T>> + use<T> {
-        // Upgraded outside the lock: dropping the last reference to an owner takes it.
-        let weak: Vec<_> = self.0.lock().values().filter_map(|record| record.owner.clone()).collect();
-        weak.into_iter().filter_map(|owner| owner.upgrade()?.downcast().ok())
-    }
-}
+use super::registry::{Kind, unique_id};
+use super::{Device, Result};
 
 /// One reference to an object of the driver.
-pub(super) struct Handle {
+pub(super) struct Handle<T> {
     pub driver: Driver,
     pub id: u64,
-    raw: Raw,
+    kind: Kind,
+    native: ManuallyDrop<T>,
 }
 
-impl Handle {
-    /// Takes ownership of the object that `make` creates or retains.
+// SAFETY: as for `cl::Raw`, which is all that a native type holds of the driver's.
+unsafe impl<T: Native> Sync for Handle<T> {}
+
+impl<T: Native> Handle<T> {
+    /// Takes ownership of the object that `make` creates, by the function of the C API named `call`.
     pub fn new(
         driver: &Driver,
         kind: Kind,
         call: &'static str,
-        make: impl FnOnce(&OpenCl) -> Status<RawHandle>,
+        make: impl FnOnce() -> Status<T>,
     ) -> Result<Self> {
         let id = unique_id();
-        let raw = driver.create(call, make, |raw| {
-            let record = Record { kind, raw: Raw(*raw), entry: driver.entry, owner: None };
-            driver.gate.objects.0.lock().insert(id, record);
-        })?;
-        Ok(Self { driver: driver.clone(), id, raw: Raw(raw) })
+        let register =
+            |native: &ManuallyDrop<T>| driver.gate.objects.insert(id, kind, native.raw(), driver.entry);
+        let native = driver.create(call, || make().map(ManuallyDrop::new), register)?;
+        Ok(Self { driver: driver.clone(), id, kind, native })
     }
 
-    /// The handle, which is valid only inside a call through the gate.
+    /// Takes a reference of our own to the application's object. `wrap` gives it a type.
+    pub fn adopt(
+        driver: &Driver,
+        kind: Kind,
+        raw: RawHandle,
+        wrap: impl FnOnce(RawHandle) -> T,
+    ) -> Result<Self> {
+        Self::new(driver, kind, kind.retain_call(), || {
+            kind.retain(driver.entry.api, raw)?;
+            Ok(wrap(raw))
+        })
+    }
+
+    /// Gives the application a reference of its own. `wrap` gives it a type that will release it.
+    pub fn share<Shared>(&self, wrap: impl FnOnce(RawHandle) -> Shared) -> Result<Shared> {
+        self.driver.call(self.kind.retain_call(), || self.kind.retain(self.driver.entry.api, self.raw()))?;
+        Ok(wrap(self.raw()))
+    }
+
+    /// Makes one call on the object, through the gate. `name` is the function of the C API.
+    #[inline]
+    pub fn call<R>(&self, name: &'static str, body: impl FnOnce(&T) -> Status<R>) -> Result<R> {
+        self.driver.call(name, || body(&self.native))
+    }
+
+    /// The object, which is valid only inside a call through the gate.
+    #[inline]
+    pub fn native(&self) -> &T {
+        &self.native
+    }
+
+    /// Its handle, which is valid likewise.
     #[inline]
     pub fn raw(&self) -> RawHandle {
-        self.raw.0
+        self.native.raw()
     }
 
     /// The handle, for a user.
     pub fn checked_raw(&self) -> Result<RawHandle> {
-        self.driver.gate.check_open().map(|()| self.raw())
+        self.driver.gate.check_open()?;
+        Ok(self.raw())
     }
 
     /// Makes `owner` appear in the context's lists for as long as this object lives.
-    pub fn list<T: Any + Send + Sync>(&self, owner: &Arc<T>) {
-        if let Some(record) = self.driver.gate.objects.0.lock().get_mut(&self.id) {
-            record.owner = Some(Arc::<T>::downgrade(owner));
-        }
+    pub fn list<Owner: Any + Send + Sync>(&self, owner: &Arc<Owner>) {
+        self.driver.gate.objects.set_owner(self.id, Some(Arc::<Owner>::downgrade(owner)));
     }
 
     pub fn unlist(&self) {
-        if let Some(record) = self.driver.gate.objects.0.lock().get_mut(&self.id) {
-            record.owner = None;
-        }
+        self.driver.gate.objects.set_owner(self.id, None);
     }
 }
 
-impl Drop for Handle {
+impl<T> Drop for Handle<T> {
     fn drop(&mut self) {
-        let record = self.driver.gate.objects.0.lock().remove(&self.id);
-        if let Some(record) = record {
-            record.drain();
-            record.release();
-        }
+        self.driver.gate.objects.release(self.id);
     }
 }
 
 /// An opened device: its `cl_context` and its place in the context.
 pub(super) struct Session {
-    pub context: Handle,
+    pub context: Handle<cl::Context>,
     pub index: usize,
     pub device: Device,
     pub downloads: PendingDownloads,
@@ -230,13 +116,23 @@ impl Session {
         if std::ptr::eq(self, other) { Ok(()) } else { self.check_same_context(other, what) }
     }
 
+    /// Refuses an object of the application's whose `cl_context` is not this device's.
+    pub fn check_adoptable(&self, context: RawHandle, what: &str) -> Result<()> {
+        ensure!(
+            context == self.context.raw(),
+            "the {what} does not belong to the cl_context of device {}",
+            self.index
+        );
+        Ok(())
+    }
+
     fn check_same_context(&self, other: &Self, what: &str) -> Result<()> {
         ensure!(
             Arc::ptr_eq(&self.driver().gate, &other.driver().gate),
             "the {what} belongs to another context"
         );
         ensure!(
-            self.context.raw == other.context.raw,
+            self.context.raw() == other.context.raw(),
             "the {what} belongs to device {} and cannot be used on device {}",
             other.index,
             self.index
@@ -246,29 +142,40 @@ impl Session {
 }
 
 /// An object of one device. It keeps that device open.
-pub(super) struct Object {
-    pub handle: Handle,
+pub(super) struct Object<T> {
+    pub handle: Handle<T>,
     pub session: Arc<Session>,
 }
 
-impl Object {
-    /// Like [`Handle::new`]; `make` also receives the `cl_context`.
+impl<T: Native> Object<T> {
+    /// Like [`Handle::new`]; `make` also receives the device's context.
     pub fn new(
         session: &Arc<Session>,
         kind: Kind,
         call: &'static str,
-        make: impl FnOnce(&OpenCl, RawHandle) -> Status<RawHandle>,
+        make: impl FnOnce(&cl::Context) -> Status<T>,
     ) -> Result<Self> {
-        let handle = Handle::new(session.driver(), kind, call, |api| make(api, session.context.raw()))?;
+        let handle = Handle::new(session.driver(), kind, call, || make(session.context.native()))?;
+        Ok(Self { handle, session: session.clone() })
+    }
+
+    /// Like [`Handle::adopt`].
+    pub fn adopt(
+        session: &Arc<Session>,
+        kind: Kind,
+        raw: RawHandle,
+        wrap: impl FnOnce(RawHandle) -> T,
+    ) -> Result<Self> {
+        let handle = Handle::adopt(session.driver(), kind, raw, wrap)?;
         Ok(Self { handle, session: session.clone() })
     }
 }
 
-impl std::ops::Deref for Object {
-    type Target = Handle;
+impl<T> std::ops::Deref for Object<T> {
+    type Target = Handle<T>;
 
     #[inline]
-    fn deref(&self) -> &Handle {
+    fn deref(&self) -> &Handle<T> {
         &self.handle
     }
 }

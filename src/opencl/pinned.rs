@@ -6,9 +6,10 @@ use std::sync::Arc;
 
 use opencl3::memory::{CL_MAP_READ, CL_MAP_WRITE, CL_MEM_ALLOC_HOST_PTR, CL_MEM_READ_WRITE, CL_TRUE};
 
-use super::driver::created;
+use super::cl::{self, Raw, status};
 use super::memory::check_allocation;
-use super::object::{Kind, Object, Raw};
+use super::object::Object;
+use super::registry::Kind;
 use super::{Context, Result};
 
 /// A block of page-locked host memory, to use as the host side of transfers.
@@ -20,8 +21,8 @@ pub struct Pinned(Arc<Mapping>);
 struct Mapping {
     pointer: Raw,
     size: usize,
-    buffer: Object,
-    queue: Arc<Object>,
+    buffer: Object<cl::Memory>,
+    queue: Arc<Object<cl::CommandQueue>>,
 }
 
 impl Context {
@@ -37,15 +38,30 @@ impl Context {
         };
         *shared.lock() = Arc::downgrade(&queue);
 
-        let buffer = Object::new(session, Kind::PinnedMemory, "clCreateBuffer", |api, context| {
-            let flags = CL_MEM_READ_WRITE | CL_MEM_ALLOC_HOST_PTR;
-            created(|code| api.clCreateBuffer(context, flags, bytes, null_mut(), code))
+        let buffer = Object::new(session, Kind::PinnedMemory, "clCreateBuffer", |context| {
+            // SAFETY: there is no host pointer.
+            unsafe {
+                cl::Memory::create(context, CL_MEM_READ_WRITE | CL_MEM_ALLOC_HOST_PTR, bytes, null_mut())
+            }
         })?;
-        let pointer = buffer.driver.call("clEnqueueMapBuffer", |api| {
-            let (queue, buffer, flags) = (queue.raw(), buffer.raw(), CL_MAP_READ | CL_MAP_WRITE);
-            created(|code| {
-                api.clEnqueueMapBuffer(queue, buffer, CL_TRUE, flags, 0, bytes, 0, null(), null_mut(), code)
-            })
+        let pointer = queue.call("clEnqueueMapBuffer", |queue| {
+            let flags = CL_MAP_READ | CL_MAP_WRITE;
+            let mut code = 0;
+            let api = session.driver().entry.api;
+            let pointer = api.clEnqueueMapBuffer(
+                queue.get(),
+                buffer.raw(),
+                CL_TRUE,
+                flags,
+                0,
+                bytes,
+                0,
+                null(),
+                null_mut(),
+                &raw mut code,
+            );
+            status(pointer.and(Some(code)))?;
+            Ok(pointer.unwrap_or_default())
         })?;
         // SAFETY: the mapping has this many bytes, and nothing else knows of it.
         unsafe { pointer.cast::<u8>().write_bytes(0, bytes) };

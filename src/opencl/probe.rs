@@ -9,7 +9,7 @@ use std::fmt::Write;
 
 use super::object::Object;
 use super::reflect::{self, is_image_type, pointee};
-use super::{Device, Error, Result};
+use super::{Device, Error, Result, cl};
 use crate::types::{Definition, ElementType, Parameter, ParameterKind, Signature};
 
 const WIDTHS: [&str; 6] = ["", "2", "3", "4", "8", "16"];
@@ -49,7 +49,7 @@ pub(super) fn resolve_types(
     signatures: &mut [Signature],
     device: &Device,
     source: &str,
-    build: impl Fn(&str) -> Result<Object>,
+    build: impl Fn(&str) -> Result<Object<cl::Program>>,
 ) -> Result<()> {
     let mut unknown = BTreeMap::<_, Vec<_>>::new();
     for parameter in signatures.iter_mut().flat_map(|signature| &mut signature.parameters) {
@@ -193,7 +193,7 @@ fn probe(question: &str, index: usize, expression: &str) -> String {
 }
 
 /// `None` if the driver does not report required sizes.
-fn answer(program: &Object, question: &str, index: usize) -> Result<Option<usize>> {
+fn answer(program: &Object<cl::Program>, question: &str, index: usize) -> Result<Option<usize>> {
     let probe = reflect::kernel(program, &format!("clflow_{question}_{index}"))?;
     let [items, ..] = reflect::required_work_group_size(&probe)?;
     Ok(items.checked_sub(1))

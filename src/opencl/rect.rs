@@ -1,7 +1,7 @@
 //! Copies boxes of bytes between buffers, in as many commands as it takes to suit every driver.
 
+use super::command::enqueue;
 use super::error::ensure;
-use super::queue::enqueue;
 use super::{Event, Memory, Queue, Result};
 
 /// Where a box of bytes lies in a buffer. All three fields count bytes.

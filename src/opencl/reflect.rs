@@ -1,33 +1,36 @@
 //! Asks the driver for the signatures of a program's kernels.
 
-use std::ffi::CString;
+use opencl3::kernel::{
+    CL_KERNEL_ARG_ACCESS_NONE, CL_KERNEL_ARG_ACCESS_READ_ONLY, CL_KERNEL_ARG_ADDRESS_CONSTANT,
+    CL_KERNEL_ARG_ADDRESS_GLOBAL, CL_KERNEL_ARG_ADDRESS_LOCAL, CL_KERNEL_ARG_TYPE_CONST,
+};
 
-use opencl3::kernel::*;
-use opencl3::program::{CL_PROGRAM_KERNEL_NAMES, CL_PROGRAM_NUM_KERNELS};
-
-use super::driver::{created, query, text, value};
-use super::object::{Kind, Object};
+use super::cl::{self, trimmed};
+use super::error::ensure;
+use super::object::Object;
+use super::registry::Kind;
 use super::{Device, Error, Result};
 use crate::types::{Parameter, ParameterKind, Signature};
 
 /// PoCL puts this before a kernel that has the name of a built-in function, such as `normalize`.
 const RENAMED: &str = "_cl_";
 
+const WORK_GROUP_INFO: &str = "clGetKernelWorkGroupInfo";
+const ARGUMENT_INFO: &str = "clGetKernelArgInfo";
+
 /// Makes a `cl_kernel`.
-pub(super) fn kernel(program: &Object, name: &str) -> Result<Object> {
-    let spell = |prefix| CString::new([prefix, name].concat());
-    let (Ok(name), Ok(renamed)) = (spell(""), spell(RENAMED)) else {
-        return Err(Error::Invalid("a kernel's name holds a NUL byte".into()));
-    };
-    Object::new(&program.session, Kind::Kernel, "clCreateKernel", |api, _| {
-        let create = |name: &CString| created(|code| api.clCreateKernel(program.raw(), name.as_ptr(), code));
-        create(&name).or_else(|code| create(&renamed).map_err(|_| code))
+pub(super) fn kernel(program: &Object<cl::Program>, name: &str) -> Result<Object<cl::Kernel>> {
+    // opencl3 would panic.
+    ensure!(!name.contains('\0'), "a kernel's name holds a NUL byte");
+    Object::new(&program.session, Kind::Kernel, "clCreateKernel", |_| {
+        let create = |name: &str| cl::Kernel::create(program.native(), name);
+        create(name).or_else(|error| create(&format!("{RENAMED}{name}")).map_err(|_| error))
     })
 }
 
 /// Makes a `cl_kernel` for the first time. Apple's driver finishes compiling only then, so a refusal
 /// is a failed build.
-pub(super) fn first_kernel(program: &Object, name: &str) -> Result<Object> {
+pub(super) fn first_kernel(program: &Object<cl::Program>, name: &str) -> Result<Object<cl::Kernel>> {
     kernel(program, name).map_err(|error| match error {
         Error::Call { .. } if !error.is_out_of_memory() => Error::Build {
             device: program.session.device.name().to_owned(),
@@ -38,64 +41,51 @@ pub(super) fn first_kernel(program: &Object, name: &str) -> Result<Object> {
 }
 
 /// Every kernel, sorted by name. Type names still end in `*` where the source spells one.
-pub(super) fn signatures(program: &Object) -> Result<Vec<Signature>> {
-    let info = |name| {
-        program.driver.call("clGetProgramInfo", |api| query!(api.clGetProgramInfo(program.raw(), name)))
-    };
-    if value::<usize>(info(CL_PROGRAM_NUM_KERNELS)?) == 0 {
+pub(super) fn signatures(program: &Object<cl::Program>) -> Result<Vec<Signature>> {
+    if program.call("clGetProgramInfo", cl::Program::get_num_kernels)? == 0 {
         return Ok(Vec::new());
     }
-    let names = text(info(CL_PROGRAM_KERNEL_NAMES)?);
+    let names = trimmed(program.call("clGetProgramInfo", cl::Program::get_kernel_names)?);
     let names = names.split(';').filter(|name| !name.is_empty());
     let mut names: Vec<_> = names.map(|name| name.strip_prefix(RENAMED).unwrap_or(name)).collect();
     names.sort_unstable();
     names.into_iter().map(|name| signature(&first_kernel(program, name)?, name)).collect()
 }
 
-fn work_group_info<T: bytemuck::Pod>(kernel: &Object, name: u32) -> Result<T> {
-    let device = kernel.session.device.raw();
-    kernel
-        .driver
-        .call("clGetKernelWorkGroupInfo", |api| {
-            query!(api.clGetKernelWorkGroupInfo(kernel.raw(), device, name))
-        })
-        .map(value)
-}
-
 /// Zeros if it has none.
-pub(super) fn required_work_group_size(kernel: &Object) -> Result<[usize; 3]> {
-    work_group_info(kernel, CL_KERNEL_COMPILE_WORK_GROUP_SIZE)
+pub(super) fn required_work_group_size(kernel: &Object<cl::Kernel>) -> Result<[usize; 3]> {
+    let device = kernel.session.device.raw();
+    let size = kernel.call(WORK_GROUP_INFO, |kernel| kernel.get_compile_work_group_size(device))?;
+    Ok(size.try_into().unwrap_or_default())
 }
 
-fn signature(kernel: &Object, name: &str) -> Result<Signature> {
-    let count = value(
-        kernel
-            .driver
-            .call("clGetKernelInfo", |api| query!(api.clGetKernelInfo(kernel.raw(), CL_KERNEL_NUM_ARGS)))?,
-    );
+fn signature(kernel: &Object<cl::Kernel>, name: &str) -> Result<Signature> {
+    let device = &kernel.session.device;
+    let count = kernel.call("clGetKernelInfo", cl::Kernel::num_args)?;
     let required = required_work_group_size(kernel)?;
     // NVIDIA's driver says 256 for every kernel, yet launches up to the device's limit.
-    let max_work_group_size = match &kernel.session.device {
-        device if device.quirks().understates_work_groups => device.capabilities().max_work_group_size,
-        _ => work_group_info(kernel, CL_KERNEL_WORK_GROUP_SIZE)?,
+    let max_work_group_size = if device.quirks().understates_work_groups {
+        device.capabilities().max_work_group_size
+    } else {
+        kernel.call(WORK_GROUP_INFO, |kernel| kernel.get_work_group_size(device.raw()))?
     };
     Ok(Signature {
         name: name.to_owned(),
         parameters: (0..count).map(|index| parameter(kernel, index)).collect::<Result<_>>()?,
         max_work_group_size,
         required_work_group_size: (required != [0; 3]).then_some(required),
-        local_memory: work_group_info(kernel, CL_KERNEL_LOCAL_MEM_SIZE)?,
+        local_memory: kernel.call(WORK_GROUP_INFO, |kernel| kernel.get_local_mem_size(device.raw()))?,
         refusal: None,
     })
 }
 
-fn parameter(kernel: &Object, index: u32) -> Result<Parameter> {
-    let info = |name| {
-        kernel
-            .driver
-            .call("clGetKernelArgInfo", |api| query!(api.clGetKernelArgInfo(kernel.raw(), index, name)))
-    };
-    let spelled = text(info(CL_KERNEL_ARG_TYPE_NAME)?);
+fn parameter(kernel: &Object<cl::Kernel>, index: u32) -> Result<Parameter> {
+    let name = trimmed(kernel.call(ARGUMENT_INFO, |kernel| kernel.get_arg_name(index))?);
+    let spelled = trimmed(kernel.call(ARGUMENT_INFO, |kernel| kernel.get_arg_type_name(index))?);
+    let address_space = kernel.call(ARGUMENT_INFO, |kernel| kernel.get_arg_address_qualifier(index))?;
+    let access = kernel.call(ARGUMENT_INFO, |kernel| kernel.get_arg_access_qualifier(index))?;
+    let qualifiers = kernel.call(ARGUMENT_INFO, |kernel| kernel.get_arg_type_qualifier(index))?;
+
     let qualifier = |word: &&str| {
         matches!(
             word.trim_start_matches('_'),
@@ -103,9 +93,7 @@ fn parameter(kernel: &Object, index: u32) -> Result<Parameter> {
         )
     };
     let type_name = spelled.split_whitespace().filter(|word| !qualifier(word)).collect::<Vec<_>>().join(" ");
-    let access: u32 = value(info(CL_KERNEL_ARG_ACCESS_QUALIFIER)?);
-    let qualifiers: u64 = value(info(CL_KERNEL_ARG_TYPE_QUALIFIER)?);
-    let kind = match value(info(CL_KERNEL_ARG_ADDRESS_QUALIFIER)?) {
+    let kind = match address_space {
         _ if type_name == "sampler_t" => ParameterKind::Sampler,
         _ if matches!(&*type_name, "image2d_t" | "image3d_t") => ParameterKind::Image,
         // Any other kind of image, or a typedef of one.
@@ -121,7 +109,7 @@ fn parameter(kernel: &Object, index: u32) -> Result<Parameter> {
         ParameterKind::Image => access == CL_KERNEL_ARG_ACCESS_READ_ONLY,
         _ => kind == ParameterKind::Constant || qualifiers & u64::from(CL_KERNEL_ARG_TYPE_CONST) != 0,
     };
-    Ok(Parameter { name: text(info(CL_KERNEL_ARG_NAME)?), kind, type_name, read_only, definition: None })
+    Ok(Parameter { name, kind, type_name, read_only, definition: None })
 }
 
 /// Takes the `*` off each type name, recognises the samplers whose typedefs were resolved, and refuses

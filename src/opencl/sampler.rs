@@ -5,10 +5,9 @@ use std::sync::Arc;
 
 use opencl3::memory::*;
 
-use super::driver::created;
-use super::error::ensure;
-use super::object::{Kind, Object, object_handle};
-use super::{Context, Result};
+use super::object::{Object, object_handle};
+use super::registry::Kind;
+use super::{Context, Error, Result, cl};
 use crate::types::{Addressing, Filter, Sampling};
 
 /// A `sampler_t` argument on one device.
@@ -16,7 +15,7 @@ use crate::types::{Addressing, Filter, Sampling};
 pub struct Sampler(Arc<Inner>);
 
 struct Inner {
-    object: Object,
+    object: Object<cl::Sampler>,
     sampling: Sampling,
 }
 
@@ -27,12 +26,7 @@ impl Context {
     pub fn sampler(&self, device: usize, sampling: Sampling) -> Result<Sampler> {
         let session = self.session(device)?;
         super::image::check_support(session)?;
-        ensure!(
-            sampling.normalized
-                || !matches!(sampling.addressing, Addressing::Repeat | Addressing::MirroredRepeat),
-            "addressing mode `{}` needs normalized coordinates",
-            sampling.addressing
-        );
+        sampling.check().map_err(Error::Invalid)?;
         let addressing = match sampling.addressing {
             Addressing::None => CL_ADDRESS_NONE,
             Addressing::Clamp => CL_ADDRESS_CLAMP,
@@ -44,8 +38,8 @@ impl Context {
             Filter::Nearest => CL_FILTER_NEAREST,
             Filter::Linear => CL_FILTER_LINEAR,
         };
-        let object = Object::new(session, Kind::Sampler, "clCreateSampler", |api, context| {
-            created(|code| api.clCreateSampler(context, sampling.normalized.into(), addressing, filter, code))
+        let object = Object::new(session, Kind::Sampler, "clCreateSampler", |context| {
+            cl::Sampler::create(context, sampling.normalized.into(), addressing, filter)
         })?;
         let inner = Arc::new(Inner { object, sampling });
         inner.object.list(&inner);
@@ -60,7 +54,7 @@ impl Context {
 
 impl Sampler {
     #[inline]
-    pub(super) fn object(&self) -> &Object {
+    pub(super) fn object(&self) -> &Object<cl::Sampler> {
         &self.0.object
     }
 

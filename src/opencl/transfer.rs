@@ -6,9 +6,9 @@ use std::ptr::null_mut;
 
 use opencl3::memory::CL_FALSE;
 
+use super::command::enqueue;
 use super::error::ensure;
 use super::image::region;
-use super::queue::enqueue;
 use super::{Event, KernelAccess, Memory, Queue, Result};
 
 const ORIGIN: &[usize; 3] = &[0; 3];
@@ -85,7 +85,10 @@ impl Queue {
                 )
             }
         }?;
-        self.count_download(event.as_mut());
+        let is_counted = self.count_download();
+        if is_counted && let Some(event) = &mut event {
+            event.count_as_download();
+        }
         Ok(event)
     }
 

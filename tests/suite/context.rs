@@ -2,6 +2,7 @@
 
 mod cache;
 mod commands;
+mod interop;
 mod lifetime;
 mod memory;
 mod platforms;
