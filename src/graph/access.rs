@@ -3,7 +3,8 @@
 use std::fmt;
 use std::ops::{Bound, Range, RangeBounds};
 
-use super::{Buffer, BufferIndex};
+use super::{Buffer, BufferIndex, BufferUse};
+use crate::types::Element;
 
 /// What an access does with the elements that it covers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -158,6 +159,13 @@ macro_rules! typed_access {
         pub struct $name<T> {
             pub(crate) buffer: Buffer<T>,
             pub(crate) access: Access,
+        }
+
+        impl<T: Element> $name<T> {
+            #[inline(always)]
+            pub(crate) fn untyped(self) -> BufferUse {
+                BufferUse::typed(self.buffer.id(), self.access, T::TYPE)
+            }
         }
 
         impl<T> $name<T> {

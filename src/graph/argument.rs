@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::{Access, Buffer, Declarations, Expr, Mistake, Mode, Param, Read, Reduce, Subject, Term, Write};
+use super::{Buffer, BufferUse, Builder, Expr, Mistake, Mode, Operand, Param, Read, Reduce, Term, Write};
 use crate::types::{Element, ElementType, Number, Sampling};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -60,43 +60,6 @@ pub struct Local(pub usize);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ByValue<T>(pub T);
 
-/// The node being declared. Public only so that the argument traits can name it.
-#[doc(hidden)]
-pub struct Declaring<'g>(pub(crate) &'g mut Declarations);
-
-impl Declaring<'_> {
-    /// Appends an access to the node, if the handle is this graph's.
-    #[inline(always)]
-    pub(crate) fn access<T: Element>(&mut self, buffer: Buffer<T>, access: Access) {
-        match self.0.resolve(buffer) {
-            Ok(_) => self.0.add_access(access),
-            Err(mistake) => self.0.report(Subject::Node(self.0.last_node()), mistake),
-        }
-    }
-
-    /// Checks that an expression uses only this graph's params.
-    pub(crate) fn term(&mut self, expr: impl Into<Expr>) -> Term {
-        let (term, data) = (expr.into().0, &mut *self.0);
-        if term.any_param(&mut |graph, index| data.resolve_param(graph, index).is_none()) {
-            data.report(Subject::Node(data.last_node()), Mistake::Foreign("param"));
-        }
-        term
-    }
-
-    #[inline(always)]
-    fn buffer<T: Element>(&mut self, buffer: Buffer<T>, access: Access) {
-        self.argument(Argument::Buffer(self.0.accesses(self.0.last_node()).len() as u32));
-        self.access(buffer, access);
-    }
-
-    #[inline(always)]
-    fn argument(&mut self, argument: Argument) {
-        if let Some(super::Node { op: super::Op::Kernel(launch), .. }) = self.0.nodes.last_mut() {
-            launch.arguments.push(argument);
-        }
-    }
-}
-
 /// One kernel argument, or a tuple or `Vec` of them.
 ///
 /// | value | argument |
@@ -108,14 +71,14 @@ impl Declaring<'_> {
 /// | [`Local`], [`Sampling`], [`ByValue`] | local memory, a sampler, a struct |
 pub trait KernelArgs {
     #[doc(hidden)]
-    fn declare(self, node: &mut Declaring<'_>);
+    fn declare(self, node: &mut Builder<'_>);
 }
 
 macro_rules! kernel_args {
     ($([$($generics:tt)*] $type:ty => |$this:ident, $node:ident| $body:expr;)*) => {$(
         impl<$($generics)*> KernelArgs for $type {
             #[inline(always)]
-            fn declare(self, $node: &mut Declaring<'_>) {
+            fn declare(self, $node: &mut Builder<'_>) {
                 let $this = self;
                 $body
             }
@@ -123,23 +86,28 @@ macro_rules! kernel_args {
     )*};
 }
 
-fn scalar<E: Into<Expr>>(node: &mut Declaring<'_>, lanes: impl IntoIterator<Item = E>) {
-    let lanes = lanes.into_iter().map(|lane| node.term(lane)).collect();
-    node.argument(Argument::Scalar(Scalar { ty: None, lanes }));
+#[inline(always)]
+fn value(node: &mut Builder<'_>, argument: Argument) {
+    node.kernel_argument(Operand::Value(argument));
+}
+
+fn scalar<E: Into<Expr>>(node: &mut Builder<'_>, lanes: impl IntoIterator<Item = E>) {
+    let lanes = lanes.into_iter().map(|lane| lane.into().0).collect();
+    value(node, Argument::Scalar(Scalar { ty: None, lanes }));
 }
 
 kernel_args! {
-    [T: Element] Read<T> => |this, node| node.buffer(this.buffer, this.access);
-    [T: Element] Write<T> => |this, node| node.buffer(this.buffer, this.access);
-    [T: Element] Reduce<T> => |this, node| node.buffer(this.buffer, this.access);
-    [T: Element] Buffer<T> => |this, node| node.buffer(this, this.read().access.with_mode(Mode::Inferred));
-    [N: Into<Number>] N => |this, node| node.argument(Argument::Scalar(Scalar::single(None, Term::Number(this.into()))));
+    [T: Element] Read<T> => |this, node| node.kernel_argument(Operand::Buffer(this.untyped()));
+    [T: Element] Write<T> => |this, node| node.kernel_argument(Operand::Buffer(this.untyped()));
+    [T: Element] Reduce<T> => |this, node| node.kernel_argument(Operand::Buffer(this.untyped()));
+    [T: Element] Buffer<T> => |this, node| node.kernel_argument(Operand::Buffer(BufferUse::new(this.id(), Mode::Inferred)));
+    [N: Into<Number>] N => |this, node| value(node, Argument::Scalar(Scalar::single(None, Term::Number(this.into()))));
     [T] Param<T> => |this, node| scalar(node, [this]);
     [] Expr => |this, node| scalar(node, [this]);
     [E: Into<Expr>, const N: usize] [E; N] => |this, node| scalar(node, this);
-    [] Local => |this, node| node.argument(Argument::Local(this.0));
-    [] Sampling => |this, node| node.argument(Argument::Sampler(this));
-    [T: bytemuck::NoUninit] ByValue<T> => |this, node| node.argument(Argument::Bytes(bytemuck::bytes_of(&this.0).into()));
+    [] Local => |this, node| value(node, Argument::Local(this.0));
+    [] Sampling => |this, node| value(node, Argument::Sampler(this));
+    [T: bytemuck::NoUninit] ByValue<T> => |this, node| value(node, Argument::Bytes(bytemuck::bytes_of(&this.0).into()));
     [A: KernelArgs] Vec<A> => |this, node| this.into_iter().for_each(|argument| argument.declare(node));
 }
 
@@ -162,7 +130,7 @@ macro_rules! tuple {
     ($($name:ident $field:tt)*) => {
         impl<$($name: KernelArgs),*> KernelArgs for ($($name,)*) {
             #[inline(always)]
-            fn declare(self, _node: &mut Declaring<'_>) {
+            fn declare(self, _node: &mut Builder<'_>) {
                 $(self.$field.declare(_node);)*
             }
         }

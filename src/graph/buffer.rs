@@ -45,6 +45,10 @@ impl<T> Buffer<T> {
         Self { graph, id, element: PhantomData }
     }
 
+    fn from_id(buffer: BufferId) -> Self {
+        Self::new(buffer.graph, buffer.id)
+    }
+
     /// The same buffer without its type.
     pub fn id(self) -> BufferId {
         BufferId { id: self.id, graph: self.graph }
@@ -203,19 +207,6 @@ impl Declarations {
             _ => Err(Mistake::Foreign("buffer")),
         }
     }
-
-    /// The buffer behind a handle, for a setting that a single tile cannot have.
-    pub fn whole_mut<T: Element>(&mut self, buffer: Buffer<T>) -> Option<&mut BufferDecl> {
-        match self.resolve(buffer).map(BufferDecl::tile_of) {
-            Ok(None) => return Some(self.buffer_mut(buffer.id)),
-            Ok(Some(_)) => self.report(
-                Subject::Buffer(buffer.id()),
-                Mistake::Invalid("this applies to a whole buffer, not to one tile".into()),
-            ),
-            Err(mistake) => self.report(Subject::Graph, mistake),
-        }
-        None
-    }
 }
 
 /// Declaring buffers. A shape is row-major; a buffer starts as zeros and keeps its contents from one
@@ -223,8 +214,7 @@ impl Declarations {
 impl Graph {
     /// Declares a buffer for the graph's own use.
     pub fn buffer<T: Element>(&mut self, name: &str, shape: impl AsRef<[usize]>) -> Buffer<T> {
-        let data = self.edit();
-        Buffer::new(data.identity ^ data.stamp, data.add_buffer(name, T::TYPE, shape.as_ref()))
+        Buffer::from_id(self.builder().buffer(name, T::TYPE, shape.as_ref()))
     }
 
     /// Declares a buffer that must be given contents before the first run.
@@ -253,37 +243,31 @@ impl Graph {
         format: ImageFormat,
         size: impl Into<ImageSize>,
     ) -> Buffer<T> {
-        let data = self.edit();
-        let id = data.add_image(name, format, size.into());
+        let image = self.builder().image(name, format, size.into());
         if format.element() != T::TYPE {
             let mistake =
                 Mistake::WrongType { buffer: name.into(), found: format.element(), wanted: T::TYPE };
-            data.report(Subject::Graph, mistake);
+            self.edit().report(Subject::Graph, mistake);
         }
-        Buffer::new(data.owner(id), id)
+        Buffer::from_id(image)
     }
 
     /// Makes `buffer` an input, and returns it.
     pub fn mark_input<T: Element>(&mut self, buffer: Buffer<T>) -> Buffer<T> {
-        if let Some(found) = self.edit().whole_mut(buffer) {
-            found.role.input = true;
-        }
+        self.builder().mark_input(buffer.id());
         buffer
     }
 
     /// Makes `buffer` an output, and returns it.
     pub fn mark_output<T: Element>(&mut self, buffer: Buffer<T>) -> Buffer<T> {
-        if let Some(found) = self.edit().whole_mut(buffer) {
-            found.role.output = true;
-        }
+        self.builder().mark_output(buffer.id());
         buffer
     }
 
     /// Gives `buffer` its starting contents, and returns it.
     pub fn initialize<T: Element>(&mut self, buffer: Buffer<T>, data: &[T]) -> Buffer<T> {
-        if let Some(found) = self.edit().whole_mut(buffer) {
-            found.details_mut().contents = Data::Held(bytemuck::cast_slice(data).to_vec()).into();
-        }
+        let contents = Data::Held(bytemuck::cast_slice(data).to_vec());
+        self.builder().initialize(buffer.id(), contents.into(), None);
         buffer
     }
 

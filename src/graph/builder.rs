@@ -3,10 +3,9 @@
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use super::argument::Declaring;
 use super::{
-    Buffer, Callback, Completion, Declarations, Expr, Graph, HostArgs, HostResult, KernelArgs, Launch,
-    Mistake, Mode, NodeId, NodeOptions, Op, Pin, Program, Read, Subject, Write, host,
+    Buffer, Builder, Callback, Completion, Declarations, Expr, Graph, HostArgs, HostResult, KernelArgs,
+    Launch, NodeId, NodeOptions, Pin, Program, Read, Write, host,
 };
 use crate::types::Element;
 
@@ -14,7 +13,7 @@ use crate::types::Element;
 ///
 /// On a loop, branch or subgraph, `device`, `after`, `uses` and `priority` apply to the nodes inside.
 pub struct NodeBuilder<'g, Kind = ()> {
-    data: &'g mut Declarations,
+    builder: Builder<'g>,
     id: NodeId,
     kind: PhantomData<Kind>,
 }
@@ -29,11 +28,11 @@ pub type KernelBuilder<'g> = NodeBuilder<'g, Kernel>;
 impl<'g, Kind> NodeBuilder<'g, Kind> {
     #[inline]
     pub(crate) fn new(data: &'g mut Declarations, id: NodeId) -> Self {
-        Self { data, id, kind: PhantomData }
+        Self { builder: Builder(data), id, kind: PhantomData }
     }
 
-    fn set(self, change: impl FnOnce(&mut NodeOptions)) -> Self {
-        change(self.data.node_mut(self.id).options_mut());
+    fn set(mut self, change: impl FnOnce(&mut NodeOptions)) -> Self {
+        change(self.builder.options(self.id));
         self
     }
 
@@ -43,14 +42,9 @@ impl<'g, Kind> NodeBuilder<'g, Kind> {
     }
 
     /// Names the node in errors, callbacks and drawings.
-    pub fn name(self, name: &str) -> Self {
-        let node = self.data.node(self.id);
-        let function = matches!(node.op, Op::Host(_)).then(|| self.data.text(node.name).to_owned());
-        self.data.node_mut(self.id).name = self.data.intern(name);
-        match function {
-            Some(function) => self.set(|options| _ = options.function.get_or_insert(function)),
-            None => self,
-        }
+    pub fn name(mut self, name: &str) -> Self {
+        self.builder.rename(self.id, name);
+        self
     }
 
     /// Runs it on this device, or on one of this kind.
@@ -111,10 +105,8 @@ fn assign(sizes: &mut Vec<usize>, new: &[usize]) {
 
 impl KernelBuilder<'_> {
     #[inline(always)]
-    fn launch(self, change: impl FnOnce(&mut Launch)) -> Self {
-        if let Op::Kernel(launch) = &mut self.data.node_mut(self.id).op {
-            change(launch);
-        }
+    fn launch(mut self, change: impl FnOnce(&mut Launch)) -> Self {
+        self.builder.change_launch(self.id, change);
         self
     }
 
@@ -136,8 +128,8 @@ impl KernelBuilder<'_> {
     }
 
     /// Appends one argument, or a tuple of them.
-    pub fn args(self, args: impl KernelArgs) -> Self {
-        args.declare(&mut Declaring(self.data));
+    pub fn args(mut self, args: impl KernelArgs) -> Self {
+        args.declare(&mut self.builder);
         self
     }
 }
@@ -146,14 +138,7 @@ impl KernelBuilder<'_> {
 impl Graph {
     /// Launches the kernel `name` of `program`.
     pub fn kernel(&mut self, program: Program, name: &str) -> KernelBuilder<'_> {
-        let (data, kernel) = (self.edit(), name.to_owned());
-        let launch = Box::new(Launch { program: program.index, kernel, ..Launch::default() });
-        let id = data.add_node("", Op::Kernel(launch));
-        let known = data.programs.get(program.index as usize);
-        if known.is_none_or(|known| program.graph != data.identity ^ known.stamp) {
-            data.report(Subject::Node(id), Mistake::Foreign("program"));
-        }
-        NodeBuilder::new(data, id)
+        self.declare(|builder| builder.kernel(program, name))
     }
 
     /// Calls `function` on the host with slices of `args`; see [`HostArgs`].
@@ -166,12 +151,7 @@ impl Graph {
         args: A,
         function: impl Fn(A::Views<'_>) -> HostResult + Send + Sync + 'static,
     ) -> NodeBuilder<'_> {
-        // As `declare`, but with no copy or drop of an `Op`, which would double the cost of a node.
-        let data = self.edit();
-        let id = data.add_blank_node(name);
-        let function = host::bind(&mut Declaring(data), args, function);
-        std::mem::forget(std::mem::replace(&mut data.node_mut(id).op, Op::Host(function)));
-        NodeBuilder::new(data, id)
+        self.declare(|builder| builder.host(name, |node| host::bind(node, args, function)))
     }
 
     /// Copies all of `from` to the start of `to`.
@@ -181,12 +161,7 @@ impl Graph {
 
     /// Copies the elements that `from` covers into `to`, starting at element `at`.
     pub fn copy_range<T: Element>(&mut self, from: Read<T>, to: Buffer<T>, at: usize) -> NodeBuilder<'_> {
-        self.declare("", |node| {
-            node.access(from.buffer, from.access);
-            let len = node.0.accesses(node.0.last_node()).first().map_or(0, |from| from.range().len());
-            node.access(to, to.overwrite().range(at..at.saturating_add(len)).access);
-            Op::Copy
-        })
+        self.declare(|builder| builder.copy(from.untyped(), to.id(), at))
     }
 
     /// Sets every element of `buffer` to `value`.
@@ -196,51 +171,32 @@ impl Graph {
 
     /// Sets the elements that `target` covers to `value`.
     pub fn fill_range<T: Element>(&mut self, target: Write<T>, value: impl Into<Expr>) -> NodeBuilder<'_> {
-        self.declare("", |node| {
-            node.access(target.buffer, target.access.with_mode(Mode::Overwrite).with_pattern(None));
-            Op::Fill(Box::new(node.term(value)))
-        })
+        self.declare(|builder| builder.fill(target.untyped(), value.into().0))
     }
 
     /// Brings `buffer` to the node's device, or to the one that uses it next. Never required.
     pub fn upload<T: Element>(&mut self, buffer: Buffer<T>) -> NodeBuilder<'_> {
-        self.simple(Op::Upload, Mode::Read, [buffer])
+        self.declare(|builder| builder.upload(buffer.id()))
     }
 
     /// Brings `buffer` to the host. Never required.
     pub fn download<T: Element>(&mut self, buffer: Buffer<T>) -> NodeBuilder<'_> {
-        self.simple(Op::Download, Mode::Read, [buffer])
+        self.declare(|builder| builder.download(buffer.id()))
     }
 
     /// Exchanges the contents of two buffers of one size, without copying.
     pub fn swap<T: Element>(&mut self, first: Buffer<T>, second: Buffer<T>) -> NodeBuilder<'_> {
-        self.simple(Op::Swap, Mode::ReadWrite, [first, second])
+        self.declare(|builder| builder.swap(first.id(), second.id()))
     }
 
-    fn simple<T: Element, const N: usize>(
+    /// Gives the node that `declare` returns, for its options to be set.
+    #[inline(always)]
+    pub(super) fn declare<Kind>(
         &mut self,
-        op: Op,
-        mode: Mode,
-        buffers: [Buffer<T>; N],
-    ) -> NodeBuilder<'_> {
-        self.declare("", |node| {
-            for buffer in buffers {
-                node.access(buffer, buffer.read().access.with_mode(mode));
-            }
-            op
-        })
-    }
-
-    /// Appends a node whose accesses and operation `describe` gives.
-    #[inline]
-    pub(super) fn declare(
-        &mut self,
-        name: &str,
-        describe: impl FnOnce(&mut Declaring<'_>) -> Op,
-    ) -> NodeBuilder<'_> {
-        let data = self.edit();
-        let id = data.add_blank_node(name);
-        data.node_mut(id).op = describe(&mut Declaring(data));
-        NodeBuilder::new(data, id)
+        declare: impl FnOnce(&mut Builder<'_>) -> NodeId,
+    ) -> NodeBuilder<'_, Kind> {
+        let mut builder = self.builder();
+        let id = declare(&mut builder);
+        NodeBuilder::new(builder.0, id)
     }
 }

@@ -1,7 +1,6 @@
 //! Loops and branches.
 
-use super::argument::Declaring;
-use super::{Buffer, Declarations, Expr, Graph, NodeBuilder, NodeId, NodeKind, Op, Param, ParamKind, Term};
+use super::{Buffer, Declarations, Expr, Graph, NodeBuilder, NodeId, NodeKind, Op, Param, Term};
 use crate::types::{Element, Number};
 
 /// How deep loops, branches and subgraphs can nest.
@@ -69,10 +68,9 @@ impl Graph {
         rounds: impl Into<Expr>,
         body: impl FnOnce(&mut Self, Param<u64>),
     ) -> NodeBuilder<'_> {
-        let counter = self.edit().add_param("", Number::Int(0), ParamKind::Index);
-        let scope =
-            |node: &mut Declaring<'_>| Scope::Repeat { rounds: node.term(rounds), index: counter.index };
-        self.scope(scope, |graph| body(graph, counter))
+        let open = self.builder().begin_repeat("", rounds.into());
+        body(self, open.counter);
+        self.close(open.node)
     }
 
     /// Runs the nodes that `body` declares while the first element of `flag` is not 0. Needing more
@@ -83,12 +81,9 @@ impl Graph {
         max_rounds: impl Into<Expr>,
         body: impl FnOnce(&mut Self, Param<u64>),
     ) -> NodeBuilder<'_> {
-        let counter = self.edit().add_param("", Number::Int(0), ParamKind::Index);
-        let scope = |node: &mut Declaring<'_>| {
-            node.access(flag, flag.read().range(..1).access);
-            Scope::While { rounds: node.term(max_rounds), index: counter.index }
-        };
-        self.scope(scope, |graph| body(graph, counter))
+        let open = self.builder().begin_while("", flag.id(), max_rounds.into());
+        body(self, open.counter);
+        self.close(open.node)
     }
 
     /// Runs the nodes that `body` declares if the first element of `flag` is not 0.
@@ -104,26 +99,16 @@ impl Graph {
         then: impl FnOnce(&mut Self),
         otherwise: impl FnOnce(&mut Self),
     ) -> NodeBuilder<'_> {
-        let scope = |node: &mut Declaring<'_>| {
-            node.access(flag, flag.read().range(..1).access);
-            Scope::If
-        };
-        self.scope(scope, |graph| {
-            then(graph);
-            graph.edit().add_node("", Op::Else);
-            otherwise(graph);
-        })
+        let node = self.builder().begin_if(flag.id());
+        then(self);
+        self.builder().begin_else();
+        otherwise(self);
+        self.close(node)
     }
 
-    pub(super) fn scope(
-        &mut self,
-        scope: impl FnOnce(&mut Declaring<'_>) -> Scope,
-        body: impl FnOnce(&mut Self),
-    ) -> NodeBuilder<'_> {
-        let id = self.declare("", |node| Op::Begin(Box::new(scope(node)))).id();
-        body(self);
-        let data = self.edit();
-        data.add_node("", Op::End);
-        NodeBuilder::new(data, id)
+    /// Ends the loop, branch or group that `node` began.
+    pub(super) fn close(&mut self, node: NodeId) -> NodeBuilder<'_> {
+        self.builder().end();
+        NodeBuilder::new(self.edit(), node)
     }
 }

@@ -183,7 +183,7 @@ impl Declarations {
 impl Graph {
     /// Declares a param that starts as `value`.
     pub fn param<T: Element>(&mut self, name: &str, value: T) -> Param<T> {
-        self.edit().add_param(name, value.into(), ParamKind::Free)
+        self.builder().param(name, value.into(), ParamKind::Free)
     }
 
     /// Looks a param up by name, as after loading a graph file.

@@ -5,8 +5,8 @@
 
 use std::sync::Arc;
 
-use super::argument::{Declaring, for_tuples};
-use super::{Access, BufferInfo, Declarations, Mistake, NodeId, Param, Read, Reduce, Write};
+use super::argument::for_tuples;
+use super::{Access, BufferInfo, Builder, Declarations, Expr, Mistake, NodeId, Param, Read, Reduce, Write};
 use crate::types::{Element, Number};
 
 /// Why a host function failed. Any error, `String` or `&str` converts with `?` or `.into()`.
@@ -225,7 +225,7 @@ pub trait HostArgs: Sized {
     type Lengths: Default + Send + Sync + 'static;
 
     #[doc(hidden)]
-    fn declare(self, node: &mut Declaring<'_>) -> Self::Lengths;
+    fn declare(self, node: &mut Builder<'_>) -> Self::Lengths;
     #[doc(hidden)]
     fn borrow<'a>(lengths: &Self::Lengths, cursor: &mut Cursor<'a>) -> Result<Self::Views<'a>, HostError>;
 }
@@ -237,8 +237,8 @@ macro_rules! slices {
             type Lengths = ();
 
             #[inline(always)]
-            fn declare(self, node: &mut Declaring<'_>) {
-                node.access(self.buffer, self.access);
+            fn declare(self, node: &mut Builder<'_>) {
+                node.access(self.untyped());
             }
 
             #[inline(always)]
@@ -257,11 +257,8 @@ impl<T: Element> HostArgs for Param<T> {
     type Views<'a> = T;
     type Lengths = ();
 
-    fn declare(self, node: &mut Declaring<'_>) {
-        let (term, id) = (node.term(self), node.0.last_node());
-        let accesses = node.0.accesses(id).len();
-        let scalars = &mut node.0.node_mut(id).options_mut().scalars;
-        scalars.push((accesses + scalars.len(), term));
+    fn declare(self, node: &mut Builder<'_>) {
+        node.host_scalar(Expr::from(self).0);
     }
 
     fn borrow(_: &(), cursor: &mut Cursor<'_>) -> Result<T, HostError> {
@@ -273,7 +270,7 @@ impl<A: HostArgs<Lengths = ()>> HostArgs for Vec<A> {
     type Views<'a> = Vec<A::Views<'a>>;
     type Lengths = usize;
 
-    fn declare(self, node: &mut Declaring<'_>) -> usize {
+    fn declare(self, node: &mut Builder<'_>) -> usize {
         let len = self.len();
         self.into_iter().for_each(|each| each.declare(node));
         len
@@ -289,7 +286,7 @@ impl<A: HostArgs<Lengths = ()>, const N: usize> HostArgs for [A; N] {
     type Lengths = ();
 
     #[inline(always)]
-    fn declare(self, node: &mut Declaring<'_>) {
+    fn declare(self, node: &mut Builder<'_>) {
         for each in self {
             each.declare(node);
         }
@@ -313,7 +310,7 @@ macro_rules! tuple {
 
             #[inline(always)]
             #[allow(clippy::unused_unit)]
-            fn declare(self, _node: &mut Declaring<'_>) -> Self::Lengths {
+            fn declare(self, _node: &mut Builder<'_>) -> Self::Lengths {
                 ($(self.$field.declare(_node),)*)
             }
 
@@ -329,7 +326,7 @@ for_tuples!(tuple);
 /// Declares `args` on the last node, and wraps `function` to borrow them.
 #[inline]
 pub(super) fn bind<A: HostArgs>(
-    node: &mut Declaring<'_>,
+    node: &mut Builder<'_>,
     args: A,
     function: impl Fn(A::Views<'_>) -> HostResult + Send + Sync + 'static,
 ) -> HostFunction {
@@ -339,7 +336,7 @@ pub(super) fn bind<A: HostArgs>(
 
 /// As [`bind`], for a function that is called once.
 pub(crate) fn bind_once<A: HostArgs, F: FnOnce(A::Views<'_>) -> HostResult + Send + 'static>(
-    node: &mut Declaring<'_>,
+    node: &mut Builder<'_>,
     args: A,
     function: F,
 ) -> Box<dyn FnOnce(&mut HostCall<'_>) -> HostResult + Send> {

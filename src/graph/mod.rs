@@ -20,6 +20,7 @@ mod node;
 mod subgraph;
 mod term;
 mod tiles;
+mod untyped;
 mod validate;
 
 use std::fmt;
@@ -28,10 +29,10 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 pub(crate) use access::{Access, Pattern};
 pub use access::{Mode, Read, Reduce, ReduceOp, Write};
-pub(crate) use argument::{Argument, Declaring, Scalar};
+pub(crate) use argument::{Argument, Scalar};
 pub use argument::{ByValue, KernelArgs, Local};
 pub use buffer::{Buffer, BufferId, BufferInfo};
-pub(crate) use buffer::{BufferDecl, BufferIndex, Role};
+pub(crate) use buffer::{BufferDecl, BufferIndex};
 pub use builder::{KernelBuilder, NodeBuilder};
 pub(crate) use callback::Callback;
 pub use callback::{Completion, Status};
@@ -51,6 +52,7 @@ pub use subgraph::Bindings;
 pub(crate) use term::{Operation, Symbol, Term};
 pub use tiles::Tiles;
 pub(crate) use tiles::Tiling;
+pub(crate) use untyped::{BufferUse, Builder, OpenLoop, Operand};
 
 use crate::types::Source;
 
@@ -120,7 +122,7 @@ impl Graph {
     /// program that the graph launches must stay within its buffers and keep to the accesses that
     /// its node declares.
     pub unsafe fn program(&mut self, name: &str, source: impl Into<Source>) -> Program {
-        self.edit().add_program(name.to_owned(), source.into())
+        self.builder().program(name, source.into())
     }
 
     pub(crate) fn from_declarations(data: Declarations) -> Self {

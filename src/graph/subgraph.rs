@@ -2,10 +2,9 @@
 
 use rustc_hash::FxHashMap;
 
-use super::argument::Declaring;
 use super::{
-    Buffer, BufferIndex, BufferInfo, Contents, Declarations, Expr, Graph, Mistake, NodeBuilder, NodeId,
-    NodeKind, Op, ParamKind, Scope, Subject, Term,
+    Buffer, BufferIndex, BufferInfo, Builder, Contents, Declarations, Expr, Graph, Mistake, NodeBuilder,
+    NodeId, NodeKind, Op, ParamKind, Scope, Subject, Term,
 };
 use crate::types::{Element, did_you_mean};
 
@@ -58,14 +57,12 @@ impl Graph {
         name: &str,
         include: impl FnOnce(&mut Declarations) -> Result<(), Mistake>,
     ) -> NodeBuilder<'_> {
-        let body = |graph: &mut Graph| {
-            let data = graph.edit();
-            let node = data.last_node();
-            if let Err(mistake) = include(data) {
-                data.report(Subject::Node(node), mistake);
-            }
-        };
-        self.scope(|_| Scope::Group(NodeKind::Subgraph), body).name(name)
+        let node = self.builder().begin_group(NodeKind::Subgraph);
+        let data = self.edit();
+        if let Err(mistake) = include(data) {
+            data.report(Subject::Node(node), mistake);
+        }
+        self.close(node).name(name)
     }
 }
 
@@ -149,7 +146,8 @@ fn map_params(
                 "`{param}` sets a size in the subgraph; give it when loading"
             )));
         }
-        terms[index] = Some(Declaring(data).term(value));
+        Builder(data).check_params(&value.0);
+        terms[index] = Some(value.0);
     }
     let params = theirs.params.iter().zip(terms);
     Ok(params

@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use rangemap::RangeSet;
 
-use super::{Access, Block3, Buffer, BufferIndex, Declarations, Graph, Mistake, Subject};
+use super::{Access, Block3, Buffer, BufferIndex, Declarations, Graph, Mistake};
 use crate::types::Element;
 
 /// The most tiles in one buffer.
@@ -271,10 +271,15 @@ impl Graph {
     ///
     /// Along an axis of `n` in `t` tiles, each is `ceil(n / t)` long and the last has the rest.
     pub fn tile<T: Element>(&mut self, buffer: Buffer<T>, grid: impl AsRef<[usize]>) -> Tiles<T> {
-        let data = self.edit();
-        let tiling = data.whole_mut(buffer).is_some().then(|| data.add_tiles(buffer.id, grid.as_ref()));
-        let tiling =
-            tiling.and_then(|made| made.map_err(|why| data.report(Subject::Buffer(buffer.id()), why)).ok());
+        let mut builder = self.builder();
+        let tiling = match builder.tile(buffer.id(), grid.as_ref()) {
+            Ok(tiling) => Some(tiling),
+            Err(mistake) => {
+                builder.report_setting(buffer.id(), mistake);
+                None
+            }
+        };
+        let data = self.declared();
         Tiles { whole: buffer, owner: data.identity ^ data.stamp, tiling }
     }
 }

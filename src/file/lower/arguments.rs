@@ -5,25 +5,19 @@ use super::names::Meaning;
 use crate::file::error::{At, Outcome, fail, unknown};
 use crate::file::expr;
 use crate::file::syntax::{self, ArgumentTable, Num, Pair, REDUCTIONS, Target, Values};
-use crate::graph::{Access, Argument, BufferIndex, Mode, Pattern, Scalar};
+use crate::graph::{Argument, BufferId, BufferIndex, BufferUse, Mode, Operand, Pattern, Scalar};
 use crate::types::ElementType;
-
-/// An argument before its node has it.
-pub(super) enum Operand {
-    Access(Access),
-    Value(Argument),
-}
 
 impl Lowering<'_> {
     /// A buffer that comes with no mode gets `bare`.
     pub(super) fn argument(&self, argument: &syntax::Argument, bare: Mode) -> Outcome<Operand> {
         match argument {
             syntax::Argument::Bare(number) => match self.names.get(number.text()) {
-                Some(&Meaning::Buffer(buffer)) => Ok(Operand::Access(self.whole(buffer, bare))),
+                Some(&Meaning::Buffer(buffer)) => Ok(Operand::Buffer(self.whole(buffer, bare))),
                 _ => Ok(Operand::Value(Argument::Scalar(Scalar::single(None, self.term(number)?)))),
             },
             syntax::Argument::Vector(lanes) => self.vector(None, lanes.iter()).map(Operand::Value),
-            syntax::Argument::Whole(mode, name) => Ok(Operand::Access(self.whole(self.buffer(name)?, *mode))),
+            syntax::Argument::Whole(mode, name) => Ok(Operand::Buffer(self.whole(self.buffer(name)?, *mode))),
             syntax::Argument::Table(table) => self.table(table, bare),
         }
     }
@@ -58,7 +52,7 @@ impl Lowering<'_> {
                 self.part(self.buffer(name).at(key)?, mode, table.tile.as_deref(), table.range.as_deref())?;
             let pattern =
                 table.pattern.as_deref().map(|pattern| self.pattern(pattern)).transpose().at("pattern")?;
-            return Ok(Operand::Access(access.with_pattern(pattern)));
+            return Ok(Operand::Buffer(access.with_pattern(pattern)));
         }
         if table.narrows() {
             return fail("`range`, `tile` and `pattern` go with a buffer");
@@ -92,8 +86,8 @@ impl Lowering<'_> {
         }
     }
 
-    pub(super) fn whole(&self, buffer: BufferIndex, mode: Mode) -> Access {
-        Access::new(buffer, mode, 0..self.data().buffer(buffer).len)
+    pub(super) fn whole(&self, buffer: BufferIndex, mode: Mode) -> BufferUse {
+        BufferUse::new(self.data().handle(buffer), mode)
     }
 
     /// An access to a buffer or one of its tiles, whole or in a range.
@@ -103,10 +97,10 @@ impl Lowering<'_> {
         mode: Mode,
         tile: Option<&[Num]>,
         range: Option<&Pair<Num>>,
-    ) -> Outcome<Access> {
+    ) -> Outcome<BufferUse> {
         let buffer = tile.map_or(Ok(buffer), |tile| self.tile(buffer, tile)).at("tile")?;
         match range {
-            Some(range) => Ok(Access::new(buffer, mode, self.range(range).at("range")?)),
+            Some(range) => Ok(self.whole(buffer, mode).with_range(self.range(range).at("range")?)),
             None => Ok(self.whole(buffer, mode)),
         }
     }
@@ -116,6 +110,10 @@ impl Lowering<'_> {
             Target::Whole(name) => self.buffer(name),
             Target::Tile(of) => self.tile(self.buffer(&of.buffer).at("buffer")?, &of.tile).at("tile"),
         }
+    }
+
+    pub(super) fn handle(&self, target: &Target) -> Outcome<BufferId> {
+        Ok(self.data().handle(self.target(target)?))
     }
 
     fn tile(&self, buffer: BufferIndex, position: &[Num]) -> Outcome<BufferIndex> {

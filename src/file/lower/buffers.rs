@@ -14,7 +14,7 @@ use crate::file::data::{Encoding, Input, Unusable, Wanted, byte_count, match_sha
 use crate::file::error::{At, Fault, Outcome, fail};
 use crate::file::syntax::{Num, Storage, Values};
 use crate::file::{FileError, Loader, Outputs, expr, limits};
-use crate::graph::{Contents, Data, Mistake, Role, Term};
+use crate::graph::{Contents, Data, Mistake, Term};
 use crate::types::{ElementType, ImageFormat, ImageSize};
 
 /// A buffer or image on its way to being declared.
@@ -78,7 +78,6 @@ impl<'a> Lowering<'a> {
             tiles = tiles.saturating_add(self.known_tiles(entry)?);
             entry.place(check_buffer_count(tiles).at("tiles"))?;
         }
-        self.edit().buffers = Vec::with_capacity(entries.len());
         for (name, entry) in (self.unit.file.params.0.len()..).zip(&mut entries) {
             let outcome = self.declare_buffer(entry, name);
             entry.place(outcome)?;
@@ -286,17 +285,17 @@ impl<'a> Lowering<'a> {
             return fail(format!("{ty}{shape:?} is too large: the limit is {limit} GiB"))
                 .at(entry.axes_key());
         }
-        let id = match (entry.format, &shape[..shape.len() - entry.channels().iter().len()]) {
-            (None, _) => self.edit().add_buffer(entry.name, ty, &shape),
+        let buffer = match (entry.format, &shape[..shape.len() - entry.channels().iter().len()]) {
+            (None, _) => self.builder().buffer(entry.name, ty, &shape),
             (Some(format), &[height, width]) => {
-                self.edit().add_image(entry.name, format, [width, height].into())
+                self.builder().image(entry.name, format, [width, height].into())
             }
             (Some(format), &[depth, height, width]) => {
-                self.edit().add_image(entry.name, format, ImageSize::from([width, height, depth]))
+                self.builder().image(entry.name, format, ImageSize::from([width, height, depth]))
             }
             _ => return fail("an image's `size` is [width, height] or [width, height, depth]").at("size"),
         };
-        self.names[name] = Meaning::Buffer(id);
+        self.names[name] = Meaning::Buffer(buffer.id);
 
         let contents = self.contents(entry, ty)?;
         let load = self.data_file(entry).map(Cow::into_owned);
@@ -304,16 +303,23 @@ impl<'a> Lowering<'a> {
             Outputs::STDOUT => path.into(),
             _ => self.unit.text.beside(path),
         });
-        let buffer = self.edit().buffer_mut(id);
-        buffer.role = Role { input: entry.storage.input, output: entry.storage.output || save.is_some() };
-        if save.is_some() || !matches!(contents, Contents::Zeros) {
-            let details = buffer.details_mut();
-            (details.contents, details.load, details.save) = (contents, load, save);
+        let mut builder = self.builder();
+        if entry.storage.input {
+            builder.mark_input(buffer);
+        }
+        if entry.storage.output {
+            builder.mark_output(buffer);
+        }
+        if !matches!(contents, Contents::Zeros) {
+            builder.initialize(buffer, contents, load);
+        }
+        if let Some(file) = save {
+            builder.save_to(buffer, file);
         }
         if let Some(tiles) = entry.tiles {
             tiles.iter().try_for_each(|count| self.prepare(count, 0))?;
             let grid = self.sizes(tiles).at("tiles")?;
-            self.edit().add_tiles(id, &grid).at("tiles")?;
+            self.builder().tile(buffer, &grid).at("tiles")?;
         }
         check_buffer_count(self.data().buffers.len())
     }

@@ -6,19 +6,19 @@ use super::size::Size;
 use crate::file::error::{At, Outcome, Step};
 use crate::file::expr;
 use crate::file::library::weight;
-use crate::file::syntax::{Node, Num, Target};
-use crate::graph::{Access, Expr, Mode, NodeId, NodeKind, Op, ParamKind, Scope, Term};
-use crate::types::Number;
+use crate::file::syntax::{Node, Num};
+use crate::graph::{Expr, NodeId, NodeKind, OpenLoop, Term};
 
 /// The rounds that a `while` may take unless it gives `max`.
 const DEFAULT_MAX_ROUNDS: i64 = 1_000_000;
 
 impl<'a> Lowering<'a> {
     pub(super) fn control(&mut self, node: &'a Node) -> Outcome {
+        let counter = node.index.as_deref().unwrap_or_default();
         let body = node.body.as_deref().unwrap_or_default();
         if let Some(rounds) = unrolled(node) {
             let rounds = self.size(rounds).at("repeat")?;
-            self.begin(node, Scope::Group(NodeKind::Repeat), &[]);
+            self.add(node, |builder| builder.begin_group(NodeKind::Repeat));
             for round in 0..if body.is_empty() { 0 } else { rounds } {
                 self.rounds.push((node.ordinal, NodeId(self.data().nodes.len() as u32)));
                 self.with_index(node, Term::Number(round.into()), |this| this.nodes(body))?;
@@ -26,42 +26,31 @@ impl<'a> Lowering<'a> {
             }
         } else if let Some(rounds) = &node.repeat {
             let rounds = self.rounds(rounds).at("repeat")?;
-            self.open_loop(node, |index| Scope::Repeat { rounds, index }, &[])?;
+            let open = self.add(node, |builder| builder.begin_repeat(counter, rounds));
+            self.loop_body(node, open)?;
         } else if let Some(flag) = &node.r#while {
             let rounds =
                 self.rounds(node.max.as_deref().unwrap_or(&Num::Int(DEFAULT_MAX_ROUNDS))).at("max")?;
-            let flag = self.flag(flag).at("while")?;
-            self.open_loop(node, |index| Scope::While { rounds, index }, &[flag])?;
+            let flag = self.handle(flag).at("while")?;
+            let open = self.add(node, |builder| builder.begin_while(counter, flag, rounds));
+            self.loop_body(node, open)?;
         } else if let Some(flag) = &node.r#if {
-            let flag = self.flag(flag).at("if")?;
-            self.begin(node, Scope::If, &[flag]);
+            let flag = self.handle(flag).at("if")?;
+            self.add(node, |builder| builder.begin_if(flag));
             self.nodes(body)?;
-            self.add(node, Op::Else, &[]);
+            self.add_bracket(node, |builder| builder.begin_else());
             self.nodes(node.r#else.as_deref().unwrap_or_default())?;
         } else {
-            self.begin(node, Scope::Group(NodeKind::Subgraph), &[]);
+            self.add(node, |builder| builder.begin_group(NodeKind::Subgraph));
             self.nodes(node.group.as_deref().unwrap_or_default())?;
         }
-        self.add(node, Op::End, &[]);
+        self.add_bracket(node, |builder| builder.end());
         Ok(())
     }
 
-    fn begin(&mut self, node: &Node, scope: Scope, accesses: &[Access]) {
-        self.add(node, Op::Begin(Box::new(scope)), accesses);
-    }
-
-    fn open_loop(
-        &mut self,
-        node: &'a Node,
-        scope: impl FnOnce(u32) -> Scope,
-        accesses: &[Access],
-    ) -> Outcome {
-        let name = node.index.as_deref().unwrap_or_default();
-        let counter = self.edit().add_param::<u64>(name, Number::Int(0), ParamKind::Index);
-        self.begin(node, scope(counter.index), accesses);
-        self.with_index(node, Expr::from(counter).0, |this| {
-            this.nodes(node.body.as_deref().unwrap_or_default())
-        })
+    fn loop_body(&mut self, node: &'a Node, open: OpenLoop) -> Outcome {
+        let body = node.body.as_deref().unwrap_or_default();
+        self.with_index(node, Expr::from(open.counter).0, |this| this.nodes(body))
     }
 
     fn with_index<T>(
@@ -77,16 +66,12 @@ impl<'a> Lowering<'a> {
         outcome
     }
 
-    fn rounds(&self, rounds: &Num) -> Outcome<Term> {
+    fn rounds(&self, rounds: &Num) -> Outcome<Expr> {
         let term = self.term(rounds)?;
         if term.is_constant() {
             term.count(&[])?;
         }
-        Ok(term)
-    }
-
-    fn flag(&self, flag: &Target) -> Outcome<Access> {
-        Ok(Access::new(self.target(flag)?, Mode::Read, 0..1))
+        Ok(Expr(term))
     }
 
     /// Refuses a graph that would unroll past the limit, before any memory is spent on it.

@@ -28,7 +28,7 @@ use super::document::{Built, Origin};
 use super::error::{Fault, Outcome, unknown};
 use super::library::Unit;
 use super::{FileError, Loader};
-use crate::graph::{Declarations, GraphError, NodeId, ParamKind};
+use crate::graph::{Builder, Declarations, GraphError, NodeId, ParamKind};
 use crate::types::{ElementType, ImageFormat, Number, Sampling};
 
 /// What every file of one graph shares.
@@ -117,9 +117,8 @@ pub(super) fn root(loader: &Loader, units: &[Unit]) -> Result<Built, FileError> 
                 value;
         }
         for (name, path) in &loader.saves {
-            let id = built.graph.buffer_info(name).map_err(|error| error.to_string())?.id;
-            let buffer = built.graph.edit().buffer_mut(id);
-            (buffer.role.output, buffer.details_mut().save) = (true, Some(path.clone()));
+            let buffer = built.graph.buffer_info(name).map_err(|error| error.to_string())?.id();
+            built.graph.builder().save_to(buffer, path.clone());
         }
         Ok(built)
     };
@@ -188,7 +187,7 @@ impl<'a> Lowering<'a> {
         self.built.graph.declared()
     }
 
-    fn edit(&mut self) -> &mut Declarations {
-        self.built.graph.edit()
+    fn builder(&mut self) -> Builder<'_> {
+        self.built.graph.builder()
     }
 }

@@ -101,7 +101,7 @@ impl<'a> Lowering<'a> {
     fn define_param(&mut self, name: &'a str, mut term: Term) {
         if let Term::Number(value) = term {
             let kind = if self.unit.structural.contains(name) { ParamKind::Fixed } else { ParamKind::Free };
-            let param = self.edit().add_param::<()>(name, value, kind);
+            let param = self.builder().param::<()>(name, value, kind);
             if kind == ParamKind::Free {
                 term = Expr::from(param).0;
             }

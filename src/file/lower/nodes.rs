@@ -2,16 +2,17 @@
 
 use std::sync::Arc;
 
+use smallvec::SmallVec;
+
 use super::Lowering;
-use super::arguments::Operand;
 use super::size::Size;
 use crate::file::document::Origin;
 use crate::file::error::{At, Outcome, Step, fail, unknown};
 use crate::file::library::{ARGUMENTS_PER_NODE, own_weight};
 use crate::file::loader::Registered;
-use crate::file::syntax::{Names, Node, Num};
+use crate::file::syntax::{self, Names, Node, Num};
 use crate::graph::{
-    Access, Argument, Callback, Launch, Mistake, Mode, NodeId, NodeOptions, Op, Pin, Scalar, Term,
+    Argument, Builder, Callback, Mistake, Mode, NodeId, NodeOptions, Operand, Pin, Scalar, Term,
 };
 use crate::types::{Element, ElementType};
 
@@ -38,7 +39,13 @@ impl<'a> Lowering<'a> {
         } else if !self.transfer(node)? {
             self.control(node)?;
         }
-        self.edit().node_mut(id).options = options;
+        if let Some(options) = options {
+            let mut builder = self.builder();
+            let declared = builder.options(id);
+            // A host node's scalars came with its arguments.
+            let scalars = std::mem::take(&mut declared.scalars);
+            *declared = NodeOptions { scalars, ..*options };
+        }
         Ok(())
     }
 
@@ -46,40 +53,48 @@ impl<'a> Lowering<'a> {
         Origin { unit: self.file, node: Some(node.ordinal) }
     }
 
-    /// Appends an entry for `node` to the graph's list.
-    pub(super) fn add(&mut self, node: &Node, op: Op, accesses: &[Access]) {
+    /// Declares `node` by a call of the builder, and notes where in the file it is.
+    pub(super) fn add<T>(&mut self, node: &Node, declare: impl FnOnce(&mut Builder<'_>) -> T) -> T {
+        let id = NodeId(self.data().nodes.len() as u32);
+        let declared = self.add_bracket(node, declare);
+        if let Some(name) = &node.name {
+            self.builder().rename(id, name);
+        }
+        declared
+    }
+
+    /// As [`add`](Self::add), for the `else` or the end of `node`, which has no name.
+    pub(super) fn add_bracket<T>(&mut self, node: &Node, declare: impl FnOnce(&mut Builder<'_>) -> T) -> T {
         self.built.nodes.push(self.origin(node));
-        let name = node.name.as_deref().filter(|_| !matches!(op, Op::Else | Op::End));
-        let data = self.edit();
-        data.add_node(name.unwrap_or_default(), op);
-        accesses.iter().for_each(|&access| data.add_access(access));
+        declare(&mut self.builder())
     }
 
     fn launch(&mut self, node: &'a Node, kernel: &'a str) -> Outcome {
         let (program, kernel) = self.kernel(kernel).at("kernel")?;
         let sizes = |list: &Option<Box<[Num]>>, key| self.sizes(list.as_deref().unwrap_or_default()).at(key);
-        let written = node.args.as_deref().unwrap_or_default();
-        let mut launch = Launch {
-            program,
-            kernel: kernel.to_owned(),
-            global: sizes(&node.global, "global")?,
-            local: sizes(&node.local, "local")?,
-            offset: sizes(&node.offset, "offset")?,
-            arguments: Vec::with_capacity(written.len()),
-            ..Launch::default()
-        };
-        let mut accesses = smallvec::SmallVec::<[Access; 8]>::new();
-        for (index, argument) in written.iter().enumerate() {
-            launch.arguments.push(match self.argument(argument, Mode::Inferred).at(index).at("args")? {
-                Operand::Value(value) => value,
-                Operand::Access(access) => {
-                    accesses.push(access);
-                    Argument::Buffer(accesses.len() as u32 - 1)
-                }
+        let global = sizes(&node.global, "global")?;
+        let local = sizes(&node.local, "local")?;
+        let offset = sizes(&node.offset, "offset")?;
+        let operands = self.operands(node, Mode::Inferred)?;
+        self.add(node, |builder| {
+            let id = builder.kernel(builder.program_at(program), kernel);
+            builder.change_launch(id, |launch| {
+                launch.global = global;
+                launch.local = local;
+                launch.offset = offset;
+                launch.arguments.reserve_exact(operands.len());
             });
-        }
-        self.add(node, Op::Kernel(Box::new(launch)), &accesses);
+            for operand in operands {
+                builder.kernel_argument(operand);
+            }
+        });
         Ok(())
+    }
+
+    /// The node's `args`. A buffer that comes with no mode gets `bare`.
+    fn operands(&self, node: &Node, bare: Mode) -> Outcome<SmallVec<[Operand; 8]>> {
+        let written = node.args.iter().flatten().enumerate();
+        written.map(|(index, argument)| self.argument(argument, bare).at(index).at("args")).collect()
     }
 
     fn host(&mut self, node: &Node, name: &str, options: &mut NodeOptions) -> Outcome {
@@ -96,69 +111,79 @@ impl<'a> Lowering<'a> {
             }
             None => return Err(unknown("registered host function", name, loader.hosts.keys())).at("host"),
         };
-        let (bare, mut accesses) = (if only_reads { Mode::Read } else { Mode::Inferred }, Vec::new());
-        for (index, argument) in node.args.iter().flatten().enumerate() {
-            match self.argument(argument, bare).at(index).at("args")? {
-                Operand::Access(access) => accesses.push(access),
-                Operand::Value(Argument::Scalar(Scalar { mut lanes, .. })) if lanes.len() == 1 => {
-                    options.scalars.push((index, lanes.remove(0)));
-                }
-                Operand::Value(_) => {
-                    return fail("a host function takes only buffers and numbers").at(index).at("args");
-                }
-            }
+        let operands = self.operands(node, if only_reads { Mode::Read } else { Mode::Inferred })?;
+        let suits_a_host = |operand: &Operand| match operand {
+            Operand::Buffer(_) => true,
+            Operand::Value(Argument::Scalar(scalar)) => scalar.lanes.len() == 1,
+            Operand::Value(_) => false,
+        };
+        if let Some(index) = operands.iter().position(|operand| !suits_a_host(operand)) {
+            return fail("a host function takes only buffers and numbers").at(index).at("args");
         }
-        if only_reads && name == "assert_equal" && accesses.len() + options.scalars.len() != 2 {
+        if only_reads && name == "assert_equal" && operands.len() != 2 {
             return fail("`assert_equal` takes 2 arguments").at("args");
         }
         options.function = Some(name.to_owned());
         options
             .uses
             .extend(uses.filter(|shared| !options.uses.iter().any(|own| own == shared)).map(str::to_owned));
-        self.add(node, Op::Host(function), &accesses);
+        let arguments = |builder: &mut Builder<'_>| {
+            for operand in operands {
+                match operand {
+                    Operand::Buffer(used) => builder.access(used),
+                    Operand::Value(Argument::Scalar(mut scalar)) => {
+                        builder.host_scalar(scalar.lanes.remove(0))
+                    }
+                    Operand::Value(_) => unreachable!("it was refused above"),
+                }
+            }
+            function
+        };
+        self.add(node, |builder| builder.host("", arguments));
         Ok(())
     }
 
     /// Returns whether `node` is a copy, fill, upload, download or swap.
     fn transfer(&mut self, node: &Node) -> Outcome<bool> {
-        let whole = |target, mode| self.target(target).map(|buffer| self.whole(buffer, mode));
         if let Some(copy) = &node.copy {
-            let ends = || -> Outcome<_> {
-                let from =
-                    self.part(self.target(&copy.from).at("from")?, Mode::Read, None, copy.range.as_deref())?;
-                let at = copy.at.as_ref().map_or(Ok(0), |at| self.size(at)).at("at")?;
-                let end = at.saturating_add(from.range().len()).min(Access::TO_THE_END - 1);
-                Ok([from, Access::new(self.target(&copy.to).at("to")?, Mode::Overwrite, at..end)])
-            };
-            let ends = ends().at("copy")?;
-            self.add(node, Op::Copy, &ends);
+            self.copy(node, copy).at("copy")?;
         } else if let Some(fill) = &node.fill {
-            let parts = || -> Outcome<_> {
-                let buffer = self.buffer(&fill.buffer).at("buffer")?;
-                let value = self.term(&fill.value).at("value")?;
-                if let Term::Number(_) = value {
-                    Scalar::single(Some(self.data().buffer(buffer).ty), value.clone())
-                        .encode(&[])
-                        .at("value")?;
-                }
-                Ok((value, self.part(buffer, Mode::Overwrite, fill.tile.as_deref(), fill.range.as_deref())?))
-            };
-            let (value, access) = parts().at("fill")?;
-            self.add(node, Op::Fill(Box::new(value)), &[access]);
+            self.fill(node, fill).at("fill")?;
         } else if let Some(target) = &node.upload {
-            let access = whole(target, Mode::Read).at("upload")?;
-            self.add(node, Op::Upload, &[access]);
+            let buffer = self.handle(target).at("upload")?;
+            self.add(node, |builder| builder.upload(buffer));
         } else if let Some(target) = &node.download {
-            let access = whole(target, Mode::Read).at("download")?;
-            self.add(node, Op::Download, &[access]);
+            let buffer = self.handle(target).at("download")?;
+            self.add(node, |builder| builder.download(buffer));
         } else if let Some(pair) = &node.swap {
-            let side = |index: usize| whole(&pair.0[index], Mode::ReadWrite).at(index).at("swap");
-            let sides = [side(0)?, side(1)?];
-            self.add(node, Op::Swap, &sides);
+            let first = self.handle(&pair.0[0]).at(0).at("swap")?;
+            let second = self.handle(&pair.0[1]).at(1).at("swap")?;
+            self.add(node, |builder| builder.swap(first, second));
         } else {
             return Ok(false);
         }
         Ok(true)
+    }
+
+    fn copy(&mut self, node: &Node, copy: &syntax::Copy) -> Outcome {
+        let source = self.target(&copy.from).at("from")?;
+        let from = self.part(source, Mode::Read, None, copy.range.as_deref())?;
+        let at = copy.at.as_ref().map_or(Ok(0), |at| self.size(at)).at("at")?;
+        let to = self.handle(&copy.to).at("to")?;
+        self.add(node, |builder| builder.copy(from, to, at));
+        Ok(())
+    }
+
+    fn fill(&mut self, node: &Node, fill: &syntax::Fill) -> Outcome {
+        let buffer = self.buffer(&fill.buffer).at("buffer")?;
+        let value = self.term(&fill.value).at("value")?;
+        if let Term::Number(_) = value {
+            let ty = self.data().buffer(buffer).ty;
+            Scalar::single(Some(ty), value.clone()).encode(&[]).at("value")?;
+        }
+        let target = self.part(buffer, Mode::Overwrite, fill.tile.as_deref(), fill.range.as_deref())?;
+        self.add(node, |builder| builder.fill(target, value));
+        Ok(())
     }
 
     fn options(&self, node: &Node) -> Outcome<Option<Box<NodeOptions>>> {

@@ -18,7 +18,7 @@ impl<'a> Lowering<'a> {
             let source = self.source(name, program).at(name).at("programs")?;
             let options = program.options.as_deref().unwrap_or_default();
             let source = source.options(options).rebase_includes(&self.unit.text.beside(""));
-            self.edit().add_program(name.to_owned(), source);
+            self.builder().program(name, source);
         }
         Ok(())
     }

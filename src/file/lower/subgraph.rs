@@ -93,7 +93,7 @@ impl<'a> Lowering<'a> {
 
         let first = self.data().buffers.len();
         self.built.graph.valid_subgraph(name, &instance.built.graph, bindings);
-        if let Some((_, mistake)) = self.edit().mistake.take() {
+        if let Some((_, mistake)) = self.built.graph.edit().mistake.take() {
             return Err(mistake).at("bind");
         }
         let data = self.built.graph.declared();

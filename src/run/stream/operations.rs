@@ -6,7 +6,7 @@ use super::pace::CostHint;
 use super::task::{Label, UserCall, Work};
 use super::{Accesses, NODE, Result, Stream};
 use crate::graph::{
-    Access, Buffer, BufferIndex, Declarations, Declaring, HostArgs, HostCall, HostError, HostResult, Mistake,
+    Access, Buffer, BufferIndex, Builder, Declarations, HostArgs, HostCall, HostError, HostResult, Mistake,
     Mode, NodeKind, Op, Pin, Read, Subject, Write, bind_once,
 };
 use crate::opencl::{self, Event, Memory, Queue};
@@ -48,7 +48,7 @@ impl Stream {
         let data = self.reset();
         // Only the kind of this operation is looked at, to rule out slices that alias.
         data.add_node(name, Op::Host(Arc::new(|_| Ok(()))));
-        let function = bind_once(&mut Declaring(data), args, function);
+        let function = bind_once(&mut Builder(data), args, function);
         let (accesses, name) = (self.checked()?, Arc::<str>::from(self.graph.declared().node_name(NODE)));
         self.prepare(&accesses, Site::HOST)?;
         let memory: Vec<_> = accesses.iter().map(|access| self.on_host(access.buffer)).collect();
@@ -204,7 +204,7 @@ impl Stream {
     pub(super) fn describe(&mut self, name: &str, accesses: impl HostArgs) -> Result<Accesses> {
         let data = self.reset();
         data.add_node(name, Op::Upload);
-        accesses.declare(&mut Declaring(data));
+        accesses.declare(&mut Builder(data));
         self.checked()
     }
 
