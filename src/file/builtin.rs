@@ -4,8 +4,8 @@ use std::io::{self, Write};
 use std::sync::Arc;
 
 use super::Outputs;
-use super::loader::Registered;
 use super::printable::printable_name;
+use super::settings::Registered;
 use crate::graph::{Completion, HostArg, HostCall, HostResult};
 use crate::types::{ElementType, Number};
 

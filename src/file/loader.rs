@@ -4,13 +4,12 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
-
 use super::library::Library;
+use super::settings::{Registered, Settings};
 use super::syntax::Num;
 use super::text::GraphText;
 use super::{Document, FileError, Format, builtin, lower};
-use crate::graph::{Callback, Completion, HostCall, HostFunction, HostResult};
+use crate::graph::{Callback, Completion, HostCall, HostResult};
 use crate::types::Number;
 
 /// Enough stack for whatever nests within the parsers' limits and ours, even in a debug build.
@@ -22,23 +21,7 @@ const STACK_BYTES: usize = 16 << 20;
 /// twice keeps the later.
 #[derive(Clone)]
 pub struct Loader {
-    pub(super) values: Vec<(String, Num)>,
-    pub(super) loads: Vec<(String, PathBuf)>,
-    pub(super) saves: Vec<(String, PathBuf)>,
-    pub(super) hosts: FxHashMap<String, Registered>,
-    pub(super) callbacks: FxHashMap<String, Callback>,
-    pub(super) lenient: bool,
-    pub(super) shapes_only: bool,
-    pub(super) defers: bool,
-}
-
-#[derive(Clone)]
-pub(super) struct Registered {
-    pub function: HostFunction,
-    /// A bare buffer is `read`.
-    pub only_reads: bool,
-    /// What each of its nodes `uses`.
-    pub uses: Option<&'static str>,
+    settings: Settings,
 }
 
 /// A graph file to open. Converts from a path, and from `(text, Format)`.
@@ -66,44 +49,35 @@ impl<'a, S: AsRef<str> + ?Sized> From<(&'a S, Format)> for GraphSource<'a> {
 impl Loader {
     /// A loader with the built-in functions and nothing overridden.
     pub fn new() -> Self {
-        let loader = Self {
-            values: Vec::new(),
-            loads: Vec::new(),
-            saves: Vec::new(),
-            hosts: builtin::hosts().collect(),
-            callbacks: FxHashMap::default(),
-            lenient: false,
-            shapes_only: false,
-            defers: false,
-        };
-        loader.callback("log", builtin::log)
+        let settings = Settings { hosts: builtin::hosts().collect(), ..Settings::default() };
+        Self { settings }.callback("log", builtin::log)
     }
 
     /// Overrides a param, or binds a name that shapes use.
     #[must_use]
     pub fn set(mut self, name: &str, value: impl Into<Number>) -> Self {
-        self.values.push((name.to_owned(), value.into().into()));
+        self.settings.values.push((name.to_owned(), value.into().into()));
         self
     }
 
     /// As [`set`](Self::set), from a number or arithmetic on numbers, such as `"3 * 1024"`.
     #[must_use]
     pub fn set_text(mut self, name: &str, value: &str) -> Self {
-        self.values.push((name.to_owned(), Num::Text(value.into())));
+        self.settings.values.push((name.to_owned(), Num::Text(value.into())));
         self
     }
 
     /// Takes a buffer's contents from a data file, whatever the graph file says.
     #[must_use]
     pub fn load(mut self, buffer: &str, path: impl Into<PathBuf>) -> Self {
-        self.loads.push((buffer.to_owned(), path.into()));
+        self.settings.loads.push((buffer.to_owned(), path.into()));
         self
     }
 
     /// Makes a buffer an output, with this [`save_path`](crate::graph::BufferInfo::save_path).
     #[must_use]
     pub fn save(mut self, buffer: &str, path: impl Into<PathBuf>) -> Self {
-        self.saves.push((buffer.to_owned(), path.into()));
+        self.settings.saves.push((buffer.to_owned(), path.into()));
         self
     }
 
@@ -114,7 +88,7 @@ impl Loader {
         name: &str,
         function: impl Fn(&mut HostCall<'_>) -> HostResult + Send + Sync + 'static,
     ) -> Self {
-        self.hosts.insert(
+        self.settings.hosts.insert(
             name.to_owned(),
             Registered { function: Arc::new(function), only_reads: false, uses: None },
         );
@@ -128,7 +102,8 @@ impl Loader {
         name: &str,
         callback: impl Fn(&Completion<'_>) + Send + Sync + 'static,
     ) -> Self {
-        self.callbacks
+        self.settings
+            .callbacks
             .insert(name.to_owned(), Callback { name: Some(name.to_owned()), function: Arc::new(callback) });
         self
     }
@@ -136,23 +111,26 @@ impl Loader {
     /// Accepts host functions and callbacks that are not registered, for a graph that will only be
     /// planned, drawn or saved. Such a function fails if it runs, and such a callback does nothing.
     #[must_use]
-    pub fn allow_unregistered(self) -> Self {
-        Self { lenient: true, ..self }
+    pub fn allow_unregistered(mut self) -> Self {
+        self.settings.allows_unregistered = true;
+        self
     }
 
     /// Takes only the type and shape of each data file, as is enough on every rank of a
     /// [cluster](crate::run::Cluster) but the first. Anywhere else such a buffer is an input that is not set.
     #[must_use]
-    pub fn shapes_only(self) -> Self {
-        Self { shapes_only: true, ..self }
+    pub fn shapes_only(mut self) -> Self {
+        self.settings.shapes_only = true;
+        self
     }
 
     /// Reads only the header of a data file that gives a buffer 1 MiB or more. Each pipeline reads the
     /// rest when it is made, straight into its own memory, and a bad value is an error then. So the
     /// graph holds no copy, and planning or drawing it reads none. See also [`Document::read_ahead`].
     #[must_use]
-    pub fn defer_data(self) -> Self {
-        Self { defers: true, ..self }
+    pub fn defer_data(mut self) -> Self {
+        self.settings.defers_data = true;
+        self
     }
 
     /// Reads a graph file, with the programs, data and graphs that it names, and validates it.
@@ -172,7 +150,7 @@ impl Loader {
         let path = text.path.clone();
         let load = || {
             let library = Library::new(text)?;
-            let built = lower::root(self, &library.units)?;
+            let built = lower::root(&self.settings, &library.units)?;
             Ok(Document::new(built, library.units.into_iter().map(|unit| unit.text).collect()))
         };
         // On a thread of its own, so that the caller's stack need not hold the deepest file.
@@ -193,10 +171,10 @@ impl Default for Loader {
 
 impl fmt::Debug for Loader {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        (f.debug_struct("Loader").field("set", &self.values).field("load", &self.loads))
-            .field("save", &self.saves)
-            .field("hosts", &self.hosts.keys())
-            .field("callbacks", &self.callbacks.keys())
+        (f.debug_struct("Loader").field("set", &self.settings.values).field("load", &self.settings.loads))
+            .field("save", &self.settings.saves)
+            .field("hosts", &self.settings.hosts.keys())
+            .field("callbacks", &self.settings.callbacks.keys())
             .finish_non_exhaustive()
     }
 }

@@ -30,6 +30,7 @@ mod lower;
 mod outline;
 mod printable;
 mod save;
+mod settings;
 mod syntax;
 mod text;
 

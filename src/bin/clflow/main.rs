@@ -16,6 +16,7 @@ mod schedule;
 mod signals;
 mod stderr;
 mod targets;
+mod terminal;
 mod watch;
 mod why;
 

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use parking_lot::Mutex;
 
-use crate::stderr;
+use crate::terminal::terminal;
 
 /// Shorter work shows nothing.
 const QUIET: Duration = Duration::from_secs(1);
@@ -73,8 +73,8 @@ impl Activity {
             "{spinner} {msg}, {elapsed}"
         };
         let style = ProgressStyle::with_template(template).expect("the template is valid");
-        let terminal = ProgressDrawTarget::term(stderr::terminal(), REFRESH_RATE);
-        ProgressBar::with_draw_target(Some(self.steps), terminal)
+        let target = ProgressDrawTarget::term(terminal(), REFRESH_RATE);
+        ProgressBar::with_draw_target(Some(self.steps), target)
             .with_style(style)
             .with_message(self.label)
             .with_elapsed(self.started.elapsed())

@@ -8,8 +8,9 @@ use std::io::Write;
 
 use clflow::file::printable;
 
-pub use self::platform::{terminal, without_tallies};
+pub use self::platform::without_tallies;
 use crate::progress;
+use crate::terminal::terminal;
 
 /// Writes a message. If standard error is closed, there is nobody to tell.
 pub fn say(message: impl Display) {
@@ -25,33 +26,16 @@ fn write(line: &[u8]) {
 mod platform {
     use std::fs::File;
     use std::io::{self, BufRead, BufReader};
-    use std::os::fd::{AsRawFd, FromRawFd, RawFd};
-    use std::sync::{Arc, LazyLock};
+    use std::os::fd::AsRawFd;
     use std::thread;
     use std::time::Duration;
 
-    use console::Term;
     use crossbeam::channel::{Receiver, bounded};
 
-    /// The copy is numbered from here, so that a script's `/dev/fd/3` never means it.
-    const FIRST_COPY: RawFd = 10;
+    use crate::terminal::ORIGINAL;
+
     /// How long the last lines have to pass. A driver's child process may keep the pipe open for ever.
     const DRAIN: Duration = Duration::from_millis(200);
-
-    /// Standard error as the command was given it.
-    static ORIGINAL: LazyLock<Option<Arc<File>>> = LazyLock::new(|| {
-        // SAFETY: this leaves the descriptor as it is.
-        let copy = unsafe { libc::fcntl(libc::STDERR_FILENO, libc::F_DUPFD_CLOEXEC, FIRST_COPY) };
-        // SAFETY: a number that is not negative is open, and has no other owner.
-        (copy >= 0).then(|| Arc::new(unsafe { File::from_raw_fd(copy) }))
-    });
-
-    pub fn terminal() -> Term {
-        match &*ORIGINAL {
-            Some(file) => Term::read_write_pair(file.clone(), file.clone()),
-            None => Term::stderr(),
-        }
-    }
 
     /// Does `work`, and passes on what is written to standard error meanwhile, less compilers' tallies.
     pub fn without_tallies<T>(work: impl FnOnce() -> T) -> T {
@@ -102,9 +86,6 @@ mod platform {
 
 #[cfg(not(unix))]
 mod platform {
-    pub fn terminal() -> console::Term {
-        console::Term::stderr()
-    }
 
     pub fn without_tallies<T>(work: impl FnOnce() -> T) -> T {
         work()

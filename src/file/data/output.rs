@@ -10,9 +10,10 @@ use std::path::{Path, PathBuf};
 
 use tempfile::NamedTempFile;
 
+use super::array::image_format;
 use super::bulk::reorder;
-use super::target::{Stream, Target};
-use super::{Array, Encoding, byte_count, image_format, npy, png};
+use super::target::{STDOUT_PATH, Stream, Target};
+use super::{Array, Encoding, byte_count, npy, png};
 use crate::file::FileError;
 use crate::graph::BufferInfo;
 use crate::types::temporary::{self, Tracked};
@@ -45,7 +46,7 @@ struct StagedStream {
 
 impl Outputs {
     /// The path that stands for standard output.
-    pub const STDOUT: &str = "-";
+    pub const STDOUT: &str = STDOUT_PATH;
 
     /// An empty set.
     pub fn new() -> Self {
@@ -98,7 +99,7 @@ impl Outputs {
     /// # Errors
     /// If the file cannot be written, or its format cannot hold the array.
     pub fn add_array(&mut self, array: &Array, path: impl AsRef<Path>) -> Result<(), FileError> {
-        self.add_data(array.ty, &array.shape, &array.bytes, None, path.as_ref())
+        self.add_data(array.element_type(), array.shape(), array.bytes(), None, path.as_ref())
     }
 
     /// Adds a file that holds whatever `write` writes.
@@ -188,6 +189,18 @@ impl Outputs {
                 out.write_all(&bytes)
             }
         })
+    }
+}
+
+impl Array {
+    /// Writes it whole or not at all, in the format that the name ends with.
+    ///
+    /// # Errors
+    /// As [`Outputs::add_array`].
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<(), FileError> {
+        let mut outputs = Outputs::new();
+        outputs.add_array(self, path)?;
+        outputs.commit()
     }
 }
 

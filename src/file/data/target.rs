@@ -4,9 +4,11 @@ use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::Outputs;
 #[cfg(unix)]
 use super::descriptor::{self, STDERR, STDOUT};
+
+/// The path that stands for standard output.
+pub(super) const STDOUT_PATH: &str = "-";
 
 /// As many as Linux follows.
 const MOST_LINKS: usize = 40;
@@ -30,7 +32,7 @@ pub(super) enum Stream {
 
 impl Target {
     pub fn of(path: &Path) -> io::Result<Self> {
-        if path.as_os_str() == Outputs::STDOUT {
+        if path.as_os_str() == STDOUT_PATH {
             return Ok(Self::Stream(Stream::Stdout));
         }
         let real = follow_links(path)?;

@@ -1,7 +1,6 @@
 //! Reads the arguments of a kernel or host function, and the buffers that other nodes name.
 
-use super::Lowering;
-use super::names::Meaning;
+use super::lowering::{Lowering, Meaning};
 use crate::file::error::{At, Outcome, fail, unknown};
 use crate::file::expr;
 use crate::file::syntax::{self, ArgumentTable, Num, Pair, REDUCTIONS, Target, Values};

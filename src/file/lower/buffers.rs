@@ -8,12 +8,13 @@ use std::path::Path;
 
 use rustc_hash::FxHashMap;
 
-use super::names::Meaning;
-use super::{Given, Lowering, Supplied};
+use super::given::{Given, Supplied};
+use super::lowering::{Loaded, Lowering, Meaning};
 use crate::file::data::{Encoding, Input, Unusable, Wanted, byte_count, match_shape, shape_for};
 use crate::file::error::{At, Fault, Outcome, fail};
+use crate::file::settings::Settings;
 use crate::file::syntax::{Num, Storage, Values};
-use crate::file::{FileError, Loader, Outputs, expr, limits};
+use crate::file::{FileError, Outputs, expr, limits};
 use crate::graph::{Contents, Data, Mistake, Term};
 use crate::types::{ElementType, ImageFormat, ImageSize};
 
@@ -31,14 +32,6 @@ struct Entry<'a, 'g> {
     /// The shape of its contents, once they are known.
     found: Option<Vec<usize>>,
     loaded: Option<Contents>,
-}
-
-/// What a data file gave.
-#[derive(Clone)]
-pub(super) struct Loaded {
-    ty: ElementType,
-    shape: Vec<usize>,
-    contents: Contents,
 }
 
 impl<'a> Entry<'a, '_> {
@@ -192,11 +185,11 @@ impl<'a> Lowering<'a> {
             why => unusable(why.to_string()),
         })?;
         let (ty, shape) = (input.ty, input.shape.clone());
-        let Loader { shapes_only, defers, .. } = *self.shared.loader;
+        let Settings { shapes_only, defers_data, .. } = *self.shared.settings;
         let contents = if shapes_only {
             Contents::Unread
         } else {
-            input.into_data(path, defers).map_err(|why| unusable(why.to_string()))?.into()
+            input.into_data(path, defers_data).map_err(|why| unusable(why.to_string()))?.into()
         };
         let loaded = Loaded { ty, shape, contents };
         self.shared.loaded.borrow_mut().insert(key, loaded.clone());

@@ -1,7 +1,6 @@
 //! Declares loops, branches and groups, and unrolls the loops that need it.
 
-use super::Lowering;
-use super::names::Meaning;
+use super::lowering::{Lowering, Meaning};
 use super::size::Size;
 use crate::file::error::{At, Outcome, Step};
 use crate::file::expr;

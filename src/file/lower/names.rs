@@ -1,10 +1,8 @@
 //! The one namespace of params, shape names, loop indices and buffers, and the value of a number in it.
 
-use indexmap::IndexMap;
-use rustc_hash::FxBuildHasher;
-
+use super::given::Given;
+use super::lowering::{Lowering, Meaning};
 use super::size::Size;
-use super::{Given, Lowering};
 use crate::file::error::{At, Fault, Outcome, fail, unknown};
 use crate::file::expr::{self, Meanings};
 use crate::file::library::Unit;
@@ -12,20 +10,6 @@ use crate::file::limits;
 use crate::file::syntax::{Num, Pair};
 use crate::graph::{BufferIndex, Expr, ParamKind, Term};
 use crate::types::Number;
-
-/// The params, then the buffers and images, in the file's order; then whatever else has a name.
-pub(super) type Names<'a> = IndexMap<&'a str, Meaning<'a>, FxBuildHasher>;
-
-pub(super) enum Meaning<'a> {
-    Value(Term),
-    Buffer(BufferIndex),
-    /// A param that nothing has needed yet. It may depend on shape names, and shapes on it.
-    Param(&'a Num),
-    /// A param whose value is being worked out.
-    Resolving,
-    /// A buffer whose shape is not known yet.
-    Undeclared,
-}
 
 /// The values that no file can write as a literal, unless it gives their names another meaning.
 fn builtin(name: &str) -> Option<Term> {

@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::Lowering;
+use super::lowering::Lowering;
 use super::size::Size;
 use crate::file::document::Origin;
 use crate::file::error::{At, Outcome, Step, fail, unknown};
 use crate::file::library::{ARGUMENTS_PER_NODE, own_weight};
-use crate::file::loader::Registered;
+use crate::file::settings::Registered;
 use crate::file::syntax::{self, Names, Node, Num};
 use crate::graph::{
     Argument, Builder, Callback, Mistake, Mode, NodeId, NodeOptions, Operand, Pin, Scalar, Term,
@@ -98,10 +98,10 @@ impl<'a> Lowering<'a> {
     }
 
     fn host(&mut self, node: &Node, name: &str, options: &mut NodeOptions) -> Outcome {
-        let loader = self.shared.loader;
-        let Registered { function, only_reads, uses } = match loader.hosts.get(name) {
+        let settings = self.shared.settings;
+        let Registered { function, only_reads, uses } = match settings.hosts.get(name) {
             Some(registered) => registered.clone(),
-            None if loader.lenient => {
+            None if settings.allows_unregistered => {
                 let why = format!("no host function is registered as `{name}`");
                 Registered {
                     function: Arc::new(move |_| Err(why.clone().into())),
@@ -109,7 +109,7 @@ impl<'a> Lowering<'a> {
                     uses: None,
                 }
             }
-            None => return Err(unknown("registered host function", name, loader.hosts.keys())).at("host"),
+            None => return Err(unknown("registered host function", name, settings.hosts.keys())).at("host"),
         };
         let operands = self.operands(node, if only_reads { Mode::Read } else { Mode::Inferred })?;
         let suits_a_host = |operand: &Operand| match operand {
@@ -249,13 +249,13 @@ impl<'a> Lowering<'a> {
     }
 
     fn callback(&self, name: &str) -> Outcome<Callback> {
-        let loader = self.shared.loader;
-        match loader.callbacks.get(name) {
+        let settings = self.shared.settings;
+        match settings.callbacks.get(name) {
             Some(callback) => Ok(callback.clone()),
-            None if loader.lenient => {
+            None if settings.allows_unregistered => {
                 Ok(Callback { name: Some(name.to_owned()), function: Arc::new(|_| {}) })
             }
-            None => Err(unknown("registered callback", name, loader.callbacks.keys())),
+            None => Err(unknown("registered callback", name, settings.callbacks.keys())),
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::Lowering;
+use super::lowering::Lowering;
 use crate::file::error::{At, Outcome, fail, line_at, unknown};
 use crate::file::syntax::Program;
 use crate::file::{FileError, limits, text};

@@ -1,6 +1,6 @@
 //! Declares samplers.
 
-use super::Lowering;
+use super::lowering::Lowering;
 use crate::file::error::{At, Outcome};
 use crate::types::Sampling;
 

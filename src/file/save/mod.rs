@@ -3,16 +3,17 @@
 //! Invariant: whatever has no form in a file is an error, never left out. Sizes are written as the
 //! numbers that they came to, and a subgraph as a `group` of its nodes.
 
+mod names;
 mod nodes;
 mod toml_text;
 
 use std::path::Path;
 
-use rustc_hash::FxHashSet;
-
-use super::syntax::{self, Entries, File, List, Num, Text, Values};
-use super::{FileError, Format, Outputs, expr, limits, text};
-use crate::graph::{BufferInfo, Contents, Declarations, Graph, ParamKind, ProgramDecl};
+use self::names::{Taken, params};
+use self::nodes::numbers;
+use super::syntax::{self, File, Num, Text, Values};
+use super::{FileError, Format, Outputs, limits, text};
+use crate::graph::{BufferInfo, Contents, Graph, ProgramDecl};
 use crate::types::{ElementType, Number};
 
 /// Contents of more elements than this go into a `.npy` file of their own.
@@ -71,63 +72,6 @@ pub fn save(graph: &Graph, path: impl AsRef<Path>) -> Result<(), FileError> {
 fn json(file: &File) -> serde_json::Result<String> {
     let compact = serde_json::to_string(file)?;
     Ok(if compact.len() > 1 << 20 { compact } else { serde_json::to_string_pretty(file)? } + "\n")
-}
-
-#[derive(Default)]
-struct Taken(FxHashSet<String>);
-
-impl Taken {
-    /// `name`, or the like of it if that is empty or taken.
-    fn fresh(&mut self, name: &str) -> String {
-        let mut name = if name.is_empty() { "unnamed".to_owned() } else { name.to_owned() };
-        while !self.0.insert(name.clone()) {
-            name = format!("{name}_{}", self.0.len());
-        }
-        name
-    }
-}
-
-/// The name of a param or loop index, and the same as an expression writes it.
-struct ParamNames {
-    declared: Vec<String>,
-    written: Vec<String>,
-}
-
-fn params(data: &Declarations, taken: &mut Taken, entries: &mut Entries<Num>) -> Result<ParamNames, String> {
-    let mut declared = vec![String::new(); data.params.len()];
-    // Names that the user can set come first, so that they stay as they are.
-    for settable in [true, false] {
-        for (param, name) in data.params.iter().zip(&mut declared) {
-            if settable == (param.kind == ParamKind::Free && !param.name.is_empty()) {
-                *name = taken.fresh(if param.name.is_empty() && param.kind == ParamKind::Index {
-                    "i"
-                } else {
-                    &param.name
-                });
-            }
-        }
-    }
-    if let Some(name) = ["inf", "nan"].into_iter().find(|name| taken.0.contains(*name)) {
-        return Err(format!("`{name}` is a number in a graph file; rename it"));
-    }
-    let mut written = Vec::new();
-    for (param, name) in data.params.iter().zip(&declared) {
-        written.push(match param.kind {
-            // Its value is already in every size, so setting it could only mislead.
-            ParamKind::Fixed => format!("({})", expr::print(&crate::graph::Term::Number(param.value), &[])),
-            _ if name.contains('`') => return Err(format!("the name of the param {name:?} has a backquote")),
-            _ if expr::is_plain_name(name) => name.clone(),
-            _ => format!("`{name}`"),
-        });
-        if param.kind == ParamKind::Free {
-            entries.0.push((name.as_str().into(), param.value.into()));
-        }
-    }
-    Ok(ParamNames { declared, written })
-}
-
-fn numbers(sizes: &[usize]) -> List<Num> {
-    sizes.iter().map(|&size| Number::from(size).into()).collect()
 }
 
 /// `path` as a file in `folder` must write it.

@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashSet;
 
-use super::{ParamNames, numbers};
+use super::names::ParamNames;
 use crate::file::syntax::{
     self, ArgumentTable, File, Halo, List, Names, Node, Num, Pair, REDUCTIONS, Target, Text, Values,
 };
@@ -261,4 +261,8 @@ impl Writer<'_> {
         let text = expr::print_checked(term, &self.params.written)?;
         Ok(Num::Text(text.into()))
     }
+}
+
+pub(super) fn numbers(sizes: &[usize]) -> List<Num> {
+    sizes.iter().map(|&size| Number::from(size).into()).collect()
 }

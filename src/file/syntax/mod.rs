@@ -3,36 +3,17 @@
 //! These types are read by the loader, written by `save`, and give the JSON Schema, whose
 //! descriptions are their doc comments. What a combination of keys means is left to `lower`.
 
+#[macro_use]
 mod value;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-pub(super) use value::{Argument, Entries, Halo, Names, Num, Pattern, Target, Values};
+pub(super) use value::{
+    Argument, ArgumentTable, Entries, Halo, List, Names, Num, Pair, Pattern, REDUCTIONS, Target, Text,
+    TileOf, Values,
+};
 
-use crate::graph::{Mode, NodeKind, ReduceOp};
-use crate::types::ElementType;
-
-/// Short text is held inline, which saves most of a large file's allocations.
-pub(super) type Text = smol_str::SmolStr;
-pub(super) type List<T> = Box<[T]>;
-
-/// Declares a table whose keys are all optional. What follows `;` is not part of the file.
-macro_rules! table {
-    ($(#[$doc:meta])* $name:ident { $($(#[$about:meta])* $key:ident: $type:ty),* $(,)?
-        $(; $($(#[$why:meta])* $extra:ident: $extra_type:ty,)*)? }) => {
-        $(#[$doc])*
-        #[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
-        #[serde(deny_unknown_fields, expecting = "a table")]
-        pub(crate) struct $name {
-            $(
-                $(#[$about])*
-                #[serde(default, skip_serializing_if = "Option::is_none")]
-                pub $key: Option<$type>,
-            )*
-            $($($(#[$why])* #[serde(skip)] pub $extra: $extra_type,)*)?
-        }
-    };
-}
+use crate::graph::NodeKind;
 
 /// A clflow graph. Its result is what running the nodes one at a time, in order, would give.
 #[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -296,30 +277,6 @@ impl Node {
     }
 }
 
-/// Exactly two values. Unlike an array, it refuses a third in every format.
-#[derive(Debug, Serialize, Deserialize, JsonSchema)]
-#[serde(try_from = "Vec<T>")]
-#[schemars(!try_from, inline, description = "")]
-pub(crate) struct Pair<T>(pub [T; 2]);
-
-impl<T> TryFrom<Vec<T>> for Pair<T> {
-    type Error = String;
-
-    fn try_from(list: Vec<T>) -> Result<Self, String> {
-        list.try_into().map(Self).map_err(|list: Vec<T>| format!("expected two values, found {}", list.len()))
-    }
-}
-
-/// One tile of a buffer.
-#[derive(Debug, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct TileOf {
-    /// The buffer.
-    pub buffer: Text,
-    /// The tile's place in the grid.
-    pub tile: List<Num>,
-}
-
 /// A copy between buffers of one type.
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table with `from` and `to`")]
@@ -350,91 +307,4 @@ pub(crate) struct Fill {
     /// Only this tile.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tile: Option<List<Num>>,
-}
-
-/// Declares [`ArgumentTable`] with a key for each type of scalar.
-macro_rules! argument_table {
-    ($($key:ident $type:ident $c:literal),*) => {
-        table! {
-            /// A use of a buffer, a scalar or vector of a stated type, local memory, a sampler or a struct.
-            ArgumentTable {
-                /// Reads this buffer.
-                read: Text,
-                /// May change any of this buffer; the rest stays as it was.
-                write: Text,
-                /// Reads and changes this buffer.
-                read_write: Text,
-                /// Replaces, unread, all that the access covers.
-                overwrite: Text,
-                /// Only accumulates into this buffer, by `op`.
-                reduce: Text,
-                /// Uses this buffer as its bare name would.
-                buffer: Text,
-                /// add, min or max.
-                op: Text,
-                /// Only these elements: [start, end], flat and half-open.
-                range: Box<Pair<Num>>,
-                /// Only this tile.
-                tile: List<Num>,
-                /// Which elements each work item touches.
-                pattern: Box<Pattern>,
-                /// This many bytes of local memory.
-                local: Box<Num>,
-                /// This sampler.
-                sampler: Text,
-                /// A struct passed by value, as its bytes.
-                bytes: List<u8>,
-                $(
-                    #[doc = concat!("A `", $c, "`, or a vector of them.")]
-                    #[serde(alias = $c)]
-                    $key: Box<Values>,
-                )*
-            }
-        }
-
-        impl ArgumentTable {
-            /// The scalars and vectors that it states a type for.
-            pub fn typed(&self) -> impl Iterator<Item = (ElementType, &Values)> {
-                [$((ElementType::$type, &self.$key)),*].into_iter().filter_map(|(ty, v)| Some((ty, v.as_deref()?)))
-            }
-
-            pub fn typed_mut(&mut self, ty: ElementType) -> &mut Option<Box<Values>> {
-                match ty { $(ElementType::$type => &mut self.$key,)* }
-            }
-        }
-    };
-}
-
-argument_table!(i8 I8 "char", u8 U8 "uchar", i16 I16 "short", u16 U16 "ushort", i32 I32 "int", u32 U32 "uint",
-    i64 I64 "long", u64 U64 "ulong", f16 F16 "half", f32 F32 "float", f64 F64 "double");
-
-/// The word for each way to reduce.
-pub(super) const REDUCTIONS: [(&str, ReduceOp); 3] =
-    [("add", ReduceOp::Add), ("min", ReduceOp::Min), ("max", ReduceOp::Max)];
-
-impl ArgumentTable {
-    /// How many things it says that the argument is. Only one makes sense.
-    pub fn kinds(&self) -> usize {
-        let others = [self.local.is_some(), self.sampler.is_some(), self.bytes.is_some()];
-        self.accesses().count() + self.typed().count() + others.into_iter().filter(|&given| given).count()
-    }
-
-    /// Whether it has a key that narrows an access.
-    pub fn narrows(&self) -> bool {
-        self.range.is_some() || self.tile.is_some() || self.pattern.is_some()
-    }
-
-    /// The buffers that it names, each with its key. A reduction's operation is still to be read.
-    pub fn accesses(&self) -> impl Iterator<Item = (&'static str, Mode, &str)> {
-        [
-            ("read", Mode::Read, &self.read),
-            ("write", Mode::Write, &self.write),
-            ("read_write", Mode::ReadWrite, &self.read_write),
-            ("overwrite", Mode::Overwrite, &self.overwrite),
-            ("reduce", Mode::Reduce(ReduceOp::Add), &self.reduce),
-            ("buffer", Mode::Inferred, &self.buffer),
-        ]
-        .into_iter()
-        .filter_map(|(key, mode, name)| Some((key, mode, name.as_deref()?)))
-    }
 }

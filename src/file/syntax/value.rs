@@ -1,7 +1,7 @@
-//! The values of a graph file that can be written in more than one form.
+//! The values of a graph file that nodes are made of: numbers, arguments and targets.
 //!
-//! Each reads by the kind of value that it meets, so that a mistake inside one form is reported as
-//! itself and not as a failure of every form.
+//! One that has several forms reads by the kind of value that it meets, so that a mistake inside one form
+//! is reported as itself and not as a failure of every form.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -14,9 +14,31 @@ use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer};
 use serde::de::{self, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Serialize, Serializer};
 
-use super::{ArgumentTable, Text, TileOf};
-use crate::graph::Mode;
-use crate::types::Number;
+use crate::graph::{Mode, ReduceOp};
+use crate::types::{ElementType, Number};
+
+/// Short text is held inline, which saves most of a large file's allocations.
+pub(crate) type Text = smol_str::SmolStr;
+
+pub(crate) type List<T> = Box<[T]>;
+
+/// Declares a table whose keys are all optional. What follows `;` is not part of the file.
+macro_rules! table {
+    ($(#[$doc:meta])* $name:ident { $($(#[$about:meta])* $key:ident: $type:ty),* $(,)?
+        $(; $($(#[$why:meta])* $extra:ident: $extra_type:ty,)*)? }) => {
+        $(#[$doc])*
+        #[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
+        #[serde(deny_unknown_fields, expecting = "a table")]
+        pub(crate) struct $name {
+            $(
+                $(#[$about])*
+                #[serde(default, skip_serializing_if = "Option::is_none")]
+                pub $key: Option<$type>,
+            )*
+            $($($(#[$why])* #[serde(skip)] pub $extra: $extra_type,)*)?
+        }
+    };
+}
 
 /// A number, or an expression over params, shape names and loop indices.
 #[derive(Clone, Debug, Serialize, JsonSchema)]
@@ -132,6 +154,117 @@ impl Names {
             Self::One(one) => std::slice::from_ref(one),
             Self::List(list) => list,
         }
+    }
+}
+
+/// Exactly two values. Unlike an array, it refuses a third in every format.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(try_from = "Vec<T>")]
+#[schemars(!try_from, inline, description = "")]
+pub(crate) struct Pair<T>(pub [T; 2]);
+
+impl<T> TryFrom<Vec<T>> for Pair<T> {
+    type Error = String;
+
+    fn try_from(list: Vec<T>) -> Result<Self, String> {
+        list.try_into().map(Self).map_err(|list: Vec<T>| format!("expected two values, found {}", list.len()))
+    }
+}
+
+/// One tile of a buffer.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct TileOf {
+    /// The buffer.
+    pub buffer: Text,
+    /// The tile's place in the grid.
+    pub tile: List<Num>,
+}
+
+/// Declares [`ArgumentTable`] with a key for each type of scalar.
+macro_rules! argument_table {
+    ($($key:ident $type:ident $c:literal),*) => {
+        table! {
+            /// A use of a buffer, a scalar or vector of a stated type, local memory, a sampler or a struct.
+            ArgumentTable {
+                /// Reads this buffer.
+                read: Text,
+                /// May change any of this buffer; the rest stays as it was.
+                write: Text,
+                /// Reads and changes this buffer.
+                read_write: Text,
+                /// Replaces, unread, all that the access covers.
+                overwrite: Text,
+                /// Only accumulates into this buffer, by `op`.
+                reduce: Text,
+                /// Uses this buffer as its bare name would.
+                buffer: Text,
+                /// add, min or max.
+                op: Text,
+                /// Only these elements: [start, end], flat and half-open.
+                range: Box<Pair<Num>>,
+                /// Only this tile.
+                tile: List<Num>,
+                /// Which elements each work item touches.
+                pattern: Box<Pattern>,
+                /// This many bytes of local memory.
+                local: Box<Num>,
+                /// This sampler.
+                sampler: Text,
+                /// A struct passed by value, as its bytes.
+                bytes: List<u8>,
+                $(
+                    #[doc = concat!("A `", $c, "`, or a vector of them.")]
+                    #[serde(alias = $c)]
+                    $key: Box<Values>,
+                )*
+            }
+        }
+
+        impl ArgumentTable {
+            /// The scalars and vectors that it states a type for.
+            pub fn typed(&self) -> impl Iterator<Item = (ElementType, &Values)> {
+                [$((ElementType::$type, &self.$key)),*].into_iter().filter_map(|(ty, v)| Some((ty, v.as_deref()?)))
+            }
+
+            pub fn typed_mut(&mut self, ty: ElementType) -> &mut Option<Box<Values>> {
+                match ty { $(ElementType::$type => &mut self.$key,)* }
+            }
+        }
+    };
+}
+
+argument_table!(i8 I8 "char", u8 U8 "uchar", i16 I16 "short", u16 U16 "ushort", i32 I32 "int", u32 U32 "uint",
+    i64 I64 "long", u64 U64 "ulong", f16 F16 "half", f32 F32 "float", f64 F64 "double");
+
+/// The word for each way to reduce.
+pub(crate) const REDUCTIONS: [(&str, ReduceOp); 3] =
+    [("add", ReduceOp::Add), ("min", ReduceOp::Min), ("max", ReduceOp::Max)];
+
+impl ArgumentTable {
+    /// How many things it says that the argument is. Only one makes sense.
+    pub fn kinds(&self) -> usize {
+        let others = [self.local.is_some(), self.sampler.is_some(), self.bytes.is_some()];
+        self.accesses().count() + self.typed().count() + others.into_iter().filter(|&given| given).count()
+    }
+
+    /// Whether it has a key that narrows an access.
+    pub fn narrows(&self) -> bool {
+        self.range.is_some() || self.tile.is_some() || self.pattern.is_some()
+    }
+
+    /// The buffers that it names, each with its key. A reduction's operation is still to be read.
+    pub fn accesses(&self) -> impl Iterator<Item = (&'static str, Mode, &str)> {
+        [
+            ("read", Mode::Read, &self.read),
+            ("write", Mode::Write, &self.write),
+            ("read_write", Mode::ReadWrite, &self.read_write),
+            ("overwrite", Mode::Overwrite, &self.overwrite),
+            ("reduce", Mode::Reduce(ReduceOp::Add), &self.reduce),
+            ("buffer", Mode::Inferred, &self.buffer),
+        ]
+        .into_iter()
+        .filter_map(|(key, mode, name)| Some((key, mode, name.as_deref()?)))
     }
 }
 

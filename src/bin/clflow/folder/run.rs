@@ -12,7 +12,7 @@ use clflow::run::{Feed, Finished, Stats};
 use clflow::{Pipeline, Runtime};
 use crossbeam::channel::{Receiver, bounded};
 
-use super::{Folders, buffers};
+use super::paths::{Folders, buffers};
 use crate::failure::{Failure, Outcome};
 use crate::targets::{Claims, unsaved};
 use crate::watch::{BUILDING, Watch};

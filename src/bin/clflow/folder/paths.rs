@@ -1,0 +1,140 @@
+//! Which files each frame is loaded from and saved to.
+
+use std::ffi::{OsStr, OsString};
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use clflow::ElementType;
+use clflow::file::{Document, Loader, Outputs};
+use clflow::graph::BufferInfo;
+
+use super::list;
+use crate::failure::{Failure, Outcome};
+use crate::options::GraphOptions;
+use crate::targets::{Claims, Save, Use, unsaved};
+
+/// Stands for a frame's name in a `--save`.
+const PLACEHOLDER: &str = "{}";
+
+pub struct Folders {
+    /// Each buffer that is loaded from a folder, and its file in each frame.
+    pub(super) loads: Vec<(String, Vec<PathBuf>)>,
+    /// Each buffer that is saved for every frame, and its folder or pattern.
+    pub(super) saves: Vec<(String, String)>,
+    /// The options without those.
+    pub(super) rest: GraphOptions,
+}
+
+impl Folders {
+    /// `None` if no `--load` names a folder.
+    pub fn find(options: &GraphOptions) -> Outcome<Option<Self>> {
+        let mut rest = options.clone();
+        let folders: Vec<_> = rest.load.extract_if(.., |(_, path)| Path::new(path).is_dir()).collect();
+        let Some((_, first)) = folders.first() else { return Ok(None) };
+        let saves = rest.save.extract_if(.., |(_, place)| is_for_each_frame(place)).collect();
+        let mut loads = Vec::<(String, Vec<PathBuf>)>::new();
+        for (buffer, folder) in &folders {
+            let files =
+                list::frames_in(folder).map_err(|why| Failure::refused(format!("{folder}: {why}")))?;
+            let expected = loads.first().map_or(files.len(), |(_, known)| known.len());
+            if files.len() != expected {
+                let found = files.len();
+                return Err(Failure::refused(format!(
+                    "{folder} has {found} frames, but {first} has {expected}"
+                )));
+            }
+            loads.push((buffer.clone(), files));
+        }
+        Ok(Some(Self { loads, saves, rest }))
+    }
+
+    pub fn count(&self) -> usize {
+        self.loads[0].1.len()
+    }
+
+    /// Loads the graph with the types and shapes of one frame.
+    pub fn open(&self, frame: usize) -> Outcome<Document> {
+        let mut loader = Loader::new();
+        for (name, files) in &self.loads {
+            loader = loader.load(name, &files[frame]);
+        }
+        for (name, place) in &self.saves {
+            loader = loader.save(name, place);
+        }
+        self.rest.open(loader)
+    }
+
+    /// What is saved once, after the last frame.
+    pub fn last_saves<'a>(&'a self, document: &'a Document) -> Vec<Save<'a>> {
+        let is_saved_for_each =
+            |save: &Save<'_>| self.saves.iter().any(|(name, _)| *name == save.buffer.name());
+        let mut saves = Save::all(document, &self.rest);
+        saves.retain(|save| !(save.by_graph && is_saved_for_each(save)));
+        saves
+    }
+
+    /// Makes the folders to save in, and claims every frame's files.
+    pub fn claim(&self, document: &Document, claims: &Claims) -> Outcome {
+        for file in self.loads.iter().flat_map(|(_, files)| files) {
+            claims.read(file, Use::Frame);
+        }
+        let outputs = buffers(document, &self.saves)?;
+        for frame in 0..self.count() {
+            for (save, &buffer) in outputs.iter().enumerate() {
+                self.claim_one(frame, save, buffer, claims)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Claims the file that a frame's `buffer` goes to by `self.saves[save]`, and returns it.
+    pub(super) fn claim_one(
+        &self,
+        frame: usize,
+        save: usize,
+        buffer: BufferInfo<'_>,
+        claims: &Claims,
+    ) -> Outcome<PathBuf> {
+        let (_, place) = &self.saves[save];
+        let path = self.target(frame, buffer, place);
+        fs::create_dir_all(path.parent().unwrap_or(Path::new("")))
+            .map_err(|error| Failure::refused(format!("{place}: cannot make the folder: {error}")))?;
+        let real = Outputs::check_buffer(buffer, &path)
+            .map_err(|error| Failure::refused(unsaved(buffer, &error)))?;
+        claims.write(real, Use::FrameResult { frame, save })?;
+        Ok(path)
+    }
+
+    /// The file that names a frame.
+    pub(super) fn source(&self, frame: usize) -> &Path {
+        &self.loads[0].1[frame]
+    }
+
+    /// Where a frame's `buffer` is saved. In a folder, a PNG stays one if the buffer is an image.
+    pub(super) fn target(&self, frame: usize, buffer: BufferInfo<'_>, place: &str) -> PathBuf {
+        let source = self.source(frame);
+        let stem = source.file_stem().unwrap_or_default();
+        if place.contains(PLACEHOLDER) {
+            let parts: Vec<_> = place.split(PLACEHOLDER).map(OsString::from).collect();
+            return parts.join(stem).into();
+        }
+        let is_image = matches!(buffer.element_type(), ElementType::U8 | ElementType::U16)
+            && matches!(buffer.shape(), [_, _] | [_, _, 1..=4]);
+        let format = list::format_of(source).filter(|&format| format != "png" || is_image).unwrap_or("npy");
+        Path::new(place).join([stem, OsStr::new(format)].join(OsStr::new(".")))
+    }
+}
+
+/// Whether a `--save` names a pattern or a folder, which need not exist yet.
+fn is_for_each_frame(place: &str) -> bool {
+    let path = Path::new(place);
+    let is_new_folder = !path.exists() && path.extension().is_none() && place != Outputs::STDOUT;
+    place.contains(PLACEHOLDER) || place.ends_with(std::path::is_separator) || path.is_dir() || is_new_folder
+}
+
+pub(super) fn buffers<'d, T>(document: &'d Document, named: &[(String, T)]) -> Outcome<Vec<BufferInfo<'d>>> {
+    let find = |(name, _): &(String, T)| {
+        document.graph().buffer_info(name).map_err(|error| document.explain(&error))
+    };
+    Ok(named.iter().map(find).collect::<Result<_, _>>()?)
+}

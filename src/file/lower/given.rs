@@ -1,0 +1,35 @@
+//! What a file gets from outside it.
+
+use std::path::Path;
+
+use crate::file::error::{Outcome, unknown};
+use crate::file::library::Unit;
+use crate::types::{ElementType, ImageFormat, Number};
+
+/// What a file gets from the caller, or from the graph that includes it.
+#[derive(Debug, Default)]
+pub(super) struct Given<'a> {
+    pub values: Vec<(&'a str, Number)>,
+    pub contents: Vec<(&'a str, Supplied<'a>)>,
+}
+
+#[derive(Debug)]
+pub(super) enum Supplied<'a> {
+    File(&'a Path),
+    /// A buffer of the including graph.
+    Bound {
+        ty: ElementType,
+        shape: Vec<usize>,
+        format: Option<ImageFormat>,
+    },
+}
+
+/// Refuses a name that is no buffer or image of the file.
+pub(super) fn check_declared(unit: &Unit, buffer: &str) -> Outcome {
+    let declared = unit.file.buffers.names().chain(unit.file.images.names());
+    if declared.clone().any(|name| name == buffer) {
+        Ok(())
+    } else {
+        Err(unknown("buffer", buffer, declared))
+    }
+}

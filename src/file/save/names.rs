@@ -1,0 +1,64 @@
+//! Gives everything in a saved file a name of its own.
+
+use rustc_hash::FxHashSet;
+
+use crate::file::expr;
+use crate::file::syntax::{Entries, Num};
+use crate::graph::{Declarations, ParamKind};
+
+#[derive(Default)]
+pub(super) struct Taken(pub FxHashSet<String>);
+
+impl Taken {
+    /// `name`, or the like of it if that is empty or taken.
+    pub fn fresh(&mut self, name: &str) -> String {
+        let mut name = if name.is_empty() { "unnamed".to_owned() } else { name.to_owned() };
+        while !self.0.insert(name.clone()) {
+            name = format!("{name}_{}", self.0.len());
+        }
+        name
+    }
+}
+
+/// The name of a param or loop index, and the same as an expression writes it.
+pub(super) struct ParamNames {
+    pub declared: Vec<String>,
+    pub written: Vec<String>,
+}
+
+pub(super) fn params(
+    data: &Declarations,
+    taken: &mut Taken,
+    entries: &mut Entries<Num>,
+) -> Result<ParamNames, String> {
+    let mut declared = vec![String::new(); data.params.len()];
+    // Names that the user can set come first, so that they stay as they are.
+    for settable in [true, false] {
+        for (param, name) in data.params.iter().zip(&mut declared) {
+            if settable == (param.kind == ParamKind::Free && !param.name.is_empty()) {
+                *name = taken.fresh(if param.name.is_empty() && param.kind == ParamKind::Index {
+                    "i"
+                } else {
+                    &param.name
+                });
+            }
+        }
+    }
+    if let Some(name) = ["inf", "nan"].into_iter().find(|name| taken.0.contains(*name)) {
+        return Err(format!("`{name}` is a number in a graph file; rename it"));
+    }
+    let mut written = Vec::new();
+    for (param, name) in data.params.iter().zip(&declared) {
+        written.push(match param.kind {
+            // Its value is already in every size, so setting it could only mislead.
+            ParamKind::Fixed => format!("({})", expr::print(&crate::graph::Term::Number(param.value), &[])),
+            _ if name.contains('`') => return Err(format!("the name of the param {name:?} has a backquote")),
+            _ if expr::is_plain_name(name) => name.clone(),
+            _ => format!("`{name}`"),
+        });
+        if param.kind == ParamKind::Free {
+            entries.0.push((name.as_str().into(), param.value.into()));
+        }
+    }
+    Ok(ParamNames { declared, written })
+}
