@@ -1,6 +1,7 @@
 //! The integration tests, in one binary so that they link once.
 
 mod accesses;
+mod applications;
 mod arguments;
 #[cfg(feature = "cli")]
 mod cli;
