@@ -1,8 +1,10 @@
 //! What went wrong with a file, and where.
 
-use std::fmt;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::{fmt, io};
+
+use crate::graph::Mistake;
 
 /// A graph or data file that cannot be read or written.
 ///
@@ -10,8 +12,37 @@ use std::path::{Path, PathBuf};
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct FileError(Box<Details>);
 
+/// What sort of trouble a [`FileError`] is. One in a file that a graph file names keeps its kind.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum FileErrorKind {
+    /// The system could not read or write a file, as when it is missing.
+    Io(io::ErrorKind),
+    /// A graph file is not TOML or JSON with the keys and types of a graph.
+    Syntax,
+    /// A graph file is of a version that this clflow does not read.
+    UnknownVersion,
+    /// It is past one of the [limits](super::limits).
+    OverLimit,
+    /// Anything else that is wrong with what it holds.
+    Invalid,
+}
+
+impl FileErrorKind {
+    /// The readers of data files report damage and limits as I/O errors too.
+    pub(super) fn of_io(error: &io::Error) -> Self {
+        use io::ErrorKind::{FileTooLarge, InvalidData, Other, UnexpectedEof};
+        match error.kind() {
+            FileTooLarge if error.raw_os_error().is_none() => Self::OverLimit,
+            InvalidData | Other | UnexpectedEof => Self::Invalid,
+            kind => Self::Io(kind),
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 struct Details {
+    kind: FileErrorKind,
     path: PathBuf,
     message: String,
     excerpt: Option<Excerpt>,
@@ -29,7 +60,13 @@ struct Excerpt {
 
 impl FileError {
     pub(super) fn new(path: &Path, message: impl fmt::Display) -> Self {
-        Self(Box::new(Details { path: path.to_owned(), message: message.to_string(), excerpt: None }))
+        let kind = FileErrorKind::Invalid;
+        Self(Box::new(Details { kind, path: path.to_owned(), message: message.to_string(), excerpt: None }))
+    }
+
+    pub(super) fn with_kind(mut self, kind: FileErrorKind) -> Self {
+        self.0.kind = kind;
+        self
     }
 
     /// Points at the bytes `span` of `text`.
@@ -49,6 +86,11 @@ impl FileError {
             marked: shown..shown + width.max(1),
         });
         self
+    }
+
+    /// What sort of trouble it is.
+    pub fn kind(&self) -> FileErrorKind {
+        self.0.kind
     }
 
     /// The file.
@@ -116,7 +158,7 @@ impl From<usize> for Step {
 #[derive(Debug)]
 pub(super) enum Fault {
     /// The innermost step comes first.
-    Here { message: String, steps: Vec<Step> },
+    Here { kind: FileErrorKind, message: String, steps: Vec<Step> },
     /// In another file, which has placed it already.
     Placed(FileError),
 }
@@ -125,12 +167,12 @@ pub(super) type Outcome<T = ()> = Result<T, Fault>;
 
 impl<M: Into<String>> From<M> for Fault {
     fn from(message: M) -> Self {
-        Self::Here { message: message.into(), steps: Vec::new() }
+        Self::Here { kind: FileErrorKind::Invalid, message: message.into(), steps: Vec::new() }
     }
 }
 
-impl From<crate::graph::Mistake> for Fault {
-    fn from(mistake: crate::graph::Mistake) -> Self {
+impl From<Mistake> for Fault {
+    fn from(mistake: Mistake) -> Self {
         mistake.to_string().into()
     }
 }
@@ -139,6 +181,21 @@ impl From<crate::types::ParseError> for Fault {
     fn from(error: crate::types::ParseError) -> Self {
         error.to_string().into()
     }
+}
+
+impl Fault {
+    pub fn of_kind(kind: FileErrorKind, message: String) -> Self {
+        Self::Here { kind, message, steps: Vec::new() }
+    }
+
+    /// The fault of naming a file that has this error.
+    pub fn naming(error: FileError) -> Self {
+        Self::of_kind(error.kind(), error.to_string())
+    }
+}
+
+pub(super) fn over_limit<T>(message: String) -> Outcome<T> {
+    Err(Fault::of_kind(FileErrorKind::OverLimit, message))
 }
 
 pub(super) fn fail<T>(message: impl Into<String>) -> Outcome<T> {

@@ -2,7 +2,7 @@
 
 use std::convert::Infallible;
 
-use super::error::{Fault, Outcome, fail};
+use super::error::{Fault, Outcome, fail, over_limit};
 use super::limits;
 use crate::graph::{Binary, Operation, Symbol, Term, Unary};
 use crate::types::{Number, did_you_mean};
@@ -234,7 +234,7 @@ impl<'a> Parser<'a> {
 
     fn factor(&mut self) -> Outcome<Term> {
         if self.depth > limits::EXPRESSION_DEPTH {
-            return fail(format!(
+            return over_limit(format!(
                 "the expression nests deeper than the limit of {}",
                 limits::EXPRESSION_DEPTH
             ));
@@ -270,7 +270,7 @@ impl<'a> Parser<'a> {
     fn count(&mut self, term: Term) -> Outcome<Term> {
         self.leaves += leaves(&term);
         if self.leaves > limits::EXPRESSION_TERMS {
-            return fail(too_many_terms());
+            return over_limit(too_many_terms());
         }
         Ok(term)
     }

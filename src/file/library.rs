@@ -8,11 +8,11 @@ use std::path::PathBuf;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::error::{At, Fault, Outcome, Step, fail};
+use super::error::{At, Fault, Outcome, Step, fail, over_limit};
 use super::expr::for_each_name;
 use super::syntax::{Argument, File, Node, Num, Pattern, Target, Text};
 use super::text::GraphText;
-use super::{FileError, limits};
+use super::{FileError, FileErrorKind, limits};
 
 type NameSet = FxHashSet<String>;
 
@@ -62,19 +62,23 @@ impl Library {
     }
 
     fn include(&mut self, path: PathBuf) -> Outcome<u32> {
-        let real = path.canonicalize().map_err(|error| format!("cannot read {}: {error}", path.display()))?;
+        let real = path.canonicalize().map_err(|error| {
+            Fault::of_kind(FileErrorKind::of_io(&error), format!("cannot read {}: {error}", path.display()))
+        })?;
         match self.by_path.insert(real.clone(), None) {
             Some(None) => {
                 let chain: Vec<_> =
                     self.chain.iter().chain([&path]).map(|path| path.to_string_lossy()).collect();
                 fail(format!("a graph cannot include itself, and this is a cycle: {}", chain.join(" -> ")))
             }
-            None if self.chain.len() > limits::INCLUDE_DEPTH => {
-                fail(format!("graphs include one another deeper than the limit of {}", limits::INCLUDE_DEPTH))
-            }
-            None if self.by_path.len() > limits::INCLUDED_FILES => {
-                fail(format!("the graph includes more than the limit of {} files", limits::INCLUDED_FILES))
-            }
+            None if self.chain.len() > limits::INCLUDE_DEPTH => over_limit(format!(
+                "graphs include one another deeper than the limit of {}",
+                limits::INCLUDE_DEPTH
+            )),
+            None if self.by_path.len() > limits::INCLUDED_FILES => over_limit(format!(
+                "the graph includes more than the limit of {} files",
+                limits::INCLUDED_FILES
+            )),
             known => {
                 let read = || GraphText::read(&path).and_then(|text| self.add(text)).map_err(Fault::Placed);
                 let index = known.flatten().map_or_else(read, Ok)?;
@@ -88,7 +92,7 @@ impl Library {
 /// Refuses a graph of `weight` nodes, if that is too many.
 pub(super) fn check_weight(weight: usize) -> Outcome {
     if weight > limits::NODES {
-        return fail(format!(
+        return over_limit(format!(
             "with loops unrolled and subgraphs included, the graph has more than the limit of {} nodes",
             limits::NODES
         ));
@@ -134,7 +138,10 @@ impl Survey<'_> {
             return key.into_iter().fold(fail(message), At::at);
         }
         if depth > limits::NESTING {
-            return fail(format!("loops and branches nest deeper than the limit of {}", limits::NESTING));
+            return over_limit(format!(
+                "loops and branches nest deeper than the limit of {}",
+                limits::NESTING
+            ));
         }
         if let Some(name) = &node.name
             && self.named.insert(name.clone(), node.ordinal).is_some()

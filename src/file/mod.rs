@@ -36,7 +36,7 @@ mod text;
 
 pub use data::{Array, ConvertError, Header, Outputs};
 pub use document::Document;
-pub use error::FileError;
+pub use error::{FileError, FileErrorKind};
 pub use loader::{GraphSource, Loader};
 // For the `clflow` command, which is another crate.
 #[doc(hidden)]

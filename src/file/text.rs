@@ -8,7 +8,7 @@ use std::sync::OnceLock;
 use super::error::{Fault, Step};
 use super::outline::Outline;
 use super::syntax::{File, Node};
-use super::{FileError, limits};
+use super::{FileError, FileErrorKind, limits};
 use crate::types::did_you_mean;
 
 /// The notation of a graph file.
@@ -31,7 +31,9 @@ impl Format {
 
 /// Reads a file of at most `limit` bytes.
 pub(super) fn read_bytes(path: &Path, limit: u64) -> Result<Vec<u8>, FileError> {
-    let cannot = |error| FileError::new(path, format!("cannot read it: {error}"));
+    let cannot = |error| {
+        FileError::new(path, format!("cannot read it: {error}")).with_kind(FileErrorKind::of_io(&error))
+    };
     let file = std::fs::File::open(path).map_err(cannot)?;
     let size = file.metadata().map_err(cannot)?.len();
     check_size(path, size, limit)?;
@@ -53,7 +55,8 @@ pub(super) fn read(path: &Path, limit: u64) -> Result<String, FileError> {
 
 fn check_size(path: &Path, size: u64, limit: u64) -> Result<(), FileError> {
     if size > limit {
-        return Err(FileError::new(path, format!("it is larger than the limit of {} MiB", limit >> 20)));
+        let message = format!("it is larger than the limit of {} MiB", limit >> 20);
+        return Err(FileError::new(path, message).with_kind(FileErrorKind::OverLimit));
     }
     Ok(())
 }
@@ -89,10 +92,11 @@ impl GraphText {
     }
 
     pub fn parse(&self) -> Result<File, FileError> {
+        let malformed = |why| FileError::new(&self.path, why).with_kind(FileErrorKind::Syntax);
         match self.text.trim_start().chars().next() {
-            None => return Err(FileError::new(&self.path, "the file is empty")),
+            None => return Err(malformed("the file is empty")),
             Some('[') if self.format == Format::Json => {
-                return Err(FileError::new(&self.path, "a graph is a JSON object, but this is a list"));
+                return Err(malformed("a graph is a JSON object, but this is a list"));
             }
             Some(_) => {}
         }
@@ -110,7 +114,11 @@ impl GraphText {
     fn wrong_version(&self, written: &str) -> Option<FileError> {
         (written.trim_matches(['"', '\'']).parse() != Ok(1.0)).then(|| {
             let message = format!("version {written:.20} is not known; this clflow reads version 1");
-            self.place(Fault::Here { message, steps: vec!["version".into()] })
+            self.place(Fault::Here {
+                kind: FileErrorKind::UnknownVersion,
+                message,
+                steps: vec!["version".into()],
+            })
         })
     }
 
@@ -133,6 +141,7 @@ impl GraphText {
         let path = span.as_ref().and_then(|span| outline.path_to_offset(span.start)).unwrap_or_default();
         let hint = span.as_ref().and_then(|span| self.foreign_text(span.start)).unwrap_or_default();
         let error = FileError::new(&self.path, self.follow(outline, &path).0 + &reword(message) + &hint);
+        let error = error.with_kind(FileErrorKind::Syntax);
         span.into_iter().fold(error, |error, span| error.at(&self.text, span))
     }
 
@@ -165,7 +174,9 @@ impl GraphText {
     pub fn place(&self, fault: Fault) -> FileError {
         match fault {
             Fault::Placed(error) => error,
-            Fault::Here { message, steps } => self.place_with(steps, |owner| owner + &message),
+            Fault::Here { kind, message, steps } => {
+                self.place_with(steps, |owner| owner + &message).with_kind(kind)
+            }
         }
     }
 

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use clflow::file::{self, Array, Document, FileError, Format, Loader};
+use clflow::file::{self, Array, Document, FileError, FileErrorKind, Format, Loader};
 use clflow::graph::Subject;
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -350,4 +350,22 @@ fn text_that_was_pasted_from_elsewhere_is_named() {
         let error = open_text(text, format).unwrap_err();
         assert!(error.message().contains(cause), "{error}");
     }
+}
+
+#[test]
+fn an_error_says_what_kind_it_is() {
+    let missing = FileErrorKind::Io(std::io::ErrorKind::NotFound);
+    let cases = [
+        ("nodes = [", FileErrorKind::Syntax),
+        ("version = 2", FileErrorKind::UnknownVersion),
+        (r#"buffers.x = { load = "absent.npy" }"#, missing),
+        (r#"programs.main.path = "absent.cl""#, missing),
+        (r#"nodes = [{ graph = "absent.toml" }]"#, missing),
+        (r#"buffers.x = { type = "u8", shape = ["pow(2, 41)"] }"#, FileErrorKind::OverLimit),
+        (r#"nodes = [{ upload = "absent" }]"#, FileErrorKind::Invalid),
+    ];
+    for (text, kind) in cases {
+        assert_eq!(open_files(Loader::new(), &[("g.toml", text)]).unwrap_err().kind(), kind, "{text}");
+    }
+    assert_eq!(Array::load("absent.npy").unwrap_err().kind(), missing);
 }

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::bulk::{ConvertError, convert};
-use super::input::{Input, Wanted};
+use super::input::{Input, Unusable, Wanted};
 use super::shape::byte_count;
 use crate::file::FileError;
 use crate::graph::BufferInfo;
@@ -35,7 +35,7 @@ impl Header {
     /// As [`Array::load`].
     pub fn read(path: impl AsRef<Path>) -> Result<Self, FileError> {
         let path = path.as_ref();
-        let input = Input::open(path, Wanted::default()).map_err(|why| FileError::new(path, why))?;
+        let input = Input::open(path, Wanted::default()).map_err(|why| why.in_file(path))?;
         Ok(Self { element_type: input.ty, shape: input.shape })
     }
 }
@@ -115,9 +115,9 @@ impl Array {
     }
 
     fn read(path: &Path, wanted: Wanted<'_>) -> Result<Self, FileError> {
-        let input = Input::open(path, wanted).map_err(|why| FileError::new(path, why))?;
+        let input = Input::open(path, wanted).map_err(|why| why.in_file(path))?;
         let (ty, shape) = (input.ty, input.shape.clone());
-        Ok(Self { ty, shape, bytes: input.read().map_err(|why| FileError::new(path, why))? })
+        Ok(Self { ty, shape, bytes: input.read().map_err(|why| Unusable::from(why).in_file(path))? })
     }
 }
 

@@ -7,7 +7,7 @@ use std::path::Path;
 use super::raw::Elements;
 use super::shape::{byte_count, match_shape, shape_for};
 use super::{Encoding, npy, png};
-use crate::file::FileError;
+use crate::file::{FileError, FileErrorKind};
 use crate::graph::Data;
 use crate::types::{ElementType, ImageFormat};
 
@@ -31,6 +31,16 @@ pub(in crate::file) enum Unusable {
     Other(#[from] io::Error),
 }
 
+impl Unusable {
+    pub fn in_file(self, path: &Path) -> FileError {
+        let kind = match &self {
+            Self::Shape(_) => FileErrorKind::Invalid,
+            Self::Other(error) => FileErrorKind::of_io(error),
+        };
+        FileError::new(path, self).with_kind(kind)
+    }
+}
+
 /// A file whose header has been read, with the type and shape that its elements will take.
 pub(in crate::file) struct Input {
     pub ty: ElementType,
@@ -47,8 +57,9 @@ enum Body {
 impl Input {
     pub fn open(path: &Path, wanted: Wanted<'_>) -> Result<Self, Unusable> {
         let encoding = Encoding::of(path).map_err(io::Error::other)?;
-        let metadata =
-            path.metadata().map_err(|error| io::Error::other(format!("cannot read it: {error}")))?;
+        let metadata = path
+            .metadata()
+            .map_err(|error| io::Error::new(error.kind(), format!("cannot read it: {error}")))?;
         if !metadata.is_file() {
             return Err(io::Error::other("it is not a regular file").into());
         }

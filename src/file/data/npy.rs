@@ -52,7 +52,8 @@ pub(super) fn open(mut file: File, size: u64) -> io::Result<Elements> {
     let axes = axes.trim().split_terminator(',').map(|axis| axis.trim().trim_end_matches('L').parse());
     let shape: Vec<usize> = axes.collect::<Result<_, _>>().map_err(|_| damaged())?;
     if shape.len() > limits::AXES {
-        return Err(invalid(format!("it has more than the limit of {} axes", limits::AXES)));
+        let message = format!("it has more than the limit of {} axes", limits::AXES);
+        return Err(io::Error::new(io::ErrorKind::FileTooLarge, message));
     }
 
     let held = size - start;

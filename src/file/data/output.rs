@@ -14,7 +14,7 @@ use super::array::image_format;
 use super::bulk::reorder;
 use super::target::{STDOUT_PATH, Stream, Target};
 use super::{Array, Encoding, byte_count, npy, png};
-use crate::file::FileError;
+use crate::file::{FileError, FileErrorKind};
 use crate::graph::BufferInfo;
 use crate::types::temporary::{self, Tracked};
 use crate::types::{ElementType, ImageFormat};
@@ -248,7 +248,7 @@ fn encoding(path: &Path) -> Result<Encoding, FileError> {
 }
 
 fn cannot_write(path: &Path, error: io::Error) -> FileError {
-    FileError::new(path, format!("cannot write it: {error}"))
+    FileError::new(path, format!("cannot write it: {error}")).with_kind(FileErrorKind::of_io(&error))
 }
 
 /// A new file beside `target`, with its permissions or else those of any new file.

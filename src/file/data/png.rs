@@ -52,9 +52,8 @@ impl Pixels {
             reader.output_buffer_size().filter(|&needed| needed as u64 <= limits::PNG_BYTES)
         else {
             let limit = limits::PNG_BYTES >> 30;
-            return Err(io::Error::other(format!(
-                "{width} x {height} pixels are over the limit of {limit} GiB"
-            )));
+            let message = format!("{width} x {height} pixels are over the limit of {limit} GiB");
+            return Err(io::Error::new(io::ErrorKind::FileTooLarge, message));
         };
         let (color, depth) = reader.output_color_type();
         let channels = match wanted {

@@ -11,10 +11,10 @@ use rustc_hash::FxHashMap;
 use super::given::{Given, Supplied};
 use super::lowering::{Loaded, Lowering, Meaning};
 use crate::file::data::{Encoding, Input, Unusable, Wanted, byte_count, match_shape, shape_for};
-use crate::file::error::{At, Fault, Outcome, fail};
+use crate::file::error::{At, Fault, Outcome, fail, over_limit};
 use crate::file::settings::Settings;
 use crate::file::syntax::{Num, Storage, Values};
-use crate::file::{FileError, Outputs, expr, limits};
+use crate::file::{Outputs, expr, limits};
 use crate::graph::{Contents, Data, Mistake, Term};
 use crate::types::{ElementType, ImageFormat, ImageSize};
 
@@ -179,17 +179,17 @@ impl<'a> Lowering<'a> {
         if let Some(loaded) = self.shared.loaded.borrow().get(&key) {
             return Ok(loaded.clone());
         }
-        let unusable = |why: String| FileError::new(path, why).to_string();
+        let unusable = |why: Unusable| Fault::naming(why.in_file(path));
         let input = Input::open(path, wanted).map_err(|why| match why {
-            Unusable::Shape(why) => unusable(self.with_causes(entry, why)),
-            why => unusable(why.to_string()),
+            Unusable::Shape(why) => unusable(Unusable::Shape(self.with_causes(entry, why))),
+            why => unusable(why),
         })?;
         let (ty, shape) = (input.ty, input.shape.clone());
         let Settings { shapes_only, defers_data, .. } = *self.shared.settings;
         let contents = if shapes_only {
             Contents::Unread
         } else {
-            input.into_data(path, defers_data).map_err(|why| unusable(why.to_string()))?.into()
+            input.into_data(path, defers_data).map_err(|why| unusable(why.into()))?.into()
         };
         let loaded = Loaded { ty, shape, contents };
         self.shared.loaded.borrow_mut().insert(key, loaded.clone());
@@ -246,7 +246,7 @@ impl<'a> Lowering<'a> {
             return Ok(entry.found.clone().ok_or_else(missing)?);
         };
         if axes.len() > limits::AXES {
-            return fail(format!("it has more than the limit of {} axes", limits::AXES));
+            return over_limit(format!("it has more than the limit of {} axes", limits::AXES));
         }
         for (index, axis) in axes.iter().enumerate() {
             self.prepare(axis, 0)?;
@@ -275,7 +275,7 @@ impl<'a> Lowering<'a> {
         let Some(ty) = entry.ty else { return fail("it needs a `type`, such as \"f32\"") };
         if byte_count(ty, &shape).is_none_or(|bytes| bytes as u64 > limits::BUFFER_BYTES) {
             let limit = limits::BUFFER_BYTES >> 30;
-            return fail(format!("{ty}{shape:?} is too large: the limit is {limit} GiB"))
+            return over_limit(format!("{ty}{shape:?} is too large: the limit is {limit} GiB"))
                 .at(entry.axes_key());
         }
         let buffer = match (entry.format, &shape[..shape.len() - entry.channels().iter().len()]) {
@@ -353,7 +353,10 @@ impl<'a> Lowering<'a> {
 
 pub(super) fn check_buffer_count(count: usize) -> Outcome {
     if count > limits::NODES {
-        return fail(format!("the graph has more than the limit of {} buffers and tiles", limits::NODES));
+        return over_limit(format!(
+            "the graph has more than the limit of {} buffers and tiles",
+            limits::NODES
+        ));
     }
     Ok(())
 }

@@ -10,6 +10,7 @@ use super::given::Given;
 use super::instance::Instance;
 use super::rounds::Copies;
 use super::size::Size;
+use crate::file::FileError;
 use crate::file::document::{Built, Origin};
 use crate::file::error::{Fault, Outcome};
 use crate::file::library::Unit;
@@ -74,8 +75,8 @@ pub(super) struct Loaded {
 
 impl Shared<'_> {
     /// Places an error in the graph of a file.
-    pub fn explain(&self, built: &Built, file: u32, error: &GraphError) -> Fault {
-        Fault::Placed(built.explain(error, |unit| &self.units[unit as usize].text, file))
+    pub fn explain(&self, built: &Built, file: u32, error: &GraphError) -> FileError {
+        built.explain(error, |unit| &self.units[unit as usize].text, file)
     }
 }
 
@@ -98,7 +99,7 @@ pub(super) fn build<'a>(shared: &'a Shared<'a>, file: u32, given: &Given<'a>) ->
     };
     lowering.file(given).map_err(|fault| Fault::Placed(unit.text.place(fault)))?;
     let built = lowering.built;
-    built.graph.validate().map_err(|error| shared.explain(&built, file, &error))?;
+    built.graph.validate().map_err(|error| Fault::Placed(shared.explain(&built, file, &error)))?;
     Ok((built, lowering.spent.get()))
 }
 

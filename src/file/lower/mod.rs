@@ -21,11 +21,11 @@ use std::cell::RefCell;
 
 use self::given::{Given, Supplied, check_declared};
 use self::lowering::{Shared, build};
-use super::FileError;
 use super::document::Built;
 use super::error::Fault;
 use super::library::Unit;
 use super::settings::Settings;
+use super::{FileError, FileErrorKind};
 use crate::graph::ParamKind;
 
 /// Builds the last of `units`, with the loader's overrides.
@@ -50,7 +50,9 @@ pub(super) fn root(settings: &Settings, units: &[Unit]) -> Result<Built, FileErr
             given.contents.push((name, Supplied::File(path)));
         }
         let (mut built, size) = build(&shared, file, &given)?;
-        size::check_planned(&built.graph, size).map_err(|error| shared.explain(&built, file, &error))?;
+        size::check_planned(&built.graph, size).map_err(|error| {
+            Fault::Placed(shared.explain(&built, file, &error).with_kind(FileErrorKind::OverLimit))
+        })?;
         for (name, value, fault) in nested {
             let mut params = built.graph.edit().params.iter_mut();
             params.find(|param| param.name == *name && param.kind == ParamKind::Free).ok_or(fault)?.value =

@@ -3,7 +3,7 @@
 use super::given::Given;
 use super::lowering::{Lowering, Meaning};
 use super::size::Size;
-use crate::file::error::{At, Fault, Outcome, fail, unknown};
+use crate::file::error::{At, Fault, Outcome, fail, over_limit, unknown};
 use crate::file::expr::{self, Meanings};
 use crate::file::library::Unit;
 use crate::file::limits;
@@ -112,7 +112,7 @@ impl<'a> Lowering<'a> {
     fn resolve(&mut self, name: &'a str, depth: usize) -> Outcome {
         let Some(&Meaning::Param(number)) = self.names.get(name) else { return Ok(()) };
         if depth > limits::EXPRESSION_DEPTH {
-            return fail(format!(
+            return over_limit(format!(
                 "params define one another deeper than the limit of {}",
                 limits::EXPRESSION_DEPTH
             ));

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::lowering::Lowering;
-use crate::file::error::{At, Outcome, fail, line_at, unknown};
+use crate::file::error::{At, Fault, Outcome, fail, line_at, unknown};
 use crate::file::syntax::Program;
 use crate::file::{FileError, limits, text};
 use crate::graph::ProgramDecl;
@@ -28,7 +28,7 @@ impl<'a> Lowering<'a> {
         match (&program.path, &program.source) {
             (Some(path), None) => {
                 let path = graph.beside(path);
-                let text = read_source(&path).map_err(|error| error.to_string()).at("path")?;
+                let text = read_source(&path).map_err(Fault::naming).at("path")?;
                 Ok(Source::new(text).path(path))
             }
             // Blank lines in front make a build log's lines those of the graph file.

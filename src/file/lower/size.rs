@@ -7,7 +7,7 @@ use std::ops::Add;
 
 use rustc_hash::FxHashMap;
 
-use crate::file::error::{Outcome, fail};
+use crate::file::error::{Outcome, over_limit};
 use crate::file::library::{ARGUMENTS_PER_NODE, check_weight};
 use crate::file::limits;
 use crate::file::syntax::{Argument, Node};
@@ -62,7 +62,7 @@ impl Size {
     pub fn check(self) -> Outcome {
         check_weight(self.nodes)?;
         if self.detail > limits::DETAIL_BYTES {
-            return fail(too_much_detail());
+            return over_limit(too_much_detail());
         }
         Ok(())
     }
