@@ -21,6 +21,7 @@ mod optimize;
 mod options;
 pub(crate) mod place;
 pub mod policy;
+pub(crate) mod route;
 pub(crate) mod simulate;
 pub(crate) mod state;
 pub(crate) mod timeline;

@@ -61,7 +61,7 @@ impl Background {
         let (requests, queue) = unbounded();
         let thread =
             std::thread::Builder::new().name("clflow-run".into()).spawn(move || serve(&engine, &queue));
-        Ok(Self { requests, thread: thread.map_err(|error| Error::Exhausted(format!("a thread: {error}")))? })
+        Ok(Self { requests, thread: thread.map_err(Error::no_thread)? })
     }
 
     pub fn send(&self, request: RunRequest) {

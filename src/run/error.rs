@@ -95,6 +95,10 @@ impl Error {
         Self::Failed { what, guard: CauseGuard(Some(Arc::clone(&cause))), cause }
     }
 
+    pub(crate) fn no_thread(cause: std::io::Error) -> Self {
+        Self::Exhausted(format!("a thread: {cause}"))
+    }
+
     pub(crate) fn spoiled(buffer: &str, cause: &Self) -> Self {
         Self::Spoiled { buffer: buffer.into(), cause: Box::new(cause.clone()) }
     }

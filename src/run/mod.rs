@@ -3,6 +3,7 @@
 mod alert;
 mod background;
 mod check;
+mod clock;
 mod cluster;
 mod compile;
 mod engine;
@@ -16,6 +17,7 @@ mod pool;
 mod reentry;
 mod runtime;
 mod selection;
+mod spoilage;
 pub mod stream;
 
 pub use check::{AccessViolation, Breach};

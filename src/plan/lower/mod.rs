@@ -19,7 +19,6 @@ use smallvec::SmallVec;
 
 use self::pager::Pager;
 use self::steps::Steps;
-pub(super) use self::transfer::share;
 use crate::graph::{Access, BufferIndex, Declarations, NodeId, Op};
 use crate::plan::Plan;
 use crate::plan::block::{Action, Block, Step};
@@ -92,7 +91,7 @@ impl Plan {
         for piece in self.work.pieces(buffer) {
             let storage = entry.storage(piece.buffer);
             if self.layout.is_tracked(storage) {
-                lowering.bring(storage, piece.buffer, &piece.range, Site::HOST, false);
+                lowering.bring(storage, piece.buffer, &piece.range, Site::HOST);
             }
         }
         lowering.finish()
@@ -107,7 +106,7 @@ impl Plan {
     ) -> (Block, State) {
         let mut lowering = Lowering::new(self, entry, 0);
         lowering.pager = Pager::new(self, entry, &[]);
-        lowering.bring(storage, entry.buffer_in(storage), range, Site::HOST, false);
+        lowering.bring(storage, entry.buffer_in(storage), range, Site::HOST);
         lowering.finish()
     }
 }
@@ -208,7 +207,7 @@ impl<'p> Lowering<'p> {
             touches
         });
         for (storage, buffer, range) in needed {
-            self.bring(storage, buffer, &range, site, false);
+            self.bring(storage, buffer, &range, site);
         }
         for access in located.iter().filter(tracked) {
             let effect = if access.mode.writes() { Effect::Write } else { Effect::Read };

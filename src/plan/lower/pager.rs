@@ -207,7 +207,7 @@ impl Lowering<'_> {
         let page = self.pager.devices[device].remove(storage);
         let buffer = page.map_or_else(|| self.state.buffer_in(storage), |page| page.buffer);
         for range in self.state.residency[storage.index()].only_at(site) {
-            self.bring(storage, buffer, &range, self.plan.machine.host_of(site), false);
+            self.bring(storage, buffer, &range, self.plan.machine.host_of(site));
         }
         self.state.residency[storage.index()].remove(site);
         self.state.pages.remove(&self.plan.layout, device, storage).expect("victims have pages")

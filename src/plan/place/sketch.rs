@@ -16,7 +16,7 @@ use super::Placement;
 use super::feeds::{CALLER, Feed};
 use super::model::Model;
 use crate::graph::{Access, BufferIndex, NodeId};
-use crate::plan::{DeviceDescription, cost, lower};
+use crate::plan::{DeviceDescription, cost, route};
 use crate::types::{Adjacency, Site};
 
 /// Every site has one of each.
@@ -185,7 +185,7 @@ impl Sketch<'_> {
             }
             _ => {
                 let hosts = self.hosts.entry(feed.piece).or_insert_with(|| smallvec![machine.host_of(from)]);
-                let source = hosts[lower::share(hosts, to)];
+                let source = hosts[route::share(hosts, to)];
                 hosts.push(to);
                 let (pred, link) = (self.bring(feed, source), machine.network);
                 for (cpu, share) in

@@ -117,7 +117,7 @@ impl Engine {
         if !self.ledger.unset.is_empty() || !self.ledger.spoiled.is_empty() {
             for part in parts(self.plan.work.data(), buffer) {
                 self.ledger.unset.remove(&part);
-                self.ledger.spoiled.heal_whole(part);
+                self.ledger.heal_whole(part);
             }
         }
     }

@@ -1,61 +1,107 @@
-//! Times steps, and puts every device's times on the host's clock.
+//! Times the steps of blocks, for profiles and for learning.
 
 use std::sync::Arc;
-use std::time::Instant;
 
 use parking_lot::Mutex;
-use rustc_hash::FxHashMap;
 
 use crate::opencl::Event;
 use crate::plan::block::Block;
 use crate::plan::timeline::profile::{Execution, Timing};
-use crate::run::pool::worker_index;
+use crate::run::clock::{ClockOffsets, DeviceTimes, HostClock};
+use crate::run::pool::thread_index;
+use crate::types::Site;
 
-/// Recording stops at this many steps, until the profile is taken.
+/// Recording stops at this many steps, until the profile is taken. They take about 100 MB.
 const MOST_TIMINGS: usize = 4_000_000;
 
-/// The times of one execution of a block.
-pub(super) struct Recording {
-    origin: Instant,
-    /// A command's `start` is at first the host's time just before it was enqueued.
-    timings: Mutex<Vec<(Timing, Option<Event>)>>,
+struct PendingTiming {
+    /// A command's `start` is for now the host's time just before it was enqueued.
+    timing: Timing,
+    /// That of a command.
+    event: Option<Event>,
 }
 
-impl Recording {
-    pub fn now(&self) -> u64 {
-        self.origin.elapsed().as_nanos() as u64
-    }
+/// A timing that is still on the clock of its site.
+struct LocalTiming {
+    timing: Timing,
+    site: Site,
+}
 
-    pub fn host(&self, step: u32, start: u64) {
-        let timing = Timing { step, lane: worker_index() as u32, start, end: self.now() };
-        self.timings.lock().push((timing, None));
+impl PendingTiming {
+    /// `None` if the driver has no times for its command.
+    fn read(self, offsets: &mut ClockOffsets) -> Option<LocalTiming> {
+        let Self { timing, event } = self;
+        let Some(event) = event else { return Some(LocalTiming { timing, site: Site::HOST }) };
+        let site = Site::Device(event.device() as u16);
+        let times = DeviceTimes::new(event.times().ok()?);
+        offsets.observe(site, timing.start, times);
+        Some(LocalTiming { timing: Timing { start: times.start, end: times.end, ..timing }, site })
     }
+}
 
-    /// Changes the steps' numbers, and drops those that get none.
-    pub fn renumber(&mut self, number: impl Fn(u32) -> Option<u32>) {
-        self.timings
-            .get_mut()
-            .retain_mut(|(timing, _)| number(timing.step).map(|step| timing.step = step).is_some());
-    }
-
-    pub fn device(&self, step: u32, queue: u8, start: u64, event: Option<Event>) {
-        if event.is_some() {
-            self.timings.lock().push((Timing { step, lane: queue.into(), start, end: start }, event));
+impl LocalTiming {
+    fn on_host(self, offsets: &ClockOffsets) -> Timing {
+        let Self { timing, site } = self;
+        Timing {
+            start: offsets.on_host(site, timing.start),
+            end: offsets.on_host(site, timing.end),
+            ..timing
         }
     }
 }
 
+/// The times of one execution of a block.
+pub(super) struct Recording {
+    clock: HostClock,
+    timings: Mutex<Vec<PendingTiming>>,
+}
+
+impl Recording {
+    pub fn now(&self) -> u64 {
+        self.clock.now()
+    }
+
+    /// Records a step on the host that has just ended.
+    pub fn host(&self, step: u32, start: u64) {
+        let timing = Timing { step, lane: thread_index() as u32, start, end: self.now() };
+        self.timings.lock().push(PendingTiming { timing, event: None });
+    }
+
+    /// Records a command that was enqueued just after `start`, unless it has no event.
+    pub fn device(&self, step: u32, queue: u8, start: u64, event: Option<Event>) {
+        if event.is_some() {
+            let timing = Timing { step, lane: queue.into(), start, end: start };
+            self.timings.lock().push(PendingTiming { timing, event });
+        }
+    }
+
+    /// Changes the steps' numbers, and drops those that get none.
+    pub fn renumber(&mut self, number: impl Fn(u32) -> Option<u32>) {
+        self.timings.get_mut().retain_mut(|pending| {
+            let Some(step) = number(pending.timing.step) else { return false };
+            pending.timing.step = step;
+            true
+        });
+    }
+}
+
+/// An execution whose commands may still be running.
+struct PendingExecution {
+    run: u64,
+    block: Arc<Block>,
+    timings: Vec<PendingTiming>,
+}
+
 pub(super) struct Recorder {
-    origin: Instant,
-    /// Those whose commands may still be running.
-    pending: Vec<(u64, Arc<Block>, Recording)>,
+    clock: HostClock,
+    pending: Vec<PendingExecution>,
     finished: Vec<Execution>,
     timings: usize,
 }
 
 impl Recorder {
     pub fn new() -> Self {
-        Self { origin: Instant::now(), pending: Vec::new(), finished: Vec::new(), timings: 0 }
+        Self { clock: HostClock::start(), pending: Vec::new(), finished: Vec::new(), timings: 0 }
     }
 
     pub fn is_full(&self) -> bool {
@@ -63,46 +109,27 @@ impl Recorder {
     }
 
     pub fn start(&self) -> Option<Recording> {
-        (!self.is_full()).then(|| Recording { origin: self.origin, timings: Mutex::default() })
+        (!self.is_full()).then(|| Recording { clock: self.clock, timings: Mutex::default() })
     }
 
-    pub fn add(&mut self, run: u64, block: &Arc<Block>, mut recording: Recording) {
-        self.timings += recording.timings.get_mut().len() + 1;
-        self.pending.push((run, block.clone(), recording));
+    pub fn add(&mut self, run: u64, block: &Arc<Block>, recording: Recording) {
+        let timings = recording.timings.into_inner();
+        // An empty execution takes memory too.
+        self.timings += timings.len() + 1;
+        self.pending.push(PendingExecution { run, block: block.clone(), timings });
     }
 
     /// Reads the events, which must all be complete.
     pub fn resolve(&mut self) {
-        // A command is queued after the host's time before it, so each gives a lower bound on its
-        // device's offset from the host's clock. The greatest is the closest.
-        let (mut offsets, mut read) = (FxHashMap::<usize, i64>::default(), Vec::new());
-        for (run, block, recording) in self.pending.drain(..) {
-            let mut timings = Vec::new();
-            for (timing, event) in recording.timings.into_inner() {
-                match event.map(|event| (event.device(), event.times())) {
-                    None => timings.push((timing, None)),
-                    Some((device, Ok([queued, _, start, end]))) => {
-                        let bound = timing.start as i64 - queued as i64;
-                        offsets
-                            .entry(device)
-                            .and_modify(|offset| *offset = bound.max(*offset))
-                            .or_insert(bound);
-                        timings.push((
-                            Timing { start: start.max(queued), end: end.max(start).max(queued), ..timing },
-                            Some(device),
-                        ));
-                    }
-                    Some((_, Err(_))) => {}
-                }
-            }
-            read.push((run, block, timings));
+        // Clocks drift, so each batch finds its own offsets. All is read before any is shifted.
+        let mut offsets = ClockOffsets::default();
+        let mut read = Vec::new();
+        for execution in &mut self.pending {
+            let timings = std::mem::take(&mut execution.timings).into_iter();
+            read.push(timings.filter_map(|timing| timing.read(&mut offsets)).collect::<Vec<_>>());
         }
-        for (run, block, timings) in read {
-            let shift = |(timing, device): (Timing, Option<usize>)| {
-                let at = |time: u64| time.saturating_add_signed(device.map_or(0, |device| offsets[&device]));
-                Timing { start: at(timing.start), end: at(timing.end), ..timing }
-            };
-            let mut timings: Vec<_> = timings.into_iter().map(shift).collect();
+        for (PendingExecution { run, block, .. }, local) in self.pending.drain(..).zip(read) {
+            let mut timings: Vec<_> = local.into_iter().map(|timing| timing.on_host(&offsets)).collect();
             timings.sort_unstable_by_key(|timing| timing.step);
             self.finished.push(Execution { run, block, timings });
         }
@@ -118,7 +145,7 @@ impl Recorder {
     }
 
     pub fn now(&self) -> u64 {
-        self.origin.elapsed().as_nanos() as u64
+        self.clock.now()
     }
 
     /// How many executions are resolved.

@@ -1,7 +1,5 @@
-//! Knows which elements of the user's buffers a failure has left incomplete.
-//!
-//! An element is spoiled when a node that should have written it does not finish, and is good again once
-//! a node or the user has written it. A tiled buffer counts as its tiles.
+//! Says which elements of the user's buffers the nodes of a run have [spoiled](crate::run::spoilage), and
+//! which they have made good again. A tiled buffer counts as its tiles.
 
 use super::Engine;
 use super::ledger::parts;
@@ -26,8 +24,8 @@ fn writes(data: &Declarations, node: NodeId) -> impl Iterator<Item = Access> {
 impl Engine {
     pub(super) fn check_unspoiled(&self, buffer: BufferIndex) -> Result<()> {
         let data = self.plan.graph.declared();
-        match parts(data, buffer).find_map(|part| self.ledger.spoiled.0.get(&part)) {
-            Some(spoiled) => Err(Error::spoiled(&data.buffer_name(buffer), &spoiled.cause)),
+        match parts(data, buffer).find_map(|part| self.ledger.cause(part)) {
+            Some(cause) => Err(Error::spoiled(&data.buffer_name(buffer), cause)),
             None => Ok(()),
         }
     }
@@ -35,16 +33,16 @@ impl Engine {
     /// Trusts again whatever these nodes of the work have written.
     #[cold]
     pub(super) fn heal_nodes(&mut self, nodes: impl IntoIterator<Item = u32>) {
-        let (data, spoiled) = (self.plan.graph.declared(), &mut self.ledger.spoiled);
+        let data = self.plan.graph.declared();
         // A launch may run several rounds of a loop, so its swaps follow all its writes.
         let (swaps, others): (Vec<_>, Vec<_>) =
             origins(&self.plan, nodes).into_iter().partition(|&node| matches!(data.node(node).op, Op::Swap));
         for access in others.into_iter().flat_map(|node| writes(data, node)) {
-            spoiled.heal(&access);
+            self.ledger.spoiled.heal(access.buffer, access.range());
         }
         for swapped in swaps.into_iter().map(|node| data.accesses(node)) {
             for (first, second) in parts(data, swapped[0].buffer).zip(parts(data, swapped[1].buffer)) {
-                spoiled.heal_by_swap(first, second);
+                self.ledger.heal_by_swap(first, second);
             }
         }
     }
@@ -53,7 +51,7 @@ impl Engine {
     pub(super) fn spoil_nodes(&mut self, nodes: impl IntoIterator<Item = u32>, cause: &Error) {
         let data = self.plan.graph.declared();
         for access in origins(&self.plan, nodes).into_iter().flat_map(|node| writes(data, node)) {
-            self.ledger.spoiled.spoil(&access, cause);
+            self.ledger.spoil(&access, cause);
         }
     }
 

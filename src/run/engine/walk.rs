@@ -59,7 +59,7 @@ impl Engine {
                 walk.engine.notifier.pass_over(&plan, walk.next..end, &failures);
                 return Err(error);
             }
-            walk.engine.ledger.spoiled.keep_outputs(plan.graph.declared());
+            walk.engine.ledger.end_run(plan.graph.declared());
         }
         Ok(())
     }

@@ -124,7 +124,7 @@ impl Pipeline {
                 .ticket
                 .complete(&result.unwrap_or_else(|panic| Err(Error::failed("the stream".into(), panic))));
         });
-        let thread = thread.map_err(|error| Error::Exhausted(format!("a thread: {error}")));
+        let thread = thread.map_err(Error::no_thread);
         let thread = thread.inspect_err(|error| ticket.complete(&Err(error.clone())))?;
         let (pipeline, live) = (&*self, Some(Live { flying, taken, stop, thread }));
         Ok((Feed { pipeline, spares, frames, room, ended }, Results { pipeline, ticket, live, count: 0 }))

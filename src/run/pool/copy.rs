@@ -8,19 +8,22 @@ use super::{Pool, Replay};
 
 /// Less than this is over before another thread could help.
 const LARGE: usize = 1 << 20;
+/// Copying this much takes some microseconds, beside which handing out a piece costs nothing.
 const LEAST_PIECE: usize = 64 << 10;
+/// Several for each thread of a large machine, so that one that comes late still gets a share.
 const MOST_PIECES: usize = 256;
 
 impl Pool {
     /// As `copy_from_slice`. The caller does it all if the other threads are busy.
     #[inline]
     pub fn copy(&self, source: &[u8], target: &mut [u8]) {
-        if source.len() < LARGE || self.threads == 1 || source.len() != target.len() {
+        if source.len() < LARGE || self.threads() == 1 || source.len() != target.len() {
             return target.copy_from_slice(source);
         }
         let size = (source.len() / MOST_PIECES).next_multiple_of(LEAST_PIECE);
         let pieces: Vec<_> = source.chunks(size).zip(target.chunks_mut(size).map(Mutex::new)).collect();
-        Replay::new(Arc::new(pieces.iter().map(|_| []).collect()), Vec::new()).run(self, &|piece| {
+        let no_preds = pieces.iter().map(|_| []).collect();
+        Replay::new(Arc::new(no_preds), Vec::new()).run(self, &|piece| {
             let (source, target) = &pieces[piece as usize];
             target.lock().copy_from_slice(source);
         });

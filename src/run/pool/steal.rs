@@ -1,92 +1,47 @@
-//! Runs tasks as they become ready: a counter for each task and a queue for each thread.
+//! Runs tasks as they become ready, by work stealing.
 //!
-//! Whoever takes a counter to zero owns that task. It runs one such task next and queues the rest,
-//! where idle threads steal them.
+//! A thread that makes tasks ready runs one next and queues the rest, where idle threads steal them.
 //!
 //! Invariant: a queued task has a thread seeking it or invited, unless `limit` threads are active.
-//! Whoever changes a term of that sentence calls [`Steal::recruit`], which fences and then reads
+//! Whoever changes a term of that sentence calls [`Stealing::recruit`], which fences and then reads
 //! them all; so of any two such threads, one sees both changes.
 //!
 //! A thread in a task that waits for the driver is not active. A rayon worker never runs such a
 //! task, and the caller or a spare thread keeps one only if it has nothing else to do.
 
-use std::collections::VecDeque;
-use std::iter::repeat_n;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, SeqCst};
+use std::sync::atomic::Ordering::{AcqRel, Relaxed, SeqCst};
 use std::time::Duration;
 
 use crossbeam::utils::CachePadded;
 use smallvec::SmallVec;
 
-use super::gate::{Role, Ticket};
-use super::run::Run;
-use super::sys::{AtomicU32, Mutex, Patience, fence, lock};
+use super::countdown::Countdown;
+use super::cursor::{Holding, TaskStatus};
+use super::dag::RunContext;
+use super::deque::TaskDeque;
+use super::gate::{GuestRole, RunProgress};
+use super::sys::{AtomicU32, SpinWait, fence};
 use crate::types::Adjacency;
 
-/// How long a thread looks for a task before it leaves the run.
+/// How long a thread looks for a task before it leaves: several times what inviting it again costs.
 const SEEK: Duration = Duration::from_micros(100);
 /// How many times it looks before it tells the others so, which costs them cache misses.
 const QUIET_LOOKS: u32 = 50;
-/// The most tasks moved under one lock.
+/// Ready tasks are queued this many at a time, which is as many as a thief takes at once.
 const BATCH: usize = 32;
 
-/// Where a task stands when stealing begins.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Status {
-    Done,
-    /// A walker may have begun it, and will say when it joins.
-    Held,
-    Open,
+/// One of the pool's threads. The first is for the caller and the spare threads.
+struct Seat {
+    deque: TaskDeque,
+    /// The task that a thread in this seat finished last.
+    last_finished: CachePadded<AtomicU32>,
 }
 
-impl Status {
-    /// The status of a task in a list whose cursor is `at`.
-    #[inline]
-    pub fn new(task: u32, at: u32, has_walker: bool) -> Self {
-        match task.cmp(&at) {
-            std::cmp::Ordering::Less => Self::Done,
-            std::cmp::Ordering::Equal if has_walker => Self::Held,
-            _ => Self::Open,
-        }
-    }
-}
-
-/// What a walker brings when it joins.
-pub(super) enum Held {
-    Finished(u32),
-    Unstarted(u32),
-    Nothing,
-}
-
-#[derive(Default)]
-struct Queue {
-    tasks: Mutex<VecDeque<u32>>,
-    /// The length of `tasks`, for those who do not hold the lock.
-    len: AtomicU32,
-    /// The task that a thread of this queue finished last.
-    pulse: CachePadded<AtomicU32>,
-}
-
-impl Queue {
-    fn edit<T>(&self, edit: impl FnOnce(&mut VecDeque<u32>) -> T) -> T {
-        let mut tasks = lock(&self.tasks);
-        let result = edit(&mut tasks);
-        self.len.store(tasks.len() as u32, Relaxed);
-        result
-    }
-
-    fn is_empty(&self) -> bool {
-        self.len.load(Relaxed) == 0
-    }
-}
-
-pub(super) struct Steal {
-    succs: Adjacency,
-    /// For each task, its unfinished predecessors and holds.
-    pending: Vec<AtomicU32>,
-    queues: Vec<CachePadded<Queue>>,
+pub(super) struct Stealing {
+    countdown: Countdown,
+    seats: Vec<CachePadded<Seat>>,
     /// Tasks not yet reported finished.
-    left: CachePadded<AtomicU32>,
+    unfinished: CachePadded<AtomicU32>,
     /// Active threads that have no task.
     seeking: CachePadded<AtomicU32>,
     active: AtomicU32,
@@ -97,13 +52,14 @@ pub(super) struct Steal {
     rescues: AtomicU32,
 }
 
-impl Steal {
+impl Stealing {
     pub fn new(preds: &Adjacency, threads: usize) -> Self {
+        let seat =
+            |_| CachePadded::new(Seat { deque: TaskDeque::new(), last_finished: CachePadded::default() });
         Self {
-            succs: preds.reversed(),
-            pending: (0..preds.len()).map(|_| AtomicU32::new(0)).collect(),
-            queues: (0..threads).map(|_| CachePadded::default()).collect(),
-            left: CachePadded::default(),
+            countdown: Countdown::new(preds),
+            seats: (0..threads).map(seat).collect(),
+            unfinished: CachePadded::default(),
             seeking: CachePadded::default(),
             active: AtomicU32::new(0),
             invited: AtomicU32::new(0),
@@ -113,193 +69,202 @@ impl Steal {
     }
 
     /// Takes over the unfinished tasks of a run. Each of its `walkers` then calls [`Self::join`].
-    pub fn begin(&self, run: &Run<'_>, walkers: u32, status: impl Fn(u32) -> Status) {
-        let (mut left, mut waiting) = (0, run.dag.waiting.iter().peekable());
-        self.queues[0].edit(|ready| {
-            for (task, preds) in (0..).zip(run.dag.preds.rows()) {
-                // Held here until all counters are set.
-                let waits = waiting.next_if_eq(&&task).is_some();
-                let pending = if status(task) == Status::Done {
-                    // Cursors are read one by one, so a predecessor may yet be reported.
-                    u32::MAX
-                } else {
-                    left += 1;
-                    let unfinished = preds.iter().filter(|&&pred| status(pred) != Status::Done).count();
-                    unfinished as u32 + u32::from(status(task) == Status::Held) + u32::from(waits)
-                };
-                self.pending[task as usize].store(pending, Relaxed);
-                if pending == 0 {
-                    ready.push_back(task);
-                }
-            }
-        });
-        self.left.store(left, Relaxed);
+    pub fn begin(&self, context: RunContext<'_>, walkers: u32, status: impl Fn(u32) -> TaskStatus) {
+        let unfinished = self.set_counters(context, status);
+        self.unfinished.store(unfinished, Relaxed);
         self.active.store(walkers, Relaxed);
         self.invited.store(0, Relaxed);
-        self.limit.store(run.pool.threads() as u32, Relaxed);
-        if left == 0 {
-            return run.dag.gate.close();
+        self.limit.store(self.threads(), Relaxed);
+        if unfinished == 0 {
+            return context.dag.gate.close();
         }
-        for &task in &run.dag.waiting {
-            if self.count_down(task) {
-                send_waiter(run, task);
+        for &task in &context.dag.waits {
+            if self.countdown.meet(task) {
+                context.invite_spares(GuestRole::Wait(task), 1);
             }
         }
-        self.recruit(run);
+        self.recruit(context);
+    }
+
+    /// Queues the tasks that are ready, and returns how many are not done. Each wait gets one need too
+    /// many, which holds it back until all counters are set.
+    fn set_counters(&self, context: RunContext<'_>, status: impl Fn(u32) -> TaskStatus) -> u32 {
+        let mut unfinished = 0;
+        let mut ready = SmallVec::<[u32; BATCH]>::new();
+        let mut waits = context.dag.waits.iter().peekable();
+        for (task, preds) in (0..).zip(context.dag.preds.rows()) {
+            let is_wait = waits.next_if_eq(&&task).is_some();
+            if status(task) == TaskStatus::Done {
+                // Cursors are frozen one by one, so a predecessor may yet be reported.
+                self.countdown.set(task, u32::MAX);
+                continue;
+            }
+            unfinished += 1;
+            let unfinished_preds = preds.iter().filter(|&&pred| status(pred) != TaskStatus::Done).count();
+            let is_held = status(task) == TaskStatus::Held;
+            let unmet = unfinished_preds as u32 + u32::from(is_held) + u32::from(is_wait);
+            self.countdown.set(task, unmet);
+            if unmet == 0 {
+                ready.push(task);
+            }
+        }
+        self.seats[0].deque.extend(&ready);
+        unfinished
     }
 
     /// Takes part as one of the walkers, who are already counted as active.
-    pub fn join(&self, run: &Run<'_>, held: Held, worker: usize) {
-        let mut thief = Thief::new(self, run, worker);
-        let next = match held {
-            Held::Finished(task) => thief.finish(task),
-            Held::Unstarted(task) => thief.release(&[task]),
-            Held::Nothing => None,
+    pub fn join(&self, context: RunContext<'_>, holding: Holding, worker: Option<usize>) {
+        let mut thief = Thief::new(self, context, worker);
+        let next = match holding {
+            Holding::Finished(task) => thief.finish(task),
+            Holding::Unstarted(task) => thief.distribute(self.countdown.meet(task).then_some(task)),
+            Holding::Nothing => None,
         };
         thief.work(next);
     }
 
     /// Takes part on an invitation.
-    pub fn accept(&self, run: &Run<'_>, worker: usize) {
+    pub fn accept(&self, context: RunContext<'_>, worker: Option<usize>) {
         self.active.fetch_add(1, Relaxed);
         self.invited.fetch_sub(1, Relaxed);
-        Thief::new(self, run, worker).work(None);
+        Thief::new(self, context, worker).work(None);
     }
 
     /// Runs a task that waits for the driver, and takes part from there.
-    pub fn wait(&self, run: &Run<'_>, task: u32) {
-        let mut thief = Thief::new(self, run, 0);
-        let next = thief.wait(task);
+    pub fn wait(&self, context: RunContext<'_>, task: u32) {
+        let mut thief = Thief::new(self, context, None);
+        let next = thief.run_wait(task);
         thief.work(next);
     }
 
     /// Sends stand-ins for threads that seem blocked. One retires for each of the tasks now running
     /// that ends.
-    pub fn rescue(&self, run: &Run<'_>, count: u32) {
+    pub fn add_stand_ins(&self, context: RunContext<'_>, count: u32) {
         self.rescues.fetch_add(1, Relaxed);
         self.limit.fetch_add(count, Relaxed);
         self.invited.fetch_add(count, Relaxed);
-        run.pool.send_spares(repeat_n(Ticket::new(&run.dag.gate, Role::Steal), count as usize));
+        context.invite_spares(GuestRole::Steal, count as usize);
     }
 
-    pub fn stand_ins(&self) -> u32 {
-        self.limit.load(Relaxed).saturating_sub(self.queues.len() as u32)
+    pub fn progress(&self) -> RunProgress {
+        let last_finished = self.seats.iter().map(|seat| seat.last_finished.load(Relaxed));
+        RunProgress::Stealing {
+            pulse: last_finished.fold(0, u32::wrapping_add),
+            queued: self.queued(),
+            stand_ins: self.limit.load(Relaxed).saturating_sub(self.threads()),
+        }
     }
 
-    pub fn queued(&self) -> u32 {
-        self.queues.iter().map(|queue| queue.len.load(Relaxed)).sum()
+    fn threads(&self) -> u32 {
+        self.seats.len() as u32
     }
 
-    /// A number that changes as tasks finish.
-    pub fn pulse(&self) -> u32 {
-        self.queues.iter().map(|queue| queue.pulse.load(Relaxed)).fold(0, u32::wrapping_add)
-    }
-
-    /// Removes one reason for `task` to wait, and says whether it was the last.
-    #[inline]
-    fn count_down(&self, task: u32) -> bool {
-        let pending = &self.pending[task as usize];
-        pending.load(Acquire) == 1 || pending.fetch_sub(1, AcqRel) == 1
+    fn queued(&self) -> u32 {
+        self.seats.iter().map(|seat| seat.deque.len()).sum()
     }
 
     /// Invites workers for the queued tasks that no thread is after.
-    fn recruit(&self, run: &Run<'_>) {
+    fn recruit(&self, context: RunContext<'_>) {
         fence(SeqCst);
         let invited = self.invited.load(Relaxed);
         let room = self.limit.load(Relaxed).saturating_sub(self.active.load(Relaxed) + invited);
         if room == 0 {
             return;
         }
-        let count = self.queued().saturating_sub(self.seeking.load(Relaxed) + invited).min(room);
+        let unclaimed = self.queued().saturating_sub(self.seeking.load(Relaxed) + invited);
+        let count = unclaimed.min(room);
         if count > 0 {
             self.invited.fetch_add(count, Relaxed);
-            run.pool.send_workers(repeat_n(Ticket::new(&run.dag.gate, Role::Steal), count as usize));
+            context.invite_workers(GuestRole::Steal, count as usize);
         }
     }
 }
 
-fn send_waiter(run: &Run<'_>, task: u32) {
-    run.pool.send_spares([Ticket::new(&run.dag.gate, Role::Wait(task))]);
+/// Takes one off a counter unless it is down to `floor`, and says whether it did.
+#[inline]
+fn decrement_above(counter: &AtomicU32, floor: u32) -> bool {
+    counter.fetch_update(Relaxed, Relaxed, |count| (count > floor).then(|| count - 1)).is_ok()
 }
 
 /// One thread's part in a run.
 struct Thief<'a> {
-    steal: &'a Steal,
-    run: &'a Run<'a>,
+    shared: &'a Stealing,
+    context: RunContext<'a>,
     seat: usize,
     may_wait: bool,
-    /// Tasks finished and not yet taken off `left`.
-    finished: u32,
+    /// Tasks finished and not yet taken off the shared count.
+    unreported: u32,
 }
 
 impl<'a> Thief<'a> {
-    fn new(steal: &'a Steal, run: &'a Run<'a>, worker: usize) -> Self {
-        Self { steal, run, seat: worker % steal.queues.len(), may_wait: worker == 0, finished: 0 }
+    fn new(shared: &'a Stealing, context: RunContext<'a>, worker: Option<usize>) -> Self {
+        let seat = worker.map_or(0, |index| index + 1) % shared.seats.len();
+        Self { shared, context, seat, may_wait: worker.is_none(), unreported: 0 }
     }
 
-    fn queue(&self) -> &'a Queue {
-        &self.steal.queues[self.seat]
-    }
-
-    fn waits(&self, task: u32) -> bool {
-        self.run.dag.waiting.binary_search(&task).is_ok()
+    fn deque(&self) -> &'a TaskDeque {
+        &self.shared.seats[self.seat].deque
     }
 
     /// Runs `next`, and then whatever it finds. The thread is active before, and not after.
     fn work(mut self, mut next: Option<u32>) {
-        let Self { steal, run, .. } = self;
+        let Self { shared, context, .. } = self;
         loop {
-            if let Some(task) = next.filter(|&task| self.waits(task)) {
-                steal.active.fetch_sub(1, Relaxed);
-                steal.recruit(run);
-                next = self.wait(task);
+            if let Some(task) = next.filter(|&task| context.dag.is_wait(task)) {
+                shared.active.fetch_sub(1, Relaxed);
+                shared.recruit(context);
+                next = self.run_wait(task);
                 continue;
             }
-            let limit = steal.limit.load(Relaxed);
-            if steal
-                .active
-                .fetch_update(Relaxed, Relaxed, |active| (active > limit).then(|| active - 1))
-                .is_ok()
-            {
-                self.queue().edit(|tasks| tasks.extend(next));
+            let is_one_too_many = decrement_above(&shared.active, shared.limit.load(Relaxed));
+            if is_one_too_many {
+                self.deque().extend(next.as_slice());
                 break;
             }
-            let Some(task) = next.or_else(|| self.pop()).or_else(|| self.seek()) else {
-                steal.active.fetch_sub(1, Relaxed);
+            let Some(task) = next.or_else(|| self.deque().pop()).or_else(|| self.seek()) else {
+                shared.active.fetch_sub(1, Relaxed);
                 break;
             };
-            let rescues = steal.rescues.load(Relaxed);
-            (run.work)(task);
-            if steal.rescues.load(Relaxed) != rescues {
-                let threads = steal.queues.len() as u32;
-                _ = steal.limit.fetch_update(Relaxed, Relaxed, |limit| (limit > threads).then(|| limit - 1));
-            }
-            next = self.finish(task);
+            next = self.run_task(task);
         }
         self.report();
-        steal.recruit(run);
+        shared.recruit(context);
+    }
+
+    /// Runs a task that computes, and returns the next.
+    fn run_task(&mut self, task: u32) -> Option<u32> {
+        let shared = self.shared;
+        let rescues_before = shared.rescues.load(Relaxed);
+        (self.context.work)(task);
+        let had_stand_in = shared.rescues.load(Relaxed) != rescues_before;
+        if had_stand_in {
+            decrement_above(&shared.limit, shared.threads());
+        }
+        self.finish(task)
     }
 
     /// Runs a task that waits for the driver. The thread is active after, and not before.
-    fn wait(&mut self, task: u32) -> Option<u32> {
-        (self.run.work)(task);
-        self.steal.active.fetch_add(1, Relaxed);
+    fn run_wait(&mut self, task: u32) -> Option<u32> {
+        (self.context.work)(task);
+        self.shared.active.fetch_add(1, Relaxed);
         self.finish(task)
     }
 
     fn finish(&mut self, task: u32) -> Option<u32> {
-        self.finished += 1;
-        self.queue().pulse.store(task, Relaxed);
-        self.release(self.steal.succs.row(task))
+        self.unreported += 1;
+        self.shared.seats[self.seat].last_finished.store(task, Relaxed);
+        self.distribute(self.shared.countdown.finish(task))
     }
 
-    /// Counts `tasks` down, keeps one that became ready and passes the others on.
-    fn release(&self, tasks: &[u32]) -> Option<u32> {
-        let (mut next, mut wait, mut batch) = (None, None, SmallVec::<[u32; BATCH]>::new());
-        for &task in tasks.iter().filter(|&&task| self.steal.count_down(task)) {
-            if self.waits(task) {
-                if let Some(earlier) = wait.replace(task) {
-                    send_waiter(self.run, earlier);
+    /// Returns one of the `ready` tasks for this thread, and passes the others on.
+    fn distribute(&self, ready: impl IntoIterator<Item = u32>) -> Option<u32> {
+        let mut next = None;
+        let mut last_wait = None;
+        let mut batch = SmallVec::<[u32; BATCH]>::new();
+        for task in ready {
+            if self.context.dag.is_wait(task) {
+                if let Some(earlier) = last_wait.replace(task) {
+                    self.context.invite_spares(GuestRole::Wait(earlier), 1);
                 }
             } else if next.is_none() {
                 next = Some(task);
@@ -310,11 +275,11 @@ impl<'a> Thief<'a> {
                 batch.push(task);
             }
         }
-        if let Some(task) = wait {
-            if self.may_wait && next.is_none() && self.steal.queued() == 0 {
-                return wait;
+        if let Some(task) = last_wait {
+            if self.may_wait && next.is_none() && self.shared.queued() == 0 {
+                return Some(task);
             }
-            send_waiter(self.run, task);
+            self.context.invite_spares(GuestRole::Wait(task), 1);
         }
         if !batch.is_empty() {
             self.push(&batch);
@@ -322,62 +287,49 @@ impl<'a> Thief<'a> {
         next
     }
 
-    fn push(&self, batch: &[u32]) {
-        self.queue().edit(|tasks| tasks.extend(batch));
-        self.steal.recruit(self.run);
+    fn push(&self, tasks: &[u32]) {
+        self.deque().extend(tasks);
+        self.shared.recruit(self.context);
     }
 
-    fn pop(&self) -> Option<u32> {
-        if self.queue().is_empty() { None } else { self.queue().edit(VecDeque::pop_front) }
-    }
-
+    /// Takes this thread's tasks off the shared count, and ends the run if they were the last.
     fn report(&mut self) {
-        let finished = std::mem::take(&mut self.finished);
-        if finished > 0 && self.steal.left.fetch_sub(finished, AcqRel) == finished {
-            self.run.dag.gate.close();
+        let finished = std::mem::take(&mut self.unreported);
+        if finished > 0 && self.shared.unfinished.fetch_sub(finished, AcqRel) == finished {
+            self.context.dag.gate.close();
         }
     }
 
+    /// Looks for a task for a while.
     fn seek(&mut self) -> Option<u32> {
-        let Self { steal, run, .. } = *self;
-        let mut patience = Patience::new(SEEK);
-        let mut looks = if steal.active.load(Relaxed) > 1 { QUIET_LOOKS } else { 0 };
-        while looks > 0 && patience.spin() {
-            if let Some(task) = self.look() {
-                return Some(task);
-            }
-            looks -= 1;
-        }
+        let mut wait = SpinWait::new(SEEK);
+        let task = self.seek_quietly(&mut wait).or_else(|| self.seek_openly(&mut wait))?;
+        // More tasks may have come with it, and while they moved they were in no deque.
+        self.shared.recruit(self.context);
+        Some(task)
+    }
+
+    fn seek_quietly(&self, wait: &mut SpinWait) -> Option<u32> {
+        let is_alone = self.shared.active.load(Relaxed) <= 1;
+        let looks = if is_alone { 0 } else { QUIET_LOOKS };
+        (0..looks).take_while(|_| wait.spin()).find_map(|_| self.steal())
+    }
+
+    /// Counts as seeking, so that no worker is invited for the next task.
+    fn seek_openly(&mut self, wait: &mut SpinWait) -> Option<u32> {
         self.report();
-        steal.seeking.fetch_add(1, Relaxed);
-        let task = loop {
-            let task = self.look();
-            if task.is_some() || steal.left.load(Relaxed) == 0 || !patience.spin() {
-                break task;
-            }
-        };
-        steal.seeking.fetch_sub(1, Relaxed);
-        if task.is_some() {
-            steal.recruit(run);
+        self.shared.seeking.fetch_add(1, Relaxed);
+        let mut task = self.steal();
+        while task.is_none() && self.shared.unfinished.load(Relaxed) > 0 && wait.spin() {
+            task = self.steal();
         }
+        self.shared.seeking.fetch_sub(1, Relaxed);
         task
     }
 
-    /// Takes the older half of some queue, and returns the oldest task.
-    fn look(&self) -> Option<u32> {
-        let (before, after) = self.steal.queues.split_at(self.seat);
-        after.iter().chain(before).filter(|victim| !victim.is_empty()).find_map(|victim| {
-            let loot: SmallVec<[u32; BATCH]> = {
-                let mut tasks = victim.tasks.try_lock()?;
-                let count = tasks.len().div_ceil(2).min(BATCH);
-                victim.len.store((tasks.len() - count) as u32, Relaxed);
-                tasks.drain(..count).collect()
-            };
-            let (&first, rest) = loot.split_first()?;
-            if !rest.is_empty() {
-                self.push(rest);
-            }
-            Some(first)
-        })
+    /// Tries each deque once, starting from its own so that thieves spread out.
+    fn steal(&self) -> Option<u32> {
+        let (before, after) = self.shared.seats.split_at(self.seat);
+        after.iter().chain(before).find_map(|victim| self.deque().steal_from(&victim.deque))
     }
 }

@@ -11,8 +11,11 @@ pub(super) use parking_lot::{Condvar, Mutex, MutexGuard};
 use super::os;
 pub(super) use super::os::{current_core, leave_cores};
 
+/// A lock that is not free after this long has a holder that lost its core.
+const LOCK_SPIN: Duration = Duration::from_micros(100);
+
 /// Whether the kernel will fence all threads of this process on request. Never unset.
-static LOPSIDED: AtomicBool = AtomicBool::new(false);
+static ASYMMETRIC: AtomicBool = AtomicBool::new(false);
 
 /// Paired with [`heavy_fence`], acts as a sequentially consistent fence.
 ///
@@ -20,14 +23,14 @@ static LOPSIDED: AtomicBool = AtomicBool::new(false);
 /// next task's data early. Where the system allows, the rare side pays for both.
 #[inline]
 pub(super) fn light_fence() {
-    if LOPSIDED.load(SeqCst) { compiler_fence(SeqCst) } else { fence(SeqCst) }
+    if ASYMMETRIC.load(SeqCst) { compiler_fence(SeqCst) } else { fence(SeqCst) }
 }
 
-/// Paired with [`light_fence`]. If this misses the switch to lopsided fences, it came before the
+/// Paired with [`light_fence`]. If this misses the switch to asymmetric fences, it came before the
 /// switch, and so before every light fence that skips the real one.
 pub(super) fn heavy_fence() {
     fence(SeqCst);
-    if LOPSIDED.load(SeqCst) {
+    if ASYMMETRIC.load(SeqCst) {
         assert!(os::fence_all_threads(), "the kernel refused a barrier that it had granted");
     }
 }
@@ -36,46 +39,48 @@ pub(super) fn heavy_fence() {
 /// thread of its own asks.
 pub(super) fn lighten_fences() {
     static ASKED: Once = Once::new();
-    ASKED.call_once(|| drop(thread::Builder::new().spawn(|| LOPSIDED.store(os::allow_fences(), SeqCst))));
+    ASKED.call_once(|| drop(thread::Builder::new().spawn(|| ASYMMETRIC.store(os::allow_fences(), SeqCst))));
 }
 
 /// Locks a mutex that is held for an instant. Where many threads come at once, waking sleepers one
 /// by one would take a hundred times as long as their turns.
 #[inline]
 pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    let mut patience = Patience::new(Duration::from_micros(100));
+    let mut wait = SpinWait::new(LOCK_SPIN);
     loop {
         match mutex.try_lock() {
             Some(guard) => return guard,
-            None if patience.spin() => {}
+            None if wait.spin() => {}
             None => return mutex.lock(),
         }
     }
 }
 
 /// A bounded busy wait.
-pub(super) struct Patience {
+pub(super) struct SpinWait {
     limit: Duration,
     spins: u32,
     since: Option<Instant>,
     waited: Duration,
 }
 
-impl Patience {
+impl SpinWait {
     /// After this long, the awaited thread may be waiting for this core.
     const YIELD_AFTER: Duration = Duration::from_micros(10);
+    /// Reading the clock costs as much as a few spins.
+    const SPINS_PER_READING: u32 = 32;
 
     #[inline]
     pub fn new(limit: Duration) -> Self {
         Self { limit, spins: 0, since: None, waited: Duration::ZERO }
     }
 
-    /// Waits for an instant, or returns false if patience has run out.
+    /// Waits for an instant, or returns false once the limit has passed.
     #[inline]
     pub fn spin(&mut self) -> bool {
         hint::spin_loop();
         self.spins += 1;
-        if !self.spins.is_multiple_of(32) {
+        if !self.spins.is_multiple_of(Self::SPINS_PER_READING) {
             return true;
         }
         self.waited = self.since.get_or_insert_with(Instant::now).elapsed();

@@ -10,9 +10,9 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use rayon::prelude::*;
 
-use super::schedule::Schedule;
-use super::tuner::{Mode, Tuner};
-use super::{Pool, Replay, worker_index};
+use super::schedule::LaneSchedule;
+use super::tuner::{RunMode, Tuner};
+use super::{Pool, Replay, thread_index};
 use crate::types::Adjacency;
 
 fn replay(preds: &[&[u32]], waiting: &[u32]) -> Replay {
@@ -151,17 +151,17 @@ fn a_wait_with_nothing_beside_it_stays_on_the_caller() {
     replay(&[&[], &[0], &[1], &[2], &[3], &[3]], &[1, 3]).run(&Pool::new(4).unwrap(), &|task| {
         if task < 5 {
             thread::sleep(Duration::from_millis(2));
-            threads.lock().insert(worker_index());
+            threads.lock().insert(thread_index());
         }
     });
-    assert_eq!(threads.into_inner(), HashSet::from([worker_index()]));
+    assert_eq!(threads.into_inner(), HashSet::from([thread_index()]));
 }
 
 #[test]
 fn lanes_hold_every_task_once_in_ascending_order() {
     let mut rng = fastrand::Rng::with_seed(1);
     for threads in [1, 2, 7, 16, 200] {
-        let Schedule { lane_of, lanes } = Schedule::new(&random_dag(&mut rng, 500), threads);
+        let LaneSchedule { lane_of, lanes } = LaneSchedule::new(&random_dag(&mut rng, 500), threads);
         assert!(lanes.len() <= threads);
         for (lane, tasks) in lanes.iter().enumerate() {
             assert!(
@@ -176,7 +176,7 @@ fn lanes_hold_every_task_once_in_ascending_order() {
 fn a_stencil_as_wide_as_the_pool_gives_each_lane_one_task_a_row() {
     let row =
         |task: u32| (15..18).filter(move |_| task >= 16).map(move |x| task / 16 * 16 - 16 + (task + x) % 16);
-    let Schedule { lanes, .. } = Schedule::new(&(0..1600).map(row).collect(), 16);
+    let LaneSchedule { lanes, .. } = LaneSchedule::new(&(0..1600).map(row).collect(), 16);
     assert!(lanes.iter().all(|tasks| tasks.iter().map(|task| task / 16).eq(0..100)));
 }
 
@@ -184,12 +184,12 @@ fn a_stencil_as_wide_as_the_pool_gives_each_lane_one_task_a_row() {
 fn the_tuner_settles_on_the_fastest_mode_as_costs_change() {
     let mut tuner = Tuner::new(10_000);
     let phases = [
-        ([5.0, 40.0, 150.0], Mode::Solo),
-        ([1000.0, 90.0, 300.0], Mode::Lanes),
-        ([3000.0, 900.0, 400.0], Mode::Stealing),
-        ([100.0, 150.0, 190.0], Mode::Solo),
-        ([1e6, 1e5, 1e5], Mode::Stealing),
-        ([5.0, 40.0, 150.0], Mode::Solo),
+        ([5.0, 40.0, 150.0], RunMode::Solo),
+        ([1000.0, 90.0, 300.0], RunMode::Lanes),
+        ([3000.0, 900.0, 400.0], RunMode::Stealing),
+        ([100.0, 150.0, 190.0], RunMode::Solo),
+        ([1e6, 1e5, 1e5], RunMode::Stealing),
+        ([5.0, 40.0, 150.0], RunMode::Solo),
     ];
     for (paces, fastest) in phases {
         let wins = (0..100).filter(|_| {

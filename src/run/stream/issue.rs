@@ -11,11 +11,12 @@ use super::pace::{CostHint, Pace};
 use super::schedule::Scheduler;
 use super::task::{Label, Spot, StreamTask, TaskId, Work, on_device};
 use crate::opencl::{self, Event};
+use crate::run::clock::DeviceTimes;
 use crate::run::engine::command::Command;
 use crate::types::Site;
 
 /// While other lanes are busy, one quick command in this many looks whether they still are. Once they are
-/// not, its like need not look for their conflicts.
+/// not, later quick commands need not look for conflicts. A look costs about as much as a launch.
 const LOOK_ASIDE: u64 = 32;
 
 /// Where a command goes, and what it must wait for there.
@@ -72,19 +73,19 @@ impl Scheduler {
             unreachable!("only commands are issued")
         };
         let transfer = matches!(command, Command::Transfer { .. });
-        let entry = match self.enter(*device, needs, pace, transfer) {
-            Ok(entry) => entry,
+        let choice = match self.choose_lane(*device, needs, pace, transfer) {
+            Ok(choice) => choice,
             Err(cause) => {
                 self.damage.conclude(number, &task.touches, Err(task.label.failure(cause)));
                 return None;
             }
         };
-        let lane = &self.lanes.all[entry.lane];
+        let lane = &self.lanes.all[choice.lane];
         let (side, checkpoint) = (lane.rank > 0, lane.is_at_checkpoint());
         let download = matches!(command, Command::Transfer { upload: false, .. });
         let signals = side || checkpoint || download || pace != Pace::Quick || self.recorder.is_some();
-        let started = self.recorder.as_ref().map(|recorder| recorder.now());
-        let waits: SmallVec<[&Event; 4]> = entry.waits.iter().map(|event| &**event).collect();
+        let started = self.now();
+        let waits: SmallVec<[&Event; 4]> = choice.waits.iter().map(|event| &**event).collect();
         let enqueued = self.verdict(number, &task.label, &task.touches).and_then(|()| {
             // SAFETY: the store keeps a copy until every task that uses it is over, and the scheduler
             // has ordered this command after all that conflict with it.
@@ -95,30 +96,32 @@ impl Scheduler {
             Ok(event) => event,
             Err(error) => {
                 self.damage.conclude(number, &task.touches, Err(error));
-                return self.barrier(entry.lane, &waits, entry.behind, None);
+                return self.barrier(choice.lane, &waits, choice.behind, None);
             }
         };
         match &task.touches[..] {
-            [from, to] if transfer => self.damage.carry(&from.what, &to.what),
+            [from, to] if transfer => {
+                self.damage.spoiled.copy(from.what.key, to.what.key, to.what.range.clone())
+            }
             touches => self.damage.conclude(number, touches, Ok(())),
         }
-        let spot = self.lanes.push(entry.lane);
+        let spot = self.lanes.push(choice.lane);
         if let Some(event) = event {
             let to_host = task
                 .touches
                 .iter()
                 .find(|touch| touch.writes() && self.keys.site(touch.what.key) == Site::HOST);
             let mark = EventMark {
-                behind: entry.behind,
+                behind: choice.behind,
                 slow: (pace == Pace::Slow).then_some(number),
                 cost_hint: (side && matches!(cost_hint, CostHint::Launch(..))).then(|| cost_hint.clone()),
                 download: to_host.map(|touch| touch.what.clone()),
-                record: self.record_command(number, entry.lane, started),
+                record: self.record_command(number, choice.lane, started),
                 ..EventMark::new(spot.at, event)
             };
-            self.lanes.add_mark(entry.lane, mark);
+            self.lanes.add_mark(choice.lane, mark);
         }
-        self.flush_soon(entry.lane, side);
+        self.flush_soon(choice.lane, side);
         if checkpoint {
             self.poll(|_| true);
         }
@@ -130,7 +133,7 @@ impl Scheduler {
     }
 
     #[inline]
-    pub fn enter(
+    pub fn choose_lane(
         &mut self,
         device: usize,
         needs: &[TaskId],
@@ -231,9 +234,9 @@ impl Scheduler {
         }
         while let Some(mark) = self.lanes.pop_mark(spot.lane, spot.at) {
             let timed = mark.cost_hint.is_some() || mark.record.is_some();
-            let Some(Ok(times)) = timed.then(|| mark.event.times()) else { continue };
+            let Some(Ok(times)) = timed.then(|| mark.event.times().map(DeviceTimes::new)) else { continue };
             if let Some(cost_hint) = &mark.cost_hint {
-                self.paces.learn(cost_hint, times[3].saturating_sub(times[2]));
+                self.paces.learn(cost_hint, times.end - times.start);
             }
             if let Some((recorder, record)) = self.recorder.as_mut().zip(mark.record) {
                 recorder.end_on_device(record, times);

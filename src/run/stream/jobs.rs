@@ -1,18 +1,18 @@
 //! Decides which job a stream's threads take next.
 //!
-//! Jobs of which there can be any number are rationed: only so many run at once. The caller must not
+//! Jobs of which there can be any number have a quota: only so many run at once. The caller must not
 //! wait for jobs that it does not need, so those never count against the ones that it is waiting for.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::thread::JoinHandle;
 
 use rustc_hash::FxHashSet;
 
 use super::flush::Flusher;
 use super::task::{StreamTask, TaskId, Work};
 
-/// How many foreign functions, runs of pipelines and frees can be under way at once.
+/// How many foreign functions, runs of pipelines and frees can be under way at once. Each takes a thread,
+/// and more than this seldom find a queue or a device free.
 const MOST_ERRANDS: usize = 16;
 
 pub(super) enum ThreadJob {
@@ -37,10 +37,8 @@ pub(super) struct JobQueue {
     /// The numbers of the tasks that the caller is waiting for, directly or not.
     awaited: FxHashSet<u64>,
     running_tasks: usize,
-    /// Threads that will look for a job before they sleep or when woken.
-    pub idle: usize,
-    pub threads: Vec<JoinHandle<()>>,
-    pub closing: bool,
+    /// Whether a thread has been called for, and has yet to look for a job.
+    pub has_thread_coming: bool,
     /// Whether the caller waits for any task to end.
     pub watch_all: bool,
 }
@@ -109,8 +107,8 @@ impl JobQueue {
 
     /// The next job. If it is a task, [`end_task`](Self::end_task) must follow.
     pub fn take(&mut self) -> Option<ThreadJob> {
-        let rationed = self.host_functions.take(&self.awaited).or_else(|| self.errands.take(&self.awaited));
-        let job = rationed.map(ThreadJob::Task).or_else(|| self.jobs.pop_front())?;
+        let limited = self.host_functions.take(&self.awaited).or_else(|| self.errands.take(&self.awaited));
+        let job = limited.map(ThreadJob::Task).or_else(|| self.jobs.pop_front())?;
         if let ThreadJob::Task(_) = job {
             self.running_tasks += 1;
         }

@@ -1,9 +1,9 @@
 //! Runs operations as they are enqueued, with no graph declared ahead.
 //!
 //! A [`Stream`] has two halves. The caller's half checks each operation as a graph of one node, decides
-//! where it runs, adds the transfers that it needs and finds its conflicts (`route`). The half that it
+//! where it runs, adds the transfers that it needs and finds its conflicts (`enqueue`). The half that it
 //! shares with its threads holds each resulting task until it can start (`schedule`), puts commands in
-//! queues (`lanes`, `issue`) and runs the rest (`jobs`, `workers`).
+//! queues (`lanes`, `issue`) and runs the rest (`jobs`, `workers`, `perform`).
 //!
 //! Invariant: every result is that of running the operations one at a time, in the order enqueued.
 
@@ -11,6 +11,7 @@ mod buffer_record;
 mod buffers;
 mod contents;
 mod damage;
+mod enqueue;
 mod flush;
 mod issue;
 mod jobs;
@@ -20,10 +21,10 @@ mod lanes;
 mod listen;
 mod operations;
 mod pace;
+mod perform;
 mod pipeline;
 mod record;
 mod repeat;
-mod route;
 mod schedule;
 mod store;
 mod task;

@@ -1,7 +1,5 @@
 //! Fills in a [`Timeline`] as a stream's tasks are enqueued and run.
 
-use std::time::Instant;
-
 use rustc_hash::FxHashMap;
 
 use super::store::ObjectStore;
@@ -9,22 +7,21 @@ use super::task::{Keys, Label, StreamTask, TaskId, on_device};
 use crate::graph::{BufferIndex, Mode, NodeKind};
 use crate::plan::timeline::{Event, Form, Step, Touch, Work};
 use crate::plan::{Machine, Timeline};
+use crate::run::clock::{ClockOffsets, DeviceTimes, HostClock};
 use crate::types::Site;
 
-/// Recording stops at this many tasks, until the timeline is taken.
+/// Recording stops at this many tasks, until the timeline is taken. They take some hundred megabytes.
 const MOST_TASKS: usize = 1_000_000;
 
 /// Each task has one step and one event, whose index is its number less `first`.
 pub(super) struct TimelineRecorder {
-    origin: Instant,
+    pub clock: HostClock,
     first: u64,
     timeline: Timeline,
     time_bases: Vec<TimeBase>,
     events: FxHashMap<TaskId, u32>,
     buffers: FxHashMap<BufferIndex, u32>,
-    /// By device, what to add to its clock to get the host's. A command is queued after the host's time
-    /// before it, so each gives a lower bound, and the greatest is the closest.
-    offsets: FxHashMap<Site, i64>,
+    offsets: ClockOffsets,
 }
 
 /// Which clock an event's times are on.
@@ -41,20 +38,15 @@ enum TimeBase {
 
 impl TimelineRecorder {
     pub fn new(machine: &Machine, first: u64) -> Self {
-        let (time_bases, events, buffers, offsets) = Default::default();
         Self {
-            origin: Instant::now(),
+            clock: HostClock::start(),
             first,
             timeline: Timeline::new(machine),
-            time_bases,
-            events,
-            buffers,
-            offsets,
+            time_bases: Vec::new(),
+            events: FxHashMap::default(),
+            buffers: FxHashMap::default(),
+            offsets: ClockOffsets::default(),
         }
-    }
-
-    pub fn now(&self) -> u64 {
-        self.origin.elapsed().as_nanos() as u64
     }
 
     fn index(&self, number: u64) -> Option<usize> {
@@ -122,15 +114,18 @@ impl TimelineRecorder {
 
     /// Notes a task's lane and the host's time just before it started. Returns whether it is recorded.
     pub fn begin(&mut self, number: u64, lane: usize, start: u64) -> bool {
-        let event = self.index(number).map(|index| &mut self.timeline.events[index]);
-        event.map(|event| *event = Event { lane: lane as u32, start, ..*event }).is_some()
+        let Some(index) = self.index(number) else { return false };
+        let event = &mut self.timeline.events[index];
+        event.lane = lane as u32;
+        event.start = start;
+        true
     }
 
     pub fn on_host(&mut self, number: u64, thread: usize, start: u64) {
-        if let Some(index) = self.index(number) {
-            self.begin(number, thread, start);
-            (self.timeline.events[index].end, self.time_bases[index]) = (self.now(), TimeBase::Host);
-        }
+        let Some(index) = self.index(number) else { return };
+        self.begin(number, thread, start);
+        self.timeline.events[index].end = self.clock.now();
+        self.time_bases[index] = TimeBase::Host;
     }
 
     /// Says that a task's times will be those of a barrier after it.
@@ -140,17 +135,17 @@ impl TimelineRecorder {
         }
     }
 
-    pub fn end_on_device(&mut self, number: u64, [queued, _, start, end]: [u64; 4]) {
+    pub fn end_on_device(&mut self, number: u64, times: DeviceTimes) {
         let Some(index) = self.index(number) else { return };
-        let (event, time_base) = (&mut self.timeline.events[index], &mut self.time_bases[index]);
-        let bound = event.start as i64 - queued as i64;
-        let offset = self.offsets.entry(self.timeline.steps[index].site).or_insert(bound);
-        (*offset, event.end) = (bound.max(*offset), end.max(queued));
-        (event.start, *time_base) = if *time_base == TimeBase::Foreign {
-            (event.start, TimeBase::Both)
+        let event = &mut self.timeline.events[index];
+        self.offsets.observe(self.timeline.steps[index].site, event.start, times);
+        event.end = times.end;
+        if self.time_bases[index] == TimeBase::Foreign {
+            self.time_bases[index] = TimeBase::Both;
         } else {
-            (start.max(queued), TimeBase::Device)
-        };
+            event.start = times.start;
+            self.time_bases[index] = TimeBase::Device;
+        }
     }
 
     /// The timeline so far, and a fresh start at task `next`. Every task must be over.
@@ -159,7 +154,7 @@ impl TimelineRecorder {
             std::mem::replace(self, Self::new(&self.timeline.machine, next));
         for ((event, step), time_base) in timeline.events.iter_mut().zip(&mut timeline.steps).zip(time_bases)
         {
-            let shifted = |time: u64| time.saturating_add_signed(offsets[&step.site]);
+            let shifted = |time: u64| offsets.on_host(step.site, time);
             match time_base {
                 TimeBase::Untimed | TimeBase::Foreign => step.work = Work::Wait,
                 TimeBase::Host => {}

@@ -7,6 +7,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
+use parking_lot::MutexGuard;
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
@@ -22,6 +23,8 @@ use crate::opencl::Context;
 use crate::plan::Machine;
 use crate::run::handle::Ticket;
 use crate::run::{Error, Result, Runtime};
+
+pub(super) type Guard<'a> = MutexGuard<'a, Scheduler>;
 
 /// All that a stream shares with its threads. No code of the user's runs while it is locked, except
 /// the context's error handlers.
@@ -95,8 +98,10 @@ impl Scheduler {
         self.held.len() + self.lanes.outstanding
     }
 
-    pub fn holds_any(&self) -> bool {
-        !self.held.is_empty()
+    /// The host's time, if tasks are being recorded.
+    #[inline]
+    pub fn now(&self) -> Option<u64> {
+        self.recorder.as_ref().map(|recorder| recorder.clock.now())
     }
 
     /// Every command in a queue, and the held tasks from this number on.
@@ -258,7 +263,7 @@ impl Scheduler {
 
     /// Refuses elements of a copy that are spoiled.
     pub fn check(&self, key: usize, range: &std::ops::Range<usize>) -> Result<()> {
-        self.damage.cause(key, range).map_or(Ok(()), |cause| {
+        self.damage.spoiled.cause(key, range).map_or(Ok(()), |cause| {
             let buffer = self.store.facts[self.keys.buffer(key).index()].name.clone();
             Err(Error::spoiled(&buffer, cause))
         })

@@ -1,8 +1,9 @@
-//! The threads of a stream, and waiting for its tasks.
+//! Shares a stream's scheduler between its caller and its threads, and waits for its tasks.
 //!
-//! They run host functions and callbacks, wait for events on behalf of held tasks, and flush queues. A
-//! thread is added whenever there is a job and none is idle, so a job waits only for others of its
-//! ration (`jobs`).
+//! The threads run host functions and callbacks, wait for events on behalf of held tasks, and flush queues.
+//!
+//! Invariant: while a job can start, a thread is on its way to take it. A thread that takes one calls for
+//! the next, so a job waits only for others of its quota ([`jobs`](super::jobs)).
 
 use std::cell::Cell;
 use std::sync::Arc;
@@ -11,38 +12,29 @@ use std::time::Instant;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use rustc_hash::FxHashSet;
 
-use super::jobs::{JobQueue, ReadyTask, ThreadJob};
-use super::pace::Pace;
-use super::schedule::Scheduler;
-use super::task::{ForeignCall, Label, Spot, StreamTask, TaskId, Touch, UserCall, Work};
-use crate::graph::BufferIndex;
-use crate::opencl::Event;
-use crate::run::error::catch;
+use super::jobs::ThreadJob;
+use super::perform::perform;
+use super::schedule::{Guard, Scheduler};
+use super::task::{Spot, TaskId};
+use crate::run::pool::ThreadGroup;
 use crate::run::{Error, Result};
 
 thread_local! {
-    /// The stream that this thread serves, and its place among that stream's threads.
-    static SERVES: Cell<(*const SharedScheduler, usize)> = const { Cell::new((std::ptr::null(), 0)) };
+    /// The stream that this thread serves. It is only compared.
+    static SERVES: Cell<*const SharedScheduler> = const { Cell::new(std::ptr::null()) };
 }
-
-pub(super) type Guard<'a> = MutexGuard<'a, Scheduler>;
 
 pub(super) struct SharedScheduler {
     scheduler: Mutex<Scheduler>,
     /// Signalled when a task may have been queued or ended.
     progress: Condvar,
-    jobs: Condvar,
+    threads: ThreadGroup,
 }
 
 impl SharedScheduler {
     pub fn start(scheduler: Scheduler) -> Result<Arc<Self>> {
-        let shared = Arc::new(Self {
-            scheduler: Mutex::new(scheduler),
-            progress: Condvar::new(),
-            jobs: Condvar::new(),
-        });
-        let hired = shared.hire(&mut shared.lock().jobs);
-        hired.map(|()| shared).map_err(|error| Error::Exhausted(format!("a thread: {error}")))
+        let threads = ThreadGroup::unlimited("clflow-stream").map_err(Error::no_thread)?;
+        Ok(Arc::new(Self { scheduler: Mutex::new(scheduler), progress: Condvar::new(), threads }))
     }
 
     #[inline]
@@ -52,29 +44,19 @@ impl SharedScheduler {
 
     /// Whether the caller is one of this stream's host functions or callbacks.
     pub fn is_inside(&self) -> bool {
-        std::ptr::eq(SERVES.get().0, self)
+        std::ptr::eq(SERVES.get(), self)
     }
 
-    /// Starts all that has become ready. It must follow every change to the state.
+    /// Starts all that has become ready. It must follow every change to the scheduler.
     #[inline]
     pub fn dispatch(self: &Arc<Self>, scheduler: &mut Scheduler) {
         scheduler.start_ready();
         self.progress.notify_all();
-        if scheduler.jobs.has_job() && scheduler.jobs.idle > 0 {
-            self.jobs.notify_one();
-        } else if scheduler.jobs.has_job() {
-            // Without another thread, the job waits for one of those that there are.
-            _ = self.hire(&mut scheduler.jobs);
+        if scheduler.jobs.has_job() && !scheduler.jobs.has_thread_coming {
+            scheduler.jobs.has_thread_coming = true;
+            let shared = Arc::clone(self);
+            self.threads.run(move || shared.serve());
         }
-    }
-
-    fn hire(self: &Arc<Self>, jobs: &mut JobQueue) -> std::io::Result<()> {
-        let (shared, place) = (self.clone(), jobs.threads.len());
-        jobs.threads.push(
-            std::thread::Builder::new().name("clflow-stream".into()).spawn(move || shared.serve(place))?,
-        );
-        jobs.idle += 1;
-        Ok(())
     }
 
     /// Waits until these tasks are over.
@@ -138,64 +120,38 @@ impl SharedScheduler {
         }
     }
 
-    /// Cancels what is held, and ends the threads once all is over. It waits for that unless the caller
-    /// is one of them.
+    /// Cancels what is held. Unless the caller is one of the stream's threads, it waits until all is over
+    /// and they have let go of the scheduler.
     pub fn close(self: &Arc<Self>) {
         let mut scheduler = self.lock();
         scheduler.cancel();
-        if !self.is_inside() {
-            let everything = scheduler.everything_from(0);
-            self.wait(&mut scheduler, &everything);
+        if self.is_inside() {
+            return;
         }
-        scheduler.jobs.closing = true;
-        self.jobs.notify_all();
-        while let Some(thread) = scheduler.jobs.threads.pop().filter(|_| !self.is_inside()) {
-            MutexGuard::unlocked(&mut scheduler, || _ = thread.join());
-        }
+        let everything = scheduler.everything_from(0);
+        self.wait(&mut scheduler, &everything);
+        drop(scheduler);
+        self.threads.join();
     }
 
-    fn serve(self: Arc<Self>, place: usize) {
-        SERVES.set((Arc::as_ptr(&self), place));
+    /// Does jobs until none can start.
+    fn serve(self: Arc<Self>) {
+        SERVES.set(Arc::as_ptr(&self));
         let mut scheduler = self.lock();
-        loop {
-            if let Some(job) = scheduler.jobs.take() {
-                scheduler.jobs.idle -= 1;
-                self.dispatch(&mut scheduler);
-                self.work(job, &mut scheduler);
-                scheduler.jobs.idle += 1;
-                scheduler.start_ready();
-                self.progress.notify_all();
-            } else if scheduler.jobs.closing && !scheduler.holds_any() {
-                self.jobs.notify_all();
-                return;
-            } else {
-                self.jobs.wait(&mut scheduler);
-            }
-        }
-    }
-
-    fn work(self: &Arc<Self>, job: ThreadJob, scheduler: &mut Guard<'_>) {
-        let (number, StreamTask { label, touches, work }, needs) = match job {
-            ThreadJob::Task(ReadyTask { number, task, needs }) => (number, *task, needs),
-            ThreadJob::Flush(flusher) => return MutexGuard::unlocked(scheduler, move || flusher.run()),
-            ThreadJob::Watch(lane) => {
-                // Only the first mark, since a task may yet come to wait for that one.
-                if let Some(at) = scheduler.lanes.all[lane].marks.front().map(|mark| mark.at) {
-                    await_command(scheduler, Spot { lane, at });
+        scheduler.jobs.has_thread_coming = false;
+        while let Some(job) = scheduler.jobs.take() {
+            self.dispatch(&mut scheduler);
+            match job {
+                ThreadJob::Task(ready) => {
+                    perform(&mut scheduler, ready, &|scheduler| self.dispatch(scheduler))
                 }
-                scheduler.lanes.all[lane].watched = false;
-                return scheduler.watch(lane);
+                ThreadJob::Watch(lane) => watch(&mut scheduler, lane),
+                ThreadJob::Flush(flusher) => MutexGuard::unlocked(&mut scheduler, move || flusher.run()),
             }
-        };
-        let (running, mut spot) = (Running { number, label: &label, touches: &touches }, None);
-        match work {
-            Work::Host(call) | Work::Run(call, _) | Work::Callback(call) => running.call(scheduler, call),
-            Work::Foreign(device, call) => spot = running.foreign(self, scheduler, device, &needs, call),
-            Work::Free(buffer) => free(scheduler, buffer),
-            Work::Command(..) | Work::Join => unreachable!("the scheduler starts these itself"),
+            // Not `dispatch`, since this thread takes the first job that has become ready.
+            scheduler.start_ready();
+            self.progress.notify_all();
         }
-        scheduler.jobs.end_task(number);
-        scheduler.let_go(number, spot);
     }
 }
 
@@ -231,99 +187,23 @@ impl SharedScheduler {
     }
 }
 
+/// Waits for a lane's first mark. Only the first, since a task may yet come to wait for that one.
+fn watch(scheduler: &mut Guard<'_>, lane: usize) {
+    if let Some(mark) = scheduler.lanes.all[lane].marks.front() {
+        let spot = Spot { lane, at: mark.at };
+        await_command(scheduler, spot);
+    }
+    scheduler.lanes.all[lane].watched = false;
+    scheduler.watch(lane);
+}
+
 /// Waits for a command, or for a mark soon after it.
 fn await_command(scheduler: &mut Guard<'_>, spot: Spot) {
-    if let Some((at, event)) = scheduler.event(spot) {
-        let waited = MutexGuard::unlocked(scheduler, move || event.wait());
-        // Another thread may have waited for it too, and has then said how it ended.
-        if !scheduler.lanes.is_over(Spot { at, ..spot }) {
-            scheduler.retire(Spot { at, ..spot }, waited);
-        }
-    }
-}
-
-fn free(scheduler: &mut Guard<'_>, buffer: BufferIndex) {
-    let keys = scheduler.keys;
-    let bytes = scheduler.store.bytes_of(keys, buffer);
-    let copies = scheduler.store.take(keys, buffer);
-    MutexGuard::unlocked(scheduler, || drop(copies));
-    scheduler.throttle.end_free(bytes);
-    keys.sites().for_each(|site| scheduler.damage.heal(keys.of(buffer, site), 0..usize::MAX));
-    scheduler.recorder.iter_mut().for_each(|recorder| recorder.forget(buffer));
-    scheduler.store.vacant.push(buffer);
-}
-
-/// A task that calls the user's code, which runs and is dropped with the state unlocked.
-#[derive(Clone, Copy)]
-struct Running<'a> {
-    number: u64,
-    label: &'a Label,
-    touches: &'a [Touch],
-}
-
-impl Running<'_> {
-    fn call(self, scheduler: &mut Guard<'_>, call: UserCall) {
-        let Self { number, label, touches } = self;
-        let verdict = match label {
-            Label::Callback => scheduler.damage.before(number),
-            _ => scheduler.verdict(number, label, touches),
-        };
-        let started = scheduler.recorder.as_ref().filter(|_| verdict.is_ok()).map(|recorder| recorder.now());
-        let outcome = MutexGuard::unlocked(scheduler, || catch(|| call(verdict)));
-        if let Some((recorder, started)) = scheduler.recorder.as_mut().zip(started) {
-            recorder.on_host(number, SERVES.get().1, started);
-        }
-        scheduler.damage.conclude(number, touches, outcome.unwrap_or_else(|panic| Err(label.failure(panic))));
-    }
-
-    /// Lends `call` a lane between two barriers, so that it is ordered whatever it does with its events.
-    fn foreign(
-        self,
-        shared: &Arc<SharedScheduler>,
-        scheduler: &mut Guard<'_>,
-        device: usize,
-        needs: &[TaskId],
-        call: ForeignCall,
-    ) -> Option<Spot> {
-        let Self { number, label, touches } = self;
-        let entry = match scheduler.enter(device, needs, Pace::Slow, false) {
-            Ok(entry) => entry,
-            Err(cause) => {
-                MutexGuard::unlocked(scheduler, || _ = catch(|| drop(call)));
-                scheduler.damage.conclude(number, touches, Err(label.failure(cause)));
-                return None;
-            }
-        };
-        let (lane, mut waits): (_, Vec<&Event>) =
-            (entry.lane, entry.waits.iter().map(|event| &**event).collect());
-        let (queue, started) = (
-            scheduler.lanes.all[lane].queue.clone(),
-            scheduler.recorder.as_ref().map(|recorder| recorder.now()),
-        );
-        let start = scheduler.verdict(number, label, touches).and_then(|()| {
-            let start = queue.barrier(&waits, true).map_err(|cause| label.failure(cause))?;
-            Ok(start.expect("an event was asked for"))
-        });
-        scheduler.lanes.all[lane].lent += 1;
-        shared.dispatch(scheduler);
-        let outcome = MutexGuard::unlocked(scheduler, || {
-            let called =
-                catch(|| start.and_then(|start| call(&queue, &start).map_err(|cause| label.failure(cause))));
-            called.unwrap_or_else(|panic| Err(label.failure(panic)))
-        });
-        scheduler.lanes.all[lane].lent -= 1;
-        waits.extend(outcome.iter().flatten());
-        let spot = scheduler.barrier(lane, &waits, entry.behind, Some(number));
-        if spot.is_some() && outcome.is_ok() {
-            let record = scheduler.record_command(number, lane, started);
-            scheduler.lanes.all[lane].marks.back_mut().into_iter().for_each(|mark| mark.record = record);
-            scheduler
-                .recorder
-                .iter_mut()
-                .zip(record)
-                .for_each(|(recorder, record)| recorder.time_from_enqueue(record));
-        }
-        scheduler.damage.conclude(number, touches, outcome.map(drop));
-        spot
+    let Some((at, event)) = scheduler.event(spot) else { return };
+    let marked = Spot { at, ..spot };
+    let waited = MutexGuard::unlocked(scheduler, move || event.wait());
+    // Another thread may have waited for it too, and has then said how it ended.
+    if !scheduler.lanes.is_over(marked) {
+        scheduler.retire(marked, waited);
     }
 }

@@ -18,8 +18,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::rank_schedule::RankSchedule;
-use super::rank_state::{RankState, SkipReason, StepMessage, Unmet};
-use super::waiters::QueueId;
+use super::rank_state::{RankState, SkipReason, StepMessage, Undone, Unmet};
 use crate::graph::{Access, Mode};
 use crate::plan::State;
 use crate::plan::block::Action;
@@ -34,37 +33,53 @@ use crate::types::DeviceKind;
 /// looks are this far apart, divided by the device's cores.
 const BETWEEN_LOOKS: Duration = Duration::from_millis(2);
 
-/// The waits for one queue's events.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct QueueId {
+    device: usize,
+    index: u8,
+}
+
+/// A task that waits for a command. The earlier that was submitted, the less this is.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct PendingWait {
+    submitted: u32,
+    task: u32,
+    step: u32,
+}
+
+/// The waits for one queue's events, which end in the order of their commands.
 #[derive(Default)]
-struct Waits {
-    busy: bool,
-    /// Each task after the place of its step in the order of submission.
-    tasks: BinaryHeap<Reverse<(u32, u32)>>,
+struct QueueWaits {
+    /// Whether a thread is waiting for one of them.
+    is_watched: bool,
+    pending: BinaryHeap<Reverse<PendingWait>>,
 }
 
 struct EventLoop<'a> {
     execution: &'a BlockExecution<'a>,
-    rank_schedule: &'a RankSchedule,
+    schedule: &'a RankSchedule,
     sequence: &'a Sequence,
     member: &'a mut RankState,
-    pending: Vec<u32>,
+    /// Lowest first, which is the order that the planner chose.
     ready: BinaryHeap<Reverse<u32>>,
-    left: usize,
-    /// Each command's place in the order of submission, and how many have one.
-    places: (Vec<u32>, u32),
-    waits: FxHashMap<QueueId, Waits>,
+    unfinished: usize,
+    /// By step, how many commands were submitted before it.
+    submitted_before: Vec<u32>,
+    submitted: u32,
+    waits: FxHashMap<QueueId, QueueWaits>,
     /// The waits that only the end of the block needs.
     last_waits: Vec<u32>,
     /// The queues of CPU devices that have commands whose end nobody watches.
-    fed: SmallVec<[QueueId; 8]>,
+    unwatched: SmallVec<[QueueId; 8]>,
     between_looks: Duration,
     /// Something went wrong here in an earlier block that the other ranks have yet to hear of. The data
     /// may not be where this block expects it, so no step is done.
     abstains: bool,
     /// By the step that waits for the message.
-    undone: FxHashMap<u32, SkipReason>,
-    /// When each receive began, and where those that are left out put their data.
+    skipped: FxHashMap<u32, SkipReason>,
+    /// By task, when each receive began.
     begun: FxHashMap<u32, u64>,
+    /// By task, where the receives that are left out put their data.
     sinks: FxHashMap<u32, Vec<u8>>,
 }
 
@@ -73,79 +88,86 @@ impl RankState {
     pub fn execute(
         &mut self,
         execution: &BlockExecution<'_>,
-        rank_schedule: &RankSchedule,
+        schedule: &RankSchedule,
         entry: Arc<State>,
         pool: &Pool,
     ) {
-        self.fault.iter().for_each(|fault| execution.failures.halt(fault.clone()));
-        let undone = run_portion(execution, rank_schedule, self, pool);
-        self.unmet.push(Unmet { entry, block: rank_schedule.whole(), undone });
-    }
-}
-
-/// Returns the steps of the whole block that this rank has not done, each with whether it touched its data.
-fn run_portion(
-    execution: &BlockExecution<'_>,
-    rank_schedule: &RankSchedule,
-    member: &mut RankState,
-    pool: &Pool,
-) -> Vec<(u32, bool)> {
-    let block = &execution.steps.block;
-    let free = (0..).zip(&rank_schedule.pending).filter(|(_, pending)| **pending == 0);
-    let machine = &execution.host.plan.machine;
-    let own = machine.devices[machine.devices_of(member.rank)].iter();
-    let cores = own.filter(|each| each.kind == DeviceKind::Cpu).map(|each| each.capabilities.compute_units);
-    let mut event_loop = EventLoop {
-        between_looks: BETWEEN_LOOKS / cores.fold(1, u32::max),
-        abstains: !member.unmet.is_empty() && execution.failures.so_far().is_err(),
-        execution,
-        rank_schedule,
-        sequence: block.sequence.as_ref().expect("a portion has a sequence"),
-        member,
-        pending: rank_schedule.pending.clone(),
-        ready: free.map(|(task, _)| Reverse(task)).collect(),
-        left: rank_schedule.pending.len(),
-        places: (vec![0; block.steps.len()], 0),
-        waits: FxHashMap::default(),
-        last_waits: Vec::new(),
-        fed: SmallVec::new(),
-        undone: FxHashMap::default(),
-        begun: FxHashMap::default(),
-        sinks: FxHashMap::default(),
-    };
-    let (over, caller) = (event_loop.member.waiters.over.0.clone(), thread::current());
-    let work = |task| {
-        execution.task(task);
-        _ = over.send(task);
-        caller.unpark();
-    };
-    let work = &work;
-    match pool.rayon() {
-        Some(workers) => {
-            workers.in_place_scope_fifo(|scope| event_loop.run(&|task| scope.spawn_fifo(move |_| work(task))))
+        if let Some(fault) = &self.fault {
+            execution.failures.halt(fault.clone());
         }
-        None => event_loop.run(&work),
+        let undone = EventLoop::new(execution, schedule, self).run_on(pool);
+        self.unmet.push(Unmet { entry, block: schedule.whole(), undone });
     }
-    let mut undone = execution.failures.take_undone();
-    if event_loop.abstains {
-        undone.extend((0..block.steps.len() as u32).map(|step| (step, false)));
-    }
-    undone.into_iter().filter_map(|(step, ran)| Some((rank_schedule.portion.completes(step)?, ran))).collect()
 }
 
-impl EventLoop<'_> {
+impl<'a> EventLoop<'a> {
+    fn new(execution: &'a BlockExecution<'a>, schedule: &'a RankSchedule, member: &'a mut RankState) -> Self {
+        let block = &execution.steps.block;
+        let sequence = block.sequence.as_ref().expect("a portion has a sequence");
+        let machine = &execution.host.plan.machine;
+        let cpus = machine.devices[machine.devices_of(member.rank)]
+            .iter()
+            .filter(|each| each.kind == DeviceKind::Cpu);
+        let cores = cpus.map(|each| each.capabilities.compute_units).fold(1, u32::max);
+        Self {
+            between_looks: BETWEEN_LOOKS / cores,
+            abstains: !member.unmet.is_empty() && execution.failures.so_far().is_err(),
+            execution,
+            schedule,
+            sequence,
+            member,
+            ready: schedule.begin().map(Reverse).collect(),
+            unfinished: sequence.tasks.len(),
+            submitted_before: vec![0; block.steps.len()],
+            submitted: 0,
+            waits: FxHashMap::default(),
+            last_waits: Vec::new(),
+            unwatched: SmallVec::new(),
+            skipped: FxHashMap::default(),
+            begun: FxHashMap::default(),
+            sinks: FxHashMap::default(),
+        }
+    }
+
+    /// Returns the steps of the whole block that this rank has not done.
+    fn run_on(mut self, pool: &Pool) -> Undone {
+        let execution = self.execution;
+        let report = self.member.waiters.report.clone();
+        let caller = thread::current();
+        let work = &|task| {
+            execution.task(task);
+            _ = report.send(task);
+            caller.unpark();
+        };
+        match pool.rayon() {
+            Some(workers) => {
+                workers.in_place_scope_fifo(|scope| self.run(&|task| scope.spawn_fifo(move |_| work(task))));
+            }
+            None => self.run(work),
+        }
+        let mut undone = execution.failures.take_undone();
+        if self.abstains {
+            undone.extend((0..execution.steps.block.steps.len() as u32).map(|step| (step, false)));
+        }
+        undone
+            .into_iter()
+            .filter_map(|(step, ran)| Some((self.schedule.portion.completes(step)?, ran)))
+            .collect()
+    }
+
+    /// `delegate` has another thread do a task and report it.
     fn run(&mut self, delegate: &dyn Fn(u32)) {
-        for note in std::mem::take(&mut self.member.early) {
-            self.hear(note);
+        for message in std::mem::take(&mut self.member.early) {
+            self.hear(message);
         }
         let mut pause = Pause::new();
-        while self.left > 0 {
+        while self.unfinished > 0 {
             if !self.ready.is_empty() {
                 while let Some(Reverse(task)) = self.ready.pop() {
                     self.start(task, delegate);
                 }
                 self.watch_queues();
-            } else if !self.look() {
+            } else if !(self.take_reports() || self.look_at_network()) {
                 self.rest(&pause);
                 continue;
             }
@@ -156,81 +178,84 @@ impl EventLoop<'_> {
 
     /// Waits until it is worth looking again.
     fn rest(&mut self, pause: &Pause) {
-        let (resources, fed) = (self.execution.resources, &mut self.fed);
-        let end = |(device, queue): QueueId| {
-            let queue = resources.queue(device, queue.into());
+        let resources = self.execution.resources;
+        let end_of = |id: QueueId| {
+            let queue = resources.queue(id.device, id.index.into());
             // Without a marker this thread only looks more often. A real fault shows in the commands.
             queue.marker(&[], true).ok()?.filter(|_| queue.flush().is_ok())
         };
-        match self.member.waiters.has_backlog(|| fed.drain(..).filter_map(end).collect()) {
+        let has_backlog =
+            self.member.waiters.has_backlog(|| self.unwatched.drain(..).filter_map(end_of).collect());
+        if !has_backlog {
+            pause.pause();
+        } else if self.member.channel.is_moving() {
             // Data may move only while both ends look, and the other rank may have nothing else to do.
-            true if self.member.channel.is_moving() => pause.doze(self.between_looks),
-            true => thread::park_timeout(self.between_looks),
-            false => pause.pause(),
-        }
-    }
-
-    fn release(&mut self, task: u32) {
-        self.pending[task as usize] -= 1;
-        if self.pending[task as usize] == 0 {
-            self.ready.push(Reverse(task));
+            pause.doze(self.between_looks);
+        } else {
+            thread::park_timeout(self.between_looks);
         }
     }
 
     fn finish(&mut self, task: u32) {
-        self.left -= 1;
-        self.rank_schedule.succs.row(task).iter().for_each(|&succ| self.release(succ));
+        self.unfinished -= 1;
+        self.ready.extend(self.schedule.countdown.finish(task).map(Reverse));
     }
 
-    fn lane(&self, step: u32) -> QueueId {
+    fn queue_of(&self, step: u32) -> QueueId {
         let device = self.execution.steps.block.steps[step as usize].site.device();
-        (device.expect("only commands are waited for"), self.sequence.slots[step as usize].queue)
+        QueueId {
+            device: device.expect("only commands are waited for"),
+            index: self.sequence.slots[step as usize].queue,
+        }
     }
 
     fn start(&mut self, task: u32, delegate: &dyn Fn(u32)) {
-        let (tasks, duties) = (&self.sequence.tasks, &self.rank_schedule.portion.duties);
+        let tasks = &self.sequence.tasks;
+        let is_message = |step: u32| self.schedule.portion.duties[step as usize].0 != Duty::Own;
         let is_wait = |&task: &u32| matches!(tasks[task as usize], Task::Await(_));
         match tasks[task as usize] {
-            Task::Host(step) if duties[step as usize].0 != Duty::Own => {
+            Task::Host(step) if is_message(step) => {
                 if self.message(task, step) {
                     self.finish(task);
                 }
             }
             _ if self.abstains => self.finish(task),
             Task::Host(_) => delegate(task),
-            Task::Submit(device) => {
-                let is_cpu = self.execution.host.plan.machine.devices[device].kind == DeviceKind::Cpu;
-                for &step in self.sequence.commands.row(task) {
-                    self.places.1 += 1;
-                    self.places.0[step as usize] = self.places.1;
-                    let lane = self.lane(step);
-                    self.fed.extend((is_cpu && !self.fed.contains(&lane)).then_some(lane));
-                }
-                self.execution.task(task);
-                self.finish(task);
-            }
-            Task::Await(_) if self.rank_schedule.succs.row(task).iter().all(is_wait) => {
+            Task::Submit(device) => self.submit(task, device),
+            Task::Await(_) if self.schedule.countdown.successors(task).iter().all(is_wait) => {
                 self.last_waits.push(task);
                 self.finish(task);
             }
             Task::Await(step) => {
-                let (lane, place) = (self.lane(step), self.places.0[step as usize]);
-                self.waits.entry(lane).or_default().tasks.push(Reverse((place, task)));
+                let wait = PendingWait { submitted: self.submitted_before[step as usize], task, step };
+                self.waits.entry(self.queue_of(step)).or_default().pending.push(Reverse(wait));
             }
         }
     }
 
-    /// Gives each idle waiter the event that comes first in its queue.
+    fn submit(&mut self, task: u32, device: usize) {
+        let is_cpu = self.execution.host.plan.machine.devices[device].kind == DeviceKind::Cpu;
+        for &step in self.sequence.commands.row(task) {
+            self.submitted_before[step as usize] = self.submitted;
+            self.submitted += 1;
+            let queue = self.queue_of(step);
+            if is_cpu && !self.unwatched.contains(&queue) {
+                self.unwatched.push(queue);
+            }
+        }
+        self.execution.task(task);
+        self.finish(task);
+    }
+
+    /// Has a thread wait for the first event of each queue that has no such thread.
     fn watch_queues(&mut self) {
-        for (&lane, waits) in self.waits.iter_mut().filter(|(_, waits)| !waits.busy) {
-            let Some(Reverse((_, task))) = waits.tasks.pop() else { continue };
-            let Task::Await(step) = self.sequence.tasks[task as usize] else { continue };
-            let (event, waiters) =
-                (self.execution.steps.events[step as usize].read().clone(), &mut self.member.waiters);
-            let running = event.filter(|event| event.is_complete().is_ok_and(|complete| !complete));
-            waits.busy = true;
-            if !running.is_some_and(|event| waiters.watch(lane, event, task)) {
-                _ = waiters.over.0.send(task);
+        for waits in self.waits.values_mut().filter(|waits| !waits.is_watched) {
+            let Some(Reverse(wait)) = waits.pending.pop() else { continue };
+            waits.is_watched = true;
+            let event = self.execution.steps.events[wait.step as usize].read().clone();
+            match event.filter(|event| event.is_complete().is_ok_and(|complete| !complete)) {
+                Some(running) => self.member.waiters.watch(running, wait.task),
+                None => _ = self.member.waiters.report.send(wait.task),
             }
         }
     }
@@ -238,8 +263,8 @@ impl EventLoop<'_> {
     /// Starts a step that talks to another rank, and says whether it is over already.
     fn message(&mut self, task: u32, step: u32) -> bool {
         let (failures, block) = (self.execution.failures, &self.execution.steps.block);
-        let (duty, half) = self.rank_schedule.portion.duties[step as usize];
-        if let Some(SkipReason { cause, failed }) = self.undone.remove(&step) {
+        let (duty, half) = self.schedule.portion.duties[step as usize];
+        if let Some(SkipReason { cause, failed }) = self.skipped.remove(&step) {
             failures.adopt(Some(step), cause.into(), &failed);
             return true;
         }
@@ -276,47 +301,57 @@ impl EventLoop<'_> {
         false
     }
 
-    /// Takes note of all that has happened, and says whether anything has.
-    fn look(&mut self) -> bool {
-        let before = self.left;
-        while let Ok(task) = self.member.waiters.over.1.try_recv() {
+    /// Finishes the tasks that other threads have reported, and says whether there were any.
+    fn take_reports(&mut self) -> bool {
+        let before = self.unfinished;
+        while let Ok(task) = self.member.waiters.reported.try_recv() {
             if let Task::Await(step) = self.sequence.tasks[task as usize] {
                 self.execution.task(task);
-                self.waits.entry(self.lane(step)).or_default().busy = false;
+                self.waits.entry(self.queue_of(step)).or_default().is_watched = false;
             }
             self.finish(task);
         }
-        if self.left < before {
-            // What has just become ready may come earlier in a queue than what is there.
-            if self.ready.is_empty() {
-                self.watch_queues();
-            }
-            return true;
+        let any = self.unfinished < before;
+        // What has just become ready may come earlier in a queue than what is there, so it starts first.
+        if any && self.ready.is_empty() {
+            self.watch_queues();
         }
+        any
+    }
+
+    /// Takes note of the data and messages that have moved, and says whether any have.
+    fn look_at_network(&mut self) -> bool {
         self.member.pass_cancellation(self.execution.failures);
         let (mut progress, moved) = self.member.channel.moved();
         for task in moved {
-            if let (Task::Host(step), Some(start), Some(recording)) =
-                (self.sequence.tasks[task as usize], self.begun.remove(&task), self.execution.recording)
+            if let Some(start) = self.begun.remove(&task)
+                && let Some(recording) = self.execution.recording
+                && let Task::Host(step) = self.sequence.tasks[task as usize]
             {
                 recording.host(step, start);
             }
             self.sinks.remove(&task);
             self.finish(task);
         }
-        while let Some(note) = self.member.channel.take(Tag::Step) {
-            self.hear(note);
+        while let Some(message) = self.member.channel.take(Tag::Step) {
+            self.hear(message);
             progress = true;
         }
         progress
     }
 
-    fn hear(&mut self, note: StepMessage) {
-        if note.block != self.member.unmet.len() {
-            return self.member.early.push(note);
+    fn hear(&mut self, message: StepMessage) {
+        let is_for_later_block = message.block != self.member.unmet.len();
+        if is_for_later_block {
+            return self.member.early.push(message);
         }
-        let step = self.rank_schedule.portion.listeners[&note.half];
-        self.undone.extend(note.undone.map(|undone| (step, undone)));
-        self.release(self.rank_schedule.tasks[step as usize]);
+        let step = self.schedule.listener(&message.half);
+        if let Some(reason) = message.undone {
+            self.skipped.insert(step, reason);
+        }
+        let task = self.schedule.task_of(step);
+        if self.schedule.countdown.meet(task) {
+            self.ready.push(Reverse(task));
+        }
     }
 }

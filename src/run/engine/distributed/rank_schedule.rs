@@ -4,39 +4,57 @@ use std::sync::Arc;
 
 use crate::plan::Plan;
 use crate::plan::block::Block;
-use crate::plan::lower::portion::Portion;
+use crate::plan::lower::portion::{Half, Portion};
 use crate::plan::lower::sequence::{Sequence, Task};
 use crate::run::engine::record::Recording;
-use crate::types::Adjacency;
+use crate::run::pool::Countdown;
 
 /// A portion, with what it takes to count its tasks down.
 pub(in crate::run::engine) struct RankSchedule {
     pub(super) portion: Portion,
-    pub(super) succs: Adjacency,
-    /// For each task, its predecessors and the message that it waits for.
-    pub(super) pending: Vec<u32>,
+    pub(super) countdown: Countdown,
+    /// For each task, how many predecessors and messages it waits for.
+    needs: Vec<u32>,
     /// The task of each step on the host.
-    pub(super) tasks: Vec<u32>,
+    task_of_step: Vec<u32>,
 }
 
 impl RankSchedule {
-    /// One rank's steps of a block, and their script.
+    /// One rank's steps of a block, and their schedule.
     pub fn cut(plan: &Plan, whole: Block, rank: u16) -> (Block, Option<Box<Self>>) {
         let (block, portion) = plan.portion(whole, rank);
-        let rank_schedule = block.sequence.as_ref().map(|sequence| Box::new(Self::new(portion, sequence)));
-        (block, rank_schedule)
+        let schedule = block.sequence.as_ref().map(|sequence| Box::new(Self::new(portion, sequence)));
+        (block, schedule)
     }
 
     fn new(portion: Portion, sequence: &Sequence) -> Self {
-        let mut tasks = vec![0; portion.duties.len()];
+        let mut task_of_step = vec![0; portion.duties.len()];
         for (id, task) in (0..).zip(&sequence.tasks) {
             if let Task::Host(step) = *task {
-                tasks[step as usize] = id;
+                task_of_step[step as usize] = id;
             }
         }
-        let mut pending: Vec<_> = sequence.preds.rows().map(|preds| preds.len() as u32).collect();
-        portion.listeners.values().for_each(|&step| pending[tasks[step as usize] as usize] += 1);
-        Self { portion, succs: sequence.preds.reversed(), pending, tasks }
+        let mut needs: Vec<_> = sequence.preds.rows().map(|preds| preds.len() as u32).collect();
+        for &step in portion.listeners.values() {
+            needs[task_of_step[step as usize] as usize] += 1;
+        }
+        Self { portion, countdown: Countdown::new(&sequence.preds), needs, task_of_step }
+    }
+
+    /// Sets the countdown for an execution, and returns the tasks that need nothing.
+    pub(super) fn begin(&self) -> impl Iterator<Item = u32> {
+        let tasks = (0..).zip(&self.needs);
+        tasks.clone().for_each(|(task, &needs)| self.countdown.set(task, needs));
+        tasks.filter(|(_, needs)| **needs == 0).map(|(task, _)| task)
+    }
+
+    /// The step that waits to hear that `half` is over.
+    pub(super) fn listener(&self, half: &Half) -> u32 {
+        self.portion.listeners[half]
+    }
+
+    pub(super) fn task_of(&self, step: u32) -> u32 {
+        self.task_of_step[step as usize]
     }
 
     pub fn whole(&self) -> Arc<Block> {

@@ -82,11 +82,13 @@ pub(super) struct SharedFailure {
 impl RankState {
     /// Every rank gives the `outcome` of making its engine.
     pub fn new(cluster: &Cluster, outcome: Result<()>) -> Result<Self> {
+        let waiters = outcome.and_then(|()| Waiters::start());
+        let channel = cluster.open(waiters.as_ref().map(drop).map_err(Clone::clone))?;
         Ok(Self {
-            channel: cluster.open(outcome)?,
+            channel,
             rank: cluster.rank(),
             shares_outputs: cluster.shares_outputs,
-            waiters: Waiters::new(),
+            waiters: waiters?,
             again: None,
             unmet: Vec::new(),
             early: Vec::new(),

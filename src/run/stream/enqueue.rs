@@ -10,10 +10,11 @@ use smallvec::SmallVec;
 
 use super::pace::CostHint;
 use super::schedule::Scheduler;
-use super::task::{Keys, Label, StreamTask, TaskId, Touch, Touches, Work};
+use super::task::{Keys, Label, StreamTask, TaskId, Touch, Touches, Work, on_device};
 use super::{Result, Stream};
 use crate::graph::{Access, BufferIndex, Mode, NodeKind};
 use crate::plan::hazard::{Effect, Tracker, Use};
+use crate::plan::route::{Hop, route};
 use crate::run::engine::command::{Command, Region, Value};
 use crate::types::Site;
 
@@ -79,7 +80,7 @@ impl Stream {
                 self.distrust_spoiled(access.buffer);
             }
             if access.mode.needs_contents() && !self.copies[self.keys.of(access.buffer, site)].whole {
-                self.bring(access.buffer, &access.range(), site, false)?;
+                self.bring(access.buffer, &access.range(), site)?;
             }
         }
         Ok(())
@@ -175,48 +176,41 @@ impl Stream {
         }
     }
 
-    /// Makes a site that has a copy hold `range` of it. Returns whether any of it came from a device.
-    fn bring(&mut self, id: BufferIndex, range: &Range<usize>, site: Site, relay: bool) -> Result<bool> {
+    /// Makes a site that has a copy hold `range` of it.
+    fn bring(&mut self, id: BufferIndex, range: &Range<usize>, site: Site) -> Result<()> {
         let declared = self.graph.declared().buffer(id);
-        let (len, image, mut from_device) = (declared.len, declared.image().is_some(), false);
-        let source = |holders: &[Site]| if site == Site::HOST { holders[0] } else { Site::HOST };
-        for (piece, from) in self.slots[id.index()].residency().missing(range, site, source) {
-            match from {
-                // A host copy starts as zeros.
-                None if site == Site::HOST => {}
-                None if !image => self.transfer(id, &piece, None, site, false),
-                Some(from) if site == Site::HOST => {
-                    from_device = true;
-                    self.transfer(id, &piece, Some(from), site, relay);
-                }
-                _ => {
-                    self.allocate(id, Site::HOST)?;
-                    let relay = self.bring(id, &piece, Site::HOST, true)?;
-                    self.transfer(id, &piece, Some(Site::HOST), site, relay);
-                }
+        let len = declared.len;
+        let residency = self.slots[id.index()].residency();
+        for hop in route(&self.machine, residency, declared.image().is_some(), range, site) {
+            self.allocate(id, hop.to)?;
+            // A host copy starts as zeros.
+            if hop.from.is_some() || hop.to != Site::HOST {
+                self.transfer(id, &hop);
             }
             let slot = &mut self.slots[id.index()];
-            slot.residency().add(&piece, site);
+            slot.residency().add(&hop.range, hop.to);
             slot.sole = None;
+            self.copies[self.keys.of(id, hop.to)].whole |= hop.range.len() == len;
         }
         self.copies[self.keys.of(id, site)].whole |= range.len() == len;
-        Ok(from_device)
+        Ok(())
     }
 
     /// Moves some elements between a device and the host, or with no source makes them zeros.
-    fn transfer(&mut self, id: BufferIndex, range: &Range<usize>, from: Option<Site>, to: Site, relay: bool) {
+    fn transfer(&mut self, id: BufferIndex, hop: &Hop) {
+        let Hop { from, to, relay, .. } = *hop;
+        let read = Access::new(id, Mode::Read, hop.range.clone());
         let device = from.and_then(Site::device).or(to.device()).expect("one end is a device");
-        let region = self.region(&Access::new(id, Mode::Read, range.clone()), super::on_device(device));
-        let command = match from {
-            None => Command::Fill(
-                region,
-                Value::Constant(SmallVec::from_elem(0, self.graph.declared().buffer(id).ty.size())),
-            ),
-            Some(_) => Command::Transfer { region, storage: id, at: region.offset, upload: to != Site::HOST },
+        let region = self.region(&read, on_device(device));
+        let command = if from.is_some() {
+            Command::Transfer { region, storage: id, at: region.offset, upload: to != Site::HOST }
+        } else {
+            let zero = SmallVec::from_elem(0, self.graph.declared().buffer(id).ty.size());
+            Command::Fill(region, Value::Constant(zero))
         };
-        let ends = from.map(|from| (from, Mode::Read)).into_iter().chain([(to, Mode::Overwrite)]);
-        let touches: Touches =
-            ends.map(|(site, mode)| self.touch(&Access::new(id, mode, range.clone()), site)).collect();
+        let source = from.map(|from| self.touch(&read, from));
+        let target = self.touch(&read.with_mode(Mode::Overwrite), to);
+        let touches: Touches = source.into_iter().chain([target]).collect();
         let label = Label::Transfer { buffer: self.slots[id.index()].name.clone(), from, to, relay };
         let work = Work::Command(device, command, CostHint::of_bytes(region.len));
         self.order(Box::new(StreamTask { label, touches, work }), None);
@@ -233,9 +227,10 @@ impl Stream {
     pub(super) fn distrust_spoiled(&mut self, id: BufferIndex) {
         let (scheduler, slot, keys) = (self.shared.lock(), &mut self.slots[id.index()], self.keys);
         for site in keys.sites() {
-            for spoiled in scheduler.damage.ranges(keys.of(id, site)) {
+            for spoiled in scheduler.damage.spoiled.ranges(keys.of(id, site)) {
                 for (piece, holders) in slot.residency().pieces(spoiled) {
-                    let good = |&other: &Site| scheduler.damage.cause(keys.of(id, other), &piece).is_none();
+                    let good =
+                        |&other: &Site| scheduler.damage.spoiled.cause(keys.of(id, other), &piece).is_none();
                     if holders.sites.contains(&site) && (holders.initial || holders.sites.iter().any(good)) {
                         slot.residency().remove_from(&piece, site);
                         (slot.sole, self.copies[keys.of(id, site)].whole) = (None, false);
