@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{BufferId, Graph, NodeId};
+use super::{BufferId, NodeId};
 use crate::types::{ElementType, Number};
 
 /// The part of a graph that an error is about.
@@ -21,9 +21,10 @@ pub enum Subject {
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[error("{prefix}{mistake}")]
 pub struct GraphError {
-    subject: Subject,
-    prefix: String,
-    mistake: Box<Mistake>,
+    pub(super) subject: Subject,
+    /// Names the subject.
+    pub(super) prefix: String,
+    pub(super) mistake: Box<Mistake>,
 }
 
 impl GraphError {
@@ -104,15 +105,4 @@ pub enum Mistake {
     /// Any other mistake. One that is reported so today may get a variant of its own later.
     #[error("{0}")]
     Invalid(String),
-}
-
-impl Graph {
-    pub(crate) fn error(&self, subject: Subject, mistake: Mistake) -> GraphError {
-        let prefix = match subject {
-            Subject::Graph => String::new(),
-            Subject::Node(node) => format!("node `{}`: ", self.labels().get(node)),
-            Subject::Buffer(buffer) => format!("buffer `{}`: ", self.declared().buffer_name(buffer.id)),
-        };
-        GraphError { subject, prefix, mistake: Box::new(mistake) }
-    }
 }

@@ -1,72 +1,11 @@
-//! Stores the names of buffers and nodes, and makes unique labels of them.
+//! Makes unique labels of the names of nodes, and puts them in errors.
 
 use std::borrow::Cow;
-use std::ops::Range;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{BufferIndex, Declarations, Graph, GraphError, Mistake, NodeId, Op, Subject};
+use super::{Graph, GraphError, Mistake, NodeId, Subject};
 use crate::types::did_you_mean;
-
-/// A stretch of one of the graph's flat arrays.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Span {
-    start: u32,
-    end: u32,
-}
-
-impl Span {
-    #[inline]
-    pub fn new(range: Range<usize>) -> Self {
-        let end = u32::try_from(range.end).expect("fewer than 2^32 accesses and bytes of names");
-        Self { start: range.start as u32, end }
-    }
-
-    #[inline]
-    pub fn range(self) -> Range<usize> {
-        self.start as usize..self.end as usize
-    }
-}
-
-impl Declarations {
-    #[inline(always)]
-    pub fn intern(&mut self, name: &str) -> Span {
-        let start = self.names.len();
-        self.names.push_str(name);
-        Span::new(start..self.names.len())
-    }
-
-    #[inline]
-    pub fn text(&self, span: Span) -> &str {
-        &self.names[span.range()]
-    }
-
-    /// The name given, or one made from its position.
-    pub fn buffer_name(&self, id: BufferIndex) -> Cow<'_, str> {
-        let buffer = self.buffer(id);
-        match (self.text(buffer.name), buffer.tile_of()) {
-            (_, Some(whole)) => {
-                let tiling = self.buffer(whole).tiling().expect("a tile's buffer is tiled");
-                format!("{}{:?}", self.buffer_name(whole), tiling.position(id)).into()
-            }
-            ("", None) => format!("buffer{}", id.index()).into(),
-            (name, None) => name.into(),
-        }
-    }
-
-    /// The name given, or else what the node does. Not unique; see [`Labels`].
-    pub fn node_name(&self, id: NodeId) -> &str {
-        let node = self.node(id);
-        match (self.text(node.name), &node.op) {
-            ("", Op::Kernel(launch)) => &launch.kernel,
-            ("", _) => match node.options().function.as_deref() {
-                Some(function) if !function.is_empty() => function,
-                _ => node.kind().word(),
-            },
-            (name, _) => name,
-        }
-    }
-}
 
 /// A different name for each node of a graph.
 ///
@@ -121,5 +60,14 @@ impl Graph {
             }
         }
         Labels { graph: self.clone(), suffixes }
+    }
+
+    pub(crate) fn error(&self, subject: Subject, mistake: Mistake) -> GraphError {
+        let prefix = match subject {
+            Subject::Graph => String::new(),
+            Subject::Node(node) => format!("node `{}`: ", self.labels().get(node)),
+            Subject::Buffer(buffer) => format!("buffer `{}`: ", self.declared().buffer_name(buffer.id)),
+        };
+        GraphError { subject, prefix, mistake: Box::new(mistake) }
     }
 }

@@ -1,21 +1,10 @@
-//! Nodes as they are stored.
+//! The parts of a node: its kind, launch, scope and options.
 
 use std::fmt;
 use std::str::FromStr;
 
-use super::{Access, Argument, Callback, Declarations, Graph, HostFunction, ReduceOp, Scope, Span, Term};
+use super::{Argument, Callback, NodeId, Term};
 use crate::types::{DeviceKind, ParseError};
-
-/// A node of the [`Graph`] that declared it. Ids follow declaration order.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct NodeId(pub(crate) u32);
-
-impl NodeId {
-    #[inline]
-    pub(crate) fn index(self) -> usize {
-        self.0 as usize
-    }
-}
 
 /// What a node does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -104,42 +93,6 @@ impl fmt::Display for Pin {
     }
 }
 
-#[derive(Clone)]
-pub(crate) struct Node {
-    pub op: Op,
-    pub name: Span,
-    pub accesses: Span,
-    /// Absent on most nodes, to keep large graphs small.
-    pub options: Option<Box<NodeOptions>>,
-}
-
-/// A node's operation. Its operands are the node's first accesses, in order; the planner may append
-/// more, which only order it.
-#[derive(Clone)]
-pub(crate) enum Op {
-    Kernel(Box<Launch>),
-    Host(HostFunction),
-    /// From the first access to the second.
-    Copy,
-    /// A box of elements from the first access to the second. Made by the planner, for tiles.
-    CopyBox(Box<Block3>),
-    Fill(Box<Term>),
-    Upload,
-    Download,
-    Swap,
-    /// Made by the planner, of a node whose size is 0.
-    Nothing,
-    /// Accumulates the first access into the second. Made by the planner, for reductions.
-    Combine(ReduceOp),
-    /// Fires the callbacks of this node of the user's graph. Made by the planner.
-    Notify(NodeId),
-    /// Opens a bracket that `End` closes. A condition is its only access.
-    Begin(Box<Scope>),
-    /// Divides the two arms of an `if`.
-    Else,
-    End,
-}
-
 /// A kernel launch. The three sizes list the fastest-varying axis first.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Launch {
@@ -157,35 +110,16 @@ pub(crate) struct Launch {
 }
 
 impl Launch {
-    pub fn work_items(&self) -> usize {
-        self.global.iter().fold(1, |items, &extent| items.saturating_mul(extent))
-    }
-}
-
-/// A strided copy. Everything counts elements, and each side starts where its access does.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Block3 {
-    /// Elements per row, rows and slices.
-    pub size: [usize; 3],
-    /// The row and slice pitch of the source, then of the destination.
-    pub pitches: [[usize; 2]; 2],
-}
-
-impl Block3 {
-    /// Where each row starts in the source and in the destination.
-    pub fn rows(self) -> impl Iterator<Item = [usize; 2]> {
-        (0..self.size[2]).flat_map(move |slice| {
-            (0..self.size[1]).map(move |row| self.pitches.map(|pitch| row * pitch[0] + slice * pitch[1]))
+    /// Every expression among its arguments.
+    pub fn terms_mut(&mut self) -> impl Iterator<Item = &mut Term> {
+        self.arguments.iter_mut().flat_map(|argument| match argument {
+            Argument::Scalar(scalar) => &mut scalar.lanes[..],
+            _ => &mut [],
         })
     }
 
-    /// Elements from the first to the last that it touches, in the source and in the destination.
-    pub fn reach(self) -> [usize; 2] {
-        self.pitches.map(|pitch| self.size[0] + (self.size[1] - 1) * pitch[0] + (self.size[2] - 1) * pitch[1])
-    }
-
-    pub fn reversed(self) -> Self {
-        Self { pitches: [self.pitches[1], self.pitches[0]], ..self }
+    pub fn work_items(&self) -> usize {
+        self.global.iter().fold(1, |items, &extent| items.saturating_mul(extent))
     }
 }
 
@@ -203,137 +137,33 @@ pub(crate) struct NodeOptions {
     pub scalars: Vec<(usize, Term)>,
 }
 
-static NO_OPTIONS: NodeOptions = NodeOptions {
-    pin: None,
-    after: Vec::new(),
-    uses: Vec::new(),
-    priority: 0,
-    cost_us: None,
-    callbacks: Vec::new(),
-    function: None,
-    scalars: Vec::new(),
-};
+/// How deep loops, branches and subgraphs can nest.
+pub(crate) const MAX_NESTING: usize = 64;
 
-impl Node {
-    #[inline]
-    pub fn options(&self) -> &NodeOptions {
-        self.options.as_deref().unwrap_or(&NO_OPTIONS)
-    }
+/// What a bracket in the node list means. `index` is the param that counts rounds from 0.
+#[derive(Clone, Debug)]
+pub(crate) enum Scope {
+    Repeat {
+        rounds: Term,
+        index: u32,
+    },
+    /// More than `rounds` rounds is an error.
+    While {
+        rounds: Term,
+        index: u32,
+    },
+    If,
+    /// Only groups nodes, for names, options and drawings: a subgraph, or an unrolled loop.
+    Group(NodeKind),
+}
 
-    pub fn options_mut(&mut self) -> &mut NodeOptions {
-        self.options.get_or_insert_default()
-    }
-
-    pub fn launch(&self) -> Option<&Launch> {
-        match &self.op {
-            Op::Kernel(launch) => Some(launch),
-            _ => None,
-        }
-    }
-
+impl Scope {
     pub fn kind(&self) -> NodeKind {
-        match &self.op {
-            Op::Kernel(_) => NodeKind::Kernel,
-            Op::Host(_) | Op::Combine(_) | Op::Notify(_) => NodeKind::Host,
-            Op::Copy | Op::CopyBox(_) => NodeKind::Copy,
-            Op::Fill(_) => NodeKind::Fill,
-            Op::Upload => NodeKind::Upload,
-            Op::Download => NodeKind::Download,
-            Op::Swap => NodeKind::Swap,
-            Op::Begin(scope) => scope.kind(),
-            Op::Nothing | Op::Else | Op::End => NodeKind::Nothing,
+        match self {
+            Self::Repeat { .. } => NodeKind::Repeat,
+            Self::While { .. } => NodeKind::While,
+            Self::If => NodeKind::If,
+            Self::Group(kind) => *kind,
         }
-    }
-
-    /// Every expression in the node.
-    pub fn terms_mut(&mut self) -> Vec<&mut Term> {
-        let mut terms = match &mut self.op {
-            Op::Kernel(launch) => (launch.arguments.iter_mut())
-                .flat_map(|argument| match argument {
-                    Argument::Scalar(scalar) => &mut scalar.lanes[..],
-                    _ => &mut [],
-                })
-                .collect(),
-            Op::Fill(value) => vec![&mut **value],
-            Op::Begin(scope) => match &mut **scope {
-                Scope::Repeat { rounds, .. } | Scope::While { rounds, .. } => vec![rounds],
-                _ => Vec::new(),
-            },
-            _ => Vec::new(),
-        };
-        terms.extend(self.options.iter_mut().flat_map(|options| &mut options.scalars).map(|(_, term)| term));
-        terms
-    }
-}
-
-impl Declarations {
-    #[inline]
-    pub fn node(&self, id: NodeId) -> &Node {
-        &self.nodes[id.index()]
-    }
-
-    #[inline]
-    pub fn node_mut(&mut self, id: NodeId) -> &mut Node {
-        &mut self.nodes[id.index()]
-    }
-
-    /// Every entry of the node list, the closing brackets too.
-    pub fn node_ids(&self) -> impl DoubleEndedIterator<Item = NodeId> + use<> {
-        (0..self.nodes.len() as u32).map(NodeId)
-    }
-
-    #[inline]
-    pub fn accesses(&self, id: NodeId) -> &[Access] {
-        &self.accesses[self.node(id).accesses.range()]
-    }
-
-    /// Appends a node with no accesses.
-    #[inline]
-    pub fn add_node(&mut self, name: &str, op: Op) -> NodeId {
-        let id = self.add_blank_node(name);
-        self.node_mut(id).op = op;
-        id
-    }
-
-    /// Appends a node that does nothing.
-    #[inline(always)]
-    pub fn add_blank_node(&mut self, name: &str) -> NodeId {
-        let (name, at) = (self.intern(name), self.accesses.len());
-        let accesses = Span::new(at..at);
-        self.nodes.push(Node { op: Op::Nothing, name, accesses, options: None });
-        NodeId(self.nodes.len() as u32 - 1)
-    }
-
-    /// Appends an access to the last node.
-    #[inline(always)]
-    pub fn add_access(&mut self, mut access: Access) {
-        if access.end == Access::TO_THE_END {
-            access.end = self.buffer(access.buffer).len;
-        }
-        self.accesses.push(access);
-        let node = self.nodes.last_mut().expect("an access follows its node");
-        node.accesses = Span::new(node.accesses.range().start..self.accesses.len());
-    }
-
-    #[inline]
-    pub fn last_node(&self) -> NodeId {
-        NodeId(self.nodes.len() as u32 - 1)
-    }
-}
-
-impl Graph {
-    /// Every node in declaration order. A loop, branch or subgraph comes before the nodes inside it.
-    pub fn nodes(&self) -> impl Iterator<Item = NodeId> {
-        let data = self.declared();
-        data.node_ids().filter(|&id| !matches!(data.node(id).op, Op::Else | Op::End))
-    }
-
-    /// What `node` does.
-    ///
-    /// # Panics
-    ///
-    /// If this graph has no such node.
-    pub fn kind(&self, node: NodeId) -> NodeKind {
-        self.declared().node(node).kind()
     }
 }

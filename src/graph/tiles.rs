@@ -6,11 +6,7 @@ use std::ops::Range;
 
 use rangemap::RangeSet;
 
-use super::{Access, Block3, Buffer, BufferIndex, Declarations, Graph, Mistake};
-use crate::types::Element;
-
-/// The most tiles in one buffer.
-const MAX_TILES: usize = 1 << 20;
+use super::{Access, BufferIndex};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Tiling {
@@ -23,6 +19,11 @@ pub(crate) struct Tiling {
 impl Tiling {
     /// The id of a tile that is not in the grid.
     pub const OUTSIDE: BufferIndex = BufferIndex(u32::MAX);
+
+    /// The tiles follow each other from `first`.
+    pub fn new(shape: Vec<usize>, grid: Vec<usize>, first: BufferIndex) -> Self {
+        Self { shape, grid, first }
+    }
 
     pub fn tiles(&self) -> impl Iterator<Item = BufferIndex> + use<> {
         (self.first.0..self.end().0).map(BufferIndex)
@@ -65,7 +66,7 @@ impl Tiling {
         self.shape[axis].div_ceil(self.grid[axis])
     }
 
-    fn spans(&self, tile: BufferIndex) -> Vec<Range<usize>> {
+    pub fn spans(&self, tile: BufferIndex) -> Vec<Range<usize>> {
         self.position(tile).iter().enumerate().map(|(axis, &index)| self.span(axis, index)).collect()
     }
 
@@ -196,131 +197,29 @@ fn unflatten(mut flat: usize, shape: &[usize]) -> Vec<usize> {
     position
 }
 
-impl Declarations {
-    /// Divides a buffer into `grid` tiles.
-    pub fn add_tiles(&mut self, id: BufferIndex, grid: &[usize]) -> Result<Tiling, Mistake> {
-        let invalid = |why: String| Err(Mistake::Invalid(why));
-        let buffer = self.buffer(id);
-        let (ty, shape) = (buffer.ty, buffer.shape().to_vec());
-        if buffer.image().is_some() || buffer.tiling().is_some() {
-            return invalid("an image, or a buffer that has tiles already, cannot be tiled".into());
-        }
-        if grid.is_empty() || grid.len() != shape.len() {
-            return invalid(format!(
-                "tiles {grid:?} must give one count for each axis of the shape {shape:?}"
-            ));
-        }
-        for (&count, &extent) in grid.iter().zip(&shape) {
-            if count == 0 || count > extent || extent.div_ceil(count) * (count - 1) >= extent {
-                return Err(Mistake::EmptyTile { extent, tiles: count });
-            }
-        }
-        if grid.iter().product::<usize>() > MAX_TILES {
-            return Err(Mistake::TooManyTiles { grid: grid.to_vec(), limit: MAX_TILES });
-        }
-        let tiling = Tiling { shape, grid: grid.to_vec(), first: BufferIndex(self.buffers.len() as u32) };
-        for tile in tiling.tiles() {
-            let shape: Vec<_> = tiling.spans(tile).iter().map(Range::len).collect();
-            self.add_buffer("", ty, &shape);
-            self.buffer_mut(tile).details_mut().tile_of = Some(id);
-        }
-        self.buffer_mut(id).details_mut().tiling = Some(tiling.clone());
-        Ok(tiling)
-    }
-
-    /// `access` itself, or the accesses to tiles that it stands for.
-    pub fn spread(&self, access: Access) -> impl Iterator<Item = Access> {
-        let tiling = self.buffer(access.buffer).tiling();
-        let tiles = tiling.into_iter().flat_map(move |tiling| tiling.spread(access));
-        tiles.chain(tiling.is_none().then_some(access))
-    }
+/// A strided copy. Everything counts elements, and each side starts where its access does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Block3 {
+    /// Elements per row, rows and slices.
+    pub size: [usize; 3],
+    /// The row and slice pitch of the source, then of the destination.
+    pub pitches: [[usize; 2]; 2],
 }
 
-/// The tiles of a buffer; see [`Graph::tile`].
-#[derive(Clone, Debug)]
-pub struct Tiles<T> {
-    whole: Buffer<T>,
-    /// The `graph` of the tiles' handles.
-    owner: u32,
-    /// `None` if the graph will be refused for it.
-    tiling: Option<Tiling>,
-}
-
-impl<T: Element> Tiles<T> {
-    /// The tile at `position`, as a dense row-major buffer of its own.
-    pub fn at(&self, position: impl AsRef<[usize]>) -> Buffer<T> {
-        let id = self.tiling.as_ref().and_then(|tiling| tiling.tile(position.as_ref()));
-        Buffer::new(self.owner, id.unwrap_or(Tiling::OUTSIDE))
+impl Block3 {
+    /// Where each row starts in the source and in the destination.
+    pub fn rows(self) -> impl Iterator<Item = [usize; 2]> {
+        (0..self.size[2]).flat_map(move |slice| {
+            (0..self.size[1]).map(move |row| self.pitches.map(|pitch| row * pitch[0] + slice * pitch[1]))
+        })
     }
 
-    /// The length along `axis` of the `index`-th tile on that axis; 0 outside the grid.
-    pub fn extent(&self, axis: usize, index: usize) -> usize {
-        let inside = |tiling: &&Tiling| tiling.grid.get(axis).is_some_and(|&count| index < count);
-        self.tiling.as_ref().filter(inside).map_or(0, |tiling| tiling.span(axis, index).len())
+    /// Elements from the first to the last that it touches, in the source and in the destination.
+    pub fn reach(self) -> [usize; 2] {
+        self.pitches.map(|pitch| self.size[0] + (self.size[1] - 1) * pitch[0] + (self.size[2] - 1) * pitch[1])
     }
 
-    /// The buffer that they are part of.
-    pub fn whole(&self) -> Buffer<T> {
-        self.whole
-    }
-}
-
-impl Graph {
-    /// Stores `buffer` as a grid of tiles, which are placed separately. Nodes use one tile or the
-    /// whole buffer, in any mix.
-    ///
-    /// Along an axis of `n` in `t` tiles, each is `ceil(n / t)` long and the last has the rest.
-    pub fn tile<T: Element>(&mut self, buffer: Buffer<T>, grid: impl AsRef<[usize]>) -> Tiles<T> {
-        let mut builder = self.builder();
-        let tiling = match builder.tile(buffer.id(), grid.as_ref()) {
-            Ok(tiling) => Some(tiling),
-            Err(mistake) => {
-                builder.report_setting(buffer.id(), mistake);
-                None
-            }
-        };
-        let data = self.declared();
-        Tiles { whole: buffer, owner: data.identity ^ data.stamp, tiling }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::collections::BTreeSet;
-
-    use super::*;
-    use crate::graph::Mode;
-    use crate::types::ElementType;
-
-    #[test]
-    fn a_range_spreads_to_exactly_the_elements_that_are_copied_into_it() {
-        let mut rng = fastrand::Rng::with_seed(1);
-        for _ in 0..500 {
-            let shape: Vec<_> = (0..rng.usize(1..=5)).map(|_| rng.usize(1..=5)).collect();
-            let grid: Vec<_> = shape.iter().map(|&extent| extent.div_ceil(rng.usize(1..=extent))).collect();
-            let mut data = Declarations::default();
-            let whole = data.add_buffer("x", ElementType::U8, &shape);
-            let tiling = data.add_tiles(whole, &grid).unwrap();
-
-            // For each element of the whole, its tile and its place there.
-            let mut homes = vec![None; data.buffer(whole).len];
-            for tile in tiling.tiles() {
-                let copies = tiling.copies(tile);
-                assert!(copies.len() <= tiling.most_copies());
-                for (block, [in_tile, in_whole]) in copies {
-                    for [from, to] in block.rows() {
-                        for at in 0..block.size[0] {
-                            homes[in_whole + to + at] = Some((tile, in_tile + from + at));
-                        }
-                    }
-                }
-            }
-            let start = rng.usize(..=homes.len());
-            let range = start..rng.usize(start..=homes.len());
-            let parts: Vec<_> = tiling.spread(Access::new(whole, Mode::Read, range.clone())).collect();
-            assert!(parts.iter().all(|part| !part.range().is_empty()));
-            let spread = parts.iter().flat_map(|part| part.range().map(|at| Some((part.buffer, at))));
-            assert!(spread.eq(homes[range].iter().copied().collect::<BTreeSet<_>>()), "{shape:?} {grid:?}");
-        }
+    pub fn reversed(self) -> Self {
+        Self { pitches: [self.pitches[1], self.pitches[0]], ..self }
     }
 }

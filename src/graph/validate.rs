@@ -1,6 +1,6 @@
 //! Finds the mistakes that need no machine or driver to see.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 
 use rustc_hash::FxHashSet;
 
@@ -39,16 +39,6 @@ impl Graph {
         }
         data.plain.0.store(plain, Ordering::Relaxed);
         Ok(())
-    }
-}
-
-/// What [`Declarations::is_known_plain`] remembers. A copy is made to be changed, so it forgets.
-#[derive(Default)]
-pub(crate) struct Plain(AtomicBool);
-
-impl Clone for Plain {
-    fn clone(&self) -> Self {
-        Self::default()
     }
 }
 

@@ -19,6 +19,7 @@ mod file_loading;
 mod file_running;
 mod file_saving;
 mod frames;
+mod imports;
 mod kernels;
 mod loops;
 mod manual;

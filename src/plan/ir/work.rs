@@ -71,12 +71,16 @@ impl Work {
     /// Starts a copy with the same buffers, params and programs, and no nodes.
     pub fn rewrite(&self) -> Rewriter<'_> {
         let old = self.data();
-        let data = Declarations {
+        let catalog = crate::graph::Catalog {
             identity: old.identity,
             buffers: old.buffers.clone(),
             params: old.params.clone(),
             programs: old.programs.clone(),
             names: old.names.clone(),
+            ..Default::default()
+        };
+        let data = Declarations {
+            catalog,
             nodes: Vec::with_capacity(old.nodes.len()),
             accesses: Vec::with_capacity(old.accesses.len()),
             ..Declarations::default()

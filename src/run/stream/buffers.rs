@@ -170,7 +170,8 @@ impl Stream {
             let data = self.graph.edit();
             let old = std::mem::take(&mut data.names);
             for id in data.buffer_ids() {
-                data.buffer_mut(id).name = data.intern(&old[data.buffer(id).name.range()]);
+                let name = &old[data.buffer(id).name.range()];
+                data.buffer_mut(id).name = data.intern(name);
             }
             (self.names, self.dead_names) = (data.names.len(), 0);
         }

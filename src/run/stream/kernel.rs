@@ -94,7 +94,7 @@ impl Stream {
         // The last launch's node is used again, for its allocations.
         match data.nodes.last_mut() {
             Some(Node { op: Op::Kernel(launch), name: given, accesses, options })
-                if self.kernels.program == Some(program) && data.mistake.is_none() =>
+                if self.kernels.program == Some(program) && data.catalog.mistake.is_none() =>
             {
                 if launch.kernel != name {
                     name.clone_into(&mut launch.kernel);

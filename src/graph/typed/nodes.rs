@@ -3,9 +3,10 @@
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use super::{
+use super::host_args::bind;
+use crate::graph::{
     Buffer, Builder, Callback, Completion, Declarations, Expr, Graph, HostArgs, HostResult, KernelArgs,
-    Launch, NodeId, NodeOptions, Pin, Program, Read, Write, host,
+    Launch, NodeId, NodeOptions, Pin, Program, Read, Write,
 };
 use crate::types::Element;
 
@@ -151,7 +152,7 @@ impl Graph {
         args: A,
         function: impl Fn(A::Views<'_>) -> HostResult + Send + Sync + 'static,
     ) -> NodeBuilder<'_> {
-        self.declare(|builder| builder.host(name, |node| host::bind(node, args, function)))
+        self.declare(|builder| builder.host(name, |node| bind(node, args, function)))
     }
 
     /// Copies all of `from` to the start of `to`.

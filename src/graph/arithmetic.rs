@@ -1,0 +1,90 @@
+//! The operators of expressions, and what each does to numbers.
+
+use super::Mistake;
+use crate::types::Number;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Unary {
+    Negate,
+    Floor,
+    Ceil,
+    Sqrt,
+    Log2,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Binary {
+    Add,
+    Subtract,
+    Multiply,
+    Divide,
+    Remainder,
+    Min,
+    Max,
+    RoundUp,
+    Power,
+}
+
+impl Unary {
+    pub fn apply(self, value: Number) -> Result<Number, Mistake> {
+        let whole = |value: f64| Number::Float(value).to_int().map_or(Number::Float(value), Number::Int);
+        let x = value.to_f64();
+        Ok(match (self, value) {
+            (Self::Sqrt, _) if x < 0.0 => {
+                return Err(Mistake::Invalid(format!("{value} has no square root")));
+            }
+            (Self::Log2, _) if x <= 0.0 => return Err(Mistake::Invalid(format!("{value} has no logarithm"))),
+            (Self::Sqrt, _) => whole(x.sqrt()),
+            (Self::Log2, _) => whole(x.log2()),
+            (Self::Negate, Number::Int(value)) => Number::Int(value.saturating_neg()),
+            (Self::Negate, Number::Float(value)) => Number::Float(-value),
+            (_, Number::Int(_)) => value,
+            (Self::Floor, Number::Float(value)) => whole(value.floor()),
+            (Self::Ceil, Number::Float(value)) => whole(value.ceil()),
+        })
+    }
+}
+
+impl Binary {
+    pub fn apply(self, left: Number, right: Number) -> Result<Number, Mistake> {
+        let (x, y) = (left.to_f64(), right.to_f64());
+        if y == 0.0 && matches!(self, Self::Divide | Self::Remainder | Self::RoundUp) {
+            return Err(Mistake::DivisionByZero(left));
+        }
+        let overflow = || Mistake::Overflow(left, right);
+        if let (Number::Int(a), Number::Int(b)) = (left, right) {
+            let modulo =
+                |a: i128| a.checked_rem(b).map(|r| if r != 0 && (r < 0) != (b < 0) { r + b } else { r });
+            let exact = match self {
+                Self::Add => a.checked_add(b),
+                Self::Subtract => a.checked_sub(b),
+                Self::Multiply => a.checked_mul(b),
+                Self::Divide if modulo(a) != Some(0) => return Ok(Number::Float(x / y)),
+                Self::Divide => a.checked_div(b),
+                Self::Remainder => modulo(a),
+                Self::Min => Some(a.min(b)),
+                Self::Max => Some(a.max(b)),
+                Self::RoundUp => a.checked_neg().and_then(modulo).and_then(|gap| a.checked_add(gap)),
+                Self::Power if b < 0 => return self.apply(left, Number::Float(y)),
+                Self::Power => u32::try_from(b).ok().and_then(|b| a.checked_pow(b)),
+            };
+            return exact.map(Number::Int).ok_or_else(overflow);
+        }
+        let value = match self {
+            Self::Add => x + y,
+            Self::Subtract => x - y,
+            Self::Multiply => x * y,
+            Self::Divide => x / y,
+            Self::Remainder => x - y * (x / y).floor(),
+            Self::Min => x.min(y),
+            Self::Max => x.max(y),
+            Self::RoundUp => (x / y).ceil() * y,
+            Self::Power if x < 0.0 && y.fract() != 0.0 => {
+                return Err(Mistake::Invalid(format!("{left} to the power {right} is not a real number")));
+            }
+            Self::Power => x.powf(y),
+        };
+        let overflowed = !value.is_finite() && x.is_finite() && y.is_finite();
+        if overflowed { Err(overflow()) } else { Ok(Number::Float(value)) }
+    }
+}

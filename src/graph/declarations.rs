@@ -1,0 +1,317 @@
+//! A graph as it is stored.
+//!
+//! These types hold each other: the graph has nodes, a host node has a function, and a call of that
+//! function looks at the graph.
+
+use std::fmt;
+use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use super::{
+    Access, Block3, Catalog, Launch, NodeId, NodeKind, NodeOptions, ReduceOp, Scope, Span, Term, new_identity,
+};
+use crate::types::Number;
+
+/// Named buffers, and the nodes that read and write them.
+///
+/// The result of a graph is what running its nodes one at a time, in the order declared, would give.
+/// Cloning is cheap, and a clone accepts the handles made so far, but none that the other makes later.
+#[derive(Clone)]
+pub struct Graph {
+    data: Arc<Declarations>,
+}
+
+/// All that a graph holds. It dereferences to its [`Catalog`].
+#[derive(Clone, Default)]
+pub(crate) struct Declarations {
+    pub catalog: Catalog,
+    pub nodes: Vec<Node>,
+    /// The accesses of every node; each node holds a span of them.
+    pub accesses: Vec<Access>,
+    /// How many subgraphs have each name.
+    pub subgraphs: rustc_hash::FxHashMap<String, u32>,
+    pub plain: Plain,
+}
+
+impl Deref for Declarations {
+    type Target = Catalog;
+
+    #[inline(always)]
+    fn deref(&self) -> &Catalog {
+        &self.catalog
+    }
+}
+
+impl DerefMut for Declarations {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut Catalog {
+        &mut self.catalog
+    }
+}
+
+/// What [`Declarations::is_known_plain`] remembers. A copy is made to be changed, so it forgets.
+#[derive(Default)]
+pub(crate) struct Plain(pub(super) AtomicBool);
+
+impl Clone for Plain {
+    fn clone(&self) -> Self {
+        Self::default()
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Node {
+    pub op: Op,
+    pub name: Span,
+    pub accesses: Span,
+    /// Absent on most nodes, to keep large graphs small.
+    pub options: Option<Box<NodeOptions>>,
+}
+
+/// A node's operation. Its operands are the node's first accesses, in order; the planner may append
+/// more, which only order it.
+#[derive(Clone)]
+pub(crate) enum Op {
+    Kernel(Box<Launch>),
+    Host(HostFunction),
+    /// From the first access to the second.
+    Copy,
+    /// A box of elements from the first access to the second. Made by the planner, for tiles.
+    CopyBox(Box<Block3>),
+    Fill(Box<Term>),
+    Upload,
+    Download,
+    Swap,
+    /// Made by the planner, of a node whose size is 0.
+    Nothing,
+    /// Accumulates the first access into the second. Made by the planner, for reductions.
+    Combine(ReduceOp),
+    /// Fires the callbacks of this node of the user's graph. Made by the planner.
+    Notify(NodeId),
+    /// Opens a bracket that `End` closes. A condition is its only access.
+    Begin(Box<Scope>),
+    /// Divides the two arms of an `if`.
+    Else,
+    End,
+}
+
+/// Why a host function failed. Any error, `String` or `&str` converts with `?` or `.into()`.
+pub type HostError = Box<dyn std::error::Error + Send + Sync>;
+
+/// What a host function returns.
+pub type HostResult = Result<(), HostError>;
+
+pub(crate) type HostFunction = Arc<dyn Fn(&mut HostCall<'_>) -> HostResult + Send + Sync>;
+
+/// The first element of a buffer's copy in host memory.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct HostMemory(pub *mut u8);
+
+// SAFETY: it is only an address. Whoever dereferences it answers for ordering the accesses.
+unsafe impl Send for HostMemory {}
+
+// SAFETY: as above.
+unsafe impl Sync for HostMemory {}
+
+/// The arguments of one call of a host function whose types are not known until it runs, as when a
+/// graph file names it.
+pub struct HostCall<'a> {
+    pub(super) graph: &'a Declarations,
+    pub(super) node: NodeId,
+    pub(super) located: &'a [Access],
+    pub(super) memory: &'a [HostMemory],
+    pub(super) values: &'a [Number],
+}
+
+impl Graph {
+    /// An empty graph.
+    pub fn new() -> Self {
+        let catalog = Catalog { identity: new_identity(), ..Catalog::default() };
+        Self { data: Arc::new(Declarations { catalog, ..Declarations::default() }) }
+    }
+
+    pub(crate) fn from_declarations(data: Declarations) -> Self {
+        Self { data: Arc::new(data) }
+    }
+
+    #[inline]
+    pub(crate) fn declared(&self) -> &Declarations {
+        &self.data
+    }
+
+    pub(crate) fn edit(&mut self) -> &mut Declarations {
+        let has_clones = Arc::strong_count(&self.data) > 1;
+        let data = Arc::make_mut(&mut self.data);
+        if has_clones {
+            data.stamp = data.identity ^ new_identity();
+        }
+        data.plain = Plain::default();
+        data
+    }
+}
+
+impl Default for Graph {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl fmt::Debug for Graph {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Graph")
+            .field("buffers", &self.buffers().count())
+            .field("nodes", &self.nodes().count())
+            .finish_non_exhaustive()
+    }
+}
+
+static NO_OPTIONS: NodeOptions = NodeOptions {
+    pin: None,
+    after: Vec::new(),
+    uses: Vec::new(),
+    priority: 0,
+    cost_us: None,
+    callbacks: Vec::new(),
+    function: None,
+    scalars: Vec::new(),
+};
+
+impl Node {
+    #[inline]
+    pub fn options(&self) -> &NodeOptions {
+        self.options.as_deref().unwrap_or(&NO_OPTIONS)
+    }
+
+    pub fn options_mut(&mut self) -> &mut NodeOptions {
+        self.options.get_or_insert_default()
+    }
+
+    pub fn launch(&self) -> Option<&Launch> {
+        match &self.op {
+            Op::Kernel(launch) => Some(launch),
+            _ => None,
+        }
+    }
+
+    pub fn kind(&self) -> NodeKind {
+        match &self.op {
+            Op::Kernel(_) => NodeKind::Kernel,
+            Op::Host(_) | Op::Combine(_) | Op::Notify(_) => NodeKind::Host,
+            Op::Copy | Op::CopyBox(_) => NodeKind::Copy,
+            Op::Fill(_) => NodeKind::Fill,
+            Op::Upload => NodeKind::Upload,
+            Op::Download => NodeKind::Download,
+            Op::Swap => NodeKind::Swap,
+            Op::Begin(scope) => scope.kind(),
+            Op::Nothing | Op::Else | Op::End => NodeKind::Nothing,
+        }
+    }
+
+    /// Every expression in the node.
+    pub fn terms_mut(&mut self) -> Vec<&mut Term> {
+        let mut terms = match &mut self.op {
+            Op::Kernel(launch) => launch.terms_mut().collect(),
+            Op::Fill(value) => vec![&mut **value],
+            Op::Begin(scope) => match &mut **scope {
+                Scope::Repeat { rounds, .. } | Scope::While { rounds, .. } => vec![rounds],
+                _ => Vec::new(),
+            },
+            _ => Vec::new(),
+        };
+        terms.extend(self.options.iter_mut().flat_map(|options| &mut options.scalars).map(|(_, term)| term));
+        terms
+    }
+}
+
+impl Declarations {
+    #[inline]
+    pub fn node(&self, id: NodeId) -> &Node {
+        &self.nodes[id.index()]
+    }
+
+    #[inline]
+    pub fn node_mut(&mut self, id: NodeId) -> &mut Node {
+        &mut self.nodes[id.index()]
+    }
+
+    /// Every entry of the node list, the closing brackets too.
+    pub fn node_ids(&self) -> impl DoubleEndedIterator<Item = NodeId> + use<> {
+        (0..self.nodes.len() as u32).map(NodeId)
+    }
+
+    #[inline]
+    pub fn accesses(&self, id: NodeId) -> &[Access] {
+        &self.accesses[self.node(id).accesses.range()]
+    }
+
+    /// Appends a node with no accesses.
+    #[inline]
+    pub fn add_node(&mut self, name: &str, op: Op) -> NodeId {
+        let id = self.add_blank_node(name);
+        self.node_mut(id).op = op;
+        id
+    }
+
+    /// Appends a node that does nothing.
+    #[inline(always)]
+    pub fn add_blank_node(&mut self, name: &str) -> NodeId {
+        let (name, at) = (self.intern(name), self.accesses.len());
+        let accesses = Span::new(at..at);
+        self.nodes.push(Node { op: Op::Nothing, name, accesses, options: None });
+        NodeId(self.nodes.len() as u32 - 1)
+    }
+
+    /// Appends an access to the last node.
+    #[inline(always)]
+    pub fn add_access(&mut self, mut access: Access) {
+        if access.end == Access::TO_THE_END {
+            access.end = self.buffer(access.buffer).len;
+        }
+        self.accesses.push(access);
+        let node = self.nodes.last_mut().expect("an access follows its node");
+        node.accesses = Span::new(node.accesses.range().start..self.accesses.len());
+    }
+
+    #[inline]
+    pub fn last_node(&self) -> NodeId {
+        NodeId(self.nodes.len() as u32 - 1)
+    }
+
+    /// The name given, or else what the node does. Not unique; see [`Labels`](super::Labels).
+    pub fn node_name(&self, id: NodeId) -> &str {
+        let node = self.node(id);
+        match (self.text(node.name), &node.op) {
+            ("", Op::Kernel(launch)) => &launch.kernel,
+            ("", _) => match node.options().function.as_deref() {
+                Some(function) if !function.is_empty() => function,
+                _ => node.kind().word(),
+            },
+            (name, _) => name,
+        }
+    }
+
+    /// Whether this is a `while` whose first test must pass, because the node before fills its flag.
+    pub fn starts_set(&self, node: NodeId) -> bool {
+        let is_while =
+            matches!(&self.node(node).op, Op::Begin(scope) if matches!(**scope, Scope::While { .. }));
+        node.0.checked_sub(1).filter(|_| is_while).map(NodeId).is_some_and(|before| {
+            matches!(&self.node(before).op, Op::Fill(value) if matches!(**value, Term::Number(Number::Int(1..))))
+                && self.accesses(before)[0].overlap(&self.accesses(node)[0]).is_some()
+        })
+    }
+
+    /// For each entry of the node list, the last entry that belongs to it: itself, or its `End`.
+    pub fn extents(&self) -> Vec<NodeId> {
+        let mut last: Vec<_> = self.node_ids().collect();
+        let mut open = Vec::new();
+        for id in self.node_ids() {
+            match self.node(id).op {
+                Op::Begin(_) => open.push(id),
+                Op::End => last[open.pop().expect("brackets match").index()] = id,
+                _ => {}
+            }
+        }
+        last
+    }
+}

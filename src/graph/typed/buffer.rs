@@ -1,0 +1,114 @@
+//! Typed handles of buffers and images, and declaring them.
+
+use std::marker::PhantomData;
+
+use crate::graph::{BufferDecl, BufferId, BufferIndex, Catalog, Data, Graph, GraphError, Mistake, Subject};
+use crate::types::{Element, ImageFormat, ImageSize};
+
+/// A buffer, image or tile of `T`s in the [`Graph`] that declared it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Buffer<T> {
+    pub(crate) graph: u32,
+    pub(crate) id: BufferIndex,
+    element: PhantomData<T>,
+}
+
+impl<T> Buffer<T> {
+    pub(crate) fn new(graph: u32, id: BufferIndex) -> Self {
+        Self { graph, id, element: PhantomData }
+    }
+
+    fn from_id(buffer: BufferId) -> Self {
+        Self::new(buffer.graph, buffer.id)
+    }
+
+    /// The same buffer without its type.
+    pub fn id(self) -> BufferId {
+        BufferId { id: self.id, graph: self.graph }
+    }
+}
+
+impl Catalog {
+    /// The declaration behind a handle, if this graph made it.
+    #[inline(always)]
+    pub fn resolve<T: Element>(&self, buffer: Buffer<T>) -> Result<&BufferDecl, Mistake> {
+        let found = self.resolve_any(buffer.id())?;
+        if found.ty == T::TYPE { Ok(found) } else { Err(Mistake::Foreign("buffer")) }
+    }
+}
+
+/// Declaring buffers. A shape is row-major; a buffer starts as zeros and keeps its contents from one
+/// run to the next.
+impl Graph {
+    /// Declares a buffer for the graph's own use.
+    pub fn buffer<T: Element>(&mut self, name: &str, shape: impl AsRef<[usize]>) -> Buffer<T> {
+        Buffer::from_id(self.builder().buffer(name, T::TYPE, shape.as_ref()))
+    }
+
+    /// Declares a buffer that must be given contents before the first run.
+    pub fn input<T: Element>(&mut self, name: &str, shape: impl AsRef<[usize]>) -> Buffer<T> {
+        let buffer = self.buffer(name, shape);
+        self.mark_input(buffer)
+    }
+
+    /// Declares a buffer that can be read after a run.
+    pub fn output<T: Element>(&mut self, name: &str, shape: impl AsRef<[usize]>) -> Buffer<T> {
+        let buffer = self.buffer(name, shape);
+        self.mark_output(buffer)
+    }
+
+    /// Declares a buffer that starts as `data`.
+    pub fn data<T: Element>(&mut self, name: &str, shape: impl AsRef<[usize]>, data: &[T]) -> Buffer<T> {
+        let buffer = self.buffer(name, shape);
+        self.initialize(buffer, data)
+    }
+
+    /// Declares a 2-D or 3-D image. `T` is the type of one channel, and on the host the image is a
+    /// dense array of those.
+    pub fn image<T: Element>(
+        &mut self,
+        name: &str,
+        format: ImageFormat,
+        size: impl Into<ImageSize>,
+    ) -> Buffer<T> {
+        let image = self.builder().image(name, format, size.into());
+        if format.element() != T::TYPE {
+            let mistake =
+                Mistake::WrongType { buffer: name.into(), found: format.element(), wanted: T::TYPE };
+            self.edit().report(Subject::Graph, mistake);
+        }
+        Buffer::from_id(image)
+    }
+
+    /// Makes `buffer` an input, and returns it.
+    pub fn mark_input<T: Element>(&mut self, buffer: Buffer<T>) -> Buffer<T> {
+        self.builder().mark_input(buffer.id());
+        buffer
+    }
+
+    /// Makes `buffer` an output, and returns it.
+    pub fn mark_output<T: Element>(&mut self, buffer: Buffer<T>) -> Buffer<T> {
+        self.builder().mark_output(buffer.id());
+        buffer
+    }
+
+    /// Gives `buffer` its starting contents, and returns it.
+    pub fn initialize<T: Element>(&mut self, buffer: Buffer<T>, data: &[T]) -> Buffer<T> {
+        let contents = Data::Held(bytemuck::cast_slice(data).to_vec());
+        self.builder().initialize(buffer.id(), contents.into(), None);
+        buffer
+    }
+
+    /// Looks a buffer up by name, as after loading a graph file.
+    ///
+    /// # Errors
+    /// If there is none, or it does not hold `T`s.
+    pub fn find<T: Element>(&self, name: &str) -> Result<Buffer<T>, GraphError> {
+        let info = self.buffer_info(name)?;
+        match info.element_type() {
+            found if found == T::TYPE => Ok(Buffer::new(info.data.owner(info.id), info.id)),
+            found => Err(self
+                .error(Subject::Graph, Mistake::WrongType { buffer: name.into(), found, wanted: T::TYPE })),
+        }
+    }
+}
