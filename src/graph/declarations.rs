@@ -8,9 +8,7 @@ use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use super::{
-    Access, Block3, Catalog, Launch, NodeId, NodeKind, NodeOptions, ReduceOp, Scope, Span, Term, new_identity,
-};
+use super::{Access, Catalog, Launch, NodeId, NodeKind, NodeOptions, Scope, Span, Term, new_identity};
 use crate::types::Number;
 
 /// Named buffers, and the nodes that read and write them.
@@ -69,26 +67,19 @@ pub(crate) struct Node {
     pub options: Option<Box<NodeOptions>>,
 }
 
-/// A node's operation. Its operands are the node's first accesses, in order; the planner may append
-/// more, which only order it.
+/// A node's operation. Its operands are the node's accesses, in order.
 #[derive(Clone)]
 pub(crate) enum Op {
     Kernel(Box<Launch>),
     Host(HostFunction),
     /// From the first access to the second.
     Copy,
-    /// A box of elements from the first access to the second. Made by the planner, for tiles.
-    CopyBox(Box<Block3>),
     Fill(Box<Term>),
     Upload,
     Download,
     Swap,
-    /// Made by the planner, of a node whose size is 0.
+    /// Stands in until the node is fully declared.
     Nothing,
-    /// Accumulates the first access into the second. Made by the planner, for reductions.
-    Combine(ReduceOp),
-    /// Fires the callbacks of this node of the user's graph. Made by the planner.
-    Notify(NodeId),
     /// Opens a bracket that `End` closes. A condition is its only access.
     Begin(Box<Scope>),
     /// Divides the two arms of an `if`.
@@ -129,10 +120,6 @@ impl Graph {
     pub fn new() -> Self {
         let catalog = Catalog { identity: new_identity(), ..Catalog::default() };
         Self { data: Arc::new(Declarations { catalog, ..Declarations::default() }) }
-    }
-
-    pub(crate) fn from_declarations(data: Declarations) -> Self {
-        Self { data: Arc::new(data) }
     }
 
     #[inline]
@@ -197,8 +184,8 @@ impl Node {
     pub fn kind(&self) -> NodeKind {
         match &self.op {
             Op::Kernel(_) => NodeKind::Kernel,
-            Op::Host(_) | Op::Combine(_) | Op::Notify(_) => NodeKind::Host,
-            Op::Copy | Op::CopyBox(_) => NodeKind::Copy,
+            Op::Host(_) => NodeKind::Host,
+            Op::Copy => NodeKind::Copy,
             Op::Fill(_) => NodeKind::Fill,
             Op::Upload => NodeKind::Upload,
             Op::Download => NodeKind::Download,

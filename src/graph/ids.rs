@@ -60,6 +60,8 @@ pub(crate) struct Span {
 }
 
 impl Span {
+    pub const EMPTY: Self = Self { start: 0, end: 0 };
+
     #[inline]
     pub fn new(range: Range<usize>) -> Self {
         let end = u32::try_from(range.end).expect("fewer than 2^32 accesses and bytes of names");

@@ -110,6 +110,11 @@ pub(crate) struct Launch {
 }
 
 impl Launch {
+    /// Whether the access with this index needs its whole buffer on the device, not only its range.
+    pub fn needs_whole_buffer(&self, access: usize) -> bool {
+        self.arguments.contains(&Argument::Buffer(access as u32))
+    }
+
     /// Every expression among its arguments.
     pub fn terms_mut(&mut self) -> impl Iterator<Item = &mut Term> {
         self.arguments.iter_mut().flat_map(|argument| match argument {

@@ -5,9 +5,10 @@
 
 pub(crate) use crate::plan::machine::learned::{Key, Learned, Timings, address};
 
-use crate::graph::{Access, Declarations, Launch, Node, Op, Scope};
-use crate::plan::block::Transfer;
-use crate::plan::{DeviceDescription, Machine};
+use super::block::Transfer;
+use super::ir::{Item, Region, Work, WorkId, WorkNode, WorkOp, ids};
+use super::{DeviceDescription, Machine};
+use crate::graph::{Access, Launch};
 use crate::types::{DeviceKind, Number, Site};
 
 /// The arithmetic that a work item is assumed to do.
@@ -30,29 +31,28 @@ pub(crate) const MOST_ROUNDS: f64 = 1e30;
 pub(crate) const MUCH_SLOWER: f64 = 4.0;
 
 /// The time of a node that has its site to itself. On a device this includes the launch.
-pub(crate) fn estimate(
-    data: &Declarations,
-    node: &Node,
-    accesses: &[Access],
-    machine: &Machine,
-    site: Site,
-) -> f64 {
-    let bytes = all_bytes(data, accesses);
-    match (&node.op, site.device(), node.options().cost_us) {
-        (Op::Kernel(_), Some(device), _) => {
-            machine.devices[device].speed.launch_us + kernel(data, node, accesses, machine, device).0
-        }
-        (Op::Host(function), ..) if machine.learned.functions.contains_key(&address(function)) => {
-            machine.learned.functions[&address(function)]
+pub(crate) fn estimate(work: &Work, id: WorkId, machine: &Machine, site: Site) -> f64 {
+    let node = work.node(id);
+    if let WorkOp::Host = node.op
+        && let Some(&measured) = machine.learned.functions.get(&address(work.function(id).0))
+    {
+        return measured;
+    }
+    let bytes = all_bytes(work, work.accesses(id));
+    match (&node.op, site.device(), node.directives().cost_us) {
+        (WorkOp::Kernel(_), Some(device), _) => {
+            machine.devices[device].speed.launch_us + kernel(work, id, machine, device).0
         }
         (_, _, Some(hint)) => hint,
-        (Op::Copy | Op::CopyBox(_) | Op::Fill(_), Some(device), _) => {
+        (WorkOp::Copy | WorkOp::CopyBox(_) | WorkOp::Fill(_), Some(device), _) => {
             let speed = machine.devices[device].speed;
             speed.launch_us + bytes / (1e3 * speed.memory_gb_s)
         }
-        (Op::Host(_) | Op::Combine(_) | Op::Copy | Op::CopyBox(_) | Op::Fill(_), None, _) => {
-            0.1 + host_time(bytes)
-        }
+        (
+            WorkOp::Host | WorkOp::Combine(_) | WorkOp::Copy | WorkOp::CopyBox(_) | WorkOp::Fill(_),
+            None,
+            _,
+        ) => 0.1 + host_time(bytes),
         _ => 0.0,
     }
 }
@@ -68,21 +68,30 @@ pub(crate) enum Evidence {
 }
 
 /// The time of a kernel without its launch; 0 for any other node.
-pub(crate) fn kernel(
-    data: &Declarations,
-    node: &Node,
+pub(crate) fn kernel(work: &Work, id: WorkId, machine: &Machine, device: usize) -> (f64, Evidence) {
+    let node = work.node(id);
+    match node.launch() {
+        Some(own) => launch(work, own, work.accesses(id), node.directives().cost_us, machine, device),
+        None => (0.0, Evidence::Guess),
+    }
+}
+
+/// As [`kernel`], for a launch that need not be a node yet.
+pub(crate) fn launch(
+    work: &Work,
+    launch: &Launch,
     accesses: &[Access],
+    hint: Option<f64>,
     machine: &Machine,
     index: usize,
 ) -> (f64, Evidence) {
-    let Some(launch) = node.launch() else { return (0.0, Evidence::Guess) };
     let (device, learned) = (&machine.devices[index], &machine.learned);
     let items = launch.work_items().max(1) as f64;
-    let bytes = all_bytes(data, accesses).min(items * BYTES_PER_ITEM);
+    let bytes = all_bytes(work, accesses).min(items * BYTES_PER_ITEM);
     let traffic = |device: &DeviceDescription| bytes / (1e3 * device.speed.memory_gb_s);
     let speed = |device| gflops(launch, items, device);
     let key =
-        learned.devices.iter().any(|timings| !timings.is_empty()).then(|| Key::new(data, launch, accesses));
+        learned.devices.iter().any(|timings| !timings.is_empty()).then(|| Key::new(work, launch, accesses));
     // Until a device is full, more work items take no longer.
     let seen = |index: usize| {
         let (sample, exact) = learned.devices.get(index)?.nearest(key?)?;
@@ -96,7 +105,7 @@ pub(crate) fn kernel(
     let elsewhere = (0..learned.devices.len())
         .filter_map(|other| seen(other).map(|(time, exact)| (time, exact, &machine.devices[other])))
         .max_by_key(|&(_, exact, _)| exact);
-    match (node.options().cost_us, here, elsewhere) {
+    match (hint, here, elsewhere) {
         (Some(hint), ..) if elsewhere.is_none_or(|(_, exact, _)| !exact) => {
             let fastest = machine.devices.iter().max_by(|a, b| a.speed.gflops.total_cmp(&b.speed.gflops));
             (hint * (speed(fastest.unwrap_or(device)) / speed(device)).max(1.0), Evidence::Hint)
@@ -117,8 +126,8 @@ pub(crate) fn kernel(
     }
 }
 
-fn all_bytes(data: &Declarations, accesses: &[Access]) -> f64 {
-    accesses.iter().map(|access| bytes(data, access) as f64).sum()
+fn all_bytes(work: &Work, accesses: &[Access]) -> f64 {
+    accesses.iter().map(|access| bytes(work, access) as f64).sum()
 }
 
 /// The time that a host thread takes to go through some bytes.
@@ -127,9 +136,9 @@ pub(crate) fn host_time(bytes: f64) -> f64 {
 }
 
 /// The time for which a transfer takes a device's link.
-pub(crate) fn crossing(data: &Declarations, transfer: &Transfer, machine: &Machine, device: usize) -> f64 {
+pub(crate) fn crossing(work: &Work, transfer: &Transfer, machine: &Machine, device: usize) -> f64 {
     let seen =
-        Key::of_upload(data, transfer).and_then(|key| machine.learned.devices.get(device)?.nearest(key));
+        Key::of_upload(work, transfer).and_then(|key| machine.learned.devices.get(device)?.nearest(key));
     match seen {
         Some((sample, true)) => sample.micros,
         _ => transfer.bytes as f64 / (1e3 * machine.devices[device].link.gb_s),
@@ -143,8 +152,8 @@ pub(crate) fn tends_messages(machine: &Machine, host: Site) -> Option<(usize, f6
     Some((cpu, f64::from(machine.devices[cpu].capabilities.compute_units).recip()))
 }
 
-pub(crate) fn bytes(data: &Declarations, access: &Access) -> usize {
-    access.range().len() * data.buffer(access.buffer).ty.size()
+pub(crate) fn bytes(work: &Work, access: &Access) -> usize {
+    access.range().len() * work.buffer(access.buffer).ty.size()
 }
 
 /// The part of a device that a launch keeps busy, above 0 and at most 1. Others can use the rest.
@@ -167,9 +176,9 @@ fn gflops(launch: &Launch, items: f64, device: &DeviceDescription) -> f64 {
 }
 
 /// The declared value of each param. The counter of a `while` has the rounds that it was seen to take.
-pub(crate) fn values(data: &Declarations, machine: &Machine) -> Vec<Number> {
-    let mut values = data.param_values();
-    for (index, key) in Key::of_loops(data) {
+pub(crate) fn values(work: &Work, machine: &Machine) -> Vec<Number> {
+    let mut values = work.param_values();
+    for (index, key) in Key::of_loops(work) {
         if let Some((sample, _)) = machine.learned.devices.iter().find_map(|timings| timings.nearest(key)) {
             values[index] = (sample.micros as u64).into();
         }
@@ -177,24 +186,40 @@ pub(crate) fn values(data: &Declarations, machine: &Machine) -> Vec<Number> {
     values
 }
 
-/// How often a loop's body, or one arm of a branch, is expected to run, given [`values`].
-pub(crate) fn rounds(scope: &Scope, values: &[Number]) -> f64 {
-    match scope {
-        Scope::Repeat { rounds, .. } => rounds.count(values).unwrap_or(UNKNOWN_ROUNDS) as f64,
-        Scope::While { rounds, index } => {
-            let seen = values[*index as usize].to_f64();
-            let expected = if seen > 0.0 { seen } else { UNKNOWN_ROUNDS as f64 };
-            expected.min(rounds.count(values).unwrap_or(u64::MAX) as f64)
-        }
-        Scope::If => 0.5,
-        Scope::Group(_) => 1.0,
+/// How often each region of a loop or branch is expected to run, given [`values`].
+pub(crate) fn rounds(control: &WorkNode, values: &[Number]) -> f64 {
+    // Each arm of a branch is taken to be as likely as the other.
+    let Some(found) = control.as_loop() else { return 0.5 };
+    let count = found.rounds.count(values);
+    if !found.is_while() {
+        return count.unwrap_or(UNKNOWN_ROUNDS) as f64;
     }
+    let seen = values[found.counter as usize].to_f64();
+    let expected = if seen > 0.0 { seen } else { UNKNOWN_ROUNDS as f64 };
+    expected.min(count.unwrap_or(u64::MAX) as f64)
 }
 
-/// How often a run enters a scope's body for the first time, and if `apart` how often again, given that
-/// it reaches the scope `weight` times.
-pub(crate) fn first_and_later(scope: &Scope, values: &[Number], weight: f64, apart: bool) -> Vec<f64> {
-    let rounds = rounds(scope, values);
+/// How often a run enters the regions of a loop or branch for the first time, and if `apart` how often
+/// again, given that it gets there `weight` times.
+pub(crate) fn first_and_later(control: &WorkNode, values: &[Number], weight: f64, apart: bool) -> Vec<f64> {
+    let rounds = rounds(control, values);
     let parts = if apart && rounds > 1.0 { vec![1.0, rounds - 1.0] } else { vec![rounds] };
     parts.into_iter().map(|part| (weight * part).min(MOST_ROUNDS)).collect()
+}
+
+/// How often a run executes each node.
+pub(crate) fn weights(work: &Work, machine: &Machine) -> Vec<f64> {
+    let values = values(work, machine);
+    let mut weights = vec![1.0; work.node_count()];
+    // A loop or branch comes before the nodes inside it, so its own weight is known by then.
+    for id in work.node_ids().filter(|&id| work.node(id).is_control()) {
+        let inside = (weights[id.index()] * rounds(work.node(id), &values)).min(MOST_ROUNDS);
+        for item in work.node(id).regions().flat_map(Region::items) {
+            match item {
+                Item::Block(nodes) => ids(nodes).for_each(|inner| weights[inner.index()] = inside),
+                Item::Control(inner) => weights[inner.index()] = inside,
+            }
+        }
+    }
+    weights
 }

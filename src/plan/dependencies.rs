@@ -6,21 +6,12 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use petgraph::graph::{DiGraph, NodeIndex};
 use rangemap::RangeSet;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 
+use super::dag::{Dag, DagBuilder, History};
+use super::expand::{Token, Tokens};
 use crate::graph::{Access, BufferIndex, Graph, Mode, NodeId, NodeKind, Op, Scope};
-use crate::plan::expand::{Token, Tokens};
-use crate::plan::hazard::{Effect, Tracker, Use};
-
-/// A vertex of [`Dependencies`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Vertex {
-    Node(NodeId),
-    /// Stands between many nodes that all wait for many others, on account of a buffer or token.
-    Join(BufferIndex),
-}
 
 /// Why one node waits for another.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -35,14 +26,13 @@ pub(crate) enum Reason {
 
 /// Which nodes of a graph wait for which. Edges that others imply may be left out.
 pub struct Dependencies {
-    /// Vertices are in a topological order.
-    pub(crate) dag: DiGraph<Vertex, ()>,
+    pub(crate) dag: Dag<NodeId>,
     /// For each vertex, the loop, branch or subgraph that it is directly in.
     pub(crate) parents: Vec<Option<NodeId>>,
-    vertices: Vec<NodeIndex>,
+    /// For each entry of the node list, its vertex.
+    vertices: Vec<Option<u32>>,
     extents: Vec<NodeId>,
     tokens: Tokens,
-    transparent: &'static [NodeKind],
 }
 
 impl Dependencies {
@@ -52,87 +42,70 @@ impl Dependencies {
     }
 
     /// Groups of these kinds get no vertex, and their nodes count as being in the scope around them.
-    pub(crate) fn seeing_through(graph: &Graph, transparent: &'static [NodeKind]) -> Self {
-        let (tokens, len) = (Tokens::add(graph, false), graph.declared().nodes.len());
+    pub(crate) fn seeing_through(graph: &Graph, transparent: &[NodeKind]) -> Self {
+        let len = graph.declared().nodes.len();
         let mut all = Self {
-            dag: DiGraph::with_capacity(len, len),
+            dag: DagBuilder::new().finish(),
             parents: Vec::with_capacity(len),
-            vertices: vec![NodeIndex::end(); len],
+            vertices: vec![None; len],
             extents: graph.declared().extents(),
-            tokens,
-            transparent,
+            tokens: Tokens::add(graph, false),
         };
-        all.add_scope(None, 0..len as u32);
-        all
+        let mut builder = DagBuilder::new();
+        all.add_scope(&mut builder, None, 0..len as u32, transparent);
+        Self { dag: builder.finish(), ..all }
     }
 
     /// Recurses no deeper than brackets nest.
-    fn add_scope(&mut self, parent: Option<NodeId>, mut nodes: Range<u32>) {
+    fn add_scope(
+        &mut self,
+        builder: &mut DagBuilder<NodeId>,
+        parent: Option<NodeId>,
+        mut nodes: Range<u32>,
+        transparent: &[NodeKind],
+    ) {
         let graph = self.tokens.graph.clone();
         let data = graph.declared();
-        // Inner scopes number their buffers afresh, so that each costs only what it uses.
-        let (mut keys, mut buffers) = (FxHashMap::default(), Vec::new());
-        let (mut tracker, mut found, mut uses) = (Tracker::new(0), Vec::new(), Vec::new());
+        let outer = builder.replace_history(History::new());
+        let is_transparent =
+            |scope: &Scope| matches!(scope, Scope::Group(kind) if transparent.contains(kind));
         while let Some(id) = nodes.next().map(NodeId) {
-            if let Op::Else = data.node(id).op {
-                tracker = Tracker::new(0);
-                continue;
-            }
-            let composite = match &data.node(id).op {
-                Op::Begin(scope) => match **scope {
-                    Scope::Group(kind) if self.transparent.contains(&kind) => continue,
-                    _ => true,
-                },
+            let accesses = match &data.node(id).op {
+                Op::Else => {
+                    builder.replace_history(History::new());
+                    continue;
+                }
                 Op::End => continue,
-                _ => false,
+                Op::Begin(scope) if is_transparent(scope) => continue,
+                Op::Begin(_) => self.accesses_as_one(id),
+                _ => self.accesses(id).collect(),
             };
-            uses.clear();
-            uses.extend(self.accesses(id).map(|access| {
-                let mut each = Use::of(data, &access);
-                if composite && each.effect != Effect::Read && data.buffer(access.buffer).len > 0 {
-                    each.effect = Effect::Write;
-                }
-                if parent.is_some() {
-                    each.key = *keys.entry(access.buffer).or_insert_with(|| {
-                        buffers.push(access.buffer);
-                        buffers.len() - 1
-                    });
-                }
-                each
-            }));
-            if composite {
-                // Its nodes all repeat its tokens, which would stop those from commuting.
-                uses.sort_by_key(|each| {
-                    (each.key, each.range.start, each.range.end, each.effect == Effect::Read)
-                });
-                uses.dedup_by(|a, b| (a.key, &a.range, a.effect) == (b.key, &b.range, b.effect));
-            }
-            tracker.conflicts(&uses, &mut found, &mut |key, waits: &[NodeIndex]| {
-                let buffer = if parent.is_some() { buffers[key] } else { BufferIndex(key as u32) };
-                self.add(Vertex::Join(buffer), parent, &mut waits.to_vec())
-            });
-            let vertex = self.add(Vertex::Node(id), parent, &mut found);
-            tracker.record(&uses, &vertex);
-            self.vertices[id.index()] = vertex;
-            if composite {
-                // Otherwise each level of nesting would hold all the uses inside it.
-                uses = Vec::new();
-                let end = self.extents[id.index()].0;
-                self.add_scope(Some(id), id.0 + 1..end);
-                nodes.start = end + 1;
+            self.vertices[id.index()] = Some(builder.push(data, id, &accesses));
+            self.parents.resize(builder.dag().len(), parent);
+            // Otherwise each level of nesting would hold all the accesses inside it.
+            drop(accesses);
+            let end = self.extent(id);
+            if end > id {
+                self.add_scope(builder, Some(id), id.0 + 1..end.0, transparent);
+                nodes.start = end.0 + 1;
             }
         }
+        builder.replace_history(outer);
     }
 
-    fn add(&mut self, vertex: Vertex, parent: Option<NodeId>, waits: &mut Vec<NodeIndex>) -> NodeIndex {
-        let index = self.dag.add_node(vertex);
-        self.parents.push(parent);
-        waits.sort_unstable();
-        waits.dedup();
-        for earlier in waits.drain(..) {
-            self.dag.add_edge(earlier, index, ());
-        }
-        index
+    /// The accesses by which a loop, branch or subgraph is ordered against its neighbours.
+    fn accesses_as_one(&self, node: NodeId) -> Vec<Access> {
+        let data = self.tokens.graph.declared();
+        let simplify = |access: Access| match access.mode {
+            Mode::Read => access,
+            Mode::Reduce(_) if data.buffer(access.buffer).len == 0 => access,
+            _ => access.with_mode(Mode::ReadWrite),
+        };
+        let mut accesses: Vec<_> = self.accesses(node).map(simplify).collect();
+        // Its nodes all repeat its tokens, which would stop those from commuting.
+        accesses.sort_by_key(|each| (each.buffer, each.start, each.end, each.mode == Mode::Read));
+        accesses.dedup_by_key(|each| (each.buffer, each.range(), each.mode));
+        accesses
     }
 
     /// The accesses of a node and of those inside it, with tiled buffers as their tiles.
@@ -150,11 +123,11 @@ impl Dependencies {
 
     /// Whether an entry of the node list has a vertex.
     pub(crate) fn has(&self, node: NodeId) -> bool {
-        self.vertex(node) != NodeIndex::end()
+        self.vertices[node.index()].is_some()
     }
 
-    pub(crate) fn vertex(&self, node: NodeId) -> NodeIndex {
-        self.vertices[node.index()]
+    pub(crate) fn vertex(&self, node: NodeId) -> u32 {
+        self.vertices[node.index()].expect("the node has a vertex")
     }
 
     /// What a join's buffer stands for, if it is not one of the user's.
@@ -211,7 +184,7 @@ impl Dependencies {
     /// The two nodes themselves, or the nodes around them that are in the same scope.
     pub(crate) fn siblings(&self, first: NodeId, second: NodeId) -> (NodeId, NodeId) {
         let path = |node| {
-            std::iter::successors(Some(node), |&node| self.parents[self.vertex(node).index()]).collect()
+            std::iter::successors(Some(node), |&node| self.parents[self.vertex(node) as usize]).collect()
         };
         let (a, b): (Vec<_>, Vec<_>) = (path(first), path(second));
         let apart = a.into_iter().rev().zip(b.into_iter().rev()).find(|(a, b)| a != b);
@@ -225,12 +198,12 @@ impl Dependencies {
     /// If the graph has no such nodes.
     pub fn orders(&self, earlier: NodeId, later: NodeId) -> bool {
         let (a, b) = self.siblings(earlier, later);
-        a != b && petgraph::algo::has_path_connecting(&self.dag, self.vertex(a), self.vertex(b), None)
+        a != b && self.dag.has_path(self.vertex(a), self.vertex(b))
     }
 }
 
 impl std::fmt::Debug for Dependencies {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Dependencies").field("edges", &self.dag.edge_count()).finish_non_exhaustive()
+        f.debug_struct("Dependencies").field("edges", &self.dag.edges().count()).finish_non_exhaustive()
     }
 }

@@ -9,7 +9,7 @@
 pub(crate) mod bind;
 pub(crate) mod block;
 pub(crate) mod cost;
-mod dag;
+pub(crate) mod dag;
 pub(crate) mod dependencies;
 pub(crate) mod expand;
 pub(crate) mod hazard;
@@ -42,13 +42,12 @@ pub use timeline::{Recorded, Timeline};
 pub use verify::Violation;
 
 use self::block::Block;
-use self::ir::stages::{self, Stage};
-use self::ir::work::Work;
+use self::ir::{Work, WorkId};
 use self::layout::Layout;
 use self::machine::builds::Builds;
 use self::optimize::Optimized;
 use self::place::{Placement, Refusal};
-use crate::graph::{BufferIndex, Contents, Graph, GraphError, Launch, Mistake, NodeId, NodeKind, Subject};
+use crate::graph::{BufferIndex, BufferInfo, Contents, Graph, GraphError, Launch, Mistake, NodeId, Subject};
 use crate::types::Site;
 
 /// How a graph runs on a machine: where each node goes, what moves, and what waits for what.
@@ -61,7 +60,7 @@ pub struct Plan {
     pub(crate) work: Work,
     pub(crate) placement: Placement,
     pub(crate) layout: Layout,
-    pub(crate) stages: Vec<Stage>,
+
     pub(crate) notes: Vec<Note>,
     /// What was known of its programs when it was made.
     pub(crate) builds: Builds,
@@ -113,8 +112,7 @@ impl Plan {
             let blame = |(node, mistake): Refusal| {
                 graph.error(work.origins(node).next().map_or(Subject::Graph, Subject::Node), mistake)
             };
-            let judge =
-                Eligibility { data: work.data(), machine, builds: builds.for_graph(work.data()), options };
+            let judge = Eligibility { work: &work, machine, builds: builds.for_graph(&work), options };
             let (placement, rivals) = place::place(&judge).map_err(blame)?;
             let layout = Layout::new(&work, &placement, machine, options).map_err(blame)?;
             Ok::<_, GraphError>((work, placement, rivals, layout))
@@ -130,7 +128,7 @@ impl Plan {
             None => arrange(plain)?,
         };
         notes.extend(remarks);
-        let stages = stages::stages(work.data());
+
         let mut plan = Self {
             graph,
             machine: machine.clone(),
@@ -138,7 +136,6 @@ impl Plan {
             work,
             placement,
             layout,
-            stages,
             notes,
             builds: builds.clone(),
         };
@@ -148,19 +145,24 @@ impl Plan {
 
     /// Whether each kernel can still run where it was placed, now that more is known.
     pub(crate) fn survives(&self, builds: &Builds) -> bool {
-        let (data, judge) = (self.work.data(), self.judge(Some(builds)));
+        let (data, judge) = (&self.work, self.judge(Some(builds)));
         self.launches().all(|(id, _, device)| judge.check(data.node(id), data.accesses(id), device).is_ok())
     }
 
     /// Judges where nodes of the work can run, by these builds or else by those it was planned with.
     pub(crate) fn judge<'a>(&'a self, builds: Option<&'a Builds>) -> Eligibility<'a> {
-        let (data, builds) = (self.work.data(), builds.unwrap_or(&self.builds));
-        Eligibility { data, machine: &self.machine, builds: builds.for_graph(data), options: &self.options }
+        let (data, builds) = (&self.work, builds.unwrap_or(&self.builds));
+        Eligibility {
+            work: data,
+            machine: &self.machine,
+            builds: builds.for_graph(data),
+            options: &self.options,
+        }
     }
 
     /// Each kernel of the work, and its device.
-    pub(crate) fn launches(&self) -> impl Iterator<Item = (NodeId, &Launch, usize)> {
-        let data = self.work.data();
+    pub(crate) fn launches(&self) -> impl Iterator<Item = (WorkId, &Launch, usize)> {
+        let data = &self.work;
         let nodes = data.node_ids().take_while(|_| !self.placement.is_host_only());
         nodes.filter_map(|id| Some((id, data.node(id).launch()?, self.placement.site(id).device()?)))
     }
@@ -182,19 +184,26 @@ impl Plan {
 
     /// Where a kernel, host, copy or fill node runs: one site, or several if it is split.
     pub fn sites(&self, node: NodeId) -> Vec<Site> {
-        let data = self.work.data();
+        let data = &self.work;
         let does =
-            |&id: &NodeId| self.work.origins(id).any(|origin| origin == node) && self.performs(id, node);
+            |&id: &WorkId| self.work.origins(id).any(|origin| origin == node) && self.work.performs(id, node);
         let mut sites: Vec<_> = data.node_ids().filter(does).map(|id| self.placement.site(id)).collect();
         sites.sort_unstable();
         sites.dedup();
         sites
     }
 
-    /// Whether a node of the work does what its `origin` declares, rather than only serving it.
-    pub(crate) fn performs(&self, node: NodeId, origin: NodeId) -> bool {
-        let kinds = (self.work.data().node(node).kind(), self.graph.kind(origin));
-        kinds.0 == kinds.1 || matches!(kinds, (NodeKind::Kernel, NodeKind::Fill | NodeKind::Copy))
+    /// The buffers that carry state: a run may write them, and may need what the run before left there.
+    pub fn carried(&self) -> impl Iterator<Item = BufferInfo<'_>> {
+        let declared = self.graph.declared();
+        let needed = ir::liveness::needed(&expand::convert(&self.graph, false));
+        let writes = declared.accesses.iter().filter(|access| access.mode.writes());
+        let parts = writes.flat_map(|access| declared.spread(*access)).map(|access| access.buffer);
+        let carried: rustc_hash::FxHashSet<_> = parts
+            .filter(|part| needed.contains(part))
+            .map(|part| declared.buffer(part).tile_of().unwrap_or(part))
+            .collect();
+        self.graph.buffers().filter(move |buffer| carried.contains(&buffer.id))
     }
 
     /// The bytes that each device allocates.
@@ -219,7 +228,7 @@ impl Plan {
 
     /// Lowers every block in declaration order, `count` times over, with new inputs each time.
     pub(crate) fn runs(&self, count: usize) -> impl Iterator<Item = Lowered> {
-        let (blocks, mut state) = (stages::blocks(&self.stages), State::new(self));
+        let (blocks, mut state) = (self.work.blocks(), State::new(self));
         (0..count * blocks.len()).map(move |index| {
             if index % blocks.len() == 0 {
                 self.give_inputs(&mut state, index == 0);
@@ -232,13 +241,13 @@ impl Plan {
 
     /// The host has new inputs and, before the `first` run, the contents that the graph declares.
     fn give_inputs(&self, state: &mut State, first: bool) {
-        let declared = self.work.data();
+        let declared = &self.work;
         let given = |&id: &BufferIndex| {
             let buffer = declared.buffer(id);
             buffer.role.input
                 || match buffer.contents() {
                     Contents::Zeros => false,
-                    Contents::Fill(_) => first && self.work.packed.contains_key(&id),
+                    Contents::Fill(_) => first && self.work.is_packed(id),
                     Contents::Data(_) | Contents::Unread => first,
                 }
         };

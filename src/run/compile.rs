@@ -114,7 +114,7 @@ impl<'r> Draft<'r> {
 
 /// Each program and device that a plan uses, and that no build has been tried for.
 fn untried<'p>(plan: &'p Plan, builds: &Builds) -> Vec<(&'p Source, usize)> {
-    let programs = &plan.work.data().programs;
+    let programs = &plan.work.programs;
     let used: BTreeSet<_> =
         plan.launches().map(|(_, launch, device)| (launch.program as usize, device)).collect();
     (used.into_iter().map(|(program, device)| (&programs[program].source, device)))

@@ -72,7 +72,7 @@ impl Pipeline {
             runtime: runtime.clone(),
             plans: engine.lineage(),
             engine: Arc::new(Mutex::new(engine)),
-            values: plan.work.data().param_values().into(),
+            values: plan.work.param_values().into(),
             plan,
             checked: false,
             params_changed: false,

@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 use super::analysis::{NodeRun, Run};
 use super::words::{self, quoted};
 use crate::graph::{NodeId, NodeKind, Op};
+use crate::plan::ir::{WorkId, WorkOp};
 use crate::plan::timeline::{Event, Form, Work};
 use crate::plan::{Eligibility, Plan, cost};
 use crate::types::Site;
@@ -21,7 +22,7 @@ pub(super) struct Reasons<'p> {
     judge: Eligibility<'p>,
     run: &'p Run<'p>,
     /// For each of the user's nodes, the first node of the work that does it.
-    doers: Vec<Option<NodeId>>,
+    doers: Vec<Option<WorkId>>,
     /// For each step, its first event.
     events: Vec<Option<u32>>,
     /// For each device, its kernels by start.
@@ -30,9 +31,9 @@ pub(super) struct Reasons<'p> {
 
 impl<'p> Reasons<'p> {
     pub fn new(plan: &'p Plan, run: &'p Run<'p>) -> Self {
-        let (data, mut doers) = (plan.work.data(), vec![None; plan.graph.declared().nodes.len()]);
+        let (data, mut doers) = (&plan.work, vec![None; plan.graph.declared().nodes.len()]);
         for id in data.node_ids() {
-            for origin in plan.work.origins(id).filter(|&origin| plan.performs(id, origin)) {
+            for origin in plan.work.origins(id).filter(|&origin| plan.work.performs(id, origin)) {
                 doers[origin.index()].get_or_insert(id);
             }
         }
@@ -59,7 +60,7 @@ impl<'p> Reasons<'p> {
             }
             .into();
         };
-        let (step, work) = (&self.run.timeline.steps[first as usize], self.plan.work.data().node(doer));
+        let (step, work) = (&self.run.timeline.steps[first as usize], self.plan.work.node(doer));
         let form = match step.form {
             Form::Part { of, .. } if step.nodes.len() > 1 => return format!("fused, and split in {of}"),
             Form::Part { of, .. } => return format!("split in {of}"),
@@ -70,11 +71,11 @@ impl<'p> Reasons<'p> {
         // The optimiser may pin a kernel that the user did not.
         let is_free =
             step.form != Form::Whole && self.plan.graph.declared().node(node).options().pin.is_none();
-        let reason: String = match (&work.op, work.options().pin.filter(|_| !is_free)) {
-            (Op::Host(_), _) => "a host function".into(),
-            (Op::Download, _) => "its data is there".into(),
+        let reason: String = match (&work.op, work.directives().pin.filter(|_| !is_free)) {
+            (WorkOp::Host, _) => "a host function".into(),
+            (WorkOp::Download, _) => "its data is there".into(),
             (_, Some(pin)) => format!("pinned to `{pin}`"),
-            (Op::Kernel(_), None) if self.plan.graph.kind(node) == NodeKind::Kernel => {
+            (WorkOp::Kernel(_), None) if self.plan.graph.kind(node) == NodeKind::Kernel => {
                 self.of_kernel(doer, first)
             }
             (_, None) => "follows its data".into(),
@@ -82,10 +83,10 @@ impl<'p> Reasons<'p> {
         format!("{form}{reason}")
     }
 
-    fn of_kernel(&self, id: NodeId, step: u32) -> String {
-        let (plan, data, site) = (self.plan, self.plan.work.data(), self.plan.placement.site(id));
+    fn of_kernel(&self, id: WorkId, step: u32) -> String {
+        let (plan, data, site) = (self.plan, &self.plan.work, self.plan.placement.site(id));
         let others = (0..plan.machine.devices.len()).filter(|&device| Some(device) != site.device());
-        let estimate = |site| cost::estimate(data, data.node(id), data.accesses(id), &plan.machine, site);
+        let estimate = |site| cost::estimate(data, id, &plan.machine, site);
         let (mut rivals, mut obstacle) = (Vec::new(), None);
         for device in others.take(MOST_RIVALS) {
             match self.judge.check(data.node(id), data.accesses(id), device).err() {

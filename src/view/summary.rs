@@ -3,7 +3,6 @@
 use std::borrow::Cow;
 use std::fmt::Write;
 
-use petgraph::graph::NodeIndex;
 use serde::Serialize;
 
 use super::advice::Study;
@@ -11,7 +10,7 @@ use super::analysis::{NodeRun, Run};
 use super::placement::Reasons;
 use super::words::{self, quoted};
 use crate::graph::{Labels, NodeId, Op};
-use crate::plan::dependencies::Vertex;
+use crate::plan::dag::Vertex;
 use crate::plan::timeline::Work;
 use crate::plan::{Machine, Plan, Simulation, Timeline, Traffic};
 use crate::types::Site;
@@ -237,12 +236,9 @@ fn dependencies<'l>(plan: &Plan, labels: &'l Labels) -> Vec<Dependency<'l>> {
     // No label starts with more brackets than its name does.
     let brackets = |node| data.node_name(node).bytes().take_while(|&byte| byte == b'(').count();
     let depth = 1 + plan.graph.nodes().map(brackets).max().unwrap_or(0);
-    let name = |index: NodeIndex| match dag[index] {
+    let name = |index: u32| match dag.vertex(index) {
         Vertex::Node(node) => labels.get(node),
-        Vertex::Join(_) => format!("{}join {}{}", "(".repeat(depth), index.index(), ")".repeat(depth)).into(),
+        Vertex::Join(_) => format!("{}join {}{}", "(".repeat(depth), index, ")".repeat(depth)).into(),
     };
-    dag.raw_edges()
-        .iter()
-        .map(|edge| Dependency { from: name(edge.source()), to: name(edge.target()) })
-        .collect()
+    dag.edges().map(|(from, to)| Dependency { from: name(from), to: name(to) }).collect()
 }

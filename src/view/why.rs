@@ -2,11 +2,9 @@
 
 use std::collections::VecDeque;
 
-use petgraph::graph::NodeIndex;
-
 use super::words::{self, quoted};
 use crate::graph::{Declarations, GraphError, Labels, Mode, NodeId, NodeKind, Op, Scope};
-use crate::plan::dependencies::{Reason, Vertex};
+use crate::plan::dependencies::Reason;
 use crate::plan::{Dependencies, Plan};
 
 /// A longer chain is shown by its two ends.
@@ -91,18 +89,18 @@ impl Story<'_> {
     fn chain(&self, from: NodeId, to: NodeId) -> Option<Vec<NodeId>> {
         let dag = &self.dependencies.dag;
         let (start, goal) = (self.dependencies.vertex(from), self.dependencies.vertex(to));
-        let (mut previous, mut queue) = (vec![NodeIndex::end(); dag.node_count()], VecDeque::from([start]));
+        let (mut previous, mut queue) = (vec![None; dag.len()], VecDeque::from([start]));
         while let Some(vertex) = queue.pop_front().filter(|&vertex| vertex != goal) {
-            for next in dag.neighbors(vertex).filter(|&next| next <= goal) {
-                if previous[next.index()] == NodeIndex::end() {
-                    previous[next.index()] = vertex;
+            for next in dag.succs(vertex).filter(|&next| next <= goal) {
+                if previous[next as usize].is_none() {
+                    previous[next as usize] = Some(vertex);
                     queue.push_back(next);
                 }
             }
         }
-        let before = |vertex: &NodeIndex| Some(previous[vertex.index()]).filter(|&it| it != NodeIndex::end());
+        let before = |vertex: &u32| previous[*vertex as usize];
         before(&goal)?;
-        let node = |vertex| if let Vertex::Node(node) = dag[vertex] { Some(node) } else { None };
+        let node = |vertex| dag.node(vertex);
         let mut chain: Vec<_> = std::iter::successors(Some(goal), before).filter_map(node).collect();
         chain.reverse();
         // An access that a nearer one makes redundant has no edge, but it is the shorter answer.

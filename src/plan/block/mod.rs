@@ -3,8 +3,9 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::graph::{Access, BufferIndex, NodeId, Op};
+use crate::graph::{Access, BufferIndex};
 use crate::plan::Plan;
+use crate::plan::ir::WorkId;
 use crate::plan::layout::View;
 use crate::plan::lower::sequence::Sequence;
 use crate::types::{Adjacency, Site};
@@ -42,7 +43,7 @@ impl Step {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Action {
     /// Runs a node of the work.
-    Run(NodeId),
+    Run(WorkId),
     /// Makes the transfer with this index.
     Transfer(u32),
     /// Only waits, so that many steps can wait for many others.
@@ -101,20 +102,12 @@ impl Traffic {
     }
 }
 
-impl Op {
-    /// Whether it only waits: the transfers before it do all that there is to do.
-    #[inline]
-    pub(crate) fn only_waits(&self) -> bool {
-        matches!(self, Op::Nothing | Op::Swap | Op::Upload | Op::Download)
-    }
-}
-
 impl Block {
     /// The accesses of a step's node, naming storages.
     #[inline]
     pub fn accesses<'a>(&'a self, plan: &'a Plan, step: &Step) -> &'a [Access] {
         let Action::Run(node) = step.action else { return &[] };
-        let declared = plan.work.data().accesses(node);
+        let declared = plan.work.accesses(node);
         match step.located {
             Step::AS_DECLARED => declared,
             start => &self.located[start as usize..][..declared.len()],
@@ -135,13 +128,13 @@ impl Block {
         let mut traffic = Traffic::new(plan.machine.devices.len());
         for step in self.steps.iter().filter(|_| self.sequence.is_some()) {
             if let (Action::Run(node), Some(device)) = (step.action, step.site.device())
-                && plan.work.data().node(node).launch().is_some()
+                && plan.work.node(node).launch().is_some()
             {
                 traffic.launches += 1;
                 traffic.launches_per_device[device] += 1;
             }
         }
-        for transfer in self.transfers.iter().filter(|transfer| !plan.is_table(transfer.buffer)) {
+        for transfer in self.transfers.iter().filter(|transfer| !plan.work.is_table(transfer.buffer)) {
             *match (transfer.from, transfer.to, transfer.relay) {
                 (Some(Site::Host(_)), Site::Device(_), true) => &mut traffic.bytes_between_devices,
                 (Some(Site::Host(_)), Site::Device(_), false) => &mut traffic.bytes_to_devices,

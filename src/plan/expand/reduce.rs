@@ -5,10 +5,11 @@
 //! other use of the buffer.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
-use crate::graph::{Access, BufferIndex, Declarations, Mode, NodeId, Op, Pin, ReduceOp, Term};
+use crate::graph::{Access, BufferIndex, Mode, Pin, ReduceOp, Term};
 use crate::plan::Machine;
-use crate::plan::ir::work::{Rewriter, Work};
+use crate::plan::ir::{Directives, Rewriter, Work, WorkId, WorkOp, ids};
 use crate::types::{ElementType, Number};
 
 /// Larger buffers cost more to copy and combine than running in turn would.
@@ -16,106 +17,116 @@ const MAX_PRIVATE_BYTES: usize = 64 << 20;
 
 /// Which members share a copy.
 #[derive(Clone, Copy, PartialEq)]
-enum Lane {
+enum LaneKey {
     Pinned(Pin),
     Device(usize),
     Thread(usize),
 }
 
-struct Run {
-    access: Access,
-    members: usize,
-    /// Each lane's buffer and its last member.
-    lanes: Vec<(Lane, BufferIndex, NodeId)>,
+struct Lane {
+    key: LaneKey,
+    /// What its members accumulate into.
+    buffer: BufferIndex,
+    last_member: WorkId,
 }
 
-struct Pass<'w> {
-    data: &'w Declarations,
-    new: Rewriter<'w>,
-    runs: BTreeMap<BufferIndex, Run>,
-    /// The private copies of each buffer, which later runs use again.
+/// Consecutive reductions of one kind into one range.
+struct Reduction {
+    op: ReduceOp,
+    range: Range<usize>,
+    members: usize,
+    lanes: Vec<Lane>,
+}
+
+struct Privatiser<'w> {
+    work: &'w Work,
+    machine: &'w Machine,
+    open: BTreeMap<BufferIndex, Reduction>,
+    /// The private copy for each buffer and lane, which later reductions use again.
     copies: BTreeMap<(BufferIndex, usize), BufferIndex>,
 }
 
 pub(super) fn privatise(work: &Work, machine: &Machine) -> Work {
-    let data = work.data();
-    let mut pass = Pass { data, new: work.rewrite(), runs: BTreeMap::new(), copies: BTreeMap::new() };
-    for id in data.node_ids() {
-        if let Op::Begin(_) | Op::Else | Op::End = data.node(id).op {
-            pass.close_all();
+    let mut pass = Privatiser { work, machine, open: BTreeMap::new(), copies: BTreeMap::new() };
+    let mut new = Rewriter::new(work);
+    new.rewrite_blocks(|new, nodes| {
+        for id in ids(&nodes) {
+            let accesses: Vec<_> =
+                work.accesses(id).iter().map(|&access| pass.access(new, id, access)).collect();
+            new.keep_with(id, accesses);
         }
-        let accesses = data.accesses(id);
-        let shared =
-            |access: &Access| accesses.iter().filter(|other| other.buffer == access.buffer).count() > 1;
-        let mut rewritten = accesses.to_vec();
-        for access in rewritten.iter_mut().filter(|access| data.buffer(access.buffer).len > 0) {
-            let reduces = matches!(access.mode, Mode::Reduce(_));
-            let commutes = reduces && !shared(access) && !matches!(data.node(id).op, Op::Nothing);
-            let same = |run: &Run| run.access.mode == access.mode && run.access.range() == access.range();
-            if pass.runs.get(&access.buffer).is_some_and(|run| !commutes || !same(run)) {
-                pass.close(access.buffer);
-            }
-            let buffer = data.buffer(access.buffer);
-            // After a failure, the whole of a tiled buffer may not be there to combine a copy with.
-            if commutes && buffer.bytes() <= MAX_PRIVATE_BYTES && buffer.tiling().is_none() {
-                access.buffer = pass.join(id, *access, machine);
-            }
-            if reduces {
-                access.mode = Mode::ReadWrite;
-            }
+        while let Some(&buffer) = pass.open.keys().next() {
+            pass.close(new, buffer);
         }
-        pass.new.keep_with(id, rewritten);
-    }
-    pass.close_all();
-    pass.new.finish()
+    });
+    new.finish()
 }
 
-impl Pass<'_> {
+impl Privatiser<'_> {
+    /// What stands for one access of a node. This appends the nodes that must come before it.
+    fn access(&mut self, new: &mut Rewriter<'_>, id: WorkId, access: Access) -> Access {
+        let buffer = self.work.buffer(access.buffer);
+        if buffer.len == 0 {
+            return access;
+        }
+        let Mode::Reduce(op) = access.mode else {
+            self.close(new, access.buffer);
+            return access;
+        };
+        let uses = self.work.accesses(id).iter().filter(|other| other.buffer == access.buffer).count();
+        let commutes = uses == 1 && !matches!(self.work.node(id).op, WorkOp::Nothing);
+        let is_like = |open: &Reduction| open.op == op && open.range == access.range();
+        if !(commutes && self.open.get(&access.buffer).is_some_and(is_like)) {
+            self.close(new, access.buffer);
+        }
+        // After a failure, the whole of a tiled buffer may not be there to combine a copy with.
+        let may_copy = commutes && buffer.bytes() <= MAX_PRIVATE_BYTES && buffer.tiling().is_none();
+        let target = if may_copy { self.join(new, id, access, op) } else { access.buffer };
+        access.moved(target, access.range()).with_mode(Mode::ReadWrite)
+    }
+
     /// Returns the buffer that the node accumulates into.
-    fn join(&mut self, id: NodeId, access: Access, machine: &Machine) -> BufferIndex {
-        let run =
-            self.runs.entry(access.buffer).or_insert_with(|| Run { access, members: 0, lanes: Vec::new() });
-        let node = self.data.node(id);
-        let lane = match (&node.op, node.options().pin) {
-            (Op::Host(_), _) => Lane::Thread(run.members % machine.host_threads),
-            (_, Some(pin)) => Lane::Pinned(pin),
-            _ => Lane::Device(run.members % machine.devices.len().max(1)),
+    fn join(&mut self, new: &mut Rewriter<'_>, id: WorkId, access: Access, op: ReduceOp) -> BufferIndex {
+        let fresh = || Reduction { op, range: access.range(), members: 0, lanes: Vec::new() };
+        let reduction = self.open.entry(access.buffer).or_insert_with(fresh);
+        let node = self.work.node(id);
+        let key = match (&node.op, node.directives().pin) {
+            (WorkOp::Host, _) => LaneKey::Thread(reduction.members % self.machine.host_threads),
+            (_, Some(pin)) => LaneKey::Pinned(pin),
+            _ => LaneKey::Device(reduction.members % self.machine.devices.len().max(1)),
         };
-        run.members += 1;
-        if let Some((_, buffer, last)) = run.lanes.iter_mut().find(|(known, ..)| *known == lane) {
-            *last = id;
-            return *buffer;
+        reduction.members += 1;
+        if let Some(lane) = reduction.lanes.iter_mut().find(|lane| lane.key == key) {
+            lane.last_member = id;
+            return lane.buffer;
         }
-        let mut target = access.buffer;
-        if let (Mode::Reduce(op), false) = (access.mode, run.lanes.is_empty()) {
-            let (original, new) = (self.data.buffer(access.buffer), &mut self.new.data);
-            target = *self.copies.entry((access.buffer, run.lanes.len())).or_insert_with(|| {
-                let name = format!("{} (copy {})", self.data.buffer_name(access.buffer), run.lanes.len());
-                new.add_buffer(&name, original.ty, original.shape())
+        let mut buffer = access.buffer;
+        let number = reduction.lanes.len();
+        if number > 0 {
+            let original = self.work.buffer(access.buffer);
+            buffer = *self.copies.entry((access.buffer, number)).or_insert_with(|| {
+                let name = format!("{} (copy {number})", self.work.buffer_name(access.buffer));
+                new.work.catalog_mut().add_buffer(&name, original.ty, original.shape())
             });
-            let start = Op::Fill(Box::new(Term::Number(identity(op, original.ty))));
-            self.new.push(start, None, [Access::new(target, Mode::Overwrite, access.range())], &[id]);
+            let start = WorkOp::Fill(Box::new(Term::Number(identity(op, original.ty))));
+            new.push(
+                start,
+                Directives::default(),
+                [Access::new(buffer, Mode::Overwrite, access.range())],
+                &[id],
+            );
         }
-        run.lanes.push((lane, target, id));
-        target
+        reduction.lanes.push(Lane { key, buffer, last_member: id });
+        buffer
     }
 
-    fn close(&mut self, buffer: BufferIndex) {
-        let Some(Run { access: access @ Access { mode: Mode::Reduce(op), .. }, lanes, .. }) =
-            self.runs.remove(&buffer)
-        else {
-            return;
-        };
-        for &(_, copy, last) in &lanes[1..] {
-            let accesses = [(copy, Mode::Read), (buffer, Mode::ReadWrite)];
-            let accesses = accesses.map(|(buffer, mode)| Access::new(buffer, mode, access.range()));
-            self.new.push(Op::Combine(op), None, accesses, &[last]);
-        }
-    }
-
-    fn close_all(&mut self) {
-        while let Some(&buffer) = self.runs.keys().next() {
-            self.close(buffer);
+    /// Combines the private copies of a buffer, if it has any.
+    fn close(&mut self, new: &mut Rewriter<'_>, buffer: BufferIndex) {
+        let Some(Reduction { op, range, lanes, .. }) = self.open.remove(&buffer) else { return };
+        for lane in &lanes[1..] {
+            let source = Access::new(lane.buffer, Mode::Read, range.clone());
+            let target = Access::new(buffer, Mode::ReadWrite, range.clone());
+            new.push(WorkOp::Combine(op), Directives::default(), [source, target], &[lane.last_member]);
         }
     }
 }

@@ -19,7 +19,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use self::roots::Roots;
-use crate::graph::{Access, Declarations, Mode, ReduceOp};
+use crate::graph::{Access, Catalog, Mode, ReduceOp};
 
 /// Lists longer than this are replaced by a join before they are handed out twice.
 const FEW: usize = 8;
@@ -45,13 +45,13 @@ pub(crate) struct Use {
 impl Use {
     /// An empty buffer counts as one element, so that its users keep their order.
     #[inline]
-    pub fn of(data: &Declarations, access: &Access) -> Self {
+    pub fn of(catalog: &Catalog, access: &Access) -> Self {
         let effect = match access.mode {
             Mode::Read => Effect::Read,
             Mode::Reduce(op) => Effect::Reduce(op),
             _ => Effect::Write,
         };
-        let (len, range) = match data.buffer(access.buffer).len {
+        let (len, range) = match catalog.buffer(access.buffer).len {
             0 => (1, 0..1),
             len => (len, access.range()),
         };
@@ -116,15 +116,9 @@ impl<Id: Clone + Ord> Tracker<Id> {
     /// cost, in the common case: plain accesses to whole buffers that are in one piece. Returns
     /// false, having changed nothing, in any other. `found` must be empty.
     #[inline(always)]
-    pub fn add_whole(
-        &mut self,
-        data: &Declarations,
-        accesses: &[Access],
-        found: &mut Vec<Id>,
-        id: Id,
-    ) -> bool {
+    pub fn add_whole(&mut self, catalog: &Catalog, accesses: &[Access], found: &mut Vec<Id>, id: Id) -> bool {
         for access in accesses {
-            let is_whole = access.end - access.start == data.buffer(access.buffer).len;
+            let is_whole = access.end - access.start == catalog.buffer(access.buffer).len;
             let is_plain = self.reductions.is_empty() && !matches!(access.mode, Mode::Reduce(_));
             let key = access.buffer.index();
             match self.roots.reach(key).then(|| &self.roots.near[key]) {

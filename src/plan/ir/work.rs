@@ -1,27 +1,51 @@
-//! The graph that is really run, and how it relates to the user's.
-//!
-//! Each pass rewrites a [`Work`] into an equivalent one. All ordering in it comes from accesses:
-//! `after`, `uses` and callbacks have become accesses to empty buffers, called tokens, which follow a
-//! node's operands. A pass that keeps the order of conflicting accesses therefore keeps the meaning.
-//! The user's buffers, params and programs keep their ids; passes only append more.
+//! The program that is really run, and how it relates to the user's graph.
 
-use std::ops::Range;
+use std::ops::{Deref, Range};
+use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
+use smallvec::{SmallVec, smallvec};
 
-use crate::graph::{Access, Block3, BufferIndex, Declarations, Graph, Node, NodeId, NodeOptions, Op, Span};
+use super::node::{WorkNode, WorkOp};
+use super::region::{Item, Loop, NodeRange, Region, WorkId, ids};
+use super::sum::AccessSum;
+use crate::graph::{
+    Access, Block3, BufferIndex, Catalog, Contents, Graph, HostFunction, Launch, Mode, NodeId, NodeKind, Op,
+};
 use crate::types::Adjacency;
 
+/// It dereferences to its [`Catalog`], in which the user's buffers, params and programs keep their ids;
+/// passes only append more.
 #[derive(Clone)]
 pub(crate) struct Work {
-    pub graph: Graph,
-    /// For each node, the user's nodes that it does all or part of. `None` while they are the same.
-    origins: Option<Adjacency>,
-    /// Buffers that live inside another, each with that buffer and the element where it starts. No
-    /// access names them.
-    pub packed: FxHashMap<BufferIndex, (BufferIndex, usize)>,
-    /// For a buffer that holds others and an element where unused ones start, where those end.
-    padding: FxHashMap<(BufferIndex, usize), usize>,
+    /// Where it came from. It lends its host functions, and the arrays that no pass has changed.
+    source: Graph,
+    /// `None` while it is the source's.
+    catalog: Option<Arc<Catalog>>,
+    /// `None` for a source of plain host functions, whose nodes are read in place. Such a graph can have
+    /// millions.
+    nodes: Option<NodeTable>,
+    pub(super) body: Region,
+    pub packing: Packing,
+}
+
+/// Every node at any depth, by id.
+#[derive(Clone, Default)]
+pub(super) struct NodeTable {
+    pub nodes: Vec<WorkNode>,
+    /// Each node holds a span of these.
+    pub accesses: Vec<Access>,
+    /// For each node, the user's nodes that it does all or part of.
+    pub origins: Adjacency,
+}
+
+/// The buffers that live inside another, called a pack. No access names them.
+#[derive(Clone, Default)]
+pub(crate) struct Packing {
+    /// For each, its pack and the element where it starts.
+    pub places: FxHashMap<BufferIndex, (BufferIndex, usize)>,
+    /// For a pack and an element where unused ones start, where those end.
+    pub padding: FxHashMap<(BufferIndex, usize), usize>,
 }
 
 /// Where part of one of the user's buffers is kept.
@@ -34,101 +58,224 @@ pub(crate) struct Piece {
     pub copies: Vec<(Block3, [usize; 2])>,
 }
 
+impl Deref for Work {
+    type Target = Catalog;
+
+    #[inline]
+    fn deref(&self) -> &Catalog {
+        self.catalog.as_deref().unwrap_or(&self.source.declared().catalog)
+    }
+}
+
+/// Making and changing.
 impl Work {
-    pub fn new(graph: Graph) -> Self {
-        Self { graph, origins: None, packed: FxHashMap::default(), padding: FxHashMap::default() }
+    /// Work with the graph's catalog and no nodes.
+    pub fn empty(graph: &Graph) -> Self {
+        Self {
+            source: graph.clone(),
+            catalog: None,
+            nodes: Some(NodeTable::default()),
+            body: Region::default(),
+            packing: Packing::default(),
+        }
+    }
+
+    /// The work of a graph that has only host functions with no options, at no cost for each.
+    pub fn of_plain_host_graph(graph: &Graph) -> Self {
+        let mut work = Self { nodes: None, ..Self::empty(graph) };
+        work.body.push(Item::Block(0..work.node_count() as u32));
+        work
+    }
+
+    /// The same catalog and packing, with no nodes yet.
+    pub(super) fn without_nodes(&self) -> Self {
+        let nodes = NodeTable {
+            nodes: Vec::with_capacity(self.node_count()),
+            accesses: Vec::with_capacity(self.all_accesses().len()),
+            origins: Adjacency::default(),
+        };
+        Self {
+            catalog: self.catalog.clone(),
+            nodes: Some(nodes),
+            packing: self.packing.clone(),
+            ..Self::empty(&self.source)
+        }
+    }
+
+    /// Copies the catalog first, if it is shared.
+    pub fn catalog_mut(&mut self) -> &mut Catalog {
+        let declared = &self.source.declared().catalog;
+        Arc::make_mut(self.catalog.get_or_insert_with(|| Arc::new(declared.clone())))
+    }
+
+    pub(super) fn table_mut(&mut self) -> &mut NodeTable {
+        self.nodes.as_mut().expect("only a rewriter adds nodes, and it starts with a table")
+    }
+
+    pub fn launch_mut(&mut self, id: WorkId) -> Option<&mut Launch> {
+        match &mut self.nodes.as_mut()?.nodes[id.index()].op {
+            WorkOp::Kernel(launch) => Some(launch),
+            _ => None,
+        }
+    }
+}
+
+/// Nodes and regions.
+impl Work {
+    /// What one run executes.
+    pub fn body(&self) -> &Region {
+        &self.body
+    }
+
+    /// Whether it is known, without a look at each node, to be only host functions with no directives.
+    pub fn is_known_plain(&self) -> bool {
+        self.nodes.is_none()
+    }
+
+    /// Counts those inside loops and branches too.
+    pub fn node_count(&self) -> usize {
+        self.nodes.as_ref().map_or(self.source.declared().nodes.len(), |table| table.nodes.len())
+    }
+
+    /// Every node at any depth.
+    pub fn node_ids(&self) -> impl DoubleEndedIterator<Item = WorkId> + Clone + use<> {
+        ids(&(0..self.node_count() as u32))
+    }
+
+    /// Every node at any depth.
+    pub fn nodes(&self) -> impl Iterator<Item = &WorkNode> {
+        self.node_ids().map(|id| self.node(id))
     }
 
     #[inline]
-    pub fn data(&self) -> &Declarations {
-        self.graph.declared()
+    pub fn node(&self, id: WorkId) -> &WorkNode {
+        static PLAIN_HOST: WorkNode = WorkNode::PLAIN_HOST;
+        self.nodes.as_ref().map_or(&PLAIN_HOST, |table| &table.nodes[id.index()])
     }
 
+    /// A node's own accesses. Those of a loop or branch are only its flag.
+    #[inline]
+    pub fn accesses(&self, id: WorkId) -> &[Access] {
+        match &self.nodes {
+            Some(table) => &table.accesses[table.nodes[id.index()].accesses.range()],
+            None => self.source.declared().accesses(NodeId(id.0)),
+        }
+    }
+
+    /// The own accesses of every node.
+    pub fn all_accesses(&self) -> &[Access] {
+        self.nodes.as_ref().map_or(&self.source.declared().accesses, |table| &table.accesses)
+    }
+
+    /// The accesses of a loop or branch as one node: its flag and all that is inside it, with no overlaps.
+    /// A body may not run, so none of them is an `Overwrite`.
+    pub fn summed_accesses(&self, control: WorkId) -> Vec<Access> {
+        let mut sum = AccessSum::default();
+        self.add_to_sum(control, &mut sum);
+        let mut accesses = sum.finish();
+        for access in accesses.iter_mut().filter(|access| access.mode == Mode::Overwrite) {
+            access.mode = Mode::Write;
+        }
+        accesses
+    }
+
+    fn add_to_sum(&self, id: WorkId, sum: &mut AccessSum) {
+        sum.add(self, self.accesses(id));
+        for item in self.node(id).regions().flat_map(Region::items) {
+            match item {
+                Item::Block(nodes) => ids(nodes).for_each(|id| sum.add(self, self.accesses(id))),
+                Item::Control(inner) => self.add_to_sum(*inner, sum),
+            }
+        }
+    }
+
+    /// Every loop at any depth, each before those inside it.
+    pub fn loops(&self) -> impl Iterator<Item = (WorkId, &Loop)> {
+        let candidates = self.node_ids().take_while(|_| !self.is_known_plain());
+        candidates.filter_map(|id| Some((id, self.node(id).as_loop()?)))
+    }
+
+    /// Every block at any depth, in order.
+    pub fn blocks(&self) -> Vec<NodeRange> {
+        self.blocks_in(&self.body)
+    }
+
+    /// Every block of a region at any depth, in order.
+    pub fn blocks_in(&self, region: &Region) -> Vec<NodeRange> {
+        let mut blocks = Vec::new();
+        for item in region.items() {
+            match item {
+                Item::Block(nodes) => blocks.push(nodes.clone()),
+                Item::Control(id) => {
+                    blocks.extend(self.node(*id).regions().flat_map(|inner| self.blocks_in(inner)));
+                }
+            }
+        }
+        blocks
+    }
+}
+
+/// How it relates to the user's graph.
+impl Work {
     /// The user's nodes that `node` serves. None for the download of an output.
     #[inline]
-    pub fn origins(&self, node: NodeId) -> impl Iterator<Item = NodeId> {
-        let listed = self.origins.as_ref().map_or(&[][..], |origins| origins.row(node.0));
-        listed.iter().map(|&origin| NodeId(origin)).chain(self.origins.is_none().then_some(node))
+    pub fn origins(&self, node: WorkId) -> impl Iterator<Item = NodeId> {
+        let listed = self.nodes.as_ref().map_or(&[][..], |table| table.origins.row(node.0));
+        let itself = self.nodes.is_none().then_some(NodeId(node.0));
+        listed.iter().map(|&origin| NodeId(origin)).chain(itself)
+    }
+
+    /// Whether a node does what its `origin` declares, rather than only serving it.
+    pub fn performs(&self, node: WorkId, origin: NodeId) -> bool {
+        let own = self.node(node).kind();
+        let declared = self.source.kind(origin);
+        own == declared || own == NodeKind::Kernel && matches!(declared, NodeKind::Fill | NodeKind::Copy)
+    }
+
+    /// The function that a `Host` node calls, and the user's node that declares it.
+    #[inline(always)]
+    pub fn function(&self, node: WorkId) -> (&HostFunction, NodeId) {
+        let origin = self.origins(node).next().expect("a host function is the user's");
+        match &self.source.declared().node(origin).op {
+            Op::Host(function) => (function, origin),
+            _ => unreachable!("a host node serves only itself"),
+        }
+    }
+
+    /// How many programs the user declared. Any others are the optimiser's.
+    pub fn declared_programs(&self) -> usize {
+        self.source.declared().programs.len()
+    }
+
+    /// Whether a launch is of a kernel that the optimiser wrote.
+    pub fn is_generated(&self, launch: &Launch) -> bool {
+        launch.program as usize >= self.declared_programs()
+    }
+
+    /// Whether a buffer holds the arguments of batched kernels, and so is no traffic.
+    pub fn is_table(&self, buffer: BufferIndex) -> bool {
+        let is_added = buffer.index() >= self.source.declared().buffers.len();
+        is_added && matches!(self.buffer(buffer).contents(), Contents::Data(_))
     }
 
     /// Where one of the user's buffers is kept: in one piece, or in one for each tile.
-    pub fn pieces(&self, buffer: BufferIndex) -> smallvec::SmallVec<[Piece; 1]> {
+    pub fn pieces(&self, buffer: BufferIndex) -> SmallVec<[Piece; 1]> {
         let piece = |id: BufferIndex, copies| {
-            let (buffer, start) = self.packed.get(&id).copied().unwrap_or((id, 0));
-            Piece { buffer, range: start..start + self.data().buffer(id).len, copies }
+            let (buffer, start) = self.packing.places.get(&id).copied().unwrap_or((id, 0));
+            Piece { buffer, range: start..start + self.buffer(id).len, copies }
         };
-        match self.data().buffer(buffer).tiling() {
+        match self.buffer(buffer).tiling() {
             Some(tiling) => tiling.tiles().map(|tile| piece(tile, tiling.copies(tile))).collect(),
-            None => smallvec::smallvec![piece(buffer, Vec::new())],
+            None => smallvec![piece(buffer, Vec::new())],
         }
+    }
+
+    pub fn is_packed(&self, buffer: BufferIndex) -> bool {
+        self.packing.places.contains_key(&buffer)
     }
 
     /// A range with the unused elements that follow it, so that it touches the next packed buffer.
     pub fn padded(&self, buffer: BufferIndex, range: Range<usize>) -> Range<usize> {
-        range.start..self.padding.get(&(buffer, range.end)).copied().unwrap_or(range.end)
-    }
-
-    /// Starts a copy with the same buffers, params and programs, and no nodes.
-    pub fn rewrite(&self) -> Rewriter<'_> {
-        let old = self.data();
-        let catalog = crate::graph::Catalog {
-            identity: old.identity,
-            buffers: old.buffers.clone(),
-            params: old.params.clone(),
-            programs: old.programs.clone(),
-            names: old.names.clone(),
-            ..Default::default()
-        };
-        let data = Declarations {
-            catalog,
-            nodes: Vec::with_capacity(old.nodes.len()),
-            accesses: Vec::with_capacity(old.accesses.len()),
-            ..Declarations::default()
-        };
-        let (packed, padding) = (self.packed.clone(), self.padding.clone());
-        Rewriter { old: self, data, origins: Adjacency::default(), packed, padding }
-    }
-}
-
-/// Builds the next [`Work`] node by node.
-pub(crate) struct Rewriter<'w> {
-    old: &'w Work,
-    pub data: Declarations,
-    origins: Adjacency,
-    pub packed: FxHashMap<BufferIndex, (BufferIndex, usize)>,
-    pub padding: FxHashMap<(BufferIndex, usize), usize>,
-}
-
-impl Rewriter<'_> {
-    /// Appends a node that serves the given nodes of the old work.
-    pub fn push(
-        &mut self,
-        op: Op,
-        options: Option<Box<NodeOptions>>,
-        accesses: impl IntoIterator<Item = Access>,
-        serves: &[NodeId],
-    ) -> NodeId {
-        let start = self.data.accesses.len();
-        self.data.accesses.extend(accesses);
-        let accesses = Span::new(start..self.data.accesses.len());
-        self.data.nodes.push(Node { op, name: Span::default(), accesses, options });
-        self.origins.push(serves.iter().flat_map(|&node| self.old.origins(node)).map(|origin| origin.0));
-        self.data.last_node()
-    }
-
-    /// Appends an old node with other accesses.
-    pub fn keep_with(&mut self, id: NodeId, accesses: impl IntoIterator<Item = Access>) -> NodeId {
-        let node = self.old.data().node(id);
-        self.push(node.op.clone(), node.options.clone(), accesses, &[id])
-    }
-
-    /// Appends an old node as it is.
-    pub fn keep(&mut self, id: NodeId) -> NodeId {
-        self.keep_with(id, self.old.data().accesses(id).iter().copied())
-    }
-
-    pub fn finish(self) -> Work {
-        let Self { data, origins, packed, padding, .. } = self;
-        Work { graph: Graph::from_declarations(data), origins: Some(origins), packed, padding }
+        range.start..self.packing.padding.get(&(buffer, range.end)).copied().unwrap_or(range.end)
     }
 }

@@ -14,9 +14,8 @@ use std::ops::Range;
 use petgraph::unionfind::UnionFind;
 use rustc_hash::FxHashMap;
 
-use crate::graph::{Argument, BufferIndex, Declarations, Mistake, Node, NodeId, Op};
-use crate::plan::ir::liveness;
-use crate::plan::ir::work::Work;
+use crate::graph::{BufferIndex, Mistake};
+use crate::plan::ir::{Work, WorkId, WorkOp, liveness};
 use crate::plan::place::{Placement, Refusal};
 use crate::plan::{Machine, Options};
 use crate::types::{ImageFormat, ImageSize, Site};
@@ -75,16 +74,6 @@ pub(crate) struct DeviceLayout {
     pub grain: usize,
 }
 
-/// Whether the access with this index needs its whole buffer on the device, not only its range.
-pub(super) fn needs_all(node: &Node, index: usize) -> bool {
-    node.launch().is_some_and(|launch| launch.arguments.contains(&Argument::Buffer(index as u32)))
-}
-
-/// Whether a node's accesses stand for data, rather than only ordering it.
-pub(crate) fn touches_data(node: &Node) -> bool {
-    !matches!(node.op, Op::Nothing | Op::Swap | Op::Notify(_) | Op::Begin(_))
-}
-
 impl Layout {
     pub(super) fn new(
         work: &Work,
@@ -97,8 +86,7 @@ impl Layout {
         if placement.is_host_only() {
             return Ok(layout);
         }
-        let data = work.data();
-        let (windows, tracked) = windows(data, placement, machine);
+        let (windows, tracked) = windows(work, placement, machine);
         (layout.tracked, layout.scratch) = (tracked, liveness::scratch(work));
         let hosts = share::find(work, placement, &layout.scratch, &windows);
         for (device, windows) in windows.into_iter().enumerate() {
@@ -106,21 +94,21 @@ impl Layout {
             layout.devices[device] =
                 DeviceLayout { windows, alignment: limits.sub_buffer_alignment, ..Default::default() };
             let (first, usable) = (layout.allocations.len(), options.usable_memory(limits));
-            layout.allocate(data, device, &hosts[device], |_| true);
+            layout.allocate(work, device, &hosts[device], |_| true);
             let fits =
                 layout.allocations[first..].iter().all(|each| each.bytes as u64 <= limits.max_allocation);
             if !fits || layout.bytes_on(device) > usable {
                 layout.allocations.truncate(first);
-                layout.allocate(data, device, &FxHashMap::default(), |storage| {
-                    data.buffer(storage).image().is_some()
+                layout.allocate(work, device, &FxHashMap::default(), |storage| {
+                    work.buffer(storage).image().is_some()
                 });
                 layout.add_arenas(
                     device,
                     usable,
                     usize::try_from(limits.max_allocation).unwrap_or(usize::MAX),
                 );
-                layout.devices[device].find_grain(data);
-                layout.check_paging(data, placement, device, usable)?;
+                layout.devices[device].find_grain(work);
+                layout.check_paging(work, placement, device, usable)?;
             }
         }
         Ok(layout)
@@ -129,7 +117,7 @@ impl Layout {
     /// Gives each chosen storage an allocation, or that of its entry in `hosts`.
     fn allocate(
         &mut self,
-        data: &Declarations,
+        work: &Work,
         device: usize,
         hosts: &FxHashMap<BufferIndex, BufferIndex>,
         chosen: impl Fn(BufferIndex) -> bool,
@@ -138,7 +126,7 @@ impl Layout {
         let mut owned = FxHashMap::default();
         views.clear();
         for (&storage, window) in windows.iter().filter(|(storage, _)| chosen(**storage)) {
-            let buffer = data.buffer(storage);
+            let buffer = work.buffer(storage);
             let allocation =
                 *owned.entry(hosts.get(&storage).copied().unwrap_or(storage)).or_insert_with(|| {
                     self.allocations.push(Allocation {
@@ -171,19 +159,19 @@ impl Layout {
     /// Checks that each node's windows fit in the empty arenas, largest first, as the pager puts them.
     fn check_paging(
         &self,
-        data: &Declarations,
+        work: &Work,
         placement: &Placement,
         device: usize,
         usable: usize,
     ) -> Result<(), Refusal> {
         let (here, is_over) = (&self.devices[device], self.bytes_on(device) > usable);
-        let nodes = data.node_ids().filter(|&id| placement.site(id) == Site::Device(device as u16));
-        for id in nodes.filter(|&id| touches_data(data.node(id))) {
-            let mut storages: Vec<_> = data.accesses(id).iter().map(|access| access.buffer).collect();
+        let nodes = work.node_ids().filter(|&id| placement.site(id) == Site::Device(device as u16));
+        for id in nodes.filter(|&id| work.node(id).touches_data()) {
+            let mut storages: Vec<_> = work.accesses(id).iter().map(|access| access.buffer).collect();
             storages.sort_unstable();
             storages.dedup();
             let mut sizes: Vec<_> =
-                storages.iter().filter_map(|&storage| here.page_bytes(data, storage)).collect();
+                storages.iter().filter_map(|&storage| here.page_bytes(work, storage)).collect();
             sizes.sort_unstable_by(|a, b| b.cmp(a));
             let mut room: Vec<_> =
                 here.arenas.iter().map(|&arena| self.allocations[arena as usize].bytes).collect();
@@ -232,8 +220,8 @@ impl Layout {
 
 impl DeviceLayout {
     /// A page starts where its arena does or where another page ends.
-    fn find_grain(&mut self, data: &Declarations) {
-        let sizes = self.windows.keys().filter_map(|&storage| self.page_bytes(data, storage));
+    fn find_grain(&mut self, work: &Work) {
+        let sizes = self.windows.keys().filter_map(|&storage| self.page_bytes(work, storage));
         let common = |mut a: usize, mut b: usize| {
             while b > 0 {
                 (a, b) = (b, a % b);
@@ -244,29 +232,29 @@ impl DeviceLayout {
     }
 
     /// The size of a window that moves in and out of the arenas; `None` for any other storage.
-    pub fn page_bytes(&self, data: &Declarations, storage: BufferIndex) -> Option<usize> {
+    pub fn page_bytes(&self, work: &Work, storage: BufferIndex) -> Option<usize> {
         let window = self.windows.get(&storage).filter(|_| !self.views.contains_key(&storage))?;
-        Some(window.len() * data.buffer(storage).ty.size())
+        Some(window.len() * work.buffer(storage).ty.size())
     }
 }
 
 /// The windows of each device, and which storages are tracked. Storages that are ever swapped with
 /// each other are treated alike.
-fn windows(data: &Declarations, placement: &Placement, machine: &Machine) -> (Vec<Windows>, Vec<bool>) {
-    let mut classes = UnionFind::<u32>::new(data.buffers.len());
-    for id in data.node_ids().filter(|&id| matches!(data.node(id).op, Op::Swap)) {
-        classes.union(data.accesses(id)[0].buffer.0, data.accesses(id)[1].buffer.0);
+fn windows(work: &Work, placement: &Placement, machine: &Machine) -> (Vec<Windows>, Vec<bool>) {
+    let mut classes = UnionFind::<u32>::new(work.buffers.len());
+    for id in work.node_ids().filter(|&id| matches!(work.node(id).op, WorkOp::Swap)) {
+        classes.union(work.accesses(id)[0].buffer.0, work.accesses(id)[1].buffer.0);
     }
     let class = classes.into_labeling();
     let mut hulls = vec![Vec::<(Site, Range<usize>)>::new(); class.len()];
     // A window starts at a whole vector, so that its vectors are aligned.
     let mut lanes = vec![1; class.len()];
-    let away = |id: &NodeId| placement.site(*id) != Site::HOST && touches_data(data.node(*id));
-    for id in data.node_ids().filter(away) {
-        let (node, site) = (data.node(id), placement.site(id));
-        for (index, access) in data.accesses(id).iter().enumerate() {
-            let range =
-                if needs_all(node, index) { 0..data.buffer(access.buffer).len } else { access.range() };
+    let away = |id: &WorkId| placement.site(*id) != Site::HOST && work.node(*id).touches_data();
+    for id in work.node_ids().filter(away) {
+        let (node, site) = (work.node(id), placement.site(id));
+        for (index, access) in work.accesses(id).iter().enumerate() {
+            let is_whole = node.launch().is_some_and(|launch| launch.needs_whole_buffer(index));
+            let range = if is_whole { 0..work.buffer(access.buffer).len } else { access.range() };
             let class = class[access.buffer.index()] as usize;
             lanes[class] = lanes[class].max(access.lanes());
             let hulls = &mut hulls[class];
@@ -278,7 +266,7 @@ fn windows(data: &Declarations, placement: &Placement, machine: &Machine) -> (Ve
         }
     }
     let mut windows = vec![Windows::new(); machine.devices.len()];
-    for storage in data.buffer_ids() {
+    for storage in work.buffer_ids() {
         let class = class[storage.index()] as usize;
         for (site, hull) in &hulls[class] {
             if let Some(device) = site.device() {

@@ -5,13 +5,11 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Windows, touches_data};
-use crate::graph::{BufferIndex, Declarations, Mode, NodeId};
-use crate::plan::hazard::{Tracker, Use};
-use crate::plan::ir::stages::{blocks, stages};
-use crate::plan::ir::work::Work;
+use super::Windows;
+use crate::graph::{BufferIndex, Mode};
+use crate::plan::dag::{Dag, DagBuilder};
+use crate::plan::ir::{Work, WorkId};
 use crate::plan::place::Placement;
-use crate::types::Adjacency;
 
 /// How many recently freed allocations are tried, and how many vertices a search visits.
 const CANDIDATES: usize = 8;
@@ -33,17 +31,16 @@ pub(super) fn find(
     scratch: &[bool],
     windows: &[Windows],
 ) -> Vec<FxHashMap<BufferIndex, BufferIndex>> {
-    let data = work.data();
-    let (lives, preds) = lives(data, placement, scratch);
+    let (lives, dag) = lives(work, placement, scratch);
     let share = |windows: &Windows| {
-        let bytes = |life: &Life| windows[&life.buffer].len() * data.buffer(life.buffer).ty.size();
+        let bytes = |life: &Life| windows[&life.buffer].len() * work.buffer(life.buffer).ty.size();
         // The latest tenant of each allocation, and the first.
         let (mut tenants, mut hosts) = (Vec::<(&Life, &Life)>::new(), FxHashMap::default());
         for life in lives.iter().filter(|life| windows.contains_key(&life.buffer)) {
             let suits = |&(last, first): &(&Life, &Life)| {
                 let (small, large) = (bytes(life).min(bytes(first)), bytes(life).max(bytes(first)));
                 (small == large || small > SMALL && small >= large / 2)
-                    && (last.block < life.block || all_before(&preds, &last.users, life.users[0]))
+                    && (last.block < life.block || all_before(&dag, &last.users, life.users[0]))
             };
             let recent = tenants.len().saturating_sub(CANDIDATES);
             let first = match tenants[recent..].iter().position(suits) {
@@ -60,31 +57,27 @@ pub(super) fn find(
 
 /// The scratch buffers that one block alone uses, starting with a whole overwrite, in order of first
 /// use; and the DAG whose vertices their users are.
-fn lives(data: &Declarations, placement: &Placement, scratch: &[bool]) -> (Vec<Life>, Adjacency) {
-    let (mut tracker, mut preds) = (Tracker::new(data.buffers.len()), Adjacency::default());
+fn lives(work: &Work, placement: &Placement, scratch: &[bool]) -> (Vec<Life>, Dag) {
+    let mut builder = DagBuilder::new();
     let (mut lives, mut index) = (Vec::<Life>::new(), FxHashMap::default());
     let mut eligible: Vec<_> =
-        data.buffer_ids().map(|id| scratch[id.index()] && data.buffer(id).image().is_none()).collect();
-    if eligible.iter().zip(&data.buffers).filter(|(eligible, buffer)| **eligible && buffer.len > 0).count()
+        work.buffer_ids().map(|id| scratch[id.index()] && work.buffer(id).image().is_none()).collect();
+    if eligible.iter().zip(&work.buffers).filter(|(eligible, buffer)| **eligible && buffer.len > 0).count()
         < 2
     {
-        return (lives, preds);
+        return (lives, builder.finish());
     }
-    for (block, nodes) in blocks(&stages(data)).into_iter().enumerate() {
-        for id in placement.order(nodes.clone()).unwrap_or_else(|| nodes.collect()).into_iter().map(NodeId) {
-            let uses: Vec<_> = data.accesses(id).iter().map(|access| Use::of(data, access)).collect();
-            let mut found = Vec::new();
-            tracker.conflicts(&uses, &mut found, &mut |_, waits: &[u32]| preds.push(waits.iter().copied()));
-            let vertex = preds.push(found);
-            tracker.record(&uses, &vertex);
-            for access in data.accesses(id).iter().filter(|_| touches_data(data.node(id))) {
+    for (block, nodes) in work.blocks().into_iter().enumerate() {
+        for id in placement.order(nodes.clone()).unwrap_or_else(|| nodes.collect()).into_iter().map(WorkId) {
+            let vertex = builder.push(work, id, work.accesses(id));
+            for access in work.accesses(id).iter().filter(|_| work.node(id).touches_data()) {
                 let buffer = access.buffer;
                 if !eligible[buffer.index()] {
                     continue;
                 }
                 let life = *index.entry(buffer).or_insert_with(|| {
                     eligible[buffer.index()] =
-                        access.mode == Mode::Overwrite && access.range().len() == data.buffer(buffer).len;
+                        access.mode == Mode::Overwrite && access.range().len() == work.buffer(buffer).len;
                     lives.push(Life { buffer, block, users: Vec::new() });
                     lives.len() - 1
                 });
@@ -94,19 +87,17 @@ fn lives(data: &Declarations, placement: &Placement, scratch: &[bool]) -> (Vec<L
         }
     }
     lives.retain(|life| eligible[life.buffer.index()]);
-    (lives, preds)
+    (lives, builder.finish())
 }
 
 /// Whether a bounded search finds a path from each of `users`, which ascend, to `vertex`.
-fn all_before(preds: &Adjacency, users: &[u32], vertex: u32) -> bool {
+fn all_before(dag: &Dag, users: &[u32], vertex: u32) -> bool {
     if users.last() >= Some(&vertex) || users.len() > VISITS {
         return false;
     }
     let (mut seen, mut stack) = (FxHashSet::default(), vec![vertex]);
     while let Some(next) = stack.pop().filter(|_| seen.len() < VISITS) {
-        stack.extend(
-            preds.row(next).iter().take(VISITS).filter(|&&pred| pred >= users[0] && seen.insert(pred)),
-        );
+        stack.extend(dag.preds(next).take(VISITS).filter(|&pred| pred >= users[0] && seen.insert(pred)));
     }
     users.iter().all(|user| seen.contains(user))
 }

@@ -18,13 +18,14 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use self::pager::Pager;
+use self::sequence::Sequence;
 use self::steps::Steps;
-use crate::graph::{Access, BufferIndex, Declarations, NodeId, Op};
+use crate::graph::{Access, BufferIndex};
 use crate::plan::Plan;
 use crate::plan::block::{Action, Block, Step};
 use crate::plan::hazard::{Effect, Tracker, Use};
-use crate::plan::layout::{View, touches_data};
-use crate::plan::lower::sequence::Sequence;
+use crate::plan::ir::{Work, WorkId, WorkOp};
+use crate::plan::layout::View;
 use crate::plan::state::State;
 use crate::plan::state::residency::Residency;
 use crate::types::Site;
@@ -38,7 +39,7 @@ const MOST_VERIFIED_NODES: usize = 1000;
 
 struct Lowering<'p> {
     plan: &'p Plan,
-    data: &'p Declarations,
+    work: &'p Work,
     state: State,
     block: Block,
     steps: Steps,
@@ -62,12 +63,12 @@ impl Plan {
         } else {
             (0..nodes.len())
                 .map(|at| order.as_ref().map_or(nodes.start + at as u32, |order| order[at]))
-                .for_each(|id| lowering.node(NodeId(id)));
+                .for_each(|id| lowering.node(WorkId(id)));
         }
         let (block, exit) = lowering.finish();
         #[cfg(debug_assertions)]
         if block.steps.len() <= MOST_VERIFIED_STEPS
-            && self.work.data().nodes.len() <= MOST_VERIFIED_NODES
+            && self.work.node_count() <= MOST_VERIFIED_NODES
             && let Err(violation) = crate::plan::verify::check(self, nodes, entry, &block, &exit)
         {
             panic!("the planner made a wrong plan: {violation}");
@@ -113,14 +114,17 @@ impl Plan {
 
 impl<'p> Lowering<'p> {
     fn new(plan: &'p Plan, entry: &State, nodes: usize) -> Self {
-        let data = plan.work.data();
+        let work = &plan.work;
         Self {
             plan,
-            data,
+            work,
             state: entry.clone(),
             block: Block::default(),
-            steps: Steps::with_capacity(nodes, nodes * data.accesses.len().div_ceil(data.nodes.len().max(1))),
-            declared: Tracker::new(data.buffers.len().min(nodes)),
+            steps: Steps::with_capacity(
+                nodes,
+                nodes * work.all_accesses().len().div_ceil(work.node_count().max(1)),
+            ),
+            declared: Tracker::new(work.buffers.len().min(nodes)),
             physical: Tracker::new(0),
             host_keys: FxHashMap::default(),
             pager: Pager::default(),
@@ -131,17 +135,17 @@ impl<'p> Lowering<'p> {
 
     /// Lowers the nodes, dropping each scratch buffer after its last use.
     fn run_tracked(&mut self, order: &[u32]) {
-        let (data, layout) = (self.data, &self.plan.layout);
+        let (work, layout) = (self.work, &self.plan.layout);
         let scratch = |id: u32| {
-            let accesses = data.accesses(NodeId(id)).iter().map(|access| access.buffer);
+            let accesses = work.accesses(WorkId(id)).iter().map(|access| access.buffer);
             accesses.filter(|&buffer| layout.is_scratch(buffer) && layout.is_tracked(buffer))
         };
-        let used = order.iter().filter(|&&id| touches_data(data.node(NodeId(id))));
+        let used = order.iter().filter(|&&id| work.node(WorkId(id)).touches_data());
         let last: FxHashMap<_, _> =
             used.flat_map(|&id| scratch(id).map(move |buffer| (buffer, id))).collect();
         self.pager = Pager::new(self.plan, &self.state, order);
         for &id in order {
-            self.node(NodeId(id));
+            self.node(WorkId(id));
             self.pager.advance();
             for storage in scratch(id).filter(|storage| last.get(storage) == Some(&id)) {
                 self.state.residency[storage.index()] = Residency::default();
@@ -151,30 +155,30 @@ impl<'p> Lowering<'p> {
     }
 
     #[inline(always)]
-    fn node(&mut self, id: NodeId) {
-        let (node, accesses) = (self.data.node(id), self.data.accesses(id));
+    fn node(&mut self, id: WorkId) {
+        let (node, accesses) = (self.work.node(id), self.work.accesses(id));
         let site = self.plan.placement.site(id);
         let step = Step { action: Action::Run(id), site, located: Step::AS_DECLARED, elided: false };
-        let locates = (self.plan.layout.tracks_any() || self.state.any_displaced()) && touches_data(node);
-        if !locates && self.declared.add_whole(self.data, accesses, &mut self.found, self.steps.next()) {
+        let locates = (self.plan.layout.tracks_any() || self.state.any_displaced()) && node.touches_data();
+        if !locates && self.declared.add_whole(self.work, accesses, &mut self.found, self.steps.next()) {
             self.steps.push(step, node.op.only_waits(), &mut self.found);
         } else {
             self.any_node(id, step, locates);
         }
-        if let Op::Swap = node.op {
+        if let WorkOp::Swap = node.op {
             self.state.swap(accesses[0].buffer, accesses[1].buffer);
         }
     }
 
     #[inline(never)]
-    fn any_node(&mut self, id: NodeId, mut step: Step, locates: bool) {
-        let (node, accesses) = (self.data.node(id), self.data.accesses(id));
+    fn any_node(&mut self, id: WorkId, mut step: Step, locates: bool) {
+        let (node, accesses) = (self.work.node(id), self.work.accesses(id));
         let mut physical = SmallVec::<[Use; 6]>::new();
         if locates {
             step.located = self.locate(id, step.site, &mut physical);
         }
         self.uses.clear();
-        self.uses.extend(accesses.iter().map(|access| Use::of(self.data, access)));
+        self.uses.extend(accesses.iter().map(|access| Use::of(self.work, access)));
         self.declared.conflicts(&self.uses, &mut self.found, &mut |_, waits: &[u32]| self.steps.join(waits));
         self.physical.conflicts(&physical, &mut self.found, &mut |_, waits: &[u32]| self.steps.join(waits));
         let step = self.steps.push(step, node.op.only_waits(), &mut self.found);
@@ -184,8 +188,8 @@ impl<'p> Lowering<'p> {
 
     /// Brings a node's data to its site, and notes the memory that it touches and what it writes.
     /// Returns where its accesses start in the block's `located`.
-    fn locate(&mut self, id: NodeId, site: Site, physical: &mut SmallVec<[Use; 6]>) -> u32 {
-        let declared = self.data.accesses(id);
+    fn locate(&mut self, id: WorkId, site: Site, physical: &mut SmallVec<[Use; 6]>) -> u32 {
+        let declared = self.work.accesses(id);
         let located: SmallVec<[Access; 6]> = declared
             .iter()
             .map(|access| access.moved(self.state.storage(access.buffer), access.range()))
@@ -239,7 +243,7 @@ impl<'p> Lowering<'p> {
 
     /// The memory that holds some elements of a storage at a site.
     fn memory(&mut self, site: Site, storage: BufferIndex, range: &Range<usize>, effect: Effect) -> Use {
-        let (buffer, allocations) = (self.data.buffer(storage), &self.plan.layout.allocations);
+        let (buffer, allocations) = (self.work.buffer(storage), &self.plan.layout.allocations);
         let Some(view) = self.view(site, storage) else {
             let next = allocations.len() + self.host_keys.len();
             let key = *self.host_keys.entry((site, storage)).or_insert(next);

@@ -12,9 +12,10 @@ use std::collections::BTreeSet;
 use rustc_hash::FxHashMap;
 
 use super::Lowering;
-use crate::graph::{Access, BufferIndex, NodeId};
+use crate::graph::{Access, BufferIndex};
 use crate::plan::Plan;
-use crate::plan::layout::{Layout, View, touches_data};
+use crate::plan::ir::WorkId;
+use crate::plan::layout::{Layout, View};
 use crate::plan::state::State;
 use crate::plan::state::pages::Place;
 use crate::types::Site;
@@ -60,14 +61,14 @@ struct Wanted {
 
 impl Pager {
     pub fn new(plan: &Plan, state: &State, order: &[u32]) -> Self {
-        let data = plan.work.data();
+        let work = &plan.work;
         let mut pager = Self { len: order.len(), ..Self::default() };
         if plan.layout.devices.iter().all(|device| device.arenas.is_empty()) {
             return pager;
         }
-        for (time, id) in order.iter().map(|&id| NodeId(id)).enumerate() {
-            if let Some(device) = plan.placement.site(id).device().filter(|_| touches_data(data.node(id))) {
-                for access in data.accesses(id) {
+        for (time, id) in order.iter().map(|&id| WorkId(id)).enumerate() {
+            if let Some(device) = plan.placement.site(id).device().filter(|_| work.node(id).touches_data()) {
+                for access in work.accesses(id) {
                     pager.uses.entry((device, access.buffer)).or_default().push(time);
                 }
             }
@@ -136,16 +137,16 @@ impl WorkingSet {
 
 impl Lowering<'_> {
     /// Gives each storage that a node uses a place on its device.
-    pub(super) fn page_in(&mut self, id: NodeId, device: usize, located: &[Access]) {
+    pub(super) fn page_in(&mut self, id: WorkId, device: usize, located: &[Access]) {
         let layout = &self.plan.layout.devices[device];
         if layout.arenas.is_empty() {
             return;
         }
         let want = |(located, declared): (&Access, &Access)| {
-            let bytes = layout.page_bytes(self.data, located.buffer)?;
+            let bytes = layout.page_bytes(self.work, located.buffer)?;
             Some(Wanted { bytes, storage: located.buffer, buffer: declared.buffer })
         };
-        let mut wanted: Vec<_> = located.iter().zip(self.data.accesses(id)).filter_map(want).collect();
+        let mut wanted: Vec<_> = located.iter().zip(self.work.accesses(id)).filter_map(want).collect();
         wanted.sort_unstable_by(|a, b| b.cmp(a));
         wanted.dedup();
 

@@ -105,7 +105,7 @@ impl Halves<'_> {
     /// Whether it may stand for steps on any host.
     fn is_join(&self, step: u32) -> bool {
         match self.block.steps[step as usize].action {
-            Action::Run(node) => self.plan.work.data().node(node).op.only_waits(),
+            Action::Run(node) => self.plan.work.node(node).op.only_waits(),
             action => action == Action::Join,
         }
     }

@@ -20,7 +20,7 @@ impl Lowering<'_> {
         range: &Range<usize>,
         site: Site,
     ) {
-        let declared = self.data.buffer(storage);
+        let declared = self.work.buffer(storage);
         let residency = &self.state.residency[storage.index()];
         let hops = route(&self.plan.machine, residency, declared.image().is_some(), range, site);
         for Hop { range, from, to, relay } in hops {

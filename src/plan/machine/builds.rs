@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use crate::graph::{Declarations, Launch};
+use crate::graph::{Catalog, Launch};
 use crate::types::{Signature, Source, SourceFile};
 
 /// The kernels of a program that built, or the log of one that did not.
@@ -56,15 +56,16 @@ impl Builds {
         self.files.get(source).map_or(&[], Vec::as_slice)
     }
 
-    pub fn for_graph(&self, data: &Declarations) -> ProgramBuilds<'_> {
-        let outcomes = data.programs.iter().map(|program| self.of(&program.source)).collect();
+    pub fn for_graph(&self, catalog: &Catalog) -> ProgramBuilds<'_> {
+        let outcomes = catalog.programs.iter().map(|program| self.of(&program.source)).collect();
         ProgramBuilds { first: 0, outcomes }
     }
 
     /// As [`for_graph`](Self::for_graph), with only the program of one launch, if there is one.
-    pub fn for_launch(&self, data: &Declarations, launch: Option<&Launch>) -> ProgramBuilds<'_> {
+    pub fn for_launch(&self, catalog: &Catalog, launch: Option<&Launch>) -> ProgramBuilds<'_> {
         let program = launch.map(|launch| launch.program);
-        let outcomes = program.iter().map(|&index| self.of(&data.programs[index as usize].source)).collect();
+        let outcomes =
+            program.iter().map(|&index| self.of(&catalog.programs[index as usize].source)).collect();
         ProgramBuilds { first: program.unwrap_or(0), outcomes }
     }
 }

@@ -3,7 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::plan::cost::Learned;
-use crate::types::{Capabilities, DeviceKind, KnownDriver, Site, Trust, whole};
+use crate::types::whole;
+use crate::types::{Capabilities, DeviceKind, KnownDriver, Site, Trust};
 
 /// The most devices, and the most hosts, in one machine.
 pub const MAX_DEVICES: usize = 4096;

@@ -1,16 +1,41 @@
 //! Decides where a node can run.
 
-use crate::graph::{Access, Argument, Declarations, Launch, Mistake, Node, Op, Pin};
-use crate::plan::machine::builds::ProgramBuilds;
+use std::ops::Deref;
+
+use super::builds::ProgramBuilds;
+use crate::graph::{Access, Argument, Catalog, Launch, Mistake, Node, Op, Pin};
+use crate::plan::ir::{Work, WorkNode, WorkOp};
 use crate::plan::{Machine, Options};
 use crate::types::{Capabilities, ElementType, ParameterKind, Signature, Site};
 
-/// What it takes to judge the nodes of one graph.
-pub(crate) struct Eligibility<'a> {
-    pub data: &'a Declarations,
+/// What it takes to judge the nodes of one work, or those of a stream's declarations.
+pub(crate) struct Eligibility<'a, W = Work> {
+    pub work: &'a W,
     pub machine: &'a Machine,
     pub builds: ProgramBuilds<'a>,
     pub options: &'a Options,
+}
+
+/// What a node asks of a device, besides room for its accesses.
+#[derive(Clone, Copy)]
+pub(crate) struct Demand<'n> {
+    pin: Option<Pin>,
+    launch: Option<&'n Launch>,
+    copies_or_fills: bool,
+}
+
+impl<'n> From<&'n WorkNode> for Demand<'n> {
+    fn from(node: &'n WorkNode) -> Self {
+        let copies_or_fills = matches!(node.op, WorkOp::Copy | WorkOp::Fill(_));
+        Self { pin: node.directives().pin, launch: node.launch(), copies_or_fills }
+    }
+}
+
+impl<'n> From<&'n Node> for Demand<'n> {
+    fn from(node: &'n Node) -> Self {
+        let copies_or_fills = matches!(node.op, Op::Copy | Op::Fill(_));
+        Self { pin: node.options().pin, launch: node.launch(), copies_or_fills }
+    }
 }
 
 impl Options {
@@ -21,12 +46,17 @@ impl Options {
     }
 }
 
-impl Eligibility<'_> {
+impl<W: Deref<Target = Catalog>> Eligibility<'_, W> {
     /// The devices that can run a node, or why there are none.
-    pub fn devices(&self, node: &Node, accesses: &[Access]) -> Result<Vec<Site>, Mistake> {
+    pub fn devices<'n>(
+        &self,
+        node: impl Into<Demand<'n>>,
+        accesses: &[Access],
+    ) -> Result<Vec<Site>, Mistake> {
+        let demand = node.into();
         let (mut able, mut reasons) = (Vec::new(), Vec::new());
-        for device in self.pinned(node.options().pin)? {
-            match self.check(node, accesses, device) {
+        for device in self.pinned(demand.pin)? {
+            match self.check(demand, accesses, device) {
                 Ok(()) => able.push(Site::Device(device as u16)),
                 Err(why) => reasons.push((device, why)),
             }
@@ -66,25 +96,32 @@ impl Eligibility<'_> {
     }
 
     /// Why a node cannot run on a device, pins apart.
-    pub fn check(&self, node: &Node, accesses: &[Access], device: usize) -> Result<(), String> {
+    pub fn check<'n>(
+        &self,
+        node: impl Into<Demand<'n>>,
+        accesses: &[Access],
+        device: usize,
+    ) -> Result<(), String> {
+        let demand = node.into();
         let limits = &self.machine.devices[device].capabilities;
-        let image = accesses.iter().find(|access| self.data.buffer(access.buffer).image().is_some());
-        match (&node.op, image) {
-            (_, Some(_)) if !limits.images => return Err("there are no images".into()),
-            (Op::Copy | Op::Fill(_), Some(_)) => {
-                return Err("images are copied and filled on the host".into());
-            }
-            (Op::Kernel(launch), _) => self.kernel(launch, accesses, device)?,
-            _ => {}
+        let has_image = accesses.iter().any(|access| self.work.buffer(access.buffer).image().is_some());
+        if has_image && !limits.images {
+            return Err("there are no images".into());
         }
-        self.memory(node, accesses, limits)
+        if has_image && demand.copies_or_fills {
+            return Err("images are copied and filled on the host".into());
+        }
+        if let Some(launch) = demand.launch {
+            self.kernel(launch, accesses, device)?;
+        }
+        self.memory(demand, accesses, limits)
     }
 
     /// Why a launch cannot run on a device, memory and images apart.
     pub fn kernel(&self, launch: &Launch, accesses: &[Access], device: usize) -> Result<(), String> {
         let description = &self.machine.devices[device];
         let (limits, program) =
-            (&description.capabilities, &self.data.programs[launch.program as usize].name);
+            (&description.capabilities, &self.work.programs[launch.program as usize].name);
         let signature = match self.builds.on(launch.program, device) {
             Some(Err(log)) => return Err(format!("program `{program}` does not build:\n{}", log.trim_end())),
             Some(Ok(kernels)) => match kernels.iter().find(|kernel| kernel.name == launch.kernel) {
@@ -105,7 +142,7 @@ impl Eligibility<'_> {
             }
             None => None,
         };
-        let doubles = |access: &Access| self.data.buffer(access.buffer).ty == ElementType::F64;
+        let doubles = |access: &Access| self.work.buffer(access.buffer).ty == ElementType::F64;
         if !limits.doubles && signature.is_none() && accesses.iter().any(doubles) {
             return Err("there are no doubles".into());
         }
@@ -114,7 +151,7 @@ impl Eligibility<'_> {
         {
             if let (ParameterKind::Constant, Argument::Buffer(index)) = (parameter.kind, argument) {
                 let (bytes, most) =
-                    (self.data.buffer(accesses[*index as usize].buffer).bytes(), limits.max_constant_bytes);
+                    (self.work.buffer(accesses[*index as usize].buffer).bytes(), limits.max_constant_bytes);
                 if bytes as u64 > most {
                     return Err(format!(
                         "`{}` is `__constant`, and its {bytes} bytes are over the limit of {most}",
@@ -153,15 +190,18 @@ impl Eligibility<'_> {
     }
 
     /// Why a node's buffers do not fit on a device.
-    pub fn memory(&self, node: &Node, accesses: &[Access], limits: &Capabilities) -> Result<(), String> {
+    pub fn memory<'n>(
+        &self,
+        node: impl Into<Demand<'n>>,
+        accesses: &[Access],
+        limits: &Capabilities,
+    ) -> Result<(), String> {
+        let demand = node.into();
         let mut needs: smallvec::SmallVec<[_; 8]> = (accesses.iter().enumerate())
             .map(|(index, access)| {
-                let buffer = self.data.buffer(access.buffer);
-                let len = if crate::plan::layout::needs_all(node, index) {
-                    buffer.len
-                } else {
-                    access.range().len()
-                };
+                let buffer = self.work.buffer(access.buffer);
+                let is_whole = demand.launch.is_some_and(|launch| launch.needs_whole_buffer(index));
+                let len = if is_whole { buffer.len } else { access.range().len() };
                 (access.buffer, std::cmp::Reverse(len * buffer.ty.size()))
             })
             .collect();
@@ -169,7 +209,7 @@ impl Eligibility<'_> {
         needs.dedup_by_key(|(buffer, _)| *buffer);
         if let Some((buffer, bytes)) = needs.iter().find(|(_, bytes)| bytes.0 as u64 > limits.max_allocation)
         {
-            let (name, most) = (self.data.buffer_name(*buffer), limits.max_allocation);
+            let (name, most) = (self.work.buffer_name(*buffer), limits.max_allocation);
             return Err(format!(
                 "`{name}` takes {} bytes, over the largest allocation of {most}; tile it",
                 bytes.0

@@ -7,8 +7,9 @@ use std::sync::Arc;
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHasher};
 use serde::{Deserialize, Serialize};
 
-use crate::graph::{Access, Argument, Declarations, HostFunction, Launch, Op, Scope, Symbol, Term};
+use crate::graph::{Access, Argument, HostFunction, Launch, Symbol, Term};
 use crate::plan::block::Transfer;
+use crate::plan::ir::Work;
 use crate::plan::lower::sequence::LARGE;
 use crate::types::Number;
 
@@ -64,8 +65,8 @@ pub(crate) struct Key {
 }
 
 impl Key {
-    pub fn new(data: &Declarations, launch: &Launch, accesses: &[Access]) -> Self {
-        let (source, mut hasher) = (&data.programs[launch.program as usize].source, FxHasher::default());
+    pub fn new(work: &Work, launch: &Launch, accesses: &[Access]) -> Self {
+        let (source, mut hasher) = (&work.programs[launch.program as usize].source, FxHasher::default());
         (source.text_hash, &source.options, &launch.kernel).hash(&mut hasher);
         let kernel = hasher.finish();
         (&launch.global, &launch.local).hash(&mut hasher);
@@ -75,7 +76,7 @@ impl Key {
                     accesses.get(*at as usize).map(|access| access.range().len()).hash(&mut hasher);
                 }
                 Argument::Scalar(scalar) if scalar.ty.is_none_or(|ty| !ty.is_float()) => {
-                    scalar.lanes.iter().for_each(|lane| hash_term(data, lane, &mut hasher));
+                    scalar.lanes.iter().for_each(|lane| hash_term(work, lane, &mut hasher));
                 }
                 _ => {}
             }
@@ -85,33 +86,29 @@ impl Key {
 
     /// The key of a large upload of an input. What the caller has just written is still in the CPU's
     /// caches, and may cross the link more slowly than what calibration sent.
-    pub fn of_upload(data: &Declarations, transfer: &Transfer) -> Option<Self> {
+    pub fn of_upload(work: &Work, transfer: &Transfer) -> Option<Self> {
         let uploads = transfer.from.is_some() && transfer.to.device().is_some() && !transfer.relay;
         let key = Self { kernel: FxBuildHasher.hash_one("upload"), items: transfer.bytes as u64, variant: 1 };
-        (uploads && transfer.bytes >= LARGE && data.buffer(transfer.buffer).role.input).then_some(key)
+        (uploads && transfer.bytes >= LARGE && work.buffer(transfer.buffer).role.input).then_some(key)
     }
 
     /// Each `while` loop's counter, and the key under which its rounds are kept in place of a time.
-    pub fn of_loops(data: &Declarations) -> impl Iterator<Item = (usize, Self)> {
-        data.nodes.iter().filter_map(|node| {
-            let Op::Begin(scope) = &node.op else { return None };
-            let Scope::While { index, .. } = **scope else { return None };
+    pub fn of_loops(work: &Work) -> impl Iterator<Item = (usize, Self)> {
+        work.loops().filter(|(_, found)| found.is_while()).filter_map(|(_, found)| {
             // No pass changes the first program or buffer, so they stand for the graph and its size.
-            let kernel = FxBuildHasher.hash_one((data.programs.first()?.source.text_hash, index));
-            Some((
-                index as usize,
-                Self { kernel, items: data.buffers.first()?.len.max(1) as u64, variant: 1 },
-            ))
+            let kernel = FxBuildHasher.hash_one((work.programs.first()?.source.text_hash, found.counter));
+            let items = work.buffers.first()?.len.max(1) as u64;
+            Some((found.counter as usize, Self { kernel, items, variant: 1 }))
         })
     }
 }
 
-fn hash_term(data: &Declarations, term: &Term, hasher: &mut FxHasher) {
+fn hash_term(work: &Work, term: &Term, hasher: &mut FxHasher) {
     let mut add = |number: Number| number.to_f64().to_bits().hash(hasher);
     for symbol in term.symbols() {
         match symbol {
             Symbol::Number(number) => add(number),
-            Symbol::Param { index, .. } => add(data.params[index as usize].value),
+            Symbol::Param { index, .. } => add(work.params[index as usize].value),
             Symbol::Unary(_) | Symbol::Binary(_) => {}
         }
     }

@@ -7,7 +7,8 @@ use rustc_hash::FxHashMap;
 
 use super::batch;
 use crate::clc::{Answers, Dialect, Kernel, Reason, Space, Unit};
-use crate::graph::{Argument, Declarations, Launch, Op, Scope};
+use crate::graph::{Argument, Launch};
+use crate::plan::ir::{Item, Work, ids};
 use crate::plan::machine::builds::Builds;
 
 pub(super) struct Callee {
@@ -38,24 +39,25 @@ pub(super) fn prefix(program: usize) -> String {
 
 impl Callees {
     /// `chains` says whether counted loops might be chained.
-    pub fn new(data: &Declarations, builds: &Builds, chains: bool) -> Self {
+    pub fn new(work: &Work, builds: &Builds, chains: bool) -> Self {
         let mut sources = FxHashMap::default();
-        let programs = data.programs.iter().enumerate();
+        let programs = work.programs.iter().enumerate();
         let firsts: Vec<_> =
             programs.map(|(index, each)| *sources.entry(&each.source).or_insert(index)).collect();
         let mut launches = BTreeMap::<usize, usize>::new();
-        let mut in_loop = false;
-        for id in data.node_ids() {
-            match &data.node(id).op {
-                Op::Begin(scope) => {
-                    in_loop = matches!(**scope, Scope::While { .. })
-                        || chains && matches!(**scope, Scope::Repeat { .. });
+        let mut in_loop = vec![false; work.node_count()];
+        for (_, found) in work.loops().filter(|(_, found)| chains || found.is_while()) {
+            for item in found.body.items() {
+                if let Item::Block(nodes) = item {
+                    ids(nodes).for_each(|id| in_loop[id.index()] = true);
                 }
-                op => in_loop &= !matches!(op, Op::End),
             }
-            let patterned = || data.accesses(id).iter().any(|access| access.pattern().is_some());
+        }
+        for id in work.node_ids() {
+            let in_loop = in_loop[id.index()];
+            let patterned = || work.accesses(id).iter().any(|access| access.pattern().is_some());
             if let Some(launch) =
-                data.node(id).launch().filter(|launch| in_loop || batch::is_narrow(launch) || patterned())
+                work.node(id).launch().filter(|launch| in_loop || batch::is_narrow(launch) || patterned())
             {
                 *launches.entry(firsts[launch.program as usize]).or_default() += 1;
             }
@@ -64,7 +66,7 @@ impl Callees {
         let mut units = BTreeMap::new();
         let mut votes = BTreeMap::<Dialect, usize>::new();
         for (program, count) in launches {
-            let source = &data.programs[program].source;
+            let source = &work.programs[program].source;
             let unit = Unit::parse(source, builds.files(source), &answers).map(Rc::new);
             if let Ok(unit) = &unit {
                 *votes.entry(unit.dialect.clone()).or_default() += count;

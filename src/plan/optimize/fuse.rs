@@ -10,17 +10,14 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
 use super::wide::{Stage, Wide};
-use super::{Home, Optimizer, batch, private, rewrite_blocks};
+use super::{Home, Optimizer, batch, private};
 use crate::clc::{Asks, Reason};
-use crate::graph::{Access, Argument, BufferIndex, Declarations, Launch, Mode, NodeId, Op, Pattern};
+use crate::graph::{Access, Argument, BufferIndex, Launch, Mode, Pattern};
 use crate::plan::Machine;
 use crate::plan::dag::Dag;
-use crate::plan::ir::liveness;
-use crate::plan::ir::stages::{blocks, stages};
-use crate::plan::ir::work::{Rewriter, Work};
-use crate::plan::layout::touches_data;
+use crate::plan::ir::{Rewriter, Work, WorkId, WorkOp, ids, liveness};
 use crate::plan::machine::eligible::Eligibility;
-use crate::types::{Adjacency, DeviceKind};
+use crate::types::DeviceKind;
 
 /// More stages than this gain little, and cost registers and time to build.
 const MAX_STAGES: usize = 32;
@@ -64,7 +61,7 @@ struct Sharing {
 }
 
 struct Block<'w> {
-    data: &'w Declarations,
+    work: &'w Work,
     machine: &'w Machine,
     dag: Dag,
     members: Vec<Option<Result<Member, Reason>>>,
@@ -75,23 +72,24 @@ struct Block<'w> {
 }
 
 /// Also returns what each fused node of the new work consists of.
-pub(super) fn fuse(optimizer: &mut Optimizer<'_>, work: &Work) -> (Option<Work>, FxHashMap<NodeId, Wide>) {
-    let (data, mut fused) = (work.data(), FxHashMap::default());
+pub(super) fn fuse(optimizer: &mut Optimizer<'_>, work: &Work) -> (Option<Work>, FxHashMap<WorkId, Wide>) {
+    let mut fused = FxHashMap::default();
     if !optimizer.options.merge {
         return (None, fused);
     }
-    let judge = optimizer.judge(data);
-    let most_bytes = optimizer.bytes_per_launch(data);
-    let found =
-        blocks(&stages(data)).into_iter().map(|nodes| Block::new(optimizer, work, &judge, nodes, most_bytes));
+    let judge = optimizer.judge(work);
+    let most_bytes = optimizer.bytes_per_launch(work);
+    let found = work.blocks().into_iter().map(|nodes| Block::new(optimizer, work, &judge, nodes, most_bytes));
     let found: Vec<_> = found.collect();
     if found.iter().all(Option::is_none) {
         return (None, fused);
     }
     let scratch = liveness::scratch(work);
-    let new = rewrite_blocks(work, |new, index, nodes| match &found[index] {
+    let mut found = found.into_iter();
+    let mut new = Rewriter::new(work);
+    new.rewrite_blocks(|new, nodes| match found.next().flatten() {
         Some(block) => block.emit(optimizer, work, new, &scratch, &mut fused),
-        None => nodes.for_each(|id| _ = new.keep(NodeId(id))),
+        None => new.keep_all(&nodes),
     });
     (Some(new.finish()), fused)
 }
@@ -109,13 +107,11 @@ impl<'w> Block<'w> {
         nodes: Range<u32>,
         most_bytes: usize,
     ) -> Option<Self> {
-        let data = work.data();
-        let wanted = |id: NodeId| data.node(id).launch().filter(|_| data.accesses(id).iter().any(is_element));
-        nodes.clone().filter_map(|id| wanted(NodeId(id))).nth(1)?;
-        let dag = Dag::new(data, nodes);
-        let succs = dag.preds.reversed();
+        let wanted = |id: WorkId| work.node(id).launch().filter(|_| work.accesses(id).iter().any(is_element));
+        nodes.clone().filter_map(|id| wanted(WorkId(id))).nth(1)?;
+        let dag = Dag::of(work, ids(&nodes));
         let mut member = |vertex, id, launch| {
-            let stage = Stage::new(&mut optimizer.callees, data, id, launch)?;
+            let stage = Stage::new(&mut optimizer.callees, work, id, launch)?;
             if stage.callee.kernel.cooperates {
                 return Err("its kernel uses barriers or local memory".to_owned());
             }
@@ -124,8 +120,8 @@ impl<'w> Block<'w> {
                 return Err("its kernel casts a pointer".to_owned());
             }
             let home = Home::of(judge, id).ok_or("no one device can run it")?;
-            let brief = !stage.callee.kernel.loops && data.node(id).options().cost_us.is_none();
-            Ok(Member { stage, home, brief, watchers: watchers(data, &dag, &succs, vertex) })
+            let brief = !stage.callee.kernel.loops && work.node(id).directives().cost_us.is_none();
+            Ok(Member { stage, home, brief, watchers: watchers(work, &dag, vertex) })
         };
         let members = dag.vertices().map(|vertex| {
             let id = dag.node(vertex)?;
@@ -133,7 +129,7 @@ impl<'w> Block<'w> {
         });
         let (members, groups) = (members.collect(), dag.vertices().collect());
         let mut block = Self {
-            data,
+            work,
             machine: optimizer.machine,
             dag,
             members,
@@ -145,7 +141,7 @@ impl<'w> Block<'w> {
         let batched = block.leave_narrow_ones_to_batching(optimizer);
         for Refusal { vertex, other, why } in refusals {
             let ids = [vertex, other].map(|vertex| block.dag.node(vertex).expect("members are nodes"));
-            let launch = data.node(ids[1]).launch().expect("members are kernels");
+            let launch = work.node(ids[1]).launch().expect("members are kernels");
             if block.groups[vertex as usize] != block.groups[other as usize] && !batched[vertex as usize] {
                 optimizer.notes.say(work, ids[0], format!("not fused with `{}`: {why}", launch.kernel));
             }
@@ -209,8 +205,8 @@ impl<'w> Block<'w> {
 
     /// Each group that a vertex waits for, with one predecessor in it. The deepest come first.
     fn groups_before(&self, vertex: u32, all: &[Group]) -> Vec<(usize, u32)> {
-        let preds = self.dag.preds.row(vertex).iter();
-        let mut before: Vec<_> = preds.map(|&pred| (self.groups[pred as usize] as usize, pred)).collect();
+        let preds = self.dag.preds(vertex);
+        let mut before: Vec<_> = preds.map(|pred| (self.groups[pred as usize] as usize, pred)).collect();
         before.sort_unstable_by_key(|&(group, _)| std::cmp::Reverse((all[group].depth, group)));
         before.dedup_by_key(|(group, _)| *group);
         before
@@ -248,7 +244,7 @@ impl<'w> Block<'w> {
         let buffers = self.sharing(&members);
         if let Some((&buffer, _)) = buffers.iter().find(|(_, it)| it.users > 1 && it.written && it.scattered)
         {
-            let name = self.data.buffer_name(buffer);
+            let name = self.work.buffer_name(buffer);
             return Err(format!("they do not both use `{name}` element by element"));
         }
         if members.iter().any(|member| member.home != members[0].home) {
@@ -282,7 +278,7 @@ impl<'w> Block<'w> {
         let mut buffers = BTreeMap::new();
         for accesses in members.iter().map(|member| &member.stage.accesses) {
             for (index, access) in accesses.iter().enumerate() {
-                if self.data.buffer(access.buffer).len == 0 {
+                if self.work.buffer(access.buffer).len == 0 {
                     continue;
                 }
                 let fresh = Sharing { users: 0, written: false, scattered: false, lanes: access.lanes() };
@@ -312,7 +308,7 @@ impl<'w> Block<'w> {
             members.iter().flat_map(|each| &each.stage.launch.arguments).map(size).sum();
         // Each buffer may add two numbers for its bounds, and a split adds a few more.
         let arguments = own_arguments + 16 * buffers.len() + 64;
-        let declared = || buffers.keys().map(|&buffer| self.data.buffer(buffer));
+        let declared = || buffers.keys().map(|&buffer| self.work.buffer(buffer));
         let images = declared().filter(|buffer| buffer.image().is_some()).count();
         let slow = members.iter().filter(|member| member.stage.callee.kernel.loops).count();
         if members.len() > MAX_STAGES
@@ -331,8 +327,8 @@ impl<'w> Block<'w> {
     /// Several narrow launches are better batched, which a fused kernel cannot be. Returns which
     /// vertices that affects.
     fn leave_narrow_ones_to_batching(&mut self, optimizer: &mut Optimizer<'_>) -> Vec<bool> {
-        let narrow = |id: &Option<NodeId>| id.is_some_and(|id| batch::takes(optimizer, self.data, id));
-        let mut narrow: Vec<_> = self.dag.nodes.iter().map(narrow).collect();
+        let narrow = |vertex| self.dag.node(vertex).is_some_and(|id| batch::takes(optimizer, self.work, id));
+        let mut narrow: Vec<_> = self.dag.vertices().map(narrow).collect();
         let wide: FxHashSet<_> =
             (0..narrow.len()).filter(|&each| !narrow[each]).map(|each| self.groups[each]).collect();
         narrow.iter_mut().zip(&self.groups).for_each(|(narrow, group)| *narrow = !wide.contains(group));
@@ -354,23 +350,23 @@ impl<'w> Block<'w> {
         work: &Work,
         new: &mut Rewriter<'_>,
         scratch: &[bool],
-        fused: &mut FxHashMap<NodeId, Wide>,
+        fused: &mut FxHashMap<WorkId, Wide>,
     ) {
-        let (data, order) = (self.data, self.dag.contract(&self.groups));
+        let order = self.dag.contract(&self.groups);
         let ids = |vertices: &[u32]| {
             vertices.iter().filter_map(|&vertex| self.dag.node(vertex)).collect::<Vec<_>>()
         };
         let (mut live, mut dead) = (FxHashSet::default(), Vec::new());
         for ids in order.rows().rev().map(ids) {
-            let buffers = ids.iter().flat_map(|&id| data.accesses(id)).map(|access| access.buffer);
+            let buffers = ids.iter().flat_map(|&id| work.accesses(id)).map(|access| access.buffer);
             dead.push(buffers.filter(|buffer| scratch[buffer.index()] && !live.contains(buffer)).collect());
-            for &id in ids.iter().rev().filter(|&&id| touches_data(data.node(id))) {
+            for &id in ids.iter().rev().filter(|&&id| work.node(id).touches_data()) {
                 let all = |each: &&Access| {
-                    each.mode == Mode::Overwrite && each.range().len() == data.buffer(each.buffer).len
+                    each.mode == Mode::Overwrite && each.range().len() == work.buffer(each.buffer).len
                 };
-                data.accesses(id).iter().filter(all).for_each(|access| _ = live.remove(&access.buffer));
+                work.accesses(id).iter().filter(all).for_each(|access| _ = live.remove(&access.buffer));
                 live.extend(
-                    data.accesses(id)
+                    work.accesses(id)
                         .iter()
                         .filter(|each| each.mode.needs_contents())
                         .map(|each| each.buffer),
@@ -386,10 +382,10 @@ impl<'w> Block<'w> {
             let members = || vertices.iter().filter_map(|&vertex| self.member(vertex));
             let lead = self.check(vertices).expect("every group was checked");
             let wide = Wide { stages: members().map(|member| member.stage.clone()).collect(), lead, dead };
-            let (op, accesses) = wide.node(data, None, &mut optimizer.generated);
-            let cost = ids.iter().filter_map(|&id| data.node(id).options().cost_us).reduce(|a, b| a + b);
+            let (op, accesses) = wide.node(work, None, &mut optimizer.generated);
+            let cost = ids.iter().filter_map(|&id| work.node(id).directives().cost_us).reduce(|a, b| a + b);
             let home = members().next().expect("a group has members").home;
-            fused.insert(new.push(op, home.options(cost), accesses, &ids), wide);
+            fused.insert(new.push(op, home.directives(cost), accesses, &ids), wide);
             optimizer.notes.say(work, ids[0], format!("fused into one launch of {} kernels", ids.len()));
         }
     }
@@ -417,12 +413,10 @@ fn covers(lead: &Launch, stage: &Stage) -> bool {
 }
 
 /// The vertices that fire callbacks after this one, directly or through a join.
-fn watchers(data: &Declarations, dag: &Dag, succs: &Adjacency, vertex: u32) -> SmallVec<[u32; 2]> {
-    let joins = succs.row(vertex).iter().filter(|&&succ| dag.node(succ).is_none());
-    let after =
-        succs.row(vertex).iter().chain(joins.flat_map(|&join| succs.row(join).iter().take(MAX_STAGES)));
-    after
-        .copied()
-        .filter(|&succ| dag.node(succ).is_some_and(|id| matches!(data.node(id).op, Op::Notify(_))))
-        .collect()
+fn watchers(work: &Work, dag: &Dag, vertex: u32) -> SmallVec<[u32; 2]> {
+    let joins = dag.succs(vertex).filter(|&succ| dag.node(succ).is_none());
+    let through_joins = joins.flat_map(|join| dag.succs(join).take(MAX_STAGES));
+    let notifies =
+        |&succ: &u32| dag.node(succ).is_some_and(|id| matches!(work.node(id).op, WorkOp::Notify(_)));
+    dag.succs(vertex).chain(through_joins).filter(notifies).collect()
 }

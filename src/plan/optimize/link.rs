@@ -7,8 +7,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::generated::Generated;
 use crate::clc::Dialect;
-use crate::graph::{NodeId, Op};
-use crate::plan::ir::work::Work;
+use crate::graph::NodeId;
+use crate::plan::ir::{Work, WorkId};
 use crate::plan::machine::builds::Builds;
 use crate::types::Source;
 
@@ -26,9 +26,9 @@ pub(super) fn link(
     dialect: &Dialect,
     builds: &Builds,
 ) -> Result<(), Vec<Unbuilt>> {
-    let mut launches = BTreeMap::<String, Vec<NodeId>>::new();
-    for id in work.data().node_ids() {
-        if let Some(launch) = work.data().node(id).launch().filter(|it| it.program == generated.program) {
+    let mut launches = BTreeMap::<String, Vec<WorkId>>::new();
+    for id in work.node_ids() {
+        if let Some(launch) = work.node(id).launch().filter(|it| it.program == generated.program) {
             launches.entry(launch.kernel.clone()).or_default().push(id);
         }
     }
@@ -37,7 +37,7 @@ pub(super) fn link(
     }
     let shared = generated.source(launches.keys(), dialect);
     if first_error(builds, &shared).is_none() {
-        work.graph.edit().add_program("generated".into(), shared);
+        work.catalog_mut().add_program("generated".into(), shared);
         return Ok(());
     }
 
@@ -47,11 +47,9 @@ pub(super) fn link(
         if let Some(error) = first_error(builds, &source) {
             unbuilt.push(Unbuilt { nodes: ids.iter().flat_map(|&id| work.origins(id)).collect(), error });
         }
-        let data = work.graph.edit();
-        let program = data.programs.len() as u32;
-        data.add_program("generated".into(), source);
+        let program = work.catalog_mut().add_program("generated".into(), source).index;
         for id in ids {
-            if let Op::Kernel(launch) = &mut data.nodes[id.index()].op {
+            if let Some(launch) = work.launch_mut(id) {
                 launch.program = program;
             }
         }
@@ -62,11 +60,11 @@ pub(super) fn link(
 /// Marks the launches that a refused kernel stood for, so that no pass takes them again. Returns whether
 /// any was new.
 pub(super) fn leave_alone(work: &mut Work, unbuilt: &Unbuilt) -> bool {
-    let is_served = |&id: &NodeId| work.origins(id).any(|origin| unbuilt.nodes.contains(&origin));
-    let served: Vec<_> = work.data().node_ids().filter(is_served).collect();
+    let is_served = |&id: &WorkId| work.origins(id).any(|origin| unbuilt.nodes.contains(&origin));
+    let served: Vec<_> = work.node_ids().filter(is_served).collect();
     let mut any_new = false;
     for id in served {
-        if let Op::Kernel(launch) = &mut work.graph.edit().nodes[id.index()].op {
+        if let Some(launch) = work.launch_mut(id) {
             any_new |= !launch.is_verbatim;
             launch.is_verbatim = true;
         }

@@ -12,7 +12,7 @@ mod fuse;
 mod generated;
 mod guard;
 mod link;
-mod merge;
+
 mod private;
 mod rename;
 mod split;
@@ -22,16 +22,14 @@ mod unroll;
 mod wide;
 
 use std::borrow::Cow;
-use std::ops::Range;
 
 use rustc_hash::FxHashSet;
 
 use self::callee::Callees;
 use self::generated::Generated;
 use self::link::Unbuilt;
-use crate::graph::{BufferIndex, Contents, Declarations, NodeId, NodeOptions, Pin};
-use crate::plan::ir::stages::{blocks, stages};
-use crate::plan::ir::work::{Rewriter, Work};
+use crate::graph::Pin;
+use crate::plan::ir::{Directives, Work, WorkId};
 use crate::plan::machine::builds::Builds;
 use crate::plan::machine::eligible::Eligibility;
 use crate::plan::{DeviceDescription, Machine, Note, Options, Plan};
@@ -73,7 +71,7 @@ pub(super) struct Optimized {
 
 /// Runs the passes, and again without the nodes of each generated kernel that is known not to build.
 pub(super) fn optimize(work: &Work, machine: &Machine, options: &Options, builds: &Builds) -> Optimized {
-    if !options.optimize || work.data().programs.is_empty() || machine.devices.is_empty() {
+    if !options.optimize || work.programs.is_empty() || machine.devices.is_empty() {
         return Optimized::default();
     }
     let mut work = Cow::Borrowed(work);
@@ -102,14 +100,13 @@ fn run_passes(
     options: &Options,
     builds: &Builds,
 ) -> Result<Optimized, Vec<Unbuilt>> {
-    let data = work.data();
     let chains = machine.devices.iter().any(|device| chain::suits(options, device));
     let mut optimizer = Optimizer {
         machine,
         options,
         builds,
-        callees: Callees::new(data, builds, chains),
-        generated: Generated::new(data.programs.len() as u32),
+        callees: Callees::new(work, builds, chains),
+        generated: Generated::new(work.programs.len() as u32),
         notes: Notes::default(),
     };
     let mut new = None;
@@ -139,7 +136,7 @@ impl Plan {
     /// The OpenCL C program that holds the fused, batched, chained and split kernels, if there are any.
     /// If a driver builds them only one at a time, it is the first of those programs.
     pub fn generated_source(&self) -> Option<&str> {
-        let generated = self.work.data().programs.get(self.graph.declared().programs.len())?;
+        let generated = self.work.programs.get(self.graph.declared().programs.len())?;
         Some(&generated.source.text)
     }
 
@@ -150,23 +147,17 @@ impl Plan {
             launch.program as usize >= declared && self.work.origins(id).nth(1).is_some()
         })
     }
-
-    /// Whether a buffer of the work holds the arguments of batched kernels, and so is no traffic.
-    pub(crate) fn is_table(&self, buffer: BufferIndex) -> bool {
-        buffer.index() >= self.graph.declared().buffers.len()
-            && matches!(self.work.data().buffer(buffer).contents(), Contents::Data(_))
-    }
 }
 
 impl<'a> Optimizer<'a> {
-    fn judge<'w>(&self, data: &'w Declarations) -> Eligibility<'w>
+    fn judge<'w>(&self, work: &'w Work) -> Eligibility<'w>
     where
         'a: 'w,
     {
         Eligibility {
-            data,
+            work,
             machine: self.machine,
-            builds: self.builds.for_graph(data),
+            builds: self.builds.for_graph(work),
             options: self.options,
         }
     }
@@ -188,15 +179,15 @@ impl<'a> Optimizer<'a> {
     }
 
     /// The most bytes that one launch may use. If data must be evicted, launches have to stay small.
-    fn bytes_per_launch(&self, data: &Declarations) -> usize {
+    fn bytes_per_launch(&self, work: &Work) -> usize {
         let usable = self.memory().0;
-        if total_bytes(data) <= usable { usize::MAX } else { usable / 2 }
+        if total_bytes(work) <= usable { usize::MAX } else { usable / 2 }
     }
 }
 
 /// Whether a node launches a kernel of the program that is added last. Its pin says where it can run.
-fn is_generated(data: &Declarations, id: NodeId) -> bool {
-    data.node(id).launch().is_some_and(|launch| launch.program as usize == data.programs.len())
+fn is_generated(work: &Work, id: WorkId) -> bool {
+    work.node(id).launch().is_some_and(|launch| launch.program as usize == work.programs.len())
 }
 
 /// The first of the fastest.
@@ -205,14 +196,14 @@ fn fastest(machine: &Machine, devices: impl Iterator<Item = usize>) -> Option<us
     devices.min_by(|a, b| speed(b).total_cmp(&speed(a)))
 }
 
-fn total_bytes(data: &Declarations) -> usize {
-    data.buffers.iter().fold(0, |sum, buffer| sum.saturating_add(buffer.bytes()))
+fn total_bytes(work: &Work) -> usize {
+    work.buffers.iter().fold(0, |sum, buffer| sum.saturating_add(buffer.bytes()))
 }
 
 impl Notes {
     /// Says something of the first user's node behind a node of the work.
-    fn say(&mut self, work: &Work, node: NodeId, text: String) {
-        let kernel = work.data().node(node).launch().map(|launch| launch.kernel.clone()).unwrap_or_default();
+    fn say(&mut self, work: &Work, node: WorkId, text: String) {
+        let kernel = work.node(node).launch().map(|launch| launch.kernel.clone()).unwrap_or_default();
         if let Some(node) = work.origins(node).next()
             && (self.said.insert((kernel, text.clone())) || self.list.len() < 64)
         {
@@ -226,22 +217,22 @@ impl Notes {
 
 impl Home {
     /// `None` if no device can run the node.
-    fn of(judge: &Eligibility<'_>, id: NodeId) -> Option<Self> {
-        let node = judge.data.node(id);
-        let able = match is_generated(judge.data, id) {
+    fn of(judge: &Eligibility<'_>, id: WorkId) -> Option<Self> {
+        let node = judge.work.node(id);
+        let able = match is_generated(judge.work, id) {
             true => judge
-                .pinned(node.options().pin)
+                .pinned(node.directives().pin)
                 .ok()?
                 .into_iter()
                 .map(|device| Site::Device(device as u16))
                 .collect(),
-            false => judge.devices(node, judge.data.accesses(id)).ok()?,
+            false => judge.devices(node, judge.work.accesses(id)).ok()?,
         };
         let device = fastest(judge.machine, able.iter().copied().filter_map(Site::device))?;
         // Placement judges a generated kernel by itself, and would not know what rules a device out.
-        let all = judge.pinned(node.options().pin).ok()?.len() == able.len();
-        let pin = if all { node.options().pin } else { Some(Pin::Index(device)) };
-        Some(Self { pin, priority: node.options().priority, device })
+        let all = judge.pinned(node.directives().pin).ok()?.len() == able.len();
+        let pin = if all { node.directives().pin } else { Some(Pin::Index(device)) };
+        Some(Self { pin, priority: node.directives().priority, device })
     }
 
     /// Keeps a node to devices like the one that its code is shaped for, in kind and in trust.
@@ -261,22 +252,7 @@ impl Home {
         machine.devices[self.device].trust()
     }
 
-    fn options(self, cost_us: Option<f64>) -> Option<Box<NodeOptions>> {
-        Some(Box::new(NodeOptions { pin: self.pin, priority: self.priority, cost_us, ..Default::default() }))
+    fn directives(self, cost_us: Option<f64>) -> Directives {
+        Directives { pin: self.pin, priority: self.priority, cost_us }
     }
-}
-
-/// Copies the brackets of the work, and lets `rewrite` copy each block, given its index and its nodes.
-fn rewrite_blocks<'w>(
-    work: &'w Work,
-    mut rewrite: impl FnMut(&mut Rewriter<'w>, usize, Range<u32>),
-) -> Rewriter<'w> {
-    let (mut new, mut next) = (work.rewrite(), 0);
-    for (index, nodes) in blocks(&stages(work.data())).into_iter().enumerate() {
-        (next..nodes.start).for_each(|id| _ = new.keep(NodeId(id)));
-        next = nodes.end;
-        rewrite(&mut new, index, nodes);
-    }
-    (next..work.data().nodes.len() as u32).for_each(|id| _ = new.keep(NodeId(id)));
-    new
 }

@@ -4,92 +4,139 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Optimizer, rewrite_blocks, total_bytes};
-use crate::graph::{Access, BufferIndex, Declarations, Mode, NodeId, Op};
+use super::{Optimizer, total_bytes};
+use crate::graph::{Access, BufferIndex, Mode};
 use crate::plan::cost;
-use crate::plan::dag::{Builder, Dag};
-use crate::plan::ir::liveness;
-use crate::plan::ir::work::Work;
-use crate::plan::layout::touches_data;
+use crate::plan::dag::DagBuilder;
+use crate::plan::ir::{NodeRange, Rewriter, Work, WorkId, WorkOp, ids, liveness};
 
-/// The most copies of one buffer, which then take turns, and the most vertices that a search visits.
+/// The most copies of one buffer, which then take turns. A device has no more queues to overlap them on.
 const MAX_COPIES: usize = 64;
+/// The most vertices that a search visits, which keeps the pass linear.
 const VISITS: usize = 128;
+/// Copies may take this much memory even in a graph that has less.
+const LEAST_ROOM: usize = 16 << 20;
 
-pub(super) fn rename(optimizer: &mut Optimizer<'_>, work: &Work) -> Option<Work> {
-    let data = work.data();
-    let mut overwrites = vec![0_u8; data.buffers.len()];
-    for access in data.accesses.iter().filter(|access| replaces(data, access)) {
-        overwrites[access.buffer.index()] = 2.min(overwrites[access.buffer.index()] + 1);
-    }
-    if !overwrites.contains(&2) {
-        return None;
-    }
-    let (scratch, (usable, _)) = (liveness::scratch(work), optimizer.memory());
-    // Copies may at most double the memory in use, and must leave it ample.
-    let mut room = total_bytes(data).max(16 << 20).min((usable / 2).saturating_sub(total_bytes(data)));
-    let mut copies = FxHashMap::<BufferIndex, Vec<BufferIndex>>::default();
-    let new = rewrite_blocks(work, |new, _, nodes| {
-        // How many times each buffer has been renamed in this block, and its name now.
-        let (mut builder, mut names) =
-            (Builder::new(), FxHashMap::<BufferIndex, (usize, BufferIndex)>::default());
-        for id in nodes.map(NodeId) {
-            let named = |each: &Access| {
-                each.moved(names.get(&each.buffer).map_or(each.buffer, |name| name.1), each.range())
-            };
-            let mut accesses: Vec<_> = data.accesses(id).iter().map(named).collect();
-            for (index, original) in data.accesses(id).iter().enumerate() {
-                let (buffer, declared) = (original.buffer, data.buffer(original.buffer));
-                let once = || data.accesses(id).iter().filter(|each| each.buffer == buffer).count() == 1;
-                let free =
-                    overwrites[buffer.index()] == 2 && scratch[buffer.index()] && replaces(data, original);
-                if !(free && once() && touches_data(data.node(id))) {
-                    continue;
-                }
-                let hazards = builder.conflicts(&new.data, [&accesses[index]]).to_vec();
-                let others = accesses.iter().enumerate().filter(|each| each.0 != index).map(|each| each.1);
-                let waits = builder.conflicts(&new.data, others).to_vec();
-                let unordered = unordered(&builder.dag, hazards, waits);
-                if !unordered.iter().any(|&vertex| can_overlap(optimizer, data, id, builder.dag.node(vertex)))
-                {
-                    continue;
-                }
-                let (turn, own) =
-                    (names.get(&buffer).map_or(0, |name| name.0) + 1, copies.entry(buffer).or_default());
-                if turn > own.len() && own.len() + 1 < MAX_COPIES && room >= declared.bytes() {
-                    room -= declared.bytes();
-                    let name = format!("{} (version {})", data.buffer_name(buffer), own.len() + 2);
-                    own.push(new.data.add_buffer(&name, declared.ty, declared.shape()));
-                    let text = format!(
-                        "overwrites a new `{}`, so as not to wait for the old one's users",
-                        data.buffer_name(buffer)
-                    );
-                    optimizer.notes.say(work, id, text);
-                }
-                let name = (turn % (own.len() + 1)).checked_sub(1).map_or(buffer, |at| own[at]);
-                names.insert(buffer, (turn, name));
-                accesses[index].buffer = name;
-            }
-            builder.push(&new.data, id, &accesses);
-            new.keep_with(id, accesses);
-        }
-    });
-    copies.values().any(|own| !own.is_empty()).then(|| new.finish())
+/// What a buffer is called at some point of a block.
+#[derive(Clone, Copy)]
+struct Alias {
+    /// How many times it has been renamed in the block.
+    turn: usize,
+    buffer: BufferIndex,
 }
 
-fn replaces(data: &Declarations, access: &Access) -> bool {
-    let buffer = data.buffer(access.buffer);
+struct Renamer<'w> {
+    work: &'w Work,
+    /// For each buffer, whether it is scratch and is replaced more than once.
+    renamable: Vec<bool>,
+    copies: FxHashMap<BufferIndex, Vec<BufferIndex>>,
+    /// The bytes that more copies may take.
+    room: usize,
+}
+
+pub(super) fn rename(optimizer: &mut Optimizer<'_>, work: &Work) -> Option<Work> {
+    let mut replacements = vec![0_u8; work.buffers.len()];
+    for access in work.all_accesses().iter().filter(|access| replaces(work, access)) {
+        let count = &mut replacements[access.buffer.index()];
+        *count = count.saturating_add(1);
+    }
+    if replacements.iter().all(|&count| count < 2) {
+        return None;
+    }
+    let scratch = liveness::scratch(work);
+    let renamable = scratch.iter().zip(replacements).map(|(&scratch, count)| scratch && count > 1).collect();
+    // Copies may at most double the memory in use, and must leave it ample.
+    let in_use = total_bytes(work);
+    let room = in_use.max(LEAST_ROOM).min((optimizer.memory().0 / 2).saturating_sub(in_use));
+
+    let mut renamer = Renamer { work, renamable, copies: FxHashMap::default(), room };
+    let mut new = Rewriter::new(work);
+    new.rewrite_blocks(|new, nodes| renamer.block(optimizer, new, &nodes));
+    renamer.copies.values().any(|own| !own.is_empty()).then(|| new.finish())
+}
+
+impl Renamer<'_> {
+    fn block(&mut self, optimizer: &mut Optimizer<'_>, new: &mut Rewriter<'_>, nodes: &NodeRange) {
+        let work = self.work;
+        let mut builder = DagBuilder::new();
+        let mut aliases = FxHashMap::<BufferIndex, Alias>::default();
+        for id in ids(nodes) {
+            let mut accesses = work.accesses(id).to_vec();
+            for access in &mut accesses {
+                access.buffer = aliases.get(&access.buffer).map_or(access.buffer, |alias| alias.buffer);
+            }
+            for (index, original) in work.accesses(id).iter().enumerate() {
+                if !self.may_rename(id, original) {
+                    continue;
+                }
+                let obstacles = obstacles(&mut builder, &new.work, &accesses, accesses[index].buffer);
+                if obstacles.iter().any(|&other| can_overlap(optimizer, work, id, builder.dag().node(other)))
+                {
+                    let turn = aliases.get(&original.buffer).map_or(0, |alias| alias.turn) + 1;
+                    let buffer = self.copy_for_turn(optimizer, new, id, original.buffer, turn);
+                    aliases.insert(original.buffer, Alias { turn, buffer });
+                    accesses[index].buffer = buffer;
+                }
+            }
+            builder.push(&new.work, id, &accesses);
+            new.keep_with(id, accesses);
+        }
+    }
+
+    fn may_rename(&self, id: WorkId, access: &Access) -> bool {
+        let uses = || self.work.accesses(id).iter().filter(|other| other.buffer == access.buffer).count();
+        self.renamable[access.buffer.index()]
+            && replaces(self.work, access)
+            && self.work.node(id).touches_data()
+            && uses() == 1
+    }
+
+    /// The buffer itself or one of its copies. This adds a copy if all are taken and there is room.
+    fn copy_for_turn(
+        &mut self,
+        optimizer: &mut Optimizer<'_>,
+        new: &mut Rewriter<'_>,
+        id: WorkId,
+        buffer: BufferIndex,
+        turn: usize,
+    ) -> BufferIndex {
+        let declared = self.work.buffer(buffer);
+        let copies = self.copies.entry(buffer).or_default();
+        if turn > copies.len() && copies.len() + 1 < MAX_COPIES && self.room >= declared.bytes() {
+            self.room -= declared.bytes();
+            let name = self.work.buffer_name(buffer);
+            let copy_name = format!("{name} (version {})", copies.len() + 2);
+            copies.push(new.work.catalog_mut().add_buffer(&copy_name, declared.ty, declared.shape()));
+            let text = format!("overwrites a new `{name}`, so as not to wait for the old one's users");
+            optimizer.notes.say(self.work, id, text);
+        }
+        match turn % (copies.len() + 1) {
+            0 => buffer,
+            number => copies[number - 1],
+        }
+    }
+}
+
+fn replaces(work: &Work, access: &Access) -> bool {
+    let buffer = work.buffer(access.buffer);
     let plain = buffer.len > 0 && buffer.image().is_none() && buffer.tiling().is_none();
     access.mode == Mode::Overwrite && plain && access.range().len() == buffer.len
 }
 
-/// The `hazards` that are not known to end before `waits` do. None if the search is too long to tell.
-fn unordered(dag: &Dag, mut hazards: Vec<u32>, mut waits: Vec<u32>) -> Vec<u32> {
-    let oldest = hazards.first().copied().unwrap_or(u32::MAX);
+/// The vertices that the next node would wait for only on account of `buffer`. None if the search is too
+/// long to tell.
+fn obstacles(builder: &mut DagBuilder, work: &Work, accesses: &[Access], buffer: BufferIndex) -> Vec<u32> {
+    let mut hazards = Vec::new();
+    let mut waits = Vec::new();
+    for conflict in builder.conflicts(work, accesses) {
+        let list = if conflict.version.buffer == buffer { &mut hazards } else { &mut waits };
+        list.push(conflict.vertex);
+    }
+    let oldest = hazards.iter().copied().min().unwrap_or(u32::MAX);
     let mut seen = FxHashSet::default();
     while let Some(vertex) = waits.pop() {
         if vertex >= oldest && seen.insert(vertex) {
-            waits.extend(dag.preds.row(vertex).iter().take(VISITS));
+            waits.extend(builder.dag().preds(vertex).take(VISITS));
         }
         if seen.len() > VISITS {
             return Vec::new();
@@ -100,12 +147,12 @@ fn unordered(dag: &Dag, mut hazards: Vec<u32>, mut waits: Vec<u32>) -> Vec<u32> 
 }
 
 /// Whether a node would gain from running at the same time as an earlier one, or a join of many.
-fn can_overlap(optimizer: &Optimizer<'_>, data: &Declarations, id: NodeId, earlier: Option<NodeId>) -> bool {
+fn can_overlap(optimizer: &Optimizer<'_>, work: &Work, id: WorkId, earlier: Option<WorkId>) -> bool {
     let devices = &optimizer.machine.devices;
-    let leaves_room = |id: NodeId| match &data.node(id).op {
-        Op::Kernel(launch) => devices.len() > 1 || cost::share(launch, &devices[0]) <= 0.5,
-        op => matches!(op, Op::Host(_)),
+    let leaves_room = |id: WorkId| match &work.node(id).op {
+        WorkOp::Kernel(launch) => devices.len() > 1 || cost::share(launch, &devices[0]) <= 0.5,
+        op => matches!(op, WorkOp::Host),
     };
-    let is_host = |id: NodeId| matches!(data.node(id).op, Op::Host(_));
+    let is_host = |id: WorkId| matches!(work.node(id).op, WorkOp::Host);
     is_host(id) || earlier.map_or(leaves_room(id), leaves_room)
 }

@@ -10,13 +10,13 @@ use petgraph::unionfind::UnionFind;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::wide::{Part, Stage, Wide};
-use super::{Home, Optimizer, private};
+use super::{Optimizer, private};
 use crate::clc::{Asks, Reason};
-use crate::graph::{Access, BufferIndex, Declarations, Grid, Node, NodeId, Op, Pattern, Pin};
+use crate::graph::{Access, BufferIndex, Grid, Pattern, Pin};
 use crate::plan::cost::Evidence;
-use crate::plan::ir::work::Work;
+use crate::plan::ir::{Directives, Rewriter, Work, WorkId, WorkOp, ids};
 use crate::plan::machine::eligible::Eligibility;
-use crate::plan::{Machine, Split, cost, place};
+use crate::plan::{Machine, Split, cost};
 use crate::types::{DeviceKind, ElementType, Site};
 
 /// Splitting must be predicted to take at most this share of the time.
@@ -31,7 +31,7 @@ const THINNEST: usize = 4;
 
 /// A node that can be split.
 struct Candidate {
-    id: NodeId,
+    id: WorkId,
     wide: Wide,
     devices: Vec<usize>,
 }
@@ -44,7 +44,7 @@ struct Pass<'a> {
     /// How often each node is expected to run.
     weights: Vec<f64>,
     /// For each buffer, the kernels that use it, and how.
-    users: FxHashMap<BufferIndex, Vec<(NodeId, Access)>>,
+    users: FxHashMap<BufferIndex, Vec<(WorkId, Access)>>,
 }
 
 impl Optimizer<'_> {
@@ -57,20 +57,20 @@ impl Optimizer<'_> {
 pub(super) fn split(
     optimizer: &mut Optimizer<'_>,
     work: &Work,
-    mut fused: FxHashMap<NodeId, Wide>,
+    mut fused: FxHashMap<WorkId, Wide>,
 ) -> Option<Work> {
-    let (data, always) = (work.data(), optimizer.always_splits());
+    let always = optimizer.always_splits();
     if optimizer.options.split == Split::Never || optimizer.machine.devices.len() < 2 {
         return None;
     }
-    let judge = optimizer.judge(data);
+    let judge = optimizer.judge(work);
     let (mut candidates, mut refusals) = (Vec::new(), Vec::new());
-    for id in data.node_ids() {
-        let Some(launch) = data.node(id).launch() else { continue };
+    for id in work.node_ids() {
+        let Some(launch) = work.node(id).launch() else { continue };
         let wide = match fused.remove(&id) {
             Some(wide) => Ok(wide),
-            None if data.accesses(id).iter().all(|access| access.pattern().is_none()) => continue,
-            None => Stage::new(&mut optimizer.callees, data, id, launch).map(|stage| Wide {
+            None if work.accesses(id).iter().all(|access| access.pattern().is_none()) => continue,
+            None => Stage::new(&mut optimizer.callees, work, id, launch).map(|stage| Wide {
                 stages: vec![stage],
                 lead: 0,
                 dead: Vec::new(),
@@ -84,45 +84,58 @@ pub(super) fn split(
 
     let mut parts = FxHashMap::default();
     let pass = (!candidates.is_empty()).then(|| Pass::new(judge));
-    for family in families(data, &candidates) {
+    for family in families(work, &candidates) {
         let shares = pass.as_ref()?.shares(&family, always);
         for each in family {
-            match shares.clone().and_then(|shares| cut(data, &each.wide, &shares)) {
+            match shares.clone().and_then(|shares| cut(work, &each.wide, &shares)) {
                 Ok(cuts) => _ = parts.insert(each.id, (&each.wide, cuts)),
                 Err(why) => refusals.push((each.id, why)),
             }
         }
     }
     for (id, why) in refusals {
-        if always || data.node(id).launch().is_some_and(|launch| launch.work_items() >= LARGE) {
+        if always || work.node(id).launch().is_some_and(|launch| launch.work_items() >= LARGE) {
             optimizer.notes.say(work, id, format!("not split: {why}"));
         }
     }
     if parts.is_empty() {
         return None;
     }
-    let mut new = work.rewrite();
-    for id in data.node_ids() {
-        let Some((wide, cuts)) = parts.get(&id) else {
-            new.keep(id);
-            continue;
-        };
-        let (options, extent) = (data.node(id).options(), cuts.last()?.1.end as f64);
-        for (device, part) in launches(data, optimizer.machine, wide, cuts) {
-            let home = Home { pin: Some(Pin::Index(device)), priority: options.priority, device };
-            let cost = options.cost_us.map(|cost| cost * part.range.len() as f64 / extent);
-            let (op, accesses) = wide.node(data, Some(&part), &mut optimizer.generated);
-            new.push(op, home.options(cost), accesses, &[id]);
+    let mut new = Rewriter::new(work);
+    new.rewrite_blocks(|new, nodes| {
+        for id in ids(&nodes) {
+            match parts.get(&id) {
+                Some((wide, cuts)) => write_parts(optimizer, work, new, id, wide, cuts),
+                None => _ = new.keep(id),
+            }
         }
-        optimizer.notes.say(work, id, format!("split over {} devices", cuts.len()));
-    }
+    });
     Some(new.finish())
+}
+
+/// Appends the launches that stand for a node.
+fn write_parts(
+    optimizer: &mut Optimizer<'_>,
+    work: &Work,
+    new: &mut Rewriter<'_>,
+    id: WorkId,
+    wide: &Wide,
+    cuts: &[(usize, Range<usize>)],
+) {
+    let whole = work.node(id).directives();
+    let extent = *wide.launch().global.last().expect("a launch has an axis") as f64;
+    for (device, part) in launches(work, optimizer.machine, wide, cuts) {
+        let cost_us = whole.cost_us.map(|cost| cost * part.range.len() as f64 / extent);
+        let (op, accesses) = wide.node(work, Some(&part), &mut optimizer.generated);
+        new.push(op, Directives { pin: Some(Pin::Index(device)), cost_us, ..whole }, accesses, &[id]);
+    }
+    optimizer.notes.say(work, id, format!("split over {} devices", cuts.len()));
 }
 
 /// Each launch of a node that has these cuts. Next to a cut between hosts, the work items that read the
 /// halo get a launch of their own, so that the rest of the part can run while the halo crosses the network.
 fn launches(
-    data: &Declarations,
+    work: &Work,
     machine: &Machine,
     wide: &Wide,
     cuts: &[(usize, Range<usize>)],
@@ -130,7 +143,7 @@ fn launches(
     let launch = wide.launch();
     let reach = |access: &Access| {
         let Pattern::Halo(rows) = access.pattern()? else { return None };
-        let grid = Grid::new(data.buffer(access.buffer), launch, access)?;
+        let grid = Grid::new(work.buffer(access.buffer), launch, access)?;
         // A launch of one axis may be cut inside a row.
         let steps = grid.row() / grid.stride(launch);
         Some(rows.saturating_add(usize::from(steps > 1)).saturating_mul(steps))
@@ -178,14 +191,14 @@ fn launched(machine: &Machine, wide: &Wide, cuts: &[(usize, Range<usize>)], devi
 }
 
 /// The devices that could run parts of a node, if it can be split.
-fn devices(judge: &Eligibility<'_>, id: NodeId, wide: &Wide) -> Result<Vec<usize>, Reason> {
-    let data = judge.data;
-    let accesses = || wide.accesses().filter(|access| data.buffer(access.buffer).len > 0);
+fn devices(judge: &Eligibility<'_>, id: WorkId, wide: &Wide) -> Result<Vec<usize>, Reason> {
+    let work = judge.work;
+    let accesses = || wide.accesses().filter(|access| work.buffer(access.buffer).len > 0);
     let written = |buffer| accesses().any(|access| access.buffer == buffer && access.mode.writes());
     if let Some(access) =
         accesses().find(|each| each.pattern() != Some(Pattern::Element) && written(each.buffer))
     {
-        return Err(format!("it does not use `{}` only element by element", data.buffer_name(access.buffer)));
+        return Err(format!("it does not use `{}` only element by element", work.buffer_name(access.buffer)));
     }
     if wide
         .stages
@@ -200,11 +213,11 @@ fn devices(judge: &Eligibility<'_>, id: NodeId, wide: &Wide) -> Result<Vec<usize
     if local.is_empty() && !judge.machine.devices.iter().all(|it| private::fits(private_bytes, local, it)) {
         return Err("its kernel has large private arrays, and `local` is left to the driver".into());
     }
-    let mut devices = judge.pinned(data.node(id).options().pin).unwrap_or_default();
+    let mut devices = judge.pinned(work.node(id).directives().pin).unwrap_or_default();
     devices.retain(|&device| {
         let limits = &judge.machine.devices[device].capabilities;
         let has = |access: &Access| {
-            let buffer = data.buffer(access.buffer);
+            let buffer = work.buffer(access.buffer);
             (limits.images || buffer.image().is_none()) && (limits.doubles || buffer.ty != ElementType::F64)
         };
         accesses().all(has)
@@ -214,11 +227,11 @@ fn devices(judge: &Eligibility<'_>, id: NodeId, wide: &Wide) -> Result<Vec<usize
 }
 
 /// Groups the candidates that have the same devices and are linked by patterned buffers.
-fn families<'c>(data: &Declarations, candidates: &'c [Candidate]) -> Vec<Vec<&'c Candidate>> {
+fn families<'c>(work: &Work, candidates: &'c [Candidate]) -> Vec<Vec<&'c Candidate>> {
     let (mut sets, mut users) = (UnionFind::new(candidates.len()), FxHashMap::default());
-    let mut swapped = UnionFind::new(data.buffers.len());
-    for id in data.node_ids().filter(|&id| matches!(data.node(id).op, Op::Swap)) {
-        swapped.union(data.accesses(id)[0].buffer.0, data.accesses(id)[1].buffer.0);
+    let mut swapped = UnionFind::new(work.buffers.len());
+    for id in work.node_ids().filter(|&id| matches!(work.node(id).op, WorkOp::Swap)) {
+        swapped.union(work.accesses(id)[0].buffer.0, work.accesses(id)[1].buffer.0);
     }
     for (index, each) in candidates.iter().enumerate() {
         for access in each.wide.accesses().filter(|access| access.pattern().is_some()) {
@@ -235,29 +248,27 @@ fn families<'c>(data: &Declarations, candidates: &'c [Candidate]) -> Vec<Vec<&'c
 
 impl<'a> Pass<'a> {
     fn new(judge: Eligibility<'a>) -> Self {
-        let (data, mut users) = (judge.data, FxHashMap::<_, Vec<_>>::default());
-        for id in data.node_ids().filter(|&id| data.node(id).launch().is_some()) {
-            data.accesses(id).iter().for_each(|&each| users.entry(each.buffer).or_default().push((id, each)));
+        let (work, mut users) = (judge.work, FxHashMap::<_, Vec<_>>::default());
+        for id in work.node_ids().filter(|&id| work.node(id).launch().is_some()) {
+            work.accesses(id).iter().for_each(|&each| users.entry(each.buffer).or_default().push((id, each)));
         }
-        let weights = Vec::from_iter(place::weights(data, judge.machine));
+        let weights = cost::weights(work, judge.machine);
         Self { judge, weights, users }
     }
 
     fn shares(&self, family: &[&Candidate], always: bool) -> Result<Shares, Reason> {
-        let (data, machine) = (self.judge.data, self.judge.machine);
-        let weight = |id: NodeId| self.weights[id.index()];
+        let (work, machine) = (self.judge.work, self.judge.machine);
+        let weight = |id: WorkId| self.weights[id.index()];
         let launches: f64 = family.iter().map(|each| weight(each.id)).sum();
         let buffers: FxHashSet<_> =
-            family.iter().flat_map(|each| data.accesses(each.id)).map(|each| each.buffer).collect();
-        let travels = |buffer: &&BufferIndex| data.buffer(**buffer).role != Default::default();
+            family.iter().flat_map(|each| work.accesses(each.id)).map(|each| each.buffer).collect();
+        let travels = |buffer: &&BufferIndex| work.buffer(**buffer).role != Default::default();
         let travelling: usize =
-            buffers.iter().filter(travels).map(|&buffer| data.buffer(buffer).bytes()).sum();
+            buffers.iter().filter(travels).map(|&buffer| work.buffer(buffer).bytes()).sum();
         let stages = |each: &Candidate, device: usize| {
-            let stage = |stage: &Stage| {
-                let node =
-                    Node { op: Op::Kernel(Box::new(stage.launch.clone())), ..data.node(each.id).clone() };
-                cost::kernel(data, &node, &stage.accesses, machine, device)
-            };
+            let hint = work.node(each.id).directives().cost_us;
+            let stage =
+                |stage: &Stage| cost::launch(work, &stage.launch, &stage.accesses, hint, machine, device);
             Vec::from_iter(each.wide.stages.iter().map(stage))
         };
         // What divides among devices: the kernels' own time, and moving inputs and outputs.
@@ -308,7 +319,7 @@ impl<'a> Pass<'a> {
     fn fits_one_device(&self, candidate: &Candidate) -> bool {
         let (judge, id) = (&self.judge, candidate.id);
         let limits = |&device: &usize| &judge.machine.devices[device].capabilities;
-        let fits = |limits| judge.memory(judge.data.node(id), judge.data.accesses(id), limits).is_ok();
+        let fits = |limits| judge.memory(judge.work.node(id), judge.work.accesses(id), limits).is_ok();
         candidate.devices.iter().map(limits).any(fits)
     }
 
@@ -320,7 +331,7 @@ impl<'a> Pass<'a> {
         machine: &Machine,
         rates: &Shares,
     ) -> f64 {
-        let (data, ends) = (self.judge.data, [rates[0].0, rates[rates.len() - 1].0]);
+        let (work, ends) = (self.judge.work, [rates[0].0, rates[rates.len() - 1].0]);
         let route = machine.route(Site::Device(ends[0] as u16), Site::Device(ends[1] as u16));
         let trip = |bytes: usize| route.latency_us + bytes as f64 / (1e3 * route.gb_s);
         let (mut time, mut divided) = (0.0, FxHashSet::default());
@@ -328,7 +339,7 @@ impl<'a> Pass<'a> {
             family.iter().flat_map(|each| each.wide.accesses().map(move |access| (each, access)))
         {
             divided.extend(access.pattern().map(|_| (each.id, access.buffer)));
-            let buffer = data.buffer(access.buffer);
+            let buffer = work.buffer(access.buffer);
             if let Some(Pattern::Halo(rows)) = access.pattern()
                 && let Some(grid) = Grid::new(buffer, each.wide.launch(), access)
             {
@@ -340,7 +351,7 @@ impl<'a> Pass<'a> {
             let whole = users.iter().filter(|(id, _)| !divided.contains(&(*id, buffer)));
             let weight = whole.map(|(id, _)| self.weights[id.index()]).fold(0.0, f64::max);
             if users.iter().any(|(_, access)| access.mode.writes()) {
-                time += weight * trip(data.buffer(buffer).bytes());
+                time += weight * trip(work.buffer(buffer).bytes());
             }
         }
         time
@@ -348,12 +359,12 @@ impl<'a> Pass<'a> {
 }
 
 /// Each device's part of the launch's last axis. Parts are whole work-groups, and none is idle.
-fn cut(data: &Declarations, wide: &Wide, shares: &Shares) -> Result<Vec<(usize, Range<usize>)>, Reason> {
+fn cut(work: &Work, wide: &Wide, shares: &Shares) -> Result<Vec<(usize, Range<usize>)>, Reason> {
     let launch = wide.launch();
     let (extent, offset) =
         (launch.global[launch.global.len() - 1], launch.offset.last().copied().unwrap_or(0));
     let steps = |access: &Access| {
-        Grid::new(data.buffer(access.buffer), launch, access)
+        Grid::new(work.buffer(access.buffer), launch, access)
             .map(|grid| access.end.div_ceil(grid.stride(launch)))
     };
     let busy = wide.accesses().filter_map(steps).max().unwrap_or(0);

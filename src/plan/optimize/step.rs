@@ -3,36 +3,38 @@
 use super::generated::{Parameters, ulong};
 use super::wide::{Stage, Wide};
 use super::{Home, Optimizer};
-use crate::graph::{Access, Argument, Declarations, Launch, NodeId, NodeOptions, Op, Scalar};
+use crate::graph::{Access, Argument, Launch, Scalar};
+use crate::plan::ir::{Directives, Work, WorkId, WorkOp};
 use crate::types::ElementType;
 
 #[derive(Clone)]
 pub(super) struct Step {
-    pub id: NodeId,
+    pub id: WorkId,
     pub launch: Launch,
     pub accesses: Vec<Access>,
-    pub options: Option<Box<NodeOptions>>,
+    pub directives: Directives,
 }
 
 impl Step {
     /// `alone` says that no other node will run in its launch.
-    pub fn new(optimizer: &mut Optimizer<'_>, data: &Declarations, id: NodeId, alone: bool) -> Option<Self> {
-        let (node, program) = (data.node(id), optimizer.generated.program);
-        let (mut accesses, mut options) = (data.accesses(id).to_vec(), node.options.clone());
+    pub fn new(optimizer: &mut Optimizer<'_>, work: &Work, id: WorkId, alone: bool) -> Option<Self> {
+        let (node, program) = (work.node(id), optimizer.generated.program);
+        let mut accesses = work.accesses(id).to_vec();
+        let mut directives = node.directives();
         let launch = match &node.op {
-            Op::Kernel(launch) if launch.program == program => (**launch).clone(),
-            Op::Kernel(launch) => {
-                options = Home::of(&optimizer.judge(data), id)?.options(node.options().cost_us);
-                let stages = vec![Stage::new(&mut optimizer.callees, data, id, launch).ok()?];
+            WorkOp::Kernel(launch) if launch.program == program => (**launch).clone(),
+            WorkOp::Kernel(launch) => {
+                directives = Home::of(&optimizer.judge(work), id)?.directives(node.directives().cost_us);
+                let stages = vec![Stage::new(&mut optimizer.callees, work, id, launch).ok()?];
                 let wide = Wide { stages, lead: 0, dead: Vec::new() };
                 let launch;
-                (launch, accesses) = wide.write(data, None, alone, &mut optimizer.generated);
+                (launch, accesses) = wide.write(work, None, alone, &mut optimizer.generated);
                 launch
             }
-            Op::Fill(_) | Op::Copy => {
-                let operands = &accesses[..if matches!(node.op, Op::Copy) { 2 } else { 1 }];
-                let ty = data.buffer(operands[0].buffer).ty;
-                let is_image = |access: &Access| data.buffer(access.buffer).image().is_some();
+            WorkOp::Fill(_) | WorkOp::Copy => {
+                let operands = &accesses[..if matches!(node.op, WorkOp::Copy) { 2 } else { 1 }];
+                let ty = work.buffer(operands[0].buffer).ty;
+                let is_image = |access: &Access| work.buffer(access.buffer).image().is_some();
                 if operands.iter().any(is_image) || matches!(ty, ElementType::F16 | ElementType::F64) {
                     return None;
                 }
@@ -44,7 +46,7 @@ impl Step {
                 };
                 let (kind, target) = (node.kind().word(), element(operands.len() - 1));
                 let source = match &node.op {
-                    Op::Fill(value) => parameters
+                    WorkOp::Fill(value) => parameters
                         .add(ty.c_name(), Argument::Scalar(Scalar::single(Some(ty), (**value).clone()))),
                     _ => element(0),
                 };
@@ -59,7 +61,7 @@ impl Step {
             }
             _ => return None,
         };
-        Some(Self { id, launch, accesses, options })
+        Some(Self { id, launch, accesses, directives })
     }
 
     /// Whether any of its scalars depends on a param.

@@ -1,20 +1,19 @@
 //! Writes out short counted loops of narrow kernels, so that all their rounds can be batched.
 
-use std::ops::Range;
-
 use rustc_hash::FxHashMap;
 
 use super::swaps::Holders;
 use super::{Optimizer, batch};
-use crate::graph::{Argument, Declarations, NodeId, Op, Scope, Term};
-use crate::plan::ir::work::{Rewriter, Work};
+use crate::graph::{Access, Argument, Term};
+use crate::plan::ir::{Loop, NodeRange, Rewriter, Work, WorkId, WorkOp, ids};
 
-/// The most nodes that one loop may become, and that the work may grow to.
+/// The most nodes that one loop may become, and that the work may grow to. Planning takes time for each.
 const MAX_NODES: u64 = 1 << 14;
 const MAX_TOTAL: u64 = 1 << 17;
 
-struct Loop {
-    body: Range<u32>,
+/// A loop that is worth unrolling.
+struct Unrolling {
+    body: NodeRange,
     rounds: u64,
     counter: u32,
 }
@@ -24,48 +23,45 @@ pub(super) fn unroll(optimizer: &mut Optimizer<'_>, work: &Work) -> Option<Work>
     if optimizer.always_splits() {
         return None;
     }
-    let data = work.data();
-    let (mut loops, mut total) = (FxHashMap::default(), data.nodes.len() as u64);
-    for id in data.node_ids() {
-        if let Some(found) = Loop::at(optimizer, data, id).filter(|found| total + found.nodes() <= MAX_TOTAL)
+    let mut chosen = FxHashMap::default();
+    let mut total = work.node_count() as u64;
+    for (id, found) in work.loops() {
+        if let Some(unrolling) = Unrolling::of(optimizer, work, found)
+            && total + unrolling.nodes() <= MAX_TOTAL
         {
-            total += found.nodes();
-            loops.insert(id.0, found);
+            total += unrolling.nodes();
+            chosen.insert(id, unrolling);
         }
     }
-    if loops.is_empty() {
+    if chosen.is_empty() {
         return None;
     }
-    let (mut new, mut next) = (work.rewrite(), 0);
-    while (next as usize) < data.nodes.len() {
-        match loops.get(&next) {
-            Some(found) => {
-                found.write_out(data, &mut new);
-                optimizer.notes.say(work, NodeId(next), "unrolled, to batch its rounds".into());
-                next = found.body.end;
-            }
-            None => _ = new.keep(NodeId(next)),
-        }
-        next += 1;
-    }
+    let mut new = Rewriter::new(work);
+    new.replace_loops(chosen, |new, id, unrolling| {
+        unrolling.write_out(work, new);
+        optimizer.notes.say(work, id, "unrolled, to batch its rounds".into());
+    });
     Some(new.finish())
 }
 
-impl Loop {
-    fn at(optimizer: &mut Optimizer<'_>, data: &Declarations, id: NodeId) -> Option<Self> {
-        let Op::Begin(scope) = &data.node(id).op else { return None };
-        let Scope::Repeat { rounds, index } = &**scope else { return None };
-        let rounds = rounds.is_constant().then(|| rounds.count(&[]).ok())??;
-        let shape = |buffer| data.buffer(buffer).shape();
-        let mut plain = |id: NodeId| match data.node(id).op {
+impl Unrolling {
+    fn of(optimizer: &mut Optimizer<'_>, work: &Work, found: &Loop) -> Option<Self> {
+        if found.is_while() || !found.rounds.is_constant() {
+            return None;
+        }
+        let rounds = found.rounds.count(&[]).ok()?;
+        let unrolling = Self { body: found.body.as_block()?, rounds, counter: found.counter };
+        let shape = |access: &Access| work.buffer(access.buffer).shape();
+        let can_be_batched = |id: WorkId| match work.node(id).op {
             // Later nodes come to name the other buffer, and their patterns depend on its shape.
-            Op::Swap => matches!(data.accesses(id), [a, b] if shape(a.buffer) == shape(b.buffer)),
-            _ => batch::takes(optimizer, data, id),
+            WorkOp::Swap => matches!(work.accesses(id), [a, b] if shape(a) == shape(b)),
+            _ => batch::takes(optimizer, work, id),
         };
-        let end = (id.0 + 1..).find(|&id| !plain(NodeId(id)))?;
-        let found = Self { body: id.0 + 1..end, rounds, counter: *index };
-        let whole = matches!(data.node(NodeId(end)).op, Op::End) && rounds > 1;
-        (whole && (1..=MAX_NODES).contains(&found.nodes()) && found.values_fit(data)).then_some(found)
+        let qualifies = ids(&unrolling.body).all(can_be_batched)
+            && rounds > 1
+            && unrolling.nodes() <= MAX_NODES
+            && unrolling.values_fit(work);
+        qualifies.then_some(unrolling)
     }
 
     fn nodes(&self) -> u64 {
@@ -74,46 +70,50 @@ impl Loop {
 
     /// Whether each scalar that depends on the counter depends on nothing else, and fits in every round.
     /// Otherwise only a run can tell, and must blame the right round.
-    fn values_fit(&self, data: &Declarations) -> bool {
-        let launches = self.body.clone().filter_map(|id| data.node(NodeId(id)).launch());
-        let mut values = data.param_values();
+    fn values_fit(&self, work: &Work) -> bool {
+        let launches = ids(&self.body).filter_map(|id| work.node(id).launch());
+        let mut values = work.param_values();
         launches.flat_map(|launch| &launch.arguments).all(|argument| {
             let Argument::Scalar(scalar) = argument else { return true };
-            let uses = |counter: bool| {
-                scalar
-                    .lanes
-                    .iter()
-                    .any(|lane| lane.any_param(&mut |_, index| (index == self.counter) == counter))
+            let uses = |wanted: &dyn Fn(u32) -> bool| {
+                scalar.lanes.iter().any(|lane| lane.any_param(&mut |_, index| wanted(index)))
             };
-            let mut fits = |round: u64| {
+            if !uses(&|param| param == self.counter) {
+                return true;
+            }
+            let fits = |round: u64| {
                 values[self.counter as usize] = round.into();
                 scalar.ty.is_none() || scalar.encode(&values).is_ok()
             };
-            !uses(true) || !uses(false) && (0..self.rounds).all(&mut fits)
+            !uses(&|param| param != self.counter) && (0..self.rounds).all(fits)
         })
     }
 
     /// A swap only changes which buffers later nodes name, and the net effect of all comes last.
-    fn write_out(&self, data: &Declarations, new: &mut Rewriter<'_>) {
-        let (mut holders, mut last_swap) = (Holders::default(), None);
-        for (round, id) in
-            (0..self.rounds).flat_map(|round| self.body.clone().map(move |id| (round, NodeId(id))))
-        {
-            let accesses = data.accesses(id);
-            if let Op::Swap = data.node(id).op {
-                holders.swap(accesses);
-                last_swap = Some(id);
-                continue;
-            }
-            let kept = new.keep_with(id, accesses.iter().map(|each| holders.locate(each)));
+    fn write_out(&self, work: &Work, new: &mut Rewriter<'_>) {
+        let mut holders = Holders::default();
+        let mut last_swap = None;
+        for round in 0..self.rounds {
             let value = |index| match index == self.counter {
                 true => Term::Number(round.into()),
-                false => Term::Param { graph: data.identity, index },
+                false => Term::Param { graph: work.identity, index },
             };
-            new.data.node_mut(kept).terms_mut().into_iter().for_each(|term| term.substitute(&value));
+            for id in ids(&self.body) {
+                let accesses = work.accesses(id);
+                if let WorkOp::Swap = work.node(id).op {
+                    holders.swap(accesses);
+                    last_swap = Some(id);
+                    continue;
+                }
+                let kept = new.keep_with(id, accesses.iter().map(|each| holders.locate(each)));
+                let launch = new.work.launch_mut(kept).expect("only kernels are batched");
+                launch.terms_mut().for_each(|term| term.substitute(&value));
+            }
         }
-        for (pair, id) in holders.undo().into_iter().zip(last_swap.into_iter().cycle()) {
-            new.keep_with(id, pair.map(|each| data.accesses(id)[0].moved(each, 0..data.buffer(each).len)));
+        let Some(swap) = last_swap else { return };
+        let whole = |buffer| work.accesses(swap)[0].moved(buffer, 0..work.buffer(buffer).len);
+        for pair in holders.undo() {
+            new.keep_with(swap, pair.map(whole));
         }
     }
 }

@@ -7,11 +7,12 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use super::callee::{Callee, Callees, prefix};
-use super::copy::{self, Variant};
+use super::copy;
+use super::copy::Variant;
 use super::generated::{Generated, Parameters, ulong};
-use super::merge::{Merger, position};
 use crate::clc::{Reason, Space};
-use crate::graph::{Access, Argument, BufferIndex, Declarations, Grid, Launch, NodeId, Op, Pattern, Scalar};
+use crate::graph::{Access, Argument, BufferIndex, Grid, Launch, Pattern, Scalar};
+use crate::plan::ir::{AccessSum, Work, WorkId, WorkOp, position};
 use crate::types::ElementType;
 
 /// A launch of one of the user's kernels.
@@ -43,17 +44,12 @@ pub(super) struct Wide {
 }
 
 impl Stage {
-    pub fn new(
-        callees: &mut Callees,
-        data: &Declarations,
-        id: NodeId,
-        launch: &Launch,
-    ) -> Result<Self, Reason> {
-        let (callee, mut accesses) = (callees.of(launch)?, data.accesses(id).to_vec());
+    pub fn new(callees: &mut Callees, work: &Work, id: WorkId, launch: &Launch) -> Result<Self, Reason> {
+        let (callee, mut accesses) = (callees.of(launch)?, work.accesses(id).to_vec());
         for (parameter, argument) in callee.kernel.parameters.iter().zip(&launch.arguments) {
             let Argument::Buffer(index) = argument else { continue };
             let access = &mut accesses[*index as usize];
-            let buffer = data.buffer(access.buffer);
+            let buffer = work.buffer(access.buffer);
             if (parameter.space == Space::Value) != buffer.image().is_some() {
                 return Err("its arguments do not plainly match its kernel's parameters".into());
             }
@@ -102,7 +98,7 @@ impl Wide {
         self.stages.iter().any(|stage| stage.callee.kernel.cooperates)
     }
 
-    fn usages(&self, data: &Declarations) -> BTreeMap<BufferIndex, Usage> {
+    fn usages(&self, work: &Work) -> BTreeMap<BufferIndex, Usage> {
         let mut usages = BTreeMap::new();
         for stage in &self.stages {
             for (position, &access) in stage.buffers() {
@@ -124,7 +120,7 @@ impl Wide {
                     && access.range() == usage.first.range()
                     && parameter.element.is_some_and(|(_, width)| width == usage.first.lanes())
                     && parameter.only_indexed
-                    && data.buffer(access.buffer).ty != ElementType::F16;
+                    && work.buffer(access.buffer).ty != ElementType::F16;
             }
         }
         for (buffer, usage) in &mut usages {
@@ -135,43 +131,38 @@ impl Wide {
     }
 
     /// The node that runs every work item, or those in `part`.
-    pub fn node(
-        &self,
-        data: &Declarations,
-        part: Option<&Part>,
-        generated: &mut Generated,
-    ) -> (Op, Vec<Access>) {
-        let (launch, accesses) = self.write(data, part, self.stages.len() == 1, generated);
-        (Op::Kernel(Box::new(launch)), accesses)
+    pub fn node(&self, work: &Work, part: Option<&Part>, generated: &mut Generated) -> (WorkOp, Vec<Access>) {
+        let (launch, accesses) = self.write(work, part, self.stages.len() == 1, generated);
+        (WorkOp::Kernel(Box::new(launch)), accesses)
     }
 
     /// As [`node`](Self::node). `alone` says that no other kernel will run in the launch.
     pub fn write(
         &self,
-        data: &Declarations,
+        work: &Work,
         part: Option<&Part>,
         alone: bool,
         generated: &mut Generated,
     ) -> (Launch, Vec<Access>) {
-        let (lead, usages, mut merger) = (self.launch(), self.usages(data), Merger::default());
+        let (lead, usages, mut sum) = (self.launch(), self.usages(work), AccessSum::default());
         for stage in &self.stages {
-            let clip = |access: &Access| part.map_or(*access, |part| reach(data, lead, access, &part.range));
-            merger.add(data, &stage.accesses.iter().map(clip).collect::<Vec<_>>());
+            let clip = |access: &Access| part.map_or(*access, |part| reach(work, lead, access, &part.range));
+            sum.add(work, &stage.accesses.iter().map(clip).collect::<Vec<_>>());
         }
         let registers = usages.iter().filter(|(_, usage)| usage.fits_register);
-        let mut whole = Merger::default();
-        self.stages.iter().for_each(|stage| whole.add(data, &stage.accesses));
+        let mut whole = AccessSum::default();
+        self.stages.iter().for_each(|stage| whole.add(work, &stage.accesses));
         let unstored: Vec<_> = registers
             .map(|(&buffer, _)| buffer)
             .filter(|each| self.dead.contains(each) && !whole.needs(*each))
             .collect();
-        unstored.iter().for_each(|&buffer| merger.forget(buffer));
+        unstored.iter().for_each(|&buffer| sum.forget(buffer));
         let widened =
             |access: Access| access.with_width(usages.get(&access.buffer).map_or(1, |usage| usage.lanes));
-        let accesses: Vec<_> = merger.finish().into_iter().map(widened).collect();
+        let accesses: Vec<_> = sum.finish().into_iter().map(widened).collect();
 
         let mut code = Code {
-            data,
+            work,
             lead,
             parameters: Parameters::new("a"),
             locals: None,
@@ -182,7 +173,7 @@ impl Wide {
         code.item(part, &mut launch);
         let mut names = BTreeMap::new();
         for (index, (&buffer, usage)) in usages.iter().enumerate() {
-            if data.buffer(buffer).image().is_some() {
+            if work.buffer(buffer).image().is_some() {
                 continue;
             }
             let is_window = usage.patterned && part.is_some_and(|part| part.has_windows);
@@ -211,8 +202,8 @@ impl Wide {
 }
 
 /// What the work items in `part` of the launch's last axis touch of an access.
-fn reach(data: &Declarations, launch: &Launch, access: &Access, part: &Range<usize>) -> Access {
-    let Some(grid) = Grid::new(data.buffer(access.buffer), launch, access) else { return *access };
+fn reach(work: &Work, launch: &Launch, access: &Access, part: &Range<usize>) -> Access {
+    let Some(grid) = Grid::new(work.buffer(access.buffer), launch, access) else { return *access };
     let (offset, stride) = (launch.offset.last().unwrap_or(&0), grid.stride(launch));
     let [mut start, mut end] =
         [part.start, part.end].map(|at| at.saturating_add(*offset).saturating_mul(stride));
@@ -237,7 +228,7 @@ fn guard(tests: &[String]) -> String {
 
 /// The text of one generated kernel.
 struct Code<'a> {
-    data: &'a Declarations,
+    work: &'a Work,
     lead: &'a Launch,
     parameters: Parameters,
     /// The type of the variables in local memory.
@@ -271,13 +262,13 @@ impl Code<'_> {
 
     /// Returns the name of a pointer to the buffer's first element, even if the device has only a `window`.
     fn pointer(&mut self, index: usize, buffer: BufferIndex, accesses: &[Access], window: bool) -> String {
-        let (ty, at) = (self.data.buffer(buffer).ty.c_name(), position(accesses, buffer));
+        let (ty, at) = (self.work.buffer(buffer).ty.c_name(), position(accesses, buffer));
         if !window {
             return self.parameters.pass(&format!("global {ty}*"), Argument::Buffer(at));
         }
         let base = self.parameters.pass(&format!("global {ty}*"), Argument::Window(at));
         let (start, size) =
-            (self.parameters.pass("ulong", Argument::WindowStart(at)), self.data.buffer(buffer).ty.size());
+            (self.parameters.pass("ulong", Argument::WindowStart(at)), self.work.buffer(buffer).ty.size());
         _ = writeln!(
             self.body,
             "    global {ty}* b{index} = (global {ty}*)((size_t){base} - (size_t){start} * {size});"
@@ -287,7 +278,7 @@ impl Code<'_> {
 
     /// Returns the name of a variable for the work item's element, which ends up behind `pointer`.
     fn register(&mut self, index: usize, access: &Access, pointer: Option<String>, loads: bool) -> String {
-        let buffer = self.data.buffer(access.buffer);
+        let buffer = self.work.buffer(access.buffer);
         let grid = Grid::new(buffer, self.lead, access).expect("a register has a plain pattern");
         let ty = vector(buffer.ty.c_name(), grid.lanes);
         _ = writeln!(self.body, "    {ty} r{index} = 0;");
@@ -367,7 +358,7 @@ impl Code<'_> {
     /// The argument for a buffer. A compiler that sees a float pass from one stage to the next may skip
     /// its rounding, so the value or its address is mixed with a zero that only the launch knows.
     fn buffer(&mut self, stage: usize, name: &str, usage: &Usage, before: &mut String) -> String {
-        let ty = self.data.buffer(usage.first.buffer).ty;
+        let ty = self.work.buffer(usage.first.buffer).ty;
         let zero = (ty.is_float() && usage.written && usage.count > 1 && stage > 0)
             .then(|| self.parameters.number(0));
         let bits = if ty == ElementType::F64 { "ulong" } else { "uint" };

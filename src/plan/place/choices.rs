@@ -8,8 +8,9 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::Refusal;
-use crate::graph::{Mistake, NodeId, Op, Pin};
+use crate::graph::{Mistake, Pin};
 use crate::plan::cost::{self, Evidence};
+use crate::plan::ir::{WorkId, WorkOp};
 use crate::plan::machine::eligible::Eligibility;
 use crate::types::{DeviceKind, Site};
 
@@ -41,8 +42,8 @@ enum Able {
 
 impl Choices {
     pub fn new(judge: &Eligibility<'_>) -> Result<Self, Refusal> {
-        let (data, devices) = (judge.data, &judge.machine.devices);
-        let built = |device| (0..data.programs.len() as u32).any(|at| judge.builds.on(at, device).is_some());
+        let (work, devices) = (judge.work, &judge.machine.devices);
+        let built = |device| (0..work.programs.len() as u32).any(|at| judge.builds.on(at, device).is_some());
         let built: Vec<_> = (0..devices.len()).map(built).collect();
         let (mut leaders, mut groups) = (Vec::<usize>::new(), Vec::new());
         for (index, device) in devices.iter().enumerate() {
@@ -54,7 +55,7 @@ impl Choices {
         }
         let mut choices = Self { sets: Vec::new(), of: Vec::new(), leaders, groups, setup: Vec::new() };
         let mut known = FxHashMap::default();
-        for id in data.node_ids() {
+        for id in work.node_ids() {
             let able = choices.able(judge, id).map_err(|mistake| (id, mistake))?;
             let set = able.map(|able| {
                 *known.entry(able).or_insert_with_key(|able| {
@@ -72,10 +73,10 @@ impl Choices {
         Ok(choices)
     }
 
-    fn able(&self, judge: &Eligibility<'_>, id: NodeId) -> Result<Option<Able>, Mistake> {
-        let (node, accesses) = (judge.data.node(id), judge.data.accesses(id));
-        let pin = node.options().pin;
-        let images = || accesses.iter().any(|access| judge.data.buffer(access.buffer).image().is_some());
+    fn able(&self, judge: &Eligibility<'_>, id: WorkId) -> Result<Option<Able>, Mistake> {
+        let (node, accesses) = (judge.work.node(id), judge.work.accesses(id));
+        let pin = node.directives().pin;
+        let images = || accesses.iter().any(|access| judge.work.buffer(access.buffer).image().is_some());
         let devices = || {
             let passes = |&(_, &leader): &(u16, &usize)| match pin {
                 Some(Pin::Index(_)) => false,
@@ -91,13 +92,17 @@ impl Choices {
             })
         };
         Ok(Some(match node.op {
-            Op::Kernel(_) => devices()?,
-            Op::Copy | Op::Fill(_) if images() => Able::Site(Site::HOST),
-            Op::Copy | Op::CopyBox(_) | Op::Fill(_) | Op::Upload if pin.is_some() => devices()?,
-            Op::Host(_) if pin.is_some() && judge.machine.hosts > 1 => {
+            WorkOp::Kernel(_) => devices()?,
+            WorkOp::Copy | WorkOp::Fill(_) if images() => Able::Site(Site::HOST),
+            WorkOp::Copy | WorkOp::CopyBox(_) | WorkOp::Fill(_) | WorkOp::Upload if pin.is_some() => {
+                devices()?
+            }
+            WorkOp::Host if pin.is_some() && judge.machine.hosts > 1 => {
                 Able::Site(judge.machine.host_of(Site::Device(judge.pinned(pin)?[0] as u16)))
             }
-            Op::Host(_) | Op::Combine(_) | Op::Download | Op::Notify(_) => Able::Site(Site::HOST),
+            WorkOp::Host | WorkOp::Combine(_) | WorkOp::Download | WorkOp::Notify(_) => {
+                Able::Site(Site::HOST)
+            }
             _ => return Ok(None),
         }))
     }
@@ -120,7 +125,7 @@ impl Choices {
     /// Rules out the devices that are too slow to risk a kernel on, or that take longer to set up than
     /// the expected runs last. Returns from how many runs one of the latter might pay.
     pub fn narrow(&mut self, judge: &Eligibility<'_>) -> Option<f64> {
-        let (data, machine) = (judge.data, judge.machine);
+        let (work, machine) = (judge.work, judge.machine);
         self.setup = self.setup_times(judge);
         let runs = machine.learned.runs.unwrap_or(1.0);
         // A run takes no longer than all of its nodes one after another, where they can start at once.
@@ -130,12 +135,11 @@ impl Choices {
             set.iter().min_by_key(setup).copied().unwrap_or(Site::HOST)
         };
         let soonest: Vec<_> = self.sets.iter().map(soonest).collect();
-        for (id, weight) in data.node_ids().zip(super::weights(data, machine)) {
+        for (id, weight) in work.node_ids().zip(cost::weights(work, machine)) {
             let Some(site) = self.of[id.index()].map(|set| soonest[set as usize]) else { continue };
-            let (node, accesses) = (data.node(id), data.accesses(id));
-            total += weight * cost::estimate(data, node, accesses, machine, site);
+            total += weight * cost::estimate(work, id, machine, site);
             if let Some(device) = site.device() {
-                let (_, evidence) = cost::kernel(data, node, accesses, machine, device);
+                let (_, evidence) = cost::kernel(work, id, machine, device);
                 guessed.set(id.index(), evidence == Evidence::Guess);
             }
         }
@@ -160,16 +164,16 @@ impl Choices {
     }
 
     fn setup_times(&self, judge: &Eligibility<'_>) -> Vec<f64> {
-        let (data, machine) = (judge.data, judge.machine);
+        let (work, machine) = (judge.work, judge.machine);
         let mut setup = vec![0.0; machine.devices.len()];
         if machine.learned.runs.is_none() {
             return setup;
         }
         // One launch of each program tells whether a device has compiled that before.
         let programs: FxHashMap<_, _> =
-            data.node_ids().filter_map(|id| Some((data.node(id).launch()?.program, id))).collect();
+            work.node_ids().filter_map(|id| Some((work.node(id).launch()?.program, id))).collect();
         let has = |program, device| judge.builds.on(program, device).is_some();
-        let is_open = |&device: &usize| (0..data.programs.len() as u32).any(|program| has(program, device));
+        let is_open = |&device: &usize| (0..work.programs.len() as u32).any(|program| has(program, device));
         let open: Vec<_> = (0..setup.len()).filter(is_open).collect();
         for (index, device) in machine.devices.iter().enumerate() {
             let gpu = device.kind == DeviceKind::Gpu;
@@ -178,7 +182,7 @@ impl Choices {
             for (&program, &id) in &programs {
                 // A generated program is built nowhere yet, and has to be somewhere.
                 let anyway = !twins.is_empty() && !open.iter().any(|&other| has(program, other));
-                setup[index] += match cost::kernel(data, data.node(id), data.accesses(id), machine, index).1 {
+                setup[index] += match cost::kernel(work, id, machine, index).1 {
                     _ if anyway || twins.iter().any(|&&twin| has(program, twin)) => 0.0,
                     Evidence::Measured | Evidence::OtherLaunch => LOAD,
                     _ if gpu => BUILD_FOR_GPU,

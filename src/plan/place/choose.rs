@@ -3,8 +3,8 @@
 use super::Placement;
 use super::model::Model;
 use super::sketch::sketch;
-use crate::graph::NodeId;
 use crate::plan::cost::{self, Evidence};
+use crate::plan::ir::WorkId;
 use crate::plan::layout::Layout;
 use crate::plan::{Machine, Plan};
 use crate::types::{DeviceKind, Site};
@@ -61,12 +61,12 @@ impl Candidate {
         placement: Placement,
         parallel: bool,
     ) -> Self {
-        let (data, machine) = (model.judge.data, model.judge.machine);
+        let (work, machine) = (model.judge.work, model.judge.machine);
         let (mut loads, mut once_us) = (vec![0.0; machine.devices.len()], 0.0);
-        for (node, device) in (0..).zip(sites).filter_map(|(id, site)| Some((NodeId(id), (*site)?.device()?)))
+        for (node, device) in (0..).zip(sites).filter_map(|(id, site)| Some((WorkId(id), (*site)?.device()?)))
         {
-            let Some(launch) = data.node(node).launch() else { continue };
-            let (time, evidence) = cost::kernel(data, data.node(node), data.accesses(node), machine, device);
+            let Some(launch) = work.node(node).launch() else { continue };
+            let (time, evidence) = cost::kernel(work, node, machine, device);
             let (weight, device, load) =
                 (model.weights[node.index()], &machine.devices[device], &mut loads[device]);
             *load += weight * (time * cost::share(launch, device)).max(device.speed.launch_us);
@@ -78,7 +78,7 @@ impl Candidate {
         let equal =
             chosen.ones().all(|device| first.is_some_and(|first| machine.devices[device].is_like(first)));
         let among_equals = parallel && equal && chosen.count_ones(..) > 1 && once_us == 0.0;
-        let is_sketched = data.nodes.len() > MOST_SIMULATED;
+        let is_sketched = work.node_count() > MOST_SIMULATED;
         let least_us =
             if is_sketched { sketch(model, &placement) } else { loads.into_iter().fold(0.0, f64::max) };
         Self { placement, once_us, least_us, is_sketched, among_equals }

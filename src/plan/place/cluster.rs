@@ -9,14 +9,14 @@ use rustc_hash::FxHashSet;
 
 use super::feeds::{CALLER, Feed};
 use super::model::Model;
-use crate::graph::NodeId;
+use crate::plan::ir::WorkId;
 use crate::types::Site;
 
 /// How far over an even share of the work a cluster may grow by choice.
 const SLACK: f64 = 1.02;
 
 pub(super) fn cluster(model: &Model<'_>) -> Vec<Option<Site>> {
-    let (data, machine, choices) = (model.judge.data, model.judge.machine, model.choices);
+    let (work, machine, choices) = (model.judge.work, model.judge.machine, model.choices);
     let mut sites = model.fixed();
     let mut loads = vec![0.0; machine.devices.len()];
     for (node, device) in sites.iter().enumerate().filter_map(|(node, site)| Some((node, (*site)?.device()?)))
@@ -30,22 +30,25 @@ pub(super) fn cluster(model: &Model<'_>) -> Vec<Option<Site>> {
         .collect();
     let (mut held, mut pull) = (FxHashSet::default(), loads.clone());
     for members in merge(model) {
-        let mut work = vec![0.0; choices.leaders.len()];
+        let mut effort = vec![0.0; choices.leaders.len()];
         for node in members.iter().map(|&node| node as usize) {
-            work.iter_mut().zip(model.costs(node)).for_each(|(sum, cost)| *sum += model.weights[node] * cost);
+            effort
+                .iter_mut()
+                .zip(model.costs(node))
+                .for_each(|(sum, cost)| *sum += model.weights[node] * cost);
         }
         let mut buffers: Vec<_> = members
             .iter()
-            .flat_map(|&node| data.accesses(NodeId(node)))
+            .flat_map(|&node| work.accesses(WorkId(node)))
             .map(|access| access.buffer)
             .collect();
         buffers.sort_unstable();
         buffers.dedup();
-        let bytes: f64 = buffers.iter().map(|&buffer| data.buffer(buffer).bytes() as f64).sum();
+        let bytes: f64 = buffers.iter().map(|&buffer| work.buffer(buffer).bytes() as f64).sum();
         let rounds = members.iter().map(|&node| model.weights[node as usize]).fold(0.0, f64::max);
         let missing = |held: &FxHashSet<_>, device: usize| -> f64 {
             let new = buffers.iter().filter(|&&buffer| !held.contains(&(device, buffer)));
-            new.map(|&buffer| data.buffer(buffer).bytes() as f64).sum()
+            new.map(|&buffer| work.buffer(buffer).bytes() as f64).sum()
         };
         pull.fill(0.0);
         model.add_pull(&members, &sites, 1.0, &mut pull);
@@ -54,7 +57,7 @@ pub(super) fn cluster(model: &Model<'_>) -> Vec<Option<Site>> {
             let over =
                 if bytes > room[device] { missing(&held, device) - room[device].max(0.0) } else { 0.0 };
             let paging = 2.0 * rounds * over.max(0.0) / (1e3 * machine.devices[device].link.gb_s);
-            work[choices.groups[device]] + pull[device] + paging
+            effort[choices.groups[device]] + pull[device] + paging
         };
         let runs = machine.learned.runs.unwrap_or(1.0);
         let able = choices.sites(members[0] as usize).iter().filter_map(|site| site.device());
@@ -72,8 +75,8 @@ pub(super) fn cluster(model: &Model<'_>) -> Vec<Option<Site>> {
 fn merge(model: &Model<'_>) -> Vec<Vec<u32>> {
     let (choices, len) = (model.choices, model.weights.len());
     let free = choices.free();
-    let mut work: Vec<_> = (0..len).map(|node| model.work(node)).collect();
-    let total: f64 = free.ones().map(|node| work[node]).sum();
+    let mut effort: Vec<_> = (0..len).map(|node| model.work(node)).collect();
+    let total: f64 = free.ones().map(|node| effort[node]).sum();
     let fastest = |set: &Vec<Site>| {
         let speeds =
             set.iter().filter_map(|site| Some(model.judge.machine.devices[site.device()?].speed.gflops));
@@ -107,16 +110,16 @@ fn merge(model: &Model<'_>) -> Vec<Vec<u32>> {
     let mut sets = UnionFind::<u32>::new(len);
     for feed in feeds {
         let (a, b) = (sets.find_mut(feed.from), sets.find_mut(feed.to));
-        let together = work[a as usize] + work[b as usize];
+        let together = effort[a as usize] + effort[b as usize];
         let most = SLACK * total * choices.of[feed.to as usize].map_or(0.0, |set| parts[set as usize]);
         if (is_link(feed) || together <= most) && sets.union(a, b) {
-            work[sets.find_mut(a) as usize] = together;
+            effort[sets.find_mut(a) as usize] = together;
         }
     }
     let mut clusters = vec![Vec::new(); len];
     free.ones().for_each(|node| clusters[sets.find_mut(node as u32) as usize].push(node as u32));
     let mut clusters: Vec<_> =
-        work.into_iter().zip(clusters).filter(|(_, members)| !members.is_empty()).collect();
+        effort.into_iter().zip(clusters).filter(|(_, members)| !members.is_empty()).collect();
     clusters.sort_by(|a, b| b.0.total_cmp(&a.0).then(a.1[0].cmp(&b.1[0])));
     clusters.into_iter().map(|(_, members)| members).collect()
 }

@@ -7,13 +7,15 @@
 use std::collections::BTreeMap;
 
 use super::model::Model;
-use crate::graph::{BufferIndex, NodeId};
+use crate::graph::BufferIndex;
+use crate::plan::dag::Dag;
+use crate::plan::ir::WorkId;
 use crate::types::Site;
 
 /// The site of each node and the order to issue them in, if there are several hosts and most of the work
 /// writes tiles. The other nodes go where `otherwise` has them.
 pub(super) fn cyclic(model: &Model<'_>, otherwise: &[Option<Site>]) -> Option<(Vec<Option<Site>>, Vec<f64>)> {
-    let (data, machine, choices) = (model.judge.data, model.judge.machine, model.choices);
+    let (work, machine, choices) = (model.judge.work, model.judge.machine, model.choices);
     let hosts: Vec<_> =
         (0..machine.hosts).map(|host| machine.devices_of(host)).filter(|own| !own.is_empty()).collect();
     if hosts.len() < 2 {
@@ -21,17 +23,17 @@ pub(super) fn cyclic(model: &Model<'_>, otherwise: &[Option<Site>]) -> Option<(V
     }
     let (mut writers, mut rest) = (BTreeMap::<BufferIndex, (f64, Vec<usize>)>::new(), 0.0);
     for node in choices.free().ones() {
-        let mut written = data.accesses(NodeId(node as u32)).iter().filter(|access| access.mode.writes());
-        match written.find(|access| data.buffer(access.buffer).tile_of().is_some()) {
+        let mut written = work.accesses(WorkId(node as u32)).iter().filter(|access| access.mode.writes());
+        match written.find(|access| work.buffer(access.buffer).tile_of().is_some()) {
             Some(access) => {
-                let (work, nodes) = writers.entry(access.buffer).or_default();
-                *work += model.work(node);
+                let (effort, nodes) = writers.entry(access.buffer).or_default();
+                *effort += model.work(node);
                 nodes.push(node);
             }
             None => rest += model.work(node),
         }
     }
-    if writers.values().map(|(work, _)| work).sum::<f64>() <= rest {
+    if writers.values().map(|(effort, _)| effort).sum::<f64>() <= rest {
         return None;
     }
 
@@ -39,7 +41,7 @@ pub(super) fn cyclic(model: &Model<'_>, otherwise: &[Option<Site>]) -> Option<(V
     tiles.sort_by(|a, b| b.1.0.total_cmp(&a.1.0));
     let (mut sites, mut loads) = (otherwise.to_vec(), vec![0.0; machine.devices.len()]);
     for (tile, (_, nodes)) in tiles {
-        let tiling = data.buffer(data.buffer(tile).tile_of()?).tiling()?;
+        let tiling = work.buffer(work.buffer(tile).tile_of()?).tiling()?;
         let own = hosts[owner(&tiling.position(tile), &tiling.grid, hosts.len())].clone();
         let load = |device: usize| {
             let cost = |&node: &usize| model.weights[node] * model.cost(node, Site::Device(device as u16));
@@ -76,19 +78,18 @@ fn owner(position: &[usize], grid: &[usize], hosts: usize) -> usize {
 
 /// The latest that each node could start if devices were free, which puts the critical path first.
 fn latest_starts(model: &Model<'_>, sites: &[Option<Site>]) -> Vec<f64> {
-    let (preds, vertices) = super::precedence(model.judge.data, model.judge.data.node_ids());
-    let mut costs = vec![0.0; preds.len()];
-    for (node, (site, &vertex)) in sites.iter().zip(&vertices).enumerate() {
-        costs[vertex as usize] = site.map_or(0.0, |site| model.cost(node, site));
-    }
-    let mut remaining = vec![0.0_f64; preds.len()];
-    for (vertex, row) in preds.rows().enumerate().rev() {
-        remaining[vertex] += costs[vertex];
-        row.iter()
-            .for_each(|&pred| remaining[pred as usize] = remaining[pred as usize].max(remaining[vertex]));
+    let dag = Dag::of(model.judge.work, model.judge.work.node_ids());
+    let cost = |id: WorkId| sites[id.index()].map_or(0.0, |site| model.cost(id.index(), site));
+    // For each vertex, the longest path from its start to the end.
+    let mut remaining = vec![0.0_f64; dag.len()];
+    for vertex in dag.vertices().rev() {
+        remaining[vertex as usize] += dag.node(vertex).map_or(0.0, cost);
+        for pred in dag.preds(vertex) {
+            remaining[pred as usize] = remaining[pred as usize].max(remaining[vertex as usize]);
+        }
     }
     let longest = remaining.iter().copied().fold(0.0, f64::max);
-    vertices.into_iter().map(|vertex| longest - remaining[vertex as usize]).collect()
+    dag.nodes().map(|(_, vertex)| longest - remaining[vertex as usize]).collect()
 }
 
 #[cfg(test)]

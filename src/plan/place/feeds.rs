@@ -6,9 +6,8 @@
 use rangemap::RangeMap;
 use rustc_hash::FxHashMap;
 
-use crate::graph::{BufferIndex, Declarations, NodeId, Op};
-use crate::plan::ir::stages::{Stage, stages};
-use crate::plan::layout::touches_data;
+use crate::graph::BufferIndex;
+use crate::plan::ir::{Item, Region, Work, WorkId, WorkOp, ids};
 use crate::plan::{Machine, cost};
 use crate::types::Number;
 
@@ -39,7 +38,7 @@ pub(super) struct Feed {
 }
 
 struct Walk<'d> {
-    data: &'d Declarations,
+    work: &'d Work,
     follows: &'d dyn Fn(usize) -> bool,
     values: Vec<Number>,
     /// Each with the value that `blocks` had then.
@@ -50,18 +49,18 @@ struct Walk<'d> {
 }
 
 /// Nodes that follow the data are in no feed: their readers are fed by their sources.
-pub(super) fn feeds(data: &Declarations, machine: &Machine, follows: &dyn Fn(usize) -> bool) -> Vec<Feed> {
-    let writers = vec![RangeMap::new(); data.buffers.len()];
+pub(super) fn feeds(work: &Work, machine: &Machine, follows: &dyn Fn(usize) -> bool) -> Vec<Feed> {
+    let writers = vec![RangeMap::new(); work.buffers.len()];
     let mut walk =
-        Walk { data, follows, values: cost::values(data, machine), writers, blocks: 0, feeds: Vec::new() };
-    let stages = stages(data);
+        Walk { work, follows, values: cost::values(work, machine), writers, blocks: 0, feeds: Vec::new() };
+
     for weight in [0.0, 1.0] {
-        for (id, buffer) in data.buffer_ids().zip(&data.buffers) {
-            if data.buffer(buffer.tile_of().unwrap_or(id)).role.input && buffer.len > 0 {
+        for (id, buffer) in work.buffer_ids().zip(&work.buffers) {
+            if work.buffer(buffer.tile_of().unwrap_or(id)).role.input && buffer.len > 0 {
                 walk.writers[id.index()].insert(0..buffer.len, (CALLER, 0));
             }
         }
-        walk.stages(&stages, weight, 0);
+        walk.region(work.body(), weight, 0);
     }
     let mut feeds = walk.feeds;
     feeds.sort_by_key(|(feed, start)| (feed.to, feed.from, feed.buffer, *start));
@@ -83,32 +82,33 @@ pub(super) fn feeds(data: &Declarations, machine: &Machine, follows: &dyn Fn(usi
 }
 
 impl Walk<'_> {
-    fn stages(&mut self, stages: &[Stage], weight: f64, depth: usize) {
-        for stage in stages {
-            match stage {
-                Stage::Block(nodes) => {
+    fn region(&mut self, region: &Region, weight: f64, depth: usize) {
+        for item in region.items() {
+            match item {
+                Item::Block(nodes) => {
                     self.blocks += 1;
-                    nodes.clone().for_each(|id| self.node(NodeId(id), weight));
+                    ids(nodes).for_each(|id| self.node(id, weight));
                 }
-                Stage::Scope { node, body, otherwise } => {
-                    let Op::Begin(scope) = &self.data.node(*node).op else { continue };
-                    let parts = cost::first_and_later(scope, &self.values, weight, depth < DEEPEST);
+                Item::Control(id) => {
+                    let control = self.work.node(*id);
+                    let parts = cost::first_and_later(control, &self.values, weight, depth < DEEPEST);
                     for &weight in &parts {
-                        self.stages(body, weight, depth + parts.len() - 1);
-                        self.stages(otherwise, weight, depth);
+                        control
+                            .regions()
+                            .for_each(|inner| self.region(inner, weight, depth + parts.len() - 1));
                     }
                 }
             }
         }
     }
 
-    fn node(&mut self, id: NodeId, times: f64) {
-        let (node, accesses) = (self.data.node(id), self.data.accesses(id));
-        if let Op::Swap = node.op {
+    fn node(&mut self, id: WorkId, times: f64) {
+        let (node, accesses) = (self.work.node(id), self.work.accesses(id));
+        if let WorkOp::Swap = node.op {
             return self.writers.swap(accesses[0].buffer.index(), accesses[1].buffer.index());
         }
         let (follows, mut source) = ((self.follows)(id.index()), None);
-        let accesses = || accesses.iter().filter(|access| touches_data(node) && !access.range().is_empty());
+        let accesses = || accesses.iter().filter(|access| node.touches_data() && !access.range().is_empty());
         for access in accesses().filter(|access| access.mode.needs_contents()) {
             let (buffer, range) = (access.buffer, access.range());
             for (written, &(from, block)) in
@@ -117,7 +117,7 @@ impl Walk<'_> {
                 source.get_or_insert((from, block));
                 if !follows && times > 0.0 && from != id.0 {
                     let common = written.start.max(range.start)..written.end.min(range.end);
-                    let bytes = (common.len() * self.data.buffer(buffer).ty.size()) as f64;
+                    let bytes = (common.len() * self.work.buffer(buffer).ty.size()) as f64;
                     let (in_place, carried) = (access.mode.writes(), block != self.blocks);
                     let (to, piece, readers) = (id.0, 0, 1.0);
                     let feed = Feed { from, to, buffer, piece, bytes, times, readers, in_place, carried };

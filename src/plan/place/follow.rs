@@ -3,30 +3,31 @@
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use crate::graph::{Access, BufferIndex, Op};
+use crate::graph::{Access, BufferIndex};
+use crate::plan::ir::WorkOp;
 use crate::plan::machine::eligible::Eligibility;
 use crate::types::Site;
 
 /// A copy goes where its source was last used. Failing that it goes, like a fill or an upload, where
 /// its target is next used, in this run or the next. A tile is gathered where the whole is used.
 pub(super) fn follow_data(judge: &Eligibility<'_>, sites: &mut [Option<Site>]) {
-    let data = judge.data;
-    let gathers = |accesses: &[Access]| data.buffer(accesses[0].buffer).tile_of() == Some(accesses[1].buffer);
-    let forwards = data.node_ids().map(|id| (id, true));
-    let backwards = || data.node_ids().rev().map(|id| (id, false));
+    let work = judge.work;
+    let gathers = |accesses: &[Access]| work.buffer(accesses[0].buffer).tile_of() == Some(accesses[1].buffer);
+    let forwards = work.node_ids().map(|id| (id, true));
+    let backwards = || work.node_ids().rev().map(|id| (id, false));
     let (mut last, mut next) = (FxHashMap::default(), FxHashMap::default());
     for (id, forwards) in forwards.chain(backwards()).chain(backwards()) {
-        let (node, accesses) = (data.node(id), data.accesses(id));
+        let (node, accesses) = (work.node(id), work.accesses(id));
         let seen: &mut FxHashMap<BufferIndex, Site> = if forwards { &mut last } else { &mut next };
         let guide = match (&node.op, forwards) {
-            (Op::Copy | Op::CopyBox(_), true) if !gathers(accesses) => Some(accesses[0].buffer),
-            (Op::Copy | Op::CopyBox(_), false) => Some(accesses[1].buffer),
-            (Op::Fill(_) | Op::Upload, false) => Some(accesses[0].buffer),
+            (WorkOp::Copy | WorkOp::CopyBox(_), true) if !gathers(accesses) => Some(accesses[0].buffer),
+            (WorkOp::Copy | WorkOp::CopyBox(_), false) => Some(accesses[1].buffer),
+            (WorkOp::Fill(_) | WorkOp::Upload, false) => Some(accesses[0].buffer),
             _ => None,
         };
         // A device holds all that any node there reaches of a buffer, so many small copies add up.
         let reach = |access: &Access| match node.op {
-            Op::Copy | Op::Fill(_) => access.moved(access.buffer, 0..data.buffer(access.buffer).len),
+            WorkOp::Copy | WorkOp::Fill(_) => access.moved(access.buffer, 0..work.buffer(access.buffer).len),
             _ => *access,
         };
         let able = |site: &Site| {
@@ -35,14 +36,14 @@ pub(super) fn follow_data(judge: &Eligibility<'_>, sites: &mut [Option<Site>]) {
         };
         let site = &mut sites[id.index()];
         *site = site.or_else(|| seen.get(&guide?).copied().filter(able));
-        if let (Some(site), false) = (*site, matches!(node.op, Op::Download | Op::Notify(_))) {
+        if let (Some(site), false) = (*site, matches!(node.op, WorkOp::Download | WorkOp::Notify(_))) {
             seen.extend(accesses.iter().map(|access| (access.buffer, site)));
         }
     }
     // An upload that nothing follows still goes to a device.
-    for id in data.node_ids().filter(|&id| matches!(data.node(id).op, Op::Upload)) {
+    for id in work.node_ids().filter(|&id| matches!(work.node(id).op, WorkOp::Upload)) {
         if sites[id.index()].and_then(Site::device).is_none() {
-            sites[id.index()] = judge.devices(data.node(id), data.accesses(id)).ok().map(|able| able[0]);
+            sites[id.index()] = judge.devices(work.node(id), work.accesses(id)).ok().map(|able| able[0]);
         }
     }
 }

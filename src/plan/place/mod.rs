@@ -23,13 +23,13 @@ use self::choices::Choices;
 pub(crate) use self::choose::Candidate;
 use self::choose::Origin;
 use self::model::Model;
-use crate::graph::{Declarations, Mistake, NodeId, Op};
-use crate::plan::Machine;
+use crate::graph::Mistake;
 use crate::plan::cost::{self, Evidence};
-use crate::plan::hazard::{Tracker, Use};
+use crate::plan::dag::Dag;
+use crate::plan::ir::{Directives, Work, WorkId, WorkNode, WorkOp};
 use crate::plan::machine::eligible::Eligibility;
 use crate::plan::policy::{Policy, Refine};
-use crate::types::{Adjacency, Site};
+use crate::types::Site;
 
 /// A measured kernel that is shorter than this many launches stays in its neighbours' queue.
 const LAUNCHES_PER_EVENT: f64 = 3.0;
@@ -46,11 +46,11 @@ pub(crate) struct Placement {
 }
 
 /// A node that cannot be placed.
-pub(super) type Refusal = (NodeId, Mistake);
+pub(super) type Refusal = (WorkId, Mistake);
 
 impl Placement {
     #[inline]
-    pub fn site(&self, node: NodeId) -> Site {
+    pub fn site(&self, node: WorkId) -> Site {
         self.sites.get(node.index()).copied().unwrap_or(Site::HOST)
     }
 
@@ -68,7 +68,7 @@ impl Placement {
     }
 
     /// Whether a kernel may take long enough to gain from overlapping others.
-    pub fn is_worth_an_event(&self, node: NodeId) -> bool {
+    pub fn is_worth_an_event(&self, node: WorkId) -> bool {
         !self.brief.contains(node.index())
     }
 
@@ -84,12 +84,12 @@ impl Placement {
 
     /// `sites` is `None` for the nodes that follow the data. `starts` may be empty.
     fn new(judge: &Eligibility<'_>, mut sites: Vec<Option<Site>>, starts: &[f64], urgency: &[i32]) -> Self {
-        let (data, machine) = (judge.data, judge.machine);
+        let (work, machine) = (judge.work, judge.machine);
         follow::follow_data(judge, &mut sites);
         let mut sites: Vec<_> = sites.into_iter().map(|site| site.unwrap_or(Site::HOST)).collect();
         let mut brief = FixedBitSet::with_capacity(sites.len());
-        for (id, device) in data.node_ids().filter_map(|id| Some((id, sites[id.index()].device()?))) {
-            let (time, evidence) = cost::kernel(data, data.node(id), data.accesses(id), machine, device);
+        for (id, device) in work.node_ids().filter_map(|id| Some((id, sites[id.index()].device()?))) {
+            let (time, evidence) = cost::kernel(work, id, machine, device);
             brief.set(id.index(), is_brief(time, evidence, machine.devices[device].speed.launch_us));
         }
         let mut ranks = Vec::new();
@@ -120,14 +120,14 @@ fn is_brief(time: f64, evidence: Evidence, launch_us: f64) -> bool {
 
 /// The placement to fall back on, and its rivals for [`Plan::choose`](crate::plan::Plan::choose).
 pub(super) fn place(judge: &Eligibility<'_>) -> Result<(Placement, Vec<Candidate>), Refusal> {
-    let data = judge.data;
-    if data.is_known_plain()
-        || data.nodes.iter().all(|node| matches!(node.op, Op::Host(_)) && node.options.is_none())
-    {
+    let work = judge.work;
+    let is_plain =
+        |node: &WorkNode| matches!(node.op, WorkOp::Host) && node.directives() == Directives::default();
+    if work.is_known_plain() || work.nodes().all(is_plain) {
         return Ok(Default::default());
     }
     let own_policy = judge.options.policy.name() != Refine.name();
-    let (mut choices, urgency) = (Choices::new(judge)?, urgency(data));
+    let (mut choices, urgency) = (Choices::new(judge)?, urgency(work));
     let free = choices.free();
     let pays_after = (!own_policy && !free.is_clear()).then(|| choices.narrow(judge)).flatten();
     let place = |sites, starts: &[f64], origin| {
@@ -170,50 +170,17 @@ pub(super) fn place(judge: &Eligibility<'_>) -> Result<(Placement, Vec<Candidate
 }
 
 /// For each node, the highest priority among it and all that wait for it. Empty if none has one.
-fn urgency(data: &Declarations) -> Vec<i32> {
-    if data.nodes.iter().all(|node| node.options().priority == 0) {
+fn urgency(work: &Work) -> Vec<i32> {
+    if work.nodes().all(|node| node.directives().priority == 0) {
         return Vec::new();
     }
-    let (preds, vertices) = precedence(data, data.node_ids());
-    let mut urgency = vec![i32::MIN; preds.len()];
-    for (node, &vertex) in data.nodes.iter().zip(&vertices) {
-        urgency[vertex as usize] = node.options().priority;
-    }
-    for (vertex, row) in preds.rows().enumerate().rev() {
-        row.iter().for_each(|&pred| urgency[pred as usize] = urgency[pred as usize].max(urgency[vertex]));
-    }
-    vertices.into_iter().map(|vertex| urgency[vertex as usize]).collect()
-}
-
-/// What waits for what among some nodes, and each node's vertex. The other vertices are joins.
-fn precedence(data: &Declarations, nodes: impl Iterator<Item = NodeId>) -> (Adjacency, Vec<u32>) {
-    let (mut tracker, mut preds) = (Tracker::new(0), Adjacency::default());
-    let (mut uses, mut found) = (Vec::new(), Vec::new());
-    let add = |id| {
-        uses.clear();
-        uses.extend(data.accesses(id).iter().map(|access| Use::of(data, access)));
-        tracker.conflicts(&uses, &mut found, &mut |_, waits: &[u32]| preds.push(waits.iter().copied()));
-        found.sort_unstable();
-        found.dedup();
-        let vertex = preds.push(found.drain(..));
-        tracker.record(&uses, &vertex);
-        vertex
-    };
-    let vertices = nodes.map(add).collect();
-    (preds, vertices)
-}
-
-/// How often a run executes each node.
-pub(crate) fn weights(data: &Declarations, machine: &Machine) -> Vec<f64> {
-    let (values, mut open) = (cost::values(data, machine), vec![1.0]);
-    let weigh = |node: &crate::graph::Node| {
-        let weight: f64 = open[open.len() - 1];
-        match &node.op {
-            Op::Begin(scope) => open.push((weight * cost::rounds(scope, &values)).min(cost::MOST_ROUNDS)),
-            Op::End => _ = open.pop(),
-            _ => {}
+    let dag = Dag::of(work, work.node_ids());
+    let own = |vertex| dag.node(vertex).map_or(i32::MIN, |id| work.node(id).directives().priority);
+    let mut urgency: Vec<_> = dag.vertices().map(own).collect();
+    for vertex in dag.vertices().rev() {
+        for pred in dag.preds(vertex) {
+            urgency[pred as usize] = urgency[pred as usize].max(urgency[vertex as usize]);
         }
-        weight
-    };
-    data.nodes.iter().map(weigh).collect()
+    }
+    dag.nodes().map(|(_, vertex)| urgency[vertex as usize]).collect()
 }

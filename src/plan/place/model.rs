@@ -8,8 +8,8 @@ use fixedbitset::FixedBitSet;
 use super::choices::Choices;
 use super::choose::doubting;
 use super::feeds::{CALLER, Feed, feeds};
-use crate::graph::NodeId;
-use crate::plan::ir::stages::{blocks, stages};
+use crate::plan::dag::Dag;
+use crate::plan::ir::ids;
 use crate::plan::machine::eligible::Eligibility;
 use crate::plan::{Connection, cost};
 use crate::types::{Adjacency, Site};
@@ -30,9 +30,9 @@ pub(super) struct Model<'a> {
 impl<'a> Model<'a> {
     /// With `doubt`, a kernel that nothing is known of is not taken to be tiny.
     pub fn new(judge: &'a Eligibility<'a>, choices: &'a Choices, doubt: bool) -> Self {
-        let data = judge.data;
-        let feeds = feeds(data, judge.machine, &|node| choices.of[node].is_none());
-        let mut touching = vec![Vec::new(); data.nodes.len()];
+        let work = judge.work;
+        let feeds = feeds(work, judge.machine, &|node| choices.of[node].is_none());
+        let mut touching = vec![Vec::new(); work.node_count()];
         for (at, feed) in (0..).zip(&feeds) {
             let ends = [feed.from, feed.to].into_iter().filter(|&end| end != CALLER);
             ends.for_each(|end| touching[end as usize].push(at));
@@ -40,11 +40,11 @@ impl<'a> Model<'a> {
         let mut model = Self {
             judge,
             choices,
-            blocks: blocks(&stages(data)),
-            weights: super::weights(data, judge.machine),
+            blocks: work.blocks(),
+            weights: cost::weights(work, judge.machine),
             feeds,
             touching: touching.into_iter().collect(),
-            costs: vec![0.0; data.nodes.len() * choices.leaders.len()],
+            costs: vec![0.0; work.node_count() * choices.leaders.len()],
         };
         let machine = if doubt { doubting(judge.machine) } else { judge.machine.clone() };
         for nodes in model.blocks.clone() {
@@ -56,39 +56,32 @@ impl<'a> Model<'a> {
     /// A kernel that leaves room on its device costs its share of that, as far as there are others at
     /// the same depth of the graph to take the rest.
     fn price(&mut self, nodes: Range<u32>, machine: &crate::plan::Machine) {
-        let (data, leaders) = (self.judge.data, &self.choices.leaders);
-        let (preds, vertices) = super::precedence(data, nodes.clone().map(NodeId));
-        let (mut depths, mut kernels) = (vec![0; preds.len()], FixedBitSet::with_capacity(preds.len()));
-        for (id, &vertex) in nodes.clone().zip(&vertices) {
-            kernels.set(vertex as usize, data.node(NodeId(id)).launch().is_some());
-        }
-        for (vertex, row) in preds.rows().enumerate() {
-            let below = |&pred: &u32| depths[pred as usize] + usize::from(kernels.contains(pred as usize));
-            depths[vertex] = row.iter().map(below).max().unwrap_or(0);
-        }
+        let work = self.judge.work;
+        let leaders = &self.choices.leaders;
+        let dag = Dag::of(work, ids(&nodes));
+        let is_kernel = |vertex| dag.node(vertex).is_some_and(|id| work.node(id).launch().is_some());
+        let depths = dag.earliest_starts(|vertex| usize::from(is_kernel(vertex)));
         let queues = f64::from(self.judge.options.queues);
         for (group, &leader) in leaders.iter().enumerate() {
-            let (device, mut levels) = (&machine.devices[leader], vec![0.0; preds.len()]);
-            let time = |(id, &vertex): (u32, &u32)| {
-                let (node, accesses) = (data.node(NodeId(id)), data.accesses(NodeId(id)));
-                let (time, _) = cost::kernel(data, node, accesses, machine, leader);
-                levels[depths[vertex as usize]] += time;
-                time
-            };
-            let times: Vec<_> = nodes.clone().zip(&vertices).map(time).collect();
-            for ((id, &vertex), time) in nodes.clone().zip(&vertices).zip(times) {
-                let (node, accesses) = (data.node(NodeId(id)), data.accesses(NodeId(id)));
-                let cost = match (node.launch(), self.choices.sites(id as usize).first()) {
+            let device = &machine.devices[leader];
+            let times: Vec<_> = ids(&nodes).map(|id| cost::kernel(work, id, machine, leader).0).collect();
+            let mut time_at_depth = vec![0.0; dag.len()];
+            for ((_, vertex), time) in dag.nodes().zip(&times) {
+                time_at_depth[depths[vertex as usize]] += time;
+            }
+            for ((id, vertex), time) in dag.nodes().zip(times) {
+                let cost = match (work.node(id).launch(), self.choices.sites(id.index()).first()) {
                     (_, None) => 0.0,
                     (Some(launch), _) => {
-                        let part = cost::share(launch, device).max(1.0 / queues);
-                        device.speed.launch_us + time * part.max(time / levels[depths[vertex as usize]])
+                        let of_device = cost::share(launch, device).max(1.0 / queues);
+                        let of_depth = time / time_at_depth[depths[vertex as usize]];
+                        device.speed.launch_us + time * of_device.max(of_depth)
                     }
-                    (_, Some(Site::Host(_))) => cost::estimate(data, node, accesses, machine, Site::HOST),
-                    _ => cost::estimate(data, node, accesses, machine, Site::Device(leader as u16)),
+                    (_, Some(Site::Host(_))) => cost::estimate(work, id, machine, Site::HOST),
+                    _ => cost::estimate(work, id, machine, Site::Device(leader as u16)),
                 };
                 // Absurd hints and speeds must still add up.
-                self.costs[id as usize * leaders.len() + group] = cost.min(1e18);
+                self.costs[id.index() * leaders.len() + group] = cost.min(1e18);
             }
         }
     }

@@ -9,7 +9,9 @@ use rustc_hash::FxHashSet;
 
 use super::Refusal;
 use super::model::Model;
-use crate::graph::{Mistake, NodeId};
+use crate::graph::Mistake;
+use crate::plan::dag::Dag;
+use crate::plan::ir::{WorkId, ids};
 use crate::plan::policy::{Budget, Problem};
 use crate::types::Site;
 
@@ -44,8 +46,8 @@ pub(super) fn schedule(model: &Model<'_>) -> Result<(Vec<Option<Site>>, Vec<f64>
             empty.set_link(from, to, 1e3 * route.gb_s, route.latency_us);
         }
     }
-    let work = |nodes: &Range<u32>| nodes.clone().map(|node| model.work(node as usize)).sum::<f64>();
-    let mut blocks: Vec<_> = model.blocks.iter().map(|nodes| (work(nodes), nodes)).collect();
+    let effort = |nodes: &Range<u32>| nodes.clone().map(|node| model.work(node as usize)).sum::<f64>();
+    let mut blocks: Vec<_> = model.blocks.iter().map(|nodes| (effort(nodes), nodes)).collect();
     blocks.sort_by(|a, b| b.0.total_cmp(&a.0));
     let total: f64 = blocks.iter().map(|block| block.0).sum();
     let runs = machine.learned.runs.unwrap_or(MOST_RUNS).min(MOST_RUNS);
@@ -60,10 +62,10 @@ pub(super) fn schedule(model: &Model<'_>) -> Result<(Vec<Option<Site>>, Vec<f64>
             // The window's own fixed nodes are tasks, with edges.
             sites[nodes.start as usize..nodes.end as usize].fill(None);
             let (problem, tasks) = pose(model, empty.clone(), nodes.clone(), &sites);
-            let schedule = policy.schedule(&problem, Budget::from_micros(search_per_work * work(&nodes)));
+            let schedule = policy.schedule(&problem, Budget::from_micros(search_per_work * effort(&nodes)));
             schedule.check(&problem).map_err(|error| {
                 let why = format!("policy `{}` gave a bad schedule: {error}", policy.name());
-                (NodeId(start), Mistake::Invalid(why))
+                (WorkId(start), Mistake::Invalid(why))
             })?;
             // A policy is allowed some rounding, but no node may start before one that it waits for.
             let mut times: Vec<_> = schedule.tasks.iter().map(|task| task.start).collect();
@@ -86,8 +88,9 @@ fn pose(
     nodes: Range<u32>,
     outside: &[Option<Site>],
 ) -> (Problem, Vec<u32>) {
-    let (data, devices) = (model.judge.data, model.judge.machine.devices.len());
-    let (preds, tasks) = super::precedence(data, nodes.clone().map(NodeId));
+    let (work, devices) = (model.judge.work, model.judge.machine.devices.len());
+    let dag = Dag::of(work, ids(&nodes));
+    let tasks: Vec<_> = dag.nodes().map(|(_, vertex)| vertex).collect();
     let into = |node| model.feeds_into(node);
     // State that leaves a device has to come back for the next round or run.
     let carried: FxHashSet<_> = (nodes.clone().flat_map(into))
@@ -96,10 +99,10 @@ fn pose(
         .collect();
 
     let (mut costs, mut pull) = (vec![0.0; problem.processors()], vec![0.0; devices]);
-    let (mut next, mut edges) = (nodes.clone().zip(&tasks).peekable(), Vec::new());
-    for (task, row) in preds.rows().enumerate() {
-        let node = next.next_if(|&(_, &vertex)| vertex as usize == task).map(|(node, _)| node);
-        edges.extend(row.iter().map(|&pred| (pred, 0.0)));
+    let mut edges = Vec::new();
+    for task in dag.vertices() {
+        let node = dag.node(task).map(|id| id.0);
+        edges.extend(dag.preds(task).map(|pred| (pred, 0.0)));
         costs.fill(0.0);
         if let Some(node) = node.filter(|&node| model.choices.of[node as usize].is_some()) {
             pull.fill(0.0);
@@ -119,11 +122,11 @@ fn pose(
         }
         problem.add_task(&costs);
         if let Some(node) = node {
-            problem.set_priority(task, data.node(NodeId(node)).options().priority);
+            problem.set_priority(task as usize, work.node(WorkId(node)).directives().priority);
         }
         edges.sort_by_key(|&(from, _)| from);
         for same in edges.chunk_by(|a, b| a.0 == b.0) {
-            problem.add_edge(same[0].0 as usize, task, same.iter().map(|edge| edge.1).sum());
+            problem.add_edge(same[0].0 as usize, task as usize, same.iter().map(|edge| edge.1).sum());
         }
         edges.clear();
     }

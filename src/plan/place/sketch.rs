@@ -15,7 +15,8 @@ use smallvec::{SmallVec, smallvec};
 use super::Placement;
 use super::feeds::{CALLER, Feed};
 use super::model::Model;
-use crate::graph::{Access, BufferIndex, NodeId};
+use crate::graph::{Access, BufferIndex};
+use crate::plan::ir::WorkId;
 use crate::plan::{DeviceDescription, cost, route};
 use crate::types::{Adjacency, Site};
 
@@ -78,7 +79,7 @@ struct Sketch<'a> {
 
 /// Microseconds.
 pub(super) fn sketch(model: &Model<'_>, placement: &Placement) -> f64 {
-    let (data, machine) = (model.judge.data, model.judge.machine);
+    let (work, machine) = (model.judge.work, model.judge.machine);
     let memory = |device: &DeviceDescription| Memory {
         usable: model.judge.options.usable_memory(&device.capabilities) as f64,
         loaded: 0.0,
@@ -90,7 +91,7 @@ pub(super) fn sketch(model: &Model<'_>, placement: &Placement) -> f64 {
         engines: machine.engines(),
         memories: machine.devices.iter().map(memory).collect(),
         free: vec![0.0; SERVERS * (machine.devices.len() + machine.hosts)],
-        job_of: vec![0; data.nodes.len()],
+        job_of: vec![0; work.node_count()],
         jobs: Vec::new(),
         preds: Adjacency::default(),
         arrivals: FxHashMap::default(),
@@ -100,7 +101,7 @@ pub(super) fn sketch(model: &Model<'_>, placement: &Placement) -> f64 {
     let issued =
         |nodes: &Range<u32>| placement.order(nodes.clone()).unwrap_or_else(|| nodes.clone().collect());
     let orders: Vec<_> = model.blocks.iter().map(issued).collect();
-    orders.iter().flatten().for_each(|&node| drop(sketch.reloads(NodeId(node))));
+    orders.iter().flatten().for_each(|&node| drop(sketch.reloads(WorkId(node))));
     let of_block = |order: &Vec<u32>| {
         order.iter().for_each(|&node| sketch.add_node(node));
         model.weights[order[0] as usize] * sketch.play()
@@ -134,16 +135,16 @@ impl Sketch<'_> {
     }
 
     /// The accesses of a node on a device that find their contents gone, and their bytes.
-    fn reloads(&mut self, node: NodeId) -> SmallVec<[(Access, f64); 4]> {
-        let data = self.model.judge.data;
+    fn reloads(&mut self, node: WorkId) -> SmallVec<[(Access, f64); 4]> {
+        let work = self.model.judge.work;
         let Some(device) = self.placement.site(node).device() else { return SmallVec::new() };
-        let sized = data.accesses(node).iter().map(|access| (*access, cost::bytes(data, access) as f64));
+        let sized = work.accesses(node).iter().map(|access| (*access, cost::bytes(work, access) as f64));
         sized.filter(|(access, bytes)| self.memories[device].misses(access, *bytes)).collect()
     }
 
     fn add_node(&mut self, node: u32) {
-        let (model, site, first) = (self.model, self.placement.site(NodeId(node)), self.jobs.len());
-        let (mut preds, mut reloads) = (SmallVec::<[u32; 8]>::new(), self.reloads(NodeId(node)));
+        let (model, site, first) = (self.model, self.placement.site(WorkId(node)), self.jobs.len());
+        let (mut preds, mut reloads) = (SmallVec::<[u32; 8]>::new(), self.reloads(WorkId(node)));
         for feed in model.feeds_into(node) {
             let known = self.jobs.len();
             preds.extend(self.bring(feed, site));
@@ -166,7 +167,7 @@ impl Sketch<'_> {
     /// The job after which a feed's data is at a site. `None` if it is there when the block starts.
     fn bring(&mut self, feed: &Feed, to: Site) -> Option<u32> {
         let machine = self.model.judge.machine;
-        let from = if feed.from == CALLER { Site::HOST } else { self.placement.site(NodeId(feed.from)) };
+        let from = if feed.from == CALLER { Site::HOST } else { self.placement.site(WorkId(feed.from)) };
         if from == to {
             return (!feed.carried && feed.from < feed.to).then(|| self.job_of[feed.from as usize]);
         }

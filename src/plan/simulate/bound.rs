@@ -1,50 +1,62 @@
 //! A time that no placement can beat.
 
 use super::TimedBlock;
-use crate::graph::NodeId;
-use crate::plan::hazard::{Tracker, Use};
-use crate::plan::{Plan, cost};
+use crate::plan::dag::Dag;
+use crate::plan::ir::{Work, WorkId, WorkOp, ids};
+use crate::plan::{Machine, Plan, cost};
 use crate::types::Site;
 
 /// Microseconds for a run. Blocks follow one another, so their bounds add up.
 pub(super) fn lower_bound(plan: &Plan, blocks: &[TimedBlock]) -> f64 {
-    let (data, machine) = (plan.work.data(), &plan.machine);
+    let work = &plan.work;
+    let machine = &plan.machine;
     let models = machine.models();
     let engines = (0..).zip(machine.engines()).filter(|&(device, engine)| device == engine);
     let capacity: f64 = engines.map(|(device, _)| machine.devices[device].speed.gflops).sum();
+    let threads = machine.hosts as f64 * machine.host_threads as f64;
     let of_block = |block: &TimedBlock| {
-        // The tracker's ids are the times at which nodes end, as bits, which sort as the times do.
-        let (mut tracker, mut found) = (Tracker::<u64>::new(0), Vec::new());
-        let (mut chain, mut device_work, mut host_work) = (0, 0.0, 0.0);
-        for id in block.nodes.clone().map(NodeId) {
-            let (node, accesses) = (data.node(id), data.accesses(id));
-            let time = |site| cost::estimate(data, node, accesses, machine, site);
-            let least = if let Some(launch) = node.launch() {
-                let (mut least, mut work) = (f64::INFINITY, f64::INFINITY);
-                for &index in &models {
-                    let device = &machine.devices[index];
-                    let time = (time(Site::Device(index as u16)) - device.speed.launch_us).max(0.0);
-                    least = least.min(time);
-                    work = work.min(time * cost::share(launch, device) * device.speed.gflops);
-                }
-                device_work += work;
-                least
-            } else if matches!(node.op, crate::graph::Op::Host(_)) {
-                host_work += time(Site::HOST);
-                time(Site::HOST)
-            } else {
-                0.0
-            };
-            let uses: smallvec::SmallVec<[_; 6]> =
-                accesses.iter().map(|access| Use::of(data, access)).collect();
-            tracker.conflicts(&uses, &mut found, &mut |_, ends: &[u64]| *ends.iter().max().unwrap_or(&0));
-            let end = (f64::from_bits(found.drain(..).max().unwrap_or(0)) + least).to_bits();
-            tracker.record(&uses, &end);
-            chain = chain.max(end);
-        }
-        let threads = machine.hosts as f64 * machine.host_threads as f64;
-        // With no device the last term is no number, which `max` ignores.
-        f64::from_bits(chain).max(host_work / threads).max(device_work / capacity)
+        let dag = Dag::of(work, ids(&block.nodes));
+        let at_best =
+            |vertex| dag.node(vertex).map_or_else(Least::default, |id| least(work, id, machine, &models));
+        let costs: Vec<_> = dag.vertices().map(at_best).collect();
+        let starts = dag.earliest_starts(|vertex| costs[vertex as usize].micros);
+        let longest_chain =
+            starts.iter().zip(&costs).map(|(start, cost)| start + cost.micros).fold(0.0, f64::max);
+        let on_hosts = costs.iter().map(|cost| cost.host_micros).sum::<f64>() / threads;
+        // With no device this is no number, which `max` ignores.
+        let on_devices = costs.iter().map(|cost| cost.device_work).sum::<f64>() / capacity;
+        longest_chain.max(on_hosts).max(on_devices)
     };
     blocks.iter().map(|block| block.rounds * of_block(block)).sum()
+}
+
+/// The least that a node takes, wherever it runs.
+#[derive(Default)]
+struct Least {
+    micros: f64,
+    host_micros: f64,
+    /// Microseconds times the GFLOP/s that it keeps busy.
+    device_work: f64,
+}
+
+/// `models` has one device of each model.
+fn least(work: &Work, id: WorkId, machine: &Machine, models: &[usize]) -> Least {
+    match &work.node(id).op {
+        WorkOp::Kernel(launch) => {
+            let mut least = Least { micros: f64::INFINITY, host_micros: 0.0, device_work: f64::INFINITY };
+            for &index in models {
+                let device = &machine.devices[index];
+                let (micros, _) = cost::kernel(work, id, machine, index);
+                least.micros = least.micros.min(micros);
+                least.device_work =
+                    least.device_work.min(micros * cost::share(launch, device) * device.speed.gflops);
+            }
+            least
+        }
+        WorkOp::Host => {
+            let micros = cost::estimate(work, id, machine, Site::HOST);
+            Least { micros, host_micros: micros, device_work: 0.0 }
+        }
+        _ => Least::default(),
+    }
 }

@@ -12,9 +12,9 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::play::Played;
-use crate::graph::{NodeId, Op, Scope};
+use crate::graph::NodeId;
 use crate::plan::block::{Action, Block};
-use crate::plan::ir::stages::{Stage, guarded, looks};
+use crate::plan::ir::{Item, Loop, Region, WorkNode};
 use crate::plan::timeline::profile::Timing;
 use crate::plan::{Plan, State, cost};
 use crate::types::Number;
@@ -82,7 +82,7 @@ impl Plan {
 
         let mut devices = vec![Load::default(); self.machine.devices.len()];
         let (mut blocks, mut host_seconds, mut launches) = (Vec::new(), 0.0, 0.0);
-        for nodes in crate::plan::ir::stages::blocks(&self.stages) {
+        for nodes in self.work.blocks() {
             let Some(Known { block, played, rounds, .. }) = walk.known.remove(&nodes.start) else { continue };
             for &(device, load) in &played.loads {
                 devices[device].busy_seconds += rounds * load.busy_seconds;
@@ -163,7 +163,7 @@ struct Walk<'p> {
 
 impl<'p> Walk<'p> {
     fn new(plan: &'p Plan) -> Self {
-        let (values, state) = (cost::values(plan.work.data(), &plan.machine), State::new(plan));
+        let (values, state) = (cost::values(&plan.work, &plan.machine), State::new(plan));
         Self {
             plan,
             values,
@@ -180,7 +180,7 @@ impl<'p> Walk<'p> {
     fn run(&mut self, first: bool) -> f64 {
         self.plan.give_inputs(&mut self.state, first);
         self.known.values_mut().for_each(|known| known.rounds = 0.0);
-        self.stages(&self.plan.stages, 1.0, 0);
+        self.region(self.plan.work.body(), 1.0, 0);
         self.drain(1.0);
         std::mem::take(&mut self.micros)
     }
@@ -190,36 +190,32 @@ impl<'p> Walk<'p> {
         self.backlog = 0.0;
     }
 
-    fn stages(&mut self, stages: &[Stage], weight: f64, depth: usize) {
-        for stage in stages {
-            let (node, body, otherwise) = match stage {
-                Stage::Block(nodes) => {
-                    self.block(nodes, weight);
-                    continue;
-                }
-                Stage::Scope { node, body, otherwise } => (node, body, otherwise),
-            };
-            let Op::Begin(scope) = &self.plan.work.data().node(*node).op else { continue };
-            let parts = cost::first_and_later(scope, &self.values, weight, depth < DEEPEST);
-            if let Scope::While { index, .. } = **scope
-                && let (guarded @ [_, ..], rest) = guarded(self.plan.work.data(), index, body)
-            {
-                let looks = (weight * looks(cost::rounds(scope, &self.values))).min(cost::MOST_ROUNDS);
+    fn region(&mut self, region: &Region, weight: f64, depth: usize) {
+        for item in region.items() {
+            match item {
+                Item::Block(nodes) => self.block(nodes, weight),
+                Item::Control(id) => self.control(self.plan.work.node(*id), weight, depth),
+            }
+        }
+    }
+
+    fn control(&mut self, control: &WorkNode, weight: f64, depth: usize) {
+        let parts = cost::first_and_later(control, &self.values, weight, depth < DEEPEST);
+        if let Some(found) = control.as_loop().filter(|found| !found.guarded.is_empty()) {
+            let looks = (weight * Loop::looks(cost::rounds(control, &self.values))).min(cost::MOST_ROUNDS);
+            self.drain(weight);
+            parts.iter().for_each(|&weight| self.region(&found.guarded, weight, depth + 1));
+            // The round after a look finds the devices idle.
+            self.micros += (looks - weight).max(0.0) * self.gained;
+            self.region(&found.body, looks, depth + 1);
+            return self.drain(looks);
+        }
+        let tests_a_flag = control.as_loop().is_none_or(Loop::is_while);
+        for &weight in &parts {
+            if tests_a_flag {
                 self.drain(weight);
-                parts.iter().for_each(|&weight| self.stages(guarded, weight, depth + 1));
-                // The round after a look finds the devices idle.
-                self.micros += (looks - weight).max(0.0) * self.gained;
-                self.stages(rest, looks, depth + 1);
-                self.drain(looks);
-                continue;
             }
-            for &weight in &parts {
-                if !matches!(**scope, Scope::Repeat { .. }) {
-                    self.drain(weight);
-                }
-                self.stages(body, weight, depth + parts.len() - 1);
-                self.stages(otherwise, weight, depth);
-            }
+            control.regions().for_each(|inner| self.region(inner, weight, depth + parts.len() - 1));
         }
     }
 

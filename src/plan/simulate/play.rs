@@ -229,19 +229,18 @@ impl Player<'_> {
     }
 
     fn command(&mut self, id: u32, ready: Moment) -> Moment {
-        let (data, machine, step) =
-            (self.plan.work.data(), &self.plan.machine, self.block.steps[id as usize]);
+        let (work, machine, step) = (&self.plan.work, &self.plan.machine, self.block.steps[id as usize]);
         let index = step.site.device().unwrap_or_default();
         let device = &machine.devices[index];
         let fixed = match step.action {
-            Action::Run(node) if data.node(node).launch().is_some() => 0.0,
+            Action::Run(node) if work.node(node).launch().is_some() => 0.0,
             _ => cost::EMPTY_COMMAND * device.speed.launch_us,
         };
         let (time, share) = match step.action {
             Action::Join => return self.record(id, ready, 0.0),
             Action::Run(node) => {
-                let time = cost::estimate(data, data.node(node), data.accesses(node), machine, step.site);
-                let share = data.node(node).launch().map_or(1.0, |launch| cost::share(launch, device));
+                let time = cost::estimate(work, node, machine, step.site);
+                let share = work.node(node).launch().map_or(1.0, |launch| cost::share(launch, device));
                 ((time - device.speed.launch_us).max(0.0), share)
             }
             Action::Transfer(transfer) => {
@@ -250,7 +249,7 @@ impl Player<'_> {
                     (transfer.bytes as f64 / (1e3 * device.speed.memory_gb_s), 1.0)
                 } else {
                     let (time, load) = (
-                        cost::crossing(data, transfer, machine, index),
+                        cost::crossing(work, transfer, machine, index),
                         self.loads.entry(index).or_default(),
                     );
                     let (server, sum) = match transfer.to {
@@ -275,13 +274,10 @@ impl Player<'_> {
     }
 
     fn host_step(&mut self, id: u32, ready: Moment) -> Moment {
-        let (data, machine, step) =
-            (self.plan.work.data(), &self.plan.machine, self.block.steps[id as usize]);
+        let (work, machine, step) = (&self.plan.work, &self.plan.machine, self.block.steps[id as usize]);
         let time = match step.action {
             Action::Join => return self.record(id, ready, 0.0),
-            Action::Run(node) => {
-                cost::estimate(data, data.node(node), data.accesses(node), machine, step.site)
-            }
+            Action::Run(node) => cost::estimate(work, node, machine, step.site),
             Action::Transfer(transfer) => {
                 let transfer = &self.block.transfers[transfer as usize];
                 if let Some(from) = transfer.from {

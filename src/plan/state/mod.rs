@@ -7,13 +7,14 @@ mod table;
 
 use std::ops::Range;
 
-use crate::graph::{BufferIndex, Op};
+use self::pages::Pages;
+use self::residency::Residency;
+use self::table::Table;
+use crate::graph::BufferIndex;
 use crate::plan::Plan;
 use crate::plan::block::{Action, Block};
-use crate::plan::layout::{View, touches_data};
-use crate::plan::state::pages::Pages;
-use crate::plan::state::residency::Residency;
-use crate::plan::state::table::Table;
+use crate::plan::ir::WorkOp;
+use crate::plan::layout::View;
 use crate::types::Site;
 
 /// A block is lowered for the state that it starts in, and gives the state that it ends in. Copies share
@@ -32,7 +33,7 @@ pub(crate) struct State {
 impl State {
     /// The state before anything is set or run.
     pub fn new(plan: &Plan) -> Self {
-        let len = plan.work.data().buffers.len();
+        let len = plan.work.buffers.len();
         Self {
             residency: Table::new(len),
             storages: Table::new(len),
@@ -76,7 +77,7 @@ impl State {
     /// The state after a block that started in this one, if only some of its steps `ran`. A step runs
     /// only if all that it needs did.
     pub fn after_part_of(&self, plan: &Plan, block: &Block, ran: impl Fn(u32) -> bool) -> Self {
-        let (mut state, data) = (self.clone(), plan.work.data());
+        let (mut state, work) = (self.clone(), &plan.work);
         for (id, step) in (0..).zip(&block.steps) {
             match step.action {
                 Action::Transfer(index) if ran(id) => {
@@ -85,10 +86,10 @@ impl State {
                     state.residency[transfer.storage.index()].add(&transfer.range, transfer.to);
                 }
                 // Later steps name storages as if every swap took place, so each does.
-                Action::Run(node) if matches!(data.node(node).op, Op::Swap) => {
-                    state.swap(data.accesses(node)[0].buffer, data.accesses(node)[1].buffer);
+                Action::Run(node) if matches!(work.node(node).op, WorkOp::Swap) => {
+                    state.swap(work.accesses(node)[0].buffer, work.accesses(node)[1].buffer);
                 }
-                Action::Run(node) if ran(id) && touches_data(data.node(node)) => {
+                Action::Run(node) if ran(id) && work.node(node).touches_data() => {
                     for (access, view) in block.operands(plan, step) {
                         state.occupy(plan, access.buffer, view);
                         if access.mode.writes() && plan.layout.is_tracked(access.buffer) {
@@ -105,7 +106,7 @@ impl State {
     /// The same state, but for the contents of scratch buffers, which no block hands on.
     pub fn without_scratch(&self, plan: &Plan) -> Self {
         let mut state = self.clone();
-        for storage in plan.work.data().buffer_ids().filter(|&storage| plan.layout.is_scratch(storage)) {
+        for storage in plan.work.buffer_ids().filter(|&storage| plan.layout.is_scratch(storage)) {
             state.residency[storage.index()] = Residency::default();
         }
         state

@@ -9,11 +9,11 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
+use super::profile::Timing;
 use super::{Event, Form, Prediction, Recorded, Step, Timeline, Touch, Work};
-use crate::graph::{BufferIndex, Labels, Launch, Mode, NodeId, NodeKind, Op};
+use crate::graph::{BufferIndex, Labels, Mode, NodeId, NodeKind};
 use crate::plan::block::{Action, Block, Transfer};
-use crate::plan::ir::stages::Stage;
-use crate::plan::timeline::profile::Timing;
+use crate::plan::ir::{WorkId, WorkOp};
 use crate::plan::{Plan, Profile};
 use crate::types::Site;
 
@@ -26,7 +26,7 @@ const MOST_NAMED: usize = 4;
 const LONGEST: u64 = 1 << 50;
 
 /// Tells one transfer from another: its buffer, elements, ends, and the node that it is for.
-type TransferKey = (BufferIndex, Range<usize>, Option<Site>, Site, Option<NodeId>);
+type TransferKey = (BufferIndex, Range<usize>, Option<Site>, Site, Option<WorkId>);
 
 struct Builder<'p> {
     plan: &'p Plan,
@@ -88,17 +88,13 @@ impl Timeline {
     }
 }
 
-fn is_generated(plan: &Plan, launch: &Launch) -> bool {
-    launch.program as usize >= plan.graph.declared().programs.len()
-}
-
 impl<'p> Builder<'p> {
     fn new(plan: &'p Plan) -> Self {
-        let data = plan.work.data();
+        let work = &plan.work;
         let mut timeline = Timeline { allocated: plan.bytes_per_device(), ..Timeline::new(&plan.machine) };
         timeline.add_step(Step::new("", Work::Wait, Site::HOST));
         let mut parts = FxHashMap::<_, Vec<_>>::default();
-        for (node, _, device) in plan.launches().filter(|(_, launch, _)| is_generated(plan, launch)) {
+        for (node, _, device) in plan.launches().filter(|(_, launch, _)| plan.work.is_generated(launch)) {
             plan.work.origins(node).take(1).for_each(|origin| parts.entry(origin).or_default().push(device));
         }
         for devices in parts.values_mut() {
@@ -109,9 +105,9 @@ impl<'p> Builder<'p> {
             plan,
             labels: plan.graph.labels(),
             timeline,
-            node_steps: vec![NONE; data.nodes.len()],
+            node_steps: vec![NONE; work.node_count()],
             transfer_steps: FxHashMap::default(),
-            buffers: vec![NONE; data.buffers.len()],
+            buffers: vec![NONE; work.buffers.len()],
             parts,
             writers: FxHashMap::default(),
             last: None,
@@ -155,7 +151,7 @@ impl<'p> Builder<'p> {
         }
         let (mut timings, mut ids) = (timings.iter().peekable(), Vec::with_capacity(steps.len()));
         let (mut needs, mut written) = (Vec::new(), Vec::new());
-        let looped = !matches!(self.plan.stages[..], [Stage::Block(_)]);
+        let looped = self.plan.work.body().as_block().is_none();
         for (index, step) in block.steps.iter().enumerate() {
             let timing = timings.next_if(|timing| timing.step as usize == index);
             if step.elided {
@@ -199,17 +195,17 @@ impl<'p> Builder<'p> {
 
     fn buffer(&mut self, id: BufferIndex) -> u32 {
         if self.buffers[id.index()] == NONE {
-            self.buffers[id.index()] = self.timeline.add_buffer(self.plan.work.data().buffer_name(id));
+            self.buffers[id.index()] = self.timeline.add_buffer(self.plan.work.buffer_name(id));
         }
         self.buffers[id.index()]
     }
 
     fn touch(&mut self, buffer: BufferIndex, mode: Mode, range: &Range<usize>) -> Touch {
-        let size = self.plan.work.data().buffer(buffer).ty.size();
+        let size = self.plan.work.buffer(buffer).ty.size();
         Touch { buffer: self.buffer(buffer), mode, bytes: range.start * size..range.end * size }
     }
 
-    fn transfer(&mut self, transfer: &Transfer, user: Option<NodeId>) -> u32 {
+    fn transfer(&mut self, transfer: &Transfer, user: Option<WorkId>) -> u32 {
         let Transfer { buffer, from, to, relay, .. } = *transfer;
         let key = (buffer, transfer.range.clone(), from, to, user);
         if let Some(&step) = self.transfer_steps.get(&key) {
@@ -234,15 +230,15 @@ impl<'p> Builder<'p> {
         *self.transfer_steps.entry(key).or_insert(self.timeline.add_step(step))
     }
 
-    fn node(&mut self, id: NodeId) -> u32 {
-        let (plan, node) = (self.plan, self.plan.work.data().node(id));
+    fn node(&mut self, id: WorkId) -> u32 {
+        let (plan, node) = (self.plan, self.plan.work.node(id));
         if node.op.only_waits() {
             return WAIT;
         }
         if self.node_steps[id.index()] != NONE {
             return self.node_steps[id.index()];
         }
-        let accesses = plan.work.data().accesses(id).iter().filter(|access| !access.range().is_empty());
+        let accesses = plan.work.accesses(id).iter().filter(|access| !access.range().is_empty());
         let touches: SmallVec<[Touch; 2]> =
             accesses.map(|access| self.touch(access.buffer, access.mode, &access.range())).collect();
         let mut nodes: SmallVec<[NodeId; 1]> = plan.work.origins(id).collect();
@@ -250,12 +246,12 @@ impl<'p> Builder<'p> {
         nodes.dedup();
         let target = touches.last().map_or("", |touch| &self.timeline.buffers[touch.buffer as usize]);
         let (name, form) = match &node.op {
-            Op::Notify(user) => (format!("callback of {}", self.labels.get(*user)), Form::Added),
-            Op::Combine(_) => (format!("combine {target}"), Form::Added),
-            _ if nodes.iter().any(|&origin| plan.performs(id, origin)) => {
+            WorkOp::Notify(user) => (format!("callback of {}", self.labels.get(*user)), Form::Added),
+            WorkOp::Combine(_) => (format!("combine {target}"), Form::Added),
+            _ if nodes.iter().any(|&origin| plan.work.performs(id, origin)) => {
                 (self.name(&nodes), self.form(id, nodes.len()))
             }
-            Op::Kernel(_) if !nodes.is_empty() => (format!("test of {}", self.name(&nodes)), Form::Added),
+            WorkOp::Kernel(_) if !nodes.is_empty() => (format!("test of {}", self.name(&nodes)), Form::Added),
             _ => (format!("{} {target}", node.kind().word()), Form::Added),
         };
         let step =
@@ -265,9 +261,9 @@ impl<'p> Builder<'p> {
     }
 
     /// How a node of the work that stands for this many of the user's nodes was made of them.
-    fn form(&self, id: NodeId, origins: usize) -> Form {
+    fn form(&self, id: WorkId, origins: usize) -> Form {
         let (plan, device) = (self.plan, self.plan.placement.site(id).device());
-        let launch = plan.work.data().node(id).launch().filter(|launch| is_generated(plan, launch));
+        let launch = plan.work.node(id).launch().filter(|launch| plan.work.is_generated(launch));
         let devices = launch.and(plan.work.origins(id).next()).and_then(|first| self.parts.get(&first));
         let part =
             devices.zip(device).and_then(|(all, own)| Some((all.binary_search(&own).ok()?, all.len())));

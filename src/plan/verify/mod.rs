@@ -10,10 +10,11 @@ use std::ops::Range;
 
 use fixedbitset::FixedBitSet;
 
-use crate::graph::{Access, BufferIndex, Mode, NodeId};
+use crate::graph::{Access, BufferIndex, Mode};
 use crate::plan::Plan;
 use crate::plan::block::{Action, Block, Step};
-use crate::plan::layout::{View, touches_data};
+use crate::plan::ir::WorkId;
+use crate::plan::layout::View;
 use crate::plan::state::State;
 use crate::types::Site;
 
@@ -46,7 +47,7 @@ fn bytes_of(
     range: &Range<usize>,
     view: Option<View>,
 ) -> Result<(Place, Range<usize>), Violation> {
-    let size = plan.work.data().buffer(storage).ty.size();
+    let size = plan.work.buffer(storage).ty.size();
     let Some(device) = site.device() else {
         return Ok((Place::Host(site, storage), range.start * size..range.end * size));
     };
@@ -73,8 +74,8 @@ fn touches(plan: &Plan, block: &Block, step: &Step) -> Result<Vec<(Place, Range<
             ends.map(|(site, writes)| touch(site, transfer.storage, &transfer.range, transfer.view, writes))
                 .collect()
         }
-        Action::Run(node) if !plan.work.data().node(node).op.only_waits() => (block.operands(plan, step))
-            .filter(|(access, _)| !access.range().is_empty() && touches_data(plan.work.data().node(node)))
+        Action::Run(node) if !plan.work.node(node).op.only_waits() => (block.operands(plan, step))
+            .filter(|(access, _)| !access.range().is_empty() && plan.work.node(node).touches_data())
             .map(|(access, view)| {
                 touch(step.site, access.buffer, &access.range(), view, access.mode.writes())
             })
@@ -123,29 +124,29 @@ fn declared_order(
     block: &Block,
     before: &[FixedBitSet],
 ) -> Result<(), Violation> {
-    let data = plan.work.data();
-    let nodes: Vec<_> = nodes.map(NodeId).collect();
+    let work = &plan.work;
+    let nodes: Vec<_> = nodes.map(WorkId).collect();
     let mut steps = Vec::new();
     for &node in &nodes {
         let all: Vec<_> =
             (0..block.steps.len()).filter(|&step| block.steps[step].action == Action::Run(node)).collect();
         require!(all.len() == 1, "{node:?} has {} steps", all.len());
-        require!(!block.steps[all[0]].elided || data.node(node).op.only_waits(), "{node:?} is left out");
+        require!(!block.steps[all[0]].elided || work.node(node).op.only_waits(), "{node:?} is left out");
         steps.push(all[0]);
     }
     let conflict = |a: &Access, b: &Access| {
         let commute =
             matches!((a.mode, b.mode), (Mode::Read, Mode::Read) | (Mode::Reduce(_), Mode::Reduce(_)));
-        a.buffer == b.buffer && !commute && (a.overlap(b).is_some() || data.buffer(a.buffer).len == 0)
+        a.buffer == b.buffer && !commute && (a.overlap(b).is_some() || work.buffer(a.buffer).len == 0)
     };
     let mut ancestors = vec![FixedBitSet::with_capacity(nodes.len()); nodes.len()];
     for later in 0..nodes.len() {
         let (done, rest) = ancestors.split_at_mut(later);
         for earlier in (0..later).rev() {
-            let mut pairs = data
+            let mut pairs = work
                 .accesses(nodes[earlier])
                 .iter()
-                .flat_map(|a| data.accesses(nodes[later]).iter().map(move |b| (a, b)));
+                .flat_map(|a| work.accesses(nodes[later]).iter().map(move |b| (a, b)));
             if !rest[0][earlier] && pairs.any(|(a, b)| conflict(a, b)) {
                 rest[0].insert(earlier);
                 rest[0].union_with(&done[earlier]);

@@ -6,10 +6,11 @@ use rangemap::RangeMap;
 use rustc_hash::FxHashMap;
 
 use super::{Place, Violation, bytes_of, require};
-use crate::graph::{BufferIndex, NodeId, Op};
+use crate::graph::BufferIndex;
 use crate::plan::Plan;
 use crate::plan::block::{Action, Block};
-use crate::plan::layout::{View, touches_data};
+use crate::plan::ir::{WorkId, WorkOp};
+use crate::plan::layout::View;
 use crate::plan::state::State;
 use crate::types::Site;
 
@@ -21,7 +22,7 @@ enum Version {
     /// What this storage held when the block began.
     Entry(BufferIndex),
     /// What this node wrote through this buffer.
-    Written(NodeId, BufferIndex),
+    Written(WorkId, BufferIndex),
 }
 
 /// The versions of a buffer's elements.
@@ -49,7 +50,7 @@ impl Memories<'_> {
         view: Option<View>,
         contents: &Contents,
     ) -> Result<(), Violation> {
-        let size = self.plan.work.data().buffer(storage).ty.size();
+        let size = self.plan.work.buffer(storage).ty.size();
         for (range, &version) in contents.iter() {
             let (place, bytes) = bytes_of(self.plan, site, storage, range, view)?;
             let shift = bytes.start as isize - (range.start * size) as isize;
@@ -66,7 +67,7 @@ impl Memories<'_> {
         view: Option<View>,
         range: &Range<usize>,
     ) -> Result<Contents, Violation> {
-        let size = self.plan.work.data().buffer(storage).ty.size();
+        let size = self.plan.work.buffer(storage).ty.size();
         let (place, bytes) = bytes_of(self.plan, site, storage, range, view)?;
         let shift = bytes.start as isize - (range.start * size) as isize;
         let element = |byte: usize| (byte.clamp(bytes.start, bytes.end) as isize - shift) as usize / size;
@@ -83,7 +84,7 @@ type Claim = (Range<usize>, Vec<(Site, Option<View>)>, bool);
 
 /// What a state says of a storage.
 fn claims(plan: &Plan, state: &State, storage: BufferIndex) -> Vec<Claim> {
-    let all = 0..plan.work.data().buffer(storage).len;
+    let all = 0..plan.work.buffer(storage).len;
     if !plan.layout.is_tracked(storage) {
         return [(all, vec![(Site::HOST, None)], false)]
             .into_iter()
@@ -109,12 +110,12 @@ pub(super) fn check(
     block: &Block,
     exit: &State,
 ) -> Result<(), Violation> {
-    let data = plan.work.data();
+    let work = &plan.work;
     let mut memories = Memories { plan, bytes: FxHashMap::default() };
     let mut buffers: Vec<_> =
-        nodes.clone().flat_map(|id| data.accesses(NodeId(id))).map(|access| access.buffer).collect();
+        nodes.clone().flat_map(|id| work.accesses(WorkId(id))).map(|access| access.buffer).collect();
     // Eviction reaches buffers that the block does not name.
-    buffers.extend(data.buffer_ids().filter(|_| !entry.pages.is_empty()));
+    buffers.extend(work.buffer_ids().filter(|_| !entry.pages.is_empty()));
     // A scratch buffer's old contents are gone, so it starts with none.
     let mut truth: FxHashMap<_, _> = buffers.into_iter().map(|buffer| (buffer, Contents::new())).collect();
     for (&buffer, contents) in truth.iter_mut().filter(|(buffer, _)| !plan.layout.is_scratch(**buffer)) {
@@ -155,11 +156,12 @@ fn run_in_order(
     plan: &Plan,
     nodes: Range<u32>,
     truth: &mut FxHashMap<BufferIndex, Contents>,
-) -> Result<FxHashMap<(NodeId, usize), Contents>, Violation> {
-    let (data, mut expected) = (plan.work.data(), FxHashMap::default());
-    for id in nodes.map(NodeId) {
-        let accesses = data.accesses(id);
-        if let Op::Swap = data.node(id).op {
+) -> Result<FxHashMap<(WorkId, usize), Contents>, Violation> {
+    let work = &plan.work;
+    let mut expected = FxHashMap::default();
+    for id in nodes.map(WorkId) {
+        let accesses = work.accesses(id);
+        if let WorkOp::Swap = work.node(id).op {
             let (first, second) = (truth[&accesses[0].buffer].clone(), truth[&accesses[1].buffer].clone());
             truth.extend([(accesses[0].buffer, second), (accesses[1].buffer, first)]);
         }
@@ -167,7 +169,7 @@ fn run_in_order(
             accesses
                 .iter()
                 .enumerate()
-                .filter(|(_, access)| touches_data(data.node(id)) && !access.range().is_empty())
+                .filter(|(_, access)| work.node(id).touches_data() && !access.range().is_empty())
         };
         for (index, access) in real().filter(|(_, access)| access.mode.needs_contents()) {
             let contents = part(&truth[&access.buffer], &access.range());
@@ -191,10 +193,10 @@ fn run_in_order(
 fn run_steps(
     plan: &Plan,
     block: &Block,
-    expected: &FxHashMap<(NodeId, usize), Contents>,
+    expected: &FxHashMap<(WorkId, usize), Contents>,
     memories: &mut Memories<'_>,
 ) -> Result<(), Violation> {
-    let data = plan.work.data();
+    let work = &plan.work;
     let uniform = |range: Range<usize>, version| Contents::from_iter([(range, version)]);
     for step in &block.steps {
         match step.action {
@@ -214,10 +216,10 @@ fn run_steps(
                 );
                 memories.store(transfer.to, transfer.storage, transfer.view, &contents)?;
             }
-            Action::Run(node) if touches_data(data.node(node)) => {
+            Action::Run(node) if work.node(node).touches_data() => {
                 let site = plan.placement.site(node);
                 require!(
-                    site == step.site || data.node(node).op.only_waits(),
+                    site == step.site || work.node(node).op.only_waits(),
                     "{node:?} is not where it was placed"
                 );
                 for (index, (access, view)) in block.operands(plan, step).enumerate() {
@@ -226,7 +228,7 @@ fn run_steps(
                         require!(seen == *wanted, "access {index} of {node:?} sees {seen:?}, not {wanted:?}");
                     }
                 }
-                for ((access, view), declared) in block.operands(plan, step).zip(data.accesses(node)) {
+                for ((access, view), declared) in block.operands(plan, step).zip(work.accesses(node)) {
                     if access.mode.writes() && !access.range().is_empty() {
                         memories.store(
                             site,

@@ -7,7 +7,8 @@ use std::io::{self, BufWriter, Write};
 use serde::{Deserialize, Serialize};
 
 use super::Cluster;
-use crate::graph::{BufferDecl, Contents, Declarations, NodeOptions, Op};
+use crate::graph::{BufferDecl, Catalog, Contents, Declarations, NodeOptions, Op};
+use crate::plan::ir::{Work, WorkOp};
 use crate::plan::{Options, Plan};
 use crate::run::RuntimeBuilder;
 use crate::types::Source;
@@ -60,7 +61,7 @@ impl Digest {
         _ = writeln!(self.0, "{value:?}");
     }
 
-    fn buffers(&mut self, data: &Declarations) {
+    fn buffers(&mut self, data: &Catalog) {
         for (id, buffer) in data.buffer_ids().zip(&data.buffers) {
             self.add((
                 data.buffer_name(id),
@@ -78,6 +79,22 @@ impl Digest {
             match buffer.contents() {
                 Contents::Data(_) | Contents::Unread => self.add("data"),
                 constant => self.add(constant),
+            }
+        }
+    }
+
+    fn work(&mut self, work: &Work) {
+        self.add(work.body());
+        for id in work.node_ids() {
+            let node = work.node(id);
+            self.add((std::mem::discriminant(&node.op), node.directives(), work.accesses(id)));
+            match &node.op {
+                WorkOp::Kernel(launch) => self.add(launch),
+                WorkOp::CopyBox(shape) => self.add(shape),
+                WorkOp::Fill(value) => self.add(value),
+                WorkOp::Loop(found) => self.add(found),
+                WorkOp::Branch(branch) => self.add(branch),
+                _ => {}
             }
         }
     }
@@ -102,7 +119,7 @@ impl Digest {
             self.add((std::mem::discriminant(&node.op), node.name, data.accesses(id)));
             match &node.op {
                 Op::Kernel(launch) => self.add(launch),
-                Op::CopyBox(shape) => self.add(shape),
+
                 Op::Fill(value) => self.add(value),
                 Op::Begin(scope) => self.add(scope),
                 _ => {}
@@ -137,12 +154,12 @@ pub(super) fn parts(data: &Declarations, settings: &RuntimeBuilder, cluster: &Cl
 
 /// Covers all that lowering reads.
 pub(super) fn plan(plan: &Plan) -> u64 {
-    let data = plan.work.data();
+    let data = &plan.work;
     Digest::of(|digest| {
         digest.buffers(data);
-        digest.nodes(data);
+        digest.work(data);
         data.node_ids().for_each(|id| digest.add(plan.placement.site(id)));
-        digest.add((plan.placement.order(0..data.nodes.len() as u32), &plan.layout.allocations));
+        digest.add((plan.placement.order(0..data.node_count() as u32), &plan.layout.allocations));
     })
 }
 

@@ -5,10 +5,11 @@ use smallvec::SmallVec;
 
 use super::host::constant;
 use super::resources::Resources;
-use crate::graph::{Access, Argument, BufferIndex, HostError, HostMemory, Launch, Op, Scalar, Term};
+use crate::graph::{Access, Argument, BufferIndex, HostError, HostMemory, Launch, Scalar, Term};
 use crate::opencl::{Event, Given, Kernel, Memory, NdRange, Queue, Rect, Sampler};
 use crate::plan::Plan;
 use crate::plan::block::{Action, Block, Step, Transfer};
+use crate::plan::ir::WorkOp;
 use crate::plan::layout::View;
 use crate::run::Result;
 use crate::types::{ElementType, Number, Sampling};
@@ -170,27 +171,27 @@ impl Command {
         device: usize,
         resources: &mut Resources,
     ) -> Result<Self> {
-        let data = plan.work.data();
+        let work = &plan.work;
         let node = match step.action {
             Action::Transfer(index) => {
                 return Self::transfer(plan, &block.transfers[index as usize], resources);
             }
-            Action::Run(node) if !data.node(node).op.only_waits() => data.node(node),
+            Action::Run(node) if !work.node(node).op.only_waits() => work.node(node),
             _ => return Ok(Self::Wait),
         };
         let operands: SmallVec<[_; 8]> = block.operands(plan, step).collect();
         let mut operand = |index: usize| {
             region(plan, resources, operands[index].0.buffer, &operands[index].0.range(), operands[index].1)
         };
-        let ty = operands.first().map(|(access, _)| data.buffer(access.buffer).ty);
+        let ty = operands.first().map(|(access, _)| work.buffer(access.buffer).ty);
         Ok(match &node.op {
-            Op::Kernel(launch) => return Self::launch(plan, launch, &operands, device, resources),
-            Op::Copy => Self::Copy([operand(0)?, operand(1)?]),
-            Op::Fill(value) => {
+            WorkOp::Kernel(launch) => return Self::launch(plan, launch, &operands, device, resources),
+            WorkOp::Copy => Self::Copy([operand(0)?, operand(1)?]),
+            WorkOp::Fill(value) => {
                 let (region, value) = (operand(0)?, Value::new(&Scalar::single(ty, (**value).clone())));
                 Self::fill(plan, region, value, device, resources)?
             }
-            Op::CopyBox(shape) => {
+            WorkOp::CopyBox(shape) => {
                 let size = ty.expect("a copy has operands").size();
                 let side = |Region { memory, offset, .. }, [row, slice]: [usize; 2]| {
                     (memory, Rect { offset, row_pitch: row * size, slice_pitch: slice * size })
@@ -223,7 +224,7 @@ impl Command {
     }
 
     fn transfer(plan: &Plan, transfer: &Transfer, resources: &mut Resources) -> Result<Self> {
-        let (storage, buffer) = (transfer.storage, plan.work.data().buffer(transfer.storage));
+        let (storage, buffer) = (transfer.storage, plan.work.buffer(transfer.storage));
         let region = region(plan, resources, storage, &transfer.range, transfer.view)?;
         if transfer.from.is_none() {
             return Ok(Self::Fill(region, Value::Constant(constant(buffer))));
@@ -333,6 +334,6 @@ fn region(
     view: Option<View>,
 ) -> Result<Region> {
     let view = view.expect("a range with elements has a place on its device");
-    let bytes = view.locate(range, plan.work.data().buffer(storage).ty.size());
+    let bytes = view.locate(range, plan.work.buffer(storage).ty.size());
     Ok(Region { memory: resources.memory(plan, view)?, offset: bytes.start, len: bytes.len() })
 }

@@ -9,8 +9,9 @@ use super::host::{constant, copy_box, fill};
 use super::ledger::parts;
 use super::prepared::Job;
 use super::resources::pinning_device;
-use crate::graph::{BufferIndex, Contents, Mistake, NodeId};
+use crate::graph::{BufferIndex, Contents, Mistake};
 use crate::plan::Traffic;
+use crate::plan::ir::WorkId;
 use crate::run::alert::Alert;
 use crate::run::{Error, Result};
 
@@ -18,7 +19,7 @@ impl Engine {
     /// Gives buffers the contents that the graph declares.
     pub(super) fn load_contents(&mut self) -> Result<()> {
         let plan = self.plan.clone();
-        let (declared, data) = (plan.graph.declared(), plan.work.data());
+        let (declared, data) = (plan.graph.declared(), &plan.work);
         for (id, buffer) in data.buffer_ids().zip(&data.buffers) {
             match buffer.contents() {
                 Contents::Zeros if buffer.role.input && id.index() < declared.buffers.len() => {
@@ -59,8 +60,7 @@ impl Engine {
 
     /// The host's copy of some elements of a buffer of the work.
     pub(super) fn host_bytes(&mut self, buffer: BufferIndex, range: &Range<usize>) -> Result<*mut [u8]> {
-        let (storage, size) =
-            (self.cache.state().storage(buffer), self.plan.work.data().buffer(buffer).ty.size());
+        let (storage, size) = (self.cache.state().storage(buffer), self.plan.work.buffer(buffer).ty.size());
         let start = self.resources.on_host(&self.plan, storage)?.0.wrapping_add(range.start * size);
         Ok(std::ptr::slice_from_raw_parts_mut(start, range.len() * size))
     }
@@ -70,7 +70,7 @@ impl Engine {
         if self.follows() {
             return Ok(());
         }
-        let size = self.plan.work.data().buffer(buffer).ty.size();
+        let size = self.plan.work.buffer(buffer).ty.size();
         let pieces = self.plan.work.pieces(buffer);
         let targets: smallvec::SmallVec<[_; 1]> =
             pieces.iter().map(|piece| self.host_bytes(piece.buffer, &piece.range)).collect::<Result<_>>()?;
@@ -94,7 +94,7 @@ impl Engine {
             return Ok(());
         }
         let bytes = self.assemble(buffer)?;
-        let tiled = self.plan.work.data().buffer(buffer).tiling().is_some();
+        let tiled = self.plan.work.buffer(buffer).tiling().is_some();
         // If `change` panics, what it has written so far still counts.
         self.note_written(buffer);
         // SAFETY: nothing is in flight, and `&mut self` excludes runs and borrowed outputs. A tiled
@@ -107,7 +107,7 @@ impl Engine {
     pub(super) fn note_written(&mut self, buffer: BufferIndex) {
         if self.plan.layout.tracks_any() || self.runtime.cluster().is_some() {
             // Setting without ever running must not pile up.
-            if self.ledger.changed.len() > 2 * self.plan.work.data().buffers.len() {
+            if self.ledger.changed.len() > 2 * self.plan.work.buffers.len() {
                 self.ledger.changed.sort_unstable();
                 self.ledger.changed.dedup();
             }
@@ -115,7 +115,7 @@ impl Engine {
         }
         self.ledger.gathered.clear();
         if !self.ledger.unset.is_empty() || !self.ledger.spoiled.is_empty() {
-            for part in parts(self.plan.work.data(), buffer) {
+            for part in parts(&self.plan.work, buffer) {
                 self.ledger.unset.remove(&part);
                 self.ledger.heal_whole(part);
             }
@@ -147,7 +147,7 @@ impl Engine {
 
     /// The host's copy of one of the user's buffers, in one piece.
     fn assemble(&mut self, buffer: BufferIndex) -> Result<*mut [u8]> {
-        let (pieces, declared) = (self.plan.work.pieces(buffer), self.plan.work.data().buffer(buffer));
+        let (pieces, declared) = (self.plan.work.pieces(buffer), self.plan.work.buffer(buffer));
         if declared.tiling().is_none() {
             return self.host_bytes(pieces[0].buffer, &pieces[0].range);
         }
@@ -170,7 +170,7 @@ impl Engine {
     }
 
     /// Whether the flag of a `while` or an `if` is set. The block before it has downloaded that.
-    pub(super) fn condition(&mut self, node: NodeId) -> Result<bool> {
+    pub(super) fn condition(&mut self, node: WorkId) -> Result<bool> {
         if self.member.is_some() {
             return self.condition_distributed(node);
         }
@@ -178,10 +178,10 @@ impl Engine {
         self.flag(node)
     }
 
-    pub(super) fn flag(&mut self, node: NodeId) -> Result<bool> {
-        let flag = self.plan.work.data().accesses(node)[0];
+    pub(super) fn flag(&mut self, node: WorkId) -> Result<bool> {
+        let flag = self.plan.work.accesses(node)[0];
         let bytes = self.host_bytes(flag.buffer, &flag.range())?;
         // SAFETY: nothing is in flight, and no task is running.
-        Ok(self.plan.work.data().buffer(flag.buffer).ty.decode(unsafe { &*bytes }).to_f64() != 0.0)
+        Ok(self.plan.work.buffer(flag.buffer).ty.decode(unsafe { &*bytes }).to_f64() != 0.0)
     }
 }

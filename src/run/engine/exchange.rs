@@ -33,7 +33,7 @@ fn place(
     device: usize,
     storage: impl Fn(BufferIndex) -> BufferIndex,
 ) -> Option<DevicePlace> {
-    let declared = plan.work.data().buffer(buffer);
+    let declared = plan.work.buffer(buffer);
     let piece = declared.tiling().is_none().then(|| plan.work.pieces(buffer).remove(0))?;
     let storage = storage(piece.buffer);
     let view = plan.layout.devices.get(device)?.views.get(&storage)?;
@@ -69,7 +69,7 @@ impl Engine {
     ///
     /// `from` must hold as many bytes as the buffer, and have no writer during the call.
     pub unsafe fn import(&mut self, buffer: BufferIndex, from: &Outside) -> Result<()> {
-        let len = self.plan.work.data().buffer(buffer).bytes();
+        let len = self.plan.work.buffer(buffer).bytes();
         let memory = match from {
             Outside::Host(start) => {
                 // SAFETY: the caller vouches for it.
@@ -101,7 +101,7 @@ impl Engine {
     /// `to` must have room for the buffer, and no other user during the call.
     pub unsafe fn export(&mut self, buffer: BufferIndex, to: &Outside) -> Result<()> {
         self.check_unspoiled(buffer)?;
-        let len = self.plan.work.data().buffer(buffer).bytes();
+        let len = self.plan.work.buffer(buffer).bytes();
         if let Outside::Device(memory) = to
             && let Some(DevicePlace { storage, elements, allocation, offset }) =
                 self.place_beside(buffer, memory)?

@@ -14,9 +14,10 @@ use super::notify::Notifier;
 use super::prepared::Steps;
 use super::record::Recording;
 use super::resources::{Resources, bits};
-use crate::graph::{HostError, Op};
+use crate::graph::HostError;
 use crate::opencl::Event;
 use crate::plan::block::{Action, Step};
+use crate::plan::ir::WorkOp;
 use crate::plan::lower::sequence::{Sequence, Task};
 
 /// A long submission waits for the device this often, staying at most twice as many commands ahead,
@@ -56,7 +57,7 @@ impl BlockExecution<'_> {
             return self.watched_host_step(id, step);
         }
         match step.action {
-            Action::Run(node) if matches!(plan.work.data().node(node).op, Op::Host(_)) => {
+            Action::Run(node) if matches!(plan.work.node(node).op, WorkOp::Host) => {
                 // SAFETY: the host copies were allocated when the block was prepared, and its tasks
                 // order this step against every one that conflicts with it.
                 if let Err(cause) = unsafe { self.host.run(node, block.accesses(plan, step)) } {
@@ -72,7 +73,7 @@ impl BlockExecution<'_> {
     fn watched_host_step(&self, id: u32, step: &Step) {
         let (block, plan) = (&*self.steps.block, self.host.plan);
         if let Action::Run(node) = step.action
-            && let Op::Notify(watched) = plan.work.data().node(node).op
+            && let WorkOp::Notify(watched) = plan.work.node(node).op
         {
             let done = !self.failures.has_any() || self.failures.all_done(block.needs.row(id));
             return self.timed(id, || self.notifier.fire(plan, watched, done, self.failures));

@@ -3,9 +3,10 @@
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
-use crate::graph::{HostError, NodeId, Op, Status};
+use crate::graph::{HostError, NodeId, Status};
 use crate::plan::Plan;
 use crate::plan::block::{Action, Block};
+use crate::plan::ir::{WorkId, WorkOp};
 use crate::run::Error;
 use crate::run::alert::Alert;
 use crate::run::error::discard;
@@ -85,7 +86,7 @@ impl<'a> Failures<'a> {
     }
 
     /// Fails the user's nodes that a node of the work serves.
-    pub fn fail_node(&self, plan: &Plan, node: NodeId, cause: HostError) -> Error {
+    pub fn fail_node(&self, plan: &Plan, node: WorkId, cause: HostError) -> Error {
         let origins: Vec<_> = plan.work.origins(node).collect();
         let mut log = self.log.lock();
         log.failed.extend(&origins);
@@ -117,12 +118,12 @@ impl<'a> Failures<'a> {
         }
         self.log.lock().undone.insert(id, ran);
         match block.steps[id as usize].action {
-            Action::Run(node) if !matches!(plan.work.data().node(node).op, Op::Notify(_)) => {
+            Action::Run(node) if !matches!(plan.work.node(node).op, WorkOp::Notify(_)) => {
                 _ = self.fail_node(plan, node, cause)
             }
             Action::Transfer(index) => {
                 let transfer = &block.transfers[index as usize];
-                let name = plan.work.data().buffer_name(transfer.buffer);
+                let name = plan.work.buffer_name(transfer.buffer);
                 self.fail(Error::failed(format!("moving `{name}` to {}", transfer.to), cause));
             }
             _ => self.fail(Error::failed("waiting for a device".into(), cause)),

@@ -87,7 +87,7 @@ impl Engine {
                 renewable.insert(view.allocation);
             }
         }
-        let needed = liveness::needed(self.plan.work.data());
+        let needed = liveness::needed(&self.plan.work);
         let replaced =
             outputs.iter().filter(|&&output| self.is_one_storage(output) && !needed.contains(&output));
         Framing { replaced: replaced.copied().collect(), outputs, renewable }
@@ -193,8 +193,7 @@ impl Engine {
     }
 
     pub(super) fn is_one_storage(&self, buffer: BufferIndex) -> bool {
-        self.plan.work.data().buffer(buffer).tiling().is_none()
-            && !self.plan.work.packed.contains_key(&buffer)
+        self.plan.work.buffer(buffer).tiling().is_none() && !self.plan.work.is_packed(buffer)
     }
 
     /// Exchanges a lease with the host copy of its buffer. Commands in flight keep to the old one.

@@ -3,11 +3,11 @@
 use smallvec::SmallVec;
 
 use crate::graph::{
-    Access, Block3, BufferDecl, Contents, HostCall, HostMemory, HostResult, Mode, NodeId, Op, ReduceOp,
-    Scalar,
+    Access, Block3, BufferDecl, Contents, HostCall, HostMemory, HostResult, Mode, ReduceOp, Scalar,
 };
 use crate::plan::Plan;
 use crate::plan::block::Transfer;
+use crate::plan::ir::{WorkId, WorkOp};
 use crate::run::error::catch;
 use crate::types::{Element, Number, with_element};
 
@@ -30,7 +30,7 @@ pub(super) struct Host<'a> {
 
 impl Host<'_> {
     pub fn bytes(self, access: &Access) -> *mut [u8] {
-        let size = self.plan.work.data().buffer(access.buffer).ty.size();
+        let size = self.plan.work.buffer(access.buffer).ty.size();
         let start = self.memory[access.buffer.index()].0.wrapping_add(access.start * size);
         std::ptr::slice_from_raw_parts_mut(start, access.range().len() * size)
     }
@@ -41,10 +41,10 @@ impl Host<'_> {
     ///
     /// Their host copies must be allocated, and nothing that conflicts with them may be running.
     #[inline(always)]
-    pub unsafe fn run(&self, node: NodeId, located: &[Access]) -> HostResult {
-        match &self.plan.work.data().node(node).op {
-            Op::Host(function) => {
-                let origin = self.plan.work.origins(node).next().expect("a host function is the user's");
+    pub unsafe fn run(&self, node: WorkId, located: &[Access]) -> HostResult {
+        match &self.plan.work.node(node).op {
+            WorkOp::Host => {
+                let (function, origin) = self.plan.work.function(node);
                 // SAFETY: passes keep a host node's operands first and of the same size; the caller
                 // vouches for the memory, and validation has shown that they do not alias.
                 let mut call = unsafe {
@@ -61,23 +61,23 @@ impl Host<'_> {
     ///
     /// As for [`run`](Self::run).
     #[inline(never)]
-    unsafe fn built_in(&self, op: &Op, located: &[Access]) -> HostResult {
+    unsafe fn built_in(&self, op: &WorkOp, located: &[Access]) -> HostResult {
         if op.only_waits() {
             return Ok(());
         }
-        let ty = self.plan.work.data().buffer(located[0].buffer).ty;
-        let target = &located[usize::from(!matches!(op, Op::Fill(_)))];
+        let ty = self.plan.work.buffer(located[0].buffer).ty;
+        let target = &located[usize::from(!matches!(op, WorkOp::Fill(_)))];
         // SAFETY: the node has its target to itself, and validation keeps a source from overlapping it.
         let target = unsafe { &mut *self.bytes(target) };
-        if let Op::Fill(value) = op {
+        if let WorkOp::Fill(value) = op {
             fill(target, &Scalar::single(Some(ty), (**value).clone()).encode(self.values)?);
             return Ok(());
         }
         // SAFETY: nothing writes the source meanwhile.
         let source = unsafe { &*self.bytes(&located[0]) };
         match op {
-            Op::CopyBox(shape) => copy_box(**shape, ty.size(), source, target),
-            Op::Combine(op) => {
+            WorkOp::CopyBox(shape) => copy_box(**shape, ty.size(), source, target),
+            WorkOp::Combine(op) => {
                 with_element!(ty, T => combine::<T>(*op, bytemuck::cast_slice(source), bytemuck::cast_slice_mut(target)))
             }
             _ => target.copy_from_slice(source),
@@ -93,7 +93,7 @@ impl Host<'_> {
     pub unsafe fn initialize(self, transfer: &Transfer) {
         let access = Access::new(transfer.storage, Mode::Overwrite, transfer.range.clone());
         // SAFETY: the caller vouches for it.
-        fill(unsafe { &mut *self.bytes(&access) }, &constant(self.plan.work.data().buffer(transfer.storage)));
+        fill(unsafe { &mut *self.bytes(&access) }, &constant(self.plan.work.buffer(transfer.storage)));
     }
 }
 

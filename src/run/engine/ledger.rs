@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use rustc_hash::FxHashSet;
 
-use crate::graph::{Access, BufferIndex, Declarations};
+use crate::graph::{Access, BufferIndex, Catalog};
 use crate::run::Error;
 use crate::run::spoilage::{ALL_ELEMENTS, Spoilage};
 
@@ -52,7 +52,7 @@ impl Ledger {
 
     /// After a good run, forgets the spoiled buffers that cannot be read.
     #[inline]
-    pub fn end_run(&mut self, data: &Declarations) {
+    pub fn end_run(&mut self, data: &Catalog) {
         self.spoiled.retain(|part| data.buffer(data.buffer(part).tile_of().unwrap_or(part)).role.output);
     }
 
@@ -63,7 +63,7 @@ impl Ledger {
 }
 
 /// A buffer's tiles, or else the buffer.
-pub(super) fn parts(data: &Declarations, buffer: BufferIndex) -> impl Iterator<Item = BufferIndex> + use<> {
+pub(super) fn parts(data: &Catalog, buffer: BufferIndex) -> impl Iterator<Item = BufferIndex> + use<> {
     let tiles = data.buffer(buffer).tiling().map(|tiling| tiling.tiles());
     let whole = tiles.is_none().then_some(buffer);
     tiles.into_iter().flatten().chain(whole)

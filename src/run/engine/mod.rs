@@ -44,12 +44,11 @@ use self::record::Recorder;
 pub(super) use self::resources::BuiltPrograms;
 use self::resources::Resources;
 pub(super) use self::spares::{Lease, Spares};
-use super::learn::Learner;
-use super::{Error, Result, Runtime};
-use crate::graph::Op;
 use crate::plan::block::Block;
-use crate::plan::ir::stages::blocks;
+use crate::plan::ir::WorkOp;
 use crate::plan::{Plan, Profile, State, Traffic};
+use crate::run::learn::Learner;
+use crate::run::{Error, Result, Runtime};
 use crate::types::Number;
 
 pub(super) struct Engine {
@@ -89,7 +88,7 @@ impl Engine {
     fn alone(runtime: &Runtime, plan: Arc<Plan>, built: BuiltPrograms) -> Result<Self> {
         let mut engine = Self {
             runtime: runtime.clone(),
-            cache: Cache::new(State::new(&plan), blocks(&plan.stages).len()),
+            cache: Cache::new(State::new(&plan), plan.work.blocks().len()),
             in_flight: InFlight::new(&plan),
             resources: Resources::new(runtime, &plan, built)?,
             spares: Spares::new(runtime, &plan),
@@ -113,7 +112,7 @@ impl Engine {
 
     /// Whether a run calls any of the user's code.
     pub fn calls_back(&self) -> bool {
-        self.plan.work.data().nodes.iter().any(|node| matches!(node.op, Op::Host(_) | Op::Notify(_)))
+        self.plan.work.nodes().any(|node| matches!(node.op, WorkOp::Host | WorkOp::Notify(_)))
     }
 
     /// Waits for all that is in flight. If that fails, no output can be trusted.

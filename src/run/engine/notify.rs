@@ -5,8 +5,9 @@ use std::ops::Range;
 use rustc_hash::FxHashMap;
 
 use super::failures::Failures;
-use crate::graph::{Completion, Labels, NodeId, Op, Status};
+use crate::graph::{Completion, Labels, NodeId, Status};
 use crate::plan::Plan;
+use crate::plan::ir::{WorkId, WorkOp};
 use crate::run::Error;
 use crate::run::error::catch;
 use crate::types::Site;
@@ -21,11 +22,11 @@ pub(super) struct Notifier {
 
 impl Notifier {
     pub fn new(plan: &Plan) -> Self {
-        let data = plan.work.data();
+        let work = &plan.work;
         let watched =
-            |id: NodeId| if let Op::Notify(node) = data.node(id).op { Some((id.0, node)) } else { None };
+            |id: WorkId| if let WorkOp::Notify(node) = work.node(id).op { Some((id.0, node)) } else { None };
         let nodes: Vec<_> =
-            data.node_ids().take_while(|_| !data.is_known_plain()).filter_map(watched).collect();
+            work.node_ids().take_while(|_| !work.is_known_plain()).filter_map(watched).collect();
         if nodes.is_empty() {
             return Self::default();
         }
@@ -33,9 +34,9 @@ impl Notifier {
         let describe =
             |&(_, node): &(u32, NodeId)| (node, (labels.get(node).into(), Site::HOST, extents[node.index()]));
         let mut watched: FxHashMap<_, _> = nodes.iter().map(describe).collect();
-        for id in data.node_ids().rev().filter(|&id| !matches!(data.node(id).op, Op::Notify(_))) {
+        for id in work.node_ids().rev().filter(|&id| !matches!(work.node(id).op, WorkOp::Notify(_))) {
             for origin in
-                plan.work.origins(id).filter(|&origin| plan.graph.kind(origin) == data.node(id).kind())
+                plan.work.origins(id).filter(|&origin| plan.graph.kind(origin) == work.node(id).kind())
             {
                 watched.entry(origin).and_modify(|(_, site, _)| *site = plan.placement.site(id));
             }

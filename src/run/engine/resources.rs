@@ -10,7 +10,6 @@ use rustc_hash::FxHashMap;
 use crate::graph::{BufferIndex, Contents, HostMemory, Launch};
 use crate::opencl::{Context, Kernel, Memory, Program, Queue, Sampler};
 use crate::plan::Plan;
-use crate::plan::ir::stages::Stage;
 use crate::plan::layout::{Allocation, View};
 use crate::run::host_memory::{HostArena, NOWHERE};
 use crate::run::{Result, Runtime};
@@ -61,10 +60,10 @@ pub(crate) struct Resources {
 
 impl Resources {
     pub fn new(runtime: &Runtime, plan: &Plan, built: BuiltPrograms) -> Result<Self> {
-        let (data, mut arena) = (plan.work.data(), HostArena::default());
+        let (data, mut arena) = (&plan.work, HostArena::default());
         let mut host = Vec::with_capacity(data.buffers.len());
         for (id, buffer) in data.buffer_ids().zip(&data.buffers) {
-            let later = plan.layout.is_tracked(id) || plan.work.packed.contains_key(&id);
+            let later = plan.layout.is_tracked(id) || plan.work.is_packed(id);
             host.push(if later { NOWHERE } else { arena.zeroed(buffer.bytes())? });
         }
         let (devices, all) = (plan.machine.devices_of(runtime.rank()), &plan.layout.allocations);
@@ -174,7 +173,7 @@ impl Resources {
         let (program, kernels) = match self.programs.entry((launch.program, device)) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(new) => {
-                let source = &plan.work.data().programs[launch.program as usize].source;
+                let source = &plan.work.programs[launch.program as usize].source;
                 let program = self.built.get(self.runtime.context()?, device - self.devices.start, source)?;
                 new.insert((program, FxHashMap::default()))
             }
@@ -224,7 +223,7 @@ impl Resources {
     /// Whether building the programs again would give the same ones, as it does unless a header changed.
     pub fn programs_are_current(&self, plan: &Plan) -> bool {
         self.programs.iter().all(|(&(index, device), (program, _))| {
-            let source = &plan.work.data().programs[index as usize].source;
+            let source = &plan.work.programs[index as usize].source;
             let again = self.runtime.context().ok().and_then(|context| context.program(device, source).ok());
             again.is_some_and(|again| again == *program)
         })
@@ -252,7 +251,7 @@ pub(super) fn allocate_on_host(
     arena: &mut HostArena,
     storage: BufferIndex,
 ) -> Result<HostMemory> {
-    let bytes = plan.work.data().buffer(storage).bytes();
+    let bytes = plan.work.buffer(storage).bytes();
     match pinning_device(runtime, plan, storage) {
         Some(device) => arena.pinned(runtime.context()?, device, bytes),
         None => arena.zeroed(bytes),
@@ -261,11 +260,10 @@ pub(super) fn allocate_on_host(
 
 /// The device of this rank that gains from pinning the host's copy of a storage.
 pub(super) fn pinning_device(runtime: &Runtime, plan: &Plan, storage: BufferIndex) -> Option<usize> {
-    let buffer = plan.work.data().buffer(storage);
+    let buffer = plan.work.buffer(storage);
     let constant = matches!(buffer.contents(), Contents::Data(_) | Contents::Unread)
         && buffer.role == Default::default();
-    let moves_once =
-        constant || (runtime.settings().runs_once && matches!(plan.stages[..], [Stage::Block(_)]));
+    let moves_once = constant || (runtime.settings().runs_once && plan.work.body().as_block().is_some());
     // Pages that a rank never touches cost it nothing, unless they are pinned.
     let (rank, devices) = (runtime.rank(), plan.machine.devices_of(runtime.rank()));
     let window = |device: usize| plan.layout.devices[device].windows.get(&storage).map_or(0, Range::len);

@@ -11,9 +11,9 @@ use super::Engine;
 use super::failures::Failures;
 use super::host::Host;
 use super::prepared::Job;
-use crate::graph::{Access, BufferIndex, Declarations, NodeId, Op};
+use crate::graph::{Access, BufferIndex};
 use crate::plan::block::{Action, Block};
-use crate::plan::layout::touches_data;
+use crate::plan::ir::{Work, WorkId, WorkOp};
 use crate::plan::{Plan, State, Traffic};
 use crate::run::alert::Alert;
 use crate::run::{Error, Result};
@@ -21,7 +21,7 @@ use crate::types::Site;
 
 /// A step that was left out, and would have delivered the work of nodes that ran.
 struct Delivery {
-    node: NodeId,
+    node: WorkId,
     /// These name storages.
     source: Access,
     target: Access,
@@ -50,22 +50,22 @@ impl Elements {
 }
 
 /// Whether a node combines a private copy, or copies out of the whole of a tiled buffer.
-fn may_deliver(data: &Declarations, node: NodeId) -> bool {
-    match data.node(node).op {
-        Op::Combine(_) => true,
-        Op::Copy | Op::CopyBox(_) => data.buffer(data.accesses(node)[0].buffer).tiling().is_some(),
+fn may_deliver(work: &Work, node: WorkId) -> bool {
+    match work.node(node).op {
+        WorkOp::Combine(_) => true,
+        WorkOp::Copy | WorkOp::CopyBox(_) => work.buffer(work.accesses(node)[0].buffer).tiling().is_some(),
         _ => false,
     }
 }
 
 /// The deliveries that a block owes, in order. `ran` says whether a step touched its data.
 fn owed(plan: &Plan, block: &Block, ran: impl Fn(u32) -> bool) -> Vec<Delivery> {
-    let data = plan.work.data();
+    let work = &plan.work;
     let nodes = (0..).zip(&block.steps).filter_map(|(id, step)| match step.action {
-        Action::Run(node) if touches_data(data.node(node)) => Some((node, id)),
+        Action::Run(node) if work.node(node).touches_data() => Some((node, id)),
         _ => None,
     });
-    if !nodes.clone().any(|(node, id)| may_deliver(data, node) && !ran(id)) {
+    if !nodes.clone().any(|(node, id)| may_deliver(work, node) && !ran(id)) {
         return Vec::new();
     }
     let mut nodes: Vec<_> = nodes.collect();
@@ -76,10 +76,10 @@ fn owed(plan: &Plan, block: &Block, ran: impl Fn(u32) -> bool) -> Vec<Delivery> 
     let mut uncombined = Elements::default();
     let mut unscattered = Elements::default();
     for (node, id) in nodes {
-        let (op, accesses) = (&data.node(node).op, data.accesses(node));
+        let (op, accesses) = (&work.node(node).op, work.accesses(node));
         let has_cargo = match op {
-            Op::Combine(_) => uncombined.take(&accesses[0]),
-            _ => may_deliver(data, node) && unscattered.take(&accesses[1]),
+            WorkOp::Combine(_) => uncombined.take(&accesses[0]),
+            _ => may_deliver(work, node) && unscattered.take(&accesses[1]),
         };
         if !ran(id) {
             if let (true, &[source, target, ..]) =
@@ -92,8 +92,8 @@ fn owed(plan: &Plan, block: &Block, ran: impl Fn(u32) -> bool) -> Vec<Delivery> 
         for access in accesses.iter().filter(|access| access.mode.writes()) {
             uncombined.insert(access.buffer, access.range());
             unscattered.take(access);
-            if data.buffer(access.buffer).tiling().is_some() && !is_gathering(plan, node) {
-                for piece in data.spread(*access).flat_map(|tile| plan.work.pieces(tile.buffer)) {
+            if work.buffer(access.buffer).tiling().is_some() && !is_gathering(plan, node) {
+                for piece in work.spread(*access).flat_map(|tile| plan.work.pieces(tile.buffer)) {
                     unscattered.insert(piece.buffer, piece.range);
                 }
             }
@@ -104,11 +104,11 @@ fn owed(plan: &Plan, block: &Block, ran: impl Fn(u32) -> bool) -> Vec<Delivery> 
 }
 
 /// Whether a node that writes the whole of a tiled buffer only clears it or copies a tile into it.
-fn is_gathering(plan: &Plan, node: NodeId) -> bool {
-    let data = plan.work.data();
-    match (&data.node(node).op, data.accesses(node)) {
-        (Op::Fill(_) | Op::CopyBox(_), _) => true,
-        (Op::Copy, [source, whole, ..]) => plan
+fn is_gathering(plan: &Plan, node: WorkId) -> bool {
+    let work = &plan.work;
+    match (&work.node(node).op, work.accesses(node)) {
+        (WorkOp::Fill(_) | WorkOp::CopyBox(_), _) => true,
+        (WorkOp::Copy, [source, whole, ..]) => plan
             .work
             .pieces(whole.buffer)
             .iter()
@@ -143,7 +143,7 @@ impl Engine {
     }
 
     /// Nothing may be in flight.
-    fn run_on_first_host(&mut self, node: NodeId, located: [Access; 2]) -> Result<()> {
+    fn run_on_first_host(&mut self, node: WorkId, located: [Access; 2]) -> Result<()> {
         if self.follows() {
             return Ok(());
         }

@@ -79,10 +79,7 @@ impl Spares {
 
 impl Lease {
     pub fn bytes(&self) -> *mut [u8] {
-        std::ptr::slice_from_raw_parts_mut(
-            self.memory.0,
-            self.spares.plan.work.data().buffer(self.buffer).bytes(),
-        )
+        std::ptr::slice_from_raw_parts_mut(self.memory.0, self.spares.plan.work.buffer(self.buffer).bytes())
     }
 }
 

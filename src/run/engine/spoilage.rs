@@ -6,11 +6,12 @@ use super::ledger::parts;
 use crate::graph::{Access, BufferIndex, Declarations, NodeId, Op};
 use crate::plan::Plan;
 use crate::plan::block::{Action, Block};
+use crate::plan::ir::{WorkId, WorkOp};
 use crate::run::{Error, Result};
 
 /// The user's nodes that these nodes of the work serve.
 fn origins(plan: &Plan, nodes: impl IntoIterator<Item = u32>) -> Vec<NodeId> {
-    let mut origins: Vec<_> = nodes.into_iter().flat_map(|node| plan.work.origins(NodeId(node))).collect();
+    let mut origins: Vec<_> = nodes.into_iter().flat_map(|node| plan.work.origins(WorkId(node))).collect();
     origins.dedup();
     origins
 }
@@ -56,7 +57,7 @@ impl Engine {
     }
 
     pub(super) fn spoil_all(&mut self, cause: &Error) {
-        self.spoil_nodes(0..self.plan.work.data().nodes.len() as u32, cause);
+        self.spoil_nodes(0..self.plan.work.node_count() as u32, cause);
     }
 
     /// Distrusts what a block's `undone` steps should have written, and all that swaps or eviction may
@@ -65,9 +66,7 @@ impl Engine {
         let plan = self.plan.clone();
         let evicts = plan.layout.allocations.iter().any(|allocation| allocation.arena);
         let nodes = (0..).zip(&block.steps).filter_map(|(id, step)| match step.action {
-            Action::Run(node)
-                if evicts || undone(id) || matches!(plan.work.data().node(node).op, Op::Swap) =>
-            {
+            Action::Run(node) if evicts || undone(id) || matches!(plan.work.node(node).op, WorkOp::Swap) => {
                 Some(node.0)
             }
             _ => None,

@@ -3,14 +3,14 @@
 use super::Engine;
 use super::failures::Failures;
 use super::prepared::Job;
-use crate::graph::{Mistake, NodeId, Op, Scope};
-use crate::plan::Traffic;
-use crate::plan::ir::stages::{Stage, blocks, guarded, rounds_ahead};
+use crate::graph::Mistake;
+use crate::plan::ir::{Branch, Item, Loop, LoopKind, Region, WorkId, WorkOp};
+use crate::plan::{Plan, Traffic};
 use crate::run::Result;
 use crate::run::alert::Alert;
 use crate::types::Number;
 
-struct StageWalk<'a> {
+struct RegionWalk<'a> {
     engine: &'a mut Engine,
     failures: &'a Failures<'a>,
     traffic: &'a mut Traffic,
@@ -40,13 +40,13 @@ impl Engine {
         let (plan, failures) = (self.plan.clone(), Failures::new(alert));
         self.values.clear();
         self.values.extend_from_slice(values);
-        let mut walk = StageWalk { engine: self, failures: &failures, traffic, next: 0, looping: None };
+        let mut walk = RegionWalk { engine: self, failures: &failures, traffic, next: 0, looping: None };
         for run in 1..=times {
             let _span = tracing::debug_span!("run", index = walk.engine.runs).entered();
             walk.next = 0;
             walk.engine.ledger.begin_run();
             let mut result =
-                walk.stages(&plan.stages).and_then(|()| walk.engine.share_outcome(failures.so_far()));
+                walk.region(plan.work.body()).and_then(|()| walk.engine.share_outcome(failures.so_far()));
             if run < times {
                 result = result.and_then(|()| walk.pace());
             }
@@ -54,7 +54,7 @@ impl Engine {
             if let Err(error) = result {
                 failures.fail(error.clone());
                 _ = walk.engine.drain();
-                let (rest, end) = (walk.looping.unwrap_or(walk.next), plan.work.data().nodes.len() as u32);
+                let (rest, end) = (walk.looping.unwrap_or(walk.next), plan.work.node_count() as u32);
                 walk.engine.spoil_nodes(if run < times { 0 } else { rest }..end, &error);
                 walk.engine.notifier.pass_over(&plan, walk.next..end, &failures);
                 return Err(error);
@@ -65,12 +65,12 @@ impl Engine {
     }
 }
 
-impl StageWalk<'_> {
-    fn stages(&mut self, stages: &[Stage]) -> Result<()> {
-        for stage in stages {
-            self.engine.check(stage, self.failures)?;
-            match stage {
-                Stage::Block(nodes) => {
+impl RegionWalk<'_> {
+    fn region(&mut self, region: &Region) -> Result<()> {
+        for item in region.items() {
+            self.engine.check(item, self.failures)?;
+            match item {
+                Item::Block(nodes) => {
                     self.next = nodes.start;
                     let index = self.engine.enter(&Job::Nodes(nodes.clone()))?;
                     self.next = nodes.end;
@@ -79,53 +79,65 @@ impl StageWalk<'_> {
                         self.engine.heal_nodes(nodes.clone());
                     }
                 }
-                Stage::Scope { node, body, otherwise } => self.scope(*node, body, otherwise)?,
+                Item::Control(node) => self.control(*node)?,
             }
         }
         Ok(())
     }
 
-    fn scope(&mut self, node: NodeId, body: &[Stage], otherwise: &[Stage]) -> Result<()> {
-        let (plan, failures) = (self.engine.plan.clone(), self.failures);
-        let Op::Begin(scope) = &plan.work.data().node(node).op else {
-            unreachable!("a bracket opens each scope")
-        };
-        let fail = |mistake: Mistake| failures.fail_node(&plan, node, mistake.into());
-        let (Scope::Repeat { rounds, index } | Scope::While { rounds, index }) = &**scope else {
-            return if self.engine.condition(node)? {
-                self.stages(body).map(|()| self.pass_over(otherwise))
-            } else {
-                self.pass_over(body);
-                self.stages(otherwise)
-            };
-        };
-        let (rounds, counted) =
-            (rounds.count(&self.engine.values).map_err(fail)?, matches!(**scope, Scope::Repeat { .. }));
+    fn control(&mut self, node: WorkId) -> Result<()> {
+        let plan = self.engine.plan.clone();
+        match &plan.work.node(node).op {
+            WorkOp::Loop(found) => self.run_loop(&plan, node, found),
+            WorkOp::Branch(branch) => self.run_branch(node, branch),
+            _ => unreachable!("a region lists only loops and branches as controls"),
+        }
+    }
+
+    fn run_branch(&mut self, node: WorkId, branch: &Branch) -> Result<()> {
+        if self.engine.condition(node)? {
+            self.region(&branch.then)?;
+            self.pass_over(&branch.otherwise);
+            Ok(())
+        } else {
+            self.pass_over(&branch.then);
+            self.region(&branch.otherwise)
+        }
+    }
+
+    fn run_loop(&mut self, plan: &Plan, node: WorkId, found: &Loop) -> Result<()> {
+        let failures = self.failures;
+        let fail = |mistake: Mistake| failures.fail_node(plan, node, mistake.into());
+        let rounds = found.rounds.count(&self.engine.values).map_err(fail)?;
         let outer = self.looping;
         self.looping = outer.or(Some(node.0));
-        let ((guarded, rest), mut round) = (guarded(plan.work.data(), *index, body), 0);
-        let is_set = plan.work.origins(node).any(|origin| plan.graph.declared().starts_set(origin));
-        while match counted {
-            true => round < rounds && !body.is_empty(),
-            false => is_set && round == 0 || self.engine.condition(node)?,
-        } {
+        let mut round = 0;
+        loop {
+            let goes_on = match found.kind {
+                LoopKind::Repeat => round < rounds && !found.body.is_empty(),
+                LoopKind::While { starts_set } => starts_set && round == 0 || self.engine.condition(node)?,
+            };
+            if !goes_on {
+                break;
+            }
             if round == rounds {
                 return Err(fail(Mistake::TooManyRounds(rounds)));
             }
-            let ahead = if guarded.is_empty() { 0 } else { rounds_ahead(round) };
+            let ahead = if found.guarded.is_empty() { 0 } else { Loop::rounds_ahead(round) };
             for _ in 0..=ahead.min(rounds - round - 1) {
-                self.engine.values[*index as usize] = round.into();
-                self.stages(guarded)?;
+                self.engine.values[found.counter as usize] = round.into();
+                self.region(&found.guarded)?;
                 round += 1;
             }
-            if counted && round < rounds {
-                self.engine.expect_another_round(body);
+            if !found.is_while() && round < rounds {
+                self.engine.expect_another_round(&found.body);
             }
-            self.stages(rest)?;
+            self.region(&found.body)?;
             self.pace()?;
         }
         if round == 0 {
-            self.pass_over(body);
+            self.pass_over(&found.guarded);
+            self.pass_over(&found.body);
         }
         self.looping = outer;
         Ok(())
@@ -136,9 +148,9 @@ impl StageWalk<'_> {
         paced.or_else(|error| self.engine.fault(error.into()))
     }
 
-    fn pass_over(&mut self, stages: &[Stage]) {
+    fn pass_over(&mut self, region: &Region) {
         if !self.engine.notifier.is_empty() {
-            for nodes in blocks(stages) {
+            for nodes in self.engine.plan.work.blocks_in(region) {
                 self.next = nodes.end;
                 self.engine.notifier.pass_over(&self.engine.plan, nodes, self.failures);
             }

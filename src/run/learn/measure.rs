@@ -5,10 +5,11 @@
 
 use std::collections::BTreeMap;
 
-use crate::graph::{HostFunction, Op};
+use crate::graph::HostFunction;
 use crate::plan::Plan;
 use crate::plan::block::Action;
 use crate::plan::cost::{self, Key, address};
+use crate::plan::ir::WorkOp;
 use crate::plan::timeline::profile::Execution;
 use crate::types::Number;
 
@@ -22,7 +23,7 @@ pub(crate) struct Measured {
 impl Measured {
     /// The mean of each over these executions.
     pub fn of(plan: &Plan, executions: &[Execution]) -> Self {
-        let (data, engines) = (plan.work.data(), plan.machine.engines());
+        let (data, engines) = (&plan.work, plan.machine.engines());
         let (mut kernels, mut functions) = (BTreeMap::new(), BTreeMap::new());
         let mut add = |key: (usize, Key), nanos: f64| {
             let (sum, count) = kernels.entry(key).or_insert((0.0, 0.0));
@@ -39,7 +40,7 @@ impl Measured {
                 }
                 let Action::Run(node) = step.action else { continue };
                 match (&data.node(node).op, step.site.device()) {
-                    (Op::Kernel(launch), Some(device)) => {
+                    (WorkOp::Kernel(launch), Some(device)) => {
                         let share = cost::share(launch, &plan.machine.devices[device]);
                         spans.push(Span {
                             engine: engines[device],
@@ -49,7 +50,8 @@ impl Measured {
                         });
                         keys.push((device, Key::new(data, launch, data.accesses(node))));
                     }
-                    (Op::Host(function), _) => {
+                    (WorkOp::Host, _) => {
+                        let (function, _) = data.function(node);
                         let (_, sum, count) =
                             functions.entry(address(function)).or_insert((function, 0.0, 0.0));
                         (*sum, *count) = (*sum + (timing.end - timing.start) as f64, *count + 1.0);
@@ -72,9 +74,7 @@ impl Measured {
     /// Notes how many rounds each `while` last took, from the `values` that a run left.
     pub fn add_rounds(&mut self, plan: &Plan, values: &[Number]) {
         for times in self.kernels.values_mut() {
-            times.extend(
-                Key::of_loops(plan.work.data()).map(|(index, key)| (key, values[index].to_f64() + 1.0)),
-            );
+            times.extend(Key::of_loops(&plan.work).map(|(index, key)| (key, values[index].to_f64() + 1.0)));
         }
     }
 

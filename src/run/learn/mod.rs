@@ -15,11 +15,12 @@ use rustc_hash::FxHashMap;
 
 use self::measure::Measured;
 pub(super) use self::store::Store;
-use super::Runtime;
-use crate::graph::{NodeId, Op};
+use crate::graph::NodeId;
 use crate::plan::cost::{self, Evidence};
+use crate::plan::ir::{WorkId, ids};
 use crate::plan::timeline::profile::Execution;
-use crate::plan::{Machine, Plan, place};
+use crate::plan::{Machine, Plan};
+use crate::run::Runtime;
 use crate::types::{Number, Site};
 
 /// The runs that a new pipeline is expected to make, and that one which cannot learn is.
@@ -158,11 +159,10 @@ impl Learner {
     }
 
     fn begin(&mut self, plan: &Plan) {
-        let (data, weights) = (plan.work.data(), place::weights(plan.work.data(), &plan.machine));
+        let (data, weights) = (&plan.work, cost::weights(&plan.work, &plan.machine));
         let (mut launches, mut total, mut known) = (0.0, 0.0, true);
         for (id, _, device) in plan.launches() {
-            let (time, evidence) =
-                cost::kernel(data, data.node(id), data.accesses(id), &plan.machine, device);
+            let (time, evidence) = cost::kernel(data, id, &plan.machine, device);
             (launches, total) = (launches + 1.0, total + weights[id.index()] * time);
             known &= evidence == Evidence::Measured;
         }
@@ -289,15 +289,15 @@ impl Learner {
     }
 
     fn was_wrong(&self, plan: &Plan, machine: &Machine) -> bool {
-        let (data, mut total, mut error) = (plan.work.data(), 0.0, 0.0);
-        for (id, weight) in data.node_ids().zip(place::weights(data, machine)) {
-            let (node, accesses, site) = (data.node(id), data.accesses(id), plan.placement.site(id));
-            let [old, new] =
-                [&self.basis, machine].map(|each| cost::estimate(data, node, accesses, each, site));
+        let (data, mut total, mut error) = (&plan.work, 0.0, 0.0);
+        for (id, weight) in data.node_ids().zip(cost::weights(data, machine)) {
+            let (node, site) = (data.node(id), plan.placement.site(id));
+            let [old, new] = [&self.basis, machine].map(|each| cost::estimate(data, id, each, site));
             // What was never measured was planned with caution, even if the guess was right.
-            let unknown = site.device().filter(|_| node.launch().is_some()).is_some_and(|device| {
-                cost::kernel(data, node, accesses, &self.basis, device).1 != Evidence::Measured
-            });
+            let unknown = site
+                .device()
+                .filter(|_| node.launch().is_some())
+                .is_some_and(|device| cost::kernel(data, id, &self.basis, device).1 != Evidence::Measured);
             (total, error) = (
                 total + weight * new,
                 error + weight * if unknown { old.max(new) } else { (new - old).abs() },
@@ -340,23 +340,21 @@ impl Drop for Learner {
 /// Whether a kernel's parts are on several devices, in shares that their costs decide.
 fn may_split(plan: &Plan) -> bool {
     let by_user = |id: NodeId| plan.graph.declared().node(id).options().pin.is_some();
-    let pinned_here = |id: NodeId| plan.work.data().node(id).options().pin.is_some();
+    let pinned_here = |id: WorkId| plan.work.node(id).directives().pin.is_some();
     plan.launches().any(|(id, ..)| pinned_here(id) && !plan.work.origins(id).any(by_user))
 }
 
 /// Whether each kernel conflicts with the one before on its device, which leaves no choice of queue.
 fn is_chain(plan: &Plan) -> bool {
-    let (data, mut last) = (plan.work.data(), FxHashMap::<Site, NodeId>::default());
-    data.node_ids().all(|id| match data.node(id).op {
-        Op::Begin(_) | Op::Else | Op::End => {
-            last.clear();
-            true
-        }
-        Op::Kernel(_) => last.insert(plan.placement.site(id), id).is_none_or(|before| {
-            let mut pairs =
-                data.accesses(before).iter().flat_map(|a| data.accesses(id).iter().map(move |b| (a, b)));
-            pairs.any(|(a, b)| (a.mode.writes() || b.mode.writes()) && a.overlap(b).is_some())
-        }),
-        _ => true,
+    let work = &plan.work;
+    let conflict = |earlier: WorkId, later: WorkId| {
+        let mut pairs =
+            work.accesses(earlier).iter().flat_map(|a| work.accesses(later).iter().map(move |b| (a, b)));
+        pairs.any(|(a, b)| (a.mode.writes() || b.mode.writes()) && a.overlap(b).is_some())
+    };
+    work.blocks().iter().all(|block| {
+        let mut last = FxHashMap::<Site, WorkId>::default();
+        let mut kernels = ids(block).filter(|&id| work.node(id).launch().is_some());
+        kernels.all(|id| last.insert(plan.placement.site(id), id).is_none_or(|before| conflict(before, id)))
     })
 }

@@ -165,7 +165,7 @@ impl Stream {
     pub(super) fn able_devices(&self, accesses: &[Access]) -> Result<Vec<Site>> {
         let (data, options) = (self.graph.declared(), &self.runtime.settings().options);
         let judge = Eligibility {
-            data,
+            work: data,
             machine: &self.machine,
             builds: self.kernels.builds.for_launch(data, data.node(NODE).launch()),
             options,

@@ -3,14 +3,13 @@
 //! A small loop, branch or subgraph is *open*: a cluster, with edges to the nodes inside that they
 //! concern. Any other is one vertex. A loop that was unrolled is drawn as just its nodes.
 
-use petgraph::Direction;
-use petgraph::graph::NodeIndex;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::drawing::{Drawing, Frame, Line, Meaning, Shape, Vertex};
 use super::fold::MOST_VERTICES;
 use crate::graph::{BufferIndex, Contents, Declarations, Labels, Mode, NodeId, NodeKind, Op, Scope};
-use crate::plan::dependencies::{self, Reason};
+use crate::plan::dag;
+use crate::plan::dependencies::Reason;
 use crate::plan::timeline::Form;
 use crate::plan::{Dependencies, Plan, Timeline};
 use crate::view::analysis::{NodeRun, Run};
@@ -25,7 +24,7 @@ const MOST_BUFFERS: usize = 12;
 /// What a vertex of the drawing stands for.
 #[derive(Clone, Copy)]
 enum Item {
-    Dag(dependencies::Vertex),
+    Dag(dag::Vertex<NodeId>),
     Buffer,
 }
 
@@ -57,7 +56,7 @@ pub(super) fn draw(plan: &Plan, timeline: &Timeline) -> String {
         runs: run.nodes(data.nodes.len(), &run.tallies(&path)),
         drawing: Drawing { caption: vec![super::caption(&run), legend.into()], ..Drawing::default() },
         items: Vec::new(),
-        drawn: vec![NONE; dependencies.dag.node_count()],
+        drawn: vec![NONE; dependencies.dag.len()],
         dependencies,
         open: FxHashMap::default(),
         fused: FxHashMap::default(),
@@ -86,7 +85,7 @@ impl Artist<'_> {
     }
 
     fn drawn_as(&self, node: NodeId) -> u32 {
-        self.drawn[self.dependencies.vertex(node).index()]
+        self.drawn[self.dependencies.vertex(node) as usize]
     }
 
     /// A node and those inside it.
@@ -116,15 +115,16 @@ impl Artist<'_> {
         let mut room =
             (MOST_VERTICES - 2 * MOST_BUFFERS).saturating_sub(sizes.get(&None).copied().unwrap_or(0));
         let alone = sizes.get(&None) == Some(&1);
-        for index in self.dependencies.dag.node_indices() {
-            let (item, parent) = (self.dependencies.dag[index], self.dependencies.parents[index.index()]);
+        for index in self.dependencies.dag.vertices() {
+            let (item, parent) =
+                (self.dependencies.dag.vertex(index), self.dependencies.parents[index as usize]);
             let mut cluster = parent.and_then(|parent| self.open.get(&parent).copied());
             if let (Some(parent), None) = (parent, cluster) {
-                self.drawn[index.index()] = self.drawn_as(parent);
+                self.drawn[index as usize] = self.drawn_as(parent);
                 continue;
             }
-            let dependencies::Vertex::Node(node) = item else {
-                self.drawn[index.index()] = self.add(Item::Dag(item), Vertex::new("", Shape::Join, cluster));
+            let dag::Vertex::Node(node) = item else {
+                self.drawn[index as usize] = self.add(Item::Dag(item), Vertex::new("", Shape::Join, cluster));
                 continue;
             };
             let size = sizes.get(&Some(node)).copied().unwrap_or(0);
@@ -139,7 +139,7 @@ impl Artist<'_> {
                 }
             }
             let vertex = self.vertex(node, cluster);
-            self.drawn[index.index()] = self.add(Item::Dag(item), vertex);
+            self.drawn[index as usize] = self.add(Item::Dag(item), vertex);
         }
     }
 
@@ -192,20 +192,17 @@ impl Artist<'_> {
 
     fn add_edges(&mut self) {
         let dag = &self.dependencies.dag;
-        let mut edges = Vec::with_capacity(dag.edge_count());
-        for edge in dag.raw_edges() {
-            let (from, to) = (edge.source(), edge.target());
-            let parent = self.dependencies.parents[from.index()];
+        let mut edges = Vec::new();
+        for (from, to) in dag.edges() {
+            let parent = self.dependencies.parents[from as usize];
             if parent.is_none_or(|parent| self.open.contains_key(&parent)) {
                 self.resolve(from, to, &mut edges);
             }
         }
         // A condition comes before the nodes of its body that wait for nothing else.
-        for index in
-            dag.node_indices().filter(|&it| dag.neighbors_directed(it, Direction::Incoming).next().is_none())
-        {
+        for index in dag.vertices().filter(|&it| dag.preds(it).next().is_none()) {
             let parent =
-                self.dependencies.parents[index.index()].filter(|parent| self.open.contains_key(parent));
+                self.dependencies.parents[index as usize].filter(|parent| self.open.contains_key(parent));
             if let Some(condition) = parent.map(|parent| self.drawn_as(parent)).filter(|&it| it != NONE) {
                 edges.extend(self.ends(index).first().map(|&(first, _)| (condition, first)));
             }
@@ -214,23 +211,23 @@ impl Artist<'_> {
     }
 
     /// The drawing's vertices for one of the dependencies, in order, each with its node.
-    fn ends(&self, index: NodeIndex) -> Vec<(u32, Option<NodeId>)> {
-        match self.dependencies.dag[index] {
-            dependencies::Vertex::Node(node) if self.open.contains_key(&node) => {
+    fn ends(&self, index: u32) -> Vec<(u32, Option<NodeId>)> {
+        match self.dependencies.dag.vertex(index) {
+            dag::Vertex::Node(node) if self.open.contains_key(&node) => {
                 let mut ends: Vec<_> =
                     self.within(node).map(|inner| (self.drawn_as(inner), Some(inner))).collect();
                 ends.retain(|&(vertex, _)| vertex != NONE);
                 ends.dedup_by_key(|(vertex, _)| *vertex);
                 ends
             }
-            dependencies::Vertex::Node(node) => vec![(self.drawn[index.index()], Some(node))],
-            dependencies::Vertex::Join(_) => vec![(self.drawn[index.index()], None)],
+            dag::Vertex::Node(node) => vec![(self.drawn[index as usize], Some(node))],
+            dag::Vertex::Join(_) => vec![(self.drawn[index as usize], None)],
         }
     }
 
     /// Turns one dependency into edges between the nodes inside its ends. For each buffer, they are
     /// those from its last writer on, and those up to its next writer.
-    fn resolve(&self, from: NodeIndex, to: NodeIndex, edges: &mut Vec<(u32, u32)>) {
+    fn resolve(&self, from: u32, to: u32, edges: &mut Vec<(u32, u32)>) {
         let (sources, targets, before) = (self.ends(from), self.ends(to), edges.len());
         let mut rewritten = FxHashSet::default();
         for &(target, b) in targets.iter().filter(|_| sources.len() * targets.len() > 1) {
@@ -323,7 +320,7 @@ impl Artist<'_> {
     }
 
     fn meaning(&self, from: u32, to: u32) -> Meaning {
-        use dependencies::Vertex::{Join, Node};
+        use dag::Vertex::{Join, Node};
         let only = |label: String| Meaning { labels: vec![label], ..Meaning::default() };
         let (a, b) = match (self.items[from as usize], self.items[to as usize]) {
             (Item::Dag(Node(a)), Item::Dag(Node(b))) if self.dependencies.extent(a) < b => (a, b),

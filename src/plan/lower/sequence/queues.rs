@@ -7,8 +7,8 @@
 use rustc_hash::FxHashMap;
 
 use super::{Clock, NONE, Slot, knows};
-use crate::graph::Op;
 use crate::plan::block::{Action, Block};
+use crate::plan::ir::WorkOp;
 use crate::plan::{Plan, cost};
 use crate::types::{Adjacency, Site};
 
@@ -126,17 +126,17 @@ impl<'b> Queues<'b> {
     }
 
     fn weight(&self, id: u32) -> Weight {
-        let data = self.plan.work.data();
+        let work = &self.plan.work;
         match self.block.steps[id as usize].action {
             Action::Transfer(index) => match &self.block.transfers[index as usize] {
                 transfer if transfer.bytes < LARGE || transfer.from.is_none() => Weight::Light,
                 transfer if transfer.to.device().is_some() => Weight::LargeUpload,
                 _ => Weight::LargeDownload,
             },
-            Action::Run(node) => match data.node(node).op {
-                Op::Kernel(_) if self.plan.placement.is_worth_an_event(node) => Weight::Heavy,
-                Op::Copy | Op::CopyBox(_) | Op::Fill(_)
-                    if cost::bytes(data, &data.accesses(node)[0]) >= 16 * LARGE =>
+            Action::Run(node) => match work.node(node).op {
+                WorkOp::Kernel(_) if self.plan.placement.is_worth_an_event(node) => Weight::Heavy,
+                WorkOp::Copy | WorkOp::CopyBox(_) | WorkOp::Fill(_)
+                    if cost::bytes(work, &work.accesses(node)[0]) >= 16 * LARGE =>
                 {
                     Weight::Heavy
                 }

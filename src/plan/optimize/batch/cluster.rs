@@ -6,15 +6,15 @@
 //! Depth grows with each change of colour along a path, so the clusters of equal colour and depth make
 //! no cycle.
 
+use petgraph::Direction;
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
 use super::Task;
-use crate::graph::{Declarations, Op};
 use crate::plan::cost;
 use crate::plan::dag::Dag;
+use crate::plan::ir::{Work, WorkOp};
 use crate::plan::optimize::Home;
-use crate::types::Adjacency;
 
 /// A copy, fill or transfer of up to this many bytes is as quick as a launch.
 const LIGHT_BYTES: usize = 256 << 10;
@@ -30,20 +30,20 @@ struct Colour {
 }
 
 /// For each vertex, the first vertex of its cluster.
-pub(super) fn clusters(data: &Declarations, dag: &Dag, tasks: &[Option<Task<'_>>]) -> Vec<u32> {
+pub(super) fn clusters(work: &Work, dag: &Dag, tasks: &[Option<Task<'_>>]) -> Vec<u32> {
     let heavy = |vertex: u32| {
         let Some(id) = dag.node(vertex).filter(|_| tasks[vertex as usize].is_none()) else { return false };
-        match data.node(id).op {
-            Op::Nothing | Op::Swap => false,
-            Op::Copy | Op::CopyBox(_) | Op::Fill(_) | Op::Upload | Op::Download => {
-                data.accesses(id).iter().any(|access| cost::bytes(data, access) > LIGHT_BYTES)
+        match work.node(id).op {
+            WorkOp::Nothing | WorkOp::Swap => false,
+            WorkOp::Copy | WorkOp::CopyBox(_) | WorkOp::Fill(_) | WorkOp::Upload | WorkOp::Download => {
+                work.accesses(id).iter().any(|access| cost::bytes(work, access) > LIGHT_BYTES)
             }
             _ => true,
         }
     };
-    let before = Gates::find(&dag.preds, dag.vertices(), heavy);
+    let before = Gates::find(dag, Direction::Incoming, dag.vertices(), heavy);
     let after = (tasks.iter().flatten().any(|task| !task.brief))
-        .then(|| Gates::find(&dag.preds.reversed(), dag.vertices().rev(), heavy));
+        .then(|| Gates::find(dag, Direction::Outgoing, dag.vertices().rev(), heavy));
 
     // A task that needs no particular work-group takes the size that most others near it need.
     let plain = |vertex: usize, task: &Task<'_>| {
@@ -62,7 +62,7 @@ pub(super) fn clusters(data: &Declarations, dag: &Dag, tasks: &[Option<Task<'_>>
 
     let (mut marks, mut firsts) = (Vec::<(u32, Option<Colour>)>::new(), FxHashMap::default());
     let mut cluster = |vertex: u32| {
-        let preds = || dag.preds.row(vertex).iter().map(|&pred| marks[pred as usize]);
+        let preds = || dag.preds(vertex).map(|pred| marks[pred as usize]);
         let colour = match &tasks[vertex as usize] {
             Some(task) => {
                 let plain = plain(vertex as usize, task);
@@ -88,13 +88,18 @@ struct Gates {
 }
 
 impl Gates {
-    /// The gate of each vertex. `order` visits each after its `edges`.
-    fn find(edges: &Adjacency, order: impl Iterator<Item = u32>, heavy: impl Fn(u32) -> bool) -> Vec<u32> {
-        let (mut gates, mut passed_on) = (Self::default(), vec![0; edges.len()]);
+    /// The gate of each vertex. `order` visits each after its neighbours in the direction `towards`.
+    fn find(
+        dag: &Dag,
+        towards: Direction,
+        order: impl Iterator<Item = u32>,
+        heavy: impl Fn(u32) -> bool,
+    ) -> Vec<u32> {
+        let (mut gates, mut passed_on) = (Self::default(), vec![0; dag.len()]);
         gates.name(Vec::new());
         for vertex in order {
             let mut own: SmallVec<[u32; 8]> =
-                edges.row(vertex).iter().map(|&other| passed_on[other as usize]).collect();
+                dag.neighbours(vertex, towards).map(|other| passed_on[other as usize]).collect();
             own.retain(|gate| *gate != 0);
             own.sort_unstable();
             own.dedup();

@@ -19,14 +19,12 @@ use self::pack::Packs;
 use self::schedule::{Limits, Round};
 use self::table::Table;
 use super::callee::Callee;
-use super::merge::Merger;
-use super::{Home, Optimizer, fastest, rewrite_blocks};
+use super::{Home, Optimizer, fastest};
 use crate::clc::{Asks, Parameter, Reason, Space};
-use crate::graph::{Argument, Declarations, Launch, NodeId, Op, Scalar};
+use crate::graph::{Argument, Launch, Scalar};
 use crate::plan::cost::Evidence;
 use crate::plan::dag::Dag;
-use crate::plan::ir::stages::{blocks, stages};
-use crate::plan::ir::work::Work;
+use crate::plan::ir::{AccessSum, Rewriter, Work, WorkId, WorkOp};
 use crate::plan::{DeviceDescription, cost};
 use crate::types::{Adjacency, DeviceKind, ElementType};
 
@@ -43,7 +41,7 @@ const USUAL_GROUP: usize = 256;
 
 /// A node that can be batched.
 struct Task<'w> {
-    id: NodeId,
+    id: WorkId,
     launch: &'w Launch,
     callee: Rc<Callee>,
     home: Home,
@@ -83,21 +81,20 @@ pub(super) fn is_narrow(launch: &Launch) -> bool {
 }
 
 /// Whether batching would take a node, given others like it.
-pub(super) fn takes(optimizer: &mut Optimizer<'_>, data: &Declarations, id: NodeId) -> bool {
+pub(super) fn takes(optimizer: &mut Optimizer<'_>, work: &Work, id: WorkId) -> bool {
     // Finding where the node may run costs too much for a forecast.
     let machine = optimizer.machine;
     let home =
         Home { pin: None, priority: 0, device: fastest(machine, 0..machine.devices.len()).unwrap_or(0) };
-    narrow(optimizer, data, id).is_some_and(|launch| task(optimizer, data, id, launch, home).is_ok())
+    narrow(optimizer, work, id).is_some_and(|launch| task(optimizer, work, id, launch, home).is_ok())
 }
 
-fn narrow<'w>(optimizer: &Optimizer<'_>, data: &'w Declarations, id: NodeId) -> Option<&'w Launch> {
-    let launch = data.node(id).launch().filter(|_| optimizer.options.merge)?;
+fn narrow<'w>(optimizer: &Optimizer<'_>, work: &'w Work, id: WorkId) -> Option<&'w Launch> {
+    let launch = work.node(id).launch().filter(|_| optimizer.options.merge)?;
     (is_narrow(launch) && launch.program != optimizer.generated.program).then_some(launch)
 }
 
 pub(super) fn batch(optimizer: &mut Optimizer<'_>, work: &Work) -> Option<Work> {
-    let data = work.data();
     let found = find(optimizer, work);
     let clusters = || {
         let blocks = found.iter().flatten();
@@ -110,11 +107,11 @@ pub(super) fn batch(optimizer: &mut Optimizer<'_>, work: &Work) -> Option<Work> 
     if tasks.is_empty() {
         return None;
     }
-    let packs = Packs::choose(optimizer, data, &tasks);
+    let packs = Packs::choose(optimizer, work, &tasks);
     let limits = Limits {
         // Half of the arguments for buffers, and half for scalars that can change.
         arguments: (optimizer.argument_bytes() / 16).saturating_sub(2).min(48),
-        bytes: optimizer.bytes_per_launch(data),
+        bytes: optimizer.bytes_per_launch(work),
     };
 
     // One generated kernel serves all the launches with the same size of work-group.
@@ -130,22 +127,22 @@ pub(super) fn batch(optimizer: &mut Optimizer<'_>, work: &Work) -> Option<Work> 
             if rounds.len() == 1 { "one launch".into() } else { format!("{} launches", rounds.len()) };
         optimizer.notes.say(work, first.id, format!("batched: {count} kernels take {launches}"));
         let mut add = |round: &Round<'_>| {
-            let alone = matches!(round.tasks[..], [task] if !packs.holds_any(data.accesses(task.id)));
+            let alone = matches!(round.tasks[..], [task] if !packs.holds_any(work.accesses(task.id)));
             (!alone).then(|| (size, tables.entry(size).or_default().add(round, &packs)))
         };
         planned.push(rounds.into_iter().map(|round| (add(&round), round)).collect::<Vec<_>>());
     }
 
-    let (mut planned, mut written) = (planned.into_iter(), None);
-    let mut new = rewrite_blocks(work, |new, index, nodes| {
-        let written: &BTreeMap<_, _> = written.get_or_insert_with(|| {
-            packs.declare(new);
-            let write = |(size, table): (usize, Table)| {
-                (size, table.write(size, &mut new.data, &mut optimizer.generated))
-            };
-            std::mem::take(&mut tables).into_iter().map(write).collect()
-        });
-        let Some(block) = &found[index] else { return nodes.for_each(|id| _ = new.keep(NodeId(id))) };
+    let mut new = Rewriter::new(work);
+    packs.declare(&mut new);
+    let mut written = BTreeMap::new();
+    for (size, table) in tables {
+        written.insert(size, table.write(size, new.work.catalog_mut(), &mut optimizer.generated));
+    }
+    let mut planned = planned.into_iter();
+    let mut blocks = found.iter();
+    new.rewrite_blocks(|new, nodes| {
+        let Some(Some(block)) = blocks.next() else { return new.keep_all(&nodes) };
         for vertices in block.order.rows() {
             if !block.is_cluster(vertices) {
                 vertices.iter().filter_map(|&vertex| block.dag.node(vertex)).for_each(|id| _ = new.keep(id));
@@ -156,26 +153,26 @@ pub(super) fn batch(optimizer: &mut Optimizer<'_>, work: &Work) -> Option<Work> 
                     new.keep(round.tasks[0].id);
                     continue;
                 };
-                let mut merger = Merger::default();
+                let mut sum = AccessSum::default();
                 for task in &round.tasks {
-                    let accesses = data.accesses(task.id).iter().map(|access| packs.padded(access));
-                    merger.add(&new.data, &accesses.collect::<SmallVec<[_; 8]>>());
+                    let accesses = work.accesses(task.id).iter().map(|access| packs.padded(access));
+                    sum.add(&new.work, &accesses.collect::<SmallVec<[_; 8]>>());
                 }
-                let mut accesses = merger.finish();
-                let launch = written[&size].launch(entry, &new.data, &mut accesses);
+                let mut accesses = sum.finish();
+                let launch = written[&size].launch(entry, &new.work, &mut accesses);
                 let mut ids: Vec<_> = round.tasks.iter().map(|task| task.id).collect();
                 ids.sort_unstable_by_key(|&id| work.origins(id).next());
                 ids.dedup_by_key(|id| work.origins(*id).next());
                 new.push(
-                    Op::Kernel(Box::new(launch)),
-                    round.tasks[0].home.among_alike(optimizer.machine).options(round.cost),
+                    WorkOp::Kernel(Box::new(launch)),
+                    round.tasks[0].home.among_alike(optimizer.machine).directives(round.cost),
                     accesses,
                     &ids,
                 );
             }
         }
     });
-    packs.redirect(&mut new.data);
+    packs.redirect(&mut new);
     Some(packs.merge_downloads(new.finish()))
 }
 
@@ -192,36 +189,35 @@ fn usual_group(device: &DeviceDescription) -> usize {
 
 /// Each block that has at least two narrow kernels.
 fn find<'w>(optimizer: &mut Optimizer<'_>, work: &'w Work) -> Vec<Option<Block<'w>>> {
-    let data = work.data();
-    let judge = optimizer.judge(data);
+    let judge = optimizer.judge(work);
     let mut block = |nodes: std::ops::Range<u32>| {
-        nodes.clone().filter_map(|id| narrow(optimizer, data, NodeId(id))).nth(1)?;
-        let dag = Dag::new(data, nodes);
-        let mut each = |id: NodeId| {
-            let launch = narrow(optimizer, data, id)?;
-            let task = task(optimizer, data, id, launch, Home::of(&judge, id)?);
+        nodes.clone().filter_map(|id| narrow(optimizer, work, WorkId(id))).nth(1)?;
+        let dag = Dag::of(work, nodes.map(WorkId));
+        let mut each = |id: WorkId| {
+            let launch = narrow(optimizer, work, id)?;
+            let task = task(optimizer, work, id, launch, Home::of(&judge, id)?);
             task.map_err(|why| optimizer.notes.say(work, id, format!("not batched: {why}"))).ok()
         };
-        let tasks: Vec<_> = dag.nodes.iter().map(|&id| each(id?)).collect();
-        Some(Block { order: dag.contract(&cluster::clusters(data, &dag, &tasks)), dag, tasks })
+        let tasks: Vec<_> = dag.vertices().map(|vertex| each(dag.node(vertex)?)).collect();
+        Some(Block { order: dag.contract(&cluster::clusters(work, &dag, &tasks)), dag, tasks })
     };
-    blocks(&stages(data)).into_iter().map(&mut block).collect()
+    work.blocks().into_iter().map(&mut block).collect()
 }
 
 fn task<'w>(
     optimizer: &mut Optimizer<'_>,
-    data: &'w Declarations,
-    id: NodeId,
+    work: &'w Work,
+    id: WorkId,
     launch: &'w Launch,
     home: Home,
 ) -> Result<Task<'w>, Reason> {
     let (callee, device) = (optimizer.callees.of(launch)?, &optimizer.machine.devices[home.device]);
-    let (kernel, items, node) = (&callee.kernel, launch.work_items(), data.node(id));
+    let (kernel, items, node) = (&callee.kernel, launch.work_items(), work.node(id));
     // Measuring a narrow kernel shows little more than its launch, unless it is very long.
-    let known = match cost::kernel(data, node, data.accesses(id), optimizer.machine, home.device) {
+    let known = match cost::kernel(work, id, optimizer.machine, home.device) {
         (time, Evidence::Measured) if kernel.loops && time > MEASURABLE_US => Some(time),
         (time, Evidence::Hint) => Some(time),
-        _ => node.options().cost_us,
+        _ => node.directives().cost_us,
     };
     let one_group = launch.local == launch.global || items == 1;
     // With no `local`, drivers leave this many work items in one group.

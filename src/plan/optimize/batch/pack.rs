@@ -10,8 +10,8 @@ use rangemap::RangeSet;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Task;
-use crate::graph::{Access, BufferDecl, BufferIndex, Contents, Declarations, Mode, Op};
-use crate::plan::ir::work::{Rewriter, Work};
+use crate::graph::{Access, BufferDecl, BufferIndex, Contents, Mode};
+use crate::plan::ir::{Directives, Rewriter, Work, WorkOp, ids};
 use crate::plan::optimize::{Optimizer, total_bytes};
 use crate::types::ElementType;
 
@@ -22,7 +22,7 @@ const MAX_PACK_BYTES: usize = 256 << 20;
 const ALIGNMENT: usize = 128;
 
 pub(super) struct Packs<'w> {
-    pub data: &'w Declarations,
+    pub work: &'w Work,
     /// Each pack's type and length. Their ids follow those of the buffers in `data`.
     packs: Vec<(ElementType, usize)>,
     /// For a packed buffer, its pack and its elements there, padding included.
@@ -35,34 +35,33 @@ fn alignment(buffer: &BufferDecl) -> usize {
 }
 
 impl<'w> Packs<'w> {
-    pub fn choose(optimizer: &Optimizer<'_>, data: &'w Declarations, tasks: &[&Task<'_>]) -> Self {
-        let mut packs = Self { data, packs: Vec::new(), places: FxHashMap::default() };
+    pub fn choose(optimizer: &Optimizer<'_>, work: &'w Work, tasks: &[&Task<'_>]) -> Self {
+        let mut packs = Self { work, packs: Vec::new(), places: FxHashMap::default() };
         let (usable, largest) = optimizer.memory();
         // Eviction works best on small buffers.
-        if total_bytes(data) > usable / 2 {
+        if total_bytes(work) > usable / 2 {
             return packs;
         }
         let batched: FxHashSet<_> = tasks.iter().map(|task| task.id).collect();
-        let mut taken = vec![false; data.buffers.len()];
-        for id in data
-            .node_ids()
-            .filter(|id| matches!(data.node(*id).op, Op::Kernel(_) | Op::Swap) && !batched.contains(id))
-        {
-            data.accesses(id).iter().for_each(|access| taken[access.buffer.index()] = true);
+        let mut taken = vec![false; work.buffers.len()];
+        for id in work.node_ids().filter(|id| {
+            matches!(work.node(*id).op, WorkOp::Kernel(_) | WorkOp::Swap) && !batched.contains(id)
+        }) {
+            work.accesses(id).iter().for_each(|access| taken[access.buffer.index()] = true);
         }
         // Each device that uses a pack holds all of it.
         let mut families = BTreeMap::<_, Vec<_>>::new();
         for (task, access) in
-            tasks.iter().flat_map(|task| data.accesses(task.id).iter().map(move |each| (task, each)))
+            tasks.iter().flat_map(|task| work.accesses(task.id).iter().map(move |each| (task, each)))
         {
-            let buffer = data.buffer(access.buffer);
+            let buffer = work.buffer(access.buffer);
             let small = (1..=MAX_BUFFER_BYTES.min(largest / 2)).contains(&buffer.bytes())
                 && buffer.tiling().is_none();
             let may_move = task.home.trust(optimizer.machine).moved_pointers;
             if small && may_move && !std::mem::replace(&mut taken[access.buffer.index()], true) {
-                let role = data.buffer(buffer.tile_of().unwrap_or(access.buffer)).role;
+                let role = work.buffer(buffer.tile_of().unwrap_or(access.buffer)).role;
                 let given = !matches!(
-                    data.buffer(buffer.tile_of().unwrap_or(access.buffer)).contents(),
+                    work.buffer(buffer.tile_of().unwrap_or(access.buffer)).contents(),
                     Contents::Zeros
                 );
                 let order =
@@ -80,7 +79,7 @@ impl<'w> Packs<'w> {
     fn fill(&mut self, ty: ElementType, buffers: impl Iterator<Item = BufferIndex>, most: usize) {
         let (mut len, mut last) = (0_usize, None);
         for id in buffers {
-            let buffer = self.data.buffer(id);
+            let buffer = self.work.buffer(id);
             let mut start = len.next_multiple_of(alignment(buffer));
             if start + buffer.len > most {
                 self.packs.push((ty, len));
@@ -91,14 +90,14 @@ impl<'w> Packs<'w> {
             }
             (len, last) = (start + buffer.len, Some(id));
             self.places
-                .insert(id, (BufferIndex((self.data.buffers.len() + self.packs.len()) as u32), start..len));
+                .insert(id, (BufferIndex((self.work.buffers.len() + self.packs.len()) as u32), start..len));
         }
         self.packs.push((ty, len));
     }
 
     /// The allocation that holds a buffer, and the byte at which it starts there.
     pub fn locate(&self, buffer: BufferIndex) -> (BufferIndex, usize) {
-        let size = self.data.buffer(buffer).ty.size();
+        let size = self.work.buffer(buffer).ty.size();
         self.places.get(&buffer).map_or((buffer, 0), |(pack, range)| (*pack, range.start * size))
     }
 
@@ -117,7 +116,7 @@ impl<'w> Packs<'w> {
     pub fn padded(&self, access: &Access) -> Access {
         let mut moved = self.exact(access);
         if let Some((_, range)) = self.places.get(&access.buffer)
-            && access.end == self.data.buffer(access.buffer).len
+            && access.end == self.work.buffer(access.buffer).len
             && !access.range().is_empty()
         {
             moved.end = range.end;
@@ -128,47 +127,49 @@ impl<'w> Packs<'w> {
     /// Must come before any other buffer is added.
     pub fn declare(&self, new: &mut Rewriter<'_>) {
         for (index, &(ty, len)) in self.packs.iter().enumerate() {
-            new.data.add_buffer(&format!("(small {ty} buffers {})", index + 1), ty, &[len]);
+            new.work.catalog_mut().add_buffer(&format!("(small {ty} buffers {})", index + 1), ty, &[len]);
         }
         for (&buffer, (pack, range)) in &self.places {
-            new.packed.insert(buffer, (*pack, range.start));
-            let end = range.start + self.data.buffer(buffer).len;
-            new.padding.extend((end < range.end).then_some(((*pack, end), range.end)));
+            new.work.packing.places.insert(buffer, (*pack, range.start));
+            let end = range.start + self.work.buffer(buffer).len;
+            new.work.packing.padding.extend((end < range.end).then_some(((*pack, end), range.end)));
         }
     }
 
     /// Points the nodes that are not batched at the packs.
-    pub fn redirect(&self, new: &mut Declarations) {
-        new.accesses.iter_mut().for_each(|access| *access = self.exact(access));
+    pub fn redirect(&self, new: &mut Rewriter<'_>) {
+        new.accesses_mut().iter_mut().for_each(|access| *access = self.exact(access));
     }
 
     /// Brings the outputs in packs to the host with one node.
     pub fn merge_downloads(&self, work: Work) -> Work {
-        let (data, packs) =
-            (work.data(), self.data.buffers.len()..self.data.buffers.len() + self.packs.len());
+        let packs = self.work.buffers.len()..self.work.buffers.len() + self.packs.len();
         let in_pack = |access: &Access| packs.contains(&access.buffer.index());
-        let outputs = data.node_ids().rev().take_while(|&id| work.origins(id).next().is_none());
-        let outputs: Vec<_> = outputs.filter(|&id| matches!(data.node(id).op, Op::Download)).collect();
+        let outputs = work.node_ids().rev().take_while(|&id| work.origins(id).next().is_none());
+        let outputs: Vec<_> = outputs.filter(|&id| matches!(work.node(id).op, WorkOp::Download)).collect();
         let mut ranges = BTreeMap::<_, RangeSet<usize>>::new();
-        for access in outputs.iter().flat_map(|&id| data.accesses(id)).filter(|access| in_pack(access)) {
+        for access in outputs.iter().flat_map(|&id| work.accesses(id)).filter(|access| in_pack(access)) {
             ranges.entry(access.buffer).or_default().insert(work.padded(access.buffer, access.range()));
         }
         if ranges.is_empty() {
             return work;
         }
-        let mut new = work.rewrite();
-        for id in data.node_ids() {
-            let rest = || data.accesses(id).iter().copied().filter(|access| !in_pack(access));
-            if outputs.binary_search_by(|other| id.cmp(other)).is_err() {
-                new.keep(id);
-            } else if rest().next().is_some() {
-                new.keep_with(id, rest());
+        let mut new = Rewriter::new(&work);
+        new.rewrite_blocks(|new, nodes| {
+            for id in ids(&nodes) {
+                let is_output = outputs.binary_search_by(|other| id.cmp(other)).is_ok();
+                let unpacked = || work.accesses(id).iter().copied().filter(|access| !in_pack(access));
+                if !is_output {
+                    new.keep(id);
+                } else if unpacked().next().is_some() {
+                    new.keep_with(id, unpacked());
+                }
             }
-        }
+        });
         for (pack, ranges) in ranges {
             new.push(
-                Op::Download,
-                None,
+                WorkOp::Download,
+                Directives::default(),
                 ranges.into_iter().map(|range| Access::new(pack, Mode::Read, range)),
                 &[],
             );

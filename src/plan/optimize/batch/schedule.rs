@@ -83,8 +83,7 @@ impl<'b, 'd> Cluster<'b, 'd> {
     fn new(block: &'b Block<'b>, vertices: &[u32], device: &'d DeviceDescription, size: usize) -> Self {
         let (mut levels, mut preds) = (Vec::<u32>::new(), Adjacency::default());
         for &vertex in vertices {
-            let inside =
-                block.dag.preds.row(vertex).iter().filter_map(|pred| vertices.binary_search(pred).ok());
+            let inside = block.dag.preds(vertex).filter_map(|pred| vertices.binary_search(&pred).ok());
             let row = preds.push(inside.map(|pred| pred as u32));
             // A join shares the level of those that wait for it.
             let after = |&pred: &u32| {
@@ -171,11 +170,11 @@ impl<'b, 'd> Cluster<'b, 'd> {
         let fits = |task: &&Option<&'b Task<'b>>| {
             let Some(task) = task else { return true };
             for access in
-                packs.data.accesses(task.id).iter().filter(|each| packs.data.buffer(each.buffer).len > 0)
+                packs.work.accesses(task.id).iter().filter(|each| packs.work.buffer(each.buffer).len > 0)
             {
                 if memories.insert(packs.locate(access.buffer).0) {
                     bytes = bytes.saturating_add(
-                        packs.data.buffer(access.buffer).bytes()
+                        packs.work.buffer(access.buffer).bytes()
                             + self.device.capabilities.sub_buffer_alignment,
                     );
                 }

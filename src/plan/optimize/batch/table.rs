@@ -17,10 +17,10 @@ use super::pack::Packs;
 use super::schedule::Round;
 use super::{Task, code};
 use crate::clc::Parameter;
-use crate::graph::{Access, Argument, BufferIndex, Data, Declarations, Launch, Mode, Scalar, Term};
+use crate::graph::{Access, Argument, BufferIndex, Catalog, Data, Launch, Mode, Scalar, Term};
+use crate::plan::ir::position;
 use crate::plan::optimize::callee::Callee;
 use crate::plan::optimize::generated::{Generated, ulong};
-use crate::plan::optimize::merge::position;
 use crate::types::ElementType;
 
 /// The shift of a phase whose one task has the whole work-group.
@@ -131,7 +131,7 @@ impl Table {
         for argument in &launch.arguments {
             match argument {
                 Argument::Buffer(index) => {
-                    let buffer = packs.data.accesses(task.id)[*index as usize].buffer;
+                    let buffer = packs.work.accesses(task.id)[*index as usize].buffer;
                     let (memory, offset) = packs.locate(buffer);
                     columns.extend([
                         (index_in(&mut entry.memories, &memory), true),
@@ -170,7 +170,7 @@ impl Table {
     }
 
     /// Adds the table's buffer, and the kernel for work-groups of `size`.
-    pub fn write(mut self, size: usize, data: &mut Declarations, generated: &mut Generated) -> Written {
+    pub fn write(mut self, size: usize, work: &mut Catalog, generated: &mut Generated) -> Written {
         let columns =
             self.kinds.iter().map(|kind| kind.constants.iter().filter(|each| each.is_none()).count());
         let mut shape = Shape { stride: (1 + columns.max().unwrap_or(0)).div_ceil(4), ..Shape::default() };
@@ -218,8 +218,8 @@ impl Table {
                 words.resize(end, 0);
             }
         }
-        let buffer = data.add_buffer("(table of batched kernels)", ElementType::U32, &[words.len()]);
-        data.buffer_mut(buffer).details_mut().contents =
+        let buffer = work.add_buffer("(table of batched kernels)", ElementType::U32, &[words.len()]);
+        work.buffer_mut(buffer).details_mut().contents =
             Data::Held(bytemuck::cast_slice(&words).to_vec()).into();
         let kernel = code::kernel(&self.kinds, &shape, size, generated);
         let launch = Launch { program: generated.program, kernel, local: vec![size], ..Launch::default() };
@@ -241,9 +241,9 @@ fn words(ty: ElementType, value: &Term) -> impl Iterator<Item = u32> {
 
 impl Written {
     /// Appends the access to the table. Parameters that this launch has no use for get harmless values.
-    pub fn launch(&self, index: usize, data: &Declarations, accesses: &mut Vec<Access>) -> Launch {
+    pub fn launch(&self, index: usize, work: &Catalog, accesses: &mut Vec<Access>) -> Launch {
         let entry = &self.entries[index];
-        accesses.push(Access::new(self.buffer, Mode::Read, 0..data.buffer(self.buffer).len));
+        accesses.push(Access::new(self.buffer, Mode::Read, 0..work.buffer(self.buffer).len));
         let memory = |index: usize| {
             Argument::Buffer(position(accesses, *entry.memories.get(index).unwrap_or(&self.buffer)))
         };

@@ -11,10 +11,10 @@ use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::rc::Rc;
 
-use crate::graph::{Access, Argument, Declarations, Launch, Mode, Scalar, Term};
+use crate::graph::{Access, Argument, Catalog, Launch, Mode, Scalar, Term};
+use crate::plan::ir::{AccessSum, Work, position};
 use crate::plan::optimize::Optimizer;
 use crate::plan::optimize::generated::{Generated, ItemCode, Parameters};
-use crate::plan::optimize::merge::{Merger, position};
 use crate::plan::optimize::step::Step;
 use crate::types::ElementType;
 
@@ -72,7 +72,7 @@ fn pools(links: &[Link]) -> Vec<usize> {
 }
 
 /// Whether one launch can have the arguments and the memory of all the steps.
-pub(super) fn fits(links: &[Link], optimizer: &Optimizer<'_>, data: &Declarations, device: usize) -> bool {
+pub(super) fn fits(links: &[Link], optimizer: &Optimizer<'_>, work: &Work, device: usize) -> bool {
     // Each may be padded to its own size.
     let bytes = |argument: &Argument| match argument {
         Argument::Scalar(scalar) => 16 * scalar.lanes.len().next_power_of_two(),
@@ -82,10 +82,10 @@ pub(super) fn fits(links: &[Link], optimizer: &Optimizer<'_>, data: &Declaration
     let arguments: usize = links.iter().flat_map(|link| &link.step.launch.arguments).map(bytes).sum();
     let local = pools(links).into_iter().fold(0, usize::saturating_add);
     let accesses = links.iter().flat_map(|link| &link.step.accesses);
-    let global = accesses.map(|access| data.buffer(access.buffer).bytes()).fold(0, usize::saturating_add);
+    let global = accesses.map(|access| work.buffer(access.buffer).bytes()).fold(0, usize::saturating_add);
     arguments + 32 <= optimizer.argument_bytes()
         && local as u64 <= optimizer.machine.devices[device].capabilities.local_memory / 4
-        && global < optimizer.bytes_per_launch(data)
+        && global < optimizer.bytes_per_launch(work)
 }
 
 /// The launch that runs `links`, which are in order of their levels, `periods` times.
@@ -94,12 +94,12 @@ pub(super) fn launch(
     group: usize,
     periods: Term,
     for_pocl: bool,
-    data: &mut Declarations,
+    work: &mut Catalog,
     generated: &mut Generated,
 ) -> (Launch, Vec<Access>) {
-    let (mut merger, mut lanes) = (Merger::default(), BTreeMap::new());
+    let (mut sum, mut lanes) = (AccessSum::default(), BTreeMap::new());
     for link in links {
-        merger.add(data, &link.step.accesses);
+        sum.add(work, &link.step.accesses);
         for access in &link.step.accesses {
             lanes
                 .entry(access.buffer)
@@ -108,8 +108,8 @@ pub(super) fn launch(
         }
     }
     let mut accesses: Vec<_> =
-        merger.finish().into_iter().map(|each| each.with_width(lanes[&each.buffer])).collect();
-    let word = Access::new(data.add_buffer("", ElementType::U32, &[1]), Mode::ReadWrite, 0..1);
+        sum.finish().into_iter().map(|each| each.with_width(lanes[&each.buffer])).collect();
+    let word = Access::new(work.add_buffer("", ElementType::U32, &[1]), Mode::ReadWrite, 0..1);
     accesses.insert(0, word);
 
     let mut parameters = Parameters::new("c");

@@ -6,7 +6,6 @@
 mod code;
 
 use std::collections::BTreeMap;
-use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
@@ -15,10 +14,10 @@ use super::step::Step;
 use super::swaps::Holders;
 use super::{Home, Optimizer, batch, is_generated, private};
 use crate::clc::Asks;
-use crate::graph::{Binary, Declarations, NodeId, Op, Scope, Term, Unary};
+use crate::graph::{Access, Binary, Term, Unary};
 use crate::plan::cost::{self, Evidence};
-use crate::plan::dag::Builder;
-use crate::plan::ir::work::{Rewriter, Work};
+use crate::plan::dag::DagBuilder;
+use crate::plan::ir::{Loop, NodeRange, Region, Rewriter, Work, WorkId, WorkOp, ids};
 use crate::plan::{Chain, DeviceDescription, Options};
 use crate::types::DeviceKind;
 
@@ -39,18 +38,20 @@ const MAX_STRIDES: usize = 4;
 /// Waiting on the device costs this much of a launch. A kernel that takes `LONG` launches gains nothing.
 const WAIT: f64 = 0.4;
 const LONG: f64 = 4.0;
+/// A chained round must be predicted to take at most this share of the time, since the model is rough.
+const GAIN: f64 = 0.9;
 
-struct Loop {
+/// A loop that is worth chaining.
+struct Chaining {
     /// Its kernels, fills, copies and swaps. Only a `while` has more, which is the download of its flag.
-    body: Range<u32>,
+    body: NodeRange,
     home: Home,
     /// The steps of `period` rounds.
     links: Vec<Link>,
     group: usize,
     period: usize,
-    /// Its count, and how many periods go in a launch. `None` if a launch is one round, less its swaps.
-    repeats: Option<(Term, usize)>,
-    counter: u32,
+    /// How many periods go in a launch. `None` if a launch is one round, less its swaps.
+    periods: Option<usize>,
 }
 
 /// Whether loops may be chained for this device: its work-groups must be known to see each other's writes.
@@ -64,149 +65,189 @@ pub(super) fn suits(options: &Options, device: &DeviceDescription) -> bool {
 }
 
 pub(super) fn chain(optimizer: &mut Optimizer<'_>, work: &Work) -> Option<Work> {
-    let data = work.data();
     optimizer.machine.devices.iter().find(|device| suits(optimizer.options, device))?;
-    let mut loops: FxHashMap<_, _> =
-        data.node_ids().filter_map(|id| Some((id.0, Loop::at(optimizer, data, id)?))).collect();
-    if loops.is_empty() {
+    let chosen: FxHashMap<_, _> = work
+        .loops()
+        .filter_map(|(id, found)| Some((id, (found, Chaining::of(optimizer, work, id, found)?))))
+        .collect();
+    if chosen.is_empty() {
         return None;
     }
-    let (mut new, mut next) = (work.rewrite(), 0);
-    while (next as usize) < data.nodes.len() {
-        let id = NodeId(next);
-        next += 1;
-        let Some(found) = loops.remove(&id.0) else {
-            new.keep(id);
-            continue;
+    let mut new = Rewriter::new(work);
+    new.replace_loops(chosen, |new, id, (found, chaining)| {
+        let text = match chaining.rounds_per_launch() {
+            1 => "chained: each round takes one launch".into(),
+            rounds => format!("chained: {rounds} rounds take one launch"),
         };
-        let rounds = found.repeats.as_ref().map_or(1, |(_, periods)| periods * found.period);
-        let rounds = if rounds == 1 { "each round takes".into() } else { format!("{rounds} rounds take") };
-        optimizer.notes.say(work, id, format!("chained: {rounds} one launch"));
-        next = found.write(optimizer, data, &mut new, id);
-    }
+        optimizer.notes.say(work, id, text);
+        match chaining.periods {
+            None => chaining.write_by_rounds(optimizer, work, new, id, found),
+            Some(periods) => chaining.write_by_periods(optimizer, new, id, found, periods),
+        }
+    });
     Some(new.finish())
 }
 
-impl Loop {
-    fn at(optimizer: &mut Optimizer<'_>, data: &Declarations, id: NodeId) -> Option<Self> {
-        let Op::Begin(scope) = &data.node(id).op else { return None };
-        let (count, counter) = match &**scope {
-            Scope::Repeat { rounds, index } => (Some(rounds).filter(|count| !data.uses_index(count)), *index),
-            Scope::While { index, .. } => (None, *index),
-            _ => return None,
-        };
-        let op = |id: u32| &data.node(NodeId(id)).op;
-        let end =
-            (id.0 + 1..).find(|&id| !matches!(op(id), Op::Kernel(_) | Op::Fill(_) | Op::Copy | Op::Swap))?;
-        let tests = matches!((&**scope, op(end)), (Scope::While { .. }, Op::Download));
-        let (body, always) = (id.0 + 1..end, optimizer.options.chain == Chain::Always);
-        let nodes: Vec<_> = body.clone().filter(|&id| !matches!(op(id), Op::Swap)).map(NodeId).collect();
-        if !matches!(op(end + u32::from(tests)), Op::End) || nodes.len() > MAX_STEPS {
+fn is_swap(work: &Work, id: WorkId) -> bool {
+    matches!(work.node(id).op, WorkOp::Swap)
+}
+
+impl Chaining {
+    fn of(optimizer: &mut Optimizer<'_>, work: &Work, id: WorkId, found: &Loop) -> Option<Self> {
+        let body = chainable_body(work, found)?;
+        let nodes: Vec<_> = ids(&body).filter(|&id| !is_swap(work, id)).collect();
+        let uses_image = |access: &Access| work.buffer(access.buffer).image().is_some();
+        if nodes.len() > MAX_STEPS || work.summed_accesses(id).iter().any(uses_image) {
             return None;
         }
-        let home = home(optimizer, data, body.clone(), &nodes)?;
+        let home = home(optimizer, work, &nodes)?;
         let steps: Vec<_> =
-            nodes.iter().map(|&id| Step::new(optimizer, data, id, false)).collect::<Option<_>>()?;
-        let mut links: Vec<_> =
+            nodes.iter().map(|&id| Step::new(optimizer, work, id, false)).collect::<Option<_>>()?;
+        let mut round: Vec<_> =
             steps.into_iter().map(|step| Link::new(step, &optimizer.generated)).collect::<Option<_>>()?;
-        let group = fit(&mut links, &optimizer.machine.devices[home.device], always)?;
-        if !always && !links.iter().all(|link| is_short(optimizer, data, link, home.device)) {
+        let always = optimizer.options.chain == Chain::Always;
+        let group = fit(&mut round, &optimizer.machine.devices[home.device], always)?;
+        if !always && !round.iter().all(|link| is_short(optimizer, work, link, home.device)) {
             return None;
         }
 
-        let counts = links.iter().any(|link| link.step.uses_param(counter));
-        let period = period(data, body.clone()).filter(|period| period * links.len() <= MAX_STEPS);
-        let (count, period) = match count.zip(period).filter(|_| !counts) {
-            Some((count, period)) => (Some(count), period),
-            None => (None, 1),
-        };
-        let links = lay_out(data, body.clone(), &links, period);
-        let most = if links.iter().any(|link| link.code.loops) { MAX_SLOW_RUN } else { MAX_RUN };
-        let periods = (most / links.len()).max(1).min(code::most_periods(&links));
-        let known = count.filter(|count| count.is_constant()).and_then(|count| count.count(&[]).ok());
-        let periods = known.map_or(periods, |count| (periods as u64).min(count / period as u64) as usize);
-        let found = Self {
-            repeats: count.map(|count| (count.clone(), periods)),
-            body,
-            home,
-            links,
-            group,
-            period,
-            counter,
-        };
-        let fits = periods > 0 && code::fits(&found.links, optimizer, data, home.device);
-        let several = found.links.len() * found.repeats.as_ref().map_or(1, |(_, periods)| *periods) > 1;
-        (fits && several && (always || found.pays(optimizer, data, &nodes))).then_some(found)
+        // Rounds can share a launch only if they are all alike, and their number is known before the first.
+        let is_counted = !found.is_while() && !work.uses_index(&found.rounds);
+        let are_alike = !round.iter().any(|link| link.step.uses_param(found.counter));
+        let period =
+            period(work, &body).filter(|period| is_counted && are_alike && period * round.len() <= MAX_STEPS);
+        let links = lay_out(work, &body, &round, period.unwrap_or(1));
+        let slowest_run = if links.iter().any(|link| link.code.loops) { MAX_SLOW_RUN } else { MAX_RUN };
+        let mut most_periods = (slowest_run / links.len()).max(1).min(code::most_periods(&links));
+        if let Some(period) = period
+            && found.rounds.is_constant()
+            && let Ok(rounds) = found.rounds.count(&[])
+        {
+            most_periods = (most_periods as u64).min(rounds / period as u64) as usize;
+        }
+        if most_periods == 0 || !code::fits(&links, optimizer, work, home.device) {
+            return None;
+        }
+        let periods = period.map(|_| most_periods);
+        let saves_launches = links.len() * periods.unwrap_or(1) > 1;
+        let chaining = Self { body, home, links, group, period: period.unwrap_or(1), periods };
+        (saves_launches && (always || chaining.pays(optimizer, work, &nodes))).then_some(chaining)
+    }
+
+    fn rounds_per_launch(&self) -> usize {
+        self.periods.map_or(1, |periods| periods * self.period)
+    }
+
+    /// How often the device waits in one period.
+    fn levels(&self) -> usize {
+        self.links.last().map_or(0, |link| link.level + 1)
     }
 
     /// Whether a round takes less than its launches would, of which batching makes one of narrow kernels.
-    fn pays(&self, optimizer: &mut Optimizer<'_>, data: &Declarations, nodes: &[NodeId]) -> bool {
-        let narrow: Vec<_> = nodes.iter().map(|&id| batch::takes(optimizer, data, id)).collect();
+    fn pays(&self, optimizer: &mut Optimizer<'_>, work: &Work, nodes: &[WorkId]) -> bool {
+        let narrow: Vec<_> = nodes.iter().map(|&id| batch::takes(optimizer, work, id)).collect();
         let launches = narrow.chunk_by(|a, b| *a && *b).count();
-        let waits = self.links.last().map_or(0, |link| link.level + 1) as f64 / self.period as f64;
-        let rounds = self.repeats.as_ref().map_or(1, |(_, periods)| periods * self.period);
-        (WAIT * waits).max(1.0 / rounds as f64) < 0.9 * launches as f64
+        let waiting = WAIT * self.levels() as f64 / self.period as f64;
+        let launching = 1.0 / self.rounds_per_launch() as f64;
+        waiting.max(launching) < GAIN * launches as f64
     }
 
-    /// Returns the first node that is still to be copied.
-    fn write(
-        self,
+    /// Appends the loop with one launch for each round, and then its swaps and the download of its flag.
+    fn write_by_rounds(
+        &self,
         optimizer: &mut Optimizer<'_>,
-        data: &Declarations,
+        work: &Work,
         new: &mut Rewriter<'_>,
-        begin: NodeId,
-    ) -> u32 {
-        let Self { body, home, links, group, period, repeats, counter } = self;
-        let number = |value: usize| Term::Number(value.into());
-        let binary = Term::binary;
-        let divided = |rounding, left, by| Term::unary(rounding, binary(Binary::Divide, left, number(by)));
-        let for_pocl = optimizer.options.chain == Chain::Always;
-        let repeat = |rounds| Op::Begin(Box::new(Scope::Repeat { rounds, index: counter }));
-        let swaps = body.clone().map(NodeId).filter(|&id| matches!(data.node(id).op, Op::Swap));
-        let mut launch = |new: &mut Rewriter<'_>, periods: Term, most: usize, serves: Vec<NodeId>| {
-            let device = &optimizer.machine.devices[home.device];
-            let waits = most * links.last().map_or(0, |link| link.level + 1);
-            let options = home.options(Some(WAIT * device.speed.launch_us * waits as f64));
-            let (launch, accesses) =
-                code::launch(&links, group, periods, for_pocl, &mut new.data, &mut optimizer.generated);
-            new.push(Op::Kernel(Box::new(launch)), options, accesses, &serves);
-        };
-        let Some((count, most)) = repeats else {
-            new.keep(begin);
-            let steps = body.clone().map(NodeId).filter(|&id| !matches!(data.node(id).op, Op::Swap));
-            launch(new, number(1), 1, steps.collect());
-            swaps.for_each(|id| _ = new.keep(id));
-            return body.end;
-        };
-        let periods = divided(Unary::Floor, count.clone(), period);
-        let done =
-            binary(Binary::Multiply, Term::Param { graph: data.identity, index: counter }, number(most));
-        let now = binary(Binary::Min, number(most), binary(Binary::Subtract, periods.clone(), done));
-        new.push(repeat(divided(Unary::Ceil, periods, most)), None, [], &[begin]);
-        launch(new, now, most, body.clone().map(NodeId).collect());
+        id: WorkId,
+        found: &Loop,
+    ) {
+        let (swaps, steps): (Vec<_>, Vec<_>) = ids(&self.body).partition(|&id| is_swap(work, id));
+        let download = found.is_while().then_some(WorkId(self.body.end));
+        new.replace_control(id, |new| {
+            let body = new.region(|new| {
+                self.launch(optimizer, new, number(1), &steps);
+                swaps.into_iter().chain(download).for_each(|id| _ = new.keep(id));
+            });
+            WorkOp::Loop(Box::new(Loop { body, ..found.clone() }))
+        });
+    }
+
+    /// Appends a loop of launches of up to `most` periods each, and a loop for any rounds that are left.
+    fn write_by_periods(
+        &self,
+        optimizer: &mut Optimizer<'_>,
+        new: &mut Rewriter<'_>,
+        id: WorkId,
+        found: &Loop,
+        most: usize,
+    ) {
+        let divided =
+            |rounding, term, by| Term::unary(rounding, Term::binary(Binary::Divide, term, number(by)));
+        let repeat =
+            |rounds: Term, body: Region| WorkOp::Loop(Box::new(Loop { rounds, body, ..found.clone() }));
+        let counter = Term::Param { graph: new.work.identity, index: found.counter };
+        let all_periods = divided(Unary::Floor, found.rounds.clone(), self.period);
+        let done = Term::binary(Binary::Multiply, counter, number(most));
+        let to_do = Term::binary(Binary::Subtract, all_periods.clone(), done);
+        let now = Term::binary(Binary::Min, number(most), to_do);
+        let serves: Vec<_> = ids(&self.body).collect();
+        new.replace_control(id, |new| {
+            let body = new.region(|new| self.launch(optimizer, new, now, &serves));
+            repeat(divided(Unary::Ceil, all_periods, most), body)
+        });
 
         // The rounds that make no whole period run as they were.
-        let rest = binary(Binary::Remainder, count, number(period));
-        if period == 1 || rest.is_constant() && rest.count(&[]).is_ok_and(|rest| rest == 0) {
-            return body.end;
+        let rest = Term::binary(Binary::Remainder, found.rounds.clone(), number(self.period));
+        let has_no_rest =
+            self.period == 1 || rest.is_constant() && rest.count(&[]).is_ok_and(|rest| rest == 0);
+        if !has_no_rest {
+            new.replace_control(id, |new| repeat(rest, new.region(|new| new.keep_all(&self.body))));
         }
-        new.keep(NodeId(body.end));
-        new.push(repeat(rest), None, [], &[begin]);
-        body.start
+    }
+
+    /// Appends the launch that runs `periods` periods.
+    fn launch(
+        &self,
+        optimizer: &mut Optimizer<'_>,
+        new: &mut Rewriter<'_>,
+        periods: Term,
+        serves: &[WorkId],
+    ) {
+        let device = &optimizer.machine.devices[self.home.device];
+        let waits = self.periods.unwrap_or(1) * self.levels();
+        let directives = self.home.directives(Some(WAIT * device.speed.launch_us * waits as f64));
+        let for_pocl = optimizer.options.chain == Chain::Always;
+        let catalog = new.work.catalog_mut();
+        let (launch, accesses) =
+            code::launch(&self.links, self.group, periods, for_pocl, catalog, &mut optimizer.generated);
+        new.push(WorkOp::Kernel(Box::new(launch)), directives, accesses, serves);
     }
 }
 
+fn number(value: usize) -> Term {
+    Term::Number(value.into())
+}
+
+/// A loop's nodes less the download of its flag, if they are only kernels, fills, copies and swaps.
+fn chainable_body(work: &Work, found: &Loop) -> Option<NodeRange> {
+    let mut body = found.body.as_block()?;
+    if found.is_while() {
+        body.next_back().filter(|&last| matches!(work.node(WorkId(last)).op, WorkOp::Download))?;
+    }
+    let is_chainable =
+        |id| matches!(work.node(id).op, WorkOp::Kernel(_) | WorkOp::Fill(_) | WorkOp::Copy | WorkOp::Swap);
+    ids(&body).all(is_chainable).then_some(body)
+}
+
 /// Where the loop's kernels all run. A launch that some device could not order is pinned to one that can.
-fn home(optimizer: &Optimizer<'_>, data: &Declarations, body: Range<u32>, nodes: &[NodeId]) -> Option<Home> {
-    let (judge, devices) = (optimizer.judge(data), &optimizer.machine.devices);
-    let home = Home::of(&judge, *nodes.iter().find(|&&id| data.node(id).launch().is_some())?)?;
-    let agrees = |&id: &NodeId| match data.node(id).op {
-        Op::Kernel(_) => Home::of(&judge, id) == Some(home),
-        _ => data.node(id).options().pin.is_none_or(|pin| Some(pin) == home.pin),
+fn home(optimizer: &Optimizer<'_>, work: &Work, nodes: &[WorkId]) -> Option<Home> {
+    let (judge, devices) = (optimizer.judge(work), &optimizer.machine.devices);
+    let home = Home::of(&judge, *nodes.iter().find(|&&id| work.node(id).launch().is_some())?)?;
+    let agrees = |&id: &WorkId| match work.node(id).op {
+        WorkOp::Kernel(_) => Home::of(&judge, id) == Some(home),
+        _ => work.node(id).directives().pin.is_none_or(|pin| Some(pin) == home.pin),
     };
-    let mut accesses = body.flat_map(|id| data.accesses(NodeId(id)));
-    let plain =
-        nodes.iter().all(agrees) && accesses.all(|access| data.buffer(access.buffer).image().is_none());
+    let plain = nodes.iter().all(agrees);
     let able = |device| suits(optimizer.options, device);
     let is_alike = |device: &DeviceDescription| device.trust() == home.trust(optimizer.machine);
     let pin = if devices.iter().all(|device| able(device) && is_alike(device)) {
@@ -249,11 +290,11 @@ fn fit(links: &mut [Link], device: &DeviceDescription, always: bool) -> Option<u
 
 /// A kernel with a loop may take any time. That costs a chain nothing, unless another device might have
 /// run it better.
-fn is_short(optimizer: &Optimizer<'_>, data: &Declarations, link: &Link, device: usize) -> bool {
+fn is_short(optimizer: &Optimizer<'_>, work: &Work, link: &Link, device: usize) -> bool {
     let (machine, id) = (optimizer.machine, link.step.id);
-    let known = match is_generated(data, id) {
-        true => data.node(id).options().cost_us.map(|time| (time, Evidence::Hint)),
-        false => Some(cost::kernel(data, data.node(id), data.accesses(id), machine, device)),
+    let known = match is_generated(work, id) {
+        true => work.node(id).directives().cost_us.map(|time| (time, Evidence::Hint)),
+        false => Some(cost::kernel(work, id, machine, device)),
     };
     match known {
         Some((time, Evidence::Measured | Evidence::Hint)) => {
@@ -264,35 +305,32 @@ fn is_short(optimizer: &Optimizer<'_>, data: &Declarations, link: &Link, device:
 }
 
 /// After how many rounds the body's swaps have put every buffer back.
-fn period(data: &Declarations, body: Range<u32>) -> Option<usize> {
+fn period(work: &Work, body: &NodeRange) -> Option<usize> {
     let mut holders = Holders::default();
     (1..=MAX_PERIOD).find(|_| {
-        let swaps = body.clone().map(NodeId).filter(|&id| matches!(data.node(id).op, Op::Swap));
-        swaps.for_each(|id| holders.swap(data.accesses(id)));
+        let swaps = ids(body).filter(|&id| is_swap(work, id));
+        swaps.for_each(|id| holders.swap(work.accesses(id)));
         holders.are_home()
     })
 }
 
 /// The steps of some rounds, on the buffers that hold their data by then, and in order of their levels.
-fn lay_out(data: &Declarations, body: Range<u32>, round: &[Link], rounds: usize) -> Vec<Link> {
+fn lay_out(work: &Work, body: &NodeRange, round: &[Link], rounds: usize) -> Vec<Link> {
     let by_id: BTreeMap<_, _> = round.iter().map(|link| (link.step.id, link)).collect();
-    let (mut holders, mut builder, mut links) = (Holders::default(), Builder::new(), Vec::new());
-    for id in (0..rounds).flat_map(|_| body.clone().map(NodeId)) {
+    let (mut holders, mut builder, mut links) = (Holders::default(), DagBuilder::new(), Vec::new());
+    for id in (0..rounds).flat_map(|_| ids(body)) {
         let Some(mut link) = by_id.get(&id).map(|&link| link.clone()) else {
-            holders.swap(data.accesses(id));
+            holders.swap(work.accesses(id));
             continue;
         };
         link.step.accesses.iter_mut().for_each(|access| *access = holders.locate(access));
-        builder.push(data, id, &link.step.accesses);
+        builder.push(work, id, &link.step.accesses);
         links.push(link);
     }
-    // For each vertex, the first level after it.
-    let (dag, mut after, mut unplaced) = (builder.dag, Vec::new(), links.iter_mut());
-    for vertex in dag.vertices() {
-        let level = dag.preds.row(vertex).iter().map(|&pred| after[pred as usize]).max().unwrap_or(0);
-        let link = dag.node(vertex).and_then(|_| unplaced.next());
-        after.push(level + usize::from(link.is_some()));
-        link.into_iter().for_each(|link| link.level = level);
+    let dag = builder.finish();
+    let levels = dag.earliest_starts(|vertex| usize::from(dag.node(vertex).is_some()));
+    for (link, (_, vertex)) in links.iter_mut().zip(dag.nodes()) {
+        link.level = levels[vertex as usize];
     }
     links.sort_by_key(|link| link.level);
     links

@@ -1,6 +1,6 @@
 //! Keeps the engines of a cluster's ranks in step.
 //!
-//! Every rank walks the same stages, lowers the same blocks and runs its portion of each. They meet
+//! Every rank walks the same regions, lowers the same blocks and runs its portion of each. They meet
 //! when a block's tasks are over, while its last kernels are still running. In a loop that only devices
 //! work in, they meet after several rounds, and meanwhile wait only for the data that they need.
 //!
@@ -21,8 +21,7 @@ use self::rank_state::{SharedFailure, Unmet};
 use super::Engine;
 use super::failures::Failures;
 use super::prepared::Job;
-use crate::graph::{NodeId, Op};
-use crate::plan::ir::stages::Stage;
+use crate::plan::ir::{Item, Region, WorkId, WorkOp, ids};
 use crate::plan::{Plan, State};
 use crate::run::cluster::Purpose;
 use crate::run::{Error, Result};
@@ -33,8 +32,7 @@ const ROUNDS_PER_MEETING: usize = 32;
 /// Whether a job runs any of the user's code.
 fn calls_back(plan: &Plan, job: &Job) -> bool {
     let Job::Nodes(nodes) = job else { return false };
-    let nodes = &plan.work.data().nodes[nodes.start as usize..nodes.end as usize];
-    nodes.iter().any(|node| matches!(node.op, Op::Host(_) | Op::Notify(_)))
+    ids(nodes).any(|id| matches!(plan.work.node(id).op, WorkOp::Host | WorkOp::Notify(_)))
 }
 
 impl Engine {
@@ -69,12 +67,12 @@ impl Engine {
         )
     }
 
-    /// Between stages: ends the run if it has failed or is cancelled. In a cluster each block's own
+    /// Between the items of a region: ends the run if it has failed or is cancelled. In a cluster each block's own
     /// meeting does that.
     #[inline]
-    pub(super) fn check(&mut self, stage: &Stage, failures: &Failures<'_>) -> Result<()> {
-        match (&self.member, stage) {
-            (Some(_), Stage::Block(_)) => Ok(()),
+    pub(super) fn check(&mut self, item: &Item, failures: &Failures<'_>) -> Result<()> {
+        match (&self.member, item) {
+            (Some(_), Item::Block(_)) => Ok(()),
             _ => self.share_outcome(failures.check()),
         }
     }
@@ -98,7 +96,7 @@ impl Engine {
     }
 
     /// Whether the flag of a `while` or an `if` is set on rank 0.
-    pub(super) fn condition_distributed(&mut self, node: NodeId) -> Result<bool> {
+    pub(super) fn condition_distributed(&mut self, node: WorkId) -> Result<bool> {
         let read =
             |engine: &mut Self| if engine.follows() { Ok(0) } else { engine.flag(node).map(u64::from) };
         Ok(self.settle(Purpose::Condition, read)? != 0)
@@ -130,9 +128,9 @@ impl Engine {
 
     /// Says that the next round of a loop, with this body, is not its last.
     #[inline]
-    pub(super) fn expect_another_round(&mut self, body: &[Stage]) {
-        if let (Some(member), [Stage::Block(nodes)]) = (&mut self.member, body) {
-            member.again = Some(Job::Nodes(nodes.clone())).filter(|job| !calls_back(&self.plan, job));
+    pub(super) fn expect_another_round(&mut self, body: &Region) {
+        if let (Some(member), Some(nodes)) = (&mut self.member, body.as_block()) {
+            member.again = Some(Job::Nodes(nodes)).filter(|job| !calls_back(&self.plan, job));
         }
     }
 

@@ -1,14 +1,14 @@
-//! Sums up the accesses of nodes that become one launch.
+//! Sums up the accesses of nodes that become one, as in a fused launch or a loop.
 
 use std::collections::BTreeMap;
 
 use rangemap::RangeSet;
 
-use crate::graph::{Access, BufferIndex, Declarations, Mode};
+use crate::graph::{Access, BufferIndex, Catalog, Mode};
 
 /// Takes nodes in an order in which they could run.
 #[derive(Default)]
-pub(super) struct Merger {
+pub(crate) struct AccessSum {
     buffers: BTreeMap<BufferIndex, Ranges>,
     tokens: BTreeMap<BufferIndex, Mode>,
 }
@@ -20,10 +20,10 @@ struct Ranges {
     written: RangeSet<usize>,
 }
 
-impl Merger {
-    pub fn add(&mut self, data: &Declarations, accesses: &[Access]) {
+impl AccessSum {
+    pub fn add(&mut self, catalog: &Catalog, accesses: &[Access]) {
         for access in accesses {
-            if data.buffer(access.buffer).len == 0 {
+            if catalog.buffer(access.buffer).len == 0 {
                 let mode = self.tokens.entry(access.buffer).or_insert(access.mode);
                 *mode = if *mode == access.mode { *mode } else { Mode::ReadWrite };
                 continue;
@@ -38,7 +38,7 @@ impl Merger {
         }
     }
 
-    /// Whether the launch needs any of the buffer's old contents.
+    /// Whether the sum needs any of the buffer's old contents.
     pub fn needs(&self, buffer: BufferIndex) -> bool {
         self.buffers.get(&buffer).is_some_and(|ranges| !ranges.needed.is_empty())
     }
@@ -65,6 +65,6 @@ impl Merger {
 }
 
 /// The index of the first access to a buffer, for an argument to name.
-pub(super) fn position(accesses: &[Access], buffer: BufferIndex) -> u32 {
+pub(crate) fn position(accesses: &[Access], buffer: BufferIndex) -> u32 {
     accesses.iter().position(|access| access.buffer == buffer).expect("every buffer keeps an access") as u32
 }
