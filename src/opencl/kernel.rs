@@ -59,10 +59,16 @@ enum Value {
     Unset,
     Null,
     /// A memory object or sampler, by an id that no later object reuses, and the address of its handle.
-    Object(u64, usize),
+    Object {
+        id: u64,
+        address: usize,
+    },
     Local(usize),
-    /// The first so many bytes of this.
-    Bytes(usize, u128),
+    /// The first `len` bytes of `bits`.
+    Bytes {
+        len: usize,
+        bits: u128,
+    },
     /// More bytes than that, which are sent at once and not kept.
     Large,
 }
@@ -72,9 +78,9 @@ impl Value {
     #[inline(always)]
     fn is(&self, other: Self) -> bool {
         match other {
-            Self::Object(id, _) => matches!(self, Self::Object(held, _) if *held == id),
-            Self::Bytes(len, bytes) => {
-                matches!(self, Self::Bytes(size, held) if (*size, *held) == (len, bytes))
+            Self::Object { id, .. } => matches!(*self, Self::Object { id: held, .. } if held == id),
+            Self::Bytes { len, bits } => {
+                matches!(*self, Self::Bytes { len: held_len, bits: held } if held_len == len && held == bits)
             }
             _ => *self == other,
         }
@@ -108,12 +114,8 @@ impl Kernel {
                 value: Value::Unset,
             })
             .collect();
-        let variants = object
-            .session
-            .device
-            .quirks()
-            .shares_kernel_variants
-            .then(|| Variants::of(&program.signatures()[position].name));
+        let shares_variants = object.session.device.quirks().shares_kernel_variants;
+        let variants = shares_variants.then(|| Variants::of(&program.signatures()[position].name));
         Self { object, program, position, unset: arguments.len(), unsent: 0.into(), arguments, variants }
     }
 
@@ -211,8 +213,8 @@ impl Kernel {
     #[inline(always)]
     fn send(&self, api: &OpenCl, index: usize, value: &Value, large: &[u8]) -> Status {
         let (size, data) = match value {
-            Value::Object(_, raw) => (size_of::<RawHandle>(), std::ptr::from_ref(raw).cast()),
-            Value::Bytes(len, bytes) => (*len, std::ptr::from_ref(bytes).cast()),
+            Value::Object { address, .. } => (size_of::<RawHandle>(), std::ptr::from_ref(address).cast()),
+            Value::Bytes { len, bits } => (*len, std::ptr::from_ref(bits).cast()),
             Value::Large => (large.len(), large.as_ptr().cast()),
             Value::Local(bytes) => (*bytes, null()),
             Value::Null | Value::Unset => (size_of::<RawHandle>(), null()),
@@ -234,7 +236,7 @@ impl Kernel {
                 let short = |bytes: &[u8]| {
                     let mut kept = [0; 16];
                     kept[..bytes.len()].copy_from_slice(bytes);
-                    Value::Bytes(bytes.len(), u128::from_ne_bytes(kept))
+                    Value::Bytes { len: bytes.len(), bits: u128::from_ne_bytes(kept) }
                 };
                 Ok(match bytes.len() {
                     // The usual size needs no call to copy it.
@@ -266,7 +268,7 @@ impl Kernel {
     #[inline(always)]
     fn object_value<T: Native>(&self, object: &Object<T>, what: &str) -> Result<Value> {
         self.object.session.check_shares(&object.session, what)?;
-        Ok(Value::Object(object.id, object.raw().expose_provenance()))
+        Ok(Value::Object { id: object.id, address: object.raw().expose_provenance() })
     }
 
     fn takes_image(&self, index: usize, memory: &Memory) -> bool {

@@ -64,13 +64,7 @@ impl Variants {
     pub fn admit(&mut self, queue: &Queue, program: u64, range: &NdRange) {
         let shape =
             Shape { program, global: range.global, local: range.local, offset: range.offset != [0; 3] };
-        let changes = self.last.replace(shape) != Some(shape) && {
-            if self.seen.len() >= MOST_SHAPES {
-                (self.seen, self.offsets) = Default::default();
-            }
-            self.offsets[usize::from(shape.offset)].insert(program);
-            self.seen.insert(shape) || self.offsets[usize::from(!shape.offset)].contains(&program)
-        };
+        let changes = self.record(shape);
         // Its own queue runs one command at a time.
         let joins = !self.queues.iter().any(|known| known.is(queue));
         if changes || joins && self.changing && self.seen.len() > 1 {
@@ -81,5 +75,21 @@ impl Variants {
             self.queues.retain(WeakQueue::is_alive);
             self.queues.push(queue.downgrade());
         }
+    }
+
+    /// Notes a launch, and says whether it might change the head.
+    fn record(&mut self, shape: Shape) -> bool {
+        let repeats_the_last = self.last.replace(shape) == Some(shape);
+        if repeats_the_last {
+            return false;
+        }
+        if self.seen.len() >= MOST_SHAPES {
+            self.seen = FxHashSet::default();
+            self.offsets = Default::default();
+        }
+        self.offsets[usize::from(shape.offset)].insert(shape.program);
+        let is_new = self.seen.insert(shape);
+        let mixes_offsets = self.offsets[usize::from(!shape.offset)].contains(&shape.program);
+        is_new || mixes_offsets
     }
 }

@@ -259,3 +259,12 @@ fn only_a_changed_argument_reaches_the_driver() {
         assert_eq!(x.to_vec().unwrap(), [start + 2]);
     }
 }
+
+#[test]
+fn what_a_caller_can_recover_from_has_its_own_error() {
+    let context = super::context();
+    let program = context.program(0, &Source::new(super::ADD)).unwrap();
+    assert!(matches!(program.kernel("ad"), Err(Error::NoKernel { name, .. }) if name == "ad"));
+    assert!(matches!(context.program_from_binary(0, b"not a binary"), Err(Error::DamagedBinary)));
+    assert!(matches!(context.allocate(0, usize::MAX), Err(Error::TooLarge { bytes: usize::MAX, .. })));
+}
