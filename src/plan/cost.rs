@@ -5,7 +5,6 @@
 
 pub(crate) use crate::plan::machine::learned::{Key, Learned, Timings, address};
 
-use super::block::Transfer;
 use super::ir::{Item, Region, Work, WorkId, WorkNode, WorkOp, ids};
 use super::{DeviceDescription, Machine};
 use crate::graph::{Access, Launch};
@@ -29,6 +28,16 @@ pub(crate) const MOST_ROUNDS: f64 = 1e30;
 
 /// A kernel that nothing is known of is not risked on a device this much slower than the best.
 pub(crate) const MUCH_SLOWER: f64 = 4.0;
+
+/// A kernel that nothing is known of may loop. It counts as this many microseconds at least.
+const DOUBT_US: f64 = 300.0;
+
+/// The same machine, on which a kernel that nothing is known of is not taken to be tiny.
+pub(crate) fn doubting(machine: &Machine) -> Machine {
+    let mut machine = machine.clone();
+    machine.learned.doubt_us = DOUBT_US;
+    machine
+}
 
 /// The time of a node that has its site to itself. On a device this includes the launch.
 pub(crate) fn estimate(work: &Work, id: WorkId, machine: &Machine, site: Site) -> f64 {
@@ -133,16 +142,6 @@ fn all_bytes(work: &Work, accesses: &[Access]) -> f64 {
 /// The time that a host thread takes to go through some bytes.
 pub(crate) fn host_time(bytes: f64) -> f64 {
     bytes / (1e3 * HOST_GB_S)
-}
-
-/// The time for which a transfer takes a device's link.
-pub(crate) fn crossing(work: &Work, transfer: &Transfer, machine: &Machine, device: usize) -> f64 {
-    let seen =
-        Key::of_upload(work, transfer).and_then(|key| machine.learned.devices.get(device)?.nearest(key));
-    match seen {
-        Some((sample, true)) => sample.micros,
-        _ => transfer.bytes as f64 / (1e3 * machine.devices[device].link.gb_s),
-    }
 }
 
 /// The CPU device that loses the time which a host spends on a message, and what part of it a core is.

@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 
-use super::machine::Machine;
+use super::machine::{Machine, serving_holder};
 use super::state::residency::Residency;
 use crate::types::Site;
 
@@ -68,14 +68,6 @@ impl Router<'_> {
             return host;
         }
         let own_device = holders.iter().find(|&&holder| self.machine.host_of(holder) == site);
-        own_device.copied().unwrap_or_else(|| self.machine.host_of(holders[share(holders, site)]))
+        own_device.copied().unwrap_or_else(|| self.machine.host_of(holders[serving_holder(holders, site)]))
     }
-}
-
-/// Which of `holders` serves another host. The hosts among them share that work, so that what many
-/// need fans out as a tree and not from one.
-pub(in crate::plan) fn share(holders: &[Site], asking: Site) -> usize {
-    let (Site::Host(rank) | Site::Device(rank)) = asking;
-    let hosts = holders.partition_point(|holder| holder.device().is_none());
-    (usize::from(rank).wrapping_mul(0x9e37_79b9) >> 8) % hosts.max(1)
 }

@@ -46,7 +46,7 @@ impl<'p> Reasons<'p> {
             }
         }
         kernels.values_mut().for_each(|kernels| kernels.sort_by_key(|event| event.start));
-        Self { plan, judge: plan.judge(None), run, doers, events, kernels }
+        Self { plan, judge: plan.judge(&plan.builds), run, doers, events, kernels }
     }
 
     /// Why `node` runs as it does, in a few words. Empty for a loop, branch or subgraph.
@@ -109,7 +109,7 @@ impl<'p> Reasons<'p> {
         }
         let event = self.events[step as usize];
         (event.and_then(|event| self.data_is_there(event).or_else(|| self.is_busy(rival, event))))
-            .unwrap_or_else(|| plan.verdict())
+            .unwrap_or_else(|| plan.placement.verdict.explain(plan.options.policy.name()))
     }
 
     /// Names the largest input that an earlier step made on the same device.

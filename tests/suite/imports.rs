@@ -119,7 +119,7 @@ fn absolute(module: &[String], written: &str) -> ItemPath {
 
 #[test]
 fn the_library_has_no_circles() {
-    let folders = ["types", "graph", "opencl", "file", "view"];
+    let folders = ["types", "graph", "opencl", "plan", "file", "view"];
     let is_checked = |file: &String| folders.iter().any(|folder| file.split('/').next() == Some(folder));
     let mut circles = Crate::read("src").circles();
     circles.retain(|files| files.iter().any(is_checked));
@@ -142,4 +142,25 @@ fn a_circle_is_found_through_a_reexport() {
     let mut circles = sample.circles();
     circles.iter_mut().for_each(|files| files.sort());
     assert_eq!(circles, [["a", "b"]]);
+}
+
+#[test]
+fn each_part_of_the_planner_imports_only_those_declared_before_it() {
+    let declarations = include_str!("../../src/plan/mod.rs").lines().filter(|line| !line.starts_with("//"));
+    let order: Vec<_> =
+        declarations.filter_map(|line| line.split_once("mod ")?.1.strip_suffix(';')).collect();
+    let rank = |module: &ItemPath| match &module[..] {
+        [top, part, ..] if top == "plan" => order.iter().position(|name| name == part),
+        _ => None,
+    };
+    let library = Crate::read("src");
+    let mut checked = 0;
+    for (module, imports) in library.0.iter().filter(|(module, _)| !module.contains(&"tests".into())) {
+        let Some(own) = rank(module) else { continue };
+        for home in imports.iter().filter_map(|import| library.home(&import.path)) {
+            assert!(rank(home) <= Some(own), "{module:?} imports {home:?}, which comes later");
+            checked += 1;
+        }
+    }
+    assert!(checked > order.len());
 }

@@ -1,14 +1,19 @@
 //! A block after lowering: the flat list of steps that the executor replays.
 
+mod sequence;
+
 use std::ops::Range;
 use std::sync::Arc;
 
+pub(crate) use self::sequence::{Sequence, Slot, Task};
 use crate::graph::{Access, BufferIndex};
-use crate::plan::Plan;
-use crate::plan::ir::WorkId;
-use crate::plan::layout::View;
-use crate::plan::lower::sequence::Sequence;
+use crate::plan::ir::{Work, WorkId};
+use crate::plan::layout::{Arrangement, View};
+use crate::plan::machine::learned::Key;
 use crate::types::{Adjacency, Site};
+
+/// From this size a transfer, copy or fill takes long enough to be worth an event.
+pub(crate) const LARGE: usize = 1 << 20;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Block {
@@ -67,6 +72,26 @@ pub(crate) struct Transfer {
     pub relay: bool,
 }
 
+impl Transfer {
+    /// The key under which its time is learned, if it is a large upload of an input. What the caller has
+    /// just written is still in the CPU's caches, and may cross the link more slowly than what calibration sent.
+    pub fn learning_key(&self, work: &Work) -> Option<Key> {
+        let uploads = self.from.is_some() && self.to.device().is_some() && !self.relay;
+        let is_input = work.buffer(self.buffer).role.input;
+        (uploads && is_input && self.bytes >= LARGE).then(|| Key::of_upload(self.bytes))
+    }
+}
+
+/// When a step ran, in nanoseconds: since the pipeline was compiled, or in a prediction since its block began.
+#[derive(Clone, Copy, Debug, serde::Serialize, serde::Deserialize)]
+pub(crate) struct Timing {
+    pub step: u32,
+    /// The device's queue, or the host's thread.
+    pub lane: u32,
+    pub start: u64,
+    pub end: u64,
+}
+
 /// The work of one run, counted.
 #[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize)]
 #[non_exhaustive]
@@ -105,9 +130,9 @@ impl Traffic {
 impl Block {
     /// The accesses of a step's node, naming storages.
     #[inline]
-    pub fn accesses<'a>(&'a self, plan: &'a Plan, step: &Step) -> &'a [Access] {
+    pub fn accesses<'a>(&'a self, work: &'a Work, step: &Step) -> &'a [Access] {
         let Action::Run(node) = step.action else { return &[] };
-        let declared = plan.work.accesses(node);
+        let declared = work.accesses(node);
         match step.located {
             Step::AS_DECLARED => declared,
             start => &self.located[start as usize..][..declared.len()],
@@ -117,24 +142,24 @@ impl Block {
     /// Those accesses, each with its place on the step's device.
     pub fn operands<'a>(
         &'a self,
-        plan: &'a Plan,
+        work: &'a Work,
         step: &Step,
     ) -> impl Iterator<Item = (Access, Option<View>)> + 'a {
         let views = self.views.get(step.located as usize..).unwrap_or(&[]).iter().copied();
-        self.accesses(plan, step).iter().copied().zip(views.chain(std::iter::repeat(None)))
+        self.accesses(work, step).iter().copied().zip(views.chain(std::iter::repeat(None)))
     }
 
-    pub fn traffic(&self, plan: &Plan) -> Traffic {
-        let mut traffic = Traffic::new(plan.machine.devices.len());
+    pub fn traffic(&self, arrangement: Arrangement<'_>) -> Traffic {
+        let mut traffic = Traffic::new(arrangement.machine.devices.len());
         for step in self.steps.iter().filter(|_| self.sequence.is_some()) {
             if let (Action::Run(node), Some(device)) = (step.action, step.site.device())
-                && plan.work.node(node).launch().is_some()
+                && arrangement.work.node(node).launch().is_some()
             {
                 traffic.launches += 1;
                 traffic.launches_per_device[device] += 1;
             }
         }
-        for transfer in self.transfers.iter().filter(|transfer| !plan.work.is_table(transfer.buffer)) {
+        for transfer in self.transfers.iter().filter(|transfer| !arrangement.work.is_table(transfer.buffer)) {
             *match (transfer.from, transfer.to, transfer.relay) {
                 (Some(Site::Host(_)), Site::Device(_), true) => &mut traffic.bytes_between_devices,
                 (Some(Site::Host(_)), Site::Device(_), false) => &mut traffic.bytes_to_devices,

@@ -5,7 +5,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::Cell;
+use super::cell::Cell;
 
 /// The array has at most this many entries for each key in use, or for each that it was made for.
 const SPARSEST: usize = 8;

@@ -5,7 +5,7 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::Windows;
+use super::windows::Windows;
 use crate::graph::{BufferIndex, Mode};
 use crate::plan::dag::{Dag, DagBuilder};
 use crate::plan::ir::{Work, WorkId};

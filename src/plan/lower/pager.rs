@@ -11,11 +11,10 @@ use std::collections::BTreeSet;
 
 use rustc_hash::FxHashMap;
 
-use super::Lowering;
+use super::emitter::Emitter;
 use crate::graph::{Access, BufferIndex};
-use crate::plan::Plan;
 use crate::plan::ir::WorkId;
-use crate::plan::layout::{Layout, View};
+use crate::plan::layout::{Arrangement, Layout, View};
 use crate::plan::state::State;
 use crate::plan::state::pages::Place;
 use crate::types::Site;
@@ -60,20 +59,22 @@ struct Wanted {
 }
 
 impl Pager {
-    pub fn new(plan: &Plan, state: &State, order: &[u32]) -> Self {
-        let work = &plan.work;
+    pub fn new(arrangement: Arrangement<'_>, state: &State, order: &[u32]) -> Self {
+        let work = arrangement.work;
         let mut pager = Self { len: order.len(), ..Self::default() };
-        if plan.layout.devices.iter().all(|device| device.arenas.is_empty()) {
+        if arrangement.layout.devices.iter().all(|device| device.arenas.is_empty()) {
             return pager;
         }
         for (time, id) in order.iter().map(|&id| WorkId(id)).enumerate() {
-            if let Some(device) = plan.placement.site(id).device().filter(|_| work.node(id).touches_data()) {
+            if let Some(device) =
+                arrangement.placement.site(id).device().filter(|_| work.node(id).touches_data())
+            {
                 for access in work.accesses(id) {
                     pager.uses.entry((device, access.buffer)).or_default().push(time);
                 }
             }
         }
-        pager.devices.resize_with(plan.layout.devices.len(), WorkingSet::new);
+        pager.devices.resize_with(arrangement.layout.devices.len(), WorkingSet::new);
         for (&(device, buffer), times) in &pager.uses {
             let storage = state.storage(buffer);
             if state.pages.view(device, storage).is_some() {
@@ -135,82 +136,83 @@ impl WorkingSet {
     }
 }
 
-impl Lowering<'_> {
+impl Pager {
     /// Gives each storage that a node uses a place on its device.
-    pub(super) fn page_in(&mut self, id: WorkId, device: usize, located: &[Access]) {
-        let layout = &self.plan.layout.devices[device];
+    pub fn page_in(&mut self, emitter: &mut Emitter<'_>, id: WorkId, device: usize, located: &[Access]) {
+        let layout = &emitter.arrangement.layout.devices[device];
         if layout.arenas.is_empty() {
             return;
         }
         let want = |(located, declared): (&Access, &Access)| {
-            let bytes = layout.page_bytes(self.work, located.buffer)?;
+            let bytes = layout.page_bytes(emitter.arrangement.work, located.buffer)?;
             Some(Wanted { bytes, storage: located.buffer, buffer: declared.buffer })
         };
-        let mut wanted: Vec<_> = located.iter().zip(self.work.accesses(id)).filter_map(want).collect();
+        let mut wanted: Vec<_> =
+            located.iter().zip(emitter.arrangement.work.accesses(id)).filter_map(want).collect();
         wanted.sort_unstable_by(|a, b| b.cmp(a));
         wanted.dedup();
 
         // If its own windows are in the way of each other, it starts again from empty arenas.
-        if !wanted.iter().all(|&want| self.make_room(device, want, &wanted)) {
-            let all: Vec<_> = self.state.pages.on(device).collect();
+        if !wanted.iter().all(|&want| self.make_room(emitter, device, want, &wanted)) {
+            let all: Vec<_> = emitter.state.pages.on(device).collect();
             for (storage, _) in all {
-                self.evict(device, storage);
+                self.evict(emitter, device, storage);
             }
-            let placed = wanted.iter().all(|&want| self.make_room(device, want, &wanted));
+            let placed = wanted.iter().all(|&want| self.make_room(emitter, device, want, &wanted));
             assert!(placed, "the layout has checked that every node fits");
         }
         for Wanted { storage, buffer, .. } in wanted {
-            let next_use = self.pager.next_use(device, buffer);
-            let working_set = &mut self.pager.devices[device];
+            let next_use = self.next_use(device, buffer);
+            let working_set = &mut self.devices[device];
             let last_use = Some(working_set.clock);
             working_set.insert(storage, Page { buffer, next_use, last_use });
         }
-        self.pager.devices[device].clock += 1;
+        self.devices[device].clock += 1;
     }
 
     /// Places `want` without evicting any of `all`. Returns whether that was possible.
-    fn make_room(&mut self, device: usize, want: Wanted, all: &[Wanted]) -> bool {
+    fn make_room(&mut self, emitter: &mut Emitter<'_>, device: usize, want: Wanted, all: &[Wanted]) -> bool {
         let Wanted { bytes, storage, .. } = want;
-        if self.state.pages.view(device, storage).is_some() {
+        if emitter.state.pages.view(device, storage).is_some() {
             return true;
         }
-        let layout = &self.plan.layout;
-        let mut place = self.state.pages.first_fit(layout, device, bytes);
+        let layout = emitter.arrangement.layout;
+        let mut place = emitter.state.pages.first_fit(layout, device, bytes);
         let Place { arena, offset } = loop {
             if let Some(place) = place {
                 break place;
             }
-            let Some(victim) = self.victim(device, all) else { return false };
-            let freed = self.evict(device, victim);
-            place = self.state.pages.fit_around(layout, freed, bytes);
+            let Some(victim) = self.victim(&emitter.state, device, all) else { return false };
+            let freed = self.evict(emitter, device, victim);
+            place = emitter.state.pages.fit_around(layout, freed, bytes);
         };
         let start = layout.devices[device].windows[&storage].start;
-        self.state.pages.insert(layout, storage, View { allocation: arena, offset, bytes, start });
+        emitter.state.pages.insert(layout, storage, View { allocation: arena, offset, bytes, start });
         true
     }
 
     /// A page that the block does not use, or else the one that it needs latest.
-    fn victim(&mut self, device: usize, spared: &[Wanted]) -> Option<BufferIndex> {
+    fn victim(&mut self, state: &State, device: usize, spared: &[Wanted]) -> Option<BufferIndex> {
         let is_spared = |storage| spared.iter().any(|want| want.storage == storage);
-        let working_set = &mut self.pager.devices[device];
+        let working_set = &mut self.devices[device];
         // A page that is passed over is in the working set, or is about to be.
-        while let Some(storage) = self.state.pages.last_below(device, working_set.unused_below) {
+        while let Some(storage) = state.pages.last_below(device, working_set.unused_below) {
             working_set.unused_below = storage;
             if !working_set.pages.contains_key(&storage) && !is_spared(storage) {
                 return Some(storage);
             }
         }
-        working_set.victim(self.pager.now, is_spared)
+        working_set.victim(self.now, is_spared)
     }
 
-    fn evict(&mut self, device: usize, storage: BufferIndex) -> View {
+    fn evict(&mut self, emitter: &mut Emitter<'_>, device: usize, storage: BufferIndex) -> View {
         let site = Site::Device(device as u16);
-        let page = self.pager.devices[device].remove(storage);
-        let buffer = page.map_or_else(|| self.state.buffer_in(storage), |page| page.buffer);
-        for range in self.state.residency[storage.index()].only_at(site) {
-            self.bring(storage, buffer, &range, self.plan.machine.host_of(site));
+        let page = self.devices[device].remove(storage);
+        let buffer = page.map_or_else(|| emitter.state.buffer_in(storage), |page| page.buffer);
+        for range in emitter.state.residency[storage.index()].only_at(site) {
+            emitter.bring(storage, buffer, &range, emitter.arrangement.machine.host_of(site));
         }
-        self.state.residency[storage.index()].remove(site);
-        self.state.pages.remove(&self.plan.layout, device, storage).expect("victims have pages")
+        emitter.state.residency[storage.index()].remove(site);
+        emitter.state.pages.remove(emitter.arrangement.layout, device, storage).expect("victims have pages")
     }
 }

@@ -10,9 +10,9 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::{SmallVec, smallvec};
 
-use crate::plan::Plan;
+use super::sequence::sequence;
 use crate::plan::block::{Action, Block, Step};
-use crate::plan::lower::sequence::Sequence;
+use crate::plan::layout::Arrangement;
 use crate::types::{Adjacency, Site};
 
 /// The search for a chain of transfers gives up after this many, which costs only a message.
@@ -72,7 +72,7 @@ impl Portion {
 }
 
 struct Halves<'a> {
-    plan: &'a Plan,
+    arrangement: Arrangement<'a>,
     block: &'a Block,
 }
 
@@ -99,13 +99,13 @@ impl Halves<'_> {
 
     fn rank(&self, half: Half) -> u16 {
         let sender = self.sender(half.step()).filter(|_| !half.is_main());
-        sender.unwrap_or_else(|| self.plan.machine.rank_of(self.step(half).site))
+        sender.unwrap_or_else(|| self.arrangement.machine.rank_of(self.step(half).site))
     }
 
     /// Whether it may stand for steps on any host.
     fn is_join(&self, step: u32) -> bool {
         match self.block.steps[step as usize].action {
-            Action::Run(node) => self.plan.work.node(node).op.only_waits(),
+            Action::Run(node) => self.arrangement.work.node(node).op.only_waits(),
             action => action == Action::Join,
         }
     }
@@ -161,72 +161,71 @@ impl Cut {
     }
 }
 
-impl Plan {
-    /// The steps of `whole` that one host runs, as a block of their own that always has a sequence.
-    pub(crate) fn portion(&self, whole: Block, rank: u16) -> (Block, Portion) {
-        let (halves, mut cut) = (Halves { plan: self, block: &whole }, Cut::default());
-        let site = Site::Host(rank);
-        let message = Step { action: Action::Join, site, located: Step::AS_DECLARED, elided: false };
-        let (mut own, mut listeners) = (FxHashMap::<Half, u32>::default(), FxHashMap::default());
-        let mut told = FxHashSet::default();
-        let steps = (0..).zip(&whole.steps).filter(|(_, step)| !step.elided);
-        for half in steps.flat_map(|(id, _)| halves.of(id)) {
-            let (there, needs) = (halves.rank(half), halves.needs(half));
-            let mut local = Vec::new();
-            for &need in needs.iter().filter(|need| need.step() != half.step()) {
-                match (halves.rank(need) == rank, there == rank) {
-                    (true, true) => local.push(own[&need]),
-                    (false, false) => {}
-                    _ if halves.is_implied(need, &needs) => {}
-                    (false, true) => {
-                        let hear = || cut.push(message, Duty::Hear, need, Vec::new());
-                        local.push(*listeners.entry(need).or_insert_with(hear));
-                    }
-                    (true, false) if told.insert((need, there)) => {
-                        cut.push(message, Duty::Tell(there), need, vec![own[&need]]);
-                    }
-                    (true, false) => {}
+/// The steps of `whole` that one host runs, as a block of their own that always has a sequence.
+pub(crate) fn portion(arrangement: Arrangement<'_>, whole: Block, rank: u16) -> (Block, Portion) {
+    let halves = Halves { arrangement, block: &whole };
+    let mut cut = Cut::default();
+    let site = Site::Host(rank);
+    let message = Step { action: Action::Join, site, located: Step::AS_DECLARED, elided: false };
+    let (mut own, mut listeners) = (FxHashMap::<Half, u32>::default(), FxHashMap::default());
+    let mut told = FxHashSet::default();
+    let steps = (0..).zip(&whole.steps).filter(|(_, step)| !step.elided);
+    for half in steps.flat_map(|(id, _)| halves.of(id)) {
+        let (there, needs) = (halves.rank(half), halves.needs(half));
+        let mut local = Vec::new();
+        for &need in needs.iter().filter(|need| need.step() != half.step()) {
+            match (halves.rank(need) == rank, there == rank) {
+                (true, true) => local.push(own[&need]),
+                (false, false) => {}
+                _ if halves.is_implied(need, &needs) => {}
+                (false, true) => {
+                    let hear = || cut.push(message, Duty::Hear, need, Vec::new());
+                    local.push(*listeners.entry(need).or_insert_with(hear));
                 }
-            }
-            if there == rank {
-                let (step, id) = (*halves.step(half), half.step());
-                let (step, duty) = match halves.sender(id) {
-                    None => (step, Duty::Own),
-                    Some(from) if half.is_main() => (step, Duty::Receive(from)),
-                    Some(_) => (Step { site, ..step }, Duty::Send(halves.rank(Half::main(id)))),
-                };
-                let step = cut.push(step, duty, half, local);
-                own.insert(half, step);
-                listeners.extend(matches!(duty, Duty::Receive(_)).then_some((Half::sending(id), step)));
+                (true, false) if told.insert((need, there)) => {
+                    cut.push(message, Duty::Tell(there), need, vec![own[&need]]);
+                }
+                (true, false) => {}
             }
         }
-        let mut block = Block {
-            steps: cut.steps,
-            needs: Arc::new(cut.needs),
-            transfers: whole.transfers.clone(),
-            located: whole.located.clone(),
-            views: whole.views.clone(),
-            sequence: None,
-        };
-        block.sequence = Some(Sequence::new(self, &block));
-        (block, Portion { whole: Arc::new(whole), duties: cut.duties, listeners })
+        if there == rank {
+            let (step, id) = (*halves.step(half), half.step());
+            let (step, duty) = match halves.sender(id) {
+                None => (step, Duty::Own),
+                Some(from) if half.is_main() => (step, Duty::Receive(from)),
+                Some(_) => (Step { site, ..step }, Duty::Send(halves.rank(Half::main(id)))),
+            };
+            let step = cut.push(step, duty, half, local);
+            own.insert(half, step);
+            listeners.extend(matches!(duty, Duty::Receive(_)).then_some((Half::sending(id), step)));
+        }
     }
+    let mut block = Block {
+        steps: cut.steps,
+        needs: Arc::new(cut.needs),
+        transfers: whole.transfers.clone(),
+        located: whole.located.clone(),
+        views: whole.views.clone(),
+        sequence: None,
+    };
+    block.sequence = Some(sequence(arrangement, &block));
+    (block, Portion { whole: Arc::new(whole), duties: cut.duties, listeners })
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::graph::Graph;
-    use crate::plan::{Machine, Options};
+    use crate::plan::{Machine, Options, Plan};
 
     /// The messages that each of two hosts sends or waits for.
     fn messages(graph: &Graph) -> [Vec<Duty>; 2] {
         let mut machine = Machine { hosts: 2, ..Machine::with_gpus(2) };
         machine.devices[1].host = 1;
         let plan = Plan::new(graph, &machine, &Options::new().optimize(false)).unwrap();
-        let whole = plan.runs(1).next().unwrap().block;
+        let whole = crate::plan::lower::runs(plan.arrangement(), 1).next().unwrap().block;
         [0, 1].map(|rank| {
-            let duties = plan.portion(whole.clone(), rank).1.duties.into_iter();
+            let duties = portion(plan.arrangement(), whole.clone(), rank).1.duties.into_iter();
             duties.map(|(duty, _)| duty).filter(|&duty| duty != Duty::Own).collect()
         })
     }

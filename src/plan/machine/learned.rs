@@ -8,9 +8,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap, FxHasher};
 use serde::{Deserialize, Serialize};
 
 use crate::graph::{Access, Argument, HostFunction, Launch, Symbol, Term};
-use crate::plan::block::Transfer;
 use crate::plan::ir::Work;
-use crate::plan::lower::sequence::LARGE;
 use crate::types::Number;
 
 /// The samples that are kept of one kernel, and that one run may add for one size.
@@ -84,12 +82,9 @@ impl Key {
         Self { kernel, items: launch.work_items().max(1) as u64, variant: hasher.finish() | 1 }
     }
 
-    /// The key of a large upload of an input. What the caller has just written is still in the CPU's
-    /// caches, and may cross the link more slowly than what calibration sent.
-    pub fn of_upload(work: &Work, transfer: &Transfer) -> Option<Self> {
-        let uploads = transfer.from.is_some() && transfer.to.device().is_some() && !transfer.relay;
-        let key = Self { kernel: FxBuildHasher.hash_one("upload"), items: transfer.bytes as u64, variant: 1 };
-        (uploads && transfer.bytes >= LARGE && work.buffer(transfer.buffer).role.input).then_some(key)
+    /// The key of an upload of so many bytes.
+    pub fn of_upload(bytes: usize) -> Self {
+        Self { kernel: FxBuildHasher.hash_one("upload"), items: bytes as u64, variant: 1 }
     }
 
     /// Each `while` loop's counter, and the key under which its rounds are kept in place of a time.

@@ -4,5 +4,7 @@ pub(crate) mod builds;
 mod description;
 pub(crate) mod eligible;
 pub(crate) mod learned;
+mod relay;
 
 pub use description::{Connection, DeviceDescription, MAX_DEVICES, Machine, MachineError, Speed};
+pub(crate) use relay::serving_holder;

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
-use super::batch;
+use super::narrow::is_narrow;
 use crate::clc::{Answers, Dialect, Kernel, Reason, Space, Unit};
 use crate::graph::{Argument, Launch};
 use crate::plan::ir::{Item, Work, ids};
@@ -57,7 +57,7 @@ impl Callees {
             let in_loop = in_loop[id.index()];
             let patterned = || work.accesses(id).iter().any(|access| access.pattern().is_some());
             if let Some(launch) =
-                work.node(id).launch().filter(|launch| in_loop || batch::is_narrow(launch) || patterned())
+                work.node(id).launch().filter(|launch| in_loop || is_narrow(launch) || patterned())
             {
                 *launches.entry(firsts[launch.program as usize]).or_default() += 1;
             }

@@ -9,8 +9,10 @@ use std::ops::Range;
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
+use super::context::Optimizer;
+use super::home::Home;
 use super::wide::{Stage, Wide};
-use super::{Home, Optimizer, batch, private};
+use super::{batch, private};
 use crate::clc::{Asks, Reason};
 use crate::graph::{Access, Argument, BufferIndex, Launch, Mode, Pattern};
 use crate::plan::Machine;

@@ -7,7 +7,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::Optimizer;
+use super::context::Optimizer;
 use super::generated::ulong;
 use super::step::Step;
 use crate::graph::{Access, Argument, BufferDecl, Launch, Mode};

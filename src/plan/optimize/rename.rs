@@ -4,7 +4,7 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Optimizer, total_bytes};
+use super::context::{Optimizer, total_bytes};
 use crate::graph::{Access, BufferIndex, Mode};
 use crate::plan::cost;
 use crate::plan::dag::DagBuilder;

@@ -9,8 +9,9 @@ use std::ops::Range;
 use petgraph::unionfind::UnionFind;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::context::Optimizer;
+use super::private;
 use super::wide::{Part, Stage, Wide};
-use super::{Optimizer, private};
 use crate::clc::{Asks, Reason};
 use crate::graph::{Access, BufferIndex, Grid, Pattern, Pin};
 use crate::plan::cost::Evidence;
@@ -45,12 +46,6 @@ struct Pass<'a> {
     weights: Vec<f64>,
     /// For each buffer, the kernels that use it, and how.
     users: FxHashMap<BufferIndex, Vec<(WorkId, Access)>>,
-}
-
-impl Optimizer<'_> {
-    pub(super) fn always_splits(&self) -> bool {
-        self.options.split == Split::Always && self.machine.devices.len() > 1
-    }
 }
 
 /// `fused` says what the generated nodes consist of.

@@ -1,8 +1,9 @@
 //! Turns a kernel, fill or copy into a launch of a generated kernel, which a pass can then add to.
 
+use super::context::Optimizer;
 use super::generated::{Parameters, ulong};
+use super::home::Home;
 use super::wide::{Stage, Wide};
-use super::{Home, Optimizer};
 use crate::graph::{Access, Argument, Launch, Scalar};
 use crate::plan::ir::{Directives, Work, WorkId, WorkOp};
 use crate::types::ElementType;

@@ -2,8 +2,9 @@
 
 use rustc_hash::FxHashMap;
 
+use super::batch;
+use super::context::Optimizer;
 use super::swaps::Holders;
-use super::{Optimizer, batch};
 use crate::graph::{Access, Argument, Term};
 use crate::plan::ir::{Loop, NodeRange, Rewriter, Work, WorkId, WorkOp, ids};
 

@@ -7,7 +7,7 @@ use fixedbitset::FixedBitSet;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::Refusal;
+use super::placement::Refusal;
 use crate::graph::{Mistake, Pin};
 use crate::plan::cost::{self, Evidence};
 use crate::plan::ir::{WorkId, WorkOp};

@@ -1,172 +1,121 @@
 //! Chooses a site for every node.
 //!
 //! No single model of a real graph is both quick and right, so the default proposes a few placements
-//! and lets the simulator choose: everything on the best device, the policy's schedule, clusters that
+//! for [`choose`](super::choose) to simulate: everything on the best device, the policy's schedule, clusters that
 //! keep their data to themselves, and tiles dealt to hosts. Any other policy is followed as it is.
 //! In a large graph a rougher sketch stands in for the simulator.
 
+mod candidate;
 mod choices;
-mod choose;
 mod cluster;
 mod cyclic;
-mod explain;
 mod feeds;
 mod follow;
 mod greedy;
 mod model;
+mod placement;
 mod schedule;
 mod sketch;
+mod verdict;
 
-use fixedbitset::FixedBitSet;
-
+pub(crate) use self::candidate::Candidate;
 use self::choices::Choices;
-pub(crate) use self::choose::Candidate;
-use self::choose::Origin;
 use self::model::Model;
-use crate::graph::Mistake;
-use crate::plan::cost::{self, Evidence};
+pub(crate) use self::placement::{Placement, Refusal};
+use self::verdict::{Proposer, Verdict};
 use crate::plan::dag::Dag;
-use crate::plan::ir::{Directives, Work, WorkId, WorkNode, WorkOp};
+use crate::plan::ir::{Directives, Work, WorkNode, WorkOp};
 use crate::plan::machine::eligible::Eligibility;
 use crate::plan::policy::{Policy, Refine};
 use crate::types::Site;
 
-/// A measured kernel that is shorter than this many launches stays in its neighbours' queue.
-const LAUNCHES_PER_EVENT: f64 = 3.0;
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Placement {
-    /// Empty when everything is on the first host.
-    sites: Vec<Site>,
-    /// Each node's place in the order of issue. Empty when that is the declared one.
-    ranks: Vec<u32>,
-    /// The kernels that are known to be too short to gain from overlapping others.
-    brief: FixedBitSet,
-    verdict: explain::Verdict,
+/// The placements that are worth a look.
+pub(crate) enum Proposals {
+    Only(Placement),
+    /// `home` has everything on the best device, and is kept unless a rival is better.
+    Several {
+        home: Candidate,
+        rivals: Vec<Candidate>,
+    },
 }
 
-/// A node that cannot be placed.
-pub(super) type Refusal = (WorkId, Mistake);
+/// A placement before the nodes that follow the data have sites.
+struct Draft {
+    proposer: Proposer,
+    sites: Vec<Option<Site>>,
+    /// When each node starts. Empty to issue them as declared.
+    starts: Vec<f64>,
+}
 
-impl Placement {
-    #[inline]
-    pub fn site(&self, node: WorkId) -> Site {
-        self.sites.get(node.index()).copied().unwrap_or(Site::HOST)
+impl Draft {
+    fn in_declared_order(proposer: Proposer, sites: Vec<Option<Site>>) -> Self {
+        Self { proposer, sites, starts: Vec::new() }
     }
 
-    pub fn is_host_only(&self) -> bool {
-        self.sites.is_empty()
-    }
-
-    /// The nodes in the order to issue them, if that is not the declared one.
-    pub fn order(&self, nodes: std::ops::Range<u32>) -> Option<Vec<u32>> {
-        (!self.ranks.is_empty()).then(|| {
-            let mut order: Vec<_> = nodes.collect();
-            order.sort_unstable_by_key(|&node| self.ranks[node as usize]);
-            order
-        })
-    }
-
-    /// Whether a kernel may take long enough to gain from overlapping others.
-    pub fn is_worth_an_event(&self, node: WorkId) -> bool {
-        !self.brief.contains(node.index())
-    }
-
-    /// Whether any node could have gone elsewhere.
-    pub fn had_choice(&self) -> bool {
-        self.verdict.free.count_ones(..) > 0
-    }
-
-    /// From how many runs a device that was left closed might repay opening it and building for it.
-    pub fn pays_after(&self) -> Option<f64> {
-        self.verdict.pays_after
-    }
-
-    /// `sites` is `None` for the nodes that follow the data. `starts` may be empty.
-    fn new(judge: &Eligibility<'_>, mut sites: Vec<Option<Site>>, starts: &[f64], urgency: &[i32]) -> Self {
-        let (work, machine) = (judge.work, judge.machine);
-        follow::follow_data(judge, &mut sites);
-        let mut sites: Vec<_> = sites.into_iter().map(|site| site.unwrap_or(Site::HOST)).collect();
-        let mut brief = FixedBitSet::with_capacity(sites.len());
-        for (id, device) in work.node_ids().filter_map(|id| Some((id, sites[id.index()].device()?))) {
-            let (time, evidence) = cost::kernel(work, id, machine, device);
-            brief.set(id.index(), is_brief(time, evidence, machine.devices[device].speed.launch_us));
-        }
-        let mut ranks = Vec::new();
-        if !starts.is_empty() || !urgency.is_empty() {
-            // Each part of the key grows along every edge, so the order is topological.
-            let mut order: Vec<_> = (0..sites.len()).collect();
-            order.sort_by_key(|&node| {
-                (std::cmp::Reverse(urgency.get(node)), starts.get(node).map(|start| start.to_bits()))
-            });
-            ranks.resize(order.len(), 0);
-            (0..).zip(order).for_each(|(rank, node)| ranks[node] = rank);
-        }
-        if sites.iter().all(|&site| site == Site::HOST) {
-            sites.clear();
-        }
-        Self { sites, ranks, brief, verdict: explain::Verdict::default() }
+    fn by_policy(model: &Model<'_>) -> Result<Self, Refusal> {
+        let (sites, starts) = schedule::schedule(model)?;
+        Ok(Self { proposer: Proposer::Policy, sites, starts })
     }
 }
 
-/// Whether a kernel is known to be too short to gain from overlapping others.
-fn is_brief(time: f64, evidence: Evidence, launch_us: f64) -> bool {
-    match evidence {
-        Evidence::Measured => time <= LAUNCHES_PER_EVENT * launch_us,
-        Evidence::Hint => time <= launch_us,
-        _ => false,
-    }
-}
-
-/// The placement to fall back on, and its rivals for [`Plan::choose`](crate::plan::Plan::choose).
-pub(super) fn place(judge: &Eligibility<'_>) -> Result<(Placement, Vec<Candidate>), Refusal> {
+pub(super) fn place(judge: &Eligibility<'_>) -> Result<Proposals, Refusal> {
     let work = judge.work;
     let is_plain =
         |node: &WorkNode| matches!(node.op, WorkOp::Host) && node.directives() == Directives::default();
     if work.is_known_plain() || work.nodes().all(is_plain) {
-        return Ok(Default::default());
+        return Ok(Proposals::Only(Placement::default()));
     }
-    let own_policy = judge.options.policy.name() != Refine.name();
-    let (mut choices, urgency) = (Choices::new(judge)?, urgency(work));
+    let has_own_policy = judge.options.policy.name() != Refine.name();
+    let mut choices = Choices::new(judge)?;
     let free = choices.free();
-    let pays_after = (!own_policy && !free.is_clear()).then(|| choices.narrow(judge)).flatten();
-    let place = |sites, starts: &[f64], origin| {
-        let verdict = explain::Verdict { free: free.clone(), origin, pays_after, rival: None };
-        Placement { verdict, ..Placement::new(judge, sites, starts, &urgency) }
+    let pays_after = if has_own_policy || free.is_clear() { None } else { choices.narrow(judge) };
+    let urgency = urgency(work);
+    let complete = |draft: &Draft| {
+        let mut placement = Placement::new(judge, draft.sites.clone(), &draft.starts, &urgency);
+        placement.verdict = Verdict { free: free.clone(), proposer: draft.proposer, pays_after, rival: None };
+        placement
     };
     if choices.free().is_clear() {
-        return Ok((place(choices.firsts(), &[], Origin::Home), Vec::new()));
+        return Ok(Proposals::Only(complete(&Draft::in_declared_order(Proposer::Home, choices.firsts()))));
     }
-    let model = Model::new(judge, &choices, !own_policy);
-    if own_policy {
-        let (sites, starts) = schedule::schedule(&model)?;
-        return Ok((place(sites, &starts, Origin::Policy), Vec::new()));
+    let model = Model::new(judge, &choices, !has_own_policy);
+    if has_own_policy {
+        return Ok(Proposals::Only(complete(&Draft::by_policy(&model)?)));
     }
-    let mut proposals: Vec<_> =
-        model.homes().into_iter().map(|home| (model.at_home(home), Vec::new(), Origin::Home)).collect();
-    let clusters = cluster::cluster(&model);
-    proposals
-        .extend(cyclic::cyclic(&model, &clusters).map(|(sites, starts)| (sites, starts, Origin::Cyclic)));
-    proposals.push((clusters, Vec::new(), Origin::Clusters));
-    let mut parallel = true;
-    if schedule::is_affordable(&model) {
-        let (sites, starts) = schedule::schedule(&model)?;
-        parallel = model.devices_chosen(&sites).count_ones(..) > 1;
-        proposals.push((sites, starts, Origin::Policy));
-    } else {
-        proposals.push((greedy::greedy(&model), Vec::new(), Origin::Greedy));
-    }
-    let mut candidates = Vec::<Candidate>::new();
-    for (at, (sites, starts, origin)) in proposals.iter().enumerate() {
-        if proposals[..at].iter().all(|earlier| earlier.0 != *sites) {
-            candidates.push(Candidate::new(&model, sites, place(sites.clone(), starts, *origin), parallel));
+
+    let drafts = drafts(&model)?;
+    // A list schedule that keeps to one device shows that the nodes cannot overlap.
+    let is_serial = |draft: &Draft| model.devices_chosen(&draft.sites).count_ones(..) <= 1;
+    let can_overlap = !drafts.iter().any(|draft| draft.proposer == Proposer::Policy && is_serial(draft));
+    let mut candidates = Vec::new();
+    for (index, draft) in drafts.iter().enumerate() {
+        if drafts[..index].iter().all(|earlier| earlier.sites != draft.sites) {
+            candidates.push(Candidate::new(&model, &draft.sites, complete(draft), can_overlap));
         }
     }
-    let first = candidates[0].placement.clone();
-    if candidates.len() == 1 {
-        candidates.clear();
+    let home = candidates.remove(0);
+    Ok(if candidates.is_empty() {
+        Proposals::Only(home.placement)
+    } else {
+        Proposals::Several { home, rivals: candidates }
+    })
+}
+
+/// What each way of placing proposes. The first has everything on the best device.
+fn drafts(model: &Model<'_>) -> Result<Vec<Draft>, Refusal> {
+    let at_home = |home| Draft::in_declared_order(Proposer::Home, model.at_home(home));
+    let mut drafts: Vec<_> = model.homes().into_iter().map(at_home).collect();
+    let clusters = cluster::cluster(model);
+    if let Some((sites, starts)) = cyclic::cyclic(model, &clusters) {
+        drafts.push(Draft { proposer: Proposer::Cyclic, sites, starts });
     }
-    Ok((first, candidates))
+    drafts.push(Draft::in_declared_order(Proposer::Clusters, clusters));
+    drafts.push(if schedule::is_affordable(model) {
+        Draft::by_policy(model)?
+    } else {
+        Draft::in_declared_order(Proposer::Greedy, greedy::greedy(model))
+    });
+    Ok(drafts)
 }
 
 /// For each node, the highest priority among it and all that wait for it. Empty if none has one.

@@ -6,7 +6,7 @@ use std::ops::Range;
 use fixedbitset::FixedBitSet;
 
 use super::choices::Choices;
-use super::choose::doubting;
+
 use super::feeds::{CALLER, Feed, feeds};
 use crate::plan::dag::Dag;
 use crate::plan::ir::ids;
@@ -46,7 +46,7 @@ impl<'a> Model<'a> {
             touching: touching.into_iter().collect(),
             costs: vec![0.0; work.node_count() * choices.leaders.len()],
         };
-        let machine = if doubt { doubting(judge.machine) } else { judge.machine.clone() };
+        let machine = if doubt { cost::doubting(judge.machine) } else { judge.machine.clone() };
         for nodes in model.blocks.clone() {
             model.price(nodes, &machine);
         }

@@ -7,8 +7,8 @@ use std::ops::Range;
 
 use rustc_hash::FxHashSet;
 
-use super::Refusal;
 use super::model::Model;
+use super::placement::Refusal;
 use crate::graph::Mistake;
 use crate::plan::dag::Dag;
 use crate::plan::ir::{WorkId, ids};

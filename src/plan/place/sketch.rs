@@ -12,12 +12,13 @@ use std::ops::Range;
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
-use super::Placement;
 use super::feeds::{CALLER, Feed};
 use super::model::Model;
+use super::placement::Placement;
 use crate::graph::{Access, BufferIndex};
 use crate::plan::ir::WorkId;
-use crate::plan::{DeviceDescription, cost, route};
+use crate::plan::machine::serving_holder;
+use crate::plan::{DeviceDescription, cost};
 use crate::types::{Adjacency, Site};
 
 /// Every site has one of each.
@@ -186,7 +187,7 @@ impl Sketch<'_> {
             }
             _ => {
                 let hosts = self.hosts.entry(feed.piece).or_insert_with(|| smallvec![machine.host_of(from)]);
-                let source = hosts[route::share(hosts, to)];
+                let source = hosts[serving_holder(hosts, to)];
                 hosts.push(to);
                 let (pred, link) = (self.bring(feed, source), machine.network);
                 for (cpu, share) in

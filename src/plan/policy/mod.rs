@@ -20,7 +20,9 @@
 
 mod bound;
 mod budget;
+mod checks;
 mod classic;
+mod interface;
 mod list;
 mod network;
 mod problem;
@@ -34,30 +36,12 @@ use std::sync::Arc;
 
 pub use budget::Budget;
 pub use classic::{Heft, Peft, RoundRobin};
+pub use interface::Policy;
 pub use problem::{Edge, Link, Problem, ProblemError};
 pub use refine::Refine;
 pub use schedule::{Placed, Schedule, ScheduleError};
 
 use crate::types::did_you_mean;
-
-/// A way of placing tasks on processors.
-pub trait Policy: Send + Sync {
-    /// The name shown in plans and messages.
-    fn name(&self) -> &str;
-
-    /// Places every task, searching for no longer than `budget` allows. The result must pass
-    /// [`Schedule::check`].
-    ///
-    /// # Panics
-    /// May panic if `problem` does not pass [`Problem::validate`].
-    fn schedule(&self, problem: &Problem, budget: Budget) -> Schedule;
-}
-
-impl std::fmt::Debug for dyn Policy {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        formatter.debug_tuple("Policy").field(&self.name()).finish()
-    }
-}
 
 /// The names that [`by_name`] knows.
 pub const NAMES: [&str; 4] = ["default", "heft", "peft", "round-robin"];

@@ -1,15 +1,16 @@
 //! A time that no placement can beat.
 
-use super::TimedBlock;
+use super::play::TimedBlock;
 use crate::plan::dag::Dag;
 use crate::plan::ir::{Work, WorkId, WorkOp, ids};
-use crate::plan::{Machine, Plan, cost};
+use crate::plan::layout::Arrangement;
+use crate::plan::{Machine, cost};
 use crate::types::Site;
 
 /// Microseconds for a run. Blocks follow one another, so their bounds add up.
-pub(super) fn lower_bound(plan: &Plan, blocks: &[TimedBlock]) -> f64 {
-    let work = &plan.work;
-    let machine = &plan.machine;
+pub(super) fn lower_bound(arrangement: Arrangement<'_>, blocks: &[TimedBlock]) -> f64 {
+    let work = arrangement.work;
+    let machine = arrangement.machine;
     let models = machine.models();
     let engines = (0..).zip(machine.engines()).filter(|&(device, engine)| device == engine);
     let capacity: f64 = engines.map(|(device, _)| machine.devices[device].speed.gflops).sum();

@@ -11,18 +11,20 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+pub use self::play::Load;
 use self::play::Played;
+pub(crate) use self::play::TimedBlock;
 use crate::graph::NodeId;
 use crate::plan::block::{Action, Block};
 use crate::plan::ir::{Item, Loop, Region, WorkNode};
-use crate::plan::timeline::profile::Timing;
-use crate::plan::{Plan, State, cost};
+use crate::plan::layout::Arrangement;
+use crate::plan::{State, cost, lower};
 use crate::types::Number;
 
 /// Below this many loops, one round stands for all.
 const DEEPEST: usize = 4;
 
-/// What [`Plan::simulate`] predicts. Times are in seconds.
+/// What [`Plan::simulate`](crate::Plan::simulate) predicts. Times are in seconds.
 ///
 /// A `while` loop counts as the rounds that it was seen to take, or else 16, and each arm of a branch as half a run of it.
 #[derive(Clone, Debug)]
@@ -45,93 +47,73 @@ pub struct Simulation {
     pub critical_path: Vec<NodeId>,
 }
 
-/// The work of one device in one run.
-#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize)]
-#[non_exhaustive]
-pub struct Load {
-    /// For how long it launches or runs at least one kernel, copy or fill.
-    pub busy_seconds: f64,
-    /// For how long its link carries data to it.
-    pub upload_seconds: f64,
-    /// For how long its link carries data from it.
-    pub download_seconds: f64,
+/// What [`predict`] gives.
+#[derive(Clone, Copy)]
+pub(crate) struct Forecast {
+    pub first_us: f64,
+    pub later_us: f64,
 }
 
-/// One block with its predicted times.
-#[derive(Clone, Debug)]
-pub(crate) struct TimedBlock {
-    /// Its nodes in the work.
-    pub nodes: Range<u32>,
-    pub block: Arc<Block>,
-    /// How often a run executes it.
-    pub rounds: f64,
-    /// One for each step that does something, by ascending step. Nanoseconds since the block began.
-    pub timings: Vec<Timing>,
-    /// The steps that its end waits for, in order.
-    pub critical: Vec<u32>,
+/// Predicts the time of a run on the machine, in time about linear in the size of the graph.
+pub(crate) fn simulate(arrangement: Arrangement<'_>) -> Simulation {
+    let mut walk = Walk::new(arrangement);
+    let first = walk.run(true);
+    // The second run still starts from what the first left, which a swap or a reader can change.
+    walk.run(false);
+    let settled = walk.run(false);
+
+    let mut devices = vec![Load::default(); arrangement.machine.devices.len()];
+    let (mut blocks, mut host_seconds, mut launches) = (Vec::new(), 0.0, 0.0);
+    for nodes in arrangement.work.blocks() {
+        let Some(Known { block, played, rounds, .. }) = walk.known.remove(&nodes.start) else { continue };
+        for &(device, load) in &played.loads {
+            devices[device].busy_seconds += rounds * load.busy_seconds;
+            devices[device].upload_seconds += rounds * load.upload_seconds;
+            devices[device].download_seconds += rounds * load.download_seconds;
+        }
+        launches += rounds * block.traffic(arrangement).launches as f64;
+        host_seconds += rounds * played.host_us / 1e6;
+        let Played { timings, critical, .. } = played;
+        blocks.push(TimedBlock { nodes, block: Arc::new(block), rounds, timings, critical });
+    }
+    // One block's launches overlap the kernels of the one before.
+    devices.iter_mut().for_each(|load| load.busy_seconds = load.busy_seconds.min(settled / 1e6));
+    let mut seen = FxHashSet::default();
+    let steps = blocks.iter().filter(|each| each.rounds > 0.0).flat_map(|each| {
+        each.critical.iter().filter_map(|&step| match each.block.steps[step as usize].action {
+            Action::Run(node) => Some(node),
+            _ => None,
+        })
+    });
+    let critical_path =
+        steps.flat_map(|node| arrangement.work.origins(node)).filter(|&node| seen.insert(node)).collect();
+    Simulation {
+        seconds: settled / 1e6,
+        first_seconds: first / 1e6,
+        lower_bound_seconds: bound::lower_bound(arrangement, &blocks) / 1e6,
+        launches: launches.round() as u64,
+        devices,
+        host_seconds,
+        critical_path,
+    }
 }
 
-impl Plan {
-    /// Predicts the time of a run on the plan's machine, in time about linear in the size of the graph.
-    pub fn simulate(&self) -> Simulation {
-        let mut walk = Walk::new(self);
-        let first = walk.run(true);
-        // The second run still starts from what the first left, which a swap or a reader can change.
-        walk.run(false);
-        let settled = walk.run(false);
-
-        let mut devices = vec![Load::default(); self.machine.devices.len()];
-        let (mut blocks, mut host_seconds, mut launches) = (Vec::new(), 0.0, 0.0);
-        for nodes in self.work.blocks() {
-            let Some(Known { block, played, rounds, .. }) = walk.known.remove(&nodes.start) else { continue };
-            for &(device, load) in &played.loads {
-                devices[device].busy_seconds += rounds * load.busy_seconds;
-                devices[device].upload_seconds += rounds * load.upload_seconds;
-                devices[device].download_seconds += rounds * load.download_seconds;
-            }
-            launches += rounds * block.traffic(self).launches as f64;
-            host_seconds += rounds * played.host_us / 1e6;
-            let Played { timings, critical, .. } = played;
-            blocks.push(TimedBlock { nodes, block: Arc::new(block), rounds, timings, critical });
-        }
-        // One block's launches overlap the kernels of the one before.
-        devices.iter_mut().for_each(|load| load.busy_seconds = load.busy_seconds.min(settled / 1e6));
-        let mut seen = FxHashSet::default();
-        let steps = blocks.iter().filter(|each| each.rounds > 0.0).flat_map(|each| {
-            each.critical.iter().filter_map(|&step| match each.block.steps[step as usize].action {
-                Action::Run(node) => Some(node),
-                _ => None,
-            })
-        });
-        let critical_path =
-            steps.flat_map(|node| self.work.origins(node)).filter(|&node| seen.insert(node)).collect();
-        Simulation {
-            seconds: settled / 1e6,
-            first_seconds: first / 1e6,
-            lower_bound_seconds: bound::lower_bound(self, &blocks) / 1e6,
-            launches: launches.round() as u64,
-            devices,
-            host_seconds,
-            critical_path,
-        }
+/// Microseconds for one run, the first or a settled one, and its blocks in the order played: a
+/// loop's first round, and then one that stands for the rest. Each block's times start at 0.
+pub(crate) fn rehearse(arrangement: Arrangement<'_>, first: bool) -> (f64, Vec<TimedBlock>) {
+    let mut walk = Walk::new(arrangement);
+    for early in [true, false].into_iter().filter(|_| !first) {
+        walk.run(early);
     }
+    walk.log = Some(Vec::new());
+    (walk.run(first), walk.log.unwrap_or_default())
+}
 
-    /// Microseconds for one run, the first or a settled one, and its blocks in the order played: a
-    /// loop's first round, and then one that stands for the rest. Each block's times start at 0.
-    pub(crate) fn rehearse(&self, first: bool) -> (f64, Vec<TimedBlock>) {
-        let mut walk = Walk::new(self);
-        for early in [true, false].into_iter().filter(|_| !first) {
-            walk.run(early);
-        }
-        walk.log = Some(Vec::new());
-        (walk.run(first), walk.log.unwrap_or_default())
-    }
-
-    /// Microseconds for the first run and for the second, at less cost than [`simulate`](Self::simulate).
-    pub(crate) fn predict(&self) -> [f64; 2] {
-        let mut walk = Walk::new(self);
-        [true, false].map(|first| walk.run(first))
-    }
+/// The times of the first two runs, at less cost than [`simulate`].
+pub(crate) fn predict(arrangement: Arrangement<'_>) -> Forecast {
+    let mut walk = Walk::new(arrangement);
+    let first_us = walk.run(true);
+    Forecast { first_us, later_us: walk.run(false) }
 }
 
 /// The last time that a block was played.
@@ -145,7 +127,7 @@ struct Known {
 }
 
 struct Walk<'p> {
-    plan: &'p Plan,
+    arrangement: Arrangement<'p>,
     values: Vec<Number>,
     state: State,
     /// By a block's first node.
@@ -162,10 +144,10 @@ struct Walk<'p> {
 }
 
 impl<'p> Walk<'p> {
-    fn new(plan: &'p Plan) -> Self {
-        let (values, state) = (cost::values(&plan.work, &plan.machine), State::new(plan));
+    fn new(arrangement: Arrangement<'p>) -> Self {
+        let (values, state) = (cost::values(arrangement.work, arrangement.machine), State::new(arrangement));
         Self {
-            plan,
+            arrangement,
             values,
             state,
             known: FxHashMap::default(),
@@ -178,9 +160,9 @@ impl<'p> Walk<'p> {
     }
 
     fn run(&mut self, first: bool) -> f64 {
-        self.plan.give_inputs(&mut self.state, first);
+        self.state.give_inputs(self.arrangement, first);
         self.known.values_mut().for_each(|known| known.rounds = 0.0);
-        self.region(self.plan.work.body(), 1.0, 0);
+        self.region(self.arrangement.work.body(), 1.0, 0);
         self.drain(1.0);
         std::mem::take(&mut self.micros)
     }
@@ -194,7 +176,7 @@ impl<'p> Walk<'p> {
         for item in region.items() {
             match item {
                 Item::Block(nodes) => self.block(nodes, weight),
-                Item::Control(id) => self.control(self.plan.work.node(*id), weight, depth),
+                Item::Control(id) => self.control(self.arrangement.work.node(*id), weight, depth),
             }
         }
     }
@@ -224,8 +206,8 @@ impl<'p> Walk<'p> {
             Some(known) if known.entry == self.state => known,
             stale => {
                 let rounds = stale.map_or(0.0, |known| known.rounds);
-                let (block, exit) = self.plan.lower(nodes.clone(), &self.state);
-                let played = play::play(self.plan, &block);
+                let (block, exit) = lower::block(self.arrangement, nodes.clone(), &self.state);
+                let played = play::play(self.arrangement, &block);
                 Known { entry: std::mem::take(&mut self.state), exit, block, played, rounds }
             }
         };

@@ -6,14 +6,14 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
+use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::Load;
-use crate::plan::block::{Action, Block};
-use crate::plan::lower::sequence::Task;
-use crate::plan::timeline::profile::Timing;
-use crate::plan::{Plan, cost};
+use crate::plan::block::{Action, Block, Task, Timing, Transfer};
+use crate::plan::ir::{NodeRange, Work};
+use crate::plan::layout::Arrangement;
+use crate::plan::{Machine, cost};
 use crate::types::{Adjacency, Site};
 
 const NONE: u32 = u32::MAX;
@@ -25,6 +25,32 @@ const SWITCH: f64 = 0.1;
 const TRANSFER: f64 = 0.6;
 /// The launches that it costs to start and to end with one more queue.
 const QUEUE: f64 = 1.5;
+
+/// The work of one device in one run.
+#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize)]
+#[non_exhaustive]
+pub struct Load {
+    /// For how long it launches or runs at least one kernel, copy or fill.
+    pub busy_seconds: f64,
+    /// For how long its link carries data to it.
+    pub upload_seconds: f64,
+    /// For how long its link carries data from it.
+    pub download_seconds: f64,
+}
+
+/// One block with its predicted times.
+#[derive(Clone, Debug)]
+pub(crate) struct TimedBlock {
+    /// Its nodes in the work.
+    pub nodes: NodeRange,
+    pub block: Arc<Block>,
+    /// How often a run executes it.
+    pub rounds: f64,
+    /// One for each step that does something, by ascending step. Nanoseconds since the block began.
+    pub timings: Vec<Timing>,
+    /// The steps that its end waits for, in order.
+    pub critical: Vec<u32>,
+}
 
 pub(super) struct Played {
     /// Until its last step ends.
@@ -86,7 +112,7 @@ struct Item {
 type Threads = BinaryHeap<Reverse<(u64, u32, u32)>>;
 
 struct Player<'p> {
-    plan: &'p Plan,
+    arrangement: Arrangement<'p>,
     block: &'p Block,
     engines: Vec<usize>,
     /// The steps, then the tasks.
@@ -101,7 +127,7 @@ struct Player<'p> {
     host_us: f64,
 }
 
-pub(super) fn play(plan: &Plan, block: &Block) -> Played {
+pub(super) fn play(arrangement: Arrangement<'_>, block: &Block) -> Played {
     let steps = block.steps.len() as u32;
     let on_device = |step: u32| block.steps[step as usize].site.device().is_some();
     // A command waits for its submission too; a host step is its own task, and waits only for that.
@@ -128,9 +154,9 @@ pub(super) fn play(plan: &Plan, block: &Block) -> Played {
     let succs = preds.into_iter().collect::<Adjacency>().reversed();
     let due = (0..).zip(&items).filter(|(_, item)| item.waiting == 0).map(|(id, _)| Reverse((0, id)));
     let mut player = Player {
-        plan,
+        arrangement,
         block,
-        engines: plan.machine.engines(),
+        engines: arrangement.machine.engines(),
         due: due.collect(),
         items,
         free: FxHashMap::default(),
@@ -171,7 +197,8 @@ impl Player<'_> {
 
     /// How long after a device's command has ended the host knows it.
     fn wake(&self, step: u32) -> f64 {
-        let device = self.block.steps[step as usize].site.device().map(|at| &self.plan.machine.devices[at]);
+        let device =
+            self.block.steps[step as usize].site.device().map(|at| &self.arrangement.machine.devices[at]);
         device.map_or(0.0, |device| (device.link.latency_us - device.speed.launch_us).max(0.0))
     }
 
@@ -182,7 +209,7 @@ impl Player<'_> {
             Task::Await(step) => return Moment { at: ready.at + self.wake(step), ..ready },
             Task::Host(_) => return ready,
         };
-        let launch = self.plan.machine.devices[device].speed.launch_us;
+        let launch = self.arrangement.machine.devices[device].speed.launch_us;
         let server = Server::Submission(self.engines[device]);
         let mut now = ready.max(self.free.get(&server).copied().unwrap_or_default());
         for &step in sequence.commands.row(task) {
@@ -229,7 +256,8 @@ impl Player<'_> {
     }
 
     fn command(&mut self, id: u32, ready: Moment) -> Moment {
-        let (work, machine, step) = (&self.plan.work, &self.plan.machine, self.block.steps[id as usize]);
+        let (work, machine, step) =
+            (self.arrangement.work, self.arrangement.machine, self.block.steps[id as usize]);
         let index = step.site.device().unwrap_or_default();
         let device = &machine.devices[index];
         let fixed = match step.action {
@@ -248,10 +276,8 @@ impl Player<'_> {
                 if transfer.from.is_none() {
                     (transfer.bytes as f64 / (1e3 * device.speed.memory_gb_s), 1.0)
                 } else {
-                    let (time, load) = (
-                        cost::crossing(work, transfer, machine, index),
-                        self.loads.entry(index).or_default(),
-                    );
+                    let (time, load) =
+                        (crossing(work, transfer, machine, index), self.loads.entry(index).or_default());
                     let (server, sum) = match transfer.to {
                         Site::Device(_) => (Server::Upload(index), &mut load.upload_seconds),
                         Site::Host(_) => (Server::Download(index), &mut load.download_seconds),
@@ -268,13 +294,14 @@ impl Player<'_> {
     }
 
     fn tend_message(&mut self, host: Site, step: u32, ready: Moment) {
-        if let Some((cpu, share)) = cost::tends_messages(&self.plan.machine, host) {
+        if let Some((cpu, share)) = cost::tends_messages(self.arrangement.machine, host) {
             self.serve(Server::Compute(self.engines[cpu]), step, ready, cost::MESSAGE_US, share);
         }
     }
 
     fn host_step(&mut self, id: u32, ready: Moment) -> Moment {
-        let (work, machine, step) = (&self.plan.work, &self.plan.machine, self.block.steps[id as usize]);
+        let (work, machine, step) =
+            (self.arrangement.work, self.arrangement.machine, self.block.steps[id as usize]);
         let time = match step.action {
             Action::Join => return self.record(id, ready, 0.0),
             Action::Run(node) => cost::estimate(work, node, machine, step.site),
@@ -332,7 +359,7 @@ impl Player<'_> {
             self.loads.entry(device).or_default().busy_seconds = covered(spans) / 1e6;
         }
         let masks = self.block.sequence.iter().flat_map(|sequence| &sequence.queues);
-        let fences = masks.zip(&self.plan.machine.devices).map(|(mask, device)| {
+        let fences = masks.zip(&self.arrangement.machine.devices).map(|(mask, device)| {
             QUEUE * device.speed.launch_us * f64::from(mask.count_ones().saturating_sub(1))
         });
         let micros = micros + fences.fold(0.0, f64::max);
@@ -348,4 +375,13 @@ fn covered(mut spans: Vec<(f64, f64)>) -> f64 {
         (sum + (end - start.max(reached)).max(0.0), end.max(reached))
     };
     spans.into_iter().fold((0.0, 0.0), add).0
+}
+
+/// The time for which a transfer takes a device's link.
+fn crossing(work: &Work, transfer: &Transfer, machine: &Machine, device: usize) -> f64 {
+    let seen = transfer.learning_key(work).and_then(|key| machine.learned.devices.get(device)?.nearest(key));
+    match seen {
+        Some((sample, true)) => sample.micros,
+        _ => transfer.bytes as f64 / (1e3 * machine.devices[device].link.gb_s),
+    }
 }

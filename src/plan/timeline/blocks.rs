@@ -9,12 +9,11 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::profile::Timing;
 use super::{Event, Form, Prediction, Recorded, Step, Timeline, Touch, Work};
 use crate::graph::{BufferIndex, Labels, Mode, NodeId, NodeKind};
-use crate::plan::block::{Action, Block, Transfer};
+use crate::plan::block::{Action, Block, Timing, Transfer};
 use crate::plan::ir::{WorkId, WorkOp};
-use crate::plan::{Plan, Profile};
+use crate::plan::{Plan, Profile, simulate};
 use crate::types::Site;
 
 const NONE: u32 = u32::MAX;
@@ -69,7 +68,8 @@ impl Recorded for Profile {
 impl Timeline {
     /// The first run of a plan, or a later one, as it is predicted to go. A loop has two rounds.
     pub(crate) fn planned(plan: &Plan, first: bool) -> Self {
-        let ((micros, blocks), mut builder) = (plan.rehearse(first), Builder::new(plan));
+        let ((micros, blocks), mut builder) =
+            (simulate::rehearse(plan.arrangement(), first), Builder::new(plan));
         let mut prediction = Prediction { duration: (micros * 1e3) as u64, ..Prediction::default() };
         let mut origin = 0;
         for mut timed in blocks {
@@ -175,7 +175,7 @@ impl<'p> Builder<'p> {
                     from.into_iter().for_each(|from| touch((storage, from), true, false));
                     touch((storage, to), false, true);
                 }
-                for access in block.accesses(self.plan, step) {
+                for access in block.accesses(&self.plan.work, step) {
                     touch((access.buffer, step.site), access.mode.needs_contents(), access.mode.writes());
                 }
                 needs.sort_unstable();

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::plan::Plan;
-use crate::plan::block::Block;
+use crate::plan::block::{Block, Timing};
 
 /// When each step of some runs started and ended, on one clock.
 #[derive(Clone)]
@@ -22,16 +22,6 @@ pub(crate) struct Execution {
     pub block: Arc<Block>,
     /// One for each step that did something, by ascending step.
     pub timings: Vec<Timing>,
-}
-
-/// Times are nanoseconds since the pipeline was compiled.
-#[derive(Clone, Copy, Debug, serde::Serialize, serde::Deserialize)]
-pub(crate) struct Timing {
-    pub step: u32,
-    /// The device's queue, or the host's thread.
-    pub lane: u32,
-    pub start: u64,
-    pub end: u64,
 }
 
 impl Profile {

@@ -2,9 +2,8 @@
 
 use fixedbitset::FixedBitSet;
 
-use super::{Violation, require};
-use crate::plan::block::Block;
-use crate::plan::lower::sequence::Task;
+use super::violation::{Violation, require};
+use crate::plan::block::{Block, Task};
 
 /// For each step, the steps that are over when it starts. Fails if a wait could never end.
 pub(super) fn before(block: &Block) -> Result<Vec<FixedBitSet>, Violation> {

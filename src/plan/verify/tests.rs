@@ -5,8 +5,8 @@ use std::sync::Arc;
 use super::check;
 use crate::graph::Graph;
 use crate::plan::block::Block;
-use crate::plan::lower::sequence::Task;
-use crate::plan::{Machine, Options, Plan, State};
+use crate::plan::block::Task;
+use crate::plan::{Machine, Options, Plan, State, lower};
 use crate::types::Adjacency;
 
 /// A fork and a join on one device, whose result goes to another.
@@ -21,10 +21,10 @@ fn objection(damage: impl FnOnce(&mut Block)) -> Option<String> {
     graph.kernel(program, "join").global([64]).args((b.read(), c.read_write())).device(0);
     graph.kernel(program, "sink").global([64]).args((c.read(), d.overwrite())).device(1);
     let plan = Plan::new(&graph, &Machine::with_gpus(2), &Options::new().optimize(false)).unwrap();
-    let (nodes, entry) = (0..plan.work.node_count() as u32, State::new(&plan));
-    let (mut block, exit) = plan.lower(nodes.clone(), &entry);
+    let (nodes, entry) = (0..plan.work.node_count() as u32, State::new(plan.arrangement()));
+    let (mut block, exit) = lower::block(plan.arrangement(), nodes.clone(), &entry);
     damage(&mut block);
-    check(&plan, nodes, &entry, &block, &exit).err().map(|violation| violation.to_string())
+    check(plan.arrangement(), nodes, &entry, &block, &exit).err().map(|violation| violation.to_string())
 }
 
 #[test]

@@ -5,12 +5,12 @@ use std::ops::Range;
 use rangemap::RangeMap;
 use rustc_hash::FxHashMap;
 
-use super::{Place, Violation, bytes_of, require};
+use super::memory::{Location, bytes_of};
+use super::violation::{Violation, require};
 use crate::graph::BufferIndex;
-use crate::plan::Plan;
 use crate::plan::block::{Action, Block};
 use crate::plan::ir::{WorkId, WorkOp};
-use crate::plan::layout::View;
+use crate::plan::layout::{Arrangement, View};
 use crate::plan::state::State;
 use crate::types::Site;
 
@@ -38,8 +38,8 @@ fn part(contents: &Contents, range: &Range<usize>) -> Contents {
 /// Each byte has a version, and the byte's distance from its place in the buffer, which shows data
 /// that was put in the wrong place.
 struct Memories<'p> {
-    plan: &'p Plan,
-    bytes: FxHashMap<Place, RangeMap<usize, (Version, isize)>>,
+    arrangement: Arrangement<'p>,
+    bytes: FxHashMap<Location, RangeMap<usize, (Version, isize)>>,
 }
 
 impl Memories<'_> {
@@ -50,9 +50,9 @@ impl Memories<'_> {
         view: Option<View>,
         contents: &Contents,
     ) -> Result<(), Violation> {
-        let size = self.plan.work.buffer(storage).ty.size();
+        let size = self.arrangement.work.buffer(storage).ty.size();
         for (range, &version) in contents.iter() {
-            let (place, bytes) = bytes_of(self.plan, site, storage, range, view)?;
+            let (place, bytes) = bytes_of(self.arrangement, site, storage, range, view)?;
             let shift = bytes.start as isize - (range.start * size) as isize;
             self.bytes.entry(place).or_default().insert(bytes, (version, shift));
         }
@@ -67,8 +67,8 @@ impl Memories<'_> {
         view: Option<View>,
         range: &Range<usize>,
     ) -> Result<Contents, Violation> {
-        let size = self.plan.work.buffer(storage).ty.size();
-        let (place, bytes) = bytes_of(self.plan, site, storage, range, view)?;
+        let size = self.arrangement.work.buffer(storage).ty.size();
+        let (place, bytes) = bytes_of(self.arrangement, site, storage, range, view)?;
         let shift = bytes.start as isize - (range.start * size) as isize;
         let element = |byte: usize| (byte.clamp(bytes.start, bytes.end) as isize - shift) as usize / size;
         let held = self.bytes.get(&place).into_iter().flat_map(|memory| memory.overlapping(&bytes));
@@ -83,9 +83,9 @@ impl Memories<'_> {
 type Claim = (Range<usize>, Vec<(Site, Option<View>)>, bool);
 
 /// What a state says of a storage.
-fn claims(plan: &Plan, state: &State, storage: BufferIndex) -> Vec<Claim> {
-    let all = 0..plan.work.buffer(storage).len;
-    if !plan.layout.is_tracked(storage) {
+fn claims(arrangement: Arrangement<'_>, state: &State, storage: BufferIndex) -> Vec<Claim> {
+    let all = 0..arrangement.work.buffer(storage).len;
+    if !arrangement.layout.is_tracked(storage) {
         return [(all, vec![(Site::HOST, None)], false)]
             .into_iter()
             .filter(|claim| !claim.0.is_empty())
@@ -93,7 +93,11 @@ fn claims(plan: &Plan, state: &State, storage: BufferIndex) -> Vec<Claim> {
     }
     let view = |site: Site| {
         let device = site.device()?;
-        plan.layout.devices[device].views.get(&storage).copied().or_else(|| state.pages.view(device, storage))
+        arrangement.layout.devices[device]
+            .views
+            .get(&storage)
+            .copied()
+            .or_else(|| state.pages.view(device, storage))
     };
     let pieces = state.residency[storage.index()].pieces(&all).into_iter();
     pieces
@@ -104,23 +108,24 @@ fn claims(plan: &Plan, state: &State, storage: BufferIndex) -> Vec<Claim> {
 }
 
 pub(super) fn check(
-    plan: &Plan,
+    arrangement: Arrangement<'_>,
     nodes: Range<u32>,
     entry: &State,
     block: &Block,
     exit: &State,
 ) -> Result<(), Violation> {
-    let work = &plan.work;
-    let mut memories = Memories { plan, bytes: FxHashMap::default() };
+    let work = arrangement.work;
+    let mut memories = Memories { arrangement, bytes: FxHashMap::default() };
     let mut buffers: Vec<_> =
         nodes.clone().flat_map(|id| work.accesses(WorkId(id))).map(|access| access.buffer).collect();
     // Eviction reaches buffers that the block does not name.
     buffers.extend(work.buffer_ids().filter(|_| !entry.pages.is_empty()));
     // A scratch buffer's old contents are gone, so it starts with none.
     let mut truth: FxHashMap<_, _> = buffers.into_iter().map(|buffer| (buffer, Contents::new())).collect();
-    for (&buffer, contents) in truth.iter_mut().filter(|(buffer, _)| !plan.layout.is_scratch(**buffer)) {
+    for (&buffer, contents) in truth.iter_mut().filter(|(buffer, _)| !arrangement.layout.is_scratch(**buffer))
+    {
         let storage = entry.storage(buffer);
-        for (range, sites, initial) in claims(plan, entry, storage) {
+        for (range, sites, initial) in claims(arrangement, entry, storage) {
             contents.insert(
                 range.clone(),
                 if initial { Version::Initial(storage) } else { Version::Entry(storage) },
@@ -131,12 +136,12 @@ pub(super) fn check(
         }
     }
 
-    let expected = run_in_order(plan, nodes, &mut truth)?;
-    run_steps(plan, block, &expected, &mut memories)?;
+    let expected = run_in_order(arrangement, nodes, &mut truth)?;
+    run_steps(arrangement, block, &expected, &mut memories)?;
 
-    for (&buffer, contents) in truth.iter().filter(|(buffer, _)| !plan.layout.is_scratch(**buffer)) {
+    for (&buffer, contents) in truth.iter().filter(|(buffer, _)| !arrangement.layout.is_scratch(**buffer)) {
         let storage = exit.storage(buffer);
-        for (range, sites, initial) in claims(plan, exit, storage) {
+        for (range, sites, initial) in claims(arrangement, exit, storage) {
             let wanted = part(contents, &range);
             let constant = wanted.iter().all(|(_, version)| *version == Version::Initial(storage));
             require!(if initial { constant } else { !sites.is_empty() }, "{range:?} of {buffer:?} is lost");
@@ -153,11 +158,11 @@ pub(super) fn check(
 
 /// Returns what each access that needs contents must see, by node and index.
 fn run_in_order(
-    plan: &Plan,
+    arrangement: Arrangement<'_>,
     nodes: Range<u32>,
     truth: &mut FxHashMap<BufferIndex, Contents>,
 ) -> Result<FxHashMap<(WorkId, usize), Contents>, Violation> {
-    let work = &plan.work;
+    let work = arrangement.work;
     let mut expected = FxHashMap::default();
     for id in nodes.map(WorkId) {
         let accesses = work.accesses(id);
@@ -191,12 +196,12 @@ fn run_in_order(
 }
 
 fn run_steps(
-    plan: &Plan,
+    arrangement: Arrangement<'_>,
     block: &Block,
     expected: &FxHashMap<(WorkId, usize), Contents>,
     memories: &mut Memories<'_>,
 ) -> Result<(), Violation> {
-    let work = &plan.work;
+    let work = arrangement.work;
     let uniform = |range: Range<usize>, version| Contents::from_iter([(range, version)]);
     for step in &block.steps {
         match step.action {
@@ -208,7 +213,7 @@ fn run_steps(
                 };
                 let linked = transfer.from.is_none_or(|from| match (from, transfer.to) {
                     (Site::Host(a), Site::Host(b)) => a != b,
-                    (a, b) => plan.machine.host_of(a) == b || plan.machine.host_of(b) == a,
+                    (a, b) => arrangement.machine.host_of(a) == b || arrangement.machine.host_of(b) == a,
                 });
                 require!(
                     linked && contents.gaps(&transfer.range).next().is_none(),
@@ -217,18 +222,20 @@ fn run_steps(
                 memories.store(transfer.to, transfer.storage, transfer.view, &contents)?;
             }
             Action::Run(node) if work.node(node).touches_data() => {
-                let site = plan.placement.site(node);
+                let site = arrangement.placement.site(node);
                 require!(
                     site == step.site || work.node(node).op.only_waits(),
                     "{node:?} is not where it was placed"
                 );
-                for (index, (access, view)) in block.operands(plan, step).enumerate() {
+                for (index, (access, view)) in block.operands(arrangement.work, step).enumerate() {
                     if let Some(wanted) = expected.get(&(node, index)) {
                         let seen = memories.load(site, access.buffer, view, &access.range())?;
                         require!(seen == *wanted, "access {index} of {node:?} sees {seen:?}, not {wanted:?}");
                     }
                 }
-                for ((access, view), declared) in block.operands(plan, step).zip(work.accesses(node)) {
+                for ((access, view), declared) in
+                    block.operands(arrangement.work, step).zip(work.accesses(node))
+                {
                     if access.mode.writes() && !access.range().is_empty() {
                         memories.store(
                             site,

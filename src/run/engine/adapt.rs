@@ -164,8 +164,8 @@ impl Engine {
         let (machine, mut pays_after) = (draft.plan.machine.clone(), draft.plan.placement.pays_after());
         let mut pays = demanded;
         if let Some(outlook) = outlook {
-            let [_, old] = Plan { machine: machine.clone(), ..Plan::clone(&self.plan) }.predict();
-            let [_, new] = draft.plan.predict();
+            let old = self.plan.predict_on(&machine);
+            let new = draft.plan.predict_on(&draft.plan.machine);
             let price = self.price_of(&draft);
             tracing::debug!(old, new, price, outlook, "microseconds by each plan");
             if new < CLEARLY_BETTER * old {
@@ -197,7 +197,7 @@ impl Engine {
         let (outlook, pace) = (learner.outlook(), learner.pace());
         let options = Options { merge: false, ..self.plan.options.clone() };
         let draft = Draft::after(&self.runtime, &self.plan, &options, Some(outlook))?;
-        let [_, predicted] = draft.plan.predict();
+        let predicted = draft.plan.predict_on(&draft.plan.machine);
         if predicted >= CLEARLY_BETTER * pace {
             return Ok(());
         }

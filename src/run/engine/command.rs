@@ -179,7 +179,7 @@ impl Command {
             Action::Run(node) if !work.node(node).op.only_waits() => work.node(node),
             _ => return Ok(Self::Wait),
         };
-        let operands: SmallVec<[_; 8]> = block.operands(plan, step).collect();
+        let operands: SmallVec<[_; 8]> = block.operands(&plan.work, step).collect();
         let mut operand = |index: usize| {
             region(plan, resources, operands[index].0.buffer, &operands[index].0.range(), operands[index].1)
         };

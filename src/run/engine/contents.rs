@@ -138,7 +138,7 @@ impl Engine {
     /// Starts whatever transfers bring one of the user's buffers to the host.
     pub(super) fn fetch(&mut self, buffer: BufferIndex, traffic: &mut Traffic) -> Result<()> {
         self.cache.set(&self.plan, &mut self.ledger.changed);
-        if self.plan.is_on_host(buffer, self.cache.state()) {
+        if self.cache.state().is_on_host(self.plan.arrangement(), buffer) {
             return Ok(());
         }
         let index = self.enter(&Job::Fetch(buffer))?;

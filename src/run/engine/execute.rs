@@ -16,9 +16,8 @@ use super::record::Recording;
 use super::resources::{Resources, bits};
 use crate::graph::HostError;
 use crate::opencl::Event;
-use crate::plan::block::{Action, Step};
+use crate::plan::block::{Action, Sequence, Step, Task};
 use crate::plan::ir::WorkOp;
-use crate::plan::lower::sequence::{Sequence, Task};
 
 /// A long submission waits for the device this often, staying at most twice as many commands ahead,
 /// so that the driver's memory stays flat and a cancellation has something left to cancel.
@@ -60,7 +59,7 @@ impl BlockExecution<'_> {
             Action::Run(node) if matches!(plan.work.node(node).op, WorkOp::Host) => {
                 // SAFETY: the host copies were allocated when the block was prepared, and its tasks
                 // order this step against every one that conflicts with it.
-                if let Err(cause) = unsafe { self.host.run(node, block.accesses(plan, step)) } {
+                if let Err(cause) = unsafe { self.host.run(node, block.accesses(&plan.work, step)) } {
                     self.fail(id, true, cause);
                 }
             }
@@ -84,7 +83,7 @@ impl BlockExecution<'_> {
         self.timed(id, || match step.action {
             Action::Run(node) => {
                 // SAFETY: as in `host_step`.
-                if let Err(cause) = unsafe { self.host.run(node, block.accesses(plan, step)) } {
+                if let Err(cause) = unsafe { self.host.run(node, block.accesses(&plan.work, step)) } {
                     self.fail(id, true, cause);
                 }
             }

@@ -88,7 +88,7 @@ impl Engine {
     fn alone(runtime: &Runtime, plan: Arc<Plan>, built: BuiltPrograms) -> Result<Self> {
         let mut engine = Self {
             runtime: runtime.clone(),
-            cache: Cache::new(State::new(&plan), plan.work.blocks().len()),
+            cache: Cache::new(State::new(plan.arrangement()), plan.work.blocks().len()),
             in_flight: InFlight::new(&plan),
             resources: Resources::new(runtime, &plan, built)?,
             spares: Spares::new(runtime, &plan),
@@ -192,13 +192,13 @@ impl Engine {
     /// Follows a block of which some steps are not done, each given with whether it touched its data.
     fn recover(&mut self, block: &Block, undone: &FxHashMap<u32, bool>, error: &Error, salvage: bool) {
         let ran = |step| undone.get(&step).copied().unwrap_or(true);
-        self.cache.move_to(self.cache.state().after_part_of(&self.plan, block, ran));
+        self.cache.move_to(self.cache.state().after_part_of(self.plan.arrangement(), block, ran));
         self.spoil_steps(block, |step| undone.contains_key(&step), error);
         // The buffers that this would have added to are spoiled already.
         if salvage && let Err(error) = self.salvage(block, ran) {
             tracing::debug!(%error, "cannot keep all that the nodes of a failed run wrote");
         }
-        self.cache.move_to(self.cache.state().without_scratch(&self.plan));
+        self.cache.move_to(self.cache.state().without_scratch(self.plan.arrangement()));
     }
 }
 

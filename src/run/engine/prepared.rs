@@ -12,8 +12,8 @@ use super::in_flight::Bulk;
 use super::resources::Resources;
 use crate::graph::BufferIndex;
 use crate::opencl::Event;
-use crate::plan::block::{Action, Block};
-use crate::plan::lower::sequence::Task;
+use crate::plan::block::{Action, Block, Task};
+use crate::plan::lower;
 use crate::plan::{Plan, State, Traffic};
 use crate::run::Result;
 use crate::run::pool::Replay;
@@ -114,7 +114,7 @@ impl Cache {
         }
         let mut state = State::clone(self.state());
         for piece in key.1.iter().flat_map(|&buffer| plan.work.pieces(buffer)) {
-            state.set(plan, piece.buffer, piece.range);
+            state.set(plan.arrangement(), piece.buffer, piece.range);
         }
         self.move_to(state);
         self.sets.insert(key, self.current);
@@ -144,9 +144,9 @@ impl Cache {
             resources.forget_sub_buffers();
         }
         let (block, exit) = match job {
-            Job::Nodes(nodes) => plan.lower(nodes.clone(), self.state()),
-            Job::Fetch(buffer) => plan.lower_fetch(*buffer, self.state()),
-            Job::Bring(storage, range) => plan.lower_bring(*storage, range, self.state()),
+            Job::Nodes(nodes) => lower::block(plan.arrangement(), nodes.clone(), self.state()),
+            Job::Fetch(buffer) => lower::fetch(plan.arrangement(), *buffer, self.state()),
+            Job::Bring(storage, range) => lower::bring(plan.arrangement(), *storage, range, self.state()),
         };
         let exit = self.intern(exit);
         self.prepared.push(Prepared::new(plan, block, exit, resources)?);
@@ -162,7 +162,7 @@ impl Cache {
 
 impl Prepared {
     fn new(plan: &Plan, block: Block, exit: u32, resources: &mut Resources) -> Result<Self> {
-        let traffic = block.traffic(plan);
+        let traffic = block.traffic(plan.arrangement());
         let (block, rank_schedule) = match resources.rank {
             None => (block, None),
             Some(rank) => RankSchedule::cut(plan, block, rank),
@@ -172,7 +172,7 @@ impl Prepared {
             if let Action::Transfer(index) = step.action {
                 resources.on_host(plan, block.transfers[index as usize].storage)?;
             }
-            for access in block.accesses(plan, step) {
+            for access in block.accesses(&plan.work, step) {
                 resources.on_host(plan, access.buffer)?;
             }
         }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use crate::opencl::Event;
-use crate::plan::block::Block;
-use crate::plan::timeline::profile::{Execution, Timing};
+use crate::plan::block::{Block, Timing};
+use crate::plan::timeline::profile::Execution;
 use crate::run::clock::{ClockOffsets, DeviceTimes, HostClock};
 use crate::run::pool::thread_index;
 use crate::types::Site;

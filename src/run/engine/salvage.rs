@@ -83,7 +83,7 @@ fn owed(plan: &Plan, block: &Block, ran: impl Fn(u32) -> bool) -> Vec<Delivery> 
         };
         if !ran(id) {
             if let (true, &[source, target, ..]) =
-                (has_cargo, block.accesses(plan, &block.steps[id as usize]))
+                (has_cargo, block.accesses(&plan.work, &block.steps[id as usize]))
             {
                 deliveries.push(Delivery { node, source, target });
             }

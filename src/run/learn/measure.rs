@@ -34,7 +34,7 @@ impl Measured {
             for timing in &execution.timings {
                 let step = execution.block.steps[timing.step as usize];
                 if let (Action::Transfer(index), Some(device)) = (step.action, step.site.device())
-                    && let Some(key) = Key::of_upload(data, &execution.block.transfers[index as usize])
+                    && let Some(key) = execution.block.transfers[index as usize].learning_key(data)
                 {
                     add((device, key), (timing.end - timing.start) as f64);
                 }

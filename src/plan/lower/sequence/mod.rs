@@ -7,6 +7,7 @@
 //! never held for another that it does not depend on, so queue order is relied on only within a group
 //! and along the edges between tasks.
 
+mod clock;
 mod queues;
 
 use std::sync::Arc;
@@ -14,64 +15,11 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
-pub(crate) use self::queues::LARGE;
+use self::clock::{Clock, NONE, knows, learn};
 use self::queues::Queues;
-use crate::plan::Plan;
-use crate::plan::block::{Action, Block};
+use crate::plan::block::{Action, Block, LARGE, Sequence, Slot, Task};
+use crate::plan::layout::Arrangement;
 use crate::types::Adjacency;
-
-const NONE: u32 = u32::MAX;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Task {
-    /// Runs this step on its host.
-    Host(u32),
-    /// Enqueues the task's `commands` on this device.
-    Submit(usize),
-    /// Waits for the event of this step.
-    Await(u32),
-}
-
-/// How a device's step is enqueued.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Slot {
-    /// Which of the device's queues; less than 64.
-    pub queue: u8,
-    /// Whether anything waits for its event.
-    pub signals: bool,
-}
-
-#[derive(Clone, Debug)]
-pub(crate) struct Sequence {
-    /// In a topological order.
-    pub tasks: Vec<Task>,
-    /// For each task, the tasks before it.
-    pub preds: Arc<Adjacency>,
-    /// For each task, the steps that it enqueues, in order.
-    pub commands: Adjacency,
-    /// For each step.
-    pub slots: Vec<Slot>,
-    /// For each step, the steps in other queues of its device whose events it waits for.
-    pub waits: Adjacency,
-    /// For each device, a bit for each queue in use.
-    pub queues: Vec<u64>,
-}
-
-/// For some queues, the latest step of one group that is known to be over.
-type Clock = SmallVec<[(u8, u32); 2]>;
-
-fn knows(clock: &Clock, queue: u8, step: u32) -> bool {
-    clock.iter().any(|&(known, latest)| known == queue && latest >= step)
-}
-
-fn learn(clock: &mut Clock, other: &[(u8, u32)]) {
-    for &(queue, step) in other {
-        match clock.iter_mut().find(|(known, _)| *known == queue) {
-            Some((_, latest)) => *latest = step.max(*latest),
-            None => clock.push((queue, step)),
-        }
-    }
-}
 
 #[derive(Default)]
 struct Group {
@@ -110,59 +58,57 @@ struct Builder<'b> {
     clocks: Vec<Clock>,
 }
 
-impl Sequence {
-    pub(crate) fn new(plan: &Plan, block: &Block) -> Self {
-        let (len, devices) = (block.steps.len(), plan.machine.devices.len());
-        let succs = block.needs.reversed();
-        let mut builder = Builder {
-            block,
-            tasks: Vec::new(),
-            preds: Adjacency::default(),
-            commands: Vec::new(),
-            slots: vec![Slot::default(); len],
-            waits: Adjacency::with_capacity(len, 0),
-            groups: (0..devices).map(|_| Group::default()).collect(),
-            by_reasons: FxHashMap::default(),
-            follows: FxHashSet::default(),
-            waited: FxHashSet::default(),
-            group: vec![NONE; len],
-            task: vec![NONE; len],
-            over: vec![NONE; len],
-            clocks: vec![Clock::new(); len],
-        };
-        let mut queues = Queues::new(plan, block, &succs);
-        // Nothing else orders one device's transfer against another's in the next block.
-        let several = plan.layout.devices.iter().filter(|device| !device.windows.is_empty()).count() > 1
-            || plan.machine.hosts > 1;
-        for (id, step) in (0..).zip(&block.steps) {
-            match step.site.device() {
-                _ if step.elided => _ = builder.waits.push([]),
-                None => {
-                    builder.host(id);
-                    queues.pass_through(id);
-                }
-                Some(device) => {
-                    let queue = queues.choose(id, device, &builder.slots, &builder.clocks);
-                    builder.command(id, device, queue);
-                    let elsewhere = |&succ: &u32| {
-                        !block.steps[succ as usize].elided && block.steps[succ as usize].site != step.site
-                    };
-                    let moves = matches!(step.action, Action::Transfer(index) if block.transfers[index as usize].from.is_some());
-                    if succs.row(id).iter().any(elsewhere) || several && moves {
-                        builder.await_event(id, queue);
-                    }
+pub(super) fn sequence(arrangement: Arrangement<'_>, block: &Block) -> Sequence {
+    let (len, devices) = (block.steps.len(), arrangement.machine.devices.len());
+    let succs = block.needs.reversed();
+    let mut builder = Builder {
+        block,
+        tasks: Vec::new(),
+        preds: Adjacency::default(),
+        commands: Vec::new(),
+        slots: vec![Slot::default(); len],
+        waits: Adjacency::with_capacity(len, 0),
+        groups: (0..devices).map(|_| Group::default()).collect(),
+        by_reasons: FxHashMap::default(),
+        follows: FxHashSet::default(),
+        waited: FxHashSet::default(),
+        group: vec![NONE; len],
+        task: vec![NONE; len],
+        over: vec![NONE; len],
+        clocks: vec![Clock::new(); len],
+    };
+    let mut queues = Queues::new(arrangement, block, &succs);
+    // Nothing else orders one device's transfer against another's in the next block.
+    let several = arrangement.layout.devices.iter().filter(|device| !device.windows.is_empty()).count() > 1
+        || arrangement.machine.hosts > 1;
+    for (id, step) in (0..).zip(&block.steps) {
+        match step.site.device() {
+            _ if step.elided => _ = builder.waits.push([]),
+            None => {
+                builder.host(id);
+                queues.pass_through(id);
+            }
+            Some(device) => {
+                let queue = queues.choose(id, device, &builder.slots, &builder.clocks);
+                builder.command(id, device, queue);
+                let elsewhere = |&succ: &u32| {
+                    !block.steps[succ as usize].elided && block.steps[succ as usize].site != step.site
+                };
+                let moves = matches!(step.action, Action::Transfer(index) if block.transfers[index as usize].from.is_some());
+                if succs.row(id).iter().any(elsewhere) || several && moves {
+                    builder.await_event(id, queue);
                 }
             }
         }
-        let Builder { tasks, preds, commands, slots, waits, .. } = builder;
-        Self {
-            tasks,
-            preds: Arc::new(preds),
-            commands: commands.into_iter().collect(),
-            slots,
-            waits,
-            queues: queues.used(),
-        }
+    }
+    let Builder { tasks, preds, commands, slots, waits, .. } = builder;
+    Sequence {
+        tasks,
+        preds: Arc::new(preds),
+        commands: commands.into_iter().collect(),
+        slots,
+        waits,
+        queues: queues.used(),
     }
 }
 

@@ -6,14 +6,12 @@
 
 use rustc_hash::FxHashMap;
 
-use super::{Clock, NONE, Slot, knows};
-use crate::plan::block::{Action, Block};
+use super::clock::{Clock, NONE, knows};
+use crate::plan::block::{Action, Block, LARGE, Slot};
+use crate::plan::cost;
 use crate::plan::ir::WorkOp;
-use crate::plan::{Plan, cost};
+use crate::plan::layout::Arrangement;
 use crate::types::{Adjacency, Site};
-
-/// From this size a transfer, copy or fill takes long enough to be worth an event.
-pub(crate) const LARGE: usize = 1 << 20;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Weight {
@@ -24,7 +22,7 @@ enum Weight {
 }
 
 pub(super) struct Queues<'b> {
-    plan: &'b Plan,
+    arrangement: Arrangement<'b>,
     block: &'b Block,
     succs: &'b Adjacency,
     /// For each device, the last step in each of its queues. The last two are for large transfers.
@@ -38,11 +36,12 @@ pub(super) struct Queues<'b> {
 }
 
 impl<'b> Queues<'b> {
-    pub fn new(plan: &'b Plan, block: &'b Block, succs: &'b Adjacency) -> Self {
-        let tails = vec![vec![NONE; usize::from(plan.options.queues) + 2]; plan.machine.devices.len()];
+    pub fn new(arrangement: Arrangement<'b>, block: &'b Block, succs: &'b Adjacency) -> Self {
+        let tails =
+            vec![vec![NONE; usize::from(arrangement.options.queues) + 2]; arrangement.machine.devices.len()];
         let loaded = vec![0; tails.len()];
         Self {
-            plan,
+            arrangement,
             block,
             succs,
             tails,
@@ -73,7 +72,7 @@ impl<'b> Queues<'b> {
     }
 
     pub fn choose(&mut self, id: u32, device: usize, slots: &[Slot], clocks: &[Clock]) -> u8 {
-        let (kernel_queues, weight) = (self.plan.options.queues, self.weight(id));
+        let (kernel_queues, weight) = (self.arrangement.options.queues, self.weight(id));
         let queue = match weight {
             _ if kernel_queues == 1 => 0,
             Weight::LargeUpload => kernel_queues,
@@ -89,7 +88,7 @@ impl<'b> Queues<'b> {
     /// A light step that follows nothing goes in front of the step that it is for. If that is light
     /// too, both keep out of the queues where they could wait for an unrelated heavy one.
     fn before_its_user(&mut self, id: u32, device: usize, slots: &[Slot], clocks: &[Clock]) -> u8 {
-        let calm = self.loaded[device].trailing_ones() as u8 % self.plan.options.queues;
+        let calm = self.loaded[device].trailing_ones() as u8 % self.arrangement.options.queues;
         // Only the end of the block waits for it, and a queue of its own would cost that an event.
         if self.succs.row(id).is_empty() {
             return 0;
@@ -105,7 +104,7 @@ impl<'b> Queues<'b> {
 
     /// A queue for step `id`, knowing only the steps before `now`. `None` if any would do.
     fn pick(&self, id: u32, now: u32, device: usize, slots: &[Slot], clocks: &[Clock]) -> Option<u8> {
-        let tails = &self.tails[device][..usize::from(self.plan.options.queues)];
+        let tails = &self.tails[device][..usize::from(self.arrangement.options.queues)];
         let queue = |step: u32| slots[step as usize].queue;
         let here = |&step: &u32| step < now && self.block.steps[step as usize].site.device() == Some(device);
         let before = self.commands_before(id).filter(here);
@@ -126,7 +125,7 @@ impl<'b> Queues<'b> {
     }
 
     fn weight(&self, id: u32) -> Weight {
-        let work = &self.plan.work;
+        let work = self.arrangement.work;
         match self.block.steps[id as usize].action {
             Action::Transfer(index) => match &self.block.transfers[index as usize] {
                 transfer if transfer.bytes < LARGE || transfer.from.is_none() => Weight::Light,
@@ -134,7 +133,7 @@ impl<'b> Queues<'b> {
                 _ => Weight::LargeDownload,
             },
             Action::Run(node) => match work.node(node).op {
-                WorkOp::Kernel(_) if self.plan.placement.is_worth_an_event(node) => Weight::Heavy,
+                WorkOp::Kernel(_) if self.arrangement.placement.is_worth_an_event(node) => Weight::Heavy,
                 WorkOp::Copy | WorkOp::CopyBox(_) | WorkOp::Fill(_)
                     if cost::bytes(work, &work.accesses(node)[0]) >= 16 * LARGE =>
                 {

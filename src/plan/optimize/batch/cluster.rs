@@ -10,11 +10,11 @@ use petgraph::Direction;
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
-use super::Task;
+use super::task::Task;
 use crate::plan::cost;
 use crate::plan::dag::Dag;
 use crate::plan::ir::{Work, WorkOp};
-use crate::plan::optimize::Home;
+use crate::plan::optimize::home::Home;
 
 /// A copy, fill or transfer of up to this many bytes is as quick as a launch.
 const LIGHT_BYTES: usize = 256 << 10;

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use super::table::{GEOMETRY, Kind, Shape, WHOLE};
+use super::format::{GEOMETRY, Kind, Shape, WHOLE};
 use crate::clc::Space;
 use crate::plan::optimize::copy::Variant;
 use crate::plan::optimize::generated::Generated;

@@ -9,10 +9,10 @@ use std::ops::Range;
 use rangemap::RangeSet;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::Task;
+use super::task::Task;
 use crate::graph::{Access, BufferDecl, BufferIndex, Contents, Mode};
 use crate::plan::ir::{Directives, Rewriter, Work, WorkOp, ids};
-use crate::plan::optimize::{Optimizer, total_bytes};
+use crate::plan::optimize::context::{Optimizer, total_bytes};
 use crate::types::ElementType;
 
 /// The largest buffer that is packed, and the largest pack.

@@ -11,8 +11,7 @@ use petgraph::unionfind::UnionFind;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::pack::Packs;
-use super::table::varying;
-use super::{Block, Task};
+use super::task::{Block, Task, varying};
 use crate::plan::DeviceDescription;
 use crate::types::{Adjacency, DeviceKind};
 

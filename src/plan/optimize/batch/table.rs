@@ -9,24 +9,19 @@
 //! - the records. With groups of one work item these are the entries, and there are no phases.
 
 use std::collections::BTreeMap;
-use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
+use super::code;
+use super::format::{Kind, Shape, WHOLE};
 use super::pack::Packs;
 use super::schedule::Round;
-use super::{Task, code};
-use crate::clc::Parameter;
+use super::task::{Task, lanes};
 use crate::graph::{Access, Argument, BufferIndex, Catalog, Data, Launch, Mode, Scalar, Term};
 use crate::plan::ir::position;
-use crate::plan::optimize::callee::Callee;
 use crate::plan::optimize::generated::{Generated, ulong};
 use crate::types::ElementType;
 
-/// The shift of a phase whose one task has the whole work-group.
-pub(super) const WHOLE: u32 = 31;
-/// How many columns describe the launch: three each of global size, local size and offset, and the axes.
-pub(super) const GEOMETRY: usize = 10;
 /// Local memory is handed out in multiples of the largest type.
 const LOCAL_ALIGNMENT: usize = 128;
 
@@ -38,16 +33,6 @@ pub(super) struct Table {
     /// For each task, its kind and then all of its columns.
     rows: crate::types::Adjacency,
     entries: Vec<Entry>,
-}
-
-/// The tasks that one piece of the generated code runs.
-pub(super) struct Kind {
-    pub callee: Rc<Callee>,
-    /// For each lane of each scalar, whether it is an argument of the launch and not in the table.
-    pub varies: Vec<bool>,
-    /// Each column's value, if all tasks agree on it. After the geometry, a buffer has its allocation and
-    /// offset, local memory its offset, and each lane of a scalar its words or its index.
-    pub constants: Vec<Option<u32>>,
 }
 
 /// One launch.
@@ -62,16 +47,6 @@ struct Entry {
     start: usize,
 }
 
-/// The parameters that the generated kernel has after the table and the launch's place in it.
-#[derive(Default)]
-pub(super) struct Shape {
-    pub memories: usize,
-    pub scalars: BTreeMap<ElementType, usize>,
-    pub local: bool,
-    /// The units in a record.
-    pub stride: usize,
-}
-
 /// A table whose buffer and kernel exist.
 pub(super) struct Written {
     entries: Vec<Entry>,
@@ -79,20 +54,6 @@ pub(super) struct Written {
     buffer: BufferIndex,
     /// What all its launches have in common.
     launch: Launch,
-}
-
-/// Each lane of each of a task's scalars, with its type.
-fn lanes<'t>(task: &'t Task<'_>) -> impl Iterator<Item = (ElementType, &'t Term)> {
-    let each = |(parameter, argument): (&Parameter, &'t Argument)| match (parameter.element, argument) {
-        (Some((ty, _)), Argument::Scalar(scalar)) => Some(scalar.lanes.iter().map(move |lane| (ty, lane))),
-        _ => None,
-    };
-    task.callee.kernel.parameters.iter().zip(&task.launch.arguments).filter_map(each).flatten()
-}
-
-/// Those that depend on params or counters.
-pub(super) fn varying<'t>(task: &'t Task<'_>) -> impl Iterator<Item = (ElementType, &'t Term)> {
-    lanes(task).filter(|(_, lane)| !lane.is_constant())
 }
 
 fn index_in<T: PartialEq + Clone>(list: &mut Vec<T>, item: &T) -> u32 {

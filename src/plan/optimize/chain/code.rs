@@ -13,7 +13,7 @@ use std::rc::Rc;
 
 use crate::graph::{Access, Argument, Catalog, Launch, Mode, Scalar, Term};
 use crate::plan::ir::{AccessSum, Work, position};
-use crate::plan::optimize::Optimizer;
+use crate::plan::optimize::context::Optimizer;
 use crate::plan::optimize::generated::{Generated, ItemCode, Parameters};
 use crate::plan::optimize::step::Step;
 use crate::types::ElementType;

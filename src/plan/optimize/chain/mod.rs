@@ -10,9 +10,11 @@ use std::collections::BTreeMap;
 use rustc_hash::FxHashMap;
 
 use self::code::Link;
+use super::context::Optimizer;
+use super::home::{Home, is_generated};
 use super::step::Step;
 use super::swaps::Holders;
-use super::{Home, Optimizer, batch, is_generated, private};
+use super::{batch, private};
 use crate::clc::Asks;
 use crate::graph::{Access, Binary, Term, Unary};
 use crate::plan::cost::{self, Evidence};

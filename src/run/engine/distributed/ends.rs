@@ -6,7 +6,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::graph::BufferIndex;
-use crate::plan::timeline::profile::Timing;
+use crate::plan::block::Timing;
 use crate::plan::{Plan, Traffic};
 use crate::run::alert::Alert;
 use crate::run::cluster::{Cause, Purpose, Tag, blame};
@@ -100,7 +100,7 @@ impl Engine {
         let plan = self.plan.clone();
         let outputs: Vec<_> =
             output_parts(&plan).filter(|&part| self.check_unspoiled(part).is_ok()).collect();
-        let missing = |engine: &Self, part| !plan.is_on_host(part, engine.cache.state());
+        let missing = |engine: &Self, part| !engine.cache.state().is_on_host(plan.arrangement(), part);
         if outputs.iter().any(|&part| missing(self, part)) {
             outputs.iter().try_for_each(|&part| self.fetch(part, traffic))?;
             self.settle(Purpose::End, |_| Ok(0))?;

@@ -3,9 +3,8 @@
 use std::sync::Arc;
 
 use crate::plan::Plan;
-use crate::plan::block::Block;
-use crate::plan::lower::portion::{Half, Portion};
-use crate::plan::lower::sequence::{Sequence, Task};
+use crate::plan::block::{Block, Sequence, Task};
+use crate::plan::lower::portion::{Half, Portion, portion};
 use crate::run::engine::record::Recording;
 use crate::run::pool::Countdown;
 
@@ -22,7 +21,7 @@ pub(in crate::run::engine) struct RankSchedule {
 impl RankSchedule {
     /// One rank's steps of a block, and their schedule.
     pub fn cut(plan: &Plan, whole: Block, rank: u16) -> (Block, Option<Box<Self>>) {
-        let (block, portion) = plan.portion(whole, rank);
+        let (block, portion) = portion(plan.arrangement(), whole, rank);
         let schedule = block.sequence.as_ref().map(|sequence| Box::new(Self::new(portion, sequence)));
         (block, schedule)
     }

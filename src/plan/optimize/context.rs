@@ -1,0 +1,62 @@
+//! What the passes share.
+
+use super::callee::Callees;
+use super::generated::Generated;
+use super::notes::Notes;
+use crate::plan::ir::Work;
+use crate::plan::machine::builds::Builds;
+use crate::plan::machine::eligible::Eligibility;
+use crate::plan::{Machine, Options, Split};
+
+pub(super) struct Optimizer<'a> {
+    pub machine: &'a Machine,
+    pub options: &'a Options,
+    pub builds: &'a Builds,
+    pub callees: Callees,
+    pub generated: Generated,
+    pub notes: Notes,
+}
+
+impl<'a> Optimizer<'a> {
+    pub fn judge<'w>(&self, work: &'w Work) -> Eligibility<'w>
+    where
+        'a: 'w,
+    {
+        Eligibility {
+            work,
+            machine: self.machine,
+            builds: self.builds.for_graph(work),
+            options: self.options,
+        }
+    }
+
+    pub fn always_splits(&self) -> bool {
+        self.options.split == Split::Always && self.machine.devices.len() > 1
+    }
+
+    /// The most bytes of arguments that a generated kernel may take.
+    pub fn argument_bytes(&self) -> usize {
+        self.machine
+            .devices
+            .iter()
+            .map(|device| device.capabilities.max_argument_bytes)
+            .fold(4096, usize::min)
+    }
+
+    /// The bytes that the smallest device can hold, and its largest allocation.
+    pub fn memory(&self) -> (usize, usize) {
+        let all = || self.machine.devices.iter().map(|device| &device.capabilities);
+        let usable = all().map(|limits| self.options.usable_memory(limits)).min().unwrap_or(0);
+        (usable, all().map(|limits| limits.max_allocation).fold(usable as u64, u64::min) as usize)
+    }
+
+    /// The most bytes that one launch may use. If data must be evicted, launches have to stay small.
+    pub fn bytes_per_launch(&self, work: &Work) -> usize {
+        let usable = self.memory().0;
+        if total_bytes(work) <= usable { usize::MAX } else { usable / 2 }
+    }
+}
+
+pub(super) fn total_bytes(work: &Work) -> usize {
+    work.buffers.iter().fold(0, |sum, buffer| sum.saturating_add(buffer.bytes()))
+}

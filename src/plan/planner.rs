@@ -1,0 +1,70 @@
+//! Runs the stages in order.
+
+use super::choose::{Chosen, choose};
+use super::expand::expand;
+use super::ir::Work;
+use super::machine::builds::Builds;
+use super::machine::eligible::Eligibility;
+use super::optimize::{self, Note, Optimized, optimize};
+use super::place::place;
+use super::{Machine, Options, Plan, bind};
+use crate::graph::{Graph, GraphError, Mistake, Subject};
+
+impl Plan {
+    /// Plans for a described machine, with no driver.
+    ///
+    /// Nothing is built, so arguments are not checked against the kernels, and a bare buffer counts as
+    /// `read_write`. [`Runtime::plan`](crate::Runtime::plan) asks the drivers.
+    pub fn new(graph: &Graph, machine: &Machine, options: &Options) -> Result<Self, GraphError> {
+        machine
+            .validate()
+            .map_err(|error| graph.error(Subject::Graph, Mistake::Invalid(error.to_string())))?;
+        graph.validate()?;
+        Self::with_builds(graph, machine, options, &Builds::default())
+    }
+
+    /// The graph and the machine must be valid.
+    pub(crate) fn with_builds(
+        graph: &Graph,
+        machine: &Machine,
+        options: &Options,
+        builds: &Builds,
+    ) -> Result<Self, GraphError> {
+        let (graph, guessed) = bind::bind(graph, builds)?;
+        let expanded = expand(&graph, machine, options);
+        let Optimized { work: optimized, notes: mut remarks } = optimize(&expanded, machine, options, builds);
+
+        let arrange = |work: Work| {
+            let judge = Eligibility { work: &work, machine, builds: builds.for_graph(&work), options };
+            match place(&judge).and_then(|proposals| choose(&judge, proposals)) {
+                Ok(chosen) => Ok((work, chosen)),
+                Err((node, mistake)) => {
+                    Err(graph.error(work.origins(node).next().map_or(Subject::Graph, Subject::Node), mistake))
+                }
+            }
+        };
+        // Optimised work may need more of a device than the work as declared.
+        let (work, Chosen { placement, layout }) = match optimized.map(arrange) {
+            Some(Ok(arranged)) => arranged,
+            Some(Err(error)) => {
+                remarks = optimize::abandoned(&remarks, &format!("the result could not run: {error}"));
+                arrange(expanded)?
+            }
+            None => arrange(expanded)?,
+        };
+
+        let text =
+            "no driver was asked which parameters are `const`, so its bare buffers count as `read_write`";
+        let guesses = guessed.into_iter().map(|node| Note { node, text: text.into() });
+        Ok(Self {
+            graph,
+            machine: machine.clone(),
+            options: options.clone(),
+            work,
+            placement,
+            layout,
+            notes: guesses.chain(remarks).collect(),
+            builds: builds.clone(),
+        })
+    }
+}
