@@ -3,6 +3,7 @@
 use fixedbitset::FixedBitSet;
 
 use super::*;
+use crate::graph::ReduceOp;
 
 /// The predecessors of every vertex, joins included, and the vertex of each operation.
 fn track(operations: &[Vec<Use>]) -> (Vec<Vec<usize>>, Vec<usize>) {
