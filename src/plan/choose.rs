@@ -7,14 +7,15 @@ use super::simulate::{self, Forecast};
 use super::{Machine, cost, lower};
 use crate::types::DeviceKind;
 
-/// To be chosen, a placement must be predicted to take at most this part of the time on one device.
+/// To be chosen, a placement must be predicted to take at most this part of the time on one device. A smaller
+/// gain is within the error of the model.
 const CLEARLY_BETTER: f64 = 0.92;
 /// Equal devices share work even if that is predicted to take this much longer, as it is when they
 /// share their cores, provided that a run is this long. Their driver may well have more in reserve.
 /// GPUs do so only if no data passes between them.
 const NO_WORSE: f64 = 1.08;
 const LONG_RUN_US: f64 = 250.0;
-/// The runs that a plan for a described machine is meant for.
+/// The runs that a plan for a described machine is meant for: enough that what is paid once hardly counts.
 const MANY_RUNS: f64 = 1000.0;
 
 /// The placement that won, with its layout.

@@ -16,6 +16,7 @@ const FLOPS_PER_ITEM: f64 = 40.0;
 const BYTES_PER_ITEM: f64 = 256.0;
 /// The work items that it takes to keep one compute unit of a GPU busy.
 const ITEMS_PER_GPU_UNIT: f64 = 512.0;
+/// About what one core copies, for the host functions that have not been measured.
 const HOST_GB_S: f64 = 5.0;
 /// The part of a launch for which a command with nothing to do holds its queue.
 pub(crate) const EMPTY_COMMAND: f64 = 0.5;
@@ -50,7 +51,7 @@ pub(crate) fn estimate(work: &Work, id: WorkId, machine: &Machine, site: Site) -
     let bytes = all_bytes(work, work.accesses(id));
     match (&node.op, site.device(), node.directives().cost_us) {
         (WorkOp::Kernel(_), Some(device), _) => {
-            machine.devices[device].speed.launch_us + kernel(work, id, machine, device).0
+            machine.devices[device].speed.launch_us + kernel(work, id, machine, device).micros
         }
         (_, _, Some(hint)) => hint,
         (WorkOp::Copy | WorkOp::CopyBox(_) | WorkOp::Fill(_), Some(device), _) => {
@@ -76,12 +77,25 @@ pub(crate) enum Evidence {
     Measured,
 }
 
+/// How long a kernel takes, without its launch.
+#[derive(Clone, Copy)]
+pub(crate) struct KernelTime {
+    pub micros: f64,
+    pub evidence: Evidence,
+}
+
+impl KernelTime {
+    fn new(micros: f64, evidence: Evidence) -> Self {
+        Self { micros, evidence }
+    }
+}
+
 /// The time of a kernel without its launch; 0 for any other node.
-pub(crate) fn kernel(work: &Work, id: WorkId, machine: &Machine, device: usize) -> (f64, Evidence) {
+pub(crate) fn kernel(work: &Work, id: WorkId, machine: &Machine, device: usize) -> KernelTime {
     let node = work.node(id);
     match node.launch() {
         Some(own) => launch(work, own, work.accesses(id), node.directives().cost_us, machine, device),
-        None => (0.0, Evidence::Guess),
+        None => KernelTime::new(0.0, Evidence::Guess),
     }
 }
 
@@ -93,8 +107,9 @@ pub(crate) fn launch(
     hint: Option<f64>,
     machine: &Machine,
     index: usize,
-) -> (f64, Evidence) {
-    let (device, learned) = (&machine.devices[index], &machine.learned);
+) -> KernelTime {
+    let device = &machine.devices[index];
+    let learned = &machine.learned;
     let items = launch.work_items().max(1) as f64;
     let bytes = all_bytes(work, accesses).min(items * BYTES_PER_ITEM);
     let traffic = |device: &DeviceDescription| bytes / (1e3 * device.speed.memory_gb_s);
@@ -109,7 +124,7 @@ pub(crate) fn launch(
     };
     let here = seen(index);
     if let Some((time, true)) = here {
-        return (time, Evidence::Measured);
+        return KernelTime::new(time, Evidence::Measured);
     }
     let elsewhere = (0..learned.devices.len())
         .filter_map(|other| seen(other).map(|(time, exact)| (time, exact, &machine.devices[other])))
@@ -117,20 +132,23 @@ pub(crate) fn launch(
     match (hint, here, elsewhere) {
         (Some(hint), ..) if elsewhere.is_none_or(|(_, exact, _)| !exact) => {
             let fastest = machine.devices.iter().max_by(|a, b| a.speed.gflops.total_cmp(&b.speed.gflops));
-            (hint * (speed(fastest.unwrap_or(device)) / speed(device)).max(1.0), Evidence::Hint)
+            KernelTime::new(
+                hint * (speed(fastest.unwrap_or(device)) / speed(device)).max(1.0),
+                Evidence::Hint,
+            )
         }
-        (_, Some((time, _)), Some((_, false, _))) => (time, Evidence::OtherLaunch),
+        (_, Some((time, _)), Some((_, false, _))) => KernelTime::new(time, Evidence::OtherLaunch),
         (.., Some((time, _, there))) => {
             // What its launch and its memory do not explain is taken for arithmetic.
             let fixed = time.min(there.speed.launch_us);
             let moving = (time - fixed).min(traffic(there));
             let computing = (time - fixed - moving) * speed(there) / speed(device);
             let guess = items * FLOPS_PER_ITEM / (1e3 * speed(device));
-            (fixed + traffic(device).max(computing).max(guess), Evidence::OtherDevice)
+            KernelTime::new(fixed + traffic(device).max(computing).max(guess), Evidence::OtherDevice)
         }
         _ => {
             let computing = items * FLOPS_PER_ITEM / (1e3 * speed(device));
-            (traffic(device).max(computing).max(learned.doubt_us), Evidence::Guess)
+            KernelTime::new(traffic(device).max(computing).max(learned.doubt_us), Evidence::Guess)
         }
     }
 }

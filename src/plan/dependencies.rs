@@ -153,7 +153,8 @@ impl Dependencies {
 
     /// Every direct reason for `later` to wait for `earlier`: one for each buffer and pair of modes.
     pub(crate) fn reasons(&self, earlier: NodeId, later: NodeId) -> Vec<Reason> {
-        let (mut reasons, second) = (Vec::new(), self.footprint(later));
+        let mut reasons = Vec::new();
+        let second = self.footprint(later);
         for (buffer, firsts) in self.footprint(earlier) {
             let seconds = second.get(&buffer).map_or(&[][..], Vec::as_slice);
             for ((a, these), (b, those)) in firsts.iter().flat_map(|a| seconds.iter().map(move |b| (a, b))) {

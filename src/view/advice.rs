@@ -11,7 +11,7 @@ use super::analysis::{Run, Tally, add};
 use super::words::{self, quoted};
 use crate::graph::NodeKind;
 use crate::plan::Plan;
-use crate::plan::timeline::{Form, Step, Work};
+use crate::plan::timeline::{Activity, Form, TimelineStep};
 use crate::types::Site;
 
 /// Each kind of advice is given for at most this many buffers or steps.
@@ -59,7 +59,7 @@ impl<'t> Study<'t> {
         steps
     }
 
-    pub fn step(&self, id: u32) -> &'t Step {
+    pub fn step(&self, id: u32) -> &'t TimelineStep {
         &self.run.timeline.steps[id as usize]
     }
 
@@ -67,7 +67,7 @@ impl<'t> Study<'t> {
     pub fn breakdown(&self) -> [u64; 4] {
         let mut parts = [0; 4];
         for (step, time) in self.critical_steps() {
-            add(&mut parts[words::category_index(self.step(step).work)], time);
+            add(&mut parts[words::category_index(self.step(step).activity)], time);
         }
         parts[3] = parts[..3].iter().fold(self.run.duration(), |rest, &part| rest.saturating_sub(part));
         parts
@@ -79,7 +79,8 @@ impl<'t> Study<'t> {
         for (step, tally) in
             self.run.timeline.steps.iter().zip(&self.tallies).filter(|(_, it)| it.count > 0.0)
         {
-            let (Work::Transfer { to, relay, .. }, Some(touch)) = (step.work, step.touches.first()) else {
+            let (Activity::Transfer { to, relay, .. }, Some(touch)) = (step.activity, step.touches.first())
+            else {
                 continue;
             };
             let movement = moved.entry(touch.buffer).or_default();
@@ -118,15 +119,15 @@ impl<'t> Study<'t> {
     fn on_slow_steps(&self) -> Vec<(u64, String)> {
         let advise = |(id, time): (u32, u64)| {
             let step = self.step(id);
-            let remedy = match step.work {
+            let remedy = match step.activity {
                 _ if time <= self.run.duration() / 4 || self.path.len() < 2 => return None,
-                Work::Node(NodeKind::Host) if step.form == Form::Added => {
+                Activity::Node(NodeKind::Host) if step.form == Form::Added => {
                     "All that follows waits for it, so keep it short."
                 }
-                Work::Node(NodeKind::Host) => {
+                Activity::Node(NodeKind::Host) => {
                     "It runs on one host thread: divide it by ranges, or make it a kernel."
                 }
-                Work::Node(NodeKind::Kernel) => "Tuning this kernel pays most.",
+                Activity::Node(NodeKind::Kernel) => "Tuning this kernel pays most.",
                 _ => return None,
             };
             let (name, share) = (quoted(&step.name), self.share(time));

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use crate::graph::NodeKind;
 use crate::plan::Timeline;
-use crate::plan::timeline::{Event, Form, Step, Work};
+use crate::plan::timeline::{Activity, Event, Form, TimelineStep};
 use crate::types::Site;
 
 /// One run of a timeline.
@@ -72,7 +72,7 @@ impl<'t> Run<'t> {
     pub fn all(timeline: &'t Timeline) -> Vec<Self> {
         let mut next = 0;
         let mut each = |events: &[Event]| {
-            let shown = || events.iter().filter(|event| timeline.step(event).work != Work::Wait);
+            let shown = || events.iter().filter(|event| timeline.step(event).activity != Activity::Wait);
             let (start, end) = (shown().map(|it| it.start).min(), shown().map(|it| it.end).max());
             let first = next;
             next += events.len() as u32;
@@ -109,9 +109,9 @@ impl<'t> Run<'t> {
     }
 
     /// The events that did something, each with its index and step.
-    pub fn shown(&self) -> impl Iterator<Item = (u32, &'t Event, &'t Step)> {
+    pub fn shown(&self) -> impl Iterator<Item = (u32, &'t Event, &'t TimelineStep)> {
         let all = self.events.clone().map(|id| (id, self.event(id), self.timeline.step(self.event(id))));
-        all.filter(|(_, _, step)| step.work != Work::Wait)
+        all.filter(|(_, _, step)| step.activity != Activity::Wait)
     }
 
     /// The chain of events that ends last, each held up by the one before it: by needing it, by having
@@ -170,7 +170,7 @@ impl<'t> Run<'t> {
     }
 
     fn is_shown(&self, id: u32) -> bool {
-        self.timeline.step(self.event(id)).work != Work::Wait
+        self.timeline.step(self.event(id)).activity != Activity::Wait
     }
 
     /// The load of every device, and of every host that did something.
@@ -190,12 +190,12 @@ impl<'t> Run<'t> {
             let (load, [busy, computing]) =
                 (loads.entry(step.site).or_default(), covered.entry(step.site).or_default());
             add(&mut load.busy, extend(busy));
-            match step.work {
-                Work::Node(NodeKind::Kernel | NodeKind::Host) => {
+            match step.activity {
+                Activity::Node(NodeKind::Kernel | NodeKind::Host) => {
                     add(&mut load.computing, extend(computing));
                     add(&mut load.tasks, weigh(1));
                 }
-                Work::Transfer { from, to, .. } => {
+                Activity::Transfer { from, to, .. } => {
                     add(&mut loads.entry(from).or_default().bytes_out, weigh(step.moved()));
                     add(&mut loads.entry(to).or_default().bytes_in, weigh(step.moved()));
                 }

@@ -10,7 +10,7 @@ use super::analysis::{NodeRun, Run};
 use super::words::{self, quoted};
 use crate::graph::{NodeId, NodeKind, Op};
 use crate::plan::ir::{WorkId, WorkOp};
-use crate::plan::timeline::{Event, Form, Work};
+use crate::plan::timeline::{Activity, Event, Form};
 use crate::plan::{Eligibility, Plan, cost};
 use crate::types::Site;
 
@@ -41,7 +41,7 @@ impl<'p> Reasons<'p> {
             (vec![None; run.timeline.steps.len()], FxHashMap::<_, Vec<_>>::default());
         for (id, event, step) in run.shown() {
             events[event.step as usize].get_or_insert(id);
-            if step.work == Work::Node(NodeKind::Kernel) {
+            if step.activity == Activity::Node(NodeKind::Kernel) {
                 kernels.entry(step.site).or_default().push(*event);
             }
         }

@@ -11,7 +11,7 @@ use super::placement::Reasons;
 use super::words::{self, quoted};
 use crate::graph::{Labels, NodeId, Op};
 use crate::plan::dag::Vertex;
-use crate::plan::timeline::Work;
+use crate::plan::timeline::Activity;
 use crate::plan::{Machine, Plan, Simulation, Timeline, Traffic};
 use crate::types::Site;
 
@@ -205,7 +205,7 @@ pub fn plan_json(plan: &Plan) -> String {
         why: row.why,
     };
     let transfers = timeline.steps.iter().zip(&study.tallies).filter_map(|(step, tally)| {
-        let Work::Transfer { from, to, .. } = step.work else { return None };
+        let Activity::Transfer { from, to, .. } = step.activity else { return None };
         let buffer = &timeline.buffers[step.touches.first()?.buffer as usize];
         Some(Transfer {
             buffer,

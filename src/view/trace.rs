@@ -10,7 +10,7 @@ use serde_json::json;
 use super::analysis::Run;
 use super::{memory, words};
 use crate::graph::Labels;
-use crate::plan::timeline::{Form, Step, Work};
+use crate::plan::timeline::{Activity, Form, TimelineStep};
 use crate::plan::{Recorded, Timeline};
 use crate::types::Site;
 
@@ -108,7 +108,7 @@ impl<W: Write> Tracer<'_, W> {
             let (ts, dur) = (Micros(event.start), Micros(event.duration().saturating_sub(1)));
             self.emit(format_args!(
                 r#"{{"ph":"X","name":{name},"cat":"{}","pid":{pid},"tid":{tid},"ts":{ts},"dur":{dur},"args":{{"run":{},"critical":{}{args}}}}}"#,
-                words::category(step.work),
+                words::category(step.activity),
                 event.run,
                 critical[id as usize],
             ))?;
@@ -122,7 +122,7 @@ impl<W: Write> Tracer<'_, W> {
         let mut stands_for = Vec::<Option<u32>>::with_capacity(timeline.events.len());
         for (id, needs) in timeline.needs.rows().enumerate() {
             let mut sources: Vec<_> = needs.iter().filter_map(|&need| stands_for[need as usize]).collect();
-            if timeline.step(&timeline.events[id]).work == Work::Wait {
+            if timeline.step(&timeline.events[id]).activity == Activity::Wait {
                 stands_for
                     .push(sources.into_iter().max_by_key(|&source| timeline.events[source as usize].end));
                 continue;
@@ -163,11 +163,11 @@ impl<W: Write> Tracer<'_, W> {
 }
 
 /// The members of a step's `args`, each after a comma.
-fn arguments(timeline: &Timeline, step: &Step, labels: Option<&Labels>) -> String {
+fn arguments(timeline: &Timeline, step: &TimelineStep, labels: Option<&Labels>) -> String {
     let mut members = Vec::new();
     let buffers =
         step.touches.iter().take(MOST_LISTED).map(|it| (&timeline.buffers[it.buffer as usize], it.mode));
-    if let Work::Transfer { from, to, .. } = step.work {
+    if let Activity::Transfer { from, to, .. } = step.activity {
         members.extend(buffers.map(|(name, _)| ("buffer", json!(name))).take(1));
         members.extend([
             ("bytes", json!(step.moved())),

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use crate::graph::NodeKind;
 use crate::plan::Machine;
-use crate::plan::timeline::{Form, Step, Work};
+use crate::plan::timeline::{Activity, Form, TimelineStep};
 use crate::types::Site;
 
 /// Three significant digits of `value`, in the largest of `units` that keeps it at 1 or more.
@@ -111,20 +111,20 @@ pub(super) fn lane(site: Site, lane: u32) -> String {
 /// The kinds of step that traces and reports tell apart. Copies and fills count as transfers.
 pub(super) const CATEGORIES: [&str; 3] = ["kernel", "transfer", "host"];
 
-pub(super) fn category_index(work: Work) -> usize {
+pub(super) fn category_index(work: Activity) -> usize {
     match work {
-        Work::Node(NodeKind::Kernel) => 0,
-        Work::Node(NodeKind::Host) => 2,
+        Activity::Node(NodeKind::Kernel) => 0,
+        Activity::Node(NodeKind::Host) => 2,
         _ => 1,
     }
 }
 
-pub(super) fn category(work: Work) -> &'static str {
+pub(super) fn category(work: Activity) -> &'static str {
     CATEGORIES[category_index(work)]
 }
 
 /// How a step differs from the node that it is named for, if it does.
-pub(super) fn form(step: &Step) -> Option<String> {
+pub(super) fn form(step: &TimelineStep) -> Option<String> {
     let fused = || format!("{} fused", count(step.nodes.len(), "kernel"));
     match step.form {
         Form::Part { index, of } if step.nodes.len() > 1 => {

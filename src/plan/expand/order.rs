@@ -45,13 +45,15 @@ impl Tokens {
 
         data.accesses.clear();
         // The open brackets, each with how many of `inherited` are from those around it.
-        let (mut open, mut inherited) = (Vec::<(NodeId, usize)>::new(), Vec::new());
+        let mut open = Vec::<(NodeId, usize)>::new();
+        let mut inherited = Vec::new();
         for id in old.node_ids() {
             match old.node(id).op {
                 Op::End => inherited.truncate(open.pop().expect("brackets match").1),
                 Op::Else => {}
                 ref op => {
-                    let (start, outer) = (data.accesses.len(), inherited.len());
+                    let start = data.accesses.len();
+                    let outer = inherited.len();
                     inherited.extend(own_tokens(old, id, &ids));
                     data.accesses.extend(old.accesses(id).iter().chain(&inherited));
                     data.node_mut(id).accesses = Span::new(start..data.accesses.len());
@@ -85,7 +87,8 @@ fn own_tokens(
 }
 
 fn inherit(data: &mut Declarations, parent: NodeId, child: NodeId) {
-    let (pin, priority) = (data.node(parent).options().pin, data.node(parent).options().priority);
+    let pin = data.node(parent).options().pin;
+    let priority = data.node(parent).options().priority;
     if pin.is_some() || priority != 0 {
         let options = data.node_mut(child).options_mut();
         options.pin = options.pin.or(pin);

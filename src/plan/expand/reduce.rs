@@ -31,7 +31,7 @@ struct Lane {
 }
 
 /// Consecutive reductions of one kind into one range.
-struct Reduction {
+struct Accumulation {
     op: ReduceOp,
     range: Range<usize>,
     members: usize,
@@ -41,7 +41,7 @@ struct Reduction {
 struct Privatiser<'w> {
     work: &'w Work,
     machine: &'w Machine,
-    open: BTreeMap<BufferIndex, Reduction>,
+    open: BTreeMap<BufferIndex, Accumulation>,
     /// The private copy for each buffer and lane, which later reductions use again.
     copies: BTreeMap<(BufferIndex, usize), BufferIndex>,
 }
@@ -75,7 +75,7 @@ impl Privatiser<'_> {
         };
         let uses = self.work.accesses(id).iter().filter(|other| other.buffer == access.buffer).count();
         let commutes = uses == 1 && !matches!(self.work.node(id).op, WorkOp::Nothing);
-        let is_like = |open: &Reduction| open.op == op && open.range == access.range();
+        let is_like = |open: &Accumulation| open.op == op && open.range == access.range();
         if !(commutes && self.open.get(&access.buffer).is_some_and(is_like)) {
             self.close(new, access.buffer);
         }
@@ -87,7 +87,7 @@ impl Privatiser<'_> {
 
     /// Returns the buffer that the node accumulates into.
     fn join(&mut self, new: &mut Rewriter<'_>, id: WorkId, access: Access, op: ReduceOp) -> BufferIndex {
-        let fresh = || Reduction { op, range: access.range(), members: 0, lanes: Vec::new() };
+        let fresh = || Accumulation { op, range: access.range(), members: 0, lanes: Vec::new() };
         let reduction = self.open.entry(access.buffer).or_insert_with(fresh);
         let node = self.work.node(id);
         let key = match (&node.op, node.directives().pin) {
@@ -122,7 +122,7 @@ impl Privatiser<'_> {
 
     /// Combines the private copies of a buffer, if it has any.
     fn close(&mut self, new: &mut Rewriter<'_>, buffer: BufferIndex) {
-        let Some(Reduction { op, range, lanes, .. }) = self.open.remove(&buffer) else { return };
+        let Some(Accumulation { op, range, lanes, .. }) = self.open.remove(&buffer) else { return };
         for lane in &lanes[1..] {
             let source = Access::new(lane.buffer, Mode::Read, range.clone());
             let target = Access::new(buffer, Mode::ReadWrite, range.clone());

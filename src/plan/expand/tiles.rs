@@ -39,7 +39,8 @@ pub(super) fn gather_and_scatter(work: &Work) -> Work {
 
 impl Gatherer<'_, '_> {
     fn node(&mut self, id: WorkId) {
-        let (work, accesses) = (self.work, self.work.accesses(id));
+        let work = self.work;
+        let accesses = self.work.accesses(id);
         let spread = |index: usize| work.spread(accesses[index]);
         let tiled = accesses.first().is_some_and(|first| work.buffer(first.buffer).tiling().is_some());
         match work.node(id).op {

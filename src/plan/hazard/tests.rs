@@ -7,7 +7,9 @@ use crate::graph::ReduceOp;
 
 /// The predecessors of every vertex, joins included, and the vertex of each operation.
 fn track(operations: &[Vec<Use>]) -> (Vec<Vec<usize>>, Vec<usize>) {
-    let (mut tracker, mut preds, mut vertices) = (Tracker::new(0), Vec::new(), Vec::new());
+    let mut tracker = Tracker::new(0);
+    let mut preds = Vec::new();
+    let mut vertices = Vec::new();
     for uses in operations {
         let mut found = Vec::new();
         tracker.conflicts(uses, &mut found, &mut |_, ids: &[usize]| {
@@ -38,7 +40,8 @@ fn ancestors(preds: &[Vec<usize>]) -> Vec<FixedBitSet> {
 fn paths_are_exactly_those_that_conflicts_imply() {
     for seed in 0..150 {
         let mut rng = fastrand::Rng::with_seed(seed);
-        let (len, reads) = (rng.usize(1..70), rng.f64());
+        let len = rng.usize(1..70);
+        let reads = rng.f64();
         let mut random_use = || {
             let (a, b) = if rng.u8(..4) == 0 { (0, len) } else { (rng.usize(..=len), rng.usize(..=len)) };
             let b = if rng.bool() { b } else { (a + 1).min(len) };
@@ -56,7 +59,8 @@ fn paths_are_exactly_those_that_conflicts_imply() {
         let pairs: Vec<_> = (0..90).map(|b| (0..b).filter(|&a| clash(a, b)).collect()).collect();
 
         let (preds, vertices) = track(&operations);
-        let (found, wanted) = (ancestors(&preds), ancestors(&pairs));
+        let found = ancestors(&preds);
+        let wanted = ancestors(&pairs);
         for (a, b) in (0..90).flat_map(|b| (0..b).map(move |a| (a, b))) {
             assert_eq!(found[vertices[b]][vertices[a]], wanted[b][a], "seed {seed}: {a} before {b}");
         }
@@ -77,7 +81,8 @@ fn many_readers_and_many_ranges_make_few_edges() {
 
 #[test]
 fn pruning_forgets_only_what_is_over() {
-    let (mut tracker, mut found) = (Tracker::new(1), Vec::new());
+    let mut tracker = Tracker::new(1);
+    let mut found = Vec::new();
     let one = |range, effect| [Use { key: 0, len: 64, range, effect }];
     tracker.record(&one(0..64, Effect::Write), &0);
     for id in 1..1000 {

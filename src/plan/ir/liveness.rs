@@ -18,8 +18,8 @@ pub(crate) fn scratch(work: &Work) -> Vec<bool> {
     let is_output = |id| work.buffer(work.buffer(id).tile_of().unwrap_or(id)).role.output;
     let may_be_scratch = |id| work.buffer(id).tiling().is_some() || !is_output(id);
     let mut scratch: Vec<_> = work.buffer_ids().map(may_be_scratch).collect();
-    for (pack, _) in work.packing.places.values() {
-        scratch[pack.index()] = false;
+    for place in work.packing.places.values() {
+        scratch[place.pack.index()] = false;
     }
     for id in work.node_ids() {
         let node = work.node(id);

@@ -51,7 +51,8 @@ impl AccessSum {
     pub fn finish(self) -> Vec<Access> {
         let mut all = Vec::new();
         for (buffer, Ranges { needed, written }) in self.buffers {
-            let (start, access) = (all.len(), |mode| move |range| Access::new(buffer, mode, range));
+            let start = all.len();
+            let access = |mode| move |range| Access::new(buffer, mode, range);
             all.extend(needed.iter().flat_map(|range| written.gaps(range)).map(access(Mode::Read)));
             all.extend(needed.intersection(&written).map(access(Mode::ReadWrite)));
             all.extend(written.iter().flat_map(|range| needed.gaps(range)).map(access(Mode::Overwrite)));

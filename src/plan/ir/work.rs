@@ -42,10 +42,16 @@ pub(super) struct NodeTable {
 /// The buffers that live inside another, called a pack. No access names them.
 #[derive(Clone, Default)]
 pub(crate) struct Packing {
-    /// For each, its pack and the element where it starts.
-    pub places: FxHashMap<BufferIndex, (BufferIndex, usize)>,
+    pub places: FxHashMap<BufferIndex, PackPlace>,
     /// For a pack and an element where unused ones start, where those end.
     pub padding: FxHashMap<(BufferIndex, usize), usize>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct PackPlace {
+    pub pack: BufferIndex,
+    /// In elements.
+    pub start: usize,
 }
 
 /// Where part of one of the user's buffers is kept.
@@ -261,8 +267,9 @@ impl Work {
     /// Where one of the user's buffers is kept: in one piece, or in one for each tile.
     pub fn pieces(&self, buffer: BufferIndex) -> SmallVec<[Piece; 1]> {
         let piece = |id: BufferIndex, copies| {
-            let (buffer, start) = self.packing.places.get(&id).copied().unwrap_or((id, 0));
-            Piece { buffer, range: start..start + self.buffer(id).len, copies }
+            let unpacked = PackPlace { pack: id, start: 0 };
+            let PackPlace { pack, start } = self.packing.places.get(&id).copied().unwrap_or(unpacked);
+            Piece { buffer: pack, range: start..start + self.buffer(id).len, copies }
         };
         match self.buffer(buffer).tiling() {
             Some(tiling) => tiling.tiles().map(|tile| piece(tile, tiling.copies(tile))).collect(),

@@ -92,7 +92,8 @@ impl Layout {
             let limits = &machine.devices[device].capabilities;
             layout.devices[device] =
                 DeviceLayout { windows, alignment: limits.sub_buffer_alignment, ..Default::default() };
-            let (first, usable) = (layout.allocations.len(), options.usable_memory(limits));
+            let first = layout.allocations.len();
+            let usable = options.usable_memory(limits);
             layout.allocate(work, device, &hosts[device], |_| true);
             let fits =
                 layout.allocations[first..].iter().all(|each| each.bytes as u64 <= limits.max_allocation);
@@ -163,7 +164,8 @@ impl Layout {
         device: usize,
         usable: usize,
     ) -> Result<(), Refusal> {
-        let (here, is_over) = (&self.devices[device], self.bytes_on(device) > usable);
+        let here = &self.devices[device];
+        let is_over = self.bytes_on(device) > usable;
         let nodes = work.node_ids().filter(|&id| placement.site(id) == Site::Device(device as u16));
         for id in nodes.filter(|&id| work.node(id).touches_data()) {
             let mut storages: Vec<_> = work.accesses(id).iter().map(|access| access.buffer).collect();

@@ -11,7 +11,8 @@ use crate::plan::dag::{Dag, DagBuilder};
 use crate::plan::ir::{Work, WorkId};
 use crate::plan::place::Placement;
 
-/// How many recently freed allocations are tried, and how many vertices a search visits.
+/// How many recently freed allocations are tried, and how many vertices a search visits. They keep
+/// this linear, and a miss costs only memory.
 const CANDIDATES: usize = 8;
 const VISITS: usize = 256;
 /// Below this, buffers share only with one of equal size, which a `__constant` pointer may need.
@@ -24,6 +25,12 @@ struct Life {
     users: Vec<u32>,
 }
 
+/// The buffers that have had one allocation.
+struct Tenancy<'l> {
+    first: &'l Life,
+    latest: &'l Life,
+}
+
 /// For each device, the storages that use the allocation of another, and which.
 pub(super) fn find(
     work: &Work,
@@ -34,21 +41,23 @@ pub(super) fn find(
     let (lives, dag) = lives(work, placement, scratch);
     let share = |windows: &Windows| {
         let bytes = |life: &Life| windows[&life.buffer].len() * work.buffer(life.buffer).ty.size();
-        // The latest tenant of each allocation, and the first.
-        let (mut tenants, mut hosts) = (Vec::<(&Life, &Life)>::new(), FxHashMap::default());
+        let mut tenancies = Vec::<Tenancy<'_>>::new();
+        let mut hosts = FxHashMap::default();
         for life in lives.iter().filter(|life| windows.contains_key(&life.buffer)) {
-            let suits = |&(last, first): &(&Life, &Life)| {
-                let (small, large) = (bytes(life).min(bytes(first)), bytes(life).max(bytes(first)));
-                (small == large || small > SMALL && small >= large / 2)
-                    && (last.block < life.block || all_before(&dag, &last.users, life.users[0]))
+            let suits = |&Tenancy { first, latest }: &Tenancy<'_>| {
+                let small = bytes(life).min(bytes(first));
+                let large = bytes(life).max(bytes(first));
+                let is_like_in_size = small == large || small > SMALL && small >= large / 2;
+                let is_free = || latest.block < life.block || all_before(&dag, &latest.users, life.users[0]);
+                is_like_in_size && is_free()
             };
-            let recent = tenants.len().saturating_sub(CANDIDATES);
-            let first = match tenants[recent..].iter().position(suits) {
-                Some(at) => tenants.remove(recent + at).1,
+            let recent = tenancies.len().saturating_sub(CANDIDATES);
+            let first = match tenancies[recent..].iter().position(suits) {
+                Some(at) => tenancies.remove(recent + at).first,
                 None => life,
             };
             hosts.insert(life.buffer, first.buffer);
-            tenants.push((life, first));
+            tenancies.push(Tenancy { first, latest: life });
         }
         hosts
     };
@@ -59,7 +68,8 @@ pub(super) fn find(
 /// use; and the DAG whose vertices their users are.
 fn lives(work: &Work, placement: &Placement, scratch: &[bool]) -> (Vec<Life>, Dag) {
     let mut builder = DagBuilder::new();
-    let (mut lives, mut index) = (Vec::<Life>::new(), FxHashMap::default());
+    let mut lives = Vec::<Life>::new();
+    let mut index = FxHashMap::default();
     let mut eligible: Vec<_> =
         work.buffer_ids().map(|id| scratch[id.index()] && work.buffer(id).image().is_none()).collect();
     if eligible.iter().zip(&work.buffers).filter(|(eligible, buffer)| **eligible && buffer.len > 0).count()
@@ -95,7 +105,8 @@ fn all_before(dag: &Dag, users: &[u32], vertex: u32) -> bool {
     if users.last() >= Some(&vertex) || users.len() > VISITS {
         return false;
     }
-    let (mut seen, mut stack) = (FxHashSet::default(), vec![vertex]);
+    let mut seen = FxHashSet::default();
+    let mut stack = vec![vertex];
     while let Some(next) = stack.pop().filter(|_| seen.len() < VISITS) {
         stack.extend(dag.preds(next).take(VISITS).filter(|&pred| pred >= users[0] && seen.insert(pred)));
     }

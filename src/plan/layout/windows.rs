@@ -27,7 +27,8 @@ pub(super) fn windows(work: &Work, placement: &Placement, machine: &Machine) -> 
     let mut lanes = vec![1; class.len()];
     let away = |id: &WorkId| placement.site(*id) != Site::HOST && work.node(*id).touches_data();
     for id in work.node_ids().filter(away) {
-        let (node, site) = (work.node(id), placement.site(id));
+        let node = work.node(id);
+        let site = placement.site(id);
         for (index, access) in work.accesses(id).iter().enumerate() {
             let is_whole = node.launch().is_some_and(|launch| launch.needs_whole_buffer(index));
             let range = if is_whole { 0..work.buffer(access.buffer).len } else { access.range() };

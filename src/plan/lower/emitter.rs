@@ -80,7 +80,8 @@ impl<'p> Emitter<'p> {
 
     /// The memory that holds some elements of a storage at a site.
     pub fn memory(&mut self, site: Site, storage: BufferIndex, range: &Range<usize>, effect: Effect) -> Use {
-        let (buffer, allocations) = (self.work.buffer(storage), &self.arrangement.layout.allocations);
+        let buffer = self.work.buffer(storage);
+        let allocations = &self.arrangement.layout.allocations;
         let Some(view) = self.view(site, storage) else {
             let next = allocations.len() + self.host_keys.len();
             let key = *self.host_keys.entry((site, storage)).or_insert(next);

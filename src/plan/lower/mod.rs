@@ -135,7 +135,8 @@ impl<'p> Lowering<'p> {
 
     /// Lowers the nodes, dropping each scratch buffer after its last use.
     fn run_tracked(&mut self, order: &[u32]) {
-        let (work, layout) = (self.work, self.arrangement.layout);
+        let work = self.work;
+        let layout = self.arrangement.layout;
         let scratch = |id: u32| {
             let accesses = work.accesses(WorkId(id)).iter().map(|access| access.buffer);
             accesses.filter(|&buffer| layout.is_scratch(buffer) && layout.is_tracked(buffer))
@@ -156,7 +157,8 @@ impl<'p> Lowering<'p> {
 
     #[inline(always)]
     fn node(&mut self, id: WorkId) {
-        let (node, accesses) = (self.work.node(id), self.work.accesses(id));
+        let node = self.work.node(id);
+        let accesses = self.work.accesses(id);
         let site = self.arrangement.placement.site(id);
         let step = Step { action: Action::Run(id), site, located: Step::AS_DECLARED, elided: false };
         let locates = (self.arrangement.layout.tracks_any() || self.emitter.state.any_displaced())
@@ -180,7 +182,8 @@ impl<'p> Lowering<'p> {
 
     #[inline(never)]
     fn any_node(&mut self, id: WorkId, mut step: Step, locates: bool) {
-        let (node, accesses) = (self.work.node(id), self.work.accesses(id));
+        let node = self.work.node(id);
+        let accesses = self.work.accesses(id);
         let mut physical = SmallVec::<[Use; 6]>::new();
         if locates {
             step.located = self.locate(id, step.site, &mut physical);

@@ -71,12 +71,12 @@ impl Portion {
     }
 }
 
-struct Halves<'a> {
+struct HalfSteps<'a> {
     arrangement: Arrangement<'a>,
     block: &'a Block,
 }
 
-impl Halves<'_> {
+impl HalfSteps<'_> {
     fn step(&self, half: Half) -> &Step {
         &self.block.steps[half.step() as usize]
     }
@@ -112,7 +112,8 @@ impl Halves<'_> {
 
     /// A conflict with a transfer is over one host's memory, and concerns only the half there.
     fn needs(&self, half: Half) -> SmallVec<[Half; 8]> {
-        let (step, rank) = (half.step(), self.rank(half));
+        let step = half.step();
+        let rank = self.rank(half);
         let ours = self.of(step);
         let mut needs: SmallVec<[Half; 8]> = ours.iter().copied().filter(|&other| other < half).collect();
         for &need in self.block.needs.row(step) {
@@ -163,15 +164,17 @@ impl Cut {
 
 /// The steps of `whole` that one host runs, as a block of their own that always has a sequence.
 pub(crate) fn portion(arrangement: Arrangement<'_>, whole: Block, rank: u16) -> (Block, Portion) {
-    let halves = Halves { arrangement, block: &whole };
+    let halves = HalfSteps { arrangement, block: &whole };
     let mut cut = Cut::default();
     let site = Site::Host(rank);
     let message = Step { action: Action::Join, site, located: Step::AS_DECLARED, elided: false };
-    let (mut own, mut listeners) = (FxHashMap::<Half, u32>::default(), FxHashMap::default());
+    let mut own = FxHashMap::<Half, u32>::default();
+    let mut listeners = FxHashMap::default();
     let mut told = FxHashSet::default();
     let steps = (0..).zip(&whole.steps).filter(|(_, step)| !step.elided);
     for half in steps.flat_map(|(id, _)| halves.of(id)) {
-        let (there, needs) = (halves.rank(half), halves.needs(half));
+        let there = halves.rank(half);
+        let needs = halves.needs(half);
         let mut local = Vec::new();
         for &need in needs.iter().filter(|need| need.step() != half.step()) {
             match (halves.rank(need) == rank, there == rank) {
@@ -189,7 +192,8 @@ pub(crate) fn portion(arrangement: Arrangement<'_>, whole: Block, rank: u16) -> 
             }
         }
         if there == rank {
-            let (step, id) = (*halves.step(half), half.step());
+            let step = *halves.step(half);
+            let id = half.step();
             let (step, duty) = match halves.sender(id) {
                 None => (step, Duty::Own),
                 Some(from) if half.is_main() => (step, Duty::Receive(from)),

@@ -50,7 +50,8 @@ impl Steps {
             self.drop_implied_waits(step.site, needs);
         }
         if only_waits && needs.len() <= MOST_INHERITED {
-            (step.elided, self.any_elided) = (true, true);
+            step.elided = true;
+            self.any_elided = true;
         } else if only_waits {
             let first = self.steps[needs[0] as usize].site;
             let together = needs.iter().all(|&need| self.steps[need as usize].site == first);

@@ -54,7 +54,8 @@ impl<W: Deref<Target = Catalog>> Eligibility<'_, W> {
         accesses: &[Access],
     ) -> Result<Vec<Site>, Mistake> {
         let demand = node.into();
-        let (mut able, mut reasons) = (Vec::new(), Vec::new());
+        let mut able = Vec::new();
+        let mut reasons = Vec::new();
         for device in self.pinned(demand.pin)? {
             match self.check(demand, accesses, device) {
                 Ok(()) => able.push(Site::Device(device as u16)),
@@ -120,8 +121,8 @@ impl<W: Deref<Target = Catalog>> Eligibility<'_, W> {
     /// Why a launch cannot run on a device, memory and images apart.
     pub fn kernel(&self, launch: &Launch, accesses: &[Access], device: usize) -> Result<(), String> {
         let description = &self.machine.devices[device];
-        let (limits, program) =
-            (&description.capabilities, &self.work.programs[launch.program as usize].name);
+        let limits = &description.capabilities;
+        let program = &self.work.programs[launch.program as usize].name;
         let signature = match self.builds.on(launch.program, device) {
             Some(Err(log)) => return Err(format!("program `{program}` does not build:\n{}", log.trim_end())),
             Some(Ok(kernels)) => match kernels.iter().find(|kernel| kernel.name == launch.kernel) {
@@ -150,8 +151,8 @@ impl<W: Deref<Target = Catalog>> Eligibility<'_, W> {
             signature.iter().flat_map(|kernel| &kernel.parameters).zip(&launch.arguments)
         {
             if let (ParameterKind::Constant, Argument::Buffer(index)) = (parameter.kind, argument) {
-                let (bytes, most) =
-                    (self.work.buffer(accesses[*index as usize].buffer).bytes(), limits.max_constant_bytes);
+                let bytes = self.work.buffer(accesses[*index as usize].buffer).bytes();
+                let most = limits.max_constant_bytes;
                 if bytes as u64 > most {
                     return Err(format!(
                         "`{}` is `__constant`, and its {bytes} bytes are over the limit of {most}",
@@ -209,7 +210,8 @@ impl<W: Deref<Target = Catalog>> Eligibility<'_, W> {
         needs.dedup_by_key(|(buffer, _)| *buffer);
         if let Some((buffer, bytes)) = needs.iter().find(|(_, bytes)| bytes.0 as u64 > limits.max_allocation)
         {
-            let (name, most) = (self.work.buffer_name(*buffer), limits.max_allocation);
+            let name = self.work.buffer_name(*buffer);
+            let most = limits.max_allocation;
             return Err(format!(
                 "`{name}` takes {} bytes, over the largest allocation of {most}; tile it",
                 bytes.0

@@ -11,8 +11,10 @@ use crate::graph::{Access, Argument, HostFunction, Launch, Symbol, Term};
 use crate::plan::ir::Work;
 use crate::types::Number;
 
-/// The samples that are kept of one kernel, and that one run may add for one size.
+/// The samples that are kept of one kernel. Every estimate looks through them all.
 const MOST_SAMPLES: usize = 48;
+/// The samples that one run may add for one size, so that a loop with a counter does not push out all the
+/// rest.
 const MOST_VARIANTS: usize = 16;
 /// The variant that stands for all those of its size, where there were too many to keep.
 const ANY: u64 = 0;
@@ -64,7 +66,8 @@ pub(crate) struct Key {
 
 impl Key {
     pub fn new(work: &Work, launch: &Launch, accesses: &[Access]) -> Self {
-        let (source, mut hasher) = (&work.programs[launch.program as usize].source, FxHasher::default());
+        let source = &work.programs[launch.program as usize].source;
+        let mut hasher = FxHasher::default();
         (source.text_hash, &source.options, &launch.kernel).hash(&mut hasher);
         let kernel = hasher.finish();
         (&launch.global, &launch.local).hash(&mut hasher);

@@ -103,7 +103,8 @@ impl Callees {
 
     fn read(&mut self, program: usize, name: &str) -> Result<Rc<Callee>, Reason> {
         let unit = self.units.get(&program).cloned().ok_or("it has no pattern")??;
-        let (own, others) = (&unit.dialect.options, &self.dialect.options);
+        let own = &unit.dialect.options;
+        let others = &self.dialect.options;
         if own != others {
             return Err(format!("its program has the options `{own}`, and the generated one `{others}`"));
         }

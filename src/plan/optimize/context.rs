@@ -7,6 +7,10 @@ use crate::plan::ir::Work;
 use crate::plan::machine::builds::Builds;
 use crate::plan::machine::eligible::Eligibility;
 use crate::plan::{Machine, Options, Split};
+use crate::types::Capabilities;
+
+/// Some drivers allow more, but every argument has to be set for each launch.
+const MOST_ARGUMENT_BYTES: usize = 4096;
 
 pub(super) struct Optimizer<'a> {
     pub machine: &'a Machine,
@@ -36,23 +40,26 @@ impl<'a> Optimizer<'a> {
 
     /// The most bytes of arguments that a generated kernel may take.
     pub fn argument_bytes(&self) -> usize {
-        self.machine
-            .devices
-            .iter()
-            .map(|device| device.capabilities.max_argument_bytes)
-            .fold(4096, usize::min)
+        self.limits().map(|limits| limits.max_argument_bytes).fold(MOST_ARGUMENT_BYTES, usize::min)
     }
 
-    /// The bytes that the smallest device can hold, and its largest allocation.
-    pub fn memory(&self) -> (usize, usize) {
-        let all = || self.machine.devices.iter().map(|device| &device.capabilities);
-        let usable = all().map(|limits| self.options.usable_memory(limits)).min().unwrap_or(0);
-        (usable, all().map(|limits| limits.max_allocation).fold(usable as u64, u64::min) as usize)
+    /// The bytes that the smallest device can hold.
+    pub fn usable_bytes(&self) -> usize {
+        self.limits().map(|limits| self.options.usable_memory(limits)).min().unwrap_or(0)
+    }
+
+    /// The bytes of the largest allocation that every device can make.
+    pub fn largest_allocation(&self) -> usize {
+        self.limits().map(|limits| limits.max_allocation).fold(self.usable_bytes() as u64, u64::min) as usize
+    }
+
+    fn limits(&self) -> impl Iterator<Item = &Capabilities> {
+        self.machine.devices.iter().map(|device| &device.capabilities)
     }
 
     /// The most bytes that one launch may use. If data must be evicted, launches have to stay small.
     pub fn bytes_per_launch(&self, work: &Work) -> usize {
-        let usable = self.memory().0;
+        let usable = self.usable_bytes();
         if total_bytes(work) <= usable { usize::MAX } else { usable / 2 }
     }
 }

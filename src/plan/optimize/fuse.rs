@@ -39,7 +39,7 @@ struct Member {
 }
 
 #[derive(Default)]
-struct Group {
+struct FusedGroup {
     vertices: Vec<u32>,
     depth: u32,
     /// Whether a vertex outside waits for it, so that its depth is final.
@@ -47,7 +47,7 @@ struct Group {
 }
 
 /// Why a vertex was not fused with another.
-struct Refusal {
+struct NotFused {
     vertex: u32,
     other: u32,
     why: Reason,
@@ -62,7 +62,7 @@ struct Sharing {
     lanes: usize,
 }
 
-struct Block<'w> {
+struct Fusion<'w> {
     work: &'w Work,
     machine: &'w Machine,
     dag: Dag,
@@ -81,7 +81,8 @@ pub(super) fn fuse(optimizer: &mut Optimizer<'_>, work: &Work) -> (Option<Work>,
     }
     let judge = optimizer.judge(work);
     let most_bytes = optimizer.bytes_per_launch(work);
-    let found = work.blocks().into_iter().map(|nodes| Block::new(optimizer, work, &judge, nodes, most_bytes));
+    let found =
+        work.blocks().into_iter().map(|nodes| Fusion::new(optimizer, work, &judge, nodes, most_bytes));
     let found: Vec<_> = found.collect();
     if found.iter().all(Option::is_none) {
         return (None, fused);
@@ -100,7 +101,7 @@ fn is_element(access: &Access) -> bool {
     access.pattern() == Some(Pattern::Element)
 }
 
-impl<'w> Block<'w> {
+impl<'w> Fusion<'w> {
     /// `None` if nothing in it is fused.
     fn new<'o: 'w>(
         optimizer: &mut Optimizer<'o>,
@@ -129,7 +130,8 @@ impl<'w> Block<'w> {
             let id = dag.node(vertex)?;
             Some(member(vertex, id, wanted(id)?))
         });
-        let (members, groups) = (members.collect(), dag.vertices().collect());
+        let members = members.collect();
+        let groups = dag.vertices().collect();
         let mut block = Self {
             work,
             machine: optimizer.machine,
@@ -141,7 +143,7 @@ impl<'w> Block<'w> {
         };
         let refusals = block.group();
         let batched = block.leave_narrow_ones_to_batching(optimizer);
-        for Refusal { vertex, other, why } in refusals {
+        for NotFused { vertex, other, why } in refusals {
             let ids = [vertex, other].map(|vertex| block.dag.node(vertex).expect("members are nodes"));
             let launch = work.node(ids[1]).launch().expect("members are kernels");
             if block.groups[vertex as usize] != block.groups[other as usize] && !batched[vertex as usize] {
@@ -156,8 +158,8 @@ impl<'w> Block<'w> {
     }
 
     /// Forms the groups, and says why each vertex that could not join a predecessor did not.
-    fn group(&mut self) -> Vec<Refusal> {
-        let mut all = Vec::<Group>::new();
+    fn group(&mut self) -> Vec<NotFused> {
+        let mut all = Vec::<FusedGroup>::new();
         let mut refusals = Vec::new();
         for vertex in self.dag.vertices() {
             let before = self.groups_before(vertex, &all);
@@ -175,7 +177,7 @@ impl<'w> Block<'w> {
                         vertices = together;
                         joined.push(group);
                     }
-                    Err(why) => refusals.push(Refusal { vertex, other, why }),
+                    Err(why) => refusals.push(NotFused { vertex, other, why }),
                 }
             }
             let depth = |joined: &[usize]| {
@@ -189,7 +191,7 @@ impl<'w> Block<'w> {
                 let left = &all[joined.swap_remove(at)].vertices;
                 vertices.retain(|each| !left.contains(each));
                 let why = "another node may have to run between them".into();
-                refusals.push(Refusal { vertex, other: left[0], why });
+                refusals.push(NotFused { vertex, other: left[0], why });
             }
             if !joined.is_empty() && self.check(&vertices).is_err() {
                 vertices = vec![vertex];
@@ -200,13 +202,13 @@ impl<'w> Block<'w> {
             // An edge between two of the joined groups stays inside, but sealing too much is harmless.
             before.iter().for_each(|&(group, _)| all[group].sealed = true);
             vertices.iter().for_each(|&each| self.groups[each as usize] = vertex);
-            all.push(Group { vertices, depth, sealed });
+            all.push(FusedGroup { vertices, depth, sealed });
         }
         refusals
     }
 
     /// Each group that a vertex waits for, with one predecessor in it. The deepest come first.
-    fn groups_before(&self, vertex: u32, all: &[Group]) -> Vec<(usize, u32)> {
+    fn groups_before(&self, vertex: u32, all: &[FusedGroup]) -> Vec<(usize, u32)> {
         let preds = self.dag.preds(vertex);
         let mut before: Vec<_> = preds.map(|pred| (self.groups[pred as usize] as usize, pred)).collect();
         before.sort_unstable_by_key(|&(group, _)| std::cmp::Reverse((all[group].depth, group)));
@@ -358,7 +360,8 @@ impl<'w> Block<'w> {
         let ids = |vertices: &[u32]| {
             vertices.iter().filter_map(|&vertex| self.dag.node(vertex)).collect::<Vec<_>>()
         };
-        let (mut live, mut dead) = (FxHashSet::default(), Vec::new());
+        let mut live = FxHashSet::default();
+        let mut dead = Vec::new();
         for ids in order.rows().rev().map(ids) {
             let buffers = ids.iter().flat_map(|&id| work.accesses(id)).map(|access| access.buffer);
             dead.push(buffers.filter(|buffer| scratch[buffer.index()] && !live.contains(buffer)).collect());

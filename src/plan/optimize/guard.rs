@@ -9,13 +9,14 @@ use rustc_hash::FxHashMap;
 
 use super::context::Optimizer;
 use super::generated::ulong;
-use super::step::Step;
+use super::step::WrappedNode;
 use crate::graph::{Access, Argument, BufferDecl, Launch, Mode};
 use crate::plan::ir::{Loop, Rewriter, Work, WorkId, WorkOp, ids, liveness};
 use crate::types::ElementType;
 
-/// Beside more launches than this, or more work, the wait for the flag is small.
+/// Beside more launches in a round than this, the wait for the flag is small.
 const MAX_NODES: usize = 32;
+/// It is also small beside this many work items for each compute unit, or this many hinted microseconds.
 const MAX_ITEMS_PER_UNIT: usize = 1 << 16;
 const MAX_HINTED_US: f64 = 200.0;
 /// The arguments that a guard adds, and room for their alignment.
@@ -23,7 +24,7 @@ const GUARD_BYTES: usize = 64;
 
 /// A loop that is worth guarding.
 struct Guarding {
-    steps: Vec<Step>,
+    steps: Vec<WrappedNode>,
     flag: Access,
     /// The node that brings the flag to the host after each round.
     download: WorkId,
@@ -74,13 +75,13 @@ impl Guarding {
             return None;
         }
         let steps: Vec<_> =
-            ids(&body).map(|id| Step::new(optimizer, work, id, true)).collect::<Option<_>>()?;
+            ids(&body).map(|id| WrappedNode::new(optimizer, work, id, true)).collect::<Option<_>>()?;
 
         let devices = &optimizer.machine.devices;
         let pin = steps[0].directives.pin;
         let allowed = optimizer.judge(work).pinned(pin).ok()?;
         let may_wrap = allowed.iter().all(|&device| devices[device].trust().wrapped_barriers);
-        let suits = |step: &Step| {
+        let suits = |step: &WrappedNode| {
             step.directives.pin == pin
                 // A round that does nothing must not fail on a scalar that does not fit.
                 && !step.uses_param(found.counter)
@@ -106,10 +107,10 @@ impl Guarding {
             let kernel = generated.kernel("gate", &[], &[], "");
             let launch = Launch { program: generated.program, kernel, global: vec![1], ..Launch::default() };
             let directives = self.steps[0].directives;
-            self.steps.insert(0, Step { id, launch, accesses: Vec::new(), directives });
+            self.steps.insert(0, WrappedNode { id, launch, accesses: Vec::new(), directives });
         }
         let gate = new.work.catalog_mut().add_buffer("", ElementType::U32, &[1]);
-        for (position, Step { id, mut launch, mut accesses, directives }) in
+        for (position, WrappedNode { id, mut launch, mut accesses, directives }) in
             self.steps.into_iter().enumerate()
         {
             // What a round may leave alone has to be in place, unless nothing outside a round reads it.

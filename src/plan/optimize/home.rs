@@ -19,20 +19,17 @@ impl Home {
     /// `None` if no device can run the node.
     pub fn of(judge: &Eligibility<'_>, id: WorkId) -> Option<Self> {
         let node = judge.work.node(id);
-        let able = match is_generated(judge.work, id) {
-            true => judge
-                .pinned(node.directives().pin)
-                .ok()?
-                .into_iter()
-                .map(|device| Site::Device(device as u16))
-                .collect(),
-            false => judge.devices(node, judge.work.accesses(id)).ok()?,
+        let Directives { pin, priority, .. } = node.directives();
+        let allowed = judge.pinned(pin).ok()?;
+        let able = if is_generated(judge.work, id) {
+            allowed.clone()
+        } else {
+            judge.devices(node, judge.work.accesses(id)).ok()?.into_iter().filter_map(Site::device).collect()
         };
-        let device = fastest(judge.machine, able.iter().copied().filter_map(Site::device))?;
+        let device = fastest(judge.machine, able.iter().copied())?;
         // Placement judges a generated kernel by itself, and would not know what rules a device out.
-        let all = judge.pinned(node.directives().pin).ok()?.len() == able.len();
-        let pin = if all { node.directives().pin } else { Some(Pin::Index(device)) };
-        Some(Self { pin, priority: node.directives().priority, device })
+        let pin = if able.len() == allowed.len() { pin } else { Some(Pin::Index(device)) };
+        Some(Self { pin, priority, device })
     }
 
     /// Keeps a node to devices like the one that its code is shaped for, in kind and in trust.

@@ -47,7 +47,7 @@ pub(super) fn rename(optimizer: &mut Optimizer<'_>, work: &Work) -> Option<Work>
     let renamable = scratch.iter().zip(replacements).map(|(&scratch, count)| scratch && count > 1).collect();
     // Copies may at most double the memory in use, and must leave it ample.
     let in_use = total_bytes(work);
-    let room = in_use.max(LEAST_ROOM).min((optimizer.memory().0 / 2).saturating_sub(in_use));
+    let room = in_use.max(LEAST_ROOM).min((optimizer.usable_bytes() / 2).saturating_sub(in_use));
 
     let mut renamer = Renamer { work, renamable, copies: FxHashMap::default(), room };
     let mut new = Rewriter::new(work);

@@ -9,17 +9,18 @@ use crate::plan::ir::{Directives, Work, WorkId, WorkOp};
 use crate::types::ElementType;
 
 #[derive(Clone)]
-pub(super) struct Step {
+pub(super) struct WrappedNode {
     pub id: WorkId,
     pub launch: Launch,
     pub accesses: Vec<Access>,
     pub directives: Directives,
 }
 
-impl Step {
+impl WrappedNode {
     /// `alone` says that no other node will run in its launch.
     pub fn new(optimizer: &mut Optimizer<'_>, work: &Work, id: WorkId, alone: bool) -> Option<Self> {
-        let (node, program) = (work.node(id), optimizer.generated.program);
+        let node = work.node(id);
+        let program = optimizer.generated.program;
         let mut accesses = work.accesses(id).to_vec();
         let mut directives = node.directives();
         let launch = match &node.op {
@@ -45,7 +46,8 @@ impl Step {
                         parameters.add(&format!("global {}*", ty.c_name()), Argument::Buffer(index as u32));
                     format!("{buffer}[{} + it.id[0]]", parameters.add("ulong", ulong(operands[index].start)))
                 };
-                let (kind, target) = (node.kind().word(), element(operands.len() - 1));
+                let kind = node.kind().word();
+                let target = element(operands.len() - 1);
                 let source = match &node.op {
                     WorkOp::Fill(value) => parameters
                         .add(ty.c_name(), Argument::Scalar(Scalar::single(Some(ty), (**value).clone()))),

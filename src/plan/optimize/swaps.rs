@@ -6,9 +6,9 @@ use crate::graph::{Access, BufferIndex};
 
 /// For a buffer, the one that holds its contents.
 #[derive(Default)]
-pub(super) struct Holders(BTreeMap<BufferIndex, BufferIndex>);
+pub(super) struct Permutation(BTreeMap<BufferIndex, BufferIndex>);
 
-impl Holders {
+impl Permutation {
     fn of(&self, buffer: BufferIndex) -> BufferIndex {
         self.0.get(&buffer).copied().unwrap_or(buffer)
     }

@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 
 use super::batch;
 use super::context::Optimizer;
-use super::swaps::Holders;
+use super::swaps::Permutation;
 use crate::graph::{Access, Argument, Term};
 use crate::plan::ir::{Loop, NodeRange, Rewriter, Work, WorkId, WorkOp, ids};
 
@@ -92,7 +92,7 @@ impl Unrolling {
 
     /// A swap only changes which buffers later nodes name, and the net effect of all comes last.
     fn write_out(&self, work: &Work, new: &mut Rewriter<'_>) {
-        let mut holders = Holders::default();
+        let mut swapped = Permutation::default();
         let mut last_swap = None;
         for round in 0..self.rounds {
             let value = |index| match index == self.counter {
@@ -102,18 +102,18 @@ impl Unrolling {
             for id in ids(&self.body) {
                 let accesses = work.accesses(id);
                 if let WorkOp::Swap = work.node(id).op {
-                    holders.swap(accesses);
+                    swapped.swap(accesses);
                     last_swap = Some(id);
                     continue;
                 }
-                let kept = new.keep_with(id, accesses.iter().map(|each| holders.locate(each)));
+                let kept = new.keep_with(id, accesses.iter().map(|each| swapped.locate(each)));
                 let launch = new.work.launch_mut(kept).expect("only kernels are batched");
                 launch.terms_mut().for_each(|term| term.substitute(&value));
             }
         }
         let Some(swap) = last_swap else { return };
         let whole = |buffer| work.accesses(swap)[0].moved(buffer, 0..work.buffer(buffer).len);
-        for pair in holders.undo() {
+        for pair in swapped.undo() {
             new.keep_with(swap, pair.map(whole));
         }
     }

@@ -45,7 +45,8 @@ pub(super) struct Wide {
 
 impl Stage {
     pub fn new(callees: &mut Callees, work: &Work, id: WorkId, launch: &Launch) -> Result<Self, Reason> {
-        let (callee, mut accesses) = (callees.of(launch)?, work.accesses(id).to_vec());
+        let callee = callees.of(launch)?;
+        let mut accesses = work.accesses(id).to_vec();
         for (parameter, argument) in callee.kernel.parameters.iter().zip(&launch.arguments) {
             let Argument::Buffer(index) = argument else { continue };
             let access = &mut accesses[*index as usize];
@@ -144,7 +145,9 @@ impl Wide {
         alone: bool,
         generated: &mut Generated,
     ) -> (Launch, Vec<Access>) {
-        let (lead, usages, mut sum) = (self.launch(), self.usages(work), AccessSum::default());
+        let lead = self.launch();
+        let usages = self.usages(work);
+        let mut sum = AccessSum::default();
         for stage in &self.stages {
             let clip = |access: &Access| part.map_or(*access, |part| reach(work, lead, access, &part.range));
             sum.add(work, &stage.accesses.iter().map(clip).collect::<Vec<_>>());
@@ -204,7 +207,8 @@ impl Wide {
 /// What the work items in `part` of the launch's last axis touch of an access.
 fn reach(work: &Work, launch: &Launch, access: &Access, part: &Range<usize>) -> Access {
     let Some(grid) = Grid::new(work.buffer(access.buffer), launch, access) else { return *access };
-    let (offset, stride) = (launch.offset.last().unwrap_or(&0), grid.stride(launch));
+    let offset = launch.offset.last().unwrap_or(&0);
+    let stride = grid.stride(launch);
     let [mut start, mut end] =
         [part.start, part.end].map(|at| at.saturating_add(*offset).saturating_mul(stride));
     if let Some(Pattern::Halo(rows)) = access.pattern() {
@@ -262,13 +266,14 @@ impl Code<'_> {
 
     /// Returns the name of a pointer to the buffer's first element, even if the device has only a `window`.
     fn pointer(&mut self, index: usize, buffer: BufferIndex, accesses: &[Access], window: bool) -> String {
-        let (ty, at) = (self.work.buffer(buffer).ty.c_name(), position(accesses, buffer));
+        let ty = self.work.buffer(buffer).ty.c_name();
+        let at = position(accesses, buffer);
         if !window {
             return self.parameters.pass(&format!("global {ty}*"), Argument::Buffer(at));
         }
         let base = self.parameters.pass(&format!("global {ty}*"), Argument::Window(at));
-        let (start, size) =
-            (self.parameters.pass("ulong", Argument::WindowStart(at)), self.work.buffer(buffer).ty.size());
+        let start = self.parameters.pass("ulong", Argument::WindowStart(at));
+        let size = self.work.buffer(buffer).ty.size();
         _ = writeln!(
             self.body,
             "    global {ty}* b{index} = (global {ty}*)((size_t){base} - (size_t){start} * {size});"
@@ -283,11 +288,14 @@ impl Code<'_> {
         let ty = vector(buffer.ty.c_name(), grid.lanes);
         _ = writeln!(self.body, "    {ty} r{index} = 0;");
         let Some(pointer) = pointer else { return format!("r{index}") };
-        let (axes, pointer) = (self.lead.global.len(), format!("((global {ty}*){pointer})"));
+        let axes = self.lead.global.len();
+        let pointer = format!("((global {ty}*){pointer})");
         // A test keeps a CPU's compiler from vectorising, so only those are made that could fail.
         let end =
             |axis: usize| self.lead.offset.get(axis).unwrap_or(&0).saturating_add(self.lead.global[axis]);
-        let (mut element, mut tests, mut reach) = (format!("it.id[{}]", axes - 1), Vec::new(), end(axes - 1));
+        let mut element = format!("it.id[{}]", axes - 1);
+        let mut tests = Vec::new();
+        let mut reach = end(axes - 1);
         for axis in (0..axes - 1).rev() {
             let extent = grid.shape[axes - 1 - axis];
             let name = self.parameters.number(extent);
@@ -316,7 +324,8 @@ impl Code<'_> {
         accesses: &[Access],
     ) {
         let Callee { unit, kernel, program, .. } = &*stage.callee;
-        let (mut arguments, mut before) = (vec!["&it".to_owned()], String::new());
+        let mut arguments = vec!["&it".to_owned()];
+        let mut before = String::new();
         if kernel.has_locals() {
             self.locals = Some(format!("{function}_locals"));
             arguments.push("locals".into());

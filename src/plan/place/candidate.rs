@@ -7,9 +7,10 @@ use crate::plan::cost::{self, Evidence};
 use crate::plan::ir::WorkId;
 use crate::types::Site;
 
-/// A kernel's first run on a device is expected to cost this many times its estimate.
+/// A kernel's first run on a device is expected to cost this many times its estimate, which is only scaled
+/// from another device.
 const RISK: f64 = 4.0;
-/// With more nodes than this, placements are only sketched.
+/// With more nodes than this, placements are only sketched: lowering each would take most of the planning.
 const MOST_SIMULATED: usize = 1 << 14;
 
 pub(crate) struct Candidate {
@@ -31,12 +32,13 @@ impl Candidate {
         placement: Placement,
         can_overlap: bool,
     ) -> Self {
-        let (work, machine) = (model.judge.work, model.judge.machine);
+        let work = model.judge.work;
+        let machine = model.judge.machine;
         let (mut loads, mut once_us) = (vec![0.0; machine.devices.len()], 0.0);
         for (node, device) in (0..).zip(sites).filter_map(|(id, site)| Some((WorkId(id), (*site)?.device()?)))
         {
             let Some(launch) = work.node(node).launch() else { continue };
-            let (time, evidence) = cost::kernel(work, node, machine, device);
+            let cost::KernelTime { micros: time, evidence } = cost::kernel(work, node, machine, device);
             let (weight, device, load) =
                 (model.weights[node.index()], &machine.devices[device], &mut loads[device]);
             *load += weight * (time * cost::share(launch, device)).max(device.speed.launch_us);

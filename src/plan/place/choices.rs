@@ -42,10 +42,12 @@ enum Able {
 
 impl Choices {
     pub fn new(judge: &Eligibility<'_>) -> Result<Self, Refusal> {
-        let (work, devices) = (judge.work, &judge.machine.devices);
+        let work = judge.work;
+        let devices = &judge.machine.devices;
         let built = |device| (0..work.programs.len() as u32).any(|at| judge.builds.on(at, device).is_some());
         let built: Vec<_> = (0..devices.len()).map(built).collect();
-        let (mut leaders, mut groups) = (Vec::<usize>::new(), Vec::new());
+        let mut leaders = Vec::<usize>::new();
+        let mut groups = Vec::new();
         for (index, device) in devices.iter().enumerate() {
             let same = |&leader: &usize| !built[index] && !built[leader] && devices[leader].is_like(device);
             groups.push(leaders.iter().position(same).unwrap_or_else(|| {
@@ -74,7 +76,8 @@ impl Choices {
     }
 
     fn able(&self, judge: &Eligibility<'_>, id: WorkId) -> Result<Option<Able>, Mistake> {
-        let (node, accesses) = (judge.work.node(id), judge.work.accesses(id));
+        let node = judge.work.node(id);
+        let accesses = judge.work.accesses(id);
         let pin = node.directives().pin;
         let images = || accesses.iter().any(|access| judge.work.buffer(access.buffer).image().is_some());
         let devices = || {
@@ -125,11 +128,13 @@ impl Choices {
     /// Rules out the devices that are too slow to risk a kernel on, or that take longer to set up than
     /// the expected runs last. Returns from how many runs one of the latter might pay.
     pub fn narrow(&mut self, judge: &Eligibility<'_>) -> Option<f64> {
-        let (work, machine) = (judge.work, judge.machine);
+        let work = judge.work;
+        let machine = judge.machine;
         self.setup = self.setup_times(judge);
         let runs = machine.learned.runs.unwrap_or(1.0);
         // A run takes no longer than all of its nodes one after another, where they can start at once.
-        let (mut total, mut guessed) = (0.0, FixedBitSet::with_capacity(self.of.len()));
+        let mut total = 0.0;
+        let mut guessed = FixedBitSet::with_capacity(self.of.len());
         let soonest = |set: &Vec<Site>| {
             let setup = |site: &&Site| site.device().map_or(0, |device| self.setup[device].to_bits());
             set.iter().min_by_key(setup).copied().unwrap_or(Site::HOST)
@@ -139,12 +144,13 @@ impl Choices {
             let Some(site) = self.of[id.index()].map(|set| soonest[set as usize]) else { continue };
             total += weight * cost::estimate(work, id, machine, site);
             if let Some(device) = site.device() {
-                let (_, evidence) = cost::kernel(work, id, machine, device);
+                let evidence = cost::kernel(work, id, machine, device).evidence;
                 guessed.set(id.index(), evidence == Evidence::Guess);
             }
         }
         // Set `2 * n` is what is left of set `n`, and the next is what is left for a guess.
-        let (mut sets, mut pays_after) = (Vec::new(), None::<f64>);
+        let mut sets = Vec::new();
+        let mut pays_after = None::<f64>;
         for (set, soonest) in self.sets.iter().zip(soonest) {
             let setup = |site: Site| site.device().map_or(0.0, |device| self.setup[device]);
             let (kept, dropped): (Vec<_>, Vec<_>) =
@@ -164,7 +170,8 @@ impl Choices {
     }
 
     fn setup_times(&self, judge: &Eligibility<'_>) -> Vec<f64> {
-        let (work, machine) = (judge.work, judge.machine);
+        let work = judge.work;
+        let machine = judge.machine;
         let mut setup = vec![0.0; machine.devices.len()];
         if machine.learned.runs.is_none() {
             return setup;
@@ -182,7 +189,7 @@ impl Choices {
             for (&program, &id) in &programs {
                 // A generated program is built nowhere yet, and has to be somewhere.
                 let anyway = !twins.is_empty() && !open.iter().any(|&other| has(program, other));
-                setup[index] += match cost::kernel(work, id, machine, index).1 {
+                setup[index] += match cost::kernel(work, id, machine, index).evidence {
                     _ if anyway || twins.iter().any(|&&twin| has(program, twin)) => 0.0,
                     Evidence::Measured | Evidence::OtherLaunch => LOAD,
                     _ if gpu => BUILD_FOR_GPU,

@@ -16,7 +16,9 @@ use crate::types::Site;
 const SLACK: f64 = 1.02;
 
 pub(super) fn cluster(model: &Model<'_>) -> Vec<Option<Site>> {
-    let (work, machine, choices) = (model.judge.work, model.judge.machine, model.choices);
+    let work = model.judge.work;
+    let machine = model.judge.machine;
+    let choices = model.choices;
     let mut sites = model.fixed();
     let mut loads = vec![0.0; machine.devices.len()];
     for (node, device) in sites.iter().enumerate().filter_map(|(node, site)| Some((node, (*site)?.device()?)))
@@ -28,7 +30,8 @@ pub(super) fn cluster(model: &Model<'_>) -> Vec<Option<Site>> {
         .iter()
         .map(|each| model.judge.options.usable_memory(&each.capabilities) as f64)
         .collect();
-    let (mut held, mut pull) = (FxHashSet::default(), loads.clone());
+    let mut held = FxHashSet::default();
+    let mut pull = loads.clone();
     for members in merge(model) {
         let mut effort = vec![0.0; choices.leaders.len()];
         for node in members.iter().map(|&node| node as usize) {
@@ -73,7 +76,8 @@ pub(super) fn cluster(model: &Model<'_>) -> Vec<Option<Site>> {
 
 /// The clusters, those with the most work first. All in one have the same choices.
 fn merge(model: &Model<'_>) -> Vec<Vec<u32>> {
-    let (choices, len) = (model.choices, model.weights.len());
+    let choices = model.choices;
+    let len = model.weights.len();
     let free = choices.free();
     let mut effort: Vec<_> = (0..len).map(|node| model.work(node)).collect();
     let total: f64 = free.ones().map(|node| effort[node]).sum();
@@ -109,7 +113,8 @@ fn merge(model: &Model<'_>) -> Vec<Vec<u32>> {
     feeds.sort_by(|a, b| is_link(b).cmp(&is_link(a)).then(traffic(b).total_cmp(&traffic(a))));
     let mut sets = UnionFind::<u32>::new(len);
     for feed in feeds {
-        let (a, b) = (sets.find_mut(feed.from), sets.find_mut(feed.to));
+        let a = sets.find_mut(feed.from);
+        let b = sets.find_mut(feed.to);
         let together = effort[a as usize] + effort[b as usize];
         let most = SLACK * total * choices.of[feed.to as usize].map_or(0.0, |set| parts[set as usize]);
         if (is_link(feed) || together <= most) && sets.union(a, b) {

@@ -12,35 +12,45 @@ use crate::plan::dag::Dag;
 use crate::plan::ir::WorkId;
 use crate::types::Site;
 
+/// The nodes that write one tile, and the microseconds of a run that they take.
+#[derive(Default)]
+struct TileWriters {
+    nodes: Vec<usize>,
+    micros: f64,
+}
+
 /// The site of each node and the order to issue them in, if there are several hosts and most of the work
 /// writes tiles. The other nodes go where `otherwise` has them.
 pub(super) fn cyclic(model: &Model<'_>, otherwise: &[Option<Site>]) -> Option<(Vec<Option<Site>>, Vec<f64>)> {
-    let (work, machine, choices) = (model.judge.work, model.judge.machine, model.choices);
+    let work = model.judge.work;
+    let machine = model.judge.machine;
+    let choices = model.choices;
     let hosts: Vec<_> =
         (0..machine.hosts).map(|host| machine.devices_of(host)).filter(|own| !own.is_empty()).collect();
     if hosts.len() < 2 {
         return None;
     }
-    let (mut writers, mut rest) = (BTreeMap::<BufferIndex, (f64, Vec<usize>)>::new(), 0.0);
+    let mut writers = BTreeMap::<BufferIndex, TileWriters>::new();
+    let mut rest = 0.0;
     for node in choices.free().ones() {
         let mut written = work.accesses(WorkId(node as u32)).iter().filter(|access| access.mode.writes());
         match written.find(|access| work.buffer(access.buffer).tile_of().is_some()) {
             Some(access) => {
-                let (effort, nodes) = writers.entry(access.buffer).or_default();
-                *effort += model.work(node);
-                nodes.push(node);
+                let tile = writers.entry(access.buffer).or_default();
+                tile.micros += model.work(node);
+                tile.nodes.push(node);
             }
             None => rest += model.work(node),
         }
     }
-    if writers.values().map(|(effort, _)| effort).sum::<f64>() <= rest {
+    if writers.values().map(|tile| tile.micros).sum::<f64>() <= rest {
         return None;
     }
 
     let mut tiles: Vec<_> = writers.into_iter().collect();
-    tiles.sort_by(|a, b| b.1.0.total_cmp(&a.1.0));
+    tiles.sort_by(|(_, a), (_, b)| b.micros.total_cmp(&a.micros));
     let (mut sites, mut loads) = (otherwise.to_vec(), vec![0.0; machine.devices.len()]);
-    for (tile, (_, nodes)) in tiles {
+    for (tile, TileWriters { nodes, .. }) in tiles {
         let tiling = work.buffer(work.buffer(tile).tile_of()?).tiling()?;
         let own = hosts[owner(&tiling.position(tile), &tiling.grid, hosts.len())].clone();
         let load = |device: usize| {

@@ -13,9 +13,9 @@ use crate::types::Number;
 
 /// As a writer, the caller, who gives new inputs to every run.
 pub(super) const CALLER: u32 = u32::MAX;
-/// Below this many loops, one round stands for all.
+/// Below this many loops, one round stands for all. Each level above doubles the walk.
 const DEEPEST: usize = 3;
-/// The writers that count for one access.
+/// The writers that count for one access, so that many readers of many pieces do not make a square of feeds.
 const MOST_WRITERS: usize = 32;
 
 /// Data that moves if two nodes are at different sites.
@@ -37,12 +37,20 @@ pub(super) struct Feed {
     pub carried: bool,
 }
 
-struct Walk<'d> {
+/// The node that last wrote some elements, and the value that `blocks` had then.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct LastWrite {
+    node: u32,
+    block: u32,
+}
+
+struct FeedSearch<'d> {
     work: &'d Work,
     follows: &'d dyn Fn(usize) -> bool,
     values: Vec<Number>,
-    /// Each with the value that `blocks` had then.
-    writers: Vec<RangeMap<usize, (u32, u32)>>,
+    /// By buffer.
+    writers: Vec<RangeMap<usize, LastWrite>>,
+    /// How many blocks the walk has entered.
     blocks: u32,
     /// Each with the element where it starts.
     feeds: Vec<(Feed, usize)>,
@@ -51,13 +59,19 @@ struct Walk<'d> {
 /// Nodes that follow the data are in no feed: their readers are fed by their sources.
 pub(super) fn feeds(work: &Work, machine: &Machine, follows: &dyn Fn(usize) -> bool) -> Vec<Feed> {
     let writers = vec![RangeMap::new(); work.buffers.len()];
-    let mut walk =
-        Walk { work, follows, values: cost::values(work, machine), writers, blocks: 0, feeds: Vec::new() };
+    let mut walk = FeedSearch {
+        work,
+        follows,
+        values: cost::values(work, machine),
+        writers,
+        blocks: 0,
+        feeds: Vec::new(),
+    };
 
     for weight in [0.0, 1.0] {
         for (id, buffer) in work.buffer_ids().zip(&work.buffers) {
             if work.buffer(buffer.tile_of().unwrap_or(id)).role.input && buffer.len > 0 {
-                walk.writers[id.index()].insert(0..buffer.len, (CALLER, 0));
+                walk.writers[id.index()].insert(0..buffer.len, LastWrite { node: CALLER, block: 0 });
             }
         }
         walk.region(work.body(), weight, 0);
@@ -81,7 +95,7 @@ pub(super) fn feeds(work: &Work, machine: &Machine, follows: &dyn Fn(usize) -> b
     feeds.into_iter().map(share).collect()
 }
 
-impl Walk<'_> {
+impl FeedSearch<'_> {
     fn region(&mut self, region: &Region, weight: f64, depth: usize) {
         for item in region.items() {
             match item {
@@ -103,31 +117,40 @@ impl Walk<'_> {
     }
 
     fn node(&mut self, id: WorkId, times: f64) {
-        let (node, accesses) = (self.work.node(id), self.work.accesses(id));
+        let node = self.work.node(id);
+        let accesses = self.work.accesses(id);
         if let WorkOp::Swap = node.op {
             return self.writers.swap(accesses[0].buffer.index(), accesses[1].buffer.index());
         }
-        let (follows, mut source) = ((self.follows)(id.index()), None);
+        let follows = (self.follows)(id.index());
+        let mut source = None;
         let accesses = || accesses.iter().filter(|access| node.touches_data() && !access.range().is_empty());
         for access in accesses().filter(|access| access.mode.needs_contents()) {
-            let (buffer, range) = (access.buffer, access.range());
-            for (written, &(from, block)) in
-                self.writers[buffer.index()].overlapping(&range).take(MOST_WRITERS)
-            {
-                source.get_or_insert((from, block));
-                if !follows && times > 0.0 && from != id.0 {
+            let buffer = access.buffer;
+            let range = access.range();
+            for (written, &last) in self.writers[buffer.index()].overlapping(&range).take(MOST_WRITERS) {
+                source.get_or_insert(last);
+                if !follows && times > 0.0 && last.node != id.0 {
                     let common = written.start.max(range.start)..written.end.min(range.end);
                     let bytes = (common.len() * self.work.buffer(buffer).ty.size()) as f64;
-                    let (in_place, carried) = (access.mode.writes(), block != self.blocks);
-                    let (to, piece, readers) = (id.0, 0, 1.0);
-                    let feed = Feed { from, to, buffer, piece, bytes, times, readers, in_place, carried };
+                    let feed = Feed {
+                        from: last.node,
+                        to: id.0,
+                        buffer,
+                        piece: 0,
+                        bytes,
+                        times,
+                        readers: 1.0,
+                        in_place: access.mode.writes(),
+                        carried: last.block != self.blocks,
+                    };
                     self.feeds.push((feed, common.start));
                 }
             }
         }
         for access in accesses().filter(|access| access.mode.writes()) {
             let writers = &mut self.writers[access.buffer.index()];
-            match if follows { source } else { Some((id.0, self.blocks)) } {
+            match if follows { source } else { Some(LastWrite { node: id.0, block: self.blocks }) } {
                 Some(writer) => writers.insert(access.range(), writer),
                 None => writers.remove(access.range()),
             }

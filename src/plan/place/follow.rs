@@ -15,9 +15,11 @@ pub(super) fn follow_data(judge: &Eligibility<'_>, sites: &mut [Option<Site>]) {
     let gathers = |accesses: &[Access]| work.buffer(accesses[0].buffer).tile_of() == Some(accesses[1].buffer);
     let forwards = work.node_ids().map(|id| (id, true));
     let backwards = || work.node_ids().rev().map(|id| (id, false));
-    let (mut last, mut next) = (FxHashMap::default(), FxHashMap::default());
+    let mut last = FxHashMap::default();
+    let mut next = FxHashMap::default();
     for (id, forwards) in forwards.chain(backwards()).chain(backwards()) {
-        let (node, accesses) = (work.node(id), work.accesses(id));
+        let node = work.node(id);
+        let accesses = work.accesses(id);
         let seen: &mut FxHashMap<BufferIndex, Site> = if forwards { &mut last } else { &mut next };
         let guide = match (&node.op, forwards) {
             (WorkOp::Copy | WorkOp::CopyBox(_), true) if !gathers(accesses) => Some(accesses[0].buffer),

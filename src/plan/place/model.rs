@@ -64,7 +64,8 @@ impl<'a> Model<'a> {
         let queues = f64::from(self.judge.options.queues);
         for (group, &leader) in leaders.iter().enumerate() {
             let device = &machine.devices[leader];
-            let times: Vec<_> = ids(&nodes).map(|id| cost::kernel(work, id, machine, leader).0).collect();
+            let times: Vec<_> =
+                ids(&nodes).map(|id| cost::kernel(work, id, machine, leader).micros).collect();
             let mut time_at_depth = vec![0.0; dag.len()];
             for ((_, vertex), time) in dag.nodes().zip(&times) {
                 time_at_depth[depths[vertex as usize]] += time;
@@ -120,7 +121,9 @@ impl<'a> Model<'a> {
         let machine = self.judge.machine;
         let cross =
             |link: Connection, times: f64, bytes: f64| times * link.latency_us + bytes / (1e3 * link.gb_s);
-        let (mut all_times, mut all_bytes, mut to_any) = (0.0, 0.0, 0.0);
+        let mut all_times = 0.0;
+        let mut all_bytes = 0.0;
+        let mut to_any = 0.0;
         let mut at_hosts = vec![0.0; machine.hosts];
         for &node in nodes {
             for feed in self.touching.row(node).iter().map(|&at| &self.feeds[at as usize]) {
@@ -130,7 +133,8 @@ impl<'a> Model<'a> {
                 };
                 let times = scale * feed.times / feed.readers;
                 let bytes = times * feed.bytes;
-                (all_times, all_bytes) = (all_times + times, all_bytes + bytes);
+                all_times = all_times + times;
+                all_bytes = all_bytes + bytes;
                 if let Site::Host(host) = machine.host_of(site) {
                     at_hosts[usize::from(host)] += cross(machine.network, times, bytes);
                 }
@@ -151,7 +155,8 @@ impl<'a> Model<'a> {
 
     /// The devices that would do best with all that they can run: one, or two of different models.
     pub fn homes(&self) -> Vec<usize> {
-        let (machine, choices) = (self.judge.machine, self.choices);
+        let machine = self.judge.machine;
+        let choices = self.choices;
         let free: Vec<_> = choices.free().ones().map(|node| node as u32).collect();
         let runs = machine.learned.runs.unwrap_or(1.0);
         let mut scores: Vec<_> = choices.setup.iter().map(|setup| setup / runs).collect();

@@ -68,12 +68,13 @@ impl Placement {
         starts: &[f64],
         urgency: &[i32],
     ) -> Self {
-        let (work, machine) = (judge.work, judge.machine);
+        let work = judge.work;
+        let machine = judge.machine;
         follow_data(judge, &mut sites);
         let mut sites: Vec<_> = sites.into_iter().map(|site| site.unwrap_or(Site::HOST)).collect();
         let mut brief = FixedBitSet::with_capacity(sites.len());
         for (id, device) in work.node_ids().filter_map(|id| Some((id, sites[id.index()].device()?))) {
-            let (time, evidence) = cost::kernel(work, id, machine, device);
+            let cost::KernelTime { micros: time, evidence } = cost::kernel(work, id, machine, device);
             brief.set(id.index(), is_brief(time, evidence, machine.devices[device].speed.launch_us));
         }
         let mut ranks = Vec::new();

@@ -15,12 +15,15 @@ use crate::plan::ir::{WorkId, ids};
 use crate::plan::policy::{Budget, Problem};
 use crate::types::Site;
 
-/// The entries in one window's table of costs, and in all the tables that the default will fill.
+/// The entries in one window's table of costs, which then takes 16 MiB.
 const WINDOW_CELLS: usize = 1 << 21;
+/// The entries in all the tables that the default policy will fill, which takes about a second.
 const MOST_CELLS: usize = 1 << 24;
-/// Search is expected to save this part of a run, for at most this many runs.
+/// Search is expected to save this part of a run, so it may take as long.
 const SAVING: f64 = 0.02;
+/// Only so many runs are counted on to repay it, since a pipeline may stop at any time.
 const MOST_RUNS: f64 = 10.0;
+/// A longer search than this would be felt in a cold start.
 const MOST_SEARCH_US: f64 = 100e3;
 
 fn processors(model: &Model<'_>) -> usize {
@@ -54,7 +57,8 @@ pub(super) fn schedule(model: &Model<'_>) -> Result<(Vec<Option<Site>>, Vec<f64>
     let search_per_work = (SAVING * runs).min(MOST_SEARCH_US / total);
 
     let (mut sites, mut starts) = (model.fixed(), vec![0.0; model.weights.len()]);
-    let (policy, window) = (&model.judge.options.policy, (WINDOW_CELLS / all.len()) as u32);
+    let policy = &model.judge.options.policy;
+    let window = (WINDOW_CELLS / all.len()) as u32;
     for (_, block) in blocks {
         let mut origin = 0.0;
         for start in block.clone().step_by(window as usize) {
@@ -88,7 +92,8 @@ fn pose(
     nodes: Range<u32>,
     outside: &[Option<Site>],
 ) -> (Problem, Vec<u32>) {
-    let (work, devices) = (model.judge.work, model.judge.machine.devices.len());
+    let work = model.judge.work;
+    let devices = model.judge.machine.devices.len();
     let dag = Dag::of(work, ids(&nodes));
     let tasks: Vec<_> = dag.nodes().map(|(_, vertex)| vertex).collect();
     let into = |node| model.feeds_into(node);

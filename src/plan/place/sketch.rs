@@ -23,12 +23,13 @@ use crate::types::{Adjacency, Site};
 
 /// Every site has one of each.
 #[derive(Clone, Copy)]
-enum Server {
+enum Facility {
     Compute,
     In,
     Out,
 }
 
+/// The variants of [`Facility`].
 const SERVERS: usize = 3;
 
 struct Job {
@@ -80,7 +81,8 @@ struct Sketch<'a> {
 
 /// Microseconds.
 pub(super) fn sketch(model: &Model<'_>, placement: &Placement) -> f64 {
-    let (work, machine) = (model.judge.work, model.judge.machine);
+    let work = model.judge.work;
+    let machine = model.judge.machine;
     let memory = |device: &DeviceDescription| Memory {
         usable: model.judge.options.usable_memory(&device.capabilities) as f64,
         loaded: 0.0,
@@ -111,7 +113,7 @@ pub(super) fn sketch(model: &Model<'_>, placement: &Placement) -> f64 {
 }
 
 impl Sketch<'_> {
-    fn server(&self, site: Site, server: Server) -> u32 {
+    fn server(&self, site: Site, server: Facility) -> u32 {
         let index = match site {
             Site::Device(device) => usize::from(device),
             Site::Host(host) => self.engines.len() + usize::from(host),
@@ -120,7 +122,7 @@ impl Sketch<'_> {
     }
 
     fn engine(&self, device: usize) -> u32 {
-        self.server(Site::Device(self.engines[device] as u16), Server::Compute)
+        self.server(Site::Device(self.engines[device] as u16), Facility::Compute)
     }
 
     fn add(&mut self, job: Job, preds: impl IntoIterator<Item = u32>) -> u32 {
@@ -129,8 +131,9 @@ impl Sketch<'_> {
     }
 
     /// Moves bytes between a device and its host.
-    fn cross(&mut self, device: usize, way: Server, bytes: f64, pred: Option<u32>) -> u32 {
-        let (site, link) = (Site::Device(device as u16), self.model.judge.machine.devices[device].link);
+    fn cross(&mut self, device: usize, way: Facility, bytes: f64, pred: Option<u32>) -> u32 {
+        let site = Site::Device(device as u16);
+        let link = self.model.judge.machine.devices[device].link;
         let servers = smallvec![self.server(site, way)];
         self.add(Job { servers, time: bytes / (1e3 * link.gb_s), latency: link.latency_us }, pred)
     }
@@ -144,7 +147,9 @@ impl Sketch<'_> {
     }
 
     fn add_node(&mut self, node: u32) {
-        let (model, site, first) = (self.model, self.placement.site(WorkId(node)), self.jobs.len());
+        let model = self.model;
+        let site = self.placement.site(WorkId(node));
+        let first = self.jobs.len();
         let (mut preds, mut reloads) = (SmallVec::<[u32; 8]>::new(), self.reloads(WorkId(node)));
         for feed in model.feeds_into(node) {
             let known = self.jobs.len();
@@ -154,8 +159,8 @@ impl Sketch<'_> {
         let mut job = Job { servers: smallvec![], time: model.cost(node as usize, site), latency: 0.0 };
         if let Some(device) = site.device() {
             for (access, bytes) in reloads {
-                let saved = access.mode.writes().then(|| self.cross(device, Server::Out, bytes, None));
-                preds.push(self.cross(device, Server::In, bytes, saved));
+                let saved = access.mode.writes().then(|| self.cross(device, Facility::Out, bytes, None));
+                preds.push(self.cross(device, Facility::In, bytes, saved));
             }
             // Each transfer is one more command to submit.
             job.time +=
@@ -179,24 +184,25 @@ impl Sketch<'_> {
         let job = match (from.device(), to.device()) {
             (_, Some(device)) => {
                 let pred = self.bring(feed, machine.host_of(to));
-                self.cross(device, Server::In, bytes, pred)
+                self.cross(device, Facility::In, bytes, pred)
             }
             (Some(device), _) if machine.host_of(from) == to => {
                 let pred = self.bring(feed, from);
-                self.cross(device, Server::Out, bytes, pred)
+                self.cross(device, Facility::Out, bytes, pred)
             }
             _ => {
                 let hosts = self.hosts.entry(feed.piece).or_insert_with(|| smallvec![machine.host_of(from)]);
                 let source = hosts[serving_holder(hosts, to)];
                 hosts.push(to);
-                let (pred, link) = (self.bring(feed, source), machine.network);
+                let pred = self.bring(feed, source);
+                let link = machine.network;
                 for (cpu, share) in
                     [source, to].into_iter().filter_map(|end| cost::tends_messages(machine, end))
                 {
                     let servers = smallvec![self.engine(cpu)];
                     self.add(Job { servers, time: share * cost::MESSAGE_US, latency: 0.0 }, pred);
                 }
-                let servers = smallvec![self.server(source, Server::Out), self.server(to, Server::In)];
+                let servers = smallvec![self.server(source, Facility::Out), self.server(to, Facility::In)];
                 self.add(Job { servers, time: bytes / (1e3 * link.gb_s), latency: link.latency_us }, pred)
             }
         };
@@ -206,14 +212,18 @@ impl Sketch<'_> {
 
     /// Returns the time that the block's jobs take, and forgets them.
     fn play(&mut self) -> f64 {
-        let (jobs, preds) = (std::mem::take(&mut self.jobs), std::mem::take(&mut self.preds));
+        let jobs = std::mem::take(&mut self.jobs);
+        let preds = std::mem::take(&mut self.preds);
         (self.arrivals, self.hosts) = Default::default();
         let mut waits: Vec<_> = preds.rows().map(|row| (row.len(), 0.0_f64)).collect();
         // Times sort as their bits do.
         let first = (0..).zip(&waits).filter(|(_, wait)| wait.0 == 0).map(|(id, _)| Reverse((0, id)));
-        let (mut due, succs, mut last) = (first.collect::<BinaryHeap<_>>(), preds.reversed(), 0.0_f64);
+        let mut due = first.collect::<BinaryHeap<_>>();
+        let succs = preds.reversed();
+        let mut last = 0.0_f64;
         while let Some(Reverse((ready, id))) = due.pop() {
-            let (job, ready) = (&jobs[id as usize], f64::from_bits(ready));
+            let job = &jobs[id as usize];
+            let ready = f64::from_bits(ready);
             let mut served = ready + job.time;
             for &server in &job.servers {
                 let free = &mut self.free[server as usize];

@@ -6,6 +6,7 @@ use super::{Link, Problem};
 
 /// The most costs that the search for prices reads, beyond its first round.
 const PRICING_WORK: usize = 20_000_000;
+/// Ends the search in a small problem, where that budget would allow millions of rounds.
 const PRICING_ROUNDS: usize = 200;
 
 pub(super) fn lower_bound(network: &Network) -> f64 {
@@ -54,11 +55,13 @@ impl Prices {
             loads.fill(0.0);
             for task in 0..problem.tasks() {
                 let costs = problem.costs(task);
-                let (mut cheapest, mut offer) = (0, f64::INFINITY);
+                let mut cheapest = 0;
+                let mut offer = f64::INFINITY;
                 for (processor, (cost, price)) in costs.iter().zip(&prices).enumerate() {
                     // An infinite cost at price 0 is NaN, which is not less.
                     if cost * price < offer {
-                        (cheapest, offer) = (processor, cost * price);
+                        cheapest = processor;
+                        offer = cost * price;
                     }
                 }
                 loads[cheapest] += costs[cheapest];

@@ -22,7 +22,8 @@ impl Problem {
         let mut worst = Link::FREE;
         for (at, &link) in self.links.iter().enumerate() {
             if !(link.bandwidth > 0.0 && is_amount(link.latency)) {
-                let (from, to) = (at / self.processors(), at % self.processors());
+                let from = at / self.processors();
+                let to = at % self.processors();
                 return Err(ProblemError::Link { from, to, link });
             }
             worst.bandwidth = worst.bandwidth.min(link.bandwidth);

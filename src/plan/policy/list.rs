@@ -5,11 +5,12 @@
 use std::hint::black_box;
 
 use super::network::{Network, later, least, sooner};
-use super::timeline::Timeline;
+use super::timeline::Agenda;
 use super::{Link, Placed, Schedule};
 
 /// About how many tasks' data a processor's cache holds.
 const CACHED_TASKS: usize = 1 << 16;
+/// In a larger problem, so many tasks' data is fetched at a time, so that the cache misses overlap.
 const READ_AHEAD: usize = 128;
 
 /// Places each task on the processor where its end plus a penalty is least; the first such on a tie.
@@ -26,7 +27,7 @@ pub(super) fn place(
     for task in 0..problem.tasks() {
         shortest.iter_mut().zip(problem.costs(task)).for_each(|(least, &cost)| *least = sooner(*least, cost));
     }
-    let mut timelines: Vec<_> = shortest.into_iter().map(Timeline::new).collect();
+    let mut timelines: Vec<_> = shortest.into_iter().map(Agenda::new).collect();
     let mut tasks = vec![Placed::default(); problem.tasks()];
     let (mut ready, mut penalties) = (vec![0.0; processors], vec![0.0; processors]);
     for (at, &task) in order.iter().enumerate() {
@@ -44,9 +45,12 @@ pub(super) fn place(
         penalties.fill(0.0);
         penalise(task, &mut penalties);
         let costs = problem.costs(task);
-        let (mut best, mut best_score) = (None, f64::INFINITY);
+        let mut best = None;
+        let mut best_score = f64::INFINITY;
         for (processor, timeline) in timelines.iter().enumerate() {
-            let (ready, cost, penalty) = (ready[processor], costs[processor], penalties[processor]);
+            let ready = ready[processor];
+            let cost = costs[processor];
+            let penalty = penalties[processor];
             if ready + cost + penalty < best_score {
                 let start = timeline.earliest(ready, cost);
                 if start + cost + penalty < best_score {

@@ -165,7 +165,9 @@ impl<'a> Network<'a> {
     /// infinite bandwidth count as a share of the edges whose data moves for nothing.
     pub fn mean_link(&self) -> Link {
         let processors = self.problem.processors();
-        let (mut latency, mut bandwidth, mut finite) = (0.0, 0.0, 0.0);
+        let mut latency = 0.0;
+        let mut bandwidth = 0.0;
+        let mut finite = 0.0;
         for link in (0..processors).flat_map(|from| self.problem.links_from(from)) {
             latency += link.latency;
             if link.bandwidth.is_finite() {

@@ -56,7 +56,7 @@ fn best_list(network: &Network) -> Schedule {
     let ranks = list::upward_ranks(network, Link::FREE, least);
     let order = network.order_by(|task| ranks[task]);
     keep_shorter(&mut best, list::place(network, &order, |_, _| {}));
-    for Home { processor, load, .. } in homes {
+    for Takeover { processor, load, .. } in homes {
         if problem.is_unlimited(processor) || load < best.makespan() {
             let at_home = list::place(network, &order, |task, penalties| {
                 if problem.costs(task)[processor].is_finite() {
@@ -104,7 +104,7 @@ fn is_small_enough_to_copy(problem: &Problem) -> bool {
 
 /// A processor, if it took every task that it can run.
 #[derive(Clone, Copy, Default)]
-struct Home {
+struct Takeover {
     processor: usize,
     /// Its busy time.
     load: f64,
@@ -115,9 +115,9 @@ struct Home {
 }
 
 /// The processors that would leave the least work in all; none if no task has a choice.
-fn homes(problem: &Problem) -> Vec<Home> {
+fn homes(problem: &Problem) -> Vec<Takeover> {
     let mut homes: Vec<_> =
-        (0..problem.processors()).map(|processor| Home { processor, ..Home::default() }).collect();
+        (0..problem.processors()).map(|processor| Takeover { processor, ..Takeover::default() }).collect();
     for task in 0..problem.tasks() {
         let costs = problem.costs(task);
         let able = costs.iter().filter(|cost| cost.is_finite()).count();

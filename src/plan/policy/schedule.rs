@@ -68,7 +68,8 @@ impl Schedule {
         }
         let too_early = |instant: f64, earliest: f64| instant < earliest * (1.0 - TOLERANCE);
         for edge in problem.edges() {
-            let (from, to) = (tasks[edge.from], tasks[edge.to]);
+            let from = tasks[edge.from];
+            let to = tasks[edge.to];
             if too_early(to.start, from.end + problem.link(from.processor, to.processor).time(edge.data)) {
                 return Err(ScheduleError::Precedence(edge.from, edge.to));
             }

@@ -8,7 +8,7 @@ use fastrand::Rng;
 use super::bound::{self, Prices};
 use super::list::{self, Lookahead};
 use super::network::{Network, later, least};
-use super::sweep::{Draft, Sweeper, Taste};
+use super::sweep::{Attempt, Sweeper, Taste};
 use super::{Budget, Problem, Schedule};
 
 /// What preparing the search and finishing its result cost, in passes.
@@ -17,6 +17,8 @@ const OVERHEAD: u64 = 6;
 const PASSES_PER_TASK: u64 = 250;
 /// Passes with one taste, which fades from each to the next.
 const EPISODE: u64 = 12;
+/// Starting points, and the best of them that are searched on from. The caps leave a large budget to
+/// improving the few.
 const MOST_STARTS: u64 = 500;
 const MOST_SURVIVORS: u64 = 8;
 
@@ -71,7 +73,7 @@ fn work_of_a_pass(problem: &Problem) -> u64 {
     in_cache + in_cache * u64::from((tasks / 1024).max(1).ilog2()) / 4
 }
 
-fn keep_shortest(pool: &mut Vec<Draft>, count: usize) {
+fn keep_shortest(pool: &mut Vec<Attempt>, count: usize) {
     pool.sort_by(|a, b| a.makespan.total_cmp(&b.makespan));
     pool.truncate(count);
 }
@@ -93,28 +95,30 @@ impl Search<'_> {
     }
 
     /// The best `keep` of `first` and `count` list schedules, which weigh prices and lookahead at random.
-    fn starting_points(&mut self, first: &Schedule, prices: &[f64], count: u64, keep: usize) -> Vec<Draft> {
+    fn starting_points(&mut self, first: &Schedule, prices: &[f64], count: u64, keep: usize) -> Vec<Attempt> {
         let network = self.network;
         let link = network.mean_link();
         let lookahead = Lookahead::new(network, link);
         let ranks = [list::mean, least].map(|weight| list::upward_ranks(network, link, weight));
-        let mut pool = vec![Draft::new(network, first.clone())];
+        let mut pool = vec![Attempt::new(network, first.clone())];
         for _ in 0..count {
             let jitter = self.unit * self.between(0.1, 10.0);
             let ranks = ranks[usize::from(self.random.bool())].iter();
             let ranks: Vec<_> = ranks.map(|rank| rank + jitter * self.random.f64()).collect();
-            let (thrift, foresight) = (self.between(0.1, 30.0), 1.5 * self.random.f64());
+            let thrift = self.between(0.1, 30.0);
+            let foresight = 1.5 * self.random.f64();
             let schedule = list::place(network, &network.order_by(|task| ranks[task]), |task, penalties| {
                 if network.is_urgent(task) {
                     return list::only(first.tasks[task].processor, penalties);
                 }
-                let (costs, rest) = (network.problem.costs(task), lookahead.of(task));
+                let costs = network.problem.costs(task);
+                let rest = lookahead.of(task);
                 for (at, penalty) in penalties.iter_mut().enumerate().filter(|(at, _)| costs[*at].is_finite())
                 {
                     *penalty = thrift * prices[at] * costs[at] + foresight * rest[at];
                 }
             });
-            pool.push(Draft::new(network, schedule));
+            pool.push(Attempt::new(network, schedule));
             keep_shortest(&mut pool, keep);
         }
         pool
@@ -122,8 +126,9 @@ impl Search<'_> {
 
     /// Replaces `best` with the shortest draft met in `passes` passes. An episode may end on a longer
     /// draft than it began with, by less as the heat falls from `hot` to `cold`.
-    fn anneal(&mut self, best: &mut Draft, passes: u64, hot: f64, cold: f64) {
-        let (mut accepted, mut trial) = (Draft::default(), Draft::default());
+    fn anneal(&mut self, best: &mut Attempt, passes: u64, hot: f64, cold: f64) {
+        let mut accepted = Attempt::default();
+        let mut trial = Attempt::default();
         accepted.copy(best);
         let mut left = passes;
         while left > 0 && best.makespan > self.floor {

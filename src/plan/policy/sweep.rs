@@ -5,7 +5,7 @@
 //! through each processor are known for every place that the task could move to, at the cost of reading
 //! its edges. The same holds with the directions exchanged, and passes alternate.
 //!
-//! Invariant: a [`Draft`] is a valid schedule of the problem, or of its mirror image.
+//! Invariant: a [`Attempt`] is a valid schedule of the problem, or of its mirror image.
 
 use fastrand::Rng;
 
@@ -17,7 +17,7 @@ const RECENT_GAPS: usize = 8;
 
 /// A schedule in either direction of time.
 #[derive(Default)]
-pub(super) struct Draft {
+pub(super) struct Attempt {
     pub tasks: Vec<Placed>,
     /// A topological order in the draft's own direction.
     order: Vec<u32>,
@@ -25,7 +25,7 @@ pub(super) struct Draft {
     pub makespan: f64,
 }
 
-impl Draft {
+impl Attempt {
     pub fn new(network: &Network, schedule: Schedule) -> Self {
         let makespan = schedule.makespan();
         Self { tasks: schedule.tasks, order: network.topological.clone(), backward: false, makespan }
@@ -35,7 +35,8 @@ impl Draft {
     pub fn copy(&mut self, other: &Self) {
         self.tasks.clone_from(&other.tasks);
         self.order.clone_from(&other.order);
-        (self.backward, self.makespan) = (other.backward, other.makespan);
+        self.backward = other.backward;
+        self.makespan = other.makespan;
     }
 
     /// When a task starts, with time running forwards.
@@ -74,7 +75,7 @@ impl Taste {
 
 /// One processor during a pass.
 #[derive(Clone, Default)]
-struct Lane {
+struct Processor {
     unlimited: bool,
     price: f64,
     /// The end of its last visited task.
@@ -84,7 +85,7 @@ struct Lane {
     gaps: Vec<(f64, f64)>,
 }
 
-impl Lane {
+impl Processor {
     /// The first start from `ready` on, and the gap that it is in.
     #[inline]
     fn earliest(&self, ready: f64, cost: f64) -> (f64, Option<usize>) {
@@ -124,9 +125,9 @@ pub(super) struct Sweeper<'a> {
     network: &'a Network<'a>,
     /// One row per sender, then one row per receiver.
     tolls: [Vec<Toll>; 2],
-    lanes: Vec<Lane>,
+    lanes: Vec<Processor>,
     keys: Vec<u64>,
-    /// Per task: first its place in the order, then what [`Lane::ahead`] becomes once it is visited.
+    /// Per task: first its place in the order, then what [`Processor::ahead`] becomes once it is visited.
     scratch: Vec<f64>,
 }
 
@@ -136,7 +137,8 @@ impl<'a> Sweeper<'a> {
         let all = 0..problem.processors();
         let pairs = || all.clone().flat_map(|a| all.clone().map(move |b| (a, b)));
         let toll = |from, to| (problem.link(from, to).latency, problem.link(from, to).bandwidth.recip());
-        let lane = |at| Lane { unlimited: problem.is_unlimited(at), price: prices[at], ..Lane::default() };
+        let lane =
+            |at| Processor { unlimited: problem.is_unlimited(at), price: prices[at], ..Processor::default() };
         Self {
             network,
             tolls: [pairs().map(|(a, b)| toll(a, b)).collect(), pairs().map(|(a, b)| toll(b, a)).collect()],
@@ -147,7 +149,7 @@ impl<'a> Sweeper<'a> {
     }
 
     /// Replaces `draft` with a schedule in the other direction.
-    pub fn sweep(&mut self, draft: &mut Draft, taste: &Taste, random: &mut Rng) {
+    pub fn sweep(&mut self, draft: &mut Attempt, taste: &Taste, random: &mut Rng) {
         let Network { problem, parents, children, .. } = self.network;
         draft.backward = !draft.backward;
         let (before, after) = if draft.backward { (children, parents) } else { (parents, children) };
@@ -155,7 +157,8 @@ impl<'a> Sweeper<'a> {
         let inward = &self.tolls[usize::from(draft.backward)];
         let outward = &self.tolls[usize::from(!draft.backward)];
         let processors = self.lanes.len();
-        let (threshold, steepness) = (draft.makespan - taste.margin, 0.5 / taste.margin);
+        let threshold = draft.makespan - taste.margin;
+        let steepness = 0.5 / taste.margin;
         let excess = |length: f64| {
             let over = later(length - threshold, 0.0);
             over * steepness * over
@@ -163,7 +166,8 @@ impl<'a> Sweeper<'a> {
         draft.makespan = 0.0;
         for &task in &draft.order {
             let task = task as usize;
-            let (costs, home) = (problem.costs(task), draft.tasks[task].processor);
+            let costs = problem.costs(task);
+            let home = draft.tasks[task].processor;
             if !self.lanes[home].unlimited {
                 self.lanes[home].ahead = self.scratch[task];
             }
@@ -179,7 +183,8 @@ impl<'a> Sweeper<'a> {
             let choices = if self.network.is_urgent(task) { home..home + 1 } else { 0..processors };
             let mut best = None;
             for processor in choices.filter(|&processor| costs[processor].is_finite()) {
-                let (lane, cost) = (&self.lanes[processor], costs[processor]);
+                let lane = &self.lanes[processor];
+                let cost = costs[processor];
                 let (ready, travel_in) = reach(before, inward, processor);
                 let (rest, travel_out) = reach(after, outward, processor);
                 let (start, gap) = lane.earliest(ready, cost);
@@ -201,7 +206,7 @@ impl<'a> Sweeper<'a> {
     }
 
     /// Orders the tasks from the draft's last to its first, and empties the lanes.
-    fn turn_round(&mut self, draft: &mut Draft, after: &Neighbours, taste: &Taste, random: &mut Rng) {
+    fn turn_round(&mut self, draft: &mut Attempt, after: &Neighbours, taste: &Taste, random: &mut Rng) {
         let scale = f64::from(u32::MAX) / (draft.makespan + taste.shuffle);
         self.keys.clear();
         for (at, &task) in draft.order.iter().enumerate() {
@@ -215,7 +220,8 @@ impl<'a> Sweeper<'a> {
         }
         self.keys.sort_unstable();
         for lane in &mut self.lanes {
-            (lane.free, lane.ahead) = (0.0, 0.0);
+            lane.free = 0.0;
+            lane.ahead = 0.0;
             lane.gaps.clear();
         }
         for key in &mut self.keys {

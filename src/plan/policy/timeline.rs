@@ -5,6 +5,8 @@
 
 use super::network::{later, sooner};
 
+/// The most items in a node of the tree. Four levels then hold millions of gaps, and a node is still quick to
+/// scan.
 const FANOUT: usize = 48;
 
 /// A gap, or a group of them.
@@ -52,13 +54,13 @@ impl Idle for Gap {
 }
 
 /// Never empty.
-struct Group<T> {
+struct GapTree<T> {
     items: Vec<T>,
     end: f64,
     longest: f64,
 }
 
-impl<T: Idle> Group<T> {
+impl<T: Idle> GapTree<T> {
     fn new(items: Vec<T>) -> Self {
         let mut group = Self { items, end: 0.0, longest: 0.0 };
         group.summarise();
@@ -88,7 +90,7 @@ impl<T: Idle> Group<T> {
     }
 }
 
-impl<T: Idle> Idle for Group<T> {
+impl<T: Idle> Idle for GapTree<T> {
     fn end(&self) -> f64 {
         self.end
     }
@@ -113,8 +115,8 @@ impl<T: Idle> Idle for Group<T> {
     }
 }
 
-pub(super) struct Timeline {
-    gaps: Group<Group<Group<Group<Gap>>>>,
+pub(super) struct Agenda {
+    gaps: GapTree<GapTree<GapTree<GapTree<Gap>>>>,
     /// The end of the last task.
     free: f64,
     /// No gap before `free` is longer than this, or ends later than `last_gap_end`.
@@ -124,10 +126,10 @@ pub(super) struct Timeline {
     shortest: f64,
 }
 
-impl Timeline {
+impl Agenda {
     pub fn new(shortest: f64) -> Self {
-        let all = Group::new(vec![Gap { start: 0.0, end: f64::INFINITY }]);
-        let gaps = Group::new(vec![Group::new(vec![Group::new(vec![all])])]);
+        let all = GapTree::new(vec![Gap { start: 0.0, end: f64::INFINITY }]);
+        let gaps = GapTree::new(vec![GapTree::new(vec![GapTree::new(vec![all])])]);
         Self { gaps, free: 0.0, longest_gap: 0.0, last_gap_end: 0.0, shortest }
     }
 
@@ -140,7 +142,7 @@ impl Timeline {
         self.gaps.find(ready, length).unwrap_or(self.free)
     }
 
-    /// Books a time that [`Timeline::earliest`] returned.
+    /// Books a time that [`Agenda::earliest`] returned.
     pub fn book(&mut self, start: f64, length: f64) {
         self.gaps.take_without_splitting(start, length, self.shortest);
         if start >= self.free {
@@ -161,11 +163,13 @@ mod tests {
     fn finds_the_same_gap_as_a_scan_of_every_task() {
         for shortest in [0, 1, 3] {
             let mut random = fastrand::Rng::with_seed(shortest.into());
-            let mut timeline = Timeline::new(shortest.into());
+            let mut timeline = Agenda::new(shortest.into());
             let mut busy: Vec<(f64, f64)> = Vec::new();
             for _ in 0..3000 {
-                let (ready, length) = (f64::from(random.u32(..20_000)), f64::from(random.u32(shortest..12)));
-                let (mut start, mut at) = (ready, 0);
+                let ready = f64::from(random.u32(..20_000));
+                let length = f64::from(random.u32(shortest..12));
+                let mut start = ready;
+                let mut at = 0;
                 while at < busy.len() && start + length > busy[at].0 {
                     start = start.max(busy[at].1);
                     at += 1;

@@ -47,7 +47,7 @@ fn least(work: &Work, id: WorkId, machine: &Machine, models: &[usize]) -> Least 
             let mut least = Least { micros: f64::INFINITY, host_micros: 0.0, device_work: f64::INFINITY };
             for &index in models {
                 let device = &machine.devices[index];
-                let (micros, _) = cost::kernel(work, id, machine, index);
+                let micros = cost::kernel(work, id, machine, index).micros;
                 least.micros = least.micros.min(micros);
                 least.device_work =
                     least.device_work.min(micros * cost::share(launch, device) * device.speed.gflops);

@@ -21,7 +21,7 @@ use crate::plan::layout::Arrangement;
 use crate::plan::{State, cost, lower};
 use crate::types::Number;
 
-/// Below this many loops, one round stands for all.
+/// Below this many loops, one round stands for all. Each level above doubles the walk.
 const DEEPEST: usize = 4;
 
 /// What [`Plan::simulate`](crate::Plan::simulate) predicts. Times are in seconds.
@@ -56,14 +56,16 @@ pub(crate) struct Forecast {
 
 /// Predicts the time of a run on the machine, in time about linear in the size of the graph.
 pub(crate) fn simulate(arrangement: Arrangement<'_>) -> Simulation {
-    let mut walk = Walk::new(arrangement);
+    let mut walk = Rehearsal::new(arrangement);
     let first = walk.run(true);
     // The second run still starts from what the first left, which a swap or a reader can change.
     walk.run(false);
     let settled = walk.run(false);
 
     let mut devices = vec![Load::default(); arrangement.machine.devices.len()];
-    let (mut blocks, mut host_seconds, mut launches) = (Vec::new(), 0.0, 0.0);
+    let mut blocks = Vec::new();
+    let mut host_seconds = 0.0;
+    let mut launches = 0.0;
     for nodes in arrangement.work.blocks() {
         let Some(Known { block, played, rounds, .. }) = walk.known.remove(&nodes.start) else { continue };
         for &(device, load) in &played.loads {
@@ -101,7 +103,7 @@ pub(crate) fn simulate(arrangement: Arrangement<'_>) -> Simulation {
 /// Microseconds for one run, the first or a settled one, and its blocks in the order played: a
 /// loop's first round, and then one that stands for the rest. Each block's times start at 0.
 pub(crate) fn rehearse(arrangement: Arrangement<'_>, first: bool) -> (f64, Vec<TimedBlock>) {
-    let mut walk = Walk::new(arrangement);
+    let mut walk = Rehearsal::new(arrangement);
     for early in [true, false].into_iter().filter(|_| !first) {
         walk.run(early);
     }
@@ -111,7 +113,7 @@ pub(crate) fn rehearse(arrangement: Arrangement<'_>, first: bool) -> (f64, Vec<T
 
 /// The times of the first two runs, at less cost than [`simulate`].
 pub(crate) fn predict(arrangement: Arrangement<'_>) -> Forecast {
-    let mut walk = Walk::new(arrangement);
+    let mut walk = Rehearsal::new(arrangement);
     let first_us = walk.run(true);
     Forecast { first_us, later_us: walk.run(false) }
 }
@@ -126,7 +128,7 @@ struct Known {
     rounds: f64,
 }
 
-struct Walk<'p> {
+struct Rehearsal<'p> {
     arrangement: Arrangement<'p>,
     values: Vec<Number>,
     state: State,
@@ -143,9 +145,10 @@ struct Walk<'p> {
     log: Option<Vec<TimedBlock>>,
 }
 
-impl<'p> Walk<'p> {
+impl<'p> Rehearsal<'p> {
     fn new(arrangement: Arrangement<'p>) -> Self {
-        let (values, state) = (cost::values(arrangement.work, arrangement.machine), State::new(arrangement));
+        let values = cost::values(arrangement.work, arrangement.machine);
+        let state = State::new(arrangement);
         Self {
             arrangement,
             values,
@@ -215,14 +218,16 @@ impl<'p> Walk<'p> {
             self.drain(weight);
         }
         if let Some(log) = &mut self.log {
-            let (timings, critical) = (known.played.timings.clone(), known.played.critical.clone());
+            let timings = known.played.timings.clone();
+            let critical = known.played.critical.clone();
             let block = Arc::new(known.block.clone());
             log.push(TimedBlock { nodes: nodes.clone(), block, rounds: weight, timings, critical });
         }
         self.state.clone_from(&known.exit);
         self.gained = known.played.idle.min(self.backlog);
         self.micros += weight * (known.played.micros - self.gained);
-        (self.wake, self.backlog) = (known.played.wake, known.played.backlog);
+        self.wake = known.played.wake;
+        self.backlog = known.played.backlog;
         self.known.insert(nodes.start, Known { rounds: known.rounds + weight, ..known });
     }
 }

@@ -16,6 +16,7 @@ use crate::plan::layout::Arrangement;
 use crate::plan::{Machine, cost};
 use crate::types::{Adjacency, Site};
 
+/// No step.
 const NONE: u32 = u32::MAX;
 /// What an event adds to the cost of a launch.
 const EVENT: f64 = 0.5;
@@ -98,7 +99,7 @@ enum Server {
 }
 
 #[derive(Clone, Copy, Default)]
-struct Item {
+struct Progress {
     ready: Moment,
     waiting: u32,
     end: Option<f64>,
@@ -116,7 +117,7 @@ struct Player<'p> {
     block: &'p Block,
     engines: Vec<usize>,
     /// The steps, then the tasks.
-    items: Vec<Item>,
+    items: Vec<Progress>,
     due: BinaryHeap<Reverse<(u64, u32)>>,
     free: FxHashMap<Server, Moment>,
     threads: FxHashMap<Site, Threads>,
@@ -150,7 +151,7 @@ pub(super) fn play(arrangement: Arrangement<'_>, block: &Block) -> Played {
         }
     }
     let items: Vec<_> =
-        preds.iter().map(|row| Item { waiting: row.len() as u32, ..Item::default() }).collect();
+        preds.iter().map(|row| Progress { waiting: row.len() as u32, ..Progress::default() }).collect();
     let succs = preds.into_iter().collect::<Adjacency>().reversed();
     let due = (0..).zip(&items).filter(|(_, item)| item.waiting == 0).map(|(id, _)| Reverse((0, id)));
     let mut player = Player {
@@ -189,7 +190,8 @@ pub(super) fn play(arrangement: Arrangement<'_>, block: &Block) -> Played {
 impl Player<'_> {
     fn release(&mut self, id: u32, over: Moment) {
         let item = &mut self.items[id as usize];
-        (item.ready, item.waiting) = (item.ready.max(over), item.waiting - 1);
+        item.ready = item.ready.max(over);
+        item.waiting = item.waiting - 1;
         if item.waiting == 0 {
             self.due.push(Reverse((item.ready.at.to_bits(), id)));
         }
@@ -213,12 +215,14 @@ impl Player<'_> {
         let server = Server::Submission(self.engines[device]);
         let mut now = ready.max(self.free.get(&server).copied().unwrap_or_default());
         for &step in sequence.commands.row(task) {
-            let (slot, start) = (sequence.slots[step as usize], now.at);
+            let slot = sequence.slots[step as usize];
+            let start = now.at;
             // Queue order alone is all that some joins need.
             let action = self.block.steps[step as usize].action;
             if action != Action::Join || slot.signals || !sequence.waits.row(step).is_empty() {
                 let own = if matches!(action, Action::Transfer(_)) { TRANSFER } else { 1.0 };
-                let (event, switch) = (f64::from(u8::from(slot.signals)), f64::from(slot.queue.min(1)));
+                let event = f64::from(u8::from(slot.signals));
+                let switch = f64::from(slot.queue.min(1));
                 now.at += launch * (own + EVENT * event + SWITCH * switch);
             }
             if matches!(action, Action::Run(_)) {
@@ -256,8 +260,9 @@ impl Player<'_> {
     }
 
     fn command(&mut self, id: u32, ready: Moment) -> Moment {
-        let (work, machine, step) =
-            (self.arrangement.work, self.arrangement.machine, self.block.steps[id as usize]);
+        let work = self.arrangement.work;
+        let machine = self.arrangement.machine;
+        let step = self.block.steps[id as usize];
         let index = step.site.device().unwrap_or_default();
         let device = &machine.devices[index];
         let fixed = match step.action {
@@ -276,8 +281,8 @@ impl Player<'_> {
                 if transfer.from.is_none() {
                     (transfer.bytes as f64 / (1e3 * device.speed.memory_gb_s), 1.0)
                 } else {
-                    let (time, load) =
-                        (crossing(work, transfer, machine, index), self.loads.entry(index).or_default());
+                    let time = crossing(work, transfer, machine, index);
+                    let load = self.loads.entry(index).or_default();
                     let (server, sum) = match transfer.to {
                         Site::Device(_) => (Server::Upload(index), &mut load.upload_seconds),
                         Site::Host(_) => (Server::Download(index), &mut load.download_seconds),
@@ -300,8 +305,9 @@ impl Player<'_> {
     }
 
     fn host_step(&mut self, id: u32, ready: Moment) -> Moment {
-        let (work, machine, step) =
-            (self.arrangement.work, self.arrangement.machine, self.block.steps[id as usize]);
+        let work = self.arrangement.work;
+        let machine = self.arrangement.machine;
+        let step = self.block.steps[id as usize];
         let time = match step.action {
             Action::Join => return self.record(id, ready, 0.0),
             Action::Run(node) => cost::estimate(work, node, machine, step.site),

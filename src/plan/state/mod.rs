@@ -9,7 +9,7 @@ use std::ops::Range;
 
 use self::pages::Pages;
 use self::residency::Residency;
-use self::table::Table;
+use self::table::SharedArray;
 use crate::graph::{BufferIndex, Contents};
 use crate::plan::block::{Action, Block};
 use crate::plan::ir::WorkOp;
@@ -21,11 +21,11 @@ use crate::types::Site;
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct State {
     /// By storage. It means nothing for one that is not tracked.
-    pub residency: Table<Residency>,
+    pub residency: SharedArray<Residency>,
     /// How many buffers are not in their own storage; by buffer where those are, and the reverse.
     displaced: usize,
-    storages: Table<Option<BufferIndex>>,
-    buffers: Table<Option<BufferIndex>>,
+    storages: SharedArray<Option<BufferIndex>>,
+    buffers: SharedArray<Option<BufferIndex>>,
     pub pages: Pages,
 }
 
@@ -34,9 +34,9 @@ impl State {
     pub fn new(arrangement: Arrangement<'_>) -> Self {
         let len = arrangement.work.buffers.len();
         Self {
-            residency: Table::new(len),
-            storages: Table::new(len),
-            buffers: Table::new(len),
+            residency: SharedArray::new(len),
+            storages: SharedArray::new(len),
+            buffers: SharedArray::new(len),
             ..Self::default()
         }
     }
@@ -105,7 +105,8 @@ impl State {
         block: &Block,
         ran: impl Fn(u32) -> bool,
     ) -> Self {
-        let (mut state, work) = (self.clone(), arrangement.work);
+        let mut state = self.clone();
+        let work = arrangement.work;
         for (id, step) in (0..).zip(&block.steps) {
             match step.action {
                 Action::Transfer(index) if ran(id) => {

@@ -62,11 +62,11 @@ impl<K: Ord, V> Hash for SharedMap<K, V> {
 /// contents have equal entries.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct SharedRanges<V> {
-    by_start: SharedMap<usize, Entry<V>>,
+    by_start: SharedMap<usize, Stretch<V>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-struct Entry<V> {
+struct Stretch<V> {
     end: usize,
     value: V,
 }
@@ -138,7 +138,7 @@ impl<V: Clone + Eq + Hash> SharedRanges<V> {
             range.end = after.end;
         }
         self.remove(range.clone());
-        self.by_start.insert(range.start, Entry { end: range.end, value });
+        self.by_start.insert(range.start, Stretch { end: range.end, value });
     }
 
     pub fn remove(&mut self, range: Range<usize>) {
@@ -160,8 +160,8 @@ impl<V: Clone + Eq + Hash> SharedRanges<V> {
     fn split_at(&mut self, point: usize) {
         if let Some((listed, value)) = self.get(point).filter(|(listed, _)| listed.start < point) {
             let value = value.clone();
-            self.by_start.insert(listed.start, Entry { end: point, value: value.clone() });
-            self.by_start.insert(point, Entry { end: listed.end, value });
+            self.by_start.insert(listed.start, Stretch { end: point, value: value.clone() });
+            self.by_start.insert(point, Stretch { end: listed.end, value });
         }
     }
 }

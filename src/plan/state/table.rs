@@ -15,14 +15,14 @@ use rustc_hash::FxBuildHasher;
 const BITS: u32 = 3;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Table<T: Hash + Eq> {
-    root: Arc<Part<T>>,
+pub(crate) struct SharedArray<T: Hash + Eq> {
+    root: Arc<TreeNode<T>>,
     levels: u32,
 }
 
 #[derive(Clone, Debug)]
-struct Part<T: Hash + Eq> {
-    contents: Contents<T>,
+struct TreeNode<T: Hash + Eq> {
+    contents: Subtree<T>,
     memo: Memo,
 }
 
@@ -42,13 +42,13 @@ impl Clone for Memo {
 
 /// An `Arc` of something that is `Eq` equals itself without a look inside.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-enum Contents<T: Hash + Eq> {
+enum Subtree<T: Hash + Eq> {
     Entry(T),
-    Parts([Arc<Part<T>>; 1 << BITS]),
+    Parts([Arc<TreeNode<T>>; 1 << BITS]),
 }
 
-impl<T: Hash + Eq> Part<T> {
-    fn new(contents: Contents<T>) -> Arc<Self> {
+impl<T: Hash + Eq> TreeNode<T> {
+    fn new(contents: Subtree<T>) -> Arc<Self> {
         Arc::new(Self { contents, memo: Memo::default() })
     }
 
@@ -57,7 +57,7 @@ impl<T: Hash + Eq> Part<T> {
     }
 }
 
-impl<T: Hash + Eq> PartialEq for Part<T> {
+impl<T: Hash + Eq> PartialEq for TreeNode<T> {
     fn eq(&self, other: &Self) -> bool {
         static NEXT_CLASS: AtomicU64 = AtomicU64::new(1);
         let [own, theirs] = [self, other].map(|part| part.memo.class.load(Relaxed));
@@ -74,24 +74,25 @@ impl<T: Hash + Eq> PartialEq for Part<T> {
     }
 }
 
-impl<T: Hash + Eq> Eq for Part<T> {}
+impl<T: Hash + Eq> Eq for TreeNode<T> {}
 
-impl<T: Hash + Eq> Hash for Part<T> {
+impl<T: Hash + Eq> Hash for TreeNode<T> {
     fn hash<H: Hasher>(&self, hasher: &mut H) {
         hasher.write_u64(self.digest());
     }
 }
 
-impl<T: Hash + Eq + Default> Table<T> {
+impl<T: Hash + Eq + Default> SharedArray<T> {
     /// At least `len` default entries.
     pub fn new(len: usize) -> Self {
         let levels = len.next_power_of_two().ilog2().div_ceil(BITS);
-        let above = |part: Arc<Part<T>>, _| Part::new(Contents::Parts(std::array::from_fn(|_| part.clone())));
-        Self { root: (0..levels).fold(Part::new(Contents::Entry(T::default())), above), levels }
+        let above =
+            |part: Arc<TreeNode<T>>, _| TreeNode::new(Subtree::Parts(std::array::from_fn(|_| part.clone())));
+        Self { root: (0..levels).fold(TreeNode::new(Subtree::Entry(T::default())), above), levels }
     }
 }
 
-impl<T: Hash + Eq + Default> Default for Table<T> {
+impl<T: Hash + Eq + Default> Default for SharedArray<T> {
     fn default() -> Self {
         Self::new(0)
     }
@@ -103,31 +104,33 @@ fn descend(index: usize, level: &mut u32) -> usize {
     (index >> (*level * BITS)) % (1 << BITS)
 }
 
-impl<T: Hash + Eq> Index<usize> for Table<T> {
+impl<T: Hash + Eq> Index<usize> for SharedArray<T> {
     type Output = T;
 
     fn index(&self, index: usize) -> &T {
         assert!(index >> (self.levels * BITS) == 0, "the table has no entry {index}");
-        let (mut part, mut level) = (&self.root, self.levels);
+        let mut part = &self.root;
+        let mut level = self.levels;
         loop {
             match &part.contents {
-                Contents::Entry(entry) => return entry,
-                Contents::Parts(parts) => part = &parts[descend(index, &mut level)],
+                Subtree::Entry(entry) => return entry,
+                Subtree::Parts(parts) => part = &parts[descend(index, &mut level)],
             }
         }
     }
 }
 
-impl<T: Hash + Eq + Clone> IndexMut<usize> for Table<T> {
+impl<T: Hash + Eq + Clone> IndexMut<usize> for SharedArray<T> {
     fn index_mut(&mut self, index: usize) -> &mut T {
         assert!(index >> (self.levels * BITS) == 0, "the table has no entry {index}");
-        let (mut part, mut level) = (&mut self.root, self.levels);
+        let mut part = &mut self.root;
+        let mut level = self.levels;
         loop {
             let own = Arc::make_mut(part);
             own.memo = Memo::default();
             match &mut own.contents {
-                Contents::Entry(entry) => return entry,
-                Contents::Parts(parts) => part = &mut parts[descend(index, &mut level)],
+                Subtree::Entry(entry) => return entry,
+                Subtree::Parts(parts) => part = &mut parts[descend(index, &mut level)],
             }
         }
     }
@@ -139,14 +142,16 @@ mod tests {
 
     #[test]
     fn copies_are_independent_and_equal_contents_hash_alike() {
-        let (mut rng, hash) =
-            (fastrand::Rng::with_seed(1), |table: &Table<u8>| FxBuildHasher.hash_one(table));
+        let mut rng = fastrand::Rng::with_seed(1);
+        let hash = |table: &SharedArray<u8>| FxBuildHasher.hash_one(table);
         for len in [1, 8, 9, 600] {
-            let mut versions = vec![(Table::new(len), vec![0; len])];
+            let mut versions = vec![(SharedArray::new(len), vec![0; len])];
             for _ in 0..200 {
                 let (mut table, mut plain) = versions[rng.usize(..versions.len())].clone();
-                let (index, value) = (rng.usize(..len), rng.u8(..2));
-                (table[index], plain[index]) = (value, value);
+                let index = rng.usize(..len);
+                let value = rng.u8(..2);
+                table[index] = value;
+                plain[index] = value;
                 for (other, other_plain) in &versions {
                     assert_eq!(table == *other, plain == *other_plain);
                     assert_eq!(hash(&table) == hash(other), plain == *other_plain);

@@ -9,13 +9,14 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::{Event, Form, Prediction, Recorded, Step, Timeline, Touch, Work};
+use super::{Activity, Event, Form, Prediction, Recorded, Timeline, TimelineStep, Touch};
 use crate::graph::{BufferIndex, Labels, Mode, NodeId, NodeKind};
 use crate::plan::block::{Action, Block, Timing, Transfer};
 use crate::plan::ir::{WorkId, WorkOp};
 use crate::plan::{Plan, Profile, simulate};
 use crate::types::Site;
 
+/// No step, event or buffer.
 const NONE: u32 = u32::MAX;
 /// The step of every event that only waits.
 const WAIT: u32 = 0;
@@ -27,7 +28,7 @@ const LONGEST: u64 = 1 << 50;
 /// Tells one transfer from another: its buffer, elements, ends, and the node that it is for.
 type TransferKey = (BufferIndex, Range<usize>, Option<Site>, Site, Option<WorkId>);
 
-struct Builder<'p> {
+struct TimelineBuilder<'p> {
     plan: &'p Plan,
     labels: Labels,
     timeline: Timeline,
@@ -47,7 +48,8 @@ struct Builder<'p> {
 
 impl Recorded for Profile {
     fn timeline(&self) -> Cow<'_, Timeline> {
-        let (mut builder, mut known) = (Builder::new(&self.plan), FxHashMap::default());
+        let mut builder = TimelineBuilder::new(&self.plan);
+        let mut known = FxHashMap::default();
         let mut run = None;
         for execution in &self.executions {
             let block = &execution.block;
@@ -68,8 +70,8 @@ impl Recorded for Profile {
 impl Timeline {
     /// The first run of a plan, or a later one, as it is predicted to go. A loop has two rounds.
     pub(crate) fn planned(plan: &Plan, first: bool) -> Self {
-        let ((micros, blocks), mut builder) =
-            (simulate::rehearse(plan.arrangement(), first), Builder::new(plan));
+        let (micros, blocks) = simulate::rehearse(plan.arrangement(), first);
+        let mut builder = TimelineBuilder::new(plan);
         let mut prediction = Prediction { duration: (micros * 1e3) as u64, ..Prediction::default() };
         let mut origin = 0;
         for mut timed in blocks {
@@ -88,11 +90,11 @@ impl Timeline {
     }
 }
 
-impl<'p> Builder<'p> {
+impl<'p> TimelineBuilder<'p> {
     fn new(plan: &'p Plan) -> Self {
         let work = &plan.work;
         let mut timeline = Timeline { allocated: plan.bytes_per_device(), ..Timeline::new(&plan.machine) };
-        timeline.add_step(Step::new("", Work::Wait, Site::HOST));
+        timeline.add_step(TimelineStep::new("", Activity::Wait, Site::HOST));
         let mut parts = FxHashMap::<_, Vec<_>>::default();
         for (node, _, device) in plan.launches().filter(|(_, launch, _)| plan.work.is_generated(launch)) {
             plan.work.origins(node).take(1).for_each(|origin| parts.entry(origin).or_default().push(device));
@@ -149,8 +151,10 @@ impl<'p> Builder<'p> {
             self.writers.clear();
             self.last = None;
         }
-        let (mut timings, mut ids) = (timings.iter().peekable(), Vec::with_capacity(steps.len()));
-        let (mut needs, mut written) = (Vec::new(), Vec::new());
+        let mut timings = timings.iter().peekable();
+        let mut ids = Vec::with_capacity(steps.len());
+        let mut needs = Vec::new();
+        let mut written = Vec::new();
         let looped = self.plan.work.body().as_block().is_none();
         for (index, step) in block.steps.iter().enumerate() {
             let timing = timings.next_if(|timing| timing.step as usize == index);
@@ -214,24 +218,26 @@ impl<'p> Builder<'p> {
         let touch = self.touch(buffer, Mode::Overwrite, &transfer.range);
         let name = &self.timeline.buffers[touch.buffer as usize];
         let mut step = match from {
-            Some(from) => Step::transfer((touch.buffer, name), touch.bytes, from, to, relay),
-            None => Step {
+            Some(from) => TimelineStep::transfer((touch.buffer, name), touch.bytes, from, to, relay),
+            None => TimelineStep {
                 touches: smallvec::smallvec![touch],
                 form: Form::Added,
-                ..Step::new(format!("initialise {name}"), Work::Node(NodeKind::Fill), to)
+                ..TimelineStep::new(format!("initialise {name}"), Activity::Node(NodeKind::Fill), to)
             },
         };
         step.nodes.extend(user.into_iter().flat_map(|user| self.plan.work.origins(user).take(1)));
         if let [node] = step.nodes[..]
             && matches!(self.plan.graph.kind(node), NodeKind::Upload | NodeKind::Download)
         {
-            (step.name, step.form) = (self.labels.get(node).into(), Form::Whole);
+            step.name = self.labels.get(node).into();
+            step.form = Form::Whole;
         }
         *self.transfer_steps.entry(key).or_insert(self.timeline.add_step(step))
     }
 
     fn node(&mut self, id: WorkId) -> u32 {
-        let (plan, node) = (self.plan, self.plan.work.node(id));
+        let plan = self.plan;
+        let node = self.plan.work.node(id);
         if node.op.only_waits() {
             return WAIT;
         }
@@ -254,15 +260,22 @@ impl<'p> Builder<'p> {
             WorkOp::Kernel(_) if !nodes.is_empty() => (format!("test of {}", self.name(&nodes)), Form::Added),
             _ => (format!("{} {target}", node.kind().word()), Form::Added),
         };
-        let step =
-            Step { name, work: Work::Node(node.kind()), site: plan.placement.site(id), touches, nodes, form };
+        let step = TimelineStep {
+            name,
+            activity: Activity::Node(node.kind()),
+            site: plan.placement.site(id),
+            touches,
+            nodes,
+            form,
+        };
         self.node_steps[id.index()] = self.timeline.add_step(step);
         self.node_steps[id.index()]
     }
 
     /// How a node of the work that stands for this many of the user's nodes was made of them.
     fn form(&self, id: WorkId, origins: usize) -> Form {
-        let (plan, device) = (self.plan, self.plan.placement.site(id).device());
+        let plan = self.plan;
+        let device = self.plan.placement.site(id).device();
         let launch = plan.work.node(id).launch().filter(|launch| plan.work.is_generated(launch));
         let devices = launch.and(plan.work.origins(id).next()).and_then(|first| self.parts.get(&first));
         let part =

@@ -29,7 +29,7 @@ pub struct Timeline {
     pub(crate) allocated: Vec<u64>,
     /// The name of each buffer that a [`Touch`] can refer to.
     pub(crate) buffers: Vec<String>,
-    pub(crate) steps: Vec<Step>,
+    pub(crate) steps: Vec<TimelineStep>,
     /// In a topological order, by ascending run.
     pub(crate) events: Vec<Event>,
     /// For each event, the earlier ones that had to end before it.
@@ -65,10 +65,10 @@ impl Recorded for Timeline {
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct Step {
+pub(crate) struct TimelineStep {
     /// In the user's words. Need not be unique.
     pub name: String,
-    pub work: Work,
+    pub activity: Activity,
     /// The device whose queue it goes in, or the host that runs it.
     pub site: Site,
     pub touches: SmallVec<[Touch; 2]>,
@@ -79,7 +79,7 @@ pub(crate) struct Step {
 
 /// What a step does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Work {
+pub(crate) enum Activity {
     Node(NodeKind),
     /// Moves its only touch. `relay` marks a leg of a move from one device to another.
     Transfer {
@@ -125,10 +125,10 @@ pub(crate) struct Event {
     pub end: u64,
 }
 
-impl Step {
-    pub fn new(name: impl Into<String>, work: Work, site: Site) -> Self {
+impl TimelineStep {
+    pub fn new(name: impl Into<String>, activity: Activity, site: Site) -> Self {
         let (touches, nodes) = Default::default();
-        Self { name: name.into(), work, site, touches, nodes, form: Form::Whole }
+        Self { name: name.into(), activity, site, touches, nodes, form: Form::Whole }
     }
 
     /// A transfer, named for its direction and its buffer.
@@ -138,14 +138,15 @@ impl Step {
             (_, Site::Device(_)) => ("upload", to, Mode::Overwrite),
             _ => ("send", to, Mode::Overwrite),
         };
-        let mut step = Self::new(format!("{verb} {}", buffer.1), Work::Transfer { from, to, relay }, site);
+        let mut step =
+            Self::new(format!("{verb} {}", buffer.1), Activity::Transfer { from, to, relay }, site);
         step.touches.push(Touch { buffer: buffer.0, mode, bytes });
         Self { form: Form::Added, ..step }
     }
 
     /// The bytes that it moves from one memory to another.
     pub fn moved(&self) -> u64 {
-        let moves = matches!(self.work, Work::Transfer { .. });
+        let moves = matches!(self.activity, Activity::Transfer { .. });
         self.touches.iter().filter(|_| moves).map(|touch| touch.bytes.len() as u64).sum()
     }
 }
@@ -175,25 +176,25 @@ impl Timeline {
         self.buffers.len() as u32 - 1
     }
 
-    pub(crate) fn add_step(&mut self, step: Step) -> u32 {
+    pub(crate) fn add_step(&mut self, step: TimelineStep) -> u32 {
         self.steps.push(step);
         self.steps.len() as u32 - 1
     }
 
-    /// `needs` are events added before. The times of a [`Work::Wait`] are ignored.
+    /// `needs` are events added before. The times of a [`Activity::Wait`] are ignored.
     pub(crate) fn add_event(&mut self, event: Event, needs: impl IntoIterator<Item = u32>) -> u32 {
         self.events.push(Event { end: event.end.max(event.start), ..event });
         self.needs.push(needs)
     }
 
-    pub(crate) fn step(&self, event: &Event) -> &Step {
+    pub(crate) fn step(&self, event: &Event) -> &TimelineStep {
         &self.steps[event.step as usize]
     }
 
     /// The events that did something, each with its index and step.
-    pub(crate) fn shown(&self) -> impl DoubleEndedIterator<Item = (u32, &Event, &Step)> {
+    pub(crate) fn shown(&self) -> impl DoubleEndedIterator<Item = (u32, &Event, &TimelineStep)> {
         let all = self.events.iter().enumerate().map(|(id, event)| (id as u32, event, self.step(event)));
-        all.filter(|(_, _, step)| step.work != Work::Wait)
+        all.filter(|(_, _, step)| step.activity != Activity::Wait)
     }
 
     /// Makes the times agree with what is known of the order, and starts them at 0.
@@ -203,7 +204,7 @@ impl Timeline {
     pub(crate) fn settle(&mut self) {
         let origin = self.shown().map(|(_, event, _)| event.start).min().unwrap_or(0);
         for event in &mut self.events {
-            let waits = self.steps[event.step as usize].work == Work::Wait;
+            let waits = self.steps[event.step as usize].activity == Activity::Wait;
             (event.start, event.end) =
                 if waits { (0, 0) } else { (event.start - origin, event.end - origin) };
         }
@@ -214,10 +215,11 @@ impl Timeline {
         let mut busy_until = FxHashMap::<(Site, u32), u64>::default();
         while let Some(Reverse((_, id))) = ready.pop() {
             let mut event = self.events[id as usize];
-            let (step, duration) = (self.step(&event), event.duration());
+            let step = self.step(&event);
+            let duration = event.duration();
             let ends = self.needs.row(id).iter().map(|&need| self.events[need as usize].end);
             event.start = ends.fold(event.start, u64::max);
-            if step.work != Work::Wait {
+            if step.activity != Activity::Wait {
                 // The host's own clock is exact, so what overlaps there was on different threads.
                 let taken = |lane| busy_until.get(&(step.site, lane)).is_some_and(|&end| end > event.start);
                 while step.site.device().is_none() && taken(event.lane) {
@@ -252,8 +254,9 @@ mod tests {
     #[test]
     fn an_event_that_seems_early_moves_after_its_needs_and_pushes_its_queue_along() {
         let mut timeline = Timeline::new(&Machine::with_gpus(1));
-        let host = timeline.add_step(Step::new("a", Work::Node(NodeKind::Host), Site::HOST));
-        let kernel = timeline.add_step(Step::new("b", Work::Node(NodeKind::Kernel), Site::Device(0)));
+        let host = timeline.add_step(TimelineStep::new("a", Activity::Node(NodeKind::Host), Site::HOST));
+        let kernel =
+            timeline.add_step(TimelineStep::new("b", Activity::Node(NodeKind::Kernel), Site::Device(0)));
         let event = |step, start, end| Event { step, start, end, ..Event::default() };
         let first = timeline.add_event(event(host, 100, 150), []);
         timeline.add_event(event(kernel, 140, 160), [first]);

@@ -21,14 +21,28 @@ use crate::plan::ir::WorkId;
 use crate::plan::layout::Arrangement;
 use crate::plan::state::State;
 
-/// The memory that a step touches, and whether it writes there.
-fn touches(
-    arrangement: Arrangement<'_>,
-    block: &Block,
-    step: &Step,
-) -> Result<Vec<(Location, Range<usize>, bool)>, Violation> {
+/// A step's use of some real memory.
+struct Contact {
+    location: Location,
+    bytes: Range<usize>,
+    writes: bool,
+}
+
+impl Contact {
+    fn races_with(&self, other: &Self) -> bool {
+        let overlaps = self.bytes.start < other.bytes.end && other.bytes.start < self.bytes.end;
+        self.location == other.location && overlaps && (self.writes || other.writes)
+    }
+}
+
+/// The memory that a step touches.
+fn touches(arrangement: Arrangement<'_>, block: &Block, step: &Step) -> Result<Vec<Contact>, Violation> {
     let touch = |site, storage, range: &Range<usize>, view, writes| {
-        bytes_of(arrangement, site, storage, range, view).map(|(place, bytes)| (place, bytes, writes))
+        bytes_of(arrangement, site, storage, range, view).map(|(location, bytes)| Contact {
+            location,
+            bytes,
+            writes,
+        })
     };
     match step.action {
         Action::Transfer(index) => {
@@ -54,7 +68,8 @@ pub(super) fn check(
     exit: &State,
 ) -> Result<(), Violation> {
     for (device, description) in arrangement.machine.devices.iter().enumerate() {
-        let (used, limits) = (arrangement.layout.bytes_on(device) as u64, &description.capabilities);
+        let used = arrangement.layout.bytes_on(device) as u64;
+        let limits = &description.capabilities;
         let limit = limits.memory.min(arrangement.options.memory_limit.unwrap_or(u64::MAX));
         require!(used <= limit, "device {device} takes {used} bytes of {limit}");
     }
@@ -70,8 +85,7 @@ pub(super) fn check(
     for (later, ours) in touches.iter().enumerate() {
         for earlier in before[later].zeroes().take_while(|&earlier| earlier < later) {
             for (a, b) in touches[earlier].iter().flat_map(|a| ours.iter().map(move |b| (a, b))) {
-                let race = a.0 == b.0 && a.1.start < b.1.end && b.1.start < a.1.end && (a.2 || b.2);
-                require!(!race, "steps {earlier} and {later} race on {:?}", a.0);
+                require!(!a.races_with(b), "steps {earlier} and {later} race on {:?}", a.location);
             }
         }
     }

@@ -28,7 +28,8 @@ pub(super) fn before(block: &Block) -> Result<Vec<FixedBitSet>, Violation> {
     let mut ends = Vec::<(FixedBitSet, FixedBitSet)>::new();
     let mut issued = empty.clone();
     for (id, &task) in (0..).zip(&sequence.tasks) {
-        let (mut over, mut enqueued) = (empty.clone(), empty.clone());
+        let mut over = empty.clone();
+        let mut enqueued = empty.clone();
         for &pred in sequence.preds.row(id) {
             require!(pred < id, "task {id} waits for a later one");
             over.union_with(&ends[pred as usize].0);

@@ -21,7 +21,8 @@ fn objection(damage: impl FnOnce(&mut Block)) -> Option<String> {
     graph.kernel(program, "join").global([64]).args((b.read(), c.read_write())).device(0);
     graph.kernel(program, "sink").global([64]).args((c.read(), d.overwrite())).device(1);
     let plan = Plan::new(&graph, &Machine::with_gpus(2), &Options::new().optimize(false)).unwrap();
-    let (nodes, entry) = (0..plan.work.node_count() as u32, State::new(plan.arrangement()));
+    let nodes = 0..plan.work.node_count() as u32;
+    let entry = State::new(plan.arrangement());
     let (mut block, exit) = lower::block(plan.arrangement(), nodes.clone(), &entry);
     damage(&mut block);
     check(plan.arrangement(), nodes, &entry, &block, &exit).err().map(|violation| violation.to_string())

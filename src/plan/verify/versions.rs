@@ -16,7 +16,7 @@ use crate::types::Site;
 
 /// Where some contents came from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Version {
+enum Origin {
     /// The constant that this storage starts with.
     Initial(BufferIndex),
     /// What this storage held when the block began.
@@ -26,10 +26,10 @@ enum Version {
 }
 
 /// The versions of a buffer's elements.
-type Contents = RangeMap<usize, Version>;
+type Provenance = RangeMap<usize, Origin>;
 
-fn part(contents: &Contents, range: &Range<usize>) -> Contents {
-    let clip = |(at, version): (&Range<usize>, &Version)| {
+fn part(contents: &Provenance, range: &Range<usize>) -> Provenance {
+    let clip = |(at, version): (&Range<usize>, &Origin)| {
         (at.start.max(range.start)..at.end.min(range.end), *version)
     };
     contents.overlapping(range).map(clip).collect()
@@ -39,7 +39,7 @@ fn part(contents: &Contents, range: &Range<usize>) -> Contents {
 /// that was put in the wrong place.
 struct Memories<'p> {
     arrangement: Arrangement<'p>,
-    bytes: FxHashMap<Location, RangeMap<usize, (Version, isize)>>,
+    bytes: FxHashMap<Location, RangeMap<usize, (Origin, isize)>>,
 }
 
 impl Memories<'_> {
@@ -48,7 +48,7 @@ impl Memories<'_> {
         site: Site,
         storage: BufferIndex,
         view: Option<View>,
-        contents: &Contents,
+        contents: &Provenance,
     ) -> Result<(), Violation> {
         let size = self.arrangement.work.buffer(storage).ty.size();
         for (range, &version) in contents.iter() {
@@ -66,7 +66,7 @@ impl Memories<'_> {
         storage: BufferIndex,
         view: Option<View>,
         range: &Range<usize>,
-    ) -> Result<Contents, Violation> {
+    ) -> Result<Provenance, Violation> {
         let size = self.arrangement.work.buffer(storage).ty.size();
         let (place, bytes) = bytes_of(self.arrangement, site, storage, range, view)?;
         let shift = bytes.start as isize - (range.start * size) as isize;
@@ -79,17 +79,22 @@ impl Memories<'_> {
     }
 }
 
-/// A range, the sites that hold it, and whether it is initial.
-type Claim = (Range<usize>, Vec<(Site, Option<View>)>, bool);
+/// What a state says of some elements of a storage.
+struct Claim {
+    range: Range<usize>,
+    /// The sites that hold them, and where.
+    sites: Vec<(Site, Option<View>)>,
+    /// Whether they still have the constant that they started with.
+    initial: bool,
+}
 
-/// What a state says of a storage.
 fn claims(arrangement: Arrangement<'_>, state: &State, storage: BufferIndex) -> Vec<Claim> {
     let all = 0..arrangement.work.buffer(storage).len;
+    if all.is_empty() {
+        return Vec::new();
+    }
     if !arrangement.layout.is_tracked(storage) {
-        return [(all, vec![(Site::HOST, None)], false)]
-            .into_iter()
-            .filter(|claim| !claim.0.is_empty())
-            .collect();
+        return vec![Claim { range: all, sites: vec![(Site::HOST, None)], initial: false }];
     }
     let view = |site: Site| {
         let device = site.device()?;
@@ -102,7 +107,8 @@ fn claims(arrangement: Arrangement<'_>, state: &State, storage: BufferIndex) -> 
     let pieces = state.residency[storage.index()].pieces(&all).into_iter();
     pieces
         .map(|(range, holders)| {
-            (range, holders.sites.iter().map(|&site| (site, view(site))).collect(), holders.initial)
+            let sites = holders.sites.iter().map(|&site| (site, view(site))).collect();
+            Claim { range, sites, initial: holders.initial }
         })
         .collect()
 }
@@ -121,14 +127,14 @@ pub(super) fn check(
     // Eviction reaches buffers that the block does not name.
     buffers.extend(work.buffer_ids().filter(|_| !entry.pages.is_empty()));
     // A scratch buffer's old contents are gone, so it starts with none.
-    let mut truth: FxHashMap<_, _> = buffers.into_iter().map(|buffer| (buffer, Contents::new())).collect();
+    let mut truth: FxHashMap<_, _> = buffers.into_iter().map(|buffer| (buffer, Provenance::new())).collect();
     for (&buffer, contents) in truth.iter_mut().filter(|(buffer, _)| !arrangement.layout.is_scratch(**buffer))
     {
         let storage = entry.storage(buffer);
-        for (range, sites, initial) in claims(arrangement, entry, storage) {
+        for Claim { range, sites, initial } in claims(arrangement, entry, storage) {
             contents.insert(
                 range.clone(),
-                if initial { Version::Initial(storage) } else { Version::Entry(storage) },
+                if initial { Origin::Initial(storage) } else { Origin::Entry(storage) },
             );
             sites
                 .into_iter()
@@ -141,9 +147,9 @@ pub(super) fn check(
 
     for (&buffer, contents) in truth.iter().filter(|(buffer, _)| !arrangement.layout.is_scratch(**buffer)) {
         let storage = exit.storage(buffer);
-        for (range, sites, initial) in claims(arrangement, exit, storage) {
+        for Claim { range, sites, initial } in claims(arrangement, exit, storage) {
             let wanted = part(contents, &range);
-            let constant = wanted.iter().all(|(_, version)| *version == Version::Initial(storage));
+            let constant = wanted.iter().all(|(_, version)| *version == Origin::Initial(storage));
             require!(if initial { constant } else { !sites.is_empty() }, "{range:?} of {buffer:?} is lost");
             for (site, view) in sites {
                 require!(
@@ -160,14 +166,15 @@ pub(super) fn check(
 fn run_in_order(
     arrangement: Arrangement<'_>,
     nodes: Range<u32>,
-    truth: &mut FxHashMap<BufferIndex, Contents>,
-) -> Result<FxHashMap<(WorkId, usize), Contents>, Violation> {
+    truth: &mut FxHashMap<BufferIndex, Provenance>,
+) -> Result<FxHashMap<(WorkId, usize), Provenance>, Violation> {
     let work = arrangement.work;
     let mut expected = FxHashMap::default();
     for id in nodes.map(WorkId) {
         let accesses = work.accesses(id);
         if let WorkOp::Swap = work.node(id).op {
-            let (first, second) = (truth[&accesses[0].buffer].clone(), truth[&accesses[1].buffer].clone());
+            let first = truth[&accesses[0].buffer].clone();
+            let second = truth[&accesses[1].buffer].clone();
             truth.extend([(accesses[0].buffer, second), (accesses[1].buffer, first)]);
         }
         let real = || {
@@ -189,7 +196,7 @@ fn run_in_order(
             truth
                 .entry(access.buffer)
                 .or_default()
-                .insert(access.range(), Version::Written(id, access.buffer));
+                .insert(access.range(), Origin::Written(id, access.buffer));
         }
     }
     Ok(expected)
@@ -198,18 +205,18 @@ fn run_in_order(
 fn run_steps(
     arrangement: Arrangement<'_>,
     block: &Block,
-    expected: &FxHashMap<(WorkId, usize), Contents>,
+    expected: &FxHashMap<(WorkId, usize), Provenance>,
     memories: &mut Memories<'_>,
 ) -> Result<(), Violation> {
     let work = arrangement.work;
-    let uniform = |range: Range<usize>, version| Contents::from_iter([(range, version)]);
+    let uniform = |range: Range<usize>, version| Provenance::from_iter([(range, version)]);
     for step in &block.steps {
         match step.action {
             Action::Transfer(index) => {
                 let transfer = &block.transfers[index as usize];
                 let contents = match transfer.from {
                     Some(from) => memories.load(from, transfer.storage, transfer.view, &transfer.range)?,
-                    None => uniform(transfer.range.clone(), Version::Initial(transfer.storage)),
+                    None => uniform(transfer.range.clone(), Origin::Initial(transfer.storage)),
                 };
                 let linked = transfer.from.is_none_or(|from| match (from, transfer.to) {
                     (Site::Host(a), Site::Host(b)) => a != b,
@@ -241,7 +248,7 @@ fn run_steps(
                             site,
                             access.buffer,
                             view,
-                            &uniform(access.range(), Version::Written(node, declared.buffer)),
+                            &uniform(access.range(), Origin::Written(node, declared.buffer)),
                         )?;
                     }
                 }

@@ -162,7 +162,7 @@ impl Learner {
         let (data, weights) = (&plan.work, cost::weights(&plan.work, &plan.machine));
         let (mut launches, mut total, mut known) = (0.0, 0.0, true);
         for (id, _, device) in plan.launches() {
-            let (time, evidence) = cost::kernel(data, id, &plan.machine, device);
+            let cost::KernelTime { micros: time, evidence } = cost::kernel(data, id, &plan.machine, device);
             (launches, total) = (launches + 1.0, total + weights[id.index()] * time);
             known &= evidence == Evidence::Measured;
         }
@@ -294,10 +294,9 @@ impl Learner {
             let (node, site) = (data.node(id), plan.placement.site(id));
             let [old, new] = [&self.basis, machine].map(|each| cost::estimate(data, id, each, site));
             // What was never measured was planned with caution, even if the guess was right.
-            let unknown = site
-                .device()
-                .filter(|_| node.launch().is_some())
-                .is_some_and(|device| cost::kernel(data, id, &self.basis, device).1 != Evidence::Measured);
+            let unknown = site.device().filter(|_| node.launch().is_some()).is_some_and(|device| {
+                cost::kernel(data, id, &self.basis, device).evidence != Evidence::Measured
+            });
             (total, error) = (
                 total + weight * new,
                 error + weight * if unknown { old.max(new) } else { (new - old).abs() },

@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 use super::store::ObjectStore;
 use super::task::{Keys, Label, StreamTask, TaskId, on_device};
 use crate::graph::{BufferIndex, Mode, NodeKind};
-use crate::plan::timeline::{Event, Form, Step, Touch, Work};
+use crate::plan::timeline::{Activity, Event, Form, TimelineStep, Touch};
 use crate::plan::{Machine, Timeline};
 use crate::run::clock::{ClockOffsets, DeviceTimes, HostClock};
 use crate::types::Site;
@@ -77,19 +77,20 @@ impl TimelineRecorder {
         });
         let site = task.work.device().map_or(Site::HOST, on_device);
         let step = match &task.label {
-            Label::Node(kind, name) => {
-                Step { touches: touches.collect(), ..Step::new(&**name, Work::Node(*kind), site) }
-            }
+            Label::Node(kind, name) => TimelineStep {
+                touches: touches.collect(),
+                ..TimelineStep::new(&**name, Activity::Node(*kind), site)
+            },
             Label::Transfer { buffer, from: Some(from), to, relay } => {
                 let moved = touches.next().expect("a transfer touches its buffer");
-                Step::transfer((moved.buffer, buffer), moved.bytes, *from, *to, *relay)
+                TimelineStep::transfer((moved.buffer, buffer), moved.bytes, *from, *to, *relay)
             }
             Label::Transfer { buffer, .. } => {
-                let step = Step::new(format!("clear {buffer}"), Work::Node(NodeKind::Fill), site);
-                Step { touches: touches.collect(), form: Form::Added, ..step }
+                let step = TimelineStep::new(format!("clear {buffer}"), Activity::Node(NodeKind::Fill), site);
+                TimelineStep { touches: touches.collect(), form: Form::Added, ..step }
             }
-            Label::Callback => Step::new("callback", Work::Node(NodeKind::Host), site),
-            Label::Internal => Step::new("", Work::Wait, site),
+            Label::Callback => TimelineStep::new("callback", Activity::Node(NodeKind::Host), site),
+            Label::Internal => TimelineStep::new("", Activity::Wait, site),
         };
         let mut needs: Vec<_> = needs.iter().filter_map(|id| self.events.get(id).copied()).collect();
         needs.sort_unstable();
@@ -156,7 +157,7 @@ impl TimelineRecorder {
         {
             let shifted = |time: u64| offsets.on_host(step.site, time);
             match time_base {
-                TimeBase::Untimed | TimeBase::Foreign => step.work = Work::Wait,
+                TimeBase::Untimed | TimeBase::Foreign => step.activity = Activity::Wait,
                 TimeBase::Host => {}
                 TimeBase::Device => (event.start, event.end) = (shifted(event.start), shifted(event.end)),
                 TimeBase::Both => event.end = shifted(event.end),

@@ -9,7 +9,7 @@ use super::drawing::{Drawing, Frame, Line, Meaning, Shape, Vertex};
 use super::fold::MOST_VERTICES;
 use crate::graph::NodeKind;
 use crate::plan::Timeline;
-use crate::plan::timeline::{Form, Step, Touch, Work};
+use crate::plan::timeline::{Activity, Form, TimelineStep, Touch};
 use crate::types::Site;
 use crate::view::analysis::{Run, Tally};
 use crate::view::words;
@@ -36,8 +36,8 @@ pub(super) fn draw(timeline: &Timeline) -> String {
         let (step, tally) = (timeline.step(event), &tallies[event.step as usize]);
         let vertex = match of_step[event.step as usize] {
             // The joins of a loop's later rounds add nothing to the first's.
-            _ if step.work == Work::Wait && repeating => NONE,
-            _ if step.work == Work::Wait => drawing.vertex(Vertex::new("", Shape::Join, None)),
+            _ if step.activity == Activity::Wait && repeating => NONE,
+            _ if step.activity == Activity::Wait => drawing.vertex(Vertex::new("", Shape::Join, None)),
             NONE => {
                 let cluster = clusters[&lane_of(step, event.lane)];
                 of_step[event.step as usize] = drawing.vertex(vertex(step, tally, cluster));
@@ -97,7 +97,7 @@ fn by_queue(mut edges: Vec<(u32, u32)>, queues: &[Option<u32>]) -> Vec<(u32, u32
 }
 
 /// Which thread runs a host's step changes from run to run, so a host is drawn as one lane.
-fn lane_of(step: &Step, lane: u32) -> (Site, u32) {
+fn lane_of(step: &TimelineStep, lane: u32) -> (Site, u32) {
     (step.site, step.site.device().map_or(0, |_| lane))
 }
 
@@ -113,9 +113,9 @@ fn clusters(run: &Run<'_>, drawing: &mut Drawing) -> FxHashMap<(Site, u32), u32>
     lanes.into_iter().map(each).collect()
 }
 
-fn vertex(step: &Step, tally: &Tally, cluster: u32) -> Vertex {
-    let kind = match step.work {
-        Work::Node(kind) => kind,
+fn vertex(step: &TimelineStep, tally: &Tally, cluster: u32) -> Vertex {
+    let kind = match step.activity {
+        Activity::Node(kind) => kind,
         _ => NodeKind::Upload,
     };
     let mut details = Vec::from_iter(words::form(step));
@@ -138,10 +138,11 @@ fn vertex(step: &Step, tally: &Tally, cluster: u32) -> Vertex {
 }
 
 /// The buffers that pass from one step to the other, or failing that those that order them.
-fn meaning(timeline: &Timeline, earlier: &Step, later: &Step) -> Meaning {
-    let moves = |step: &Step| matches!(step.work, Work::Transfer { .. });
+fn meaning(timeline: &Timeline, earlier: &TimelineStep, later: &TimelineStep) -> Meaning {
+    let moves = |step: &TimelineStep| matches!(step.activity, Activity::Transfer { .. });
     let (mut data, mut order) = (Vec::new(), Vec::new());
-    let touches = |step: &Step| step.touches.iter().take(MOST_TOUCHES).cloned().collect::<Vec<Touch>>();
+    let touches =
+        |step: &TimelineStep| step.touches.iter().take(MOST_TOUCHES).cloned().collect::<Vec<Touch>>();
     for (a, b) in touches(earlier).iter().flat_map(|a| touches(later).into_iter().map(move |b| (a, b))) {
         let common = a.bytes.start.max(b.bytes.start)..a.bytes.end.min(b.bytes.end);
         if a.buffer != b.buffer || common.is_empty() {
@@ -159,7 +160,7 @@ fn meaning(timeline: &Timeline, earlier: &Step, later: &Step) -> Meaning {
         }
     }
     // After a swap, a transfer has another name for the buffer.
-    let unexplained = [earlier, later].iter().any(|step| step.work == Work::Wait || moves(step));
+    let unexplained = [earlier, later].iter().any(|step| step.activity == Activity::Wait || moves(step));
     let (mut labels, line) = if data.is_empty() && !(order.is_empty() && unexplained) {
         (order, Line::Order)
     } else {

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use serde::Serialize;
 
 use crate::plan::Timeline;
-use crate::plan::timeline::{Event, Form, Step};
+use crate::plan::timeline::{Event, Form, TimelineStep};
 use crate::types::Site;
 use crate::view::advice::Study;
 use crate::view::analysis::Run;
@@ -50,7 +50,7 @@ impl<'t> Expected<'t> {
         Self(events.map(|(_, event, step)| (Self::key(step), event.duration())).collect())
     }
 
-    fn key(step: &Step) -> (&str, Site, u32, u64) {
+    fn key(step: &TimelineStep) -> (&str, Site, u32, u64) {
         (
             &step.name,
             step.site,
@@ -59,7 +59,7 @@ impl<'t> Expected<'t> {
         )
     }
 
-    pub fn of(&self, step: &Step) -> Option<u64> {
+    pub fn of(&self, step: &TimelineStep) -> Option<u64> {
         self.0.get(&Self::key(step)).copied()
     }
 }
@@ -90,7 +90,7 @@ pub(super) fn data(
     if let Some(planned) = planned {
         let (first, origin) = (steps.len() as u32, run.start);
         steps.extend(planned.steps.iter().map(|step| info(planned, step, None)));
-        for (_, &Event { step, lane, start, end, run }, Step { site, .. }) in planned.shown() {
+        for (_, &Event { step, lane, start, end, run }, TimelineStep { site, .. }) in planned.shown() {
             let event = Event { step: first + step, start: origin + start, end: origin + end, lane, run };
             lanes.entry((true, *site, lane)).or_default().push(event);
         }
@@ -110,7 +110,7 @@ pub(super) fn data(
     serde_json::to_string(&chart).expect("every key is a string").replace('<', "\\u003c")
 }
 
-fn info(timeline: &Timeline, step: &Step, planned: Option<u64>) -> Info {
+fn info(timeline: &Timeline, step: &TimelineStep, planned: Option<u64>) -> Info {
     let detail = match step.moved() {
         0 => {
             let touches =
@@ -121,7 +121,7 @@ fn info(timeline: &Timeline, step: &Step, planned: Option<u64>) -> Info {
     };
     Info(
         words::plain(&step.name).into(),
-        words::category_index(step.work),
+        words::category_index(step.activity),
         words::plain(&detail).into(),
         planned,
     )

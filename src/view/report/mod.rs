@@ -12,7 +12,7 @@ use super::advice::Study;
 use super::analysis::Run;
 use super::words;
 use crate::graph::NodeKind;
-use crate::plan::timeline::Work;
+use crate::plan::timeline::Activity;
 use crate::plan::{Plan, Recorded, Timeline};
 
 const MOST_ROWS: usize = 16;
@@ -127,7 +127,7 @@ impl Page<'_> {
         let (study, expected) = (self.study, &self.expected);
         let misjudged = |(id, time): (u32, u64)| {
             let (step, measured) = (study.step(id), study.tallies[id as usize].mean());
-            let planned = expected.of(step).filter(|_| step.work == Work::Node(NodeKind::Kernel))?;
+            let planned = expected.of(step).filter(|_| step.activity == Activity::Node(NodeKind::Kernel))?;
             let far_off = measured.max(planned) / 4 > measured.min(planned);
             (far_off && time > study.run.duration() / 10).then_some((time, id, measured, planned))
         };
@@ -185,7 +185,7 @@ impl Page<'_> {
             let count = Some(tally.count as usize).filter(|&count| count > 1);
             vec![
                 escape(&step.name),
-                meter(&[(words::category(step.work), time)], longest),
+                meter(&[(words::category(step.activity), time)], longest),
                 words::percent(time, study.run.duration()),
                 step.site.to_string(),
                 count.map(|count| words::number(count) + " × ").unwrap_or_default()

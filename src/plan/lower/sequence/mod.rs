@@ -22,7 +22,7 @@ use crate::plan::layout::Arrangement;
 use crate::types::Adjacency;
 
 #[derive(Default)]
-struct Group {
+struct CommandGroup {
     /// The groups that it was made to follow.
     parents: SmallVec<[u32; 2]>,
     /// Its latest task, and whether that takes more commands.
@@ -36,7 +36,7 @@ struct Group {
 /// Why a group is held: its device, the tasks that it waits for, and its parents.
 type Reasons = (usize, Vec<u32>, SmallVec<[u32; 2]>);
 
-struct Builder<'b> {
+struct Sequencer<'b> {
     block: &'b Block,
     tasks: Vec<Task>,
     preds: Adjacency,
@@ -44,7 +44,7 @@ struct Builder<'b> {
     slots: Vec<Slot>,
     waits: Adjacency,
     /// The first group of each device has its index, and is held for nothing.
-    groups: Vec<Group>,
+    groups: Vec<CommandGroup>,
     by_reasons: FxHashMap<Reasons, u32>,
     /// Each group, with every task that it is known to follow.
     follows: FxHashSet<(u32, u32)>,
@@ -59,16 +59,17 @@ struct Builder<'b> {
 }
 
 pub(super) fn sequence(arrangement: Arrangement<'_>, block: &Block) -> Sequence {
-    let (len, devices) = (block.steps.len(), arrangement.machine.devices.len());
+    let len = block.steps.len();
+    let devices = arrangement.machine.devices.len();
     let succs = block.needs.reversed();
-    let mut builder = Builder {
+    let mut builder = Sequencer {
         block,
         tasks: Vec::new(),
         preds: Adjacency::default(),
         commands: Vec::new(),
         slots: vec![Slot::default(); len],
         waits: Adjacency::with_capacity(len, 0),
-        groups: (0..devices).map(|_| Group::default()).collect(),
+        groups: (0..devices).map(|_| CommandGroup::default()).collect(),
         by_reasons: FxHashMap::default(),
         follows: FxHashSet::default(),
         waited: FxHashSet::default(),
@@ -101,7 +102,7 @@ pub(super) fn sequence(arrangement: Arrangement<'_>, block: &Block) -> Sequence 
             }
         }
     }
-    let Builder { tasks, preds, commands, slots, waits, .. } = builder;
+    let Sequencer { tasks, preds, commands, slots, waits, .. } = builder;
     Sequence {
         tasks,
         preds: Arc::new(preds),
@@ -112,7 +113,7 @@ pub(super) fn sequence(arrangement: Arrangement<'_>, block: &Block) -> Sequence 
     }
 }
 
-impl Builder<'_> {
+impl Sequencer<'_> {
     fn add_task(&mut self, task: Task, mut preds: Vec<u32>) -> u32 {
         preds.sort_unstable();
         preds.dedup();
@@ -153,8 +154,9 @@ impl Builder<'_> {
         };
         self.groups[group as usize].task = Some((task, is_open));
         self.commands[task as usize].push(id);
-        (self.group[id as usize], self.task[id as usize], self.slots[id as usize].queue) =
-            (group, task, queue);
+        self.group[id as usize] = group;
+        self.task[id as usize] = task;
+        self.slots[id as usize].queue = queue;
         self.add_waits(id, group, queue, &own);
     }
 
@@ -162,7 +164,8 @@ impl Builder<'_> {
     /// is better off behind it than on another thread, which takes far longer to wake.
     fn fetches_result(&self, id: u32, task: u32) -> bool {
         let Action::Transfer(index) = self.block.steps[id as usize].action else { return false };
-        let (transfer, last) = (&self.block.transfers[index as usize], self.commands[task as usize].last());
+        let transfer = &self.block.transfers[index as usize];
+        let last = self.commands[task as usize].last();
         transfer.to.device().is_none()
             && transfer.bytes < LARGE
             && last.is_some_and(|last| self.block.needs.row(id).contains(last))
@@ -182,7 +185,7 @@ impl Builder<'_> {
             return latest;
         }
         *self.by_reasons.entry((device, gates.to_vec(), parents.clone())).or_insert_with(|| {
-            self.groups.push(Group { parents, ..Group::default() });
+            self.groups.push(CommandGroup { parents, ..CommandGroup::default() });
             self.groups.len() as u32 - 1
         })
     }
@@ -196,7 +199,8 @@ impl Builder<'_> {
         // Of several needs in one queue of another group, the last implies the rest.
         let mut covered = SmallVec::<[(u32, u8); 4]>::new();
         for &need in own.iter().rev() {
-            let (their_group, their_queue) = (self.group[need as usize], self.slots[need as usize].queue);
+            let their_group = self.group[need as usize];
+            let their_queue = self.slots[need as usize].queue;
             if their_queue == queue {
                 continue;
             } else if their_group == group && !knows(&clock, their_queue, need) {
@@ -216,13 +220,15 @@ impl Builder<'_> {
 
     /// Ends the group's task here, so that the wait starts without waiting for later submissions.
     fn await_event(&mut self, id: u32, queue: u8) {
-        let (group, submitter) = (self.group[id as usize] as usize, self.task[id as usize]);
+        let group = self.group[id as usize] as usize;
+        let submitter = self.task[id as usize];
         // A queue finishes in order, so one thread at a time is enough to wait on it.
         let previous =
             self.groups[group].awaits.iter().filter(|(known, _)| *known == queue).map(|&(_, task)| task);
         let task = self.add_task(Task::Await(id), previous.chain([submitter]).collect());
         learn(&mut self.groups[group].awaits, &[(queue, task)]);
         self.groups[group].task = Some((submitter, false));
-        (self.over[id as usize], self.slots[id as usize].signals) = (task, true);
+        self.over[id as usize] = task;
+        self.slots[id as usize].signals = true;
     }
 }

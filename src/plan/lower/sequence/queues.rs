@@ -72,7 +72,8 @@ impl<'b> Queues<'b> {
     }
 
     pub fn choose(&mut self, id: u32, device: usize, slots: &[Slot], clocks: &[Clock]) -> u8 {
-        let (kernel_queues, weight) = (self.arrangement.options.queues, self.weight(id));
+        let kernel_queues = self.arrangement.options.queues;
+        let weight = self.weight(id);
         let queue = match weight {
             _ if kernel_queues == 1 => 0,
             Weight::LargeUpload => kernel_queues,

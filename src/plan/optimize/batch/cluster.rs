@@ -10,7 +10,7 @@ use petgraph::Direction;
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
-use super::task::Task;
+use super::task::SmallLaunch;
 use crate::plan::cost;
 use crate::plan::dag::Dag;
 use crate::plan::ir::{Work, WorkOp};
@@ -18,7 +18,8 @@ use crate::plan::optimize::home::Home;
 
 /// A copy, fill or transfer of up to this many bytes is as quick as a launch.
 const LIGHT_BYTES: usize = 256 << 10;
-/// The most heavy vertices that a gate lists, and that a search visits.
+/// The most heavy vertices that a gate lists, and that a search visits. They keep this linear, and a miss
+/// only parts a cluster.
 const MAX_GATE: usize = 16;
 const VISITS: usize = 64;
 
@@ -30,7 +31,7 @@ struct Colour {
 }
 
 /// For each vertex, the first vertex of its cluster.
-pub(super) fn clusters(work: &Work, dag: &Dag, tasks: &[Option<Task<'_>>]) -> Vec<u32> {
+pub(super) fn clusters(work: &Work, dag: &Dag, tasks: &[Option<SmallLaunch<'_>>]) -> Vec<u32> {
     let heavy = |vertex: u32| {
         let Some(id) = dag.node(vertex).filter(|_| tasks[vertex as usize].is_none()) else { return false };
         match work.node(id).op {
@@ -46,11 +47,12 @@ pub(super) fn clusters(work: &Work, dag: &Dag, tasks: &[Option<Task<'_>>]) -> Ve
         .then(|| Gates::find(dag, Direction::Outgoing, dag.vertices().rev(), heavy));
 
     // A task that needs no particular work-group takes the size that most others near it need.
-    let plain = |vertex: usize, task: &Task<'_>| {
+    let plain = |vertex: usize, task: &SmallLaunch<'_>| {
         let gates = [before[vertex], after.as_ref().map_or(0, |after| after[vertex])];
         Colour { gates, home: task.home, group: None }
     };
-    let (mut votes, mut usual) = (FxHashMap::<_, usize>::default(), FxHashMap::default());
+    let mut votes = FxHashMap::<_, usize>::default();
+    let mut usual = FxHashMap::default();
     for (vertex, task) in tasks.iter().enumerate().filter_map(|(vertex, task)| Some((vertex, task.as_ref()?)))
     {
         let Some(size) = task.group() else { continue };
@@ -60,7 +62,8 @@ pub(super) fn clusters(work: &Work, dag: &Dag, tasks: &[Option<Task<'_>>]) -> Ve
         *best = (*count, size).max(*best);
     }
 
-    let (mut marks, mut firsts) = (Vec::<(u32, Option<Colour>)>::new(), FxHashMap::default());
+    let mut marks = Vec::<(u32, Option<Colour>)>::new();
+    let mut firsts = FxHashMap::default();
     let mut cluster = |vertex: u32| {
         let preds = || dag.preds(vertex).map(|pred| marks[pred as usize]);
         let colour = match &tasks[vertex as usize] {
@@ -125,7 +128,9 @@ impl Gates {
         let mut all: Vec<_> = gates.iter().flat_map(|&gate| &self.sets[gate as usize]).copied().collect();
         all.sort_unstable();
         all.dedup();
-        let (mut queue, mut implied, mut next) = (all.clone(), FxHashSet::default(), 0);
+        let mut queue = all.clone();
+        let mut implied = FxHashSet::default();
+        let mut next = 0;
         while next < queue.len() && implied.len() < VISITS {
             let behind = &self.sets[self.behind[&queue[next]] as usize];
             queue.extend(behind.iter().take(VISITS).filter(|&&vertex| implied.insert(vertex)));

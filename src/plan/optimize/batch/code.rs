@@ -25,9 +25,12 @@ pub(super) fn kernel(kinds: &[Kind], shape: &Shape, size: usize, generated: &mut
     }
     parameters.extend(shape.local.then(|| "local long16* pool".to_owned()));
 
-    let (mut locals, mut together, mut apart) = (String::new(), String::new(), String::new());
+    let mut locals = String::new();
+    let mut together = String::new();
+    let mut apart = String::new();
     for (index, kind) in kinds.iter().enumerate() {
-        let (function, kernel) = (generated.function(&kind.callee, Variant::default()), &kind.callee.kernel);
+        let function = generated.function(&kind.callee, Variant::default());
+        let kernel = &kind.callee.kernel;
         if kernel.has_locals() {
             _ = write!(locals, " {function}_locals of{index};");
         }
@@ -41,7 +44,8 @@ pub(super) fn kernel(kinds: &[Kind], shape: &Shape, size: usize, generated: &mut
     let units = |each: &dyn Fn(usize) -> String| (0..shape.stride).map(each).collect::<Vec<_>>().join(", ");
     body += "    const uint4 group = table[start + get_group_id(0)];\n";
     if size == 1 {
-        let (stride, record) = (shape.stride, units(&|unit| format!("r{unit} = table[at + {unit}]")));
+        let stride = shape.stride;
+        let record = units(&|unit| format!("r{unit} = table[at + {unit}]"));
         _ = write!(
             body,
             "    for (uint at = group.x; at < group.y; at += {stride}) {{
@@ -104,7 +108,8 @@ fn case(text: &mut String, index: usize, kind: &Kind, function: &str, size: usiz
     let geometry: Vec<_> = columns.by_ref().take(GEOMETRY).collect();
     let mut column = || columns.next().expect("a row has every column");
 
-    let (mut arguments, mut varies) = (vec!["&it".to_owned()], kind.varies.iter());
+    let mut arguments = vec!["&it".to_owned()];
+    let mut varies = kind.varies.iter();
     arguments.extend(kernel.has_locals().then(|| format!("&locals.of{index}")));
     for parameter in &kernel.parameters {
         arguments.push(match (parameter.space, parameter.element) {

@@ -20,7 +20,7 @@ use self::pack::Packs;
 use self::schedule::{Limits, Round};
 use self::table::Table;
 pub(super) use self::task::takes;
-use self::task::{Block, narrow, task, usual_group};
+use self::task::{Clustering, narrow, task, usual_group};
 use super::context::Optimizer;
 use super::home::Home;
 use crate::plan::dag::Dag;
@@ -47,7 +47,8 @@ pub(super) fn batch(optimizer: &mut Optimizer<'_>, work: &Work) -> Option<Work> 
     };
 
     // One generated kernel serves all the launches with the same size of work-group.
-    let (mut tables, mut planned) = (BTreeMap::<usize, Table>::new(), Vec::new());
+    let mut tables = BTreeMap::<usize, Table>::new();
+    let mut planned = Vec::new();
     for (block, vertices) in clusters() {
         let first = vertices.iter().find_map(|&vertex| block.task(vertex))?;
         let device = &optimizer.machine.devices[first.home.device];
@@ -109,7 +110,7 @@ pub(super) fn batch(optimizer: &mut Optimizer<'_>, work: &Work) -> Option<Work> 
 }
 
 /// Each block that has at least two narrow kernels.
-fn find<'w>(optimizer: &mut Optimizer<'_>, work: &'w Work) -> Vec<Option<Block<'w>>> {
+fn find<'w>(optimizer: &mut Optimizer<'_>, work: &'w Work) -> Vec<Option<Clustering<'w>>> {
     let judge = optimizer.judge(work);
     let mut block = |nodes: std::ops::Range<u32>| {
         nodes.clone().filter_map(|id| narrow(optimizer, work, WorkId(id))).nth(1)?;
@@ -120,7 +121,7 @@ fn find<'w>(optimizer: &mut Optimizer<'_>, work: &'w Work) -> Vec<Option<Block<'
             task.map_err(|why| optimizer.notes.say(work, id, format!("not batched: {why}"))).ok()
         };
         let tasks: Vec<_> = dag.vertices().map(|vertex| each(dag.node(vertex)?)).collect();
-        Some(Block { order: dag.contract(&cluster::clusters(work, &dag, &tasks)), dag, tasks })
+        Some(Clustering { order: dag.contract(&cluster::clusters(work, &dag, &tasks)), dag, tasks })
     };
     work.blocks().into_iter().map(&mut block).collect()
 }

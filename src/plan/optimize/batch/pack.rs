@@ -9,14 +9,16 @@ use std::ops::Range;
 use rangemap::RangeSet;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::task::Task;
+use super::task::SmallLaunch;
 use crate::graph::{Access, BufferDecl, BufferIndex, Contents, Mode};
-use crate::plan::ir::{Directives, Rewriter, Work, WorkOp, ids};
+use crate::plan::ir::{Directives, PackPlace, Rewriter, Work, WorkOp, ids};
 use crate::plan::optimize::context::{Optimizer, total_bytes};
 use crate::types::ElementType;
 
-/// The largest buffer that is packed, and the largest pack.
+/// The largest buffer that is packed. A larger one takes long enough to move that its own transfer costs
+/// little more.
 const MAX_BUFFER_BYTES: usize = 512 << 10;
+/// The largest pack. Each device that uses any of it holds all of it.
 const MAX_PACK_BYTES: usize = 256 << 20;
 /// The alignment of the largest type that a kernel can cast a pointer to.
 const ALIGNMENT: usize = 128;
@@ -35,11 +37,11 @@ fn alignment(buffer: &BufferDecl) -> usize {
 }
 
 impl<'w> Packs<'w> {
-    pub fn choose(optimizer: &Optimizer<'_>, work: &'w Work, tasks: &[&Task<'_>]) -> Self {
+    pub fn choose(optimizer: &Optimizer<'_>, work: &'w Work, tasks: &[&SmallLaunch<'_>]) -> Self {
         let mut packs = Self { work, packs: Vec::new(), places: FxHashMap::default() };
-        let (usable, largest) = optimizer.memory();
+        let largest = optimizer.largest_allocation();
         // Eviction works best on small buffers.
-        if total_bytes(work) > usable / 2 {
+        if total_bytes(work) > optimizer.usable_bytes() / 2 {
             return packs;
         }
         let batched: FxHashSet<_> = tasks.iter().map(|task| task.id).collect();
@@ -77,13 +79,15 @@ impl<'w> Packs<'w> {
     }
 
     fn fill(&mut self, ty: ElementType, buffers: impl Iterator<Item = BufferIndex>, most: usize) {
-        let (mut len, mut last) = (0_usize, None);
+        let mut len = 0_usize;
+        let mut last = None;
         for id in buffers {
             let buffer = self.work.buffer(id);
             let mut start = len.next_multiple_of(alignment(buffer));
             if start + buffer.len > most {
                 self.packs.push((ty, len));
-                (start, last) = (0, None);
+                start = 0;
+                last = None;
             }
             if let Some((_, range)) = last.and_then(|last| self.places.get_mut(&last)) {
                 range.end = start;
@@ -130,7 +134,7 @@ impl<'w> Packs<'w> {
             new.work.catalog_mut().add_buffer(&format!("(small {ty} buffers {})", index + 1), ty, &[len]);
         }
         for (&buffer, (pack, range)) in &self.places {
-            new.work.packing.places.insert(buffer, (*pack, range.start));
+            new.work.packing.places.insert(buffer, PackPlace { pack: *pack, start: range.start });
             let end = range.start + self.work.buffer(buffer).len;
             new.work.packing.padding.extend((end < range.end).then_some(((*pack, end), range.end)));
         }

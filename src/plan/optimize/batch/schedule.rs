@@ -11,7 +11,7 @@ use petgraph::unionfind::UnionFind;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::pack::Packs;
-use super::task::{Block, Task, varying};
+use super::task::{Clustering, SmallLaunch, varying};
 use crate::plan::DeviceDescription;
 use crate::types::{Adjacency, DeviceKind};
 
@@ -30,7 +30,7 @@ pub(super) struct Limits {
 /// One launch.
 pub(super) struct Round<'b> {
     /// In an order in which they could run.
-    pub tasks: Vec<&'b Task<'b>>,
+    pub tasks: Vec<&'b SmallLaunch<'b>>,
     /// The phases of each work-group.
     pub groups: Vec<Vec<Phase<'b>>>,
     /// Microseconds, if that is known well enough to give as a hint.
@@ -39,7 +39,7 @@ pub(super) struct Round<'b> {
 
 /// Tasks that run at once.
 pub(super) struct Phase<'b> {
-    pub tasks: Vec<&'b Task<'b>>,
+    pub tasks: Vec<&'b SmallLaunch<'b>>,
     /// Each has this power of two of work items. `None` if one has the whole group.
     pub shift: Option<u32>,
 }
@@ -47,7 +47,7 @@ pub(super) struct Phase<'b> {
 /// A cluster, with its vertices sorted by level and numbered from 0.
 struct Cluster<'b, 'd> {
     /// `None` for a join.
-    tasks: Vec<Option<&'b Task<'b>>>,
+    tasks: Vec<Option<&'b SmallLaunch<'b>>>,
     levels: Vec<u32>,
     preds: Adjacency,
     device: &'d DeviceDescription,
@@ -56,7 +56,7 @@ struct Cluster<'b, 'd> {
 
 /// `size` is that of the work-groups.
 pub(super) fn rounds<'b>(
-    block: &'b Block<'b>,
+    block: &'b Clustering<'b>,
     vertices: &[u32],
     device: &DeviceDescription,
     size: usize,
@@ -64,7 +64,8 @@ pub(super) fn rounds<'b>(
     limits: &Limits,
 ) -> Vec<Round<'b>> {
     let cluster = Cluster::new(block, vertices, device, size);
-    let (mut rounds, mut start) = (Vec::new(), 0);
+    let mut rounds = Vec::new();
+    let mut start = 0;
     while start < cluster.tasks.len() {
         let cut = cluster.cut(start);
         while start < cut {
@@ -79,8 +80,9 @@ pub(super) fn rounds<'b>(
 }
 
 impl<'b, 'd> Cluster<'b, 'd> {
-    fn new(block: &'b Block<'b>, vertices: &[u32], device: &'d DeviceDescription, size: usize) -> Self {
-        let (mut levels, mut preds) = (Vec::<u32>::new(), Adjacency::default());
+    fn new(block: &'b Clustering<'b>, vertices: &[u32], device: &'d DeviceDescription, size: usize) -> Self {
+        let mut levels = Vec::<u32>::new();
+        let mut preds = Adjacency::default();
         for &vertex in vertices {
             let inside = block.dag.preds(vertex).filter_map(|pred| vertices.binary_search(&pred).ok());
             let row = preds.push(inside.map(|pred| pred as u32));
@@ -108,12 +110,12 @@ impl<'b, 'd> Cluster<'b, 'd> {
     }
 
     /// The work items that a task takes of its group.
-    fn width(&self, task: &Task<'_>) -> usize {
+    fn width(&self, task: &SmallLaunch<'_>) -> usize {
         task.group().unwrap_or(task.launch.work_items().next_power_of_two()).min(self.size)
     }
 
     /// The time that a task takes of its group, if there are enough others to fill that.
-    fn load(&self, task: &Task<'_>) -> f64 {
+    fn load(&self, task: &SmallLaunch<'_>) -> f64 {
         let at_once = if self.device.kind == DeviceKind::Gpu { self.size / self.width(task) } else { 1 };
         task.cost / at_once as f64
     }
@@ -127,8 +129,11 @@ impl<'b, 'd> Cluster<'b, 'd> {
     fn cut(&self, start: usize) -> usize {
         let units = f64::from(self.device.capabilities.compute_units);
         // The sets of vertices that must share a group, and the load of each.
-        let (mut sets, mut loads) = (UnionFind::<usize>::new_empty(), Vec::new());
-        let (mut level, mut time, mut total) = (start..start, 0.0, 0.0);
+        let mut sets = UnionFind::<usize>::new_empty();
+        let mut loads = Vec::new();
+        let mut level = start..start;
+        let mut time = 0.0;
+        let mut total = 0.0;
         while level.end < self.tasks.len() {
             let rest = &self.levels[level.end..];
             level = level.end..level.end + rest.partition_point(|&each| each == rest[0]);
@@ -142,7 +147,8 @@ impl<'b, 'd> Cluster<'b, 'd> {
                     }
                 }
             }
-            let (mut added, mut slowest) = (FxHashMap::<usize, f64>::default(), 0.0_f64);
+            let mut added = FxHashMap::<usize, f64>::default();
+            let mut slowest = 0.0_f64;
             for (vertex, task) in level.clone().filter_map(|vertex| Some((vertex, self.tasks[vertex]?))) {
                 *added.entry(sets.find_mut(vertex - start)).or_default() += self.load(task);
                 slowest = slowest.max(task.cost);
@@ -165,8 +171,10 @@ impl<'b, 'd> Cluster<'b, 'd> {
 
     /// How many of these vertices one launch can take; at least one.
     fn fitting(&self, vertices: std::ops::Range<usize>, packs: &Packs<'_>, limits: &Limits) -> usize {
-        let (mut memories, mut scalars, mut bytes) = (FxHashSet::default(), Vec::new(), 0_usize);
-        let fits = |task: &&Option<&'b Task<'b>>| {
+        let mut memories = FxHashSet::default();
+        let mut scalars = Vec::new();
+        let mut bytes = 0_usize;
+        let fits = |task: &&Option<&'b SmallLaunch<'b>>| {
             let Some(task) = task else { return true };
             for access in
                 packs.work.accesses(task.id).iter().filter(|each| packs.work.buffer(each.buffer).len > 0)
@@ -211,7 +219,8 @@ impl<'b, 'd> Cluster<'b, 'd> {
     }
 
     fn round(&self, vertices: std::ops::Range<usize>) -> Round<'b> {
-        let (start, mut sets) = (vertices.start, UnionFind::new(vertices.len()));
+        let start = vertices.start;
+        let mut sets = UnionFind::new(vertices.len());
         for vertex in vertices.clone() {
             self.preds_from(vertex, start).for_each(|pred| _ = sets.union(vertex - start, pred - start));
         }
@@ -250,7 +259,7 @@ impl<'b, 'd> Cluster<'b, 'd> {
     }
 
     /// Work items that run in step then mostly have the same kernel.
-    fn phases(&self, members: &mut [(u32, &'b Task<'b>)]) -> Vec<Phase<'b>> {
+    fn phases(&self, members: &mut [(u32, &'b SmallLaunch<'b>)]) -> Vec<Phase<'b>> {
         members.sort_by_key(|&(level, task)| (level, Reverse(self.width(task)), task.callee.index));
         let mut phases = Vec::new();
         for mut level in members.chunk_by(|a, b| a.0 == b.0) {

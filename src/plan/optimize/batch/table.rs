@@ -16,7 +16,7 @@ use super::code;
 use super::format::{Kind, Shape, WHOLE};
 use super::pack::Packs;
 use super::schedule::Round;
-use super::task::{Task, lanes};
+use super::task::{SmallLaunch, lanes};
 use crate::graph::{Access, Argument, BufferIndex, Catalog, Data, Launch, Mode, Scalar, Term};
 use crate::plan::ir::position;
 use crate::plan::optimize::generated::{Generated, ulong};
@@ -79,7 +79,7 @@ impl Table {
         self.entries.len() - 1
     }
 
-    fn add_row(&mut self, task: &Task<'_>, packs: &Packs<'_>, entry: &mut Entry) {
+    fn add_row(&mut self, task: &SmallLaunch<'_>, packs: &Packs<'_>, entry: &mut Entry) {
         let launch = task.launch;
         let local = if launch.local.is_empty() { &launch.global } else { &launch.local };
         // Each column, and whether it may become a constant.
@@ -88,7 +88,8 @@ impl Table {
             columns.extend((0..3).map(|axis| (sizes.get(axis).map_or(beyond, |&size| size as u32), true)));
         }
         columns.push((launch.global.len() as u32, true));
-        let (mut lanes_left, mut local_bytes) = (lanes(task), 0_usize);
+        let mut lanes_left = lanes(task);
+        let mut local_bytes = 0_usize;
         for argument in &launch.arguments {
             match argument {
                 Argument::Buffer(index) => {
@@ -169,8 +170,8 @@ impl Table {
             }
             words.resize(4 * records, 0);
             for row in phases.flat_map(|phase| phase.1.clone()).map(|row| self.rows.row(row)) {
-                let (end, constants) =
-                    (words.len() + 4 * shape.stride, &self.kinds[row[0] as usize].constants);
+                let end = words.len() + 4 * shape.stride;
+                let constants = &self.kinds[row[0] as usize].constants;
                 // Kinds count from 1, and 0 is no task.
                 words.push(row[0] + 1);
                 words.extend(

@@ -20,9 +20,10 @@ const MAX_ARGUMENTS: usize = 24;
 const MAX_PRIVATE_BYTES: u64 = 256;
 /// A kernel that takes longer than this many launches gains nothing from saving one.
 const LONG: f64 = 10.0;
+/// Below this many microseconds, the measured time of a narrow kernel is mostly its launch and its wait.
 const MEASURABLE_US: f64 = 2000.0;
 /// A node that can be batched.
-pub(super) struct Task<'w> {
+pub(super) struct SmallLaunch<'w> {
     pub id: WorkId,
     pub launch: &'w Launch,
     pub callee: Rc<Callee>,
@@ -33,22 +34,22 @@ pub(super) struct Task<'w> {
     pub brief: bool,
 }
 
-impl Task<'_> {
+impl SmallLaunch<'_> {
     /// The size of work-group that it must have to itself, if any.
     pub fn group(&self) -> Option<usize> {
         self.callee.kernel.cooperates.then(|| self.launch.work_items())
     }
 }
 
-pub(super) struct Block<'w> {
+pub(super) struct Clustering<'w> {
     pub dag: Dag,
-    pub tasks: Vec<Option<Task<'w>>>,
+    pub tasks: Vec<Option<SmallLaunch<'w>>>,
     /// The vertices of each cluster and each other vertex alone, in an order that keeps every edge.
     pub order: Adjacency,
 }
 
-impl<'w> Block<'w> {
-    pub fn task(&self, vertex: u32) -> Option<&Task<'w>> {
+impl<'w> Clustering<'w> {
+    pub fn task(&self, vertex: u32) -> Option<&SmallLaunch<'w>> {
         self.tasks[vertex as usize].as_ref()
     }
 
@@ -88,13 +89,17 @@ pub(super) fn task<'w>(
     id: WorkId,
     launch: &'w Launch,
     home: Home,
-) -> Result<Task<'w>, Reason> {
-    let (callee, device) = (optimizer.callees.of(launch)?, &optimizer.machine.devices[home.device]);
-    let (kernel, items, node) = (&callee.kernel, launch.work_items(), work.node(id));
+) -> Result<SmallLaunch<'w>, Reason> {
+    let callee = optimizer.callees.of(launch)?;
+    let device = &optimizer.machine.devices[home.device];
+    let kernel = &callee.kernel;
+    let items = launch.work_items();
+    let node = work.node(id);
     // Measuring a narrow kernel shows little more than its launch, unless it is very long.
-    let known = match cost::kernel(work, id, optimizer.machine, home.device) {
-        (time, Evidence::Measured) if kernel.loops && time > MEASURABLE_US => Some(time),
-        (time, Evidence::Hint) => Some(time),
+    let time = cost::kernel(work, id, optimizer.machine, home.device);
+    let known = match time.evidence {
+        Evidence::Measured if kernel.loops && time.micros > MEASURABLE_US => Some(time.micros),
+        Evidence::Hint => Some(time.micros),
         _ => node.directives().cost_us,
     };
     let one_group = launch.local == launch.global || items == 1;
@@ -134,7 +139,7 @@ pub(super) fn task<'w>(
             (false, _) => device.speed.launch_us / 256.0 * items.div_ceil(8) as f64,
         };
         let brief = known.map_or(!kernel.loops, |time| time <= device.speed.launch_us);
-        Ok(Task { id, launch, home, cost: known.unwrap_or(0.0).max(floor), brief, callee })
+        Ok(SmallLaunch { id, launch, home, cost: known.unwrap_or(0.0).max(floor), brief, callee })
     }
 }
 
@@ -150,7 +155,7 @@ fn is_plain(scalar: &Scalar, (ty, width): (ElementType, usize)) -> bool {
 }
 
 /// Each lane of each of a task's scalars, with its type.
-pub(super) fn lanes<'t>(task: &'t Task<'_>) -> impl Iterator<Item = (ElementType, &'t Term)> {
+pub(super) fn lanes<'t>(task: &'t SmallLaunch<'_>) -> impl Iterator<Item = (ElementType, &'t Term)> {
     let each = |(parameter, argument): (&Parameter, &'t Argument)| match (parameter.element, argument) {
         (Some((ty, _)), Argument::Scalar(scalar)) => Some(scalar.lanes.iter().map(move |lane| (ty, lane))),
         _ => None,
@@ -159,6 +164,6 @@ pub(super) fn lanes<'t>(task: &'t Task<'_>) -> impl Iterator<Item = (ElementType
 }
 
 /// Those that depend on params or counters.
-pub(super) fn varying<'t>(task: &'t Task<'_>) -> impl Iterator<Item = (ElementType, &'t Term)> {
+pub(super) fn varying<'t>(task: &'t SmallLaunch<'_>) -> impl Iterator<Item = (ElementType, &'t Term)> {
     lanes(task).filter(|(_, lane)| !lane.is_constant())
 }

@@ -15,7 +15,7 @@ use crate::graph::{Access, Argument, Catalog, Launch, Mode, Scalar, Term};
 use crate::plan::ir::{AccessSum, Work, position};
 use crate::plan::optimize::context::Optimizer;
 use crate::plan::optimize::generated::{Generated, ItemCode, Parameters};
-use crate::plan::optimize::step::Step;
+use crate::plan::optimize::step::WrappedNode;
 use crate::types::ElementType;
 
 /// The most that half a word counts.
@@ -25,38 +25,39 @@ const MAX_INDEX: usize = 1 << 30;
 
 /// One step of a chain.
 #[derive(Clone)]
-pub(super) struct Link {
-    pub step: Step,
+pub(super) struct ChainStep {
+    pub step: WrappedNode,
     pub code: Rc<ItemCode>,
     pub tickets: usize,
     /// It waits for all steps of lower levels.
     pub level: usize,
 }
 
-impl Link {
-    pub fn new(step: Step, generated: &Generated) -> Option<Self> {
-        let (launch, code) = (&step.launch, generated.item_code(&step.launch.kernel)?);
+impl ChainStep {
+    pub fn new(step: WrappedNode, generated: &Generated) -> Option<Self> {
+        let launch = &step.launch;
+        let code = generated.item_code(&step.launch.kernel)?;
         let is_small = launch.offset.iter().chain([&launch.work_items()]).all(|&size| size < MAX_INDEX);
         is_small.then_some(Self { step, code, tickets: 0, level: 0 })
     }
 }
 
 /// The work-groups that are launched: enough for the widest level.
-fn groups(links: &[Link]) -> usize {
+fn groups(links: &[ChainStep]) -> usize {
     links.chunk_by(|a, b| a.level == b.level).map(tickets).max().unwrap_or(1)
 }
 
-fn tickets(links: &[Link]) -> usize {
+fn tickets(links: &[ChainStep]) -> usize {
     links.iter().map(|link| link.tickets).sum()
 }
 
 /// How many times one launch can run these steps. Each work-group draws one ticket too many.
-pub(super) fn most_periods(links: &[Link]) -> usize {
+pub(super) fn most_periods(links: &[ChainStep]) -> usize {
     MAX_TICKETS.saturating_sub(groups(links)) / tickets(links).max(1)
 }
 
 /// The bytes of local memory for the first `local` argument of any step, for the second, and so on.
-fn pools(links: &[Link]) -> Vec<usize> {
+fn pools(links: &[ChainStep]) -> Vec<usize> {
     let mut pools = Vec::new();
     for link in links {
         let sizes = link.step.launch.arguments.iter().filter_map(|argument| match argument {
@@ -72,7 +73,7 @@ fn pools(links: &[Link]) -> Vec<usize> {
 }
 
 /// Whether one launch can have the arguments and the memory of all the steps.
-pub(super) fn fits(links: &[Link], optimizer: &Optimizer<'_>, work: &Work, device: usize) -> bool {
+pub(super) fn fits(links: &[ChainStep], optimizer: &Optimizer<'_>, work: &Work, device: usize) -> bool {
     // Each may be padded to its own size.
     let bytes = |argument: &Argument| match argument {
         Argument::Scalar(scalar) => 16 * scalar.lanes.len().next_power_of_two(),
@@ -90,14 +91,15 @@ pub(super) fn fits(links: &[Link], optimizer: &Optimizer<'_>, work: &Work, devic
 
 /// The launch that runs `links`, which are in order of their levels, `periods` times.
 pub(super) fn launch(
-    links: &[Link],
+    links: &[ChainStep],
     group: usize,
     periods: Term,
     for_pocl: bool,
     work: &mut Catalog,
     generated: &mut Generated,
 ) -> (Launch, Vec<Access>) {
-    let (mut sum, mut lanes) = (AccessSum::default(), BTreeMap::new());
+    let mut sum = AccessSum::default();
+    let mut lanes = BTreeMap::new();
     for link in links {
         sum.add(work, &link.step.accesses);
         for access in &link.step.accesses {
@@ -118,7 +120,10 @@ pub(super) fn launch(
     let pool = |bytes| parameters.add("local long16*", Argument::Local(bytes));
     let pools: Vec<_> = pools(links).into_iter().map(pool).collect();
 
-    let (mut locals, mut steps, mut levels, mut first) = (String::new(), String::new(), String::new(), 0);
+    let mut locals = String::new();
+    let mut steps = String::new();
+    let mut levels = String::new();
+    let mut first = 0;
     for level in links.chunk_by(|a, b| a.level == b.level) {
         _ = write!(levels, "at < {} ? {first} : ", first + tickets(level));
         for link in level {
@@ -190,25 +195,30 @@ pub(super) fn launch(
 }
 
 /// Opens a block for each work item of a step that falls to this one, and describes that as `it`.
-fn items(link: &Link, first: usize, group: usize) -> String {
+fn items(link: &ChainStep, first: usize, group: usize) -> String {
     let launch = &link.step.launch;
     let axes = |sizes: &[usize], beyond| [0, 1, 2].map(|axis| sizes.get(axis).copied().unwrap_or(beyond));
-    let (global, local) = (axes(&launch.global, 1), axes(&launch.local, 1));
+    let global = axes(&launch.global, 1);
+    let local = axes(&launch.local, 1);
     let sizes = [global, local, axes(&launch.offset, 0)].concat().into_iter().chain([launch.global.len()]);
     let geometry = sizes.map(|size| format!("{size}u")).collect::<Vec<_>>().join(", ");
     if !link.code.cooperates {
-        let (count, stride) = (launch.work_items(), link.tickets * group);
+        let count = launch.work_items();
+        let stride = link.tickets * group;
         return format!(
             "            for (uint i = (at - {first}) * {group} + item; i < {count}; i += {stride}) {{
             CLFLOW_ITEM(i, {geometry});\n"
         );
     }
-    let (mut groups_below, mut items_below) = (1, 1);
+    let mut groups_below = 1;
+    let mut items_below = 1;
     let [x, y, z] = [0, 1, 2].map(|axis| {
-        let (size, count) = (local[axis], global[axis] / local[axis]);
+        let size = local[axis];
+        let count = global[axis] / local[axis];
         let id =
             format!("(at - {first}) / {groups_below} % {count} * {size} + item / {items_below} % {size}");
-        (groups_below, items_below) = (groups_below * count, items_below * size);
+        groups_below = groups_below * count;
+        items_below = items_below * size;
         id
     });
     format!(

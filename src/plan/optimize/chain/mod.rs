@@ -9,11 +9,11 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 
-use self::code::Link;
+use self::code::ChainStep;
 use super::context::Optimizer;
 use super::home::{Home, is_generated};
-use super::step::Step;
-use super::swaps::Holders;
+use super::step::WrappedNode;
+use super::swaps::Permutation;
 use super::{batch, private};
 use crate::clc::Asks;
 use crate::graph::{Access, Binary, Term, Unary};
@@ -23,22 +23,25 @@ use crate::plan::ir::{Loop, NodeRange, Region, Rewriter, Work, WorkId, WorkOp, i
 use crate::plan::{Chain, DeviceDescription, Options};
 use crate::types::DeviceKind;
 
-/// The most kernels in the text of one launch, and the most that it runs. It runs fewer if any has a
-/// loop and so may be slow, since a launch cannot be cancelled.
+/// The most kernels in the text of one launch. Each adds to the time to build it.
 const MAX_STEPS: usize = 32;
+/// The most kernels that one launch runs. By then the launch itself is a small part of the time.
 const MAX_RUN: usize = 64;
+/// The same if any has a loop and so may be slow, since a launch cannot be cancelled.
 const MAX_SLOW_RUN: usize = 8;
-/// The most rounds after which swaps must have put every buffer back.
+/// The most rounds after which swaps must have put every buffer back. Each has its own copy of the code.
 const MAX_PERIOD: usize = 4;
-/// The work-group, unless a kernel needs its own, and the largest that one may need.
+/// The work-group, unless a kernel needs its own: the usual choice of a GPU's driver.
 const GROUP: usize = 256;
+/// The largest that a kernel may need. Every step's registers have to fit a group of that size.
 const MAX_GROUP: usize = 512;
 /// A step has at most this many work-groups for each compute unit, since each must be waited for.
 const GROUPS_PER_UNIT: usize = 2;
 /// In a wider kernel with no loop, each work item may stand for this many.
 const MAX_STRIDES: usize = 4;
-/// Waiting on the device costs this much of a launch. A kernel that takes `LONG` launches gains nothing.
+/// Waiting on the device costs this much of a launch.
 const WAIT: f64 = 0.4;
+/// A kernel that takes this many launches gains nothing: the next launch is submitted while it runs.
 const LONG: f64 = 4.0;
 /// A chained round must be predicted to take at most this share of the time, since the model is rough.
 const GAIN: f64 = 0.9;
@@ -49,7 +52,7 @@ struct Chaining {
     body: NodeRange,
     home: Home,
     /// The steps of `period` rounds.
-    links: Vec<Link>,
+    links: Vec<ChainStep>,
     group: usize,
     period: usize,
     /// How many periods go in a launch. `None` if a launch is one round, less its swaps.
@@ -104,9 +107,11 @@ impl Chaining {
         }
         let home = home(optimizer, work, &nodes)?;
         let steps: Vec<_> =
-            nodes.iter().map(|&id| Step::new(optimizer, work, id, false)).collect::<Option<_>>()?;
-        let mut round: Vec<_> =
-            steps.into_iter().map(|step| Link::new(step, &optimizer.generated)).collect::<Option<_>>()?;
+            nodes.iter().map(|&id| WrappedNode::new(optimizer, work, id, false)).collect::<Option<_>>()?;
+        let mut round: Vec<_> = steps
+            .into_iter()
+            .map(|step| ChainStep::new(step, &optimizer.generated))
+            .collect::<Option<_>>()?;
         let always = optimizer.options.chain == Chain::Always;
         let group = fit(&mut round, &optimizer.machine.devices[home.device], always)?;
         if !always && !round.iter().all(|link| is_short(optimizer, work, link, home.device)) {
@@ -243,7 +248,8 @@ fn chainable_body(work: &Work, found: &Loop) -> Option<NodeRange> {
 
 /// Where the loop's kernels all run. A launch that some device could not order is pinned to one that can.
 fn home(optimizer: &Optimizer<'_>, work: &Work, nodes: &[WorkId]) -> Option<Home> {
-    let (judge, devices) = (optimizer.judge(work), &optimizer.machine.devices);
+    let judge = optimizer.judge(work);
+    let devices = &optimizer.machine.devices;
     let home = Home::of(&judge, *nodes.iter().find(|&&id| work.node(id).launch().is_some())?)?;
     let agrees = |&id: &WorkId| match work.node(id).op {
         WorkOp::Kernel(_) => Home::of(&judge, id) == Some(home),
@@ -261,8 +267,9 @@ fn home(optimizer: &Optimizer<'_>, work: &Work, nodes: &[WorkId]) -> Option<Home
 }
 
 /// Chooses the work-group, and how many of them each step takes.
-fn fit(links: &mut [Link], device: &DeviceDescription, always: bool) -> Option<usize> {
-    let own = |link: &Link| link.code.cooperates.then(|| link.step.launch.local.iter().product::<usize>());
+fn fit(links: &mut [ChainStep], device: &DeviceDescription, always: bool) -> Option<usize> {
+    let own =
+        |link: &ChainStep| link.code.cooperates.then(|| link.step.launch.local.iter().product::<usize>());
     let limits = &device.capabilities;
     let largest = MAX_GROUP.min(limits.max_work_group_size).min(limits.max_work_item_sizes[0]);
     let group = links.iter().find_map(own).unwrap_or(GROUP.min(largest));
@@ -273,7 +280,8 @@ fn fit(links: &mut [Link], device: &DeviceDescription, always: bool) -> Option<u
         return None;
     }
     for link in links {
-        let (launch, code) = (&link.step.launch, &link.code);
+        let launch = &link.step.launch;
+        let code = &link.code;
         let groups = launch.work_items().div_ceil(group);
         let strides = if code.loops || code.cooperates { 1 } else { MAX_STRIDES };
         let is_known = code.asks < Asks::Groups || !launch.local.is_empty() || launch.work_items() == 1;
@@ -292,40 +300,43 @@ fn fit(links: &mut [Link], device: &DeviceDescription, always: bool) -> Option<u
 
 /// A kernel with a loop may take any time. That costs a chain nothing, unless another device might have
 /// run it better.
-fn is_short(optimizer: &Optimizer<'_>, work: &Work, link: &Link, device: usize) -> bool {
-    let (machine, id) = (optimizer.machine, link.step.id);
-    let known = match is_generated(work, id) {
-        true => work.node(id).directives().cost_us.map(|time| (time, Evidence::Hint)),
-        false => Some(cost::kernel(work, id, machine, device)),
+fn is_short(optimizer: &Optimizer<'_>, work: &Work, link: &ChainStep, device: usize) -> bool {
+    let machine = optimizer.machine;
+    let id = link.step.id;
+    let known_us = if is_generated(work, id) {
+        work.node(id).directives().cost_us
+    } else {
+        let time = cost::kernel(work, id, machine, device);
+        matches!(time.evidence, Evidence::Measured | Evidence::Hint).then_some(time.micros)
     };
-    match known {
-        Some((time, Evidence::Measured | Evidence::Hint)) => {
-            time <= LONG * machine.devices[device].speed.launch_us
-        }
-        _ => !link.code.loops || machine.devices.len() == 1,
+    match known_us {
+        Some(micros) => micros <= LONG * machine.devices[device].speed.launch_us,
+        None => !link.code.loops || machine.devices.len() == 1,
     }
 }
 
 /// After how many rounds the body's swaps have put every buffer back.
 fn period(work: &Work, body: &NodeRange) -> Option<usize> {
-    let mut holders = Holders::default();
+    let mut swapped = Permutation::default();
     (1..=MAX_PERIOD).find(|_| {
         let swaps = ids(body).filter(|&id| is_swap(work, id));
-        swaps.for_each(|id| holders.swap(work.accesses(id)));
-        holders.are_home()
+        swaps.for_each(|id| swapped.swap(work.accesses(id)));
+        swapped.are_home()
     })
 }
 
 /// The steps of some rounds, on the buffers that hold their data by then, and in order of their levels.
-fn lay_out(work: &Work, body: &NodeRange, round: &[Link], rounds: usize) -> Vec<Link> {
+fn lay_out(work: &Work, body: &NodeRange, round: &[ChainStep], rounds: usize) -> Vec<ChainStep> {
     let by_id: BTreeMap<_, _> = round.iter().map(|link| (link.step.id, link)).collect();
-    let (mut holders, mut builder, mut links) = (Holders::default(), DagBuilder::new(), Vec::new());
+    let mut swapped = Permutation::default();
+    let mut builder = DagBuilder::new();
+    let mut links = Vec::new();
     for id in (0..rounds).flat_map(|_| ids(body)) {
         let Some(mut link) = by_id.get(&id).map(|&link| link.clone()) else {
-            holders.swap(work.accesses(id));
+            swapped.swap(work.accesses(id));
             continue;
         };
-        link.step.accesses.iter_mut().for_each(|access| *access = holders.locate(access));
+        link.step.accesses.iter_mut().for_each(|access| *access = swapped.locate(access));
         builder.push(work, id, &link.step.accesses);
         links.push(link);
     }
