@@ -278,3 +278,19 @@ fn small_files_that_would_fill_memory_are_refused_before_they_do() {
         assert!(bytes < 100 << 20, "{bytes} bytes went on {main:.200}");
     }
 }
+
+#[test]
+fn planning_a_graph_of_host_functions_copies_none_of_its_nodes() {
+    let _alone = alone();
+    let machine = Machine::with_gpus(1);
+    let [few, many] = [10, 100_000].map(|nodes| {
+        let mut graph = Graph::new();
+        let x = graph.buffer::<u32>("x", [1]);
+        for _ in 0..nodes {
+            graph.host("", x.read_write(), |_| Ok(()));
+        }
+        allocated_by(|| drop(Plan::new(&graph, &machine, &Options::new()).unwrap()))
+    });
+    // The test harness may allocate a little meanwhile.
+    assert!(many < few + 100_000, "{few} bytes grew to {many}");
+}
