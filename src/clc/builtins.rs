@@ -136,7 +136,8 @@ pub(crate) fn is_constant(name: &str) -> bool {
 /// The type that a built-in name such as `uint`, `float4` or `image2d_t` stands for.
 pub(super) fn shape(name: &str) -> Option<Shape> {
     match name {
-        "void" | "bool" | "_Bool" | "size_t" | "ptrdiff_t" | "intptr_t" | "uintptr_t" | "event_t"
+        "size_t" => Some(Shape::Size),
+        "void" | "bool" | "_Bool" | "ptrdiff_t" | "intptr_t" | "uintptr_t" | "event_t"
         | "cl_mem_fence_flags" => Some(Shape::OtherScalar),
         "sampler_t" | "image1d_t" | "image1d_array_t" | "image1d_buffer_t" | "image2d_t"
         | "image2d_array_t" | "image3d_t" => Some(Shape::Handle),

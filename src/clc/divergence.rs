@@ -73,11 +73,7 @@ fn untracked_variables(unit: &Unit, item: usize) -> impl Iterator<Item = SymbolI
     let aggregates = unit.items[item].symbols.clone().map(SymbolId).filter(|&symbol| {
         unit[symbol].kind == SymbolKind::Variable && matches!(unit[symbol].ty.shape, Shape::Aggregate { .. })
     });
-    let addressed = unit.expressions_in(item).iter().filter_map(|expression| match expression.kind {
-        ExpressionKind::AddressOf(operand) => unit.variable(operand),
-        _ => None,
-    });
-    aggregates.chain(addressed).filter(|&symbol| unit[symbol].ty.space == AddressSpace::Private)
+    aggregates.chain(unit.addressed_in(item)).filter(|&symbol| unit[symbol].ty.space == AddressSpace::Private)
 }
 
 impl Analysis<'_> {
@@ -111,7 +107,7 @@ impl Analysis<'_> {
                 after = self.statement(function, body, after);
                 after = Missing { branched: before.branched, broke: before.broke, ..after };
             }
-            StatementKind::Loop { condition, step, body } => {
+            StatementKind::Loop { condition, step, body, .. } => {
                 let mut inside = before;
                 inside.branched |= self.uneven_loops.contains(&statement.span.start);
                 let ends_unevenly = condition.is_some_and(|id| self.evaluate(function, id, inside));
@@ -139,12 +135,12 @@ impl Analysis<'_> {
     fn evaluate(&mut self, function: &Function, id: ExpressionId, missing: Missing) -> bool {
         let parts = self.unit.parts(id);
         let varies = self.varies(id);
-        let may_skip = varies && parts.iter().any(|part| matches!(part.kind, ExpressionKind::Choice));
+        let may_skip = varies && parts.iter().any(|part| part.kind.may_skip_an_operand());
         let is_partial = missing.any() || may_skip;
         for part in parts {
             match &part.kind {
-                ExpressionKind::Assignment(target) if varies || is_partial => {
-                    let variable = self.unit.variable(*target);
+                kind if kind.target().is_some() && (varies || is_partial) => {
+                    let variable = kind.target().and_then(|target| self.unit.variable(target));
                     // All work items read the same from a variable in local memory.
                     self.varying
                         .extend(variable.filter(|&it| self.unit[it].ty.space == AddressSpace::Private));

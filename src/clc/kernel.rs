@@ -5,8 +5,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::builtins::{Asks, Builtin};
 use super::divergence::may_diverge;
 use super::syntax::{
-    AddressSpace, Callee, Declared, ExpressionKind, Function, Shape, Span, Statement, StatementKind,
-    SymbolId, SymbolKind, Type,
+    AddressSpace, Callee, Declared, ExpressionKind, Shape, Span, Statement, StatementKind, SymbolId,
+    SymbolKind, Type,
 };
 use super::{Reason, Unit};
 use crate::types::ElementType;
@@ -60,7 +60,7 @@ pub(crate) struct Kernel {
 
 impl Kernel {
     pub fn new(unit: &Unit, name: &str) -> Result<Self, Reason> {
-        let (item, function) = find(unit, name).ok_or("its kernel's definition was not found")?;
+        let (item, function) = unit.find(name).ok_or("its kernel's definition was not found")?;
         let body = function.body.as_ref().expect("a definition has a body");
         let mut items = unit.used_by([item]);
         if items.contains(&item) {
@@ -153,7 +153,7 @@ impl Kernel {
                     }
                     _ => {}
                 },
-                ExpressionKind::Cast(ty) => self.casts_pointers |= matches!(ty.shape, Shape::Pointer(_)),
+                ExpressionKind::Cast(ty, _) => self.casts_pointers |= matches!(ty.shape, Shape::Pointer(_)),
                 _ => {}
             }
         }
@@ -163,13 +163,6 @@ impl Kernel {
         }
         Ok(())
     }
-}
-
-fn find<'u>(unit: &'u Unit, name: &str) -> Option<(usize, &'u Function)> {
-    unit.items.iter().enumerate().find_map(|(index, item)| {
-        let function = item.function.as_ref()?;
-        (function.body.is_some() && &*unit.tokens[function.name] == name).then_some((index, function))
-    })
 }
 
 /// `do { ... } while (0)` is how macros make a statement, and no loop.
@@ -225,7 +218,7 @@ fn escaping_names(unit: &Unit, item: usize) -> FxHashSet<SymbolId> {
     // For each variable, its uses less those that only index it.
     let mut other_uses = FxHashMap::<SymbolId, usize>::default();
     let indexed = |kind: &ExpressionKind| match kind {
-        ExpressionKind::Index { base, brackets } => match unit[*base].kind {
+        ExpressionKind::Index { base, brackets, .. } => match unit[*base].kind {
             ExpressionKind::Name(symbol) => unit.meanings[brackets.start - 1].filter(|&it| it == symbol),
             _ => None,
         },

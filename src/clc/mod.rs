@@ -9,7 +9,9 @@
 
 pub(crate) mod builtins;
 mod condition;
+pub(crate) mod copy;
 mod divergence;
+pub(crate) mod footprint;
 mod guess;
 mod kernel;
 mod lex;

@@ -1,5 +1,18 @@
 //! C's binary operators and integer literals, for the preprocessor and the parser alike.
 
+/// An operator as it is spelt.
+pub(crate) type Operator = &'static str;
+
+const OPERATORS: [Operator; 20] = [
+    "||", "&&", "|", "^", "&", "==", "!=", "<", ">", "<=", ">=", "<<", ">>", "+", "-", "*", "/", "%", "~",
+    "!",
+];
+
+/// The unary or binary operator that a token spells.
+pub(super) fn operator(token: &str) -> Option<Operator> {
+    OPERATORS.into_iter().find(|&operator| operator == token)
+}
+
 /// How tightly a binary operator binds, from 0 for `||`.
 pub(super) fn precedence(operator: &str) -> Option<usize> {
     Some(match operator {

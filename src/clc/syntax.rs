@@ -8,6 +8,7 @@ use std::ops::{Index, Range};
 
 use super::builtins::Builtin;
 use super::guess::Guess;
+use super::operators::Operator;
 use super::{Dialect, Reason, Token};
 use crate::types::ElementType;
 
@@ -25,14 +26,23 @@ pub(crate) struct Unit {
     pub items: Vec<Item>,
     pub(super) symbols: Vec<Symbol>,
     pub(super) expressions: Vec<Expression>,
+    /// The fields of each struct and union. An array has one, with no name, for its elements.
+    pub(super) aggregates: Vec<Vec<Field>>,
+}
+
+pub(super) struct Field {
+    pub name: Token,
+    pub ty: Type,
 }
 
 /// A top-level declaration, definition or pragma.
 pub(crate) struct Item {
     pub span: Span,
     pub function: Option<Function>,
-    /// The first thing in it that is not understood.
+    /// The first thing in it that a copy might not keep the meaning of.
     pub problem: Option<Reason>,
+    /// The first thing in it that hides what it does with memory. There is then a `problem` too.
+    pub obscurity: Option<Reason>,
     pub(super) expressions: Range<usize>,
     /// The symbols that were made while it was read.
     pub(super) symbols: Range<usize>,
@@ -73,7 +83,7 @@ pub(crate) struct Symbol {
     pub ty: Type,
     /// The items that declare it. Empty unless it is visible to the whole program.
     pub items: Vec<usize>,
-    /// What it probably holds, if it is a constant integer. Good only for estimates.
+    /// What it holds, if it is a constant integer that an `int` has room for.
     pub(super) value: Option<i64>,
 }
 
@@ -101,7 +111,9 @@ pub(crate) enum Shape {
         element: ElementType,
         lanes: usize,
     },
-    /// `void`, `bool`, `size_t`, an enum and the like.
+    /// `size_t`, whose width depends on the device.
+    Size,
+    /// `void`, `bool`, an enum and the like.
     OtherScalar,
     /// An image or a sampler.
     Handle,
@@ -110,6 +122,8 @@ pub(crate) enum Shape {
     Aggregate {
         bytes: u64,
         is_array: bool,
+        /// An index into the unit's aggregates, if its fields are known.
+        fields: Option<usize>,
     },
 }
 
@@ -124,6 +138,8 @@ pub(crate) enum AddressSpace {
 pub(super) struct Statement {
     pub span: Span,
     pub kind: StatementKind,
+    /// Whether control can jump to it.
+    pub is_labelled: bool,
 }
 
 pub(super) enum StatementKind {
@@ -146,6 +162,8 @@ pub(super) enum StatementKind {
         condition: Option<ExpressionId>,
         step: Option<ExpressionId>,
         body: Box<Statement>,
+        /// Unless it is a `do`.
+        tests_first: bool,
     },
     Break,
     Continue,
@@ -160,12 +178,14 @@ pub(crate) struct Expression {
     pub kind: ExpressionKind,
     /// Where its operands, and theirs, start in the unit's expressions.
     pub(super) first: usize,
-    /// What it probably gives, if it is a constant integer. Good only for estimates.
+    /// What it gives, if it is a constant that an `int` has room for. A negative one may be unsigned.
     pub(super) value: Option<i64>,
 }
 
 pub(crate) enum ExpressionKind {
     Name(SymbolId),
+    /// A literal, by its token.
+    Literal(usize),
     /// `name` is the token before the argument list.
     Call {
         callee: Callee,
@@ -175,19 +195,56 @@ pub(crate) enum ExpressionKind {
     /// `brackets` includes both.
     Index {
         base: ExpressionId,
+        index: ExpressionId,
         brackets: Span,
     },
-    /// A field or a part of a vector, after `.`.
-    Member(ExpressionId),
+    /// A field or a part of a vector. `a->b` is read as `(*a).b`.
+    Member {
+        whole: ExpressionId,
+        name: usize,
+    },
+    Dereference(ExpressionId),
     AddressOf(ExpressionId),
-    /// Any assignment, `++` or `--`, with its target.
-    Assignment(ExpressionId),
-    /// `&&`, `||` or `?:`, which may skip an operand.
-    Choice,
+    /// `operator` is that of a compound assignment, such as `+`.
+    Assignment {
+        target: ExpressionId,
+        operator: Option<Operator>,
+        value: ExpressionId,
+    },
+    /// `++` or `--`.
+    Increment {
+        target: ExpressionId,
+        by: i64,
+        is_postfix: bool,
+    },
+    Unary(Operator, ExpressionId),
+    /// Any binary operator, and the comma.
+    Binary(Operator, ExpressionId, ExpressionId),
+    Conditional {
+        condition: ExpressionId,
+        yes: ExpressionId,
+        no: ExpressionId,
+    },
     /// A cast, a vector literal or a compound literal.
-    Cast(Type),
-    /// A literal, a list of initialisers, or any other operator.
+    Cast(Type, ExpressionId),
+    /// Initialisers in braces.
+    List(Vec<ExpressionId>),
+    /// `sizeof` and its like, or a name that is not the program's.
     Other,
+}
+
+impl ExpressionKind {
+    /// What it changes, if it is an assignment, `++` or `--`.
+    pub(super) fn target(&self) -> Option<ExpressionId> {
+        match *self {
+            Self::Assignment { target, .. } | Self::Increment { target, .. } => Some(target),
+            _ => None,
+        }
+    }
+
+    pub(super) fn may_skip_an_operand(&self) -> bool {
+        matches!(self, Self::Conditional { .. } | Self::Binary("&&" | "||", ..))
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -201,17 +258,50 @@ impl Type {
         Self { shape, space: AddressSpace::Private, is_const: false }
     }
 
+    /// Whether it is an integer type that certainly has room for a value, which an `int` has.
+    pub(super) fn holds(&self, value: i64) -> bool {
+        match self.shape {
+            Shape::Number { element, lanes: 1 } if !element.is_float() => {
+                (0..1 << (8 * element.size().min(4) - 1)).contains(&value)
+            }
+            Shape::Size => value >= 0,
+            _ => false,
+        }
+    }
+
     /// Roughly how many bytes it takes.
     pub(super) fn bytes(&self) -> u64 {
         match self.shape {
             Shape::Number { element, lanes } => (element.size() * lanes.next_power_of_two()) as u64,
             Shape::Aggregate { bytes, .. } => bytes,
-            Shape::OtherScalar | Shape::Handle | Shape::Pointer(_) => 8,
+            Shape::Size | Shape::OtherScalar | Shape::Handle | Shape::Pointer(_) => 8,
         }
     }
 }
 
 impl Statement {
+    /// Whether control can jump to a statement inside it.
+    pub fn has_label_inside(&self) -> bool {
+        let mut found = false;
+        self.walk(&mut |each| found |= each.is_labelled && !std::ptr::eq(each, self));
+        found
+    }
+
+    /// Its own expressions, and not those of the statements inside it.
+    fn expressions(&self) -> Vec<ExpressionId> {
+        match self.kind {
+            StatementKind::Expression(id)
+            | StatementKind::If { condition: id, .. }
+            | StatementKind::Switch { subject: id, .. }
+            | StatementKind::Return(Some(id)) => vec![id],
+            StatementKind::Declaration(ref variables) => {
+                variables.iter().filter_map(|variable| variable.1).collect()
+            }
+            StatementKind::Loop { condition, step, .. } => condition.into_iter().chain(step).collect(),
+            _ => Vec::new(),
+        }
+    }
+
     /// Calls `visit` for it and for each statement inside it.
     pub fn walk<'s>(&'s self, visit: &mut impl FnMut(&'s Self)) {
         visit(self);
@@ -261,10 +351,40 @@ impl Unit {
         loop {
             match self[id].kind {
                 ExpressionKind::Name(symbol) => return Some(symbol),
-                ExpressionKind::Member(whole) => id = whole,
+                ExpressionKind::Member { whole, .. } => id = whole,
                 _ => return None,
             }
         }
+    }
+
+    /// The variables that a statement, or one inside it, assigns to.
+    pub(super) fn assigned_in(&self, statement: &Statement) -> impl Iterator<Item = SymbolId> {
+        let mut expressions = Vec::new();
+        statement.walk(&mut |each| expressions.extend(each.expressions()));
+        let parts = expressions.into_iter().flat_map(|id| self.parts(id));
+        parts.filter_map(|part| self.variable(part.kind.target()?))
+    }
+
+    /// The variables whose addresses an item takes.
+    pub(super) fn addressed_in(&self, item: usize) -> impl Iterator<Item = SymbolId> {
+        self.expressions_in(item).iter().filter_map(|expression| match expression.kind {
+            ExpressionKind::AddressOf(operand) => self.variable(operand),
+            _ => None,
+        })
+    }
+
+    /// The type of a field, or with no name of an array's elements.
+    pub(super) fn field(&self, of: &Type, name: &str) -> Option<&Type> {
+        let Shape::Aggregate { fields, .. } = of.shape else { return None };
+        self.aggregates[fields?].iter().find(|field| &*field.name == name).map(|field| &field.ty)
+    }
+
+    /// The definition of the kernel or helper with this name, and its item.
+    pub(super) fn find(&self, name: &str) -> Option<(usize, &Function)> {
+        self.items.iter().enumerate().find_map(|(index, item)| {
+            let function = item.function.as_ref()?;
+            (function.body.is_some() && &*self.tokens[function.name] == name).then_some((index, function))
+        })
     }
 
     /// The item that defines a function.

@@ -159,6 +159,15 @@ impl Catalog {
         self.params.iter().map(|param| param.value).collect()
     }
 
+    /// The value of `term`, if it is the same in every run and every round.
+    pub fn fixed_value(&self, term: &Term) -> Option<Number> {
+        if term.is_constant() {
+            return term.evaluate(&[]).ok();
+        }
+        let may_change = term.any_param(&mut |_, index| self.params[index as usize].kind != ParamKind::Fixed);
+        if may_change { None } else { term.evaluate(&self.param_values()).ok() }
+    }
+
     /// Whether `term` changes from one round of a loop to the next.
     pub fn uses_index(&self, term: &Term) -> bool {
         term.any_param(&mut |_, index| self.params[index as usize].kind == ParamKind::Index)

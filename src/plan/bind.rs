@@ -3,37 +3,50 @@
 //! Afterwards no access is `Inferred`, an `Overwrite` covers only what is really replaced, and each
 //! scalar of a kernel that a driver has described has a type. Node and buffer ids do not change.
 
+use crate::clc::Reason;
 use crate::graph::{
     Access, Argument, BufferDecl, Declarations, Graph, GraphError, Grid, Launch, Mistake, Mode, NodeId, Op,
     Pattern, Scalar, Scope, Subject,
 };
+use crate::plan::infer::{Inference, Programs};
 use crate::plan::machine::builds::{Builds, ProgramBuilds};
 use crate::types::{Definition, ElementType, Number, Parameter, ParameterKind, Signature, did_you_mean};
 
-/// Returns the bound graph, and the nodes with a bare buffer that no driver could be asked about.
-pub(super) fn bind(graph: &Graph, builds: &Builds) -> Result<(Graph, Vec<NodeId>), GraphError> {
-    let (mut bound, mut guessed) = (graph.clone(), Vec::new());
+/// Returns the bound graph, and the nodes whose bare buffers count as written only because their kernels
+/// could not be read, each with the reason.
+pub(super) fn bind(graph: &Graph, builds: &Builds) -> Result<(Graph, Vec<(NodeId, Reason)>), GraphError> {
+    let mut bound = graph.clone();
+    let mut unread = Vec::new();
     let declared = graph.declared();
+    let programs = Programs::new(declared, builds);
+    let mut inference = Inference::new(&programs);
     let builds = builds.for_graph(declared);
     for id in declared.node_ids().filter(|_| !declared.programs.is_empty()) {
         let Some(launch) = declared.node(id).launch() else { continue };
         let data = bound.edit();
         let span = data.node(id).accesses.range();
         let Op::Kernel(copy) = &mut data.nodes[id.index()].op else { continue };
-        let accesses = &mut data.accesses[span];
+        let accesses = &mut data.accesses[span.clone()];
         let matched = signature(launch, &builds).and_then(|signature| {
             signature.map(|signature| kernel(declared, signature, copy, accesses)).transpose()
         });
         matched.map_err(|mistake| graph.error(Subject::Node(id), mistake))?;
-        if accesses.iter().any(|access| access.mode == Mode::Inferred) {
-            guessed.push(id);
+        let is_bare = |index: usize| declared.accesses[span.start + index].mode == Mode::Inferred;
+        if (0..accesses.len()).any(is_bare)
+            && let Err(reason) = inference.refine(declared, launch, span.start, accesses)
+            && (0..accesses.len()).any(|index| is_bare(index) && accesses[index].mode.writes())
+        {
+            unread.push((id, reason));
         }
         for access in accesses {
             *access = settled(declared, launch, *access);
         }
     }
+    if !declared.programs.is_empty() {
+        inference.finish(bound.edit());
+    }
     check_values(&bound, &declared.param_values())?;
-    Ok((bound, guessed))
+    Ok((bound, unread))
 }
 
 /// Checks that, with these values of the params, every expression that does not depend on a loop's

@@ -23,7 +23,9 @@ pub(crate) mod machine;
 
 pub(crate) mod cost;
 
-// Stage 1: the graph, with its kernels' arguments matched to their parameters.
+// Stage 1: the graph, with its kernels' arguments matched to their parameters and their accesses inferred.
+mod infer;
+
 pub(crate) mod bind;
 
 // Stage 2: the work, in which all ordering is accesses.

@@ -72,8 +72,7 @@ impl<'r> Draft<'r> {
         find_signatures(context, machine, graph.declared(), &mut builds)?;
         for source in graph.declared().programs.iter().map(|program| &program.source) {
             // A later plan keeps the headers that the first was built with.
-            let wanted =
-                options.optimize && source.text.contains("include") && builds.files(source).is_empty();
+            let wanted = source.text.contains("include") && builds.files(source).is_empty();
             if let Some(Ok(files)) = wanted.then(|| source.files()) {
                 builds.record_files(source, files);
             }

@@ -20,6 +20,7 @@ mod file_running;
 mod file_saving;
 mod frames;
 mod imports;
+#[cfg(feature = "cli")]
 mod kernels;
 mod loops;
 mod manual;

@@ -4,7 +4,7 @@ use super::Parser;
 use super::specifiers::Specifiers;
 use crate::clc::lex::is_word;
 use crate::clc::syntax::{
-    AddressSpace, Body, Declared, ExpressionId, Function, Shape, Span, SymbolId, SymbolKind, Type,
+    AddressSpace, Body, Declared, ExpressionId, Field, Function, Shape, Span, SymbolId, SymbolKind, Type,
 };
 use crate::clc::{Reason, builtins};
 
@@ -14,7 +14,7 @@ const MAX_POINTERS: usize = 8;
 /// A name with the stars and brackets around it.
 pub(super) struct Declarator {
     /// The token of the name, if it has one.
-    name: Option<usize>,
+    pub name: Option<usize>,
     pub ty: Type,
     kernel_marks: Vec<Span>,
     /// Whether it is an array whose length its initialiser gives. `ty` then has one element.
@@ -44,7 +44,7 @@ impl Parser {
             // A copy of the program would have a variable of its own.
             if !ty.is_const && ty.space != AddressSpace::Constant {
                 let name = self.unit.name(variable).to_owned();
-                self.refuse(format_args!("the `global` variable `{name}`"));
+                self.refuse_copy(format_args!("the `global` variable `{name}`"));
             }
         }
         Ok(None)
@@ -94,7 +94,9 @@ impl Parser {
         let symbol = &mut self.unit.symbols[variable.0];
         match &mut symbol.ty.shape {
             Shape::Aggregate { bytes, .. } if is_unsized => *bytes = bytes.saturating_mul(most_elements),
-            _ if symbol.ty.is_const || symbol.ty.space == AddressSpace::Constant => symbol.value = value,
+            _ if symbol.ty.is_const || symbol.ty.space == AddressSpace::Constant => {
+                symbol.value = value.filter(|&value| symbol.ty.holds(value));
+            }
             _ => {}
         }
         Ok(Some(initialiser))
@@ -114,8 +116,10 @@ impl Parser {
         // In `int (*rows)[4]`, what is in the parentheses applies last. Their lengths do not matter.
         if [self.peek(), self.peek_at(1)] == ["(", "*"] {
             self.next += 1;
-            let array =
-                Type { shape: Shape::Aggregate { bytes: u64::MAX, is_array: true }, ..found.ty.clone() };
+            let array = Type {
+                shape: Shape::Aggregate { bytes: u64::MAX, is_array: true, fields: None },
+                ..found.ty.clone()
+            };
             let inner = self.nested(|parser| parser.declarator(&array))?;
             self.expect(")")?;
             self.lengths(&mut found)?;
@@ -141,7 +145,9 @@ impl Parser {
             };
             self.expect("]")?;
             let bytes = declarator.ty.bytes().saturating_mul(length);
-            declarator.ty.shape = Shape::Aggregate { bytes, is_array: true };
+            // This nests the axes in the wrong order, which only their sizes could show.
+            let element = Field { name: "".into(), ty: declarator.ty.clone() };
+            declarator.ty.shape = self.aggregate(bytes, true, vec![element]);
         }
         Ok(())
     }
@@ -179,7 +185,8 @@ impl Parser {
             let base = self.specifiers()?.ty;
             let Declarator { name, mut ty, .. } = self.declarator(&base)?;
             if let Shape::Aggregate { is_array: true, .. } = ty.shape {
-                ty = Type::private(Shape::Pointer(Box::new(ty)));
+                let element = self.unit.field(&ty, "").map_or(ty.shape.clone(), |it| it.shape.clone());
+                ty = Type::private(Shape::Pointer(Box::new(Type { shape: element, ..ty })));
             }
             let symbol = name.map(|name| self.declare(name, SymbolKind::Variable, ty));
             parameters.push(Declared { span: start..self.next, symbol });
@@ -194,6 +201,7 @@ impl Parser {
         let statements = match self.statements() {
             Ok(statements) => statements,
             Err(problem) => {
+                self.obscurity.get_or_insert(problem.clone());
                 self.problem.get_or_insert(problem);
                 self.next = start;
                 self.skip_brackets()?;

@@ -4,7 +4,7 @@ use super::Parser;
 use crate::clc::Reason;
 use crate::clc::builtins::{self, Builtin};
 use crate::clc::lex::is_word;
-use crate::clc::operators::{apply, integer, precedence};
+use crate::clc::operators::{apply, integer, operator, precedence};
 use crate::clc::syntax::{Callee, Expression, ExpressionId, ExpressionKind, Shape, SymbolKind};
 
 const ASSIGNMENTS: [&str; 11] = ["=", "+=", "-=", "*=", "/=", "%=", "<<=", ">>=", "&=", "|=", "^="];
@@ -17,6 +17,7 @@ impl Parser {
 
     /// Adds an expression whose operands are all those since the mark `first`.
     fn push(&mut self, first: usize, kind: ExpressionKind, value: Option<i64>) -> ExpressionId {
+        let value = value.filter(|&value| i32::try_from(value).is_ok());
         self.unit.expressions.push(Expression { kind, first, value });
         ExpressionId(self.unit.expressions.len() - 1)
     }
@@ -25,8 +26,8 @@ impl Parser {
         let first = self.mark();
         let mut whole = self.assignment()?;
         while self.eat(",") {
-            self.assignment()?;
-            whole = self.push(first, ExpressionKind::Other, None);
+            let last = self.assignment()?;
+            whole = self.push(first, ExpressionKind::Binary(",", whole, last), None);
         }
         Ok(whole)
     }
@@ -40,13 +41,16 @@ impl Parser {
                 let yes = parser.expression()?;
                 parser.expect(":")?;
                 let no = parser.assignment()?;
-                let chosen = parser.unit[left].value.map(|test| if test != 0 { yes } else { no });
-                let value = chosen.and_then(|chosen| parser.unit[chosen].value);
-                Ok(parser.push(first, ExpressionKind::Choice, value))
+                let value = match [left, yes, no].map(|operand| parser.unit[operand].value) {
+                    [Some(test), Some(yes), Some(no)] => Some(if test != 0 { yes } else { no }),
+                    _ => None,
+                };
+                Ok(parser.push(first, ExpressionKind::Conditional { condition: left, yes, no }, value))
             } else if ASSIGNMENTS.contains(&parser.peek()) {
+                let operator = parser.peek().strip_suffix('=').and_then(operator);
                 parser.next += 1;
-                parser.assignment()?;
-                Ok(parser.push(first, ExpressionKind::Assignment(left), None))
+                let value = parser.assignment()?;
+                Ok(parser.push(first, ExpressionKind::Assignment { target: left, operator, value }, None))
             } else {
                 Ok(left)
             }
@@ -58,17 +62,16 @@ impl Parser {
         let first = self.mark();
         let mut left = self.unary()?;
         while let Some(level) = precedence(self.peek()).filter(|&level| level >= loosest) {
-            let operator = self.unit.tokens[self.next].clone();
+            let operator = operator(self.peek()).expect("it has a precedence");
             self.next += 1;
             let right = self.nested(|parser| parser.binary(level + 1))?;
             let operands = self.unit[left].value.zip(self.unit[right].value);
-            let value = operands.and_then(|(left, right)| apply(&operator, left, right));
-            let may_skip = matches!(&*operator, "&&" | "||");
-            left = self.push(
-                first,
-                if may_skip { ExpressionKind::Choice } else { ExpressionKind::Other },
-                value,
-            );
+            // On these, signed and unsigned arithmetic agree.
+            let is_plain = |&(left, right): &(i64, i64)| {
+                left >= 0 && right >= 0 && (right < 32 || !matches!(operator, "<<" | ">>"))
+            };
+            let value = operands.filter(is_plain).and_then(|(left, right)| apply(operator, left, right));
+            left = self.push(first, ExpressionKind::Binary(operator, left, right), value);
         }
         Ok(left)
     }
@@ -79,15 +82,17 @@ impl Parser {
             "(" if self.starts_type(1) => self.cast(),
             "sizeof" | "vec_step" | "__alignof__" | "__alignof" => self.size(),
             "++" | "--" | "&" | "*" | "+" | "-" | "~" | "!" => {
-                let operator = self.unit.tokens[self.next].clone();
+                let token = self.unit.tokens[self.next].clone();
                 self.next += 1;
                 let operand = self.nested(Self::unary)?;
-                let kind = match &*operator {
-                    "++" | "--" => ExpressionKind::Assignment(operand),
+                let kind = match &*token {
+                    "++" => ExpressionKind::Increment { target: operand, by: 1, is_postfix: false },
+                    "--" => ExpressionKind::Increment { target: operand, by: -1, is_postfix: false },
                     "&" => ExpressionKind::AddressOf(operand),
-                    _ => ExpressionKind::Other,
+                    "*" => ExpressionKind::Dereference(operand),
+                    other => ExpressionKind::Unary(operator(other).expect("it was matched"), operand),
                 };
-                let value = self.unit[operand].value.filter(|_| &*operator == "-").map(i64::wrapping_neg);
+                let value = self.unit[operand].value.filter(|_| &*token == "-").map(i64::wrapping_neg);
                 Ok(self.push(first, kind, value))
             }
             _ => {
@@ -105,24 +110,27 @@ impl Parser {
         self.expect(")")?;
         if self.peek() == "{" {
             if let Shape::Aggregate { is_array: true, .. } = ty.shape {
-                self.refuse(format_args!("an array literal"));
+                self.refuse_copy(format_args!("an array literal"));
             }
-            self.initialiser()?;
-            let literal = self.push(first, ExpressionKind::Cast(ty), None);
+            let list = self.initialiser()?;
+            let literal = self.push(first, ExpressionKind::Cast(ty, list), None);
             return self.postfixes(literal);
         }
         let operand = self.nested(Self::unary)?;
-        Ok(self.push(first, ExpressionKind::Cast(ty), self.unit[operand].value))
+        let value = self.unit[operand].value.filter(|&value| ty.holds(value));
+        Ok(self.push(first, ExpressionKind::Cast(ty, operand), value))
     }
 
     /// `sizeof` and its like, of a type or an expression.
     fn size(&mut self) -> Result<ExpressionId, Reason> {
         let first = self.mark();
+        let is_sizeof = self.peek() == "sizeof";
         self.next += 1;
         let mut bytes = None;
         if self.peek() == "(" && self.starts_type(1) {
             self.next += 1;
-            bytes = i64::try_from(self.nested(Self::type_name)?.bytes()).ok();
+            let ty = self.nested(Self::type_name)?;
+            bytes = (is_sizeof && matches!(ty.shape, Shape::Number { .. })).then(|| ty.bytes() as i64);
             self.expect(")")?;
         } else {
             self.nested(Self::unary)?;
@@ -135,17 +143,18 @@ impl Parser {
         loop {
             let start = self.next;
             let kind = if self.eat("[") {
-                self.expression()?;
+                let index = self.expression()?;
                 self.expect("]")?;
-                ExpressionKind::Index { base: operand, brackets: start..self.next }
+                ExpressionKind::Index { base: operand, index, brackets: start..self.next }
             } else if self.eat(".") {
-                self.word()?;
-                ExpressionKind::Member(operand)
+                ExpressionKind::Member { whole: operand, name: self.word()? }
             } else if self.eat("->") {
-                self.word()?;
-                ExpressionKind::Other
-            } else if self.eat("++") || self.eat("--") {
-                ExpressionKind::Assignment(operand)
+                let whole = self.push(first, ExpressionKind::Dereference(operand), None);
+                ExpressionKind::Member { whole, name: self.word()? }
+            } else if self.eat("++") {
+                ExpressionKind::Increment { target: operand, by: 1, is_postfix: true }
+            } else if self.eat("--") {
+                ExpressionKind::Increment { target: operand, by: -1, is_postfix: true }
             } else {
                 return Ok(operand);
             };
@@ -169,12 +178,13 @@ impl Parser {
         if !is_literal {
             return Err(self.unexpected());
         }
-        let value = integer(token);
+        let value = integer(token).filter(|&value| value >= 0);
+        let kind = ExpressionKind::Literal(self.next);
         self.next += 1;
         while self.peek().starts_with('"') {
             self.next += 1;
         }
-        Ok(self.push(first, ExpressionKind::Other, value))
+        Ok(self.push(first, kind, value))
     }
 
     fn name(&mut self) -> Result<ExpressionId, Reason> {
@@ -188,6 +198,7 @@ impl Parser {
                 return Ok(self.push(first, ExpressionKind::Name(symbol), self.unit[symbol].value));
             }
             None if builtins::is_constant(&name) => {}
+            None if name.starts_with("__") => self.refuse_copy(format_args!("`{name}`")),
             _ => self.refuse(format_args!("`{name}`")),
         }
         Ok(self.push(first, ExpressionKind::Other, None))
@@ -216,13 +227,16 @@ impl Parser {
                 self.check_not_overloaded(helper);
                 return Callee::Helper(helper);
             }
-            Some(_) => Builtin::Opaque,
-            None => builtins::function(&name).unwrap_or(Builtin::Opaque),
+            Some(_) => None,
+            None => builtins::function(&name),
         };
-        if builtin == Builtin::Opaque {
-            self.refuse(format_args!("`{name}`"));
+        match builtin {
+            // A compiler's own built-ins include assembly.
+            Some(Builtin::Opaque) if !name.starts_with("__") => self.refuse_copy(format_args!("`{name}`")),
+            Some(Builtin::Opaque) | None => self.refuse(format_args!("`{name}`")),
+            Some(_) => {}
         }
-        Callee::Builtin(builtin)
+        Callee::Builtin(builtin.unwrap_or(Builtin::Opaque))
     }
 
     /// An expression, or a list in braces.
@@ -231,14 +245,15 @@ impl Parser {
         if !self.eat("{") {
             return self.assignment();
         }
+        let mut values = Vec::new();
         while !self.eat("}") {
             self.designators()?;
-            self.nested(Self::initialiser)?;
+            values.push(self.nested(Self::initialiser)?);
             if self.peek() != "}" {
                 self.expect(",")?;
             }
         }
-        Ok(self.push(first, ExpressionKind::Other, None))
+        Ok(self.push(first, ExpressionKind::List(values), None))
     }
 
     /// Passes any `.field =` or `[index] =`.

@@ -12,7 +12,7 @@ use rustc_hash::FxHashMap;
 
 use super::lex::{at, is_word};
 use super::preprocess::preprocess;
-use super::syntax::{Item, Symbol, SymbolId, SymbolKind, Type, Unit};
+use super::syntax::{Field, Item, Shape, Symbol, SymbolId, SymbolKind, Type, Unit};
 use super::{Answers, Reason, Token};
 use crate::types::{Source, SourceFile};
 
@@ -26,8 +26,9 @@ struct Parser {
     depth: usize,
     /// The file's scope, and then each that is open inside it.
     scopes: Vec<Scope>,
-    /// The first thing in the current item that is valid but not understood.
+    /// Those of the current [`Item`].
     problem: Option<Reason>,
+    obscurity: Option<Reason>,
 }
 
 /// C keeps the names of structs, unions and enums apart from all others.
@@ -58,7 +59,14 @@ impl Unit {
             tokens: text.tokens,
             ..Self::default()
         };
-        let mut parser = Parser { unit, next: 0, depth: 0, scopes: vec![Scope::default()], problem: None };
+        let mut parser = Parser {
+            unit,
+            next: 0,
+            depth: 0,
+            scopes: vec![Scope::default()],
+            problem: None,
+            obscurity: None,
+        };
         while parser.next < parser.unit.tokens.len() {
             parser.item()?;
         }
@@ -81,6 +89,7 @@ impl Parser {
             span: first_token..self.next,
             function,
             problem: self.problem.take(),
+            obscurity: self.obscurity.take(),
             expressions: first_expression..self.unit.expressions.len(),
             symbols: first_symbol..self.unit.symbols.len(),
         });
@@ -123,9 +132,21 @@ impl Parser {
         format!("its program has `{}`, which is not understood", around.join(" "))
     }
 
-    /// Notes that the current item cannot be used, though it can be read to its end.
-    fn refuse(&mut self, what: std::fmt::Arguments<'_>) {
+    /// Notes that the current item cannot be copied, though what it does with memory is plain.
+    fn refuse_copy(&mut self, what: std::fmt::Arguments<'_>) {
         self.problem.get_or_insert_with(|| format!("its kernel uses {what}"));
+    }
+
+    /// Notes that the current item is not understood, though it can be read to its end.
+    fn refuse(&mut self, what: std::fmt::Arguments<'_>) {
+        self.obscurity.get_or_insert_with(|| format!("its kernel uses {what}"));
+        self.refuse_copy(what);
+    }
+
+    /// A struct, union or array with these fields.
+    fn aggregate(&mut self, bytes: u64, is_array: bool, fields: Vec<Field>) -> Shape {
+        self.unit.aggregates.push(fields);
+        Shape::Aggregate { bytes, is_array, fields: Some(self.unit.aggregates.len() - 1) }
     }
 
     /// Passes a bracket and all that it encloses.

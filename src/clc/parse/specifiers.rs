@@ -1,8 +1,9 @@
 //! Parses what starts a declaration: storage classes, qualifiers, attributes and a type.
 
 use super::Parser;
+use super::declaration::Declarator;
 use crate::clc::lex::is_word;
-use crate::clc::syntax::{AddressSpace, Shape, Span, SymbolId, SymbolKind, Type};
+use crate::clc::syntax::{AddressSpace, Field, Shape, Span, SymbolId, SymbolKind, Type};
 use crate::clc::{Reason, builtins};
 
 pub(super) struct Specifiers {
@@ -190,7 +191,11 @@ impl Parser {
         let is_enum = self.peek() == "enum";
         self.next += 1;
         self.attributes()?;
-        let unknown = if is_enum { Shape::OtherScalar } else { record(u64::MAX) };
+        let unknown = if is_enum {
+            Shape::OtherScalar
+        } else {
+            Shape::Aggregate { bytes: u64::MAX, is_array: false, fields: None }
+        };
         let tag = is_word(self.peek()).then(|| self.tag(Type::private(unknown)));
         if !self.eat("{") {
             return tag.map(|tag| self.unit[tag].ty.clone()).ok_or_else(|| self.unexpected());
@@ -216,20 +221,23 @@ impl Parser {
     /// Parses up to and past the closing brace. A union is taken to be as large as a struct.
     fn fields(&mut self) -> Result<Shape, Reason> {
         let mut bytes = 0_u64;
+        let mut fields = Vec::new();
         while !self.eat("}") {
             if self.eat(";") {
                 continue;
             }
             let base = self.specifiers()?.ty;
             loop {
-                bytes = bytes.saturating_add(self.declarator(&base)?.ty.bytes());
+                let Declarator { name, ty, .. } = self.declarator(&base)?;
+                bytes = bytes.saturating_add(ty.bytes());
+                fields.extend(name.map(|name| Field { name: self.unit.tokens[name].clone(), ty }));
                 if !self.eat(",") {
                     break;
                 }
             }
             self.expect(";")?;
         }
-        Ok(record(bytes))
+        Ok(self.aggregate(bytes, false, fields))
     }
 
     /// Parses up to and past the closing brace.
@@ -239,7 +247,7 @@ impl Parser {
             let name = self.word()?;
             if self.eat("=") {
                 let given = self.assignment()?;
-                value = self.unit[given].value;
+                value = self.unit[given].value.filter(|&value| value >= 0);
             }
             let constant = self.declare(name, SymbolKind::EnumConstant, Type::private(Shape::OtherScalar));
             self.unit.symbols[constant.0].value = value;
@@ -248,8 +256,4 @@ impl Parser {
         }
         Ok(Shape::OtherScalar)
     }
-}
-
-fn record(bytes: u64) -> Shape {
-    Shape::Aggregate { bytes, is_array: false }
 }

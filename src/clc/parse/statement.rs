@@ -17,13 +17,14 @@ impl Parser {
 
     fn statement(&mut self) -> Result<Statement, Reason> {
         let start = self.next;
-        self.prefixes()?;
+        let is_labelled = self.prefixes()?;
         let kind = self.nested(Self::bare_statement)?;
-        Ok(Statement { span: start..self.next, kind })
+        Ok(Statement { span: start..self.next, kind, is_labelled })
     }
 
-    /// Passes any labels, pragmas and attributes.
-    fn prefixes(&mut self) -> Result<(), Reason> {
+    /// Passes any labels, pragmas and attributes, and returns whether there was a label.
+    fn prefixes(&mut self) -> Result<bool, Reason> {
+        let mut is_labelled = false;
         loop {
             self.attributes()?;
             let token = self.peek();
@@ -31,16 +32,18 @@ impl Parser {
                 // Its words are not resolved, so a count that is a name would lose its meaning.
                 let count = token.strip_prefix("#pragma unroll").unwrap_or_default();
                 if count.split(' ').any(is_word) {
-                    self.refuse(format_args!("`#pragma unroll` with a name"));
+                    self.refuse_copy(format_args!("`#pragma unroll` with a name"));
                 }
                 self.next += 1;
             } else if self.eat("case") {
                 self.assignment()?;
                 self.expect(":")?;
+                is_labelled = true;
             } else if is_word(self.peek()) && self.peek_at(1) == ":" {
                 self.next += 2;
+                is_labelled = true;
             } else {
-                return Ok(());
+                return Ok(is_labelled);
             }
         }
     }
@@ -62,7 +65,12 @@ impl Parser {
             "while" => {
                 self.next += 1;
                 let condition = Some(self.condition()?);
-                Ok(StatementKind::Loop { condition, step: None, body: Box::new(self.statement()?) })
+                Ok(StatementKind::Loop {
+                    condition,
+                    step: None,
+                    body: Box::new(self.statement()?),
+                    tests_first: true,
+                })
             }
             "do" => self.do_statement(),
             "for" => self.scoped(Self::for_statement),
@@ -107,7 +115,7 @@ impl Parser {
         self.expect("while")?;
         let condition = Some(self.condition()?);
         self.expect(";")?;
-        Ok(StatementKind::Loop { condition, step: None, body })
+        Ok(StatementKind::Loop { condition, step: None, body, tests_first: false })
     }
 
     fn for_statement(&mut self) -> Result<StatementKind, Reason> {
@@ -115,11 +123,12 @@ impl Parser {
         self.expect("for")?;
         self.expect("(")?;
         let kind = self.simple_statement()?;
-        let setup = Statement { span: start..self.next, kind };
+        let setup = Statement { span: start..self.next, kind, is_labelled: false };
         let condition = self.expression_before(";")?;
         let step = self.expression_before(")")?;
-        let kind = StatementKind::Loop { condition, step, body: Box::new(self.statement()?) };
-        let rounds = Statement { span: setup.span.end..self.next, kind };
+        let kind =
+            StatementKind::Loop { condition, step, body: Box::new(self.statement()?), tests_first: true };
+        let rounds = Statement { span: setup.span.end..self.next, kind, is_labelled: false };
         Ok(StatementKind::Block(vec![setup, rounds]))
     }
 

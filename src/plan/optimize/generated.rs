@@ -7,7 +7,7 @@ use std::rc::Rc;
 use rustc_hash::FxHashMap;
 
 use super::callee::{Callee, prefix};
-use super::copy::{self, KernelCopy, PRELUDE, Variant};
+use crate::clc::copy::{self, KernelCopy, PRELUDE, Variant};
 use crate::clc::{Asks, Dialect, Unit};
 use crate::graph::{Argument, Scalar, Term};
 use crate::types::{ElementType, Source};

@@ -8,7 +8,6 @@ mod batch;
 mod callee;
 mod chain;
 mod context;
-mod copy;
 mod fuse;
 mod generated;
 mod guard;

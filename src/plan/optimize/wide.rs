@@ -7,8 +7,7 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use super::callee::{Callee, Callees, prefix};
-use super::copy;
-use super::copy::Variant;
+use crate::clc::copy::{self, Variant};
 use super::generated::{Generated, Parameters, ulong};
 use crate::clc::{Reason, Space};
 use crate::graph::{Access, Argument, BufferIndex, Grid, Launch, Pattern, Scalar};

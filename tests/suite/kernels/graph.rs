@@ -52,6 +52,32 @@ pub fn generate(pass: Pass, most_items: usize, rng: &mut Rng) -> Value {
     })
 }
 
+/// The same graph, with every kernel declared to read and write all of each buffer. Its result then rests
+/// on nothing that is inferred or promised.
+pub fn cautious(graph: &Value) -> Value {
+    match graph {
+        Value::Array(all) => all.iter().map(cautious).collect(),
+        Value::Object(fields) => {
+            let each = |(key, value): (&String, &Value)| match (&key[..], value) {
+                ("args", Value::Array(all)) => (key.clone(), all.iter().map(cautious_argument).collect()),
+                ("buffers", _) => (key.clone(), value.clone()),
+                _ => (key.clone(), cautious(value)),
+            };
+            Value::Object(fields.iter().map(each).collect())
+        }
+        other => other.clone(),
+    }
+}
+
+fn cautious_argument(argument: &Value) -> Value {
+    let declared =
+        ["read", "write", "read_write", "overwrite"].into_iter().find_map(|mode| argument.get(mode));
+    match declared.unwrap_or(argument).as_str() {
+        Some(buffer) if buffer != "key" => json!({ "read_write": buffer }),
+        _ => argument.clone(),
+    }
+}
+
 impl Writer<'_> {
     fn chance(&mut self, percent: u8) -> bool {
         self.rng.u8(..100) < percent
@@ -139,7 +165,7 @@ impl Writer<'_> {
         // The last result must reach an output.
         let to = if index + 1 == KERNELS { 0 } else { self.rng.usize(..PAIRS) };
         let writes = if n == LEN && from != to { "overwrite" } else { "write" };
-        let is_bare = !is_patterned && self.chance(50);
+        let is_bare = self.chance(50);
         let access = |mode: &str, buffer: String| match (is_bare, is_patterned) {
             (true, _) => json!(buffer),
             (_, true) => json!({ mode: buffer, "pattern": "element" }),

@@ -3,12 +3,15 @@
 mod graph;
 mod source;
 
-use clflow::file::Loader;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use clflow::file::{Document, Loader};
 use clflow::plan::{Chain, Split};
-use clflow::{Graph, Options, Plan, view};
+use clflow::{Graph, Options, Plan, Source, view};
 use fastrand::Rng;
 
-use self::graph::{KERNELS, Pass, generate};
+use self::graph::{KERNELS, Pass, cautious, generate};
 use crate::support::{builder, context, seeds};
 
 /// The plan, and every output after two runs with different keys.
@@ -22,18 +25,43 @@ fn run(graph: &Graph, devices: usize, options: Options) -> (Plan, Vec<Vec<u8>>) 
     (pipeline.plan().clone(), outputs)
 }
 
-/// Returns how many of the graph's kernels the optimiser rewrote.
-fn compare(pass: Pass, seed: u64) -> usize {
-    let most_items = context(1).devices()[0].capabilities().max_work_group_size;
-    let text = generate(pass, most_items, &mut Rng::with_seed(5 * seed + pass as u64)).to_string();
-    // It stays behind if the test fails or the driver crashes, for the command to run.
-    let path =
-        std::env::temp_dir().join(format!("clflow-kernels-{}-{pass:?}-{seed}.json", std::process::id()));
-    std::fs::write(&path, text).unwrap();
+/// Saves a graph and opens it. The file stays behind if the test fails, for the command to run.
+fn open(graph: &serde_json::Value, name: &str) -> (PathBuf, Document) {
+    let path = std::env::temp_dir().join(format!("clflow-kernels-{}-{name}.json", std::process::id()));
+    std::fs::write(&path, graph.to_string()).unwrap();
     // SAFETY: generated kernels keep to the accesses that their graph declares.
     let document = unsafe { Loader::new().open(path.as_path()) }.unwrap();
+    (path, document)
+}
 
-    let (_, wanted) = run(document.graph(), 1, Options::new().optimize(false));
+/// PoCL's compiler crashes on some valid kernels with barriers, even as they are written.
+fn crashes_the_driver(path: &Path) -> bool {
+    if context(1).devices()[0].platform_name() != "Portable Computing Language" {
+        return false;
+    }
+    let mut command = Command::new(env!("CARGO_BIN_EXE_clflow"));
+    command.args(["run", "--no-optimize"]).arg(path).stdout(Stdio::null()).stderr(Stdio::null());
+    command.status().unwrap().code().is_none()
+}
+
+/// The most work items in a group. A device may report more than any kernel can have.
+fn most_items() -> usize {
+    context(1).program(0, &Source::new("kernel void k(int a) {}")).unwrap().signatures()[0]
+        .max_work_group_size
+}
+
+/// Returns how many of the graph's kernels the optimiser rewrote, unless the driver cannot run them at all.
+fn compare(pass: Pass, seed: u64) -> Option<usize> {
+    let graph = generate(pass, most_items(), &mut Rng::with_seed(5 * seed + pass as u64));
+    let (plain_path, plain) = open(&cautious(&graph), &format!("{pass:?}-{seed}-plain"));
+    let crashes = crashes_the_driver(&plain_path);
+    std::fs::remove_file(plain_path).unwrap();
+    if crashes {
+        return None;
+    }
+    let (_, wanted) = run(plain.graph(), 1, Options::new().optimize(false));
+
+    let (path, document) = open(&graph, &format!("{pass:?}-{seed}"));
     let (devices, options) = match pass {
         Pass::Split => (2 + seed as usize % 2, Options::new().split(Split::Always)),
         Pass::Chain => (1, Options::new().chain(Chain::Always)),
@@ -50,15 +78,19 @@ fn compare(pass: Pass, seed: u64) -> usize {
     );
     std::fs::remove_file(path).unwrap();
     let generated = plan.generated_source().unwrap_or_default();
-    (0..KERNELS).filter(|index| generated.contains(&format!("_k{index}("))).count()
+    Some((0..KERNELS).filter(|index| generated.contains(&format!("_k{index}("))).count())
 }
 
 /// Returns how many kernels were rewritten.
 fn exercise(pass: Pass) -> usize {
     let seeds = seeds(2);
-    let kernels = seeds.clone().count() * KERNELS;
-    let rewritten = seeds.map(|seed| compare(pass, seed)).sum();
-    println!("{pass:?}: {kernels} kernels agree, of which {rewritten} were rewritten");
+    // A graph that the driver cannot run gives way to the next.
+    let outcomes =
+        (seeds.start..seeds.start + 10 * (seeds.end - seeds.start)).filter_map(|seed| compare(pass, seed));
+    let counts: Vec<_> = outcomes.take(seeds.clone().count()).collect();
+    assert_eq!(counts.len(), seeds.count(), "the driver crashes on most graphs");
+    let rewritten = counts.iter().sum();
+    println!("{pass:?}: {} kernels agree, of which {rewritten} were rewritten", counts.len() * KERNELS);
     rewritten
 }
 

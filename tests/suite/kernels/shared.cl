@@ -8,7 +8,7 @@
 #define GOLDEN 0x9e3779b9u
 #endif
 
-#define ROTATE(x, n) (((x) << (n)) | ((x) >> (32 - (n))))
+#define SPREAD(x, n) (((x) << (n)) ^ ((x) >> 17))
 #define JOIN(a, b) a##b
 #define TWICE(statement) do { statement; statement; } while (0)
 #define SYNC barrier(CLK_LOCAL_MEM_FENCE)

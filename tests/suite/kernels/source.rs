@@ -131,7 +131,7 @@ impl Writer<'_> {
         match self.rng.u8(..12) {
             0 => format!("{}({left})", self.pick(&["stir", "apart", "salted", "popcount"])),
             1 => format!("{}({left}, {right})", self.pick(&["min", "max", "mul_hi"])),
-            2 => format!("ROTATE({left}, {})", self.rng.u8(1..32)),
+            2 => format!("SPREAD({left}, {})", self.rng.u8(1..15)),
             3 => format!("table[{left} & {}]", TABLE - 1),
             4 => format!("PRIMES[{left} % 8]"),
             5 => format!("({left} < {right} ? {} : {})", self.leaf(), self.leaf()),

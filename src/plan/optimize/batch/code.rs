@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use super::format::{GEOMETRY, Kind, Shape, WHOLE};
 use crate::clc::Space;
-use crate::plan::optimize::copy::Variant;
+use crate::clc::copy::Variant;
 use crate::plan::optimize::generated::Generated;
 use crate::types::ElementType;
 

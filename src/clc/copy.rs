@@ -13,13 +13,13 @@ use crate::clc::syntax::{Callee, ExpressionKind, Function, Span, SymbolId};
 use crate::clc::{Kernel, Parameter, Token, Unit, print};
 
 /// What every generated program starts with.
-pub(super) const PRELUDE: &str = include_str!("prelude.cl");
+pub(crate) const PRELUDE: &str = include_str!("prelude.cl");
 
 const ITEM_PARAMETER: &str = "const clflow_item* clflow_it";
 
 /// How a copy of a kernel differs from the others.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) struct Variant {
+pub(crate) struct Variant {
     /// The parameters that point to one private variable instead of to a buffer.
     pub registers: Vec<usize>,
     /// Whether `restrict` stays, which it can only where no other kernel runs in the same launch.
@@ -28,7 +28,7 @@ pub(super) struct Variant {
 
 /// A function to make of a kernel. Its parameters are the work item, a pointer to a `NAME_locals` if the
 /// kernel has any, and the kernel's own.
-pub(super) struct KernelCopy<'k> {
+pub(crate) struct KernelCopy<'k> {
     pub name: &'k str,
     pub kernel: &'k Kernel,
     pub variant: &'k Variant,
@@ -46,7 +46,7 @@ struct Writer<'u> {
 }
 
 /// Appends the copies of some of a program's kernels to `text`.
-pub(super) fn write(unit: &Unit, prefix: &str, copies: &[KernelCopy<'_>], text: &mut String) {
+pub(crate) fn write(unit: &Unit, prefix: &str, copies: &[KernelCopy<'_>], text: &mut String) {
     let used = unit.used_by(copies.iter().map(|copy| copy.kernel.item));
     let mut writer = Writer { unit, prefix, askers: askers(unit, &used), out: Vec::new() };
     for (index, item) in unit.items.iter().enumerate() {
@@ -62,7 +62,7 @@ pub(super) fn write(unit: &Unit, prefix: &str, copies: &[KernelCopy<'_>], text: 
 }
 
 /// The type of a parameter that is passed by value, as [`write`] spells it.
-pub(super) fn type_of(unit: &Unit, prefix: &str, parameter: &Parameter) -> String {
+pub(crate) fn type_of(unit: &Unit, prefix: &str, parameter: &Parameter) -> String {
     let mut writer = Writer { unit, prefix, askers: FxHashSet::default(), out: Vec::new() };
     writer.copy(parameter.span.start..unit[parameter.symbol].token, &Edits::default());
     writer.out.join(" ")
@@ -235,7 +235,7 @@ impl Writer<'_> {
     fn use_registers(&self, kernel: &Kernel, variant: &Variant, edits: &mut Edits) {
         let is_register = |symbol| variant.registers.iter().any(|&at| kernel.parameters[at].symbol == symbol);
         for expression in self.unit.expressions_in(kernel.item) {
-            if let ExpressionKind::Index { base, brackets } = &expression.kind
+            if let ExpressionKind::Index { base, brackets, .. } = &expression.kind
                 && let ExpressionKind::Name(symbol) = self.unit[*base].kind
                 && is_register(symbol)
             {

@@ -1,0 +1,235 @@
+//! Finds what one launch of a kernel may read, may write and must write through each parameter.
+//!
+//! It follows the kernel once for all work items together, with their ids as unknowns. Helpers are
+//! followed at each call, and both arms of a branch.
+//!
+//! Invariant: "may" errs large and "must" errs small. A wrong footprint would corrupt data even with the
+//! optimiser off.
+
+mod call;
+mod expression;
+mod linear;
+mod memory;
+mod path;
+mod statement;
+#[cfg(test)]
+mod tests;
+mod value;
+
+use std::ops::Range;
+
+use rustc_hash::FxHashSet;
+
+use self::linear::{Interval, Linear, Unknowns};
+use self::memory::Usage;
+use self::path::{Outcome, Path};
+use self::statement::Jumps;
+use self::value::{Integer, IntegerType, Pointer, Value};
+use super::syntax::{AddressSpace, Function, Shape, StatementKind, SymbolId};
+use super::{Reason, Unit};
+
+/// How many expressions and statements are followed for one launch, and how deep they may nest. Real
+/// kernels take a few thousand steps, and the depth keeps a debug build within a thread's stack.
+const MAX_STEPS: usize = 100_000;
+const MAX_DEPTH: usize = 160;
+
+/// The sizes of a launch, fastest axis first. `local` and `offset` may be empty.
+#[derive(Clone, Copy)]
+pub(crate) struct Geometry<'g> {
+    pub global: &'g [usize],
+    pub local: &'g [usize],
+    pub offset: &'g [usize],
+}
+
+/// What is known of an argument.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Given {
+    Integer(i128),
+    /// A buffer in which each work item has a cell of its own.
+    Cells(Cells),
+    Unknown,
+}
+
+/// How a buffer is divided among the work items of a launch.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Cells {
+    /// The size of one.
+    pub bytes: usize,
+    /// How many lie along each axis of the launch but the last.
+    pub inner_extents: Vec<usize>,
+    /// How many make a row, which is the unit of a halo.
+    pub row: usize,
+}
+
+/// What a launch does through one parameter.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Footprint {
+    pub reads: bool,
+    pub writes: bool,
+    /// Whether a pointer to it was lost sight of, so that all else here is the worst case.
+    pub has_escaped: bool,
+    /// All that it may touch. This may reach outside the buffer.
+    pub bytes: Range<i128>,
+    /// Whether each work item touches only its own cell.
+    pub is_own_cell: bool,
+    /// How many rows from its own a work item may reach, if that is known.
+    pub halo: Option<usize>,
+    /// Each work item whose own cell lies below this replaces it, and none reads what was there.
+    pub replaced_cells: u64,
+}
+
+/// A kernel that is ready to be followed for any launch.
+pub(crate) struct Reader<'u> {
+    unit: &'u Unit,
+    function: &'u Function,
+    unfollowed: FxHashSet<SymbolId>,
+}
+
+struct Interpreter<'u> {
+    unit: &'u Unit,
+    /// The variables that may change in ways that are not followed.
+    unfollowed: &'u FxHashSet<SymbolId>,
+    geometry: Option<Geometry<'u>>,
+    /// The global id along each axis.
+    ids: Vec<Linear>,
+    unknowns: Unknowns,
+    path: Path<'u>,
+    jumps: Jumps<'u>,
+    /// The paths that have left the current function.
+    returns: Vec<Outcome<'u>>,
+    usages: Vec<Usage>,
+    /// Whether it is only finding out how a loop's variables change, and so records no access.
+    is_rehearsing: bool,
+    steps: usize,
+    depth: usize,
+}
+
+impl Footprint {
+    /// What holds whichever of the two is the true one.
+    pub fn or(self, other: &Self) -> Self {
+        Self {
+            reads: self.reads || other.reads,
+            writes: self.writes || other.writes,
+            has_escaped: self.has_escaped || other.has_escaped,
+            bytes: self.bytes.start.min(other.bytes.start)..self.bytes.end.max(other.bytes.end),
+            is_own_cell: self.is_own_cell && other.is_own_cell,
+            halo: self.halo.zip(other.halo).map(|(own, others)| own.max(others)),
+            replaced_cells: self.replaced_cells.min(other.replaced_cells),
+        }
+    }
+}
+
+impl<'u> Reader<'u> {
+    pub fn new(unit: &'u Unit, kernel: &str) -> Result<Self, Reason> {
+        let (item, function) = unit.find(kernel).ok_or("its kernel's definition was not found")?;
+        let mut items = unit.used_by([item]);
+        items.insert(item);
+        if let Some(obscurity) = items.iter().find_map(|&item| unit.items[item].obscurity.clone()) {
+            return Err(obscurity);
+        }
+        let unfollowed = items.into_iter().flat_map(|item| unfollowed_variables(unit, item)).collect();
+        Ok(Self { unit, function, unfollowed })
+    }
+
+    /// One for each parameter. With no `geometry`, they hold for every launch with such arguments.
+    pub fn footprints(
+        &self,
+        geometry: Option<Geometry<'_>>,
+        given: &[Given],
+    ) -> Result<Vec<Footprint>, Reason> {
+        if given.len() != self.function.parameters.len() {
+            return Err("its arguments do not plainly match its kernel's parameters".into());
+        }
+        let mut interpreter = Interpreter::new(self, geometry, given);
+        let arguments = given.iter().enumerate().map(|(position, given)| self.argument(position, given));
+        interpreter.run_function(self.function, arguments.collect())?;
+        // If no path gets to the end, nothing is known to be written.
+        let Path { is_live, written_below, .. } = interpreter.path;
+        let usages = interpreter.usages.into_iter().zip(written_below);
+        Ok(usages.map(|(usage, below)| usage.finish(if is_live { below } else { 0 })).collect())
+    }
+
+    /// How many lanes the numbers that a parameter points to have.
+    pub fn target_width(&self, parameter: usize) -> Option<usize> {
+        let symbol = self.function.parameters.get(parameter)?.symbol?;
+        let Shape::Pointer(target) = &self.unit[symbol].ty.shape else { return None };
+        let Shape::Number { lanes, .. } = target.shape else { return None };
+        Some(lanes)
+    }
+
+    fn argument(&self, parameter: usize, given: &Given) -> Value<'u> {
+        let Some(symbol) = self.function.parameters[parameter].symbol else { return Value::Other };
+        let shape = &self.unit[symbol].ty.shape;
+        match (shape, IntegerType::of(shape), given) {
+            (Shape::Pointer(target), ..) if target.space != AddressSpace::Local => {
+                Value::Pointer(Pointer { parameter, offset: Some(Linear::default()), target })
+            }
+            (_, Some(ty), &Given::Integer(value)) if ty.exact().contains(Interval::new(value, value)) => {
+                Value::Integer(Integer { form: value.into(), ty })
+            }
+            _ => Value::Other,
+        }
+    }
+}
+
+/// The variables of an item whose addresses are taken, and those that a `switch` declares or changes.
+fn unfollowed_variables(unit: &Unit, item: usize) -> Vec<SymbolId> {
+    let mut variables: Vec<_> = unit.addressed_in(item).collect();
+    let bodies = unit.items[item].function.iter().flat_map(|function| &function.body);
+    for statement in bodies.flat_map(|body| &body.statements) {
+        statement.walk(&mut |each| {
+            if let StatementKind::Switch { body, .. } = &each.kind {
+                variables.extend(unit.assigned_in(body));
+                let declared = body
+                    .span
+                    .clone()
+                    .filter_map(|token| unit.meanings[token].filter(|&it| unit[it].token == token));
+                variables.extend(declared);
+            }
+        });
+    }
+    variables
+}
+
+impl<'u> Interpreter<'u> {
+    fn new(reader: &'u Reader<'u>, geometry: Option<Geometry<'u>>, given: &[Given]) -> Self {
+        let mut unknowns = Unknowns::default();
+        let mut ids = Vec::new();
+        if let Some(Geometry { global, offset, .. }) = geometry {
+            for (axis, &size) in global.iter().enumerate() {
+                let first = offset.get(axis).map_or(0, |&offset| offset as i128);
+                ids.push(unknowns.position(Interval::new(first, first + size.max(1) as i128 - 1)));
+            }
+        }
+        let usage = |given: &Given| match given {
+            Given::Cells(cells) if geometry.is_some() => Usage::new(Some(cells), &ids),
+            _ => Usage::new(None, &ids),
+        };
+        Self {
+            unit: reader.unit,
+            unfollowed: &reader.unfollowed,
+            geometry,
+            usages: given.iter().map(usage).collect(),
+            ids,
+            unknowns,
+            path: Path { is_live: true, written_below: vec![0; given.len()], ..Path::default() },
+            jumps: Jumps::default(),
+            returns: Vec::new(),
+            is_rehearsing: false,
+            steps: 0,
+            depth: 0,
+        }
+    }
+
+    /// Takes one step, one level deeper.
+    fn nested<T>(&mut self, step: impl FnOnce(&mut Self) -> Result<T, Reason>) -> Result<T, Reason> {
+        self.steps += 1;
+        if self.steps > MAX_STEPS || self.depth == MAX_DEPTH {
+            return Err("its kernel is too long or nests too deep".into());
+        }
+        self.depth += 1;
+        let result = step(self);
+        self.depth -= 1;
+        result
+    }
+}

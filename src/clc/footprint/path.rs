@@ -1,0 +1,177 @@
+//! What holds at one point of a kernel, and how ways through it part and meet.
+
+use super::Interpreter;
+use super::linear::{Interval, Linear};
+use super::value::{Integer, Pointer, Value};
+use crate::clc::operators::Operator;
+use crate::clc::syntax::SymbolId;
+
+/// More facts than this cost more time than they are worth.
+const MAX_FACTS: usize = 24;
+
+/// What holds for every work item that gets to a point by certain ways.
+#[derive(Clone, Default)]
+pub(super) struct Path<'u> {
+    /// Whether any may get there.
+    pub is_live: bool,
+    /// Those that are followed and in scope, the innermost last.
+    pub variables: Vec<(SymbolId, Value<'u>)>,
+    /// None of these is negative.
+    pub facts: Vec<Linear>,
+    /// For each parameter, the work items whose own cells lie below this have written them.
+    pub written_below: Vec<i128>,
+}
+
+/// A path, and what an expression or a function gives on it.
+pub(super) struct Outcome<'u> {
+    pub path: Path<'u>,
+    pub value: Value<'u>,
+}
+
+/// The paths on which a condition holds, and on which it does not.
+pub(super) struct Fork<'u> {
+    pub yes: Path<'u>,
+    pub no: Path<'u>,
+}
+
+fn negation(comparison: Operator) -> Operator {
+    match comparison {
+        "<" => ">=",
+        ">" => "<=",
+        "<=" => ">",
+        ">=" => "<",
+        "==" => "!=",
+        _ => "==",
+    }
+}
+
+impl<'u> Interpreter<'u> {
+    /// Takes the current path away, and leaves a dead one.
+    pub(super) fn leave(&mut self) -> Path<'u> {
+        let path = self.path.clone();
+        self.path.is_live = false;
+        path
+    }
+
+    /// Goes on only with the work items for which `fact` is not negative.
+    pub(super) fn assume(&mut self, fact: Linear) {
+        let bounds = self.bounds(&fact);
+        if bounds.high < 0 {
+            self.path.is_live = false;
+        } else if bounds.low < 0 && fact.is_small() && self.path.facts.len() < MAX_FACTS {
+            self.path.facts.push(fact);
+            self.excuse_absent_items();
+        }
+    }
+
+    /// Goes on only where `difference` compares with zero in this way.
+    fn assume_comparison(&mut self, comparison: Operator, difference: &Linear) {
+        let negated = Linear::default().minus(difference);
+        let one = Linear::from(1);
+        match comparison {
+            ">=" => self.assume(difference.clone()),
+            ">" => self.assume(difference.minus(&one)),
+            "<=" => self.assume(negated),
+            "<" => self.assume(negated.minus(&one)),
+            "==" => {
+                self.assume(difference.clone());
+                self.assume(negated);
+            }
+            _ => match self.bounds(difference) {
+                Interval { low: 0, .. } => self.assume_comparison(">", difference),
+                Interval { high: 0, .. } => self.assume_comparison("<", difference),
+                _ => {}
+            },
+        }
+    }
+
+    /// Divides the current path by a comparison.
+    pub(super) fn compare(&mut self, comparison: Operator, left: Value<'u>, right: Value<'u>) -> Fork<'u> {
+        let (Value::Integer(left), Value::Integer(right)) = (left, right) else {
+            return Fork { yes: self.path.clone(), no: self.leave() };
+        };
+        let ty = left.ty.common(right.ty);
+        let difference = self.convert_integer(left, ty).form.minus(&self.convert_integer(right, ty).form);
+        let before = self.path.clone();
+        self.assume_comparison(comparison, &difference);
+        let yes = std::mem::replace(&mut self.path, before);
+        self.assume_comparison(negation(comparison), &difference);
+        Fork { yes, no: self.leave() }
+    }
+
+    /// What holds on either of two paths.
+    pub(super) fn join(&mut self, one: Path<'u>, other: Path<'u>) -> Path<'u> {
+        if !one.is_live || !other.is_live {
+            return if one.is_live { one } else { other };
+        }
+        let mut variables = Vec::new();
+        for ((symbol, first), (_, second)) in one.variables.iter().zip(&other.variables) {
+            variables.push((*symbol, self.either([(first, &one.facts), (second, &other.facts)])));
+        }
+        let shared = one.facts.iter().zip(&other.facts).take_while(|(first, second)| first == second);
+        let written = one.written_below.iter().zip(&other.written_below);
+        Path {
+            is_live: true,
+            variables,
+            facts: shared.map(|(fact, _)| fact.clone()).collect(),
+            written_below: written.map(|(first, second)| *first.min(second)).collect(),
+        }
+    }
+
+    pub(super) fn join_outcomes(&mut self, one: Outcome<'u>, other: Outcome<'u>) -> Outcome<'u> {
+        let value = match (one.path.is_live, other.path.is_live) {
+            (true, true) => self.either([(&one.value, &one.path.facts), (&other.value, &other.path.facts)]),
+            (true, false) => one.value,
+            (false, _) => other.value,
+        };
+        Outcome { value, path: self.join(one.path, other.path) }
+    }
+
+    /// A value that stands for two, each with the facts that hold where it is the one.
+    pub(super) fn either(&mut self, choices: [(&Value<'u>, &Vec<Linear>); 2]) -> Value<'u> {
+        let facts = choices.map(|choice| &choice.1[..]);
+        match choices.map(|choice| choice.0) {
+            [first, second] if first == second => first.clone(),
+            [Value::Integer(first), Value::Integer(second)] => {
+                let ty = if first.ty == second.ty { first.ty } else { first.ty.common(second.ty) };
+                let form = self.either_form([&first.form, &second.form], facts, ty.exact());
+                Value::Integer(form.map_or_else(|| self.any_integer(ty), |form| Integer { form, ty }))
+            }
+            [Value::Pointer(first), Value::Pointer(second)]
+                if first.parameter == second.parameter && first.target == second.target =>
+            {
+                Value::Pointer(Pointer { offset: None, ..first.clone() })
+            }
+            values => {
+                values.into_iter().for_each(|value| self.escape(value));
+                Value::Other
+            }
+        }
+    }
+
+    /// A form that stands for two, if both stay within `limits`. It keeps how far they are from the work
+    /// item's own place, so that a clamped index is still seen to be a neighbour's.
+    fn either_form(
+        &mut self,
+        forms: [&Linear; 2],
+        facts: [&[Linear]; 2],
+        limits: Interval,
+    ) -> Option<Linear> {
+        let distance = |base: &Linear| {
+            let [first, second] =
+                [0, 1].map(|side| self.unknowns.bounds(&forms[side].minus(base), facts[side]));
+            first.hull(second)
+        };
+        let values = distance(&Linear::default());
+        if !limits.contains(values) {
+            return None;
+        }
+        let bases = forms.map(|form| self.unknowns.positional_part(form));
+        let choices =
+            bases.into_iter().map(|base| (distance(&base), base)).chain([(values, Linear::default())]);
+        let (distances, base) = choices.min_by_key(|(distances, _)| distances.high - distances.low)?;
+        let is_modest =
+            distances.low.abs().max(distances.high.abs()) <= 1 << 65 && distances.low <= distances.high;
+        is_modest.then(|| self.unknowns.near(&base, 1, distances, values))
+    }
+}
