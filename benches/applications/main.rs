@@ -180,6 +180,9 @@ impl Bench {
 
         clflow.set_inputs(&case.inputs)?;
         clflow.pipeline.replan()?;
+        for tuning in clflow.pipeline.tune()? {
+            eprintln!("  {}: {:.2}x, {}", tuning.kernel, tuning.speedup, tuning.description);
+        }
         let tuned = clflow.median(&case.inputs)?;
         check(&mut clflow, "after tuning")?;
         row.tuned = Some(tuned);

@@ -24,6 +24,8 @@ pub(crate) struct Variant {
     pub registers: Vec<usize>,
     /// Whether `restrict` stays, which it can only where no other kernel runs in the same launch.
     pub alone: bool,
+    /// How many rounds of each innermost loop the compiler is asked to write out.
+    pub unroll: Option<usize>,
 }
 
 /// A function to make of a kernel. Its parameters are the work item, a pointer to a `NAME_locals` if the
@@ -203,6 +205,11 @@ impl Writer<'_> {
         let mut edits = self.call_edits(kernel.item);
         self.use_registers(kernel, variant, &mut edits);
         self.use_moved_locals(kernel, &mut edits);
+        if let Some(count) = variant.unroll {
+            edits.extend(
+                kernel.inner_loops.iter().map(|&token| (token, format!("_Pragma(\"unroll {count}\") for"))),
+            );
+        }
         self.copy(kernel.body.clone(), &edits);
     }
 

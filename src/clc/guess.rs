@@ -47,6 +47,11 @@ fn answer(options: &str, condition: &str, holds: bool) -> String {
 }
 
 impl Answers {
+    /// Whether a program that has been built holds answers, and so not the code that was wanted.
+    pub fn are_in(kernels: &[Signature]) -> bool {
+        kernels.iter().any(|kernel| kernel.name.starts_with(ANSWER))
+    }
+
     /// Reads them from the kernels of each program that has been built.
     pub fn from_programs<'s>(programs: impl Iterator<Item = &'s [Signature]>) -> Self {
         let mut corrections = BTreeSet::new();

@@ -3,11 +3,11 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::builtins::{Asks, Builtin};
-use super::divergence::may_diverge;
 use super::syntax::{
     AddressSpace, Callee, Declared, ExpressionKind, Shape, Span, Statement, StatementKind, SymbolId,
     SymbolKind, Type,
 };
+use super::variation::may_diverge;
 use super::{Reason, Unit};
 use crate::types::ElementType;
 
@@ -48,10 +48,14 @@ pub(crate) struct Kernel {
     pub asks: Asks,
     /// Whether its work items share barriers or local memory.
     pub cooperates: bool,
+    /// Whether its work items may pass data to each other, by those or by atomics or fences.
+    pub synchronizes: bool,
     /// Whether some work items of a group may miss a barrier that others reach.
     pub diverges: bool,
     /// Whether it has a loop, and so may run for any time.
     pub loops: bool,
+    /// The `for` of each loop in its own body that has no loop in it and no pragma before it.
+    pub inner_loops: Vec<usize>,
     /// Whether it may reach memory as another type than its parameters have.
     pub casts_pointers: bool,
     /// Roughly the bytes of each work item's arrays and structs.
@@ -74,8 +78,10 @@ impl Kernel {
             locals: Vec::new(),
             asks: Asks::GlobalId,
             cooperates: false,
+            synchronizes: false,
             diverges: false,
             loops: false,
+            inner_loops: inner_loops(unit, &body.statements),
             casts_pointers: false,
             private_bytes: 0,
         };
@@ -105,6 +111,7 @@ impl Kernel {
         }
         if kernel.cooperates {
             kernel.asks = Asks::Groups;
+            kernel.synchronizes = true;
             kernel.diverges = may_diverge(unit, &items);
         }
         Ok(kernel)
@@ -142,7 +149,11 @@ impl Kernel {
     fn add_code(&mut self, unit: &Unit, item: usize) -> Result<(), Reason> {
         for expression in unit.expressions_in(item) {
             match &expression.kind {
-                ExpressionKind::Call { callee, .. } => match *callee {
+                ExpressionKind::Call { callee, name, .. } => match *callee {
+                    Callee::Builtin(Builtin::Atomic) => self.synchronizes = true,
+                    Callee::Builtin(Builtin::Plain) => {
+                        self.synchronizes |= unit.tokens[*name].ends_with("mem_fence")
+                    }
                     Callee::Builtin(Builtin::Query(query)) => self.asks = self.asks.max(query.asks()),
                     Callee::Builtin(Builtin::Barrier) => self.cooperates = true,
                     Callee::Helper(helper) if unit.definition(helper).is_none() => {
@@ -172,6 +183,27 @@ fn repeats(unit: &Unit, statement: &Statement) -> bool {
         StatementKind::Goto => true,
         _ => false,
     }
+}
+
+fn inner_loops(unit: &Unit, body: &[Statement]) -> Vec<usize> {
+    let has_loop = |statement: &Statement| {
+        let mut found = false;
+        statement.walk(&mut |each| found |= repeats(unit, each));
+        found
+    };
+    let mut starts = Vec::new();
+    for statement in body {
+        statement.walk(&mut |each| {
+            if &*unit.tokens[each.span.start] == "for"
+                && let StatementKind::Block(parts) = &each.kind
+                && let [_, Statement { kind: StatementKind::Loop { body, .. }, .. }] = &parts[..]
+                && !has_loop(body)
+            {
+                starts.push(each.span.start);
+            }
+        });
+    }
+    starts
 }
 
 fn is_constant_pointer(ty: &Type) -> bool {

@@ -10,7 +10,6 @@
 pub(crate) mod builtins;
 mod condition;
 pub(crate) mod copy;
-mod divergence;
 pub(crate) mod footprint;
 mod guess;
 mod kernel;
@@ -19,9 +18,11 @@ mod macros;
 mod operators;
 mod parse;
 mod preprocess;
+pub(crate) mod specialize;
 pub(crate) mod syntax;
 #[cfg(test)]
 mod tests;
+mod variation;
 
 pub(crate) use builtins::Asks;
 pub(crate) use guess::Answers;
@@ -29,6 +30,7 @@ pub(crate) use kernel::{Kernel, Parameter, Space};
 pub(crate) use lex::{Token, print};
 pub(crate) use preprocess::Dialect;
 pub(crate) use syntax::Unit;
+pub(crate) use variation::DataDependence;
 
 /// Why some text is not understood. It reads as a clause about a node: "its kernel uses `printf`".
 pub(crate) type Reason = String;

@@ -19,6 +19,10 @@ typedef struct {
 #define CLFLOW_LAUNCHED clflow_item it; it.axes = get_work_dim(); \
     CLFLOW_LAUNCHED_AXIS(0); CLFLOW_LAUNCHED_AXIS(1); CLFLOW_LAUNCHED_AXIS(2)
 
+// Exchanges the first two axes of `it`, for a kernel that asks nothing about its work-group.
+#define CLFLOW_SWAP(values) { size_t first = values[0]; values[0] = values[1]; values[1] = first; }
+#define CLFLOW_TRANSPOSE CLFLOW_SWAP(it.id) CLFLOW_SWAP(it.size) CLFLOW_SWAP(it.offset)
+
 // The work item at (x, y, z) of a launch with these global sizes, local sizes, offsets and axes.
 #define CLFLOW_AXIS(a, x, gx, lx, ox) \
     it.id[a] = (size_t)(x) + ox; it.size[a] = gx; it.offset[a] = ox; it.local_id[a] = x % lx; \

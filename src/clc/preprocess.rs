@@ -28,6 +28,13 @@ pub(crate) struct Dialect {
     pub only_for: Option<u64>,
 }
 
+impl Dialect {
+    /// The options for generated code, whose warnings would only repeat those of its source.
+    pub fn quiet_options(&self) -> String {
+        format!("{} -w", self.options).trim().to_owned()
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Preprocessed {
     pub tokens: Vec<Token>,

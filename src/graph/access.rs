@@ -19,7 +19,7 @@ pub enum Mode {
     Overwrite,
     /// Only accumulates into them.
     Reduce(ReduceOp),
-    /// `Read` if the driver says that the kernel's parameter is constant, else `ReadWrite`.
+    /// What the kernel's text shows. Failing that, `Read` if its parameter is constant, else `ReadWrite`.
     Inferred,
 }
 

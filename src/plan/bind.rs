@@ -3,7 +3,8 @@
 //! Afterwards no access is `Inferred`, an `Overwrite` covers only what is really replaced, and each
 //! scalar of a kernel that a driver has described has a type. Node and buffer ids do not change.
 
-use crate::clc::Reason;
+use rustc_hash::FxHashSet;
+
 use crate::graph::{
     Access, Argument, BufferDecl, Declarations, Graph, GraphError, Grid, Launch, Mistake, Mode, NodeId, Op,
     Pattern, Scalar, Scope, Subject,
@@ -12,11 +13,11 @@ use crate::plan::infer::{Inference, Programs};
 use crate::plan::machine::builds::{Builds, ProgramBuilds};
 use crate::types::{Definition, ElementType, Number, Parameter, ParameterKind, Signature, did_you_mean};
 
-/// Returns the bound graph, and the nodes whose bare buffers count as written only because their kernels
-/// could not be read, each with the reason.
-pub(super) fn bind(graph: &Graph, builds: &Builds) -> Result<(Graph, Vec<(NodeId, Reason)>), GraphError> {
+/// Returns the bound graph, and for the first launch of each kernel what became of its bare buffers.
+pub(super) fn bind(graph: &Graph, builds: &Builds) -> Result<(Graph, Vec<(NodeId, String)>), GraphError> {
     let mut bound = graph.clone();
-    let mut unread = Vec::new();
+    let mut remarks = Vec::new();
+    let mut remarked = FxHashSet::default();
     let declared = graph.declared();
     let programs = Programs::new(declared, builds);
     let mut inference = Inference::new(&programs);
@@ -32,21 +33,39 @@ pub(super) fn bind(graph: &Graph, builds: &Builds) -> Result<(Graph, Vec<(NodeId
         });
         matched.map_err(|mistake| graph.error(Subject::Node(id), mistake))?;
         let is_bare = |index: usize| declared.accesses[span.start + index].mode == Mode::Inferred;
-        if (0..accesses.len()).any(is_bare)
-            && let Err(reason) = inference.refine(declared, launch, span.start, accesses)
-            && (0..accesses.len()).any(|index| is_bare(index) && accesses[index].mode.writes())
-        {
-            unread.push((id, reason));
-        }
-        for access in accesses {
+        let has_bare = (0..accesses.len()).any(is_bare);
+        let inferred = has_bare.then(|| inference.refine(declared, launch, span.start, accesses));
+        for access in accesses.iter_mut() {
             *access = settled(declared, launch, *access);
+        }
+        if let Some(inferred) = inferred.filter(|_| remarked.insert((launch.program, &launch.kernel))) {
+            let bare = (0..accesses.len()).filter(|&index| is_bare(index));
+            let list = bare.map(|index| describe(declared, &accesses[index])).collect::<Vec<_>>().join(", ");
+            remarks.push(match inferred {
+                Ok(()) => (id, format!("inferred: {list}")),
+                Err(why) => (id, format!("assumed, because {why}: {list}")),
+            });
         }
     }
     if !declared.programs.is_empty() {
         inference.finish(bound.edit());
     }
     check_values(&bound, &declared.param_values())?;
-    Ok((bound, unread))
+    Ok((bound, remarks))
+}
+
+/// An access as a graph file would spell it out.
+fn describe(data: &Declarations, access: &Access) -> String {
+    let range = match access.range() {
+        range if range.len() == data.buffer(access.buffer).len => String::new(),
+        range => format!(" {range:?}"),
+    };
+    let pattern = match access.pattern() {
+        None => String::new(),
+        Some(Pattern::Element) => " by element".into(),
+        Some(Pattern::Halo(rows)) => format!(" with a halo of {rows}"),
+    };
+    format!("{} `{}`{range}{pattern}", access.mode, data.buffer_name(access.buffer))
 }
 
 /// Checks that, with these values of the params, every expression that does not depend on a loop's

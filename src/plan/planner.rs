@@ -13,8 +13,8 @@ use crate::graph::{Graph, GraphError, Mistake, Subject};
 impl Plan {
     /// Plans for a described machine, with no driver.
     ///
-    /// Nothing is built, so arguments are not checked against the kernels, and a bare buffer counts as
-    /// `read_write`. [`Runtime::plan`](crate::Runtime::plan) asks the drivers.
+    /// Nothing is built, so arguments are not checked against the kernels, and no header is read.
+    /// [`Runtime::plan`](crate::Runtime::plan) asks the drivers.
     pub fn new(graph: &Graph, machine: &Machine, options: &Options) -> Result<Self, GraphError> {
         machine
             .validate()
@@ -30,7 +30,7 @@ impl Plan {
         options: &Options,
         builds: &Builds,
     ) -> Result<Self, GraphError> {
-        let (graph, guessed) = bind::bind(graph, builds)?;
+        let (graph, inferred) = bind::bind(graph, builds)?;
         let expanded = expand(&graph, machine, options);
         let Optimized { work: optimized, notes: mut remarks } = optimize(&expanded, machine, options, builds);
 
@@ -53,9 +53,7 @@ impl Plan {
             None => arrange(expanded)?,
         };
 
-        let text =
-            "no driver was asked which parameters are `const`, so its bare buffers count as `read_write`";
-        let guesses = guessed.into_iter().map(|node| Note { node, text: text.into() });
+        let inferred = inferred.into_iter().map(|(node, text)| Note { node, text });
         Ok(Self {
             graph,
             machine: machine.clone(),
@@ -63,7 +61,7 @@ impl Plan {
             work,
             placement,
             layout,
-            notes: guesses.chain(remarks).collect(),
+            notes: inferred.chain(remarks).collect(),
             builds: builds.clone(),
         })
     }

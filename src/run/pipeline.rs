@@ -5,8 +5,9 @@ use std::sync::Arc;
 use parking_lot::{Mutex, MutexGuard};
 
 use super::background::{self, Background, RunRequest};
-use super::engine::{BuiltPrograms, Engine, Lineage};
+use super::engine::{Engine, Lineage};
 use super::handle::Ticket;
+use super::programs::BuiltPrograms;
 use super::{Canceller, Error, Result, Run, Runtime, Stats, cluster, compile};
 use crate::graph::{Buffer, BufferId, BufferIndex, Graph, Mistake, Param, ParamKind, Subject};
 use crate::plan::{Plan, Profile, check_values};
@@ -112,6 +113,18 @@ impl Pipeline {
         drop(engine);
         self.plans = plans;
         Ok(changed)
+    }
+
+    /// Tunes its kernels now, rather than when its runs have paid for that, and says what came of each.
+    ///
+    /// This builds specialised versions of each kernel that is launched as it was written, and times them
+    /// with several work-groups on random data. The fastest is kept if it gives the same bits. A runtime that
+    /// [learns](super::RuntimeBuilder::learn) remembers the choice on disk. No buffer or param changes.
+    ///
+    /// # Errors
+    /// If one of its own nodes calls this, or its devices are gone.
+    pub fn tune(&mut self) -> Result<Vec<super::Tuning>> {
+        self.try_settled()?.tune()
     }
 
     /// The bytes that it has allocated on each device: the plan's, and more for frames in flight.

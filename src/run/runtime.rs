@@ -4,6 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use super::learn::Store;
 use super::pool::Pool;
+use super::tune::Memo;
 use super::{Cluster, Devices, Error, Result};
 use crate::opencl::{self, Context};
 use crate::plan::{DeviceDescription, Machine, Options};
@@ -21,6 +22,7 @@ struct RuntimeInner {
     context: OnceLock<opencl::Result<Context>>,
     pool: Pool,
     store: Store,
+    tunings: Memo,
 }
 
 /// The settings of a [`Runtime`].
@@ -92,6 +94,7 @@ impl RuntimeBuilder {
             Pool::new(threads).map_err(|error| Error::Exhausted(format!("{threads} threads: {error}")))?;
         Ok(Runtime(Arc::new(RuntimeInner {
             store: Store::new(self.learn),
+            tunings: Memo::new(self.learn),
             settings: self,
             context: OnceLock::new(),
             pool,
@@ -169,6 +172,10 @@ impl Runtime {
     pub fn recalibrate(&self) -> Result<Machine> {
         self.store().calibrate(self.context()?, true);
         self.machine()
+    }
+
+    pub(super) fn tunings(&self) -> &Memo {
+        &self.0.tunings
     }
 
     pub(super) fn store(&self) -> &Store {

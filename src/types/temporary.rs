@@ -30,6 +30,15 @@ pub(crate) fn tracked<T: AsRef<Path>>(make: impl FnOnce() -> io::Result<T>) -> i
     })?
 }
 
+/// Writes a file whole or not at all, making its folder if need be.
+pub(crate) fn save_json(path: &Path, value: &impl serde::Serialize) -> io::Result<()> {
+    let folder = path.parent().unwrap_or(path);
+    fs::create_dir_all(folder)?;
+    let (mut file, _tracked) = tracked(|| tempfile::NamedTempFile::new_in(folder))?;
+    io::Write::write_all(&mut file, &serde_json::to_vec(value)?)?;
+    Ok(file.persist(path).map(drop)?)
+}
+
 /// Does short work on files wholly before [`remove_temporaries`], or refuses to start it.
 pub(crate) fn uninterrupted<T>(work: impl FnOnce() -> T) -> io::Result<T> {
     let ending = ENDING.read_recursive();

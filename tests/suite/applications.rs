@@ -28,7 +28,7 @@ fn compare(application: &Application) -> Result<()> {
 
     let mut optimized = compile(true)?;
     check_same_bits(&run(&mut optimized)?, &expected)?;
-    optimized.replan()?;
+    optimized.tune()?;
     check_same_bits(&run(&mut optimized)?, &expected)
 }
 

@@ -265,7 +265,7 @@ fn a_graph_is_shown_without_its_inputs_its_functions_or_a_driver() {
         |line: &str| folder.expect_without_driver(0, &format!("{line} --set n=3 --machine m.json")).out;
     let plan: Value = serde_json::from_str(&show("plan g.toml --format json")).unwrap();
     assert_eq!([&plan["dependencies"][0]["from"], &plan["dependencies"][0]["to"]], ["first", "theirs"]);
-    assert!(show("plan g.toml").contains("read_write"));
+    assert!(show("plan g.toml").contains("inferred: read `x`"));
     assert!(show("why g.toml first theirs").contains('y'));
     let [graph, schedule] = ["dot g.toml", "dot g.toml --view schedule"].map(show);
     assert!(graph.starts_with("digraph") && schedule.starts_with("digraph") && graph != schedule);

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use clflow::file::{Document, Outputs};
-use clflow::run::Stats;
+use clflow::run::{Stats, Tuning};
 use clflow::{Pipeline, Runtime};
 
 use crate::failure::{Failure, Outcome};
@@ -25,6 +25,9 @@ pub struct Arguments {
     /// Runs this many times; buffers keep their contents in between
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u64).range(1..))]
     repeat: u64,
+    /// Tunes the kernels first, and remembers what was found for later commands
+    #[arg(long)]
+    tune: bool,
     /// Writes each run's time, launches and transfers as JSON. Here and below, `-` is standard output
     #[arg(long, value_name = "FILE")]
     stats: Option<PathBuf>,
@@ -63,6 +66,13 @@ pub fn main(arguments: &Arguments, watch: &Watch) -> Outcome {
             runtime.compile(document.graph()).map_err(|error| Failure::of(&document, error))
         })
     })?;
+    if arguments.tune {
+        let report =
+            watch.build("tuning", || pipeline.tune().map_err(|error| Failure::of(&document, error)))?;
+        for Tuning { kernel, device, speedup, description, .. } in report {
+            eprintln!("`{kernel}` on device {device}: {speedup:.2}x, {description}");
+        }
+    }
     let runs = ranks.together(|| match &job.folders {
         Some(folders) => {
             let runner = FrameRunner { folders, runtime: &runtime, claims: &claims, watch };

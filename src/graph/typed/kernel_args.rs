@@ -18,7 +18,7 @@ pub struct ByValue<T>(pub T);
 /// | value | argument |
 /// | --- | --- |
 /// | `x.read()`, `x.write()`, `x.read_write()`, `x.overwrite()`, `x.reduce(op)` | a buffer or image |
-/// | `x` | `read` if the parameter is `const` or `__constant`, else `read_write` |
+/// | `x` | what the kernel's text shows; on a stream, `read` if the parameter is `const`, else `read_write` |
 /// | a number, [`Param`] or [`Expr`] | a scalar, converted to the parameter's type if it fits |
 /// | an array of numbers | a vector, likewise |
 /// | [`Local`], [`Sampling`], [`ByValue`] | local memory, a sampler, a struct |

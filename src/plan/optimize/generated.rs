@@ -240,6 +240,6 @@ impl Generated {
         }
         text += &kernels;
         let units = programs.values().map(|functions| &*functions[0].callee.unit);
-        Source::new(Unit::if_read_rightly(units, &text)).options(format!("{} -w", dialect.options).trim())
+        Source::new(Unit::if_read_rightly(units, &text)).options(&dialect.quiet_options())
     }
 }

@@ -7,8 +7,8 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use super::callee::{Callee, Callees, prefix};
-use crate::clc::copy::{self, Variant};
 use super::generated::{Generated, Parameters, ulong};
+use crate::clc::copy::{self, Variant};
 use crate::clc::{Reason, Space};
 use crate::graph::{Access, Argument, BufferIndex, Grid, Launch, Pattern, Scalar};
 use crate::plan::ir::{AccessSum, Work, WorkId, WorkOp, position};
@@ -189,7 +189,7 @@ impl Wide {
         }
         for (index, stage) in self.stages.iter().enumerate() {
             let registers = stage.buffers().filter(|(_, access)| usages[&access.buffer].fits_register);
-            let variant = Variant { registers: registers.map(|each| each.0).collect(), alone };
+            let variant = Variant { registers: registers.map(|each| each.0).collect(), alone, unroll: None };
             let function = generated.function(&stage.callee, variant);
             code.call(index, stage, &function, &names, &usages, &accesses);
         }

@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use crate::graph::{Access, Argument, Declarations, HostError, Launch, NodeId};
 use crate::opencl::{Context, Kernel, Memory, Queue};
-use crate::run::engine::command::nd_range;
+use crate::run::launch::nd_range;
 use crate::types::{ElementType, Number, ParameterKind, Signature, Source};
 
 /// Bytes in each guard. A multiple of every device's alignment for sub-buffers.

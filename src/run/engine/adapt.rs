@@ -13,11 +13,12 @@ use super::lineage::Lineage;
 use super::prepared::Job;
 use super::record::Recorder;
 use crate::graph::BufferIndex;
-use crate::plan::{Options, Plan, Traffic};
+use crate::plan::{DeviceDescription, Options, Plan, Traffic};
 use crate::run::Result;
 use crate::run::alert::Alert;
 use crate::run::compile::Draft;
 use crate::run::learn::{Due, Trial};
+use crate::run::tune::{self, Preparation, Tuning};
 use crate::types::Number;
 
 /// A new plan must be predicted to take at most this part of the old one's time.
@@ -131,6 +132,7 @@ impl Engine {
             let result = match due {
                 Due::Calibrate => self.runtime.calibrate().and_then(|_| self.review(false)).map(drop),
                 Due::Review => self.review(false).map(drop),
+                Due::Tune => self.tune_in_background(),
                 Due::TryUnmerged => self.try_unmerged(),
                 Due::GoBack(plan) if self.has_room_for(&plan) => self.adopt(plan, None),
                 Due::GoBack(_) => Ok(()),
@@ -182,6 +184,42 @@ impl Engine {
             learner.kept(machine, pays_after.filter(|_| !pays), micros_since(start));
         }
         Ok(false)
+    }
+
+    /// Starts the builds for tuning, or runs the trials if those are over.
+    fn tune_in_background(&mut self) -> Result<()> {
+        let preparation = match self.preparation.take() {
+            Some(preparation) => preparation,
+            None => Preparation::start(&self.runtime, &self.plan, &self.resources.built, false)?,
+        };
+        if preparation.is_ready() {
+            return self.finish_tuning(preparation).map(drop);
+        }
+        self.preparation = Some(preparation);
+        self.learner.iter_mut().for_each(|learner| learner.put_off_tuning());
+        Ok(())
+    }
+
+    /// Tunes every kernel now. Nothing may be in flight.
+    pub fn tune(&mut self) -> Result<Vec<Tuning>> {
+        self.preparation = None;
+        if !tune::applies(&self.runtime, &self.plan) {
+            return Ok(Vec::new());
+        }
+        self.finish_tuning(Preparation::start(&self.runtime, &self.plan, &self.resources.built, true)?)
+    }
+
+    fn finish_tuning(&mut self, preparation: Preparation) -> Result<Vec<Tuning>> {
+        let held = self.spares.bytes_per_device().into_iter().zip(&self.plan.machine.devices);
+        let usable =
+            |device: &DeviceDescription| self.plan.options.usable_memory(&device.capabilities) as u64;
+        let room: Vec<_> = held.map(|(bytes, device)| usable(device).saturating_sub(bytes)).collect();
+        let findings = preparation.try_all(&self.runtime, &room)?;
+        if !findings.tuned.is_empty() {
+            self.resources.use_tuned(findings.tuned);
+            self.cache.clear();
+        }
+        Ok(findings.report)
     }
 
     /// The microseconds that changing to a plan would take.

@@ -152,17 +152,6 @@ impl Parameter {
     }
 }
 
-#[inline]
-pub(in crate::run) fn nd_range(launch: &Launch) -> NdRange {
-    let padded = |sizes: &[usize], fill| std::array::from_fn(|axis| sizes.get(axis).copied().unwrap_or(fill));
-    NdRange {
-        dims: launch.global.len() as u8,
-        global: padded(&launch.global, 1),
-        local: (!launch.local.is_empty()).then(|| padded(&launch.local, 1)),
-        offset: padded(&launch.offset, 0),
-    }
-}
-
 impl Command {
     pub(super) fn new(
         plan: &Plan,
@@ -254,8 +243,8 @@ impl Command {
                 other => Parameter::plain(other, |sampling| resources.sampler(device, sampling))?,
             });
         }
-        let range = nd_range(launch);
-        Ok(Self::Launch { kernel: resources.kernel(plan, launch, device)?, parameters, range })
+        let (kernel, range) = resources.launch(plan, launch, device)?;
+        Ok(Self::Launch { kernel, parameters, range })
     }
 
     /// Enqueues the command, and returns its event if `signals`.

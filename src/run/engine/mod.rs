@@ -41,13 +41,14 @@ pub(super) use self::lineage::Lineage;
 use self::notify::Notifier;
 use self::prepared::{Cache, Job, Prepared, Steps};
 use self::record::Recorder;
-pub(super) use self::resources::BuiltPrograms;
 use self::resources::Resources;
 pub(super) use self::spares::{Lease, Spares};
 use crate::plan::block::Block;
 use crate::plan::ir::WorkOp;
 use crate::plan::{Plan, Profile, State, Traffic};
 use crate::run::learn::Learner;
+use crate::run::programs::BuiltPrograms;
+use crate::run::tune::{self, Preparation};
 use crate::run::{Error, Result, Runtime};
 use crate::types::Number;
 
@@ -63,6 +64,8 @@ pub(super) struct Engine {
     ledger: Ledger,
     recorder: Option<Recorder>,
     learner: Option<Box<Learner>>,
+    /// The builds for tuning, while they go on beside its runs.
+    preparation: Option<Preparation>,
     lineage: Arc<Lineage>,
     /// The most that each device has held under earlier plans. Empty under the first.
     peak: Vec<u64>,
@@ -96,6 +99,7 @@ impl Engine {
             ledger: Ledger::default(),
             recorder: runtime.settings().profile.then(Recorder::new),
             learner: Learner::new(runtime, &plan),
+            preparation: None,
             lineage: Lineage::new(plan.clone()),
             peak: Vec::new(),
             lap: (Instant::now(), 0),
@@ -104,6 +108,8 @@ impl Engine {
             runs: 0,
             plan,
         };
+        let tuned = tune::recall(runtime, &engine.plan, &engine.resources.built);
+        engine.resources.use_tuned(tuned);
         if !engine.follows() {
             engine.load_contents()?;
         }

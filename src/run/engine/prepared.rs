@@ -133,6 +133,11 @@ impl Cache {
         self.jobs.contains_key(&(job.clone(), self.current))
     }
 
+    /// Forgets all but the current state.
+    pub fn clear(&mut self) {
+        *self = Self { capacity: self.capacity, ..Self::new(State::clone(self.state()), 0) };
+    }
+
     pub fn forget(&mut self, job: &Job) {
         self.jobs.remove(&(job.clone(), self.current));
     }
@@ -140,7 +145,7 @@ impl Cache {
     fn lower(&mut self, job: &Job, plan: &Plan, resources: &mut Resources) -> Result<usize> {
         let _span = tracing::debug_span!("lower").entered();
         if self.states.len() + self.sets.len() > self.capacity {
-            *self = Self { capacity: self.capacity, ..Self::new(State::clone(self.state()), 0) };
+            self.clear();
             resources.forget_sub_buffers();
         }
         let (block, exit) = match job {

@@ -2,34 +2,20 @@
 
 use std::collections::hash_map::Entry;
 use std::ops::Range;
-use std::sync::Arc;
 
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
 use crate::graph::{BufferIndex, Contents, HostMemory, Launch};
-use crate::opencl::{Context, Kernel, Memory, Program, Queue, Sampler};
+use crate::opencl::{Kernel, Memory, NdRange, Program, Queue, Sampler};
 use crate::plan::Plan;
 use crate::plan::layout::{Allocation, View};
 use crate::run::host_memory::{HostArena, NOWHERE};
+use crate::run::launch::nd_range;
+use crate::run::programs::BuiltPrograms;
+use crate::run::tune::{Choice, FamilyId, Tuned};
 use crate::run::{Result, Runtime};
-use crate::types::{Sampling, Source};
-
-/// The programs that a pipeline and its instances run, by source and device. Asking the context again
-/// would read the headers again, which may have changed or gone.
-#[derive(Clone, Default)]
-pub(crate) struct BuiltPrograms(Arc<Mutex<FxHashMap<(Source, usize), Program>>>);
-
-impl BuiltPrograms {
-    pub fn get(&self, context: &Context, device: usize, source: &Source) -> Result<Program> {
-        let key = (source.clone(), device);
-        if let Some(program) = self.0.lock().get(&key) {
-            return Ok(program.clone());
-        }
-        let program = context.program(device, source)?;
-        Ok(self.0.lock().entry(key).or_insert(program).clone())
-    }
-}
+use crate::types::Sampling;
 
 /// Commands name these by index, so that an entry can be exchanged between runs.
 pub(crate) struct Resources {
@@ -52,6 +38,8 @@ pub(crate) struct Resources {
     pub samplers: Vec<Sampler>,
     pub built: BuiltPrograms,
     programs: FxHashMap<(u32, usize), (Program, FxHashMap<String, u32>)>,
+    /// The kernel to launch for a family that has been tuned, and how.
+    tuned: FxHashMap<FamilyId, (u32, Choice)>,
     sampler_ids: FxHashMap<(usize, Sampling), u32>,
     sub_buffers: FxHashMap<(u32, usize, usize), u32>,
     constants: FxHashMap<(usize, Vec<u8>), HostMemory>,
@@ -87,6 +75,7 @@ impl Resources {
             samplers: Vec::new(),
             built,
             programs: FxHashMap::default(),
+            tuned: FxHashMap::default(),
             sampler_ids: FxHashMap::default(),
             sub_buffers: FxHashMap::default(),
             constants: FxHashMap::default(),
@@ -169,7 +158,25 @@ impl Resources {
         self.sub_buffers.clear();
     }
 
-    pub fn kernel(&mut self, plan: &Plan, launch: &Launch, device: usize) -> Result<u32> {
+    /// Launches these families as they were tuned, in commands that are made from now on.
+    pub fn use_tuned(&mut self, all: Vec<Tuned>) {
+        for Tuned { id, choice, kernel } in all {
+            self.kernels.push(Mutex::new(kernel));
+            self.tuned.insert(id, (self.kernels.len() as u32 - 1, choice));
+        }
+    }
+
+    /// The kernel and the sizes to enqueue for a launch.
+    pub fn launch(&mut self, plan: &Plan, launch: &Launch, device: usize) -> Result<(u32, NdRange)> {
+        if !self.tuned.is_empty()
+            && let Some((kernel, choice)) = self.tuned.get(&FamilyId::new(launch, device))
+        {
+            return Ok((*kernel, choice.range(launch)));
+        }
+        Ok((self.kernel(plan, launch, device)?, nd_range(launch)))
+    }
+
+    fn kernel(&mut self, plan: &Plan, launch: &Launch, device: usize) -> Result<u32> {
         let (program, kernels) = match self.programs.entry((launch.program, device)) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(new) => {

@@ -11,7 +11,7 @@ mod store;
 use std::ops::Range;
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::measure::Measured;
 pub(super) use self::store::Store;
@@ -20,8 +20,8 @@ use crate::plan::cost::{self, Evidence};
 use crate::plan::ir::{WorkId, ids};
 use crate::plan::timeline::profile::Execution;
 use crate::plan::{Machine, Plan};
-use crate::run::Runtime;
-use crate::types::{Number, Site};
+use crate::run::{Runtime, tune};
+use crate::types::{DeviceKind, Number, Site};
 
 /// The runs that a new pipeline is expected to make, and that one which cannot learn is.
 const FIRST_RUNS: f64 = 8.0;
@@ -47,6 +47,11 @@ const DRIFT_US: f64 = 50e3;
 const UNMERGE_AFTER_US: f64 = 200e3;
 /// A plan that nothing speaks for must take at most this part of the time.
 const CLEAR_WIN: f64 = 0.8;
+/// About what tuning one kernel takes. A CPU's driver compiles slowly, and on the cores that runs need.
+const TUNING_US: f64 = 250e3;
+const CPU_TUNING_US: f64 = 2e6;
+/// How often a pipeline looks whether the builds for tuning are over.
+const TUNING_POLL_US: f64 = 20e3;
 /// Above this many launches, their events would take too much memory.
 const MOST_LAUNCHES: usize = 200_000;
 
@@ -61,6 +66,8 @@ pub(super) enum Due {
     Review,
     /// The optimiser's merged launches may be slower than those they replaced.
     TryUnmerged,
+    /// The pipeline has run for long enough to afford the next step of tuning its kernels.
+    Tune,
     /// The plan before this one was faster, whatever the estimates say.
     GoBack(Arc<Plan>),
 }
@@ -100,6 +107,8 @@ pub(super) struct Learner {
     review_at: f64,
     /// The value of `spent` at which to think of trying the launches unmerged.
     unmerge_at: f64,
+    /// The same for tuning.
+    tune_at: f64,
     /// What `spent` must grow by for timing, and for planning, to be affordable.
     timing_price: f64,
     review_price: f64,
@@ -140,6 +149,7 @@ impl Learner {
             time_at: 0.0,
             review_at: f64::INFINITY,
             unmerge_at: if merges { UNMERGE_AFTER_US + LIFE * review_price } else { f64::INFINITY },
+            tune_at: tuning_price(runtime, plan),
             timing_price: 0.0,
             review_price,
             drift: (0.0, 0),
@@ -150,7 +160,7 @@ impl Learner {
             executions: Vec::new(),
         });
         learner.begin(plan);
-        (learner.times_steps() || merges).then_some(learner)
+        (learner.times_steps() || merges || learner.tune_at.is_finite()).then_some(learner)
     }
 
     /// Where the user times the steps anyway, learning from them is free.
@@ -180,6 +190,8 @@ impl Learner {
     /// The engine has changed plans. If the new one turns out slower than `former`, it goes back.
     pub fn changed(&mut self, plan: &Plan, former: Option<(Arc<Plan>, Trial)>) {
         self.former = former.map(|(plan, trial)| Former { plan, pace: self.pace, trial });
+        // The new plan may launch other kernels as written. Those that were tried are not tried again.
+        self.tune_at = tuning_price(&self.runtime, plan);
         self.begin(plan);
     }
 
@@ -201,6 +213,11 @@ impl Learner {
     /// Trying the launches unmerged might pay, but only in a longer life.
     pub fn put_off_unmerged(&mut self) {
         self.unmerge_at = LIFE * self.spent;
+    }
+
+    /// The builds for tuning are not over yet.
+    pub fn put_off_tuning(&mut self) {
+        self.tune_at = self.spent + TUNING_POLL_US;
     }
 
     /// A review kept the plan. Another might not, once `pays_after` runs are expected.
@@ -234,7 +251,7 @@ impl Learner {
     /// How many runs can go back to back before anything falls due.
     pub fn stride(&self) -> u64 {
         let next = if self.adapts { self.time_at.min(self.review_at) } else { self.time_at };
-        let next = next.min(self.unmerge_at);
+        let next = next.min(self.unmerge_at).min(self.tune_at);
         let on_trial = self.former.is_some();
         if on_trial || self.plan_runs == 0.0 { 1 } else { (((next - self.spent) / self.pace) as u64).max(1) }
     }
@@ -257,6 +274,10 @@ impl Learner {
         if self.spent >= self.unmerge_at && has_pace && self.former.is_none() {
             self.unmerge_at = f64::INFINITY;
             return Some(Due::TryUnmerged);
+        }
+        if self.spent >= self.tune_at && self.runs >= FIRST_RUNS && self.former.is_none() {
+            self.tune_at = f64::INFINITY;
+            return Some(Due::Tune);
         }
         if !self.adapts {
             return None;
@@ -334,6 +355,19 @@ impl Drop for Learner {
     fn drop(&mut self) {
         self.runtime.store().save();
     }
+}
+
+/// For how long a pipeline must have run before its kernels are tuned. Tuning saves about a quarter, and
+/// it is expected to run for `LIFE` times as long again.
+fn tuning_price(runtime: &Runtime, plan: &Plan) -> f64 {
+    let declared = plan.graph.declared().programs.len();
+    let as_written = plan.launches().filter(|(_, launch, _)| (launch.program as usize) < declared);
+    let kernels: FxHashSet<_> = as_written.map(|(_, launch, device)| (&launch.kernel, device)).collect();
+    if kernels.is_empty() || !tune::applies(runtime, plan) {
+        return f64::INFINITY;
+    }
+    let is_gpu = |device: usize| plan.machine.devices[device].kind == DeviceKind::Gpu;
+    kernels.iter().map(|&(_, device)| if is_gpu(device) { TUNING_US } else { CPU_TUNING_US }).sum()
 }
 
 /// Whether a kernel's parts are on several devices, in shares that their costs decide.

@@ -5,9 +5,9 @@
 //! empty, and one that cannot be written is no error.
 
 use std::collections::BTreeMap;
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
-use std::{fs, io};
 
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
@@ -144,14 +144,7 @@ impl Model {
         record.calibration = calibration.or(record.calibration).or(self.calibration);
         record.timings.update(&unsaved);
         record.timings.trim(MOST_SAMPLES);
-        let write = || -> io::Result<()> {
-            let folder = path.parent().unwrap_or(path);
-            fs::create_dir_all(folder)?;
-            let (mut file, _tracked) = temporary::tracked(|| tempfile::NamedTempFile::new_in(folder))?;
-            io::Write::write_all(&mut file, &serde_json::to_vec(&record)?)?;
-            Ok(file.persist(path).map(drop)?)
-        };
-        if let Err(error) = write() {
+        if let Err(error) = temporary::save_json(path, &record) {
             tracing::debug!(%error, "cannot save costs");
         }
     }

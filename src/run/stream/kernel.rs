@@ -15,7 +15,8 @@ use crate::graph::{
 use crate::plan::machine::eligible::Eligibility;
 use crate::plan::{bind, check_values};
 use crate::run::compile;
-use crate::run::engine::command::{Command, Parameter, Value, nd_range};
+use crate::run::engine::command::{Command, Parameter, Value};
+use crate::run::launch::nd_range;
 use crate::types::{Site, Source};
 
 /// A kernel launch that is being described. Its methods are those of a graph's

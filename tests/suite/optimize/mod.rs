@@ -3,10 +3,12 @@
 mod batch;
 mod chain;
 mod fuse;
+mod infer;
 mod meaning;
 mod memory;
 mod programs;
 mod split;
+mod tune;
 mod vectors;
 
 use clflow::graph::Program;

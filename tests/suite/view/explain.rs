@@ -104,7 +104,10 @@ fn the_text_says_where_each_node_runs_and_why() {
     let (mut graph, program) = support::graph();
     let x = graph.buffer::<u32>("x", [1 << 24]);
     graph.kernel(program, "add").global([1 << 24]).args((x, 1u32));
-    assert_has(&view::plan_text(&plan(&graph, 1)), &["the only device", "count as `read_write`"]);
+    assert_has(
+        &view::plan_text(&plan(&graph, 1)),
+        &["the only device", "inferred: read_write `x` by element"],
+    );
     let mut machine = Machine::with_gpus(2);
     machine.devices[0].speed.memory_gb_s /= 100.0;
     let describe = |machine: &Machine| {

@@ -1,10 +1,7 @@
-//! Finds whether some work items of a group might reach a barrier that others miss.
+//! Finds what a kernel's control flow depends on: the work item, or the data in memory.
 //!
-//! The specification forbids that, yet a GPU lets it pass when the others leave the kernel. They would
-//! not leave a generated kernel that goes on after the call.
-//!
-//! A value *varies* if it may differ within a work-group. Variables and functions are marked as varying
-//! until nothing changes, without regard to the order of assignments, so the answer errs toward yes.
+//! A value *varies* if it may depend on the cause in question. Variables and functions are marked as varying
+//! until nothing changes, without regard to the order of assignments, so each answer errs toward yes.
 
 use std::collections::BTreeSet;
 
@@ -19,15 +16,34 @@ use super::syntax::{
 /// A value passes along one more assignment in each sweep at least. Past this many, the answer is yes.
 const MAX_SWEEPS: usize = 64;
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Cause {
+    /// Which of a group's work items it is.
+    WorkItem,
+    Data,
+}
+
+/// What in a kernel may depend on the contents of memory.
+pub(crate) struct DataDependence {
+    /// How often a loop goes round, or where an access lands that is not plainly in a buffer.
+    pub has_loops_or_indices: bool,
+    /// Which arm of an `if` or a `switch` is taken.
+    pub has_branches: bool,
+}
+
 struct Analysis<'u> {
     unit: &'u Unit,
+    cause: Cause,
     /// The variables, and the functions whose results, may vary.
     varying: FxHashSet<SymbolId>,
     /// The functions that have a barrier or call one that has.
     waiting: FxHashSet<SymbolId>,
     /// The loops that work items may leave at different times, by their first tokens.
     uneven_loops: FxHashSet<usize>,
+    has_uneven_branch: bool,
     diverges: bool,
+    /// Whether it has a `goto`, or did not settle. Any answer may then be yes.
+    is_lost: bool,
 }
 
 /// Why only some work items may be at a point of a function.
@@ -46,26 +62,27 @@ impl Missing {
     }
 }
 
-/// `items` holds a kernel and all that it uses.
+/// Whether some work items of a group might reach a barrier that others miss. The specification forbids
+/// that, yet a GPU lets it pass when the others leave the kernel. They would not leave a generated kernel
+/// that goes on after the call.
 pub(super) fn may_diverge(unit: &Unit, items: &BTreeSet<usize>) -> bool {
-    let mut analysis = Analysis {
-        unit,
-        varying: items.iter().flat_map(|&item| untracked_variables(unit, item)).collect(),
-        waiting: FxHashSet::default(),
-        uneven_loops: FxHashSet::default(),
-        diverges: false,
-    };
-    for _ in 0..MAX_SWEEPS {
-        let known = analysis.facts();
-        for function in items.iter().filter_map(|&item| unit.items[item].function.as_ref()) {
-            let statements = function.body.iter().flat_map(|body| &body.statements);
-            statements.fold(Missing::default(), |missing, each| analysis.statement(function, each, missing));
-        }
-        if analysis.diverges || analysis.facts() == known {
-            return analysis.diverges;
+    let analysis = Analysis::of(unit, items, Cause::WorkItem);
+    analysis.diverges || analysis.is_lost
+}
+
+impl DataDependence {
+    /// `kernel` is the item that defines it.
+    pub fn of(unit: &Unit, kernel: usize) -> Self {
+        let mut items = unit.used_by([kernel]);
+        items.insert(kernel);
+        let analysis = Analysis::of(unit, &items, Cause::Data);
+        let mut expressions = items.iter().flat_map(|&item| unit.expressions_in(item));
+        let has_indices = expressions.any(|expression| analysis.moves_access(expression));
+        Self {
+            has_loops_or_indices: analysis.is_lost || has_indices || !analysis.uneven_loops.is_empty(),
+            has_branches: analysis.is_lost || analysis.has_uneven_branch,
         }
     }
-    true
 }
 
 /// The private variables that a pointer may change.
@@ -76,7 +93,63 @@ fn untracked_variables(unit: &Unit, item: usize) -> impl Iterator<Item = SymbolI
     aggregates.chain(unit.addressed_in(item)).filter(|&symbol| unit[symbol].ty.space == AddressSpace::Private)
 }
 
-impl Analysis<'_> {
+impl<'u> Analysis<'u> {
+    /// `items` holds a kernel and all that it uses.
+    fn of(unit: &'u Unit, items: &BTreeSet<usize>, cause: Cause) -> Self {
+        let mut analysis = Analysis {
+            unit,
+            cause,
+            varying: items.iter().flat_map(|&item| untracked_variables(unit, item)).collect(),
+            waiting: FxHashSet::default(),
+            uneven_loops: FxHashSet::default(),
+            has_uneven_branch: false,
+            diverges: false,
+            is_lost: false,
+        };
+        for _ in 0..MAX_SWEEPS {
+            let known = analysis.facts();
+            for function in items.iter().filter_map(|&item| unit.items[item].function.as_ref()) {
+                let statements = function.body.iter().flat_map(|body| &body.statements);
+                statements
+                    .fold(Missing::default(), |missing, each| analysis.statement(function, each, missing));
+            }
+            if analysis.facts() == known {
+                return analysis;
+            }
+        }
+        Analysis { is_lost: true, ..analysis }
+    }
+
+    /// Whether an access to private, local or constant memory may land in a place that varies.
+    fn moves_access(&self, expression: &Expression) -> bool {
+        let is_buffer = |id: ExpressionId| match self.unit[id].kind {
+            ExpressionKind::Name(symbol) => {
+                matches!(&self.unit[symbol].ty.shape, Shape::Pointer(target) if target.space == AddressSpace::Global)
+            }
+            _ => false,
+        };
+        // A row of an array of arrays is no value in memory, though it is spelt like one.
+        let is_array = |id: ExpressionId| match self.unit[id].kind {
+            ExpressionKind::Name(symbol) => matches!(self.unit[symbol].ty.shape, Shape::Aggregate { .. }),
+            ExpressionKind::Index { .. } | ExpressionKind::Member { .. } => true,
+            _ => false,
+        };
+        match &expression.kind {
+            ExpressionKind::Index { base, .. } if is_buffer(*base) => false,
+            ExpressionKind::Index { base, index, .. } => {
+                self.varies(*index) || !is_array(*base) && self.varies(*base)
+            }
+            ExpressionKind::Dereference(address) => self.varies(*address),
+            ExpressionKind::Call { callee: Callee::Builtin(_), name, arguments } => {
+                let name = &self.unit.tokens[*name];
+                let skipped = usize::from(name.starts_with("vstore"));
+                let takes_address = ["vload", "vstore", "async_"].iter().any(|start| name.starts_with(start));
+                takes_address && arguments.iter().skip(skipped).any(|&argument| self.varies(argument))
+            }
+            _ => false,
+        }
+    }
+
     fn facts(&self) -> usize {
         self.varying.len() + self.waiting.len() + self.uneven_loops.len()
     }
@@ -98,12 +171,12 @@ impl Analysis<'_> {
                 after = inner.iter().fold(before, |missing, each| self.statement(function, each, missing));
             }
             StatementKind::If { condition, arms } => {
-                after.branched |= self.evaluate(function, *condition, before);
+                after.branched |= self.branch_on(function, *condition, before);
                 after = arms.iter().fold(after, |missing, arm| self.statement(function, arm, missing));
                 after.branched = before.branched;
             }
             StatementKind::Switch { subject, body } => {
-                after.branched |= self.evaluate(function, *subject, before);
+                after.branched |= self.branch_on(function, *subject, before);
                 after = self.statement(function, body, after);
                 after = Missing { branched: before.branched, broke: before.broke, ..after };
             }
@@ -126,9 +199,16 @@ impl Analysis<'_> {
                 }
                 after.returned |= before.any();
             }
-            StatementKind::Goto => self.diverges = true,
+            StatementKind::Goto => self.is_lost = true,
         }
         after
+    }
+
+    /// Returns whether work items may take different arms.
+    fn branch_on(&mut self, function: &Function, condition: ExpressionId, missing: Missing) -> bool {
+        let varies = self.evaluate(function, condition, missing);
+        self.has_uneven_branch |= varies;
+        varies
     }
 
     /// Notes the effects of a whole expression, and returns whether its value varies.
@@ -172,13 +252,18 @@ impl Analysis<'_> {
     }
 
     fn varies(&self, id: ExpressionId) -> bool {
+        let is_data = self.cause == Cause::Data;
         let is_source = |part: &Expression| match part.kind {
-            ExpressionKind::Name(symbol) | ExpressionKind::Call { callee: Callee::Helper(symbol), .. } => {
-                self.varying.contains(&symbol)
+            ExpressionKind::Name(symbol) => {
+                self.varying.contains(&symbol) || is_data && self.unit[symbol].ty.space == AddressSpace::Local
             }
-            ExpressionKind::Call { callee: Callee::Builtin(builtin), .. } => {
-                matches!(builtin, Builtin::Atomic | Builtin::Query(Query::GlobalId | Query::LocalId))
-            }
+            ExpressionKind::Call { callee: Callee::Helper(symbol), .. } => self.varying.contains(&symbol),
+            ExpressionKind::Call { callee: Callee::Builtin(builtin), name, .. } => match builtin {
+                Builtin::Atomic => true,
+                Builtin::Query(query) => !is_data && matches!(query, Query::GlobalId | Query::LocalId),
+                _ => is_data && self.unit.tokens[name].starts_with("vload"),
+            },
+            ExpressionKind::Index { .. } | ExpressionKind::Dereference(_) => is_data,
             _ => false,
         };
         self.unit.parts(id).iter().any(is_source)
