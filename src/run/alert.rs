@@ -42,8 +42,9 @@ impl Alert {
 
     pub fn cancellation(&self) -> Option<Error> {
         let flags = self.flags.load(Relaxed);
-        (flags & EXPIRED != 0)
-            .then_some(Error::DeadlinePassed)
-            .or((flags & CANCELLED != 0).then_some(Error::Cancelled))
+        if flags & EXPIRED != 0 {
+            return Some(Error::DeadlinePassed);
+        }
+        (flags & CANCELLED != 0).then_some(Error::Cancelled)
     }
 }

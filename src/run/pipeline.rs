@@ -189,7 +189,7 @@ impl Pipeline {
     /// As [`get`](Self::get).
     pub fn get_bytes(&self, buffer: BufferId) -> Result<&[u8]> {
         let buffer = self.resolve_output(buffer)?;
-        let bytes = self.try_settled()?.read(buffer)?;
+        let bytes = std::ptr::from_ref(self.try_settled()?.read(buffer)?);
         // SAFETY: the engine leaves them alone until a run or a write, and each needs `&mut self`.
         Ok(unsafe { &*bytes })
     }

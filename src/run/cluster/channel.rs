@@ -13,7 +13,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::report::{Cause, blame};
-use super::wire::{Request, Wire};
+use super::wire::{Request, Wire, WireOperation};
 use crate::run::{Error, Result};
 
 /// Data goes in about `CHUNKS` messages of a size in this range. MPI counts bytes in 31 bits, and each
@@ -125,13 +125,13 @@ impl Line {
         let [own, all] = &mut *self.words;
         *own = words;
         // SAFETY: the words are boxed, and the line is flushed before they are used or freed.
-        let request = unsafe { self.wire.max(&raw const own[..], &raw mut all[..]) };
+        let request = unsafe { self.wire.start(WireOperation::Max { own, all }) };
         self.open.insert(request, Open::Awaited);
     }
 
     fn post(&mut self, to: usize, tag: Tag, bytes: Vec<u8>) {
         // SAFETY: the bytes are kept until the request is finished.
-        let request = unsafe { self.wire.send(to, tag as u32, &raw const bytes[..]) };
+        let request = unsafe { self.wire.start(WireOperation::Send { to, tag: tag as u32, bytes: &bytes }) };
         self.open.insert(request, Open::Keeping(bytes));
     }
 
@@ -226,7 +226,7 @@ impl Channel {
                 own.resize(longest as usize, b' ');
                 let mut all = vec![0; own.len() * line.wire.ranks()];
                 // SAFETY: both are left alone until the line is flushed.
-                let request = unsafe { line.wire.gather(&raw const own[..], &raw mut all[..]) };
+                let request = unsafe { line.wire.start(WireOperation::Gather { own: &own, all: &mut all }) };
                 line.open.insert(request, Open::Awaited);
                 line.flush(&mut |_| {});
                 let made = all.chunks(own.len()).filter(|report| report[0] != b' ');
@@ -299,7 +299,11 @@ impl Channel {
         for chunk in chunks(bytes) {
             // SAFETY: the caller vouches for the memory.
             let request = unsafe {
-                if sends { line.wire.send(peer, tag, chunk) } else { line.wire.receive(peer, tag, chunk) }
+                line.wire.start(if sends {
+                    WireOperation::Send { to: peer, tag, bytes: &*chunk }
+                } else {
+                    WireOperation::Receive { from: peer, tag, bytes: &mut *chunk }
+                })
             };
             line.open.insert(request, Open::Chunk(token));
         }
@@ -325,7 +329,7 @@ impl Channel {
         let line = self.line();
         for chunk in slices.iter().flat_map(|&bytes| chunks(bytes)) {
             // SAFETY: the caller vouches for the memory, and the line is flushed.
-            let request = unsafe { line.wire.broadcast(chunk) };
+            let request = unsafe { line.wire.start(WireOperation::Broadcast(&mut *chunk)) };
             line.open.insert(request, Open::Awaited);
             if line.open.len() >= CHUNKS {
                 line.flush(&mut |_| {});

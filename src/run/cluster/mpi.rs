@@ -16,7 +16,7 @@ use mpi::topology::SimpleCommunicator;
 use mpi::traits::*;
 use parking_lot::Mutex;
 
-use super::wire::{Request, Wire};
+use super::wire::{Request, Wire, WireOperation};
 use crate::run::{Error, Result};
 
 static CALLS: Mutex<()> = Mutex::new(());
@@ -127,7 +127,7 @@ impl Mpi {
         })
     }
 
-    fn start<D: ?Sized + 'static>(
+    fn launch<D: ?Sized + 'static>(
         &mut self,
         operation: impl FnOnce(&SimpleCommunicator) -> request::Request<'static, D>,
     ) -> Request {
@@ -158,38 +158,31 @@ impl Wire for Mpi {
         Self::copy_of(&self.communicator, self.main_thread.clone())
     }
 
-    unsafe fn send(&mut self, to: usize, tag: u32, bytes: *const [u8]) -> Request {
-        // SAFETY: the caller vouches for the memory.
-        let bytes = unsafe { &*bytes };
-        self.start(|all| {
-            all.process_at_rank(to as i32).immediate_send_with_tag(StaticScope, bytes, tag as i32)
-        })
-    }
-
-    unsafe fn receive(&mut self, from: usize, tag: u32, bytes: *mut [u8]) -> Request {
-        // SAFETY: the caller vouches for the memory.
-        let bytes = unsafe { &mut *bytes };
-        self.start(|all| {
-            all.process_at_rank(from as i32).immediate_receive_into_with_tag(StaticScope, bytes, tag as i32)
-        })
-    }
-
-    unsafe fn broadcast(&mut self, bytes: *mut [u8]) -> Request {
-        // SAFETY: the caller vouches for the memory.
-        let bytes = unsafe { &mut *bytes };
-        self.start(|all| all.process_at_rank(0).immediate_broadcast_into(StaticScope, bytes))
-    }
-
-    unsafe fn max(&mut self, own: *const [u64], all: *mut [u64]) -> Request {
-        // SAFETY: the caller vouches for the memory.
-        let (own, into) = unsafe { (&*own, &mut *all) };
-        self.start(|all| all.immediate_all_reduce_into(StaticScope, own, into, SystemOperation::max()))
-    }
-
-    unsafe fn gather(&mut self, own: *const [u8], all: *mut [u8]) -> Request {
-        // SAFETY: the caller vouches for the memory.
-        let (own, into) = unsafe { (&*own, &mut *all) };
-        self.start(|all| all.immediate_all_gather_into(StaticScope, own, into))
+    unsafe fn start(&mut self, operation: WireOperation<'_>) -> Request {
+        // SAFETY: only the lifetime changes, and the caller keeps the slices for as long as MPI has them.
+        let operation =
+            unsafe { std::mem::transmute::<WireOperation<'_>, WireOperation<'static>>(operation) };
+        match operation {
+            WireOperation::Send { to, tag, bytes } => self.launch(|ranks| {
+                ranks.process_at_rank(to as i32).immediate_send_with_tag(StaticScope, bytes, tag as i32)
+            }),
+            WireOperation::Receive { from, tag, bytes } => self.launch(|ranks| {
+                ranks.process_at_rank(from as i32).immediate_receive_into_with_tag(
+                    StaticScope,
+                    bytes,
+                    tag as i32,
+                )
+            }),
+            WireOperation::Broadcast(bytes) => {
+                self.launch(|ranks| ranks.process_at_rank(0).immediate_broadcast_into(StaticScope, bytes))
+            }
+            WireOperation::Max { own, all } => self.launch(|ranks| {
+                ranks.immediate_all_reduce_into(StaticScope, own, all, SystemOperation::max())
+            }),
+            WireOperation::Gather { own, all } => {
+                self.launch(|ranks| ranks.immediate_all_gather_into(StaticScope, own, all))
+            }
+        }
     }
 
     fn finished(&mut self) -> Vec<Request> {

@@ -3,11 +3,35 @@
 /// Names an operation that was started, until [`Wire::finished`] reports it.
 pub(super) type Request = u64;
 
+/// Each slice has at most `i32::MAX` bytes.
+#[cfg_attr(not(feature = "mpi"), expect(dead_code, reason = "only MPI reads them"))]
+pub(super) enum WireOperation<'a> {
+    Send {
+        to: usize,
+        tag: u32,
+        bytes: &'a [u8],
+    },
+    Receive {
+        from: usize,
+        tag: u32,
+        bytes: &'a mut [u8],
+    },
+    /// Copies rank 0's bytes to the others.
+    Broadcast(&'a mut [u8]),
+    /// Finds the greatest of the ranks' words at each index.
+    Max {
+        own: &'a [u64],
+        all: &'a mut [u64],
+    },
+    /// Lays the ranks' bytes, which are equally many, end to end.
+    Gather {
+        own: &'a [u8],
+        all: &'a mut [u8],
+    },
+}
+
 /// One communicator. Only [`take`](Self::take) and [`duplicate`](Self::duplicate) wait, and only for
 /// what the other side has begun.
-///
-/// The unsafe calls start an operation on at most `i32::MAX` bytes. Those must stay allocated until it
-/// is finished, with no other writer, nor any reader if the operation writes them.
 pub(super) trait Wire: Send {
     fn rank(&self) -> usize;
     fn ranks(&self) -> usize;
@@ -15,14 +39,10 @@ pub(super) trait Wire: Send {
     /// Another communicator for the same ranks, which must all call this.
     fn duplicate(&self) -> Box<dyn Wire>;
 
-    unsafe fn send(&mut self, to: usize, tag: u32, bytes: *const [u8]) -> Request;
-    unsafe fn receive(&mut self, from: usize, tag: u32, bytes: *mut [u8]) -> Request;
-    /// Copies rank 0's bytes to the others.
-    unsafe fn broadcast(&mut self, bytes: *mut [u8]) -> Request;
-    /// Finds the greatest of the ranks' words at each index.
-    unsafe fn max(&mut self, own: *const [u64], all: *mut [u64]) -> Request;
-    /// Lays the ranks' bytes, which are equally many, end to end.
-    unsafe fn gather(&mut self, own: *const [u8], all: *mut [u8]) -> Request;
+    /// # Safety
+    ///
+    /// The operation's slices must be treated as still borrowed until it is finished.
+    unsafe fn start(&mut self, operation: WireOperation<'_>) -> Request;
 
     /// Moves the operations along, and returns those that are over.
     fn finished(&mut self) -> Vec<Request>;

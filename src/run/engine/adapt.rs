@@ -274,9 +274,7 @@ impl Engine {
     fn adopt(&mut self, plan: Arc<Plan>, trial: Option<Trial>) -> Result<()> {
         let mut new = Self::new(&self.runtime, plan.clone(), self.resources.built.clone())?;
         for buffer in self.lasting().collect::<Vec<_>>() {
-            let contents = self.read(buffer)?;
-            // SAFETY: `read` has drained this engine, and nothing touches it until the next call.
-            new.write(buffer, unsafe { &*contents })?;
+            new.write(buffer, self.read(buffer)?)?;
         }
         new.ledger.inherit(&self.ledger);
         new.peak = self.peak_with(&plan.bytes_per_device());

@@ -1,17 +1,17 @@
 //! Moves contents between the caller and a pipeline's host memory.
 
 use std::borrow::Cow;
-use std::ops::Range;
 
 use super::Engine;
 use super::failures::Failures;
 use super::host::{constant, copy_box, fill};
+use super::idle_memory::Section;
 use super::ledger::parts;
 use super::prepared::Job;
 use super::resources::pinning_device;
 use crate::graph::{BufferIndex, Contents, Mistake};
 use crate::plan::Traffic;
-use crate::plan::ir::WorkId;
+use crate::plan::ir::{Piece, WorkId};
 use crate::run::alert::Alert;
 use crate::run::{Error, Result};
 
@@ -58,50 +58,51 @@ impl Engine {
         self.ledger.unset.first().map_or(Ok(()), |id| Err(Error::InputNotSet(name(id))))
     }
 
-    /// The host's copy of some elements of a buffer of the work.
-    pub(super) fn host_bytes(&mut self, buffer: BufferIndex, range: &Range<usize>) -> Result<*mut [u8]> {
-        let (storage, size) = (self.cache.state().storage(buffer), self.plan.work.buffer(buffer).ty.size());
-        let start = self.resources.on_host(&self.plan, storage)?.0.wrapping_add(range.start * size);
-        Ok(std::ptr::slice_from_raw_parts_mut(start, range.len() * size))
-    }
-
-    /// Replaces the contents of one of the user's buffers. Nothing may be in flight.
+    /// Replaces the contents of one of the user's buffers.
     pub fn write(&mut self, buffer: BufferIndex, bytes: &[u8]) -> Result<()> {
         if self.follows() {
             return Ok(());
         }
-        let size = self.plan.work.buffer(buffer).ty.size();
-        let pieces = self.plan.work.pieces(buffer);
-        let targets: smallvec::SmallVec<[_; 1]> =
-            pieces.iter().map(|piece| self.host_bytes(piece.buffer, &piece.range)).collect::<Result<_>>()?;
-        for (piece, target) in pieces.iter().zip(targets) {
-            // SAFETY: nothing is in flight, and `&mut self` excludes runs and borrowed outputs.
-            let target = unsafe { &mut *target };
+        let plan = self.plan.clone();
+        let runtime = self.runtime.clone();
+        let size = plan.work.buffer(buffer).ty.size();
+        let pieces = plan.work.pieces(buffer);
+        let mut memory = self.idle_memory()?;
+        // All are allocated first, so that a failure changes none.
+        for piece in pieces.iter().skip(1) {
+            memory.locate(&section(piece))?;
+        }
+        for piece in &pieces {
+            let target = memory.write(&section(piece))?;
             if piece.copies.is_empty() {
-                self.runtime.pool().copy(bytes, target);
+                runtime.pool().copy(bytes, target);
             }
-            for (shape, [in_tile, in_whole]) in &piece.copies {
-                copy_box(shape.reversed(), size, &bytes[in_whole * size..], &mut target[in_tile * size..]);
-            }
+            scatter(piece, size, bytes, target);
         }
         self.note_written(buffer);
         Ok(())
     }
 
-    /// Lets `change` work on the host's copy of a buffer, whatever that holds. Nothing may be in flight.
+    /// Lets `change` work on the host's copy of a buffer, whatever that holds.
     pub fn edit(&mut self, buffer: BufferIndex, change: impl FnOnce(&mut [u8])) -> Result<()> {
         if self.follows() {
             return Ok(());
         }
-        let bytes = self.assemble(buffer)?;
-        let tiled = self.plan.work.buffer(buffer).tiling().is_some();
+        let whole = self.assemble(buffer)?;
+        self.idle_memory()?.locate(&whole)?;
         // If `change` panics, what it has written so far still counts.
         self.note_written(buffer);
-        // SAFETY: nothing is in flight, and `&mut self` excludes runs and borrowed outputs. A tiled
-        // buffer's whole copy is apart from the tiles that `write` goes on to change.
-        let bytes = unsafe { &mut *bytes };
-        change(bytes);
-        if tiled { self.write(buffer, bytes) } else { Ok(()) }
+        let plan = self.plan.clone();
+        let mut memory = self.idle_memory()?;
+        change(memory.write(&whole)?);
+        let declared = plan.work.buffer(buffer);
+        if declared.tiling().is_some() {
+            for piece in &plan.work.pieces(buffer) {
+                let (whole, tile) = memory.read_and_write(&whole, &section(piece))?;
+                scatter(piece, declared.ty.size(), whole, tile);
+            }
+        }
+        Ok(())
     }
 
     pub(super) fn note_written(&mut self, buffer: BufferIndex) {
@@ -124,7 +125,7 @@ impl Engine {
 
     /// Brings one of the user's buffers to the host. The bytes stay as they are until the next run,
     /// `write` or `edit`.
-    pub fn read(&mut self, buffer: BufferIndex) -> Result<*mut [u8]> {
+    pub fn read(&mut self, buffer: BufferIndex) -> Result<&[u8]> {
         self.check_unspoiled(buffer)?;
         if self.member.is_some() {
             self.check_delivered(buffer)?;
@@ -132,7 +133,8 @@ impl Engine {
             let fetched = self.fetch(buffer, &mut Traffic::default());
             self.drain().and(fetched)?;
         }
-        self.assemble(buffer)
+        let whole = self.assemble(buffer)?;
+        self.idle_memory()?.read(&whole)
     }
 
     /// Starts whatever transfers bring one of the user's buffers to the host.
@@ -145,24 +147,21 @@ impl Engine {
         self.execute(index, &Failures::new(&Alert::default()), traffic)
     }
 
-    /// The host's copy of one of the user's buffers, in one piece.
-    fn assemble(&mut self, buffer: BufferIndex) -> Result<*mut [u8]> {
-        let (pieces, declared) = (self.plan.work.pieces(buffer), self.plan.work.buffer(buffer));
+    /// Puts the host's copy of one of the user's buffers in one piece, and says where that is.
+    fn assemble(&mut self, buffer: BufferIndex) -> Result<Section> {
+        let pieces = self.plan.work.pieces(buffer);
+        let declared = self.plan.work.buffer(buffer);
         if declared.tiling().is_none() {
-            return self.host_bytes(pieces[0].buffer, &pieces[0].range);
+            return Ok(section(&pieces[0]));
         }
         let size = declared.ty.size();
-        let whole = self.host_bytes(buffer, &(0..declared.len))?;
+        let whole = Section { buffer, range: 0..declared.len };
+        // Once it is gathered, the pipeline may have lent it.
         if !self.ledger.gathered.contains(&buffer) {
+            let mut memory = self.idle_memory()?;
             for piece in &pieces {
-                let tile = self.host_bytes(piece.buffer, &piece.range)?;
-                // SAFETY: nothing is in flight, so the tile has no writer.
-                let tile = unsafe { &*tile };
-                // SAFETY: the whole copy is only lent while it is listed as gathered.
-                let whole = unsafe { &mut *whole };
-                for (shape, [in_tile, in_whole]) in &piece.copies {
-                    copy_box(*shape, size, &tile[in_tile * size..], &mut whole[in_whole * size..]);
-                }
+                let (tile, whole) = memory.read_and_write(&section(piece), &whole)?;
+                gather(piece, size, tile, whole);
             }
             self.ledger.gathered.insert(buffer);
         }
@@ -180,8 +179,26 @@ impl Engine {
 
     pub(super) fn flag(&mut self, node: WorkId) -> Result<bool> {
         let flag = self.plan.work.accesses(node)[0];
-        let bytes = self.host_bytes(flag.buffer, &flag.range())?;
-        // SAFETY: nothing is in flight, and no task is running.
-        Ok(self.plan.work.buffer(flag.buffer).ty.decode(unsafe { &*bytes }).to_f64() != 0.0)
+        let ty = self.plan.work.buffer(flag.buffer).ty;
+        let bytes = self.idle_memory()?.read(&Section { buffer: flag.buffer, range: flag.range() })?;
+        Ok(ty.decode(bytes).to_f64() != 0.0)
+    }
+}
+
+pub(super) fn section(piece: &Piece) -> Section {
+    Section { buffer: piece.buffer, range: piece.range.clone() }
+}
+
+/// Copies a tile's elements, of `size` bytes each, out of its whole.
+fn scatter(piece: &Piece, size: usize, whole: &[u8], tile: &mut [u8]) {
+    for (shape, [in_tile, in_whole]) in &piece.copies {
+        copy_box(shape.reversed(), size, &whole[in_whole * size..], &mut tile[in_tile * size..]);
+    }
+}
+
+/// The reverse of [`scatter`].
+fn gather(piece: &Piece, size: usize, tile: &[u8], whole: &mut [u8]) {
+    for (shape, [in_tile, in_whole]) in &piece.copies {
+        copy_box(*shape, size, &tile[in_tile * size..], &mut whole[in_whole * size..]);
     }
 }

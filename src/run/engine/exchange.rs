@@ -120,7 +120,7 @@ impl Engine {
                 true,
             ));
         }
-        let bytes = self.read(buffer)?.cast::<u8>();
+        let bytes = self.read(buffer)?.as_ptr();
         match to {
             // SAFETY: both hold `len` bytes, in different allocations.
             Outside::Host(start) => unsafe { start.0.copy_from_nonoverlapping(bytes, len) },

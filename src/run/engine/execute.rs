@@ -17,7 +17,7 @@ use super::resources::{Resources, bits};
 use crate::graph::HostError;
 use crate::opencl::Event;
 use crate::plan::block::{Action, Sequence, Step, Task};
-use crate::plan::ir::WorkOp;
+use crate::plan::ir::{WorkId, WorkOp};
 
 /// A long submission waits for the device this often, staying at most twice as many commands ahead,
 /// so that the driver's memory stays flat and a cancellation has something left to cancel.
@@ -57,13 +57,19 @@ impl BlockExecution<'_> {
         }
         match step.action {
             Action::Run(node) if matches!(plan.work.node(node).op, WorkOp::Host) => {
-                // SAFETY: the host copies were allocated when the block was prepared, and its tasks
-                // order this step against every one that conflicts with it.
-                if let Err(cause) = unsafe { self.host.run(node, block.accesses(&plan.work, step)) } {
-                    self.fail(id, true, cause);
-                }
+                self.run_node(id, node, step);
             }
             _ => self.watched_host_step(id, step),
+        }
+    }
+
+    #[inline(always)]
+    fn run_node(&self, id: u32, node: WorkId, step: &Step) {
+        let accesses = self.steps.block.accesses(&self.host.plan.work, step);
+        // SAFETY: the host copies were allocated when the block was prepared, and its tasks order this
+        // step against every one that conflicts with it.
+        if let Err(cause) = unsafe { self.host.run(node, accesses) } {
+            self.fail(id, true, cause);
         }
     }
 
@@ -82,12 +88,9 @@ impl BlockExecution<'_> {
         }
         self.timed(id, || match step.action {
             Action::Run(node) => {
-                // SAFETY: as in `host_step`.
-                if let Err(cause) = unsafe { self.host.run(node, block.accesses(&plan.work, step)) } {
-                    self.fail(id, true, cause);
-                }
+                self.run_node(id, node, step);
             }
-            // SAFETY: as in `host_step`.
+            // SAFETY: as in `run_node`.
             Action::Transfer(index) => unsafe { self.host.initialize(&block.transfers[index as usize]) },
             Action::Join => {}
         });

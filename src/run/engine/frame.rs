@@ -102,8 +102,13 @@ impl Engine {
         alert: &Alert,
         traffic: &mut Traffic,
     ) -> Result<FrameInFlight> {
-        let (ends, old_device, outputs) = Default::default();
-        let mut frame = FrameInFlight { spares: self.spares(), ends, old_host: inputs, old_device, outputs };
+        let mut frame = FrameInFlight {
+            spares: self.spares(),
+            ends: Vec::new(),
+            old_host: inputs,
+            old_device: Vec::new(),
+            outputs: Vec::new(),
+        };
         let timed = self.is_timing();
         let mut launched = self.launch(framing, &mut frame, values, alert, traffic);
         self.in_flight.renewed.clear();
@@ -130,9 +135,7 @@ impl Engine {
                 self.note_written(input.buffer);
                 dead.push(input.buffer);
             } else {
-                self.drain()?;
-                // SAFETY: the lease is this frame's, and is none of the engine's host copies.
-                self.write(input.buffer, unsafe { &*input.bytes() })?;
+                self.write(input.buffer, input.bytes())?;
             }
         }
         self.check_inputs()?;
@@ -184,10 +187,7 @@ impl Engine {
         } else {
             self.drain()?;
             let contents = self.read(lease.buffer)?;
-            // SAFETY: nothing is in flight, and no task is running.
-            let contents = unsafe { &*contents };
-            // SAFETY: the lease is idle, and is none of the engine's host copies.
-            unsafe { &mut *lease.bytes() }.copy_from_slice(contents);
+            lease.bytes_mut().copy_from_slice(contents);
         }
         Ok(())
     }
@@ -200,7 +200,9 @@ impl Engine {
     fn exchange(&mut self, lease: &mut Lease) -> Result<()> {
         let storage = self.cache.state().storage(lease.buffer);
         self.resources.on_host(&self.plan, storage)?;
-        std::mem::swap(&mut self.resources.host[storage.index()], &mut lease.memory);
+        // SAFETY: every lease that comes here belongs to a `FrameInFlight`, which neither gives it out nor
+        // drops it until its commands and all earlier ones are over.
+        unsafe { lease.exchange(&mut self.resources.host[storage.index()]) };
         Ok(())
     }
 }

@@ -74,6 +74,12 @@ impl InFlight {
         }
     }
 
+    /// Whether no command has been enqueued since the last [`drain`](Self::drain).
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.commands == 0
+    }
+
     /// Lets later blocks overtake the large downloads of each device where all their storages are renewed.
     pub fn let_downloads_trail(&mut self) {
         for (device, busy) in self.queues.iter_mut().enumerate() {

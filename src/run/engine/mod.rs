@@ -12,6 +12,7 @@ mod execute;
 mod failures;
 mod frame;
 mod host;
+mod idle_memory;
 mod in_flight;
 mod ledger;
 mod lineage;
@@ -89,12 +90,13 @@ impl Engine {
     }
 
     fn alone(runtime: &Runtime, plan: Arc<Plan>, built: BuiltPrograms) -> Result<Self> {
+        let resources = Resources::new(runtime, &plan, built)?;
         let mut engine = Self {
             runtime: runtime.clone(),
             cache: Cache::new(State::new(plan.arrangement()), plan.work.blocks().len()),
             in_flight: InFlight::new(&plan),
-            resources: Resources::new(runtime, &plan, built)?,
-            spares: Spares::new(runtime, &plan),
+            spares: Spares::new(runtime, &plan, &resources),
+            resources,
             notifier: if runtime.rank() == 0 { Notifier::new(&plan) } else { Notifier::default() },
             ledger: Ledger::default(),
             recorder: runtime.settings().profile.then(Recorder::new),

@@ -43,7 +43,7 @@ pub(crate) struct Resources {
     sampler_ids: FxHashMap<(usize, Sampling), u32>,
     sub_buffers: FxHashMap<(u32, usize, usize), u32>,
     constants: FxHashMap<(usize, Vec<u8>), HostMemory>,
-    arena: HostArena,
+    pub arena: Arc<Mutex<HostArena>>,
 }
 
 impl Resources {
@@ -79,7 +79,7 @@ impl Resources {
             sampler_ids: FxHashMap::default(),
             sub_buffers: FxHashMap::default(),
             constants: FxHashMap::default(),
-            arena,
+            arena: Arc::new(Mutex::new(arena)),
         };
         // Generated kernels index memory by the planner's tables, which nobody else may change.
         let made = data.buffer_ids().skip(plan.graph.declared().buffers.len());
@@ -100,14 +100,15 @@ impl Resources {
     /// The host's copy of a storage.
     pub fn on_host(&mut self, plan: &Plan, storage: BufferIndex) -> Result<HostMemory> {
         if self.host[storage.index()].0 == NOWHERE.0 {
-            self.host[storage.index()] = allocate_on_host(&self.runtime, plan, &mut self.arena, storage)?;
+            self.host[storage.index()] =
+                allocate_on_host(&self.runtime, plan, &mut self.arena.lock(), storage)?;
         }
         Ok(self.host[storage.index()])
     }
 
     /// Makes `bytes` the host's copy of a storage. Nothing may have used the old one.
     pub fn keep_on_host(&mut self, storage: BufferIndex, bytes: Vec<u8>) {
-        self.host[storage.index()] = self.arena.keep(bytes);
+        self.host[storage.index()] = self.arena.lock().keep(bytes);
     }
 
     /// A copy of these bytes that is pinned for a device, unless that would gain nothing.
@@ -124,8 +125,11 @@ impl Resources {
             Entry::Occupied(known) => *known.get(),
             Entry::Vacant(new) => {
                 let bytes = &new.key().1;
-                let copy =
-                    self.arena.pinned(self.runtime.context()?, device - self.devices.start, bytes.len())?;
+                let copy = self.arena.lock().pinned(
+                    self.runtime.context()?,
+                    device - self.devices.start,
+                    bytes.len(),
+                )?;
                 // SAFETY: it has this many bytes, and nothing else knows of it.
                 unsafe { copy.0.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
                 *new.insert(copy)

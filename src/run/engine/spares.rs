@@ -7,7 +7,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
-use super::resources::{allocate, allocate_on_host};
+use super::resources::{Resources, allocate, allocate_on_host};
 use crate::graph::{BufferIndex, HostMemory};
 use crate::opencl::Memory;
 use crate::plan::Plan;
@@ -20,6 +20,8 @@ pub(crate) struct Spares {
     shelves: Mutex<Shelves>,
     /// Apart from the shelves, because pinning takes long.
     arena: Mutex<HostArena>,
+    /// Leases exchange their memory with the engine, and may outlive it.
+    _engine_arena: Arc<Mutex<HostArena>>,
 }
 
 struct Shelves {
@@ -30,19 +32,27 @@ struct Shelves {
     bytes: Vec<u64>,
 }
 
-/// Host memory for the contents of one buffer. It may come from the engine's arena, so it must not be
-/// touched once the engine is gone.
+/// Host memory for the contents of one buffer, which nothing else uses.
 pub(crate) struct Lease {
     spares: Arc<Spares>,
     pub buffer: BufferIndex,
-    pub(super) memory: HostMemory,
+    memory: HostMemory,
 }
 
 impl Spares {
-    pub fn new(runtime: &Runtime, plan: &Arc<Plan>) -> Arc<Self> {
-        let (host, device) = Default::default();
-        let shelves = Mutex::new(Shelves { host, device, bytes: plan.bytes_per_device() });
-        Arc::new(Self { runtime: runtime.clone(), plan: plan.clone(), shelves, arena: Mutex::default() })
+    pub(super) fn new(runtime: &Runtime, plan: &Arc<Plan>, resources: &Resources) -> Arc<Self> {
+        let shelves = Shelves {
+            host: FxHashMap::default(),
+            device: FxHashMap::default(),
+            bytes: plan.bytes_per_device(),
+        };
+        Arc::new(Self {
+            runtime: runtime.clone(),
+            plan: plan.clone(),
+            shelves: Mutex::new(shelves),
+            arena: Mutex::default(),
+            _engine_arena: resources.arena.clone(),
+        })
     }
 
     pub fn lease(self: &Arc<Self>, buffer: BufferIndex) -> Result<Lease> {
@@ -78,8 +88,28 @@ impl Spares {
 }
 
 impl Lease {
-    pub fn bytes(&self) -> *mut [u8] {
-        std::ptr::slice_from_raw_parts_mut(self.memory.0, self.spares.plan.work.buffer(self.buffer).bytes())
+    fn len(&self) -> usize {
+        self.spares.plan.work.buffer(self.buffer).bytes()
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        // SAFETY: an arena of `spares` keeps this many bytes there, and only this lease uses them.
+        unsafe { std::slice::from_raw_parts(self.memory.0, self.len()) }
+    }
+
+    pub fn bytes_mut(&mut self) -> &mut [u8] {
+        // SAFETY: as for `bytes`.
+        unsafe { std::slice::from_raw_parts_mut(self.memory.0, self.len()) }
+    }
+
+    /// Trades its memory for the engine's host copy of its buffer.
+    ///
+    /// # Safety
+    ///
+    /// `copy` must be that of the engine whose spares these are. The lease must be neither used nor dropped
+    /// until the commands that use `copy` are over.
+    pub(super) unsafe fn exchange(&mut self, copy: &mut HostMemory) {
+        std::mem::swap(&mut self.memory, copy);
     }
 }
 

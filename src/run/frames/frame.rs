@@ -51,10 +51,8 @@ impl Frame<'_> {
             Some(known) => self.inputs.remove(known),
             None => self.spares.lease(buffer)?,
         };
-        let bytes = lease.bytes();
         self.inputs.push(lease);
-        // SAFETY: only this frame has the lease, and the borrowed pipeline keeps its memory alive.
-        Ok(unsafe { &mut *bytes })
+        Ok(self.inputs.last_mut().expect("it was just added").bytes_mut())
     }
 }
 
@@ -89,8 +87,7 @@ impl Finished<'_> {
         let output = self.outputs.iter().find(|output| output.buffer == buffer);
         let output = output.ok_or_else(|| self.pipeline.invalid("a frame gives whole outputs, not tiles"))?;
         let lease = output.contents.as_ref().map_err(Clone::clone)?;
-        // SAFETY: the frame has landed, so nothing writes it, and the borrowed pipeline keeps it alive.
-        Ok(unsafe { &*lease.bytes() })
+        Ok(lease.bytes())
     }
 }
 

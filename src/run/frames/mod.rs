@@ -24,10 +24,21 @@ use crate::types::{DeviceKind, Number};
 
 /// One frame goes up, one computes and one comes down, while the consumer takes a fourth.
 const USUAL_DEPTH: usize = 4;
+/// The channel that counts frames takes its memory up front.
 const MAX_DEPTH: usize = 1 << 16;
 
-type Sent = (Vec<Lease>, Arc<[Number]>);
-type Started = (FrameInFlight, Traffic, Instant);
+/// A frame on its way from the producer to the worker.
+struct SentFrame {
+    inputs: Vec<Lease>,
+    values: Arc<[Number]>,
+}
+
+/// A frame on its way from the worker to the consumer.
+struct StartedFrame {
+    frame: FrameInFlight,
+    traffic: Traffic,
+    start: Instant,
+}
 
 /// Frames in flight.
 impl Pipeline {
@@ -105,11 +116,11 @@ impl Pipeline {
         let (spares, devices) = (self.settled().spares(), self.plan().machine.devices.len());
         let (engine, ticket) = (self.engine(), self.ticket()?);
         let (frames, sent) = unbounded();
-        let (started, flying) = unbounded();
+        let (started, started_frames) = unbounded();
         let (room, taken) = bounded(depth);
         let (stop, stopped) = bounded(0);
         let ended = ticket.watch();
-        let worker = Worker {
+        let worker = FrameWorker {
             sent,
             started,
             stopped,
@@ -126,7 +137,7 @@ impl Pipeline {
         });
         let thread = thread.map_err(Error::no_thread);
         let thread = thread.inspect_err(|error| ticket.complete(&Err(error.clone())))?;
-        let (pipeline, live) = (&*self, Some(Live { flying, taken, stop, thread }));
+        let (pipeline, live) = (&*self, Some(WorkerLink { started_frames, taken, stop, thread }));
         Ok((Feed { pipeline, spares, frames, room, ended }, Results { pipeline, ticket, live, count: 0 }))
     }
 }
@@ -136,7 +147,7 @@ impl Pipeline {
 pub struct Feed<'p> {
     pipeline: &'p Pipeline,
     spares: Arc<Spares>,
-    frames: Sender<Sent>,
+    frames: Sender<SentFrame>,
     /// Holds a token for each frame that has not been taken.
     room: Sender<()>,
     /// Disconnects when the stream fails or is cancelled.
@@ -163,7 +174,7 @@ impl<'p> Feed<'p> {
             send(self.room, ()) -> sent => sent.map_err(|_| Error::Cancelled)?,
         }
         let values = frame.values.unwrap_or_else(|| self.pipeline.values());
-        self.frames.send((frame.inputs, values)).map_err(|_| Error::Cancelled)
+        self.frames.send(SentFrame { inputs: frame.inputs, values }).map_err(|_| Error::Cancelled)
     }
 }
 
@@ -174,12 +185,12 @@ impl<'p> Feed<'p> {
 pub struct Results<'p> {
     pipeline: &'p Pipeline,
     ticket: Arc<Ticket>,
-    live: Option<Live>,
+    live: Option<WorkerLink>,
     count: usize,
 }
 
-struct Live {
-    flying: Receiver<Started>,
+struct WorkerLink {
+    started_frames: Receiver<StartedFrame>,
     taken: Receiver<()>,
     stop: Sender<()>,
     thread: JoinHandle<()>,
@@ -187,11 +198,11 @@ struct Live {
 
 impl Results<'_> {
     fn close(&mut self) {
-        if let Some(Live { flying, taken, stop, thread }) = self.live.take() {
+        if let Some(WorkerLink { started_frames, taken, stop, thread }) = self.live.take() {
             self.ticket.alert.cancel();
             drop((taken, stop));
             _ = thread.join();
-            drop(flying);
+            drop(started_frames);
         }
     }
 }
@@ -201,7 +212,7 @@ impl<'p> Iterator for Results<'p> {
 
     fn next(&mut self) -> Option<Self::Item> {
         let live = self.live.as_ref()?;
-        let Ok((frame, traffic, start)) = live.flying.recv() else {
+        let Ok(StartedFrame { frame, traffic, start }) = live.started_frames.recv() else {
             self.close();
             return self.ticket.wait().err().map(Err);
         };
@@ -220,9 +231,9 @@ impl Drop for Results<'_> {
     }
 }
 
-struct Worker {
-    sent: Receiver<Sent>,
-    started: Sender<Started>,
+struct FrameWorker {
+    sent: Receiver<SentFrame>,
+    started: Sender<StartedFrame>,
     /// Disconnects when the results are dropped.
     stopped: Receiver<()>,
     cancelled: Receiver<()>,
@@ -231,13 +242,14 @@ struct Worker {
     depth: usize,
 }
 
-impl Worker {
+impl FrameWorker {
     fn serve(&self, engine: &mut Engine) -> Result<Stats> {
-        let (framing, mut total, begun) =
-            (engine.framing(self.depth > 1), Traffic::new(self.devices), Instant::now());
+        let framing = engine.framing(self.depth > 1);
+        let mut total = Traffic::new(self.devices);
+        let begun = Instant::now();
         let alert = &self.ticket.alert;
         let ended = loop {
-            let (inputs, values) = select_biased! {
+            let SentFrame { inputs, values } = select_biased! {
                 recv(self.cancelled) -> _ => break Err(Error::Cancelled),
                 recv(self.sent) -> sent => match sent {
                     Ok(sent) => sent,
@@ -251,7 +263,7 @@ impl Worker {
             let (mut traffic, start) = (Traffic::new(self.devices), Instant::now());
             let frame = engine.frame(&framing, inputs, &values, alert, &mut traffic)?;
             total.add(&traffic);
-            _ = self.started.send((frame, traffic, start));
+            _ = self.started.send(StartedFrame { frame, traffic, start });
         };
         engine.drain().and(ended)?;
         Ok(Stats { seconds: begun.elapsed().as_secs_f64(), traffic: total })

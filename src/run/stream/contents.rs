@@ -27,20 +27,27 @@ impl Stream {
     pub fn set_range<T: Element>(&mut self, target: Write<T>, data: &[T]) -> Result<()> {
         let name = self.slots[self.resolve(target.buffer)?.index()].name.clone();
         let target = Write { access: target.access.with_mode(Mode::Overwrite), ..target };
-        let elements = self.borrow::<T>("set", target, |len| match data.len() {
+        let runtime = self.runtime.clone();
+        let elements = self.borrow_mut(target, |len| match data.len() {
             given if given == len => Ok(()),
             given => Err(Mistake::WrongLength { buffer: name.to_string(), len, given }),
         })?;
-        // SAFETY: they have no other user, and `data` cannot be borrowed from the stream.
-        let elements = unsafe { &mut *elements };
-        self.runtime.pool().copy(bytemuck::cast_slice(data), bytemuck::cast_slice_mut(elements));
+        runtime.pool().copy(bytemuck::cast_slice(data), bytemuck::cast_slice_mut(elements));
         Ok(())
     }
 
     /// Lends the elements that `access` covers, to change in the memory that they are uploaded from. It
     /// waits as [`set`](Self::set) does. With `overwrite`, what they hold at first is unspecified.
     pub fn get_mut<T: Element>(&mut self, access: Write<T>) -> Result<&mut [T]> {
-        let elements = self.borrow("set", access, |_| Ok(()))?;
+        self.borrow_mut(access, |_| Ok(()))
+    }
+
+    fn borrow_mut<T: Element>(
+        &mut self,
+        access: Write<T>,
+        check: impl FnOnce(usize) -> Result<(), Mistake>,
+    ) -> Result<&mut [T]> {
+        let elements = self.borrow("set", access, check)?;
         // SAFETY: they have no other user, and none can be enqueued while `self` is borrowed.
         Ok(unsafe { &mut *elements })
     }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::pace::CostHint;
-use super::schedule::Scheduler;
+use super::schedule::{Admission, Scheduler};
 use super::task::{Keys, Label, StreamTask, TaskId, Touch, Touches, Work, on_device};
 use super::{Result, Stream};
 use crate::graph::{Access, BufferIndex, Mode, NodeKind};
@@ -18,7 +18,7 @@ use crate::plan::route::{Hop, route};
 use crate::run::engine::command::{Command, Region, Value};
 use crate::types::Site;
 
-/// A copy's history is pruned after at least this many uses.
+/// A copy's history is pruned after at least this many uses, so that each pays little of the cost.
 const PRUNE_AFTER: usize = 32;
 
 /// Appends the tasks that conflict with a use.
@@ -113,7 +113,7 @@ impl Stream {
         if !follows_all {
             touches.iter().for_each(|touch| conflicts(tracker, &mut scheduler, *keys, &touch.what, found));
         }
-        let (id, queued) = scheduler.admit(&task, found);
+        let Admission { id, queued } = scheduler.admit(&task, found);
         // A transfer may be for `get`, which must wait for nothing else.
         let is_transfer = matches!(task.label, Label::Transfer { .. });
         for Touch { what, .. } in touches {

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use crate::opencl::Queue;
 
+/// Too short a delay to notice, and long enough for some hundred launches to share a flush.
 const TICK: Duration = Duration::from_millis(1);
 
 /// No timer is running.
@@ -48,7 +49,11 @@ impl Flusher {
     pub fn run(&self) {
         loop {
             std::thread::sleep(TICK);
-            let next = |stage| Some([IDLE, IDLE, DUE, FLUSHED][usize::from(stage)]);
+            let next = |stage| match stage {
+                UNFLUSHED => Some(DUE),
+                DUE => Some(FLUSHED),
+                _ => Some(IDLE),
+            };
             match self.stage.fetch_update(AcqRel, Acquire, next) {
                 Ok(UNFLUSHED) => {}
                 Ok(DUE) => _ = self.queue.flush(),

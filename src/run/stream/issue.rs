@@ -6,7 +6,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::jobs::ThreadJob;
-use super::lanes::EventMark;
+use super::lanes::{EventMark, TaskAt};
 use super::pace::{CostHint, Pace};
 use super::schedule::Scheduler;
 use super::task::{Label, Spot, StreamTask, TaskId, Work, on_device};
@@ -34,7 +34,8 @@ impl Scheduler {
         let Work::Command(device, command, cost_hint) = &task.work else {
             unreachable!("only commands are issued")
         };
-        let (pace, transfer) = (self.paces.judge(cost_hint), matches!(command, Command::Transfer { .. }));
+        let pace = self.paces.judge(cost_hint);
+        let transfer = matches!(command, Command::Transfer { .. });
         let plain = pace == Pace::Quick && !transfer && self.recorder.is_none() && self.damage.is_empty();
         if plain
             && let Some(lane) =
@@ -81,7 +82,8 @@ impl Scheduler {
             }
         };
         let lane = &self.lanes.all[choice.lane];
-        let (side, checkpoint) = (lane.rank > 0, lane.is_at_checkpoint());
+        let side = lane.rank > 0;
+        let checkpoint = lane.is_at_checkpoint();
         let download = matches!(command, Command::Transfer { upload: false, .. });
         let signals = side || checkpoint || download || pace != Pace::Quick || self.recorder.is_some();
         let started = self.now();
@@ -245,11 +247,11 @@ impl Scheduler {
         let lane = &mut self.lanes.all[spot.lane];
         self.lanes.outstanding -= spot.at.saturating_sub(lane.over) as usize;
         lane.over = lane.over.max(spot.at);
-        while let Some(&(_, number)) = lane.aliases.front().filter(|(at, _)| *at <= spot.at) {
+        while let Some(&TaskAt { number, .. }) = lane.aliases.front().filter(|alias| alias.at <= spot.at) {
             lane.aliases.pop_front();
             self.moved.remove(&number);
         }
-        while let Some(&Reverse((at, number))) = self.lanes.all[spot.lane].waiters.peek()
+        while let Some(&Reverse(TaskAt { at, number })) = self.lanes.all[spot.lane].waiters.peek()
             && at <= spot.at
         {
             self.lanes.all[spot.lane].waiters.pop();

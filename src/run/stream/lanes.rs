@@ -15,9 +15,11 @@ use super::task::{Spot, TaskId};
 use crate::opencl::{self, Context, Event, Queue};
 use crate::plan::hazard::Use;
 
-/// Lanes beyond the limit, so that a transfer need not queue behind unrelated kernels.
+/// Lanes beyond the limit, so that a transfer need not queue behind unrelated kernels: one for each
+/// direction.
 const SPARE_LANES: usize = 2;
 /// One quick command in this many has an event, by which the stream learns what it can forget.
+/// An event costs about as much as a launch, so this adds 0.1%.
 const CHECKPOINT: u64 = 1024;
 
 pub(super) struct QueueLanes {
@@ -48,14 +50,21 @@ pub(super) struct QueueLane {
     pub over: u64,
     pub marks: VecDeque<EventMark>,
     /// The held tasks that wait for each place.
-    pub waiters: BinaryHeap<Reverse<(u64, u64)>>,
+    pub waiters: BinaryHeap<Reverse<TaskAt>>,
     /// The numbers of the commands here that were held, by place.
-    pub aliases: VecDeque<(u64, u64)>,
+    pub aliases: VecDeque<TaskAt>,
     /// Whether a thread waits for its first mark, or is about to.
     pub watched: bool,
     pub flusher: Arc<Flusher>,
     /// How many foreign functions have its queue.
     pub lent: usize,
+}
+
+/// A place in a lane and the number of a task, ordered by place.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct TaskAt {
+    pub at: u64,
+    pub number: u64,
 }
 
 /// An event that completes with the command at some place.
@@ -130,11 +139,11 @@ impl QueueLanes {
     }
 
     pub fn add_waiter(&mut self, spot: Spot, number: u64) {
-        self.all[spot.lane].waiters.push(Reverse((spot.at, number)));
+        self.all[spot.lane].waiters.push(Reverse(TaskAt { at: spot.at, number }));
     }
 
     pub fn add_alias(&mut self, spot: Spot, number: u64) {
-        self.all[spot.lane].aliases.push_back((spot.at, number));
+        self.all[spot.lane].aliases.push_back(TaskAt { at: spot.at, number });
     }
 
     /// The latest slow command that any of these is or is behind, or 0 if all of those are over.

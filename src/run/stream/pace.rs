@@ -75,10 +75,10 @@ pub(super) enum Pace {
 
 /// By kernel.
 #[derive(Default)]
-pub(super) struct Paces(Vec<History>);
+pub(super) struct Paces(Vec<KernelHistory>);
 
 #[derive(Clone, Default)]
-struct History {
+struct KernelHistory {
     /// The largest magnitudes with which it was quick.
     quick: Option<Magnitudes>,
     launches: u32,
@@ -86,7 +86,7 @@ struct History {
     suspect: bool,
 }
 
-impl History {
+impl KernelHistory {
     #[inline]
     fn covers(&self, magnitudes: &Magnitudes) -> bool {
         let within = |quick: &Magnitudes| {
@@ -124,20 +124,20 @@ impl Paces {
 
     pub fn learn(&mut self, cost_hint: &CostHint, nanoseconds: u64) {
         let CostHint::Launch(kernel, magnitudes) = cost_hint else { return };
-        self.0.resize(self.0.len().max(*kernel as usize + 1), History::default());
+        self.0.resize(self.0.len().max(*kernel as usize + 1), KernelHistory::default());
         let history = &mut self.0[*kernel as usize];
         if nanoseconds as f64 <= QUICK_US * 1e3 {
             history.suspect = false;
-            history
-                .quick
-                .get_or_insert_default()
-                .iter_mut()
-                .zip(magnitudes)
-                .for_each(|(seen, new)| *seen = *new.max(seen));
+            let largest = history.quick.get_or_insert_default();
+            for (seen, new) in largest.iter_mut().zip(magnitudes) {
+                *seen = *new.max(seen);
+            }
         } else if history.covers(magnitudes) && history.suspect {
             history.quick = None;
         } else if history.covers(magnitudes) {
-            (history.suspect, history.launches) = (true, RECHECK - 1);
+            history.suspect = true;
+            // The next launch is timed too.
+            history.launches = RECHECK - 1;
         }
     }
 }

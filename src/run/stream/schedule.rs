@@ -47,6 +47,12 @@ pub(super) struct Scheduler {
     cancelled_below: u64,
 }
 
+pub(super) struct Admission {
+    pub id: TaskId,
+    /// Whether it could go straight to a queue.
+    pub queued: bool,
+}
+
 struct HeldTask {
     /// `None` once it has started.
     task: Option<Box<StreamTask>>,
@@ -128,25 +134,27 @@ impl Scheduler {
     /// Whether a task will go to a queue that holds all that is not over, and so need wait for nothing.
     #[inline]
     pub fn follows_all(&self, task: &StreamTask) -> bool {
-        matches!(&task.work, Work::Command(device, _, cost_hint)
-            if self.held.is_empty() && self.recorder.is_none()
-                && self.lanes.only_first_is_busy(*device) && self.paces.is_quick(cost_hint))
+        let Work::Command(device, _, cost_hint) = &task.work else { return false };
+        self.held.is_empty()
+            && self.recorder.is_none()
+            && self.lanes.only_first_is_busy(*device)
+            && self.paces.is_quick(cost_hint)
     }
 
     /// Adds a task that follows `needs`. Call [`start_ready`](Self::start_ready) afterwards.
     pub fn submit(&mut self, task: StreamTask, needs: &[TaskId]) -> TaskId {
-        let (id, queued) = self.admit(&task, needs);
+        let Admission { id, queued } = self.admit(&task, needs);
         if !queued {
             self.hold(Box::new(task), needs);
         }
         id
     }
 
-    /// Numbers a task, and says whether it could go straight to a queue. If not, [`hold`](Self::hold)
-    /// must be next.
+    /// Numbers a task, and queues it if it can. If not, [`hold`](Self::hold) must be next.
     #[inline]
-    pub fn admit(&mut self, task: &StreamTask, needs: &[TaskId]) -> (TaskId, bool) {
-        let (number, device) = (self.next, task.work.device());
+    pub fn admit(&mut self, task: &StreamTask, needs: &[TaskId]) -> Admission {
+        let number = self.next;
+        let device = task.work.device();
         self.next += 1;
         if let Some(recorder) = &mut self.recorder {
             recorder.add(number, task, needs, self.keys, &self.store);
@@ -156,14 +164,13 @@ impl Scheduler {
             other => other.is_none(),
         };
         let queued = matches!(task.work, Work::Command(..)) && needs.iter().all(met);
-        let id = queued
-            .then(|| self.issue(number, task, needs))
-            .flatten()
-            .map_or(TaskId::Held(number), TaskId::Queued);
+        let spot = if queued { self.issue(number, task, needs) } else { None };
+        // A command that is over at once keeps its number, which names no held task.
+        let id = spot.map_or(TaskId::Held(number), TaskId::Queued);
         if let Some(recorder) = &mut self.recorder {
             recorder.identify(number, id);
         }
-        (id, queued)
+        Admission { id, queued }
     }
 
     pub fn hold(&mut self, task: Box<StreamTask>, needs: &[TaskId]) {
@@ -176,8 +183,15 @@ impl Scheduler {
             (a, b) => a == b,
         });
         let run = if let Work::Run(_, ticket) = &task.work { Some(ticket.clone()) } else { None };
-        let (device, unmet, followers) = (task.work.device(), needs.len() + 1, SmallVec::new());
-        let held = HeldTask { task: Some(task), device, run, needs: needs.clone(), unmet, followers };
+        let held = HeldTask {
+            device: task.work.device(),
+            task: Some(task),
+            run,
+            needs: needs.clone(),
+            // One too many, so that it is not ready before it follows them all.
+            unmet: needs.len() + 1,
+            followers: SmallVec::new(),
+        };
         self.held.insert(number, held);
         for id in needs {
             match id {

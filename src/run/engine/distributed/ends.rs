@@ -11,6 +11,7 @@ use crate::plan::{Plan, Traffic};
 use crate::run::alert::Alert;
 use crate::run::cluster::{Cause, Purpose, Tag, blame};
 use crate::run::engine::Engine;
+use crate::run::engine::contents::section;
 use crate::run::{Error, Result};
 use crate::types::Number;
 
@@ -110,7 +111,7 @@ impl Engine {
         }
         let pieces = outputs.iter().flat_map(|&part| plan.work.pieces(part));
         let slices: Result<Vec<_>> =
-            pieces.map(|piece| self.host_bytes(piece.buffer, &piece.range)).collect();
+            pieces.map(|piece| self.idle_memory()?.locate(&section(&piece))).collect();
         self.agree(Purpose::End, slices.as_ref().map(|_| 0).map_err(Clone::clone))?;
         // SAFETY: nothing is in flight. Whatever a rank holds there is stale, or is the same.
         unsafe { self.member().channel.broadcast(&slices?) };
