@@ -32,7 +32,8 @@ pub(super) fn execute(
     let mut engine = engine.lock();
     engine.adapt();
     let start = Instant::now();
-    let (mut batch, mut request) = (smallvec::SmallVec::<[_; 1]>::new(), Some(first));
+    let mut batch = smallvec::SmallVec::<[_; 1]>::new();
+    let mut request = Some(first);
     while let Some(RunRequest { ticket, values, times, devices }) = request.take() {
         let mut traffic = Traffic::new(devices);
         let result = engine.run_and_learn(&values, times, &ticket.alert, &mut traffic).map(|()| traffic);

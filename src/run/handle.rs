@@ -78,7 +78,8 @@ impl Ticket {
 
     /// Fires the callbacks, and then lets the waiters go. A callback's panic fails a good run.
     pub fn complete(&self, result: &Result<Stats>) {
-        let (mut progress, mut panicked) = (self.progress.lock(), None);
+        let mut progress = self.progress.lock();
+        let mut panicked = None;
         progress.watchers.clear();
         while let Some(callback) = progress.callbacks.pop_front() {
             progress.firing = Some(thread::current().id());
@@ -208,7 +209,8 @@ impl Canceller {
 
     pub(super) fn issue(&self) -> Arc<Ticket> {
         let alert = Alert::new(RunScope::of(Arc::as_ptr(&self.0).addr()));
-        let (mut live, ticket) = (self.0.lock(), Arc::new(Ticket { alert, ..Ticket::default() }));
+        let mut live = self.0.lock();
+        let ticket = Arc::new(Ticket { alert, ..Ticket::default() });
         while live.front().is_some_and(|oldest| oldest.is_finished()) {
             live.pop_front();
         }

@@ -109,7 +109,8 @@ impl Pipeline {
     /// If planning, building or moving the buffers fails.
     pub fn replan(&mut self) -> Result<bool> {
         let mut engine = self.try_settled()?;
-        let (changed, plans) = (engine.review(true)?, engine.lineage());
+        let changed = engine.review(true)?;
+        let plans = engine.lineage();
         drop(engine);
         self.plans = plans;
         Ok(changed)
@@ -265,7 +266,8 @@ impl Pipeline {
             self.try_settled()?.check_inputs()?;
             self.checked = true;
         }
-        let (values, devices) = (self.values(), self.plan.machine.devices.len());
+        let values = self.values();
+        let devices = self.plan.machine.devices.len();
         Ok(RunRequest { ticket: self.ticket()?, values, times, devices })
     }
 
@@ -283,7 +285,8 @@ impl Pipeline {
 
     /// The ticket of a run that a stream will execute, and that of the run which it must follow.
     pub(super) fn streamed_ticket(&mut self) -> Result<(Arc<Ticket>, Option<Arc<Ticket>>)> {
-        let (previous, ticket) = (self.runs.unfinished(), self.ticket()?);
+        let previous = self.runs.unfinished();
+        let ticket = self.ticket()?;
         self.streamed = true;
         Ok((ticket, previous))
     }
@@ -313,10 +316,12 @@ impl Pipeline {
 
     /// The buffer behind an id, if `bytes` are all of its contents.
     pub(super) fn resolve_for(&self, buffer: BufferId, bytes: &[u8]) -> Result<BufferIndex> {
-        let (data, id) = (self.plan.graph.declared(), self.resolve_any(buffer)?);
+        let data = self.plan.graph.declared();
+        let id = self.resolve_any(buffer)?;
         let declared = data.buffer(id);
         if bytes.len() != declared.bytes() {
-            let (buffer, given) = (data.buffer_name(id).into(), bytes.len().div_ceil(declared.ty.size()));
+            let buffer = data.buffer_name(id).into();
+            let given = bytes.len().div_ceil(declared.ty.size());
             return Err(self.refuse(Mistake::WrongLength { buffer, len: declared.len, given }));
         }
         Ok(id)
@@ -324,7 +329,8 @@ impl Pipeline {
 
     /// The buffer behind an id, if it can be read.
     pub(super) fn resolve_output(&self, buffer: BufferId) -> Result<BufferIndex> {
-        let (data, id) = (self.plan.graph.declared(), self.resolve_any(buffer)?);
+        let data = self.plan.graph.declared();
+        let id = self.resolve_any(buffer)?;
         let whole = data.buffer(id).tile_of().unwrap_or(id);
         if !data.buffer(whole).role.output {
             return Err(self.plan.graph.error(data.subject(whole), Mistake::NotAnOutput).into());

@@ -1,9 +1,12 @@
 //! Tells whether the calling thread is doing part of a pipeline's run, and so must not wait for it.
 
+use std::cell::Cell;
 use std::sync::OnceLock;
 
-// The scope of the innermost call of `RunScope::enter` on this thread's stack.
-scoped_tls::scoped_thread_local!(static CURRENT: RunScope);
+thread_local! {
+    /// Null, or the scope of the innermost call of [`Scope::enter`] on this thread's stack.
+    static CURRENT: Cell<*const RunScope> = const { Cell::new(std::ptr::null()) };
+}
 
 /// The pipelines that cannot go on until one run is over.
 #[derive(Debug, Default)]
@@ -21,7 +24,15 @@ impl RunScope {
     /// Calls `part` as a part of this run.
     #[inline(always)]
     pub fn enter<T>(&self, part: impl FnOnce() -> T) -> T {
-        CURRENT.set(self, part)
+        struct Leave(*const RunScope);
+        impl Drop for Leave {
+            #[inline(always)]
+            fn drop(&mut self) {
+                CURRENT.set(self.0);
+            }
+        }
+        let _leave = Leave(CURRENT.replace(self));
+        part()
     }
 
     /// Notes that the caller is about to wait for this run, and so holds up its own.
@@ -40,5 +51,6 @@ impl RunScope {
 }
 
 fn with_current<T>(look: impl FnOnce(&RunScope) -> T) -> Option<T> {
-    CURRENT.is_set().then(|| CURRENT.with(look))
+    // SAFETY: `enter` borrows the scope for as long as it is current, further up this thread's stack.
+    unsafe { CURRENT.get().as_ref() }.map(look)
 }

@@ -119,7 +119,7 @@ fn absolute(module: &[String], written: &str) -> ItemPath {
 
 #[test]
 fn the_library_has_no_circles() {
-    let folders = ["types", "graph", "opencl", "plan", "file", "view"];
+    let folders = ["types", "graph", "opencl", "plan", "run", "file", "view"];
     let is_checked = |file: &String| folders.iter().any(|folder| file.split('/').next() == Some(folder));
     let mut circles = Crate::read("src").circles();
     circles.retain(|files| files.iter().any(is_checked));

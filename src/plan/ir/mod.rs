@@ -19,4 +19,4 @@ pub(crate) use node::{Directives, WorkNode, WorkOp};
 pub(crate) use region::{Branch, Item, Loop, LoopKind, NodeRange, Region, WorkId, ids};
 pub(crate) use rewrite::Rewriter;
 pub(crate) use sum::{AccessSum, position};
-pub(crate) use work::{PackPlace, Work};
+pub(crate) use work::{PackPlace, Piece, Work};

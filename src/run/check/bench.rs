@@ -55,7 +55,8 @@ impl<'a> Bench<'a> {
             .kernel(&launch.kernel)?;
         let mut copies = Vec::new();
         for buffer in buffers.iter().map(|access| data.buffer(access.buffer)) {
-            let (ty, len) = (buffer.ty, buffer.len);
+            let ty = buffer.ty;
+            let len = buffer.len;
             copies.push(match buffer.image() {
                 Some((format, size)) => {
                     let all = context.allocate_image(device, format, size)?;
@@ -71,7 +72,8 @@ impl<'a> Bench<'a> {
         }
         let copy = |access: &Access| (buffers.partition_point(|whole| whole.buffer < access.buffer), *access);
         let accesses = data.accesses(node).iter().map(copy).collect();
-        let (values, queue) = (values.to_vec(), context.queue(device, false)?);
+        let values = values.to_vec();
+        let queue = context.queue(device, false)?;
         Ok(Self { data, launch, accesses, copies, context, device, values, queue, kernel, chooser: None })
     }
 
@@ -113,7 +115,8 @@ impl<'a> Bench<'a> {
         chosen: Option<&[u8]>,
         after: &mut Snapshot,
     ) -> Result<(), HostError> {
-        let (queue, mut range) = (&self.queue, nd_range(self.launch));
+        let queue = &self.queue;
+        let mut range = nd_range(self.launch);
         // SAFETY: the slice is alive and unchanged until the caller has waited.
         let upload = |memory: &Memory, bytes: &[u8]| unsafe {
             queue.write(memory, 0, bytes.as_ptr(), bytes.len(), &[], false)
@@ -121,7 +124,8 @@ impl<'a> Bench<'a> {
         for (copy, bytes) in self.copies.iter().zip(before) {
             upload(&copy.all, bytes)?;
         }
-        let (mut samplers, mut mask) = (Vec::new(), None);
+        let mut samplers = Vec::new();
+        let mut mask = None;
         let kernel = match chosen.zip(self.chooser.as_mut()) {
             Some((chosen, chooser)) => {
                 let mask = mask.insert(self.context.allocate(self.device, chosen.len())?);
@@ -163,7 +167,8 @@ const CHOOSER: &str = "clflow_chooser";
 
 /// A kernel with the same parameters and then the bytes that choose work items.
 fn chooser(signature: &Signature) -> String {
-    let (mut parameters, mut arguments) = (String::new(), Vec::new());
+    let mut parameters = String::new();
+    let mut arguments = Vec::new();
     for (index, parameter) in signature.parameters.iter().enumerate() {
         let (qualifier, pointer) = match (parameter.kind, parameter.read_only) {
             (ParameterKind::Global, _) => ("__global", "*"),

@@ -46,7 +46,8 @@ impl<'e, 'b> Experiment<'e, 'b> {
         before: &'e Snapshot,
         chosen: Option<&'e [u8]>,
     ) -> Result<Self, HostError> {
-        let (promises, after) = (promises(bench, chosen), bench.launch(before, chosen)?);
+        let promises = promises(bench, chosen);
+        let after = bench.launch(before, chosen)?;
         Ok(Self { bench, before, chosen, promises, after, found: Vec::new() })
     }
 
@@ -125,7 +126,8 @@ impl<'e, 'b> Experiment<'e, 'b> {
         let groups: Vec<_> = suspects.chunk_by(|&a, &b| kind(self, a) == kind(self, b)).collect();
         'groups: for group in groups {
             // The shortest beginning of the group that matters ends with an element that is read.
-            let (mut harmless, mut harmful) = (0, group.len());
+            let mut harmless = 0;
+            let mut harmful = group.len();
             for _ in 0..CONFIRMATIONS {
                 if !self.matters(group, style)? || self.matters(&[], style)? {
                     continue 'groups;

@@ -42,13 +42,16 @@ impl Runtime {
         for (id, _, device) in plan.launches() {
             devices.extend(plan.work.origins(id).map(|origin| (origin, device)));
         }
-        let (bound, labels, findings) = (plan.graph.declared(), plan.graph.labels(), Findings::default());
+        let bound = plan.graph.declared();
+        let labels = plan.graph.labels();
+        let findings = Findings::default();
         let mut harness = plan.graph.clone();
         let data = harness.edit();
         data.nodes.clear();
         data.accesses.clear();
         for id in bound.node_ids() {
-            let (mut node, mut accesses) = (bound.node(id).clone(), bound.accesses(id).to_vec());
+            let mut node = bound.node(id).clone();
+            let mut accesses = bound.accesses(id).to_vec();
             if let Some(options) = &mut node.options {
                 options.callbacks.clear();
             }
@@ -72,7 +75,8 @@ impl Runtime {
 
         let mut pipeline = self.compile(&harness)?;
         prepare(&mut pipeline)?;
-        let (result, found) = (pipeline.run(), std::mem::take(&mut *findings.lock()));
+        let result = pipeline.run();
+        let found = std::mem::take(&mut *findings.lock());
         // A failure after a violation may well be its consequence.
         if found.is_empty() { result.map(|_| found) } else { Ok(found) }
     }
@@ -99,10 +103,13 @@ fn examiner(
     label: String,
     findings: &Findings,
 ) -> HostFunction {
-    let (context, graph, findings, rounds) =
-        (context.clone(), graph.clone(), findings.clone(), AtomicU32::new(0));
+    let context = context.clone();
+    let graph = graph.clone();
+    let findings = findings.clone();
+    let rounds = AtomicU32::new(0);
     Arc::new(move |call: &mut HostCall<'_>| {
-        let (data, buffers) = (graph.declared(), whole_buffers(&graph, node));
+        let data = graph.declared();
+        let buffers = whole_buffers(&graph, node);
         let contents: Vec<_> = (0..buffers.len()).map(|index| call.bytes(index).to_vec()).collect();
         let mut bench = Bench::new(&context, device, data, node, &buffers, call.values())?;
         let before = bench.guarded(&contents);

@@ -74,7 +74,8 @@ fn reach(bench: &Bench<'_>, access: &Access, chosen: Option<&[u8]>) -> Vec<Range
     let Some((grid, pattern)) = grid(bench, access).zip(access.pattern()) else {
         return vec![access.range()];
     };
-    let (row, mut ranges) = (grid.row(), Vec::<Range<usize>>::new());
+    let row = grid.row();
+    let mut ranges = Vec::<Range<usize>>::new();
     let taking_part =
         items(bench.launch).enumerate().filter(|(index, _)| chosen.is_none_or(|chosen| chosen[*index] != 0));
     for cell in taking_part.filter_map(|(_, item)| own_cell(bench.launch, &grid.shape, item)) {
@@ -100,7 +101,8 @@ pub(super) fn promises(bench: &Bench<'_>, chosen: Option<&[u8]>) -> Vec<Vec<Prom
     for (index, access) in &bench.accesses {
         let copy = &bench.copies[*index];
         let elements = &mut all[*index][copy.guard..][..copy.len];
-        let (reads, writes) = (access.mode.needs_contents(), access.mode.writes());
+        let reads = access.mode.needs_contents();
+        let writes = access.mode.writes();
         elements.iter_mut().for_each(|promise| promise.inside = true);
         for promise in &mut elements[access.range()] {
             promise.in_range = true;
@@ -112,7 +114,8 @@ pub(super) fn promises(bench: &Bench<'_>, chosen: Option<&[u8]>) -> Vec<Vec<Prom
             && (chosen.is_none()
                 || access.pattern() == Some(Pattern::Element) && grid(bench, access).is_some());
         for reached in reach(bench, access, chosen) {
-            let (start, end) = (reached.start.max(access.start), reached.end.min(access.end));
+            let start = reached.start.max(access.start);
+            let end = reached.end.min(access.end);
             for promise in elements.get_mut(start..end).unwrap_or_default() {
                 promise.reads |= reads;
                 promise.writes |= writes;

@@ -208,7 +208,8 @@ impl Channel {
         warning: Warning<'_>,
     ) -> Result<(u64, Vec<T>)> {
         self.broken.clone().map_or(Ok(()), Err)?;
-        let (mut own, line) = (report.map_or_else(Vec::new, encode), self.line());
+        let mut own = report.map_or_else(Vec::new, encode);
+        let line = self.line();
         // Some MPIs compare words as if they had a sign, so the complement is kept small.
         let complement = |purpose: u64| u64::from(u8::MAX) - purpose;
         line.start_meeting([0, own.len() as u64, value, purpose as u64, complement(purpose as u64)]);
@@ -292,7 +293,8 @@ impl Channel {
     ///
     /// The bytes must stay allocated until then, with no other writer, nor any reader if they arrive.
     pub unsafe fn transfer(&mut self, index: u32, peer: usize, sends: bool, bytes: *mut [u8], token: u32) {
-        let (line, tag) = (self.line(), DATA_TAGS + index);
+        let line = self.line();
+        let tag = DATA_TAGS + index;
         line.chunks.insert(token, chunks(bytes).count());
         line.moved.extend(bytes.is_empty().then_some(token));
         // Messages with one tag arrive in the order sent.

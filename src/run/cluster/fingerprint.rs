@@ -172,7 +172,8 @@ mod tests {
     fn a_graphs_digest_does_not_depend_on_the_graphs_made_before_it() {
         let digest = |addend: u32| {
             let mut graph = Graph::new();
-            let (x, k) = (graph.output::<u32>("x", [1]), graph.param("k", 1u32));
+            let x = graph.output::<u32>("x", [1]);
+            let k = graph.param("k", 1u32);
             graph.fill(x, k + addend);
             Digest::of(|digest| digest.nodes(graph.declared()))
         };

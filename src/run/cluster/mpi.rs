@@ -103,7 +103,9 @@ pub(super) fn connect() -> Result<Box<dyn Wire>> {
 }
 
 fn largest_tag() -> u32 {
-    let (world, mut value, mut found) = (SimpleCommunicator::world(), std::ptr::null_mut::<c_int>(), 0);
+    let world = SimpleCommunicator::world();
+    let mut value = std::ptr::null_mut::<c_int>();
+    let mut found = 0;
     // SAFETY: MPI is running, and both pointers are to the types that this attribute takes.
     unsafe {
         ffi::MPI_Comm_get_attr(world.as_raw(), ffi::MPI_TAG_UB as c_int, (&raw mut value).cast(), &mut found)
@@ -190,8 +192,10 @@ impl Wire for Mpi {
             return Vec::new();
         }
         let _calls = CALLS.lock();
-        let (mut count, mut indices) = (0, vec![0; self.handles.len()]);
-        let (len, handles) = (self.handles.len() as c_int, self.handles.as_mut_ptr());
+        let mut count = 0;
+        let mut indices = vec![0; self.handles.len()];
+        let len = self.handles.len() as c_int;
+        let handles = self.handles.as_mut_ptr();
         // SAFETY: the handles are active, and there is room for an index of each.
         unsafe {
             ffi::MPI_Testsome(len, handles, &mut count, indices.as_mut_ptr(), ffi::RSMPI_STATUSES_IGNORE)

@@ -177,7 +177,8 @@ impl Command {
             WorkOp::Kernel(launch) => return Self::launch(plan, launch, &operands, device, resources),
             WorkOp::Copy => Self::Copy([operand(0)?, operand(1)?]),
             WorkOp::Fill(value) => {
-                let (region, value) = (operand(0)?, Value::new(&Scalar::single(ty, (**value).clone())));
+                let region = operand(0)?;
+                let value = Value::new(&Scalar::single(ty, (**value).clone()));
                 Self::fill(plan, region, value, device, resources)?
             }
             WorkOp::CopyBox(shape) => {
@@ -213,7 +214,8 @@ impl Command {
     }
 
     fn transfer(plan: &Plan, transfer: &Transfer, resources: &mut Resources) -> Result<Self> {
-        let (storage, buffer) = (transfer.storage, plan.work.buffer(transfer.storage));
+        let storage = transfer.storage;
+        let buffer = plan.work.buffer(transfer.storage);
         let region = region(plan, resources, storage, &transfer.range, transfer.view)?;
         if transfer.from.is_none() {
             return Ok(Self::Fill(region, Value::Constant(constant(buffer))));

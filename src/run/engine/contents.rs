@@ -19,7 +19,8 @@ impl Engine {
     /// Gives buffers the contents that the graph declares.
     pub(super) fn load_contents(&mut self) -> Result<()> {
         let plan = self.plan.clone();
-        let (declared, data) = (plan.graph.declared(), &plan.work);
+        let declared = plan.graph.declared();
+        let data = &plan.work;
         for (id, buffer) in data.buffer_ids().zip(&data.buffers) {
             match buffer.contents() {
                 Contents::Zeros if buffer.role.input && id.index() < declared.buffers.len() => {

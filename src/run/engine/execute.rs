@@ -50,7 +50,8 @@ impl BlockExecution<'_> {
 
     #[inline(always)]
     fn host_step(&self, id: u32) {
-        let (block, plan) = (&*self.steps.block, self.host.plan);
+        let block = &*self.steps.block;
+        let plan = self.host.plan;
         let step = &block.steps[id as usize];
         if self.failures.has_any() || self.watched {
             return self.watched_host_step(id, step);
@@ -76,7 +77,8 @@ impl BlockExecution<'_> {
     /// Any host step, under any conditions.
     #[inline(never)]
     fn watched_host_step(&self, id: u32, step: &Step) {
-        let (block, plan) = (&*self.steps.block, self.host.plan);
+        let block = &*self.steps.block;
+        let plan = self.host.plan;
         if let Action::Run(node) = step.action
             && let WorkOp::Notify(watched) = plan.work.node(node).op
         {
@@ -100,7 +102,8 @@ impl BlockExecution<'_> {
     #[inline]
     fn enter(&self, id: u32) -> Option<EnteredSpan> {
         self.span.with_subscriber(|(parent, subscriber)| {
-            let (plan, step) = (self.host.plan, self.steps.block.steps[id as usize]);
+            let plan = self.host.plan;
+            let step = self.steps.block.steps[id as usize];
             let Action::Run(node) = step.action else { return None };
             let name = plan.graph.declared().node_name(plan.work.origins(node).next()?);
             let span = || tracing::trace_span!(parent: parent, "node", name, site = %step.site);
@@ -140,7 +143,8 @@ impl BlockExecution<'_> {
 
     #[inline(never)]
     fn submit(&self, sequence: &Sequence, task: u32, device: usize) {
-        let (mut touched, mut checkpoint) = (0, None);
+        let mut touched = 0;
+        let mut checkpoint = None;
         for (count, &id) in (1..).zip(sequence.commands.row(task)) {
             let slot = sequence.slots[id as usize];
             touched |= 1 << slot.queue;

@@ -11,6 +11,9 @@ use crate::run::Error;
 use crate::run::alert::Alert;
 use crate::run::error::discard;
 
+/// The steps of a block that are not done, each with whether it touched its data all the same.
+pub(super) type UndoneSteps = FxHashMap<u32, bool>;
+
 pub(super) struct Failures<'a> {
     pub alert: &'a Alert,
     log: Mutex<FailureLog>,
@@ -19,8 +22,8 @@ pub(super) struct Failures<'a> {
 #[derive(Default)]
 struct FailureLog {
     first: Option<Error>,
-    /// The steps of the current block that are not done, each with whether it touched its data.
-    undone: FxHashMap<u32, bool>,
+    /// Of the current block.
+    undone: UndoneSteps,
     /// The user's nodes that failed.
     failed: Vec<NodeId>,
 }
@@ -157,8 +160,8 @@ impl<'a> Failures<'a> {
         }
     }
 
-    /// The steps of the current block that are not done, each with whether it touched its data.
-    pub fn take_undone(&self) -> FxHashMap<u32, bool> {
+    /// The steps of the current block that are not done.
+    pub fn take_undone(&self) -> UndoneSteps {
         std::mem::take(&mut self.log.lock().undone)
     }
 }

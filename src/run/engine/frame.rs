@@ -10,6 +10,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashSet;
 
 use super::Engine;
+use super::in_flight::DeviceCopy;
 use super::spares::{Lease, Spares};
 use crate::graph::BufferIndex;
 use crate::opencl::{Event, Memory};
@@ -79,7 +80,8 @@ impl Engine {
     pub fn framing(&self, overlaps: bool) -> Framing {
         let outputs: Vec<_> =
             self.plan.graph.buffers().filter(|buffer| buffer.is_output()).map(|buffer| buffer.id).collect();
-        let (mut renewable, mut seen) = (FxHashSet::default(), FxHashSet::default());
+        let mut renewable = FxHashSet::default();
+        let mut seen = FxHashSet::default();
         for view in self.plan.layout.devices.iter().flat_map(|device| device.views.values()) {
             if !seen.insert(view.allocation) {
                 renewable.remove(&view.allocation);
@@ -151,7 +153,7 @@ impl Engine {
                 {
                     let old = std::mem::replace(&mut self.resources.memories[index as usize], idle);
                     frame.old_device.push((index, old));
-                    self.in_flight.renewed.push((device, storage));
+                    self.in_flight.renewed.push(DeviceCopy { device, storage });
                 }
             }
         }

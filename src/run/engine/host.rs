@@ -121,7 +121,8 @@ pub(super) fn copy_box(shape: Block3, size: usize, source: &[u8], target: &mut [
 fn combine<T: Element>(op: ReduceOp, source: &[T], target: &mut [T]) {
     for (&new, old) in source.iter().zip(target) {
         // As with `fmin` and `fmax`, a number replaces a NaN, unless it is still the copy's identity.
-        let (is_nan, value) = ((*old).partial_cmp(old).is_none(), || new.into().to_f64());
+        let is_nan = (*old).partial_cmp(old).is_none();
+        let value = || new.into().to_f64();
         *old = match op {
             ReduceOp::Add => old.accumulate(new),
             ReduceOp::Min if new < *old || is_nan && value() < f64::INFINITY => new,

@@ -15,27 +15,38 @@ use crate::plan::block::{Action, Block};
 const PACE: Duration = Duration::from_millis(20);
 /// And after this many commands, which take memory in the driver.
 const MOST_COMMANDS: usize = 1 << 14;
+/// The fewest rounds between two waits: one runs while the next is enqueued.
+const LEAST_WINDOW: u64 = 2;
+/// The rounds between waits grow by at most this factor, since a few quick ones prove little.
+const MOST_GROWTH: u64 = 16;
+
+/// A storage on one device.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct DeviceCopy {
+    pub device: usize,
+    pub storage: BufferIndex,
+}
 
 /// The devices and storages of a block's large transfers, which have a queue for each direction.
 #[derive(Default)]
-pub(super) struct Bulk {
-    uploads: Vec<(usize, BufferIndex)>,
-    downloads: Vec<(usize, BufferIndex)>,
+pub(super) struct LargeTransfers {
+    uploads: Vec<DeviceCopy>,
+    downloads: Vec<DeviceCopy>,
 }
 
-impl Bulk {
+impl LargeTransfers {
     pub fn of(plan: &Plan, block: &Block) -> Self {
-        let mut bulk = Self::default();
+        let mut large = Self::default();
         for (slot, step) in block.sequence.iter().flat_map(|sequence| &sequence.slots).zip(&block.steps) {
             if let (Action::Transfer(index), Some(device)) = (step.action, step.site.device())
                 && slot.queue >= plan.options.queues
             {
                 let list =
-                    if slot.queue == plan.options.queues { &mut bulk.uploads } else { &mut bulk.downloads };
-                list.push((device, block.transfers[index as usize].storage));
+                    if slot.queue == plan.options.queues { &mut large.uploads } else { &mut large.downloads };
+                list.push(DeviceCopy { device, storage: block.transfers[index as usize].storage });
             }
         }
-        bulk
+        large
     }
 }
 
@@ -48,9 +59,9 @@ pub(super) struct InFlight {
     /// The bit of the queue for large uploads. The next is for downloads, and those below for kernels.
     uploads: u64,
     /// The large downloads that no queue for kernels follows yet.
-    downloads: FxHashSet<(usize, BufferIndex)>,
+    downloads: FxHashSet<DeviceCopy>,
     /// The storages whose memory, on the host and on this device, no command so far uses.
-    pub renewed: Vec<(usize, BufferIndex)>,
+    pub renewed: Vec<DeviceCopy>,
     commands: usize,
     /// Rounds since loops last waited, how many they may run ahead, and when that was.
     rounds: u64,
@@ -69,7 +80,7 @@ impl InFlight {
             renewed: Vec::new(),
             commands: 0,
             rounds: 0,
-            window: 2,
+            window: LEAST_WINDOW,
             since: None,
         }
     }
@@ -83,10 +94,10 @@ impl InFlight {
     /// Lets later blocks overtake the large downloads of each device where all their storages are renewed.
     pub fn let_downloads_trail(&mut self) {
         for (device, busy) in self.queues.iter_mut().enumerate() {
-            if self.downloads.iter().all(|each| each.0 != device || self.renewed.contains(each)) {
+            if self.downloads.iter().all(|each| each.device != device || self.renewed.contains(each)) {
                 self.trailing[device] |= *busy & (self.uploads << 1);
                 *busy &= !(self.uploads << 1);
-                self.downloads.retain(|each| each.0 != device);
+                self.downloads.retain(|each| each.device != device);
             }
         }
     }
@@ -97,13 +108,14 @@ impl InFlight {
         &mut self,
         resources: &Resources,
         wanted: &[u64],
-        bulk: &Bulk,
+        large: &LargeTransfers,
         commands: usize,
     ) -> opencl::Result<()> {
         self.commands += commands;
         for (device, &all) in wanted.iter().enumerate().filter(|(_, wanted)| **wanted != 0) {
-            let ahead = bulk.uploads.iter().all(|each| each.0 != device || self.renewed.contains(each));
-            let (busy, wanted) = (self.queues[device], if ahead { all & !self.uploads } else { all });
+            let ahead = large.uploads.iter().all(|each| each.device != device || self.renewed.contains(each));
+            let busy = self.queues[device];
+            let wanted = if ahead { all & !self.uploads } else { all };
             self.queues[device] |= all;
             if busy == 0 || wanted == 0 || (busy | wanted).is_power_of_two() {
                 continue;
@@ -122,10 +134,10 @@ impl InFlight {
             // Only a queue for kernels can stand for the others, since it never trails.
             if 1 << lead < self.uploads {
                 self.queues[device] = all;
-                self.downloads.retain(|each| each.0 != device);
+                self.downloads.retain(|each| each.device != device);
             }
         }
-        self.downloads.extend(&bulk.downloads);
+        self.downloads.extend(&large.downloads);
         self.renewed.clear();
         Ok(())
     }
@@ -160,7 +172,9 @@ impl InFlight {
             self.queues.fill(0);
             self.trailing.fill(0);
             self.downloads.clear();
-            (self.commands, self.rounds, self.since) = (0, 0, None);
+            self.commands = 0;
+            self.rounds = 0;
+            self.since = None;
         }
         result
     }
@@ -179,7 +193,7 @@ impl InFlight {
         let rounds = self.rounds;
         let result = self.drain(resources);
         let fit = rounds as f64 * PACE.div_duration_f64(since.elapsed().max(Duration::from_micros(1)));
-        self.window = (fit as u64).clamp(2, 16 * rounds);
+        self.window = (fit as u64).clamp(LEAST_WINDOW, MOST_GROWTH * rounds);
         result
     }
 }

@@ -28,12 +28,10 @@ mod walk;
 use std::sync::Arc;
 use std::time::Instant;
 
-use rustc_hash::FxHashMap;
-
 use self::distributed::RankState;
 pub(super) use self::exchange::{Outside, home_device};
 use self::execute::BlockExecution;
-use self::failures::Failures;
+use self::failures::{Failures, UndoneSteps};
 pub(super) use self::frame::{FrameInFlight, FrameOutput};
 use self::host::Host;
 use self::in_flight::InFlight;
@@ -150,9 +148,9 @@ impl Engine {
         if self.cache.get(index).visits_host {
             self.in_flight.drain(&self.resources).or_else(|error| self.fault(error.into()))?;
         }
-        let Prepared { steps: Steps { block, .. }, bulk, .. } = self.cache.get(index);
+        let Prepared { steps: Steps { block, .. }, large, .. } = self.cache.get(index);
         if let Some(sequence) = &block.sequence {
-            let fenced = self.in_flight.fence(&self.resources, &sequence.queues, bulk, block.steps.len());
+            let fenced = self.in_flight.fence(&self.resources, &sequence.queues, large, block.steps.len());
             fenced.or_else(|error| self.fault(error.into()))?;
         }
         Ok(index)
@@ -162,7 +160,8 @@ impl Engine {
     #[inline]
     fn execute(&mut self, index: usize, failures: &Failures<'_>, traffic: &mut Traffic) -> Result<()> {
         let entry = self.member.as_ref().map(|_| self.cache.state().clone());
-        let (prepared, recording) = (self.cache.get(index), self.recorder.as_ref().and_then(Recorder::start));
+        let prepared = self.cache.get(index);
+        let recording = self.recorder.as_ref().and_then(Recorder::start);
         let span = tracing::trace_span!("block");
         let execution = BlockExecution {
             host: Host { plan: &self.plan, memory: &self.resources.host, values: &self.values },
@@ -197,8 +196,8 @@ impl Engine {
         Err(error)
     }
 
-    /// Follows a block of which some steps are not done, each given with whether it touched its data.
-    fn recover(&mut self, block: &Block, undone: &FxHashMap<u32, bool>, error: &Error, salvage: bool) {
+    /// Follows a block of which some steps are not done.
+    fn recover(&mut self, block: &Block, undone: &UndoneSteps, error: &Error, salvage: bool) {
         let ran = |step| undone.get(&step).copied().unwrap_or(true);
         self.cache.move_to(self.cache.state().after_part_of(self.plan.arrangement(), block, ran));
         self.spoil_steps(block, |step| undone.contains_key(&step), error);

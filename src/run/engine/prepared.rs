@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::command::Command;
 use super::distributed::RankSchedule;
-use super::in_flight::Bulk;
+use super::in_flight::LargeTransfers;
 use super::resources::Resources;
 use crate::graph::BufferIndex;
 use crate::opencl::Event;
@@ -37,7 +37,7 @@ pub(super) struct Prepared {
     pub traffic: Traffic,
     /// Whether any step is on the host, and so must wait for earlier blocks there.
     pub visits_host: bool,
-    pub bulk: Bulk,
+    pub large: LargeTransfers,
     pub exit: u32,
     /// In a cluster, where `steps` are only this rank's.
     pub rank_schedule: Option<Box<RankSchedule>>,
@@ -201,7 +201,7 @@ impl Prepared {
         let visits_host = on_host().next().is_some();
         let events = commands.iter().map(|_| RwLock::new(None)).collect();
         Ok(Self {
-            bulk: Bulk::of(plan, &block),
+            large: LargeTransfers::of(plan, &block),
             steps: Steps { block: Arc::new(block), commands, events },
             replay,
             traffic,

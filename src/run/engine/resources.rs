@@ -2,6 +2,7 @@
 
 use std::collections::hash_map::Entry;
 use std::ops::Range;
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
@@ -48,13 +49,15 @@ pub(crate) struct Resources {
 
 impl Resources {
     pub fn new(runtime: &Runtime, plan: &Plan, built: BuiltPrograms) -> Result<Self> {
-        let (data, mut arena) = (&plan.work, HostArena::default());
+        let data = &plan.work;
+        let mut arena = HostArena::default();
         let mut host = Vec::with_capacity(data.buffers.len());
         for (id, buffer) in data.buffer_ids().zip(&data.buffers) {
             let later = plan.layout.is_tracked(id) || plan.work.is_packed(id);
             host.push(if later { NOWHERE } else { arena.zeroed(buffer.bytes())? });
         }
-        let (devices, all) = (plan.machine.devices_of(runtime.rank()), &plan.layout.allocations);
+        let devices = plan.machine.devices_of(runtime.rank());
+        let all = &plan.layout.allocations;
         let before = |device| all.partition_point(|each| each.device < device);
         let allocations = before(devices.start)..before(devices.end);
         let own = |each: &Allocation| {
@@ -276,7 +279,8 @@ pub(super) fn pinning_device(runtime: &Runtime, plan: &Plan, storage: BufferInde
         && buffer.role == Default::default();
     let moves_once = constant || (runtime.settings().runs_once && plan.work.body().as_block().is_some());
     // Pages that a rank never touches cost it nothing, unless they are pinned.
-    let (rank, devices) = (runtime.rank(), plan.machine.devices_of(runtime.rank()));
+    let rank = runtime.rank();
+    let devices = plan.machine.devices_of(runtime.rank());
     let window = |device: usize| plan.layout.devices[device].windows.get(&storage).map_or(0, Range::len);
     let enough = |_| rank == 0 || 2 * devices.clone().map(window).sum::<usize>() > buffer.len;
     let gains = |&device: &usize| {

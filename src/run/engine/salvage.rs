@@ -76,7 +76,8 @@ fn owed(plan: &Plan, block: &Block, ran: impl Fn(u32) -> bool) -> Vec<Delivery> 
     let mut uncombined = Elements::default();
     let mut unscattered = Elements::default();
     for (node, id) in nodes {
-        let (op, accesses) = (&work.node(node).op, work.accesses(node));
+        let op = &work.node(node).op;
+        let accesses = work.accesses(node);
         let has_cargo = match op {
             WorkOp::Combine(_) => uncombined.take(&accesses[0]),
             _ => may_deliver(work, node) && unscattered.take(&accesses[1]),

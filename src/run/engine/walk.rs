@@ -37,7 +37,8 @@ impl Engine {
         alert: &Alert,
         traffic: &mut Traffic,
     ) -> Result<()> {
-        let (plan, failures) = (self.plan.clone(), Failures::new(alert));
+        let plan = self.plan.clone();
+        let failures = Failures::new(alert);
         self.values.clear();
         self.values.extend_from_slice(values);
         let mut walk = RegionWalk { engine: self, failures: &failures, traffic, next: 0, looping: None };
@@ -54,7 +55,8 @@ impl Engine {
             if let Err(error) = result {
                 failures.fail(error.clone());
                 _ = walk.engine.drain();
-                let (rest, end) = (walk.looping.unwrap_or(walk.next), plan.work.node_count() as u32);
+                let rest = walk.looping.unwrap_or(walk.next);
+                let end = plan.work.node_count() as u32;
                 walk.engine.spoil_nodes(if run < times { 0 } else { rest }..end, &error);
                 walk.engine.notifier.pass_over(&plan, walk.next..end, &failures);
                 return Err(error);

@@ -113,8 +113,10 @@ impl Pipeline {
             return Err(self.invalid(&format!("the depth must be from 1 to {MAX_DEPTH}, not {depth}")));
         }
         self.try_settled()?.adapt();
-        let (spares, devices) = (self.settled().spares(), self.plan().machine.devices.len());
-        let (engine, ticket) = (self.engine(), self.ticket()?);
+        let spares = self.settled().spares();
+        let devices = self.plan().machine.devices.len();
+        let engine = self.engine();
+        let ticket = self.ticket()?;
         let (frames, sent) = unbounded();
         let (started, started_frames) = unbounded();
         let (room, taken) = bounded(depth);
@@ -137,7 +139,8 @@ impl Pipeline {
         });
         let thread = thread.map_err(Error::no_thread);
         let thread = thread.inspect_err(|error| ticket.complete(&Err(error.clone())))?;
-        let (pipeline, live) = (&*self, Some(WorkerLink { started_frames, taken, stop, thread }));
+        let pipeline = &*self;
+        let live = Some(WorkerLink { started_frames, taken, stop, thread });
         Ok((Feed { pipeline, spares, frames, room, ended }, Results { pipeline, ticket, live, count: 0 }))
     }
 }
@@ -218,7 +221,8 @@ impl<'p> Iterator for Results<'p> {
         };
         let landed = frame.land();
         _ = live.taken.recv();
-        let (index, stats) = (self.count, Stats { seconds: start.elapsed().as_secs_f64(), traffic });
+        let index = self.count;
+        let stats = Stats { seconds: start.elapsed().as_secs_f64(), traffic };
         self.count += 1;
         let finished = landed.map(|outputs| Finished { pipeline: self.pipeline, outputs, index, stats });
         Some(finished.inspect_err(|_| self.close()))
@@ -260,7 +264,8 @@ impl FrameWorker {
             if let Some(error) = alert.cancellation() {
                 break Err(error);
             }
-            let (mut traffic, start) = (Traffic::new(self.devices), Instant::now());
+            let mut traffic = Traffic::new(self.devices);
+            let start = Instant::now();
             let frame = engine.frame(&framing, inputs, &values, alert, &mut traffic)?;
             total.add(&traffic);
             _ = self.started.send(StartedFrame { frame, traffic, start });

@@ -65,7 +65,8 @@ impl Stream {
                 self.buffer(name, [opencl::Buffer::<T>::from_memory(&self.context, memory.clone())?.len()])?
             }
         };
-        let (id, site) = (buffer.id, on_device(memory.device()));
+        let id = buffer.id;
+        let site = on_device(memory.device());
         self.install(self.keys.of(id, site), memory.clone());
         self.slots[id.index()].home = Some(site);
         self.adopted.insert(id);
@@ -143,14 +144,16 @@ impl Stream {
             self.graph.edit().buffers.pop();
             return Err(error);
         }
-        let (data, mut scheduler) = (self.graph.edit(), self.shared.lock());
+        let data = self.graph.edit();
+        let mut scheduler = self.shared.lock();
         let id = scheduler.store.vacant.pop().unwrap_or(new);
         if id != new {
             data.buffers[new.index()].stamp = data.buffer(id).stamp;
             data.buffers.swap_remove(id.index());
         }
         self.names = data.names.len();
-        let (name, declared) = (Arc::<str>::from(data.buffer_name(id)), data.buffer(id));
+        let name = Arc::<str>::from(data.buffer_name(id));
+        let declared = data.buffer(id);
         let facts = Facts { name: name.clone(), len: declared.len, element_size: declared.ty.size() };
         if id == new {
             self.slots.push(BufferRecord::default());

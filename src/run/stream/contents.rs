@@ -65,7 +65,8 @@ impl Stream {
         self.check_may_wait()?;
         self.prepare(&[access], Site::HOST)?;
         let needs = self.conflicts_at(&[access], [Site::HOST].into_iter());
-        let (mut scheduler, touch) = (self.shared.lock(), self.touch(&access, Site::HOST));
+        let mut scheduler = self.shared.lock();
+        let touch = self.touch(&access, Site::HOST);
         self.shared.wait_only_for(&mut scheduler, &needs);
         self.damaged = !scheduler.damage.is_empty();
         if touch.needs {

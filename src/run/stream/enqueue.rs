@@ -106,7 +106,8 @@ impl Stream {
         also: Option<TaskId>,
     ) -> (TaskId, Option<Box<StreamTask>>) {
         let Self { tracker, found, copies, shared, keys, .. } = self;
-        let (mut scheduler, touches) = (shared.lock(), &task.touches);
+        let mut scheduler = shared.lock();
+        let touches = &task.touches;
         found.clear();
         found.extend(also);
         let follows_all = scheduler.follows_all(&task);
@@ -148,7 +149,8 @@ impl Stream {
         accesses: &[Access],
         sites: impl Iterator<Item = Site>,
     ) -> Vec<TaskId> {
-        let (mut scheduler, mut found) = (self.shared.lock(), Vec::new());
+        let mut scheduler = self.shared.lock();
+        let mut found = Vec::new();
         for (site, access) in sites.flat_map(|site| accesses.iter().map(move |access| (site, access))) {
             let what = self.touch(access, site).what;
             conflicts(&mut self.tracker, &mut scheduler, self.keys, &what, &mut found);
@@ -225,7 +227,9 @@ impl Stream {
     /// Forgets the spoiled copies of elements that are good elsewhere, so that they are moved again.
     #[cold]
     pub(super) fn distrust_spoiled(&mut self, id: BufferIndex) {
-        let (scheduler, slot, keys) = (self.shared.lock(), &mut self.slots[id.index()], self.keys);
+        let scheduler = self.shared.lock();
+        let slot = &mut self.slots[id.index()];
+        let keys = self.keys;
         for site in keys.sites() {
             for spoiled in scheduler.damage.spoiled.ranges(keys.of(id, site)) {
                 for (piece, holders) in slot.residency().pieces(spoiled) {

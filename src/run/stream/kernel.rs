@@ -139,7 +139,8 @@ impl Stream {
         for access in accesses.iter().filter(|access| self.slots[access.buffer.index()].home.is_some()) {
             self.check_flags(access, site).map_err(|mistake| self.refuse(Subject::Node(NODE), mistake))?;
         }
-        let (data, launch) = (self.graph.declared(), self.described());
+        let data = self.graph.declared();
+        let launch = self.described();
         if launch.work_items() == 0 {
             return Ok(());
         }
@@ -164,7 +165,8 @@ impl Stream {
 
     /// The devices that can run the node, fastest first.
     pub(super) fn able_devices(&self, accesses: &[Access]) -> Result<Vec<Site>> {
-        let (data, options) = (self.graph.declared(), &self.runtime.settings().options);
+        let data = self.graph.declared();
+        let options = &self.runtime.settings().options;
         let judge = Eligibility {
             work: data,
             machine: &self.machine,
@@ -189,7 +191,8 @@ impl Stream {
 
     #[cold]
     fn learn_kernel(&mut self) -> Result<usize> {
-        let (data, builds) = (self.graph.declared(), &mut self.kernels.builds);
+        let data = self.graph.declared();
+        let builds = &mut self.kernels.builds;
         let launch = data.node(NODE).launch().expect("a launch is being described");
         if builds.for_launch(data, Some(launch)).signature(launch).is_none() {
             compile::find_signatures(&self.context, &self.machine, data, builds)?;
@@ -231,7 +234,8 @@ impl Stream {
     /// Chooses the node's device, and returns it with the index of the kernel there.
     #[inline]
     fn place_kernel(&mut self, index: usize, accesses: &[Access]) -> Result<(Site, u32)> {
-        let (data, launch) = (self.graph.declared(), self.described());
+        let data = self.graph.declared();
+        let launch = self.described();
         let local = |argument: &Argument| if let Argument::Local(bytes) = argument { *bytes } else { 0 };
         let demands = Demands {
             pin: data.node(NODE).options().pin,
@@ -256,7 +260,8 @@ impl Stream {
     fn judge_kernel(&mut self, index: usize, accesses: &[Access], demands: Demands) -> Result<(Site, u32)> {
         let able = self.able_devices(accesses)?;
         let site = self.nearest(&able, accesses);
-        let (device, program) = (site.device().expect("kernels run on devices"), self.described().program);
+        let device = site.device().expect("kernels run on devices");
+        let program = self.described().program;
         let source = &self.graph.declared().programs[program as usize].source;
         let Kernels { builds, built, known, .. } = &mut self.kernels;
         let known = &mut known[index];

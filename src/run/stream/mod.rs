@@ -123,10 +123,11 @@ pub struct Stream {
 impl Runtime {
     /// Makes a stream on this runtime's devices. Streams are independent of each other.
     pub fn stream(&self) -> Result<Stream> {
-        let (context, machine) = (self.context()?.clone(), self.machine()?);
+        let context = self.context()?.clone();
+        let machine = self.machine()?;
         let mut ranking: Vec<_> = (0..machine.devices.len()).collect();
-        let (fastest, speed) =
-            (context.fastest_device(), |device: usize| machine.devices[device].speed.gflops);
+        let fastest = context.fastest_device();
+        let speed = |device: usize| machine.devices[device].speed.gflops;
         ranking.sort_by(|&a, &b| speed(b).total_cmp(&speed(a)).then((b == fastest).cmp(&(a == fastest))));
         Ok(Stream {
             runtime: self.clone(),

@@ -49,7 +49,8 @@ impl Stream {
         // Only the kind of this operation is looked at, to rule out slices that alias.
         data.add_node(name, Op::Host(Arc::new(|_| Ok(()))));
         let function = bind_once(&mut Builder(data), args, function);
-        let (accesses, name) = (self.checked()?, Arc::<str>::from(self.graph.declared().node_name(NODE)));
+        let accesses = self.checked()?;
+        let name = Arc::<str>::from(self.graph.declared().node_name(NODE));
         self.prepare(&accesses, Site::HOST)?;
         let memory: Vec<_> = accesses.iter().map(|access| self.on_host(access.buffer)).collect();
         let located: Vec<_> =

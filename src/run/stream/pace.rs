@@ -148,7 +148,8 @@ mod tests {
 
     #[test]
     fn a_launch_is_quick_only_if_one_like_it_was() {
-        let (mut paces, launch) = (Paces::default(), |bits: u8| CostHint::Launch(3, [bits; 16]));
+        let mut paces = Paces::default();
+        let launch = |bits: u8| CostHint::Launch(3, [bits; 16]);
         assert!(paces.judge(&launch(4)) == Pace::Slow);
         paces.learn(&launch(4), 3_000);
         paces.learn(&launch(20), 9_000_000);

@@ -53,11 +53,14 @@ impl PipelineRun<'_> {
     }
 
     fn link<T: Element>(mut self, inner: Buffer<T>, outer: Buffer<T>, mode: Mode) -> Self {
-        let (stream, pipeline) = (&*self.stream, &*self.pipeline);
+        let stream = &*self.stream;
+        let pipeline = &*self.pipeline;
         self.links = self.links.and_then(|mut links| {
             let inner =
                 if mode.writes() { pipeline.resolve_output(inner.id()) } else { pipeline.resolve(inner) };
-            let (inner, outer, plan) = (inner?, stream.resolve(outer)?, pipeline.plan());
+            let inner = inner?;
+            let outer = stream.resolve(outer)?;
+            let plan = pipeline.plan();
             let sides = [(plan.graph().declared(), inner), (stream.graph.declared(), outer)];
             let [a, b] = sides.map(|(data, id)| data.buffer(id));
             let differences = [("size", a.len != b.len), ("image format", a.image() != b.image())];
@@ -93,7 +96,8 @@ impl PipelineRun<'_> {
             let chosen = links.iter().filter(|link| link.access.mode.writes() == writes);
             chosen.map(|link| (link.inner, stream.copy_at(link.access.buffer, link.site))).collect()
         };
-        let (engine, devices) = (pipeline.engine(), pipeline.plan().machine().devices.len());
+        let engine = pipeline.engine();
+        let devices = pipeline.plan().machine().devices.len();
         let job = StreamedRun {
             inputs: copies(false),
             outputs: copies(true),
@@ -137,7 +141,8 @@ struct StreamedRun {
 
 impl StreamedRun {
     fn execute(&self, engine: &mut Engine, verdict: Result<()>) -> Result<Stats> {
-        let (start, mut traffic) = (Instant::now(), Traffic::new(self.devices));
+        let start = Instant::now();
+        let mut traffic = Traffic::new(self.devices);
         let ready = verdict.and_then(|()| {
             // SAFETY: `link` has compared the sizes, and the scheduler keeps writers away.
             self.inputs.iter().try_for_each(|(inner, from)| unsafe { engine.import(*inner, from) })?;

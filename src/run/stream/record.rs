@@ -62,7 +62,8 @@ impl TimelineRecorder {
         }
         let mut touches = task.touches.iter().map(|touch| {
             let id = keys.buffer(touch.what.key);
-            let (facts, range) = (&store.facts[id.index()], &touch.what.range);
+            let facts = &store.facts[id.index()];
+            let range = &touch.what.range;
             let mode = match (touch.writes(), touch.needs) {
                 (false, _) => Mode::Read,
                 (true, true) => Mode::ReadWrite,

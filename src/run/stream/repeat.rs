@@ -37,7 +37,9 @@ fn number(argument: &Argument) -> Option<&Number> {
 impl LaunchForm {
     /// Of the node, before it is bound. `None` if a later one could not be judged by it.
     pub fn of(data: &Declarations, launch: &Launch) -> Option<Self> {
-        let (mut buffers, mut numbers, mut others) = (Vec::new(), Vec::new(), Vec::new());
+        let mut buffers = Vec::new();
+        let mut numbers = Vec::new();
+        let mut others = Vec::new();
         for (position, argument) in launch.arguments.iter().enumerate() {
             match argument {
                 Argument::Buffer(index) => {
@@ -54,7 +56,8 @@ impl LaunchForm {
             }
         }
         let sizes = [&launch.global, &launch.local, &launch.offset].map(Vec::clone);
-        let (name, options) = (data.text(data.node(NODE).name).into(), data.node(NODE).options());
+        let name = data.text(data.node(NODE).name).into();
+        let options = data.node(NODE).options();
         Some(Self { sizes, name, pin: options.pin, cost_us: options.cost_us, buffers, numbers, others })
     }
 
@@ -130,7 +133,9 @@ impl Stream {
     /// Makes the last task that of the node. If it cannot, the task is of no more use.
     #[inline]
     fn adapt(&self, LastLaunch { form, site, task }: &mut LastLaunch) -> Option<Changes> {
-        let (data, launch, mut changes) = (self.graph.declared(), self.described(), Changes::default());
+        let data = self.graph.declared();
+        let launch = self.described();
+        let mut changes = Changes::default();
         let StreamTask { touches, work, .. } = task.as_deref_mut()?;
         let Work::Command(_, Command::Launch { kernel, parameters, .. }, cost_hint) = work else {
             return None;
@@ -160,8 +165,8 @@ impl Stream {
         what: &mut Use,
         changes: &mut Changes,
     ) -> Option<u32> {
-        let (buffer, slot) =
-            (self.graph.declared().buffer(access.buffer), &self.slots[access.buffer.index()]);
+        let buffer = self.graph.declared().buffer(access.buffer);
+        let slot = &self.slots[access.buffer.index()];
         let key = self.keys.of(access.buffer, site);
         let alike = access.is_like(&operand.access)
             && (access.start < access.end && access.end <= buffer.len && buffer.len <= operand.len)

@@ -125,7 +125,8 @@ impl HostPool {
             None => arena.zeroed(bytes),
         };
         let block = if bytes <= SMALL {
-            let (size, mut small) = (bytes.next_power_of_two(), self.small.lock());
+            let size = bytes.next_power_of_two();
+            let mut small = self.small.lock();
             let spare = small.spare.get_mut(&size).and_then(Vec::pop);
             let start = spare.map_or_else(|| allocate(&mut small.arena, size), Ok)?;
             HostBlock { start, owner: Owner::Pool(self.small.clone(), size) }

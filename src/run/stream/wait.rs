@@ -152,8 +152,8 @@ impl Stream {
     /// not get home keeps its other copies.
     fn hand_back(&mut self, ids: impl IntoIterator<Item = BufferIndex>) {
         for id in ids {
-            let (all, home) =
-                (self.whole(id, Mode::Overwrite), self.slots[id.index()].home.expect("it was adopted"));
+            let all = self.whole(id, Mode::Overwrite);
+            let home = self.slots[id.index()].home.expect("it was adopted");
             if !self.damaged || self.shared.lock().check(self.keys.of(id, home), &all.range()).is_ok() {
                 self.note_write(&all, home);
             }

@@ -54,7 +54,8 @@ impl Engine {
 
     fn open(&mut self, hash: Result<u64>) -> Result<()> {
         let set: Vec<_> = self.ledger.changed.iter().map(|buffer| buffer.0).collect();
-        let (follows, member) = (self.follows(), self.member());
+        let follows = self.follows();
+        let member = self.member();
         let own = match &hash {
             Err(error) => Some(Opening::Refused(Cause::new(error, member.rank))),
             Ok(_) => (!follows && !set.is_empty()).then_some(Opening::Set(set)),

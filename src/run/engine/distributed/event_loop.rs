@@ -261,7 +261,8 @@ impl<'a> EventLoop<'a> {
 
     /// Starts a step that talks to another rank, and says whether it is over already.
     fn message(&mut self, task: u32, step: u32) -> bool {
-        let (failures, block) = (self.execution.failures, &self.execution.steps.block);
+        let failures = self.execution.failures;
+        let block = &self.execution.steps.block;
         let (duty, half) = self.schedule.portion.duties[step as usize];
         if let Some(SkipReason { cause, failed }) = self.skipped.remove(&step) {
             failures.adopt(Some(step), cause.into(), &failed);

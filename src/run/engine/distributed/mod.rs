@@ -13,20 +13,19 @@ mod rank_schedule;
 mod rank_state;
 mod waiters;
 
-use rustc_hash::FxHashMap;
-
 pub(super) use self::rank_schedule::RankSchedule;
 pub(super) use self::rank_state::RankState;
 use self::rank_state::{SharedFailure, Unmet};
 use super::Engine;
-use super::failures::Failures;
+use super::failures::{Failures, UndoneSteps};
 use super::prepared::Job;
 use crate::plan::ir::{Item, Region, WorkId, WorkOp, ids};
 use crate::plan::{Plan, State};
 use crate::run::cluster::Purpose;
 use crate::run::{Error, Result};
 
-/// The most rounds of a loop between two meetings, and so the most that follow a failure.
+/// The most rounds of a loop between two meetings, and so the most that follow a failure. A meeting
+/// then adds a few percent to rounds that are as short as its latency.
 const ROUNDS_PER_MEETING: usize = 32;
 
 /// Whether a job runs any of the user's code.
@@ -155,7 +154,7 @@ impl Engine {
         }
         self.cache.move_to(State::clone(&unmet[0].entry));
         for (at, Unmet { block, .. }) in unmet.iter().enumerate() {
-            let undone: FxHashMap<_, _> =
+            let undone: UndoneSteps =
                 failure.undone.iter().filter_map(|rank| rank.get(at)).flatten().copied().collect();
             // The next round has reused the scratch buffers of each block but the last.
             let salvage = at + 1 == unmet.len();

@@ -119,7 +119,8 @@ impl RankState {
         failures: Option<&Failures<'_>>,
     ) -> Result<u64, SharedFailure> {
         let Self { channel, warned, warnings, rank, fault, .. } = self;
-        let (is_fault, value) = (fault.is_some(), *outcome.as_ref().unwrap_or(&0));
+        let is_fault = fault.is_some();
+        let value = *outcome.as_ref().unwrap_or(&0);
         let own = fault.take().or(outcome.err());
         let failed = || failures.map(Failures::failed).unwrap_or_default();
         let report = own.as_ref().map(|error| Report {
