@@ -6,7 +6,7 @@ use super::ir::Work;
 use super::machine::builds::Builds;
 use super::machine::eligible::Eligibility;
 use super::optimize::{self, Note, Optimized, optimize};
-use super::place::place;
+use super::place::{Refusal, place};
 use super::{Machine, Options, Plan, bind};
 use crate::graph::{Graph, GraphError, Mistake, Subject};
 
@@ -38,7 +38,7 @@ impl Plan {
             let judge = Eligibility { work: &work, machine, builds: builds.for_graph(&work), options };
             match place(&judge).and_then(|proposals| choose(&judge, proposals)) {
                 Ok(chosen) => Ok((work, chosen)),
-                Err((node, mistake)) => {
+                Err(Refusal { node, mistake }) => {
                     Err(graph.error(work.origins(node).next().map_or(Subject::Graph, Subject::Node), mistake))
                 }
             }

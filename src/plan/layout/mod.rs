@@ -85,8 +85,9 @@ impl Layout {
         if placement.is_host_only() {
             return Ok(layout);
         }
-        let (windows, tracked) = windows::windows(work, placement, machine);
-        (layout.tracked, layout.scratch) = (tracked, liveness::scratch(work));
+        let windows::Reach { windows, tracked } = windows::reach(work, placement, machine);
+        layout.tracked = tracked;
+        layout.scratch = liveness::scratch(work);
         let hosts = share::find(work, placement, &layout.scratch, &windows);
         for (device, windows) in windows.into_iter().enumerate() {
             let limits = &machine.devices[device].capabilities;
@@ -184,14 +185,12 @@ impl Layout {
                 let images: usize = here.views.values().map(|view| view.bytes).sum();
                 let images =
                     if images > 0 { format!(" and {images} bytes of images") } else { String::new() };
-                return Err((
-                    id,
-                    Mistake::NoDevice(format!(
-                        "on device {device}, its buffers of {sizes:?} bytes, aligned to {},{images} \
+                let why = format!(
+                    "on device {device}, its buffers of {sizes:?} bytes, aligned to {},{images} \
                          do not fit in the memory limit of {usable}",
-                        here.alignment
-                    )),
-                ));
+                    here.alignment
+                );
+                return Err(Refusal { node: id, mistake: Mistake::NoDevice(why) });
             }
         }
         Ok(())

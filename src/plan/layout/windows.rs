@@ -14,9 +14,16 @@ use crate::types::Site;
 /// The window of each storage that one device uses, in elements.
 pub(crate) type Windows = BTreeMap<BufferIndex, Range<usize>>;
 
-/// The windows of each device, and which storages are tracked. Storages that are ever swapped with
-/// each other are treated alike.
-pub(super) fn windows(work: &Work, placement: &Placement, machine: &Machine) -> (Vec<Windows>, Vec<bool>) {
+/// Where the storages are used.
+pub(super) struct Reach {
+    /// By device.
+    pub windows: Vec<Windows>,
+    /// For each storage, whether it is ever anywhere but on the first host.
+    pub tracked: Vec<bool>,
+}
+
+/// Storages that are ever swapped with each other are treated alike.
+pub(super) fn reach(work: &Work, placement: &Placement, machine: &Machine) -> Reach {
     let mut classes = UnionFind::<u32>::new(work.buffers.len());
     for id in work.node_ids().filter(|&id| matches!(work.node(id).op, WorkOp::Swap)) {
         classes.union(work.accesses(id)[0].buffer.0, work.accesses(id)[1].buffer.0);
@@ -51,5 +58,6 @@ pub(super) fn windows(work: &Work, placement: &Placement, machine: &Machine) -> 
             }
         }
     }
-    (windows, class.iter().map(|&class| !hulls[class as usize].is_empty()).collect())
+    let tracked = class.iter().map(|&class| !hulls[class as usize].is_empty()).collect();
+    Reach { windows, tracked }
 }

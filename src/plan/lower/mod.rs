@@ -209,19 +209,22 @@ impl<'p> Lowering<'p> {
         }
         let layout = self.arrangement.layout;
         let tracked = |access: &&Access| layout.is_tracked(access.buffer) && !access.range().is_empty();
-        let mut needed: SmallVec<[_; 6]> = (located.iter().zip(declared))
+        // Each access whose contents are needed, with the buffer that is in its storage.
+        let mut needed: SmallVec<[(Access, BufferIndex); 6]> = (located.iter().zip(declared))
             .filter(|(access, _)| tracked(access) && access.mode.needs_contents())
-            .map(|(access, declared)| (access.buffer, declared.buffer, access.range()))
+            .map(|(access, declared)| (*access, declared.buffer))
             .collect();
         // Touching ranges travel together.
-        needed.sort_unstable_by_key(|(storage, _, range)| (*storage, range.start));
-        needed.dedup_by(|next, kept| {
-            let touches = next.0 == kept.0 && next.2.start <= kept.2.end;
-            kept.2.end = if touches { kept.2.end.max(next.2.end) } else { kept.2.end };
+        needed.sort_unstable_by_key(|(access, _)| (access.buffer, access.start));
+        needed.dedup_by(|(next, _), (kept, _)| {
+            let touches = next.buffer == kept.buffer && next.start <= kept.end;
+            if touches {
+                kept.end = kept.end.max(next.end);
+            }
             touches
         });
-        for (storage, buffer, range) in needed {
-            self.emitter.bring(storage, buffer, &range, site);
+        for (access, buffer) in needed {
+            self.emitter.bring(access.buffer, buffer, &access.range(), site);
         }
         for access in located.iter().filter(tracked) {
             let effect = if access.mode.writes() { Effect::Write } else { Effect::Read };

@@ -73,11 +73,17 @@ struct Fusion<'w> {
     most_bytes: usize,
 }
 
-/// Also returns what each fused node of the new work consists of.
-pub(super) fn fuse(optimizer: &mut Optimizer<'_>, work: &Work) -> (Option<Work>, FxHashMap<WorkId, Wide>) {
-    let mut fused = FxHashMap::default();
+#[derive(Default)]
+pub(super) struct Fused {
+    /// `None` if nothing is fused.
+    pub work: Option<Work>,
+    /// What each fused node of that work consists of.
+    pub nodes: FxHashMap<WorkId, Wide>,
+}
+
+pub(super) fn fuse(optimizer: &mut Optimizer<'_>, work: &Work) -> Fused {
     if !optimizer.options.merge {
-        return (None, fused);
+        return Fused::default();
     }
     let judge = optimizer.judge(work);
     let most_bytes = optimizer.bytes_per_launch(work);
@@ -85,16 +91,17 @@ pub(super) fn fuse(optimizer: &mut Optimizer<'_>, work: &Work) -> (Option<Work>,
         work.blocks().into_iter().map(|nodes| Fusion::new(optimizer, work, &judge, nodes, most_bytes));
     let found: Vec<_> = found.collect();
     if found.iter().all(Option::is_none) {
-        return (None, fused);
+        return Fused::default();
     }
     let scratch = liveness::scratch(work);
+    let mut fused = FxHashMap::default();
     let mut found = found.into_iter();
     let mut new = Rewriter::new(work);
     new.rewrite_blocks(|new, nodes| match found.next().flatten() {
         Some(block) => block.emit(optimizer, work, new, &scratch, &mut fused),
         None => new.keep_all(&nodes),
     });
-    (Some(new.finish()), fused)
+    Fused { work: Some(new.finish()), nodes: fused }
 }
 
 fn is_element(access: &Access) -> bool {

@@ -102,9 +102,9 @@ fn run_passes(
         work = Cow::Owned(unrolled);
     }
     // Splitting needs to know what each fused node consists of, so nothing may come between the two.
-    let (fused, groups) = fuse::fuse(&mut optimizer, &work);
-    work = fused.map_or(work, Cow::Owned);
-    work = split::split(&mut optimizer, &work, groups).map_or(work, Cow::Owned);
+    let fused = fuse::fuse(&mut optimizer, &work);
+    work = fused.work.map_or(work, Cow::Owned);
+    work = split::split(&mut optimizer, &work, fused.nodes).map_or(work, Cow::Owned);
     for pass in LATER_PASSES {
         work = pass(&mut optimizer, &work).map_or(work, Cow::Owned);
     }

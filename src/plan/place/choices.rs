@@ -58,7 +58,7 @@ impl Choices {
         let mut choices = Self { sets: Vec::new(), of: Vec::new(), leaders, groups, setup: Vec::new() };
         let mut known = FxHashMap::default();
         for id in work.node_ids() {
-            let able = choices.able(judge, id).map_err(|mistake| (id, mistake))?;
+            let able = choices.able(judge, id).map_err(|mistake| Refusal { node: id, mistake })?;
             let set = able.map(|able| {
                 *known.entry(able).or_insert_with_key(|able| {
                     choices.sets.push(match able {

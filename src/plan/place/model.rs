@@ -133,8 +133,8 @@ impl<'a> Model<'a> {
                 };
                 let times = scale * feed.times / feed.readers;
                 let bytes = times * feed.bytes;
-                all_times = all_times + times;
-                all_bytes = all_bytes + bytes;
+                all_times += times;
+                all_bytes += bytes;
                 if let Site::Host(host) = machine.host_of(site) {
                     at_hosts[usize::from(host)] += cross(machine.network, times, bytes);
                 }

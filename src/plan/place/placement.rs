@@ -25,7 +25,10 @@ pub(crate) struct Placement {
 }
 
 /// A node that cannot be placed.
-pub(crate) type Refusal = (WorkId, Mistake);
+pub(crate) struct Refusal {
+    pub node: WorkId,
+    pub mistake: Mistake,
+}
 
 impl Placement {
     #[inline]

@@ -69,7 +69,7 @@ pub(super) fn schedule(model: &Model<'_>) -> Result<(Vec<Option<Site>>, Vec<f64>
             let schedule = policy.schedule(&problem, Budget::from_micros(search_per_work * effort(&nodes)));
             schedule.check(&problem).map_err(|error| {
                 let why = format!("policy `{}` gave a bad schedule: {error}", policy.name());
-                (WorkId(start), Mistake::Invalid(why))
+                Refusal { node: WorkId(start), mistake: Mistake::Invalid(why) }
             })?;
             // A policy is allowed some rounding, but no node may start before one that it waits for.
             let mut times: Vec<_> = schedule.tasks.iter().map(|task| task.start).collect();

@@ -191,7 +191,7 @@ impl Player<'_> {
     fn release(&mut self, id: u32, over: Moment) {
         let item = &mut self.items[id as usize];
         item.ready = item.ready.max(over);
-        item.waiting = item.waiting - 1;
+        item.waiting -= 1;
         if item.waiting == 0 {
             self.due.push(Reverse((item.ready.at.to_bits(), id)));
         }

@@ -33,8 +33,14 @@ struct CommandGroup {
     awaits: Clock,
 }
 
-/// Why a group is held: its device, the tasks that it waits for, and its parents.
-type Reasons = (usize, Vec<u32>, SmallVec<[u32; 2]>);
+/// Why a group is held back.
+#[derive(PartialEq, Eq, Hash)]
+struct Hold {
+    device: usize,
+    /// The tasks that it waits for.
+    gates: Vec<u32>,
+    parents: SmallVec<[u32; 2]>,
+}
 
 struct Sequencer<'b> {
     block: &'b Block,
@@ -45,7 +51,7 @@ struct Sequencer<'b> {
     waits: Adjacency,
     /// The first group of each device has its index, and is held for nothing.
     groups: Vec<CommandGroup>,
-    by_reasons: FxHashMap<Reasons, u32>,
+    by_hold: FxHashMap<Hold, u32>,
     /// Each group, with every task that it is known to follow.
     follows: FxHashSet<(u32, u32)>,
     /// Each group and queue, with the steps of other groups that it has waited for.
@@ -70,7 +76,7 @@ pub(super) fn sequence(arrangement: Arrangement<'_>, block: &Block) -> Sequence 
         slots: vec![Slot::default(); len],
         waits: Adjacency::with_capacity(len, 0),
         groups: (0..devices).map(|_| CommandGroup::default()).collect(),
-        by_reasons: FxHashMap::default(),
+        by_hold: FxHashMap::default(),
         follows: FxHashSet::default(),
         waited: FxHashSet::default(),
         group: vec![NONE; len],
@@ -184,7 +190,8 @@ impl Sequencer<'_> {
         {
             return latest;
         }
-        *self.by_reasons.entry((device, gates.to_vec(), parents.clone())).or_insert_with(|| {
+        let hold = Hold { device, gates: gates.to_vec(), parents: parents.clone() };
+        *self.by_hold.entry(hold).or_insert_with(|| {
             self.groups.push(CommandGroup { parents, ..CommandGroup::default() });
             self.groups.len() as u32 - 1
         })

@@ -217,8 +217,8 @@ fn items(link: &ChainStep, first: usize, group: usize) -> String {
         let count = global[axis] / local[axis];
         let id =
             format!("(at - {first}) / {groups_below} % {count} * {size} + item / {items_below} % {size}");
-        groups_below = groups_below * count;
-        items_below = items_below * size;
+        groups_below *= count;
+        items_below *= size;
         id
     });
     format!(
