@@ -6,17 +6,23 @@
 use rustc_hash::FxHashSet;
 
 use crate::graph::{
-    Access, Argument, BufferDecl, Declarations, Graph, GraphError, Grid, Launch, Mistake, Mode, NodeId, Op,
-    Pattern, Scalar, Scope, Subject,
+    Access, Argument, BufferDecl, Declarations, Graph, GraphError, Grid, Launch, Mistake, Mode, Op, Pattern,
+    Scalar, Scope, Subject,
 };
 use crate::plan::infer::{Inference, Programs};
 use crate::plan::machine::builds::{Builds, ProgramBuilds};
+use crate::plan::note::Note;
 use crate::types::{Definition, ElementType, Number, Parameter, ParameterKind, Signature, did_you_mean};
 
-/// Returns the bound graph, and for the first launch of each kernel what became of its bare buffers.
-pub(super) fn bind(graph: &Graph, builds: &Builds) -> Result<(Graph, Vec<(NodeId, String)>), GraphError> {
+pub(super) struct Bound {
+    pub graph: Graph,
+    /// For the first launch of each kernel, what became of its bare buffers.
+    pub notes: Vec<Note>,
+}
+
+pub(super) fn bind(graph: &Graph, builds: &Builds) -> Result<Bound, GraphError> {
     let mut bound = graph.clone();
-    let mut remarks = Vec::new();
+    let mut notes = Vec::new();
     let mut remarked = FxHashSet::default();
     let declared = graph.declared();
     let programs = Programs::new(declared, builds);
@@ -41,17 +47,18 @@ pub(super) fn bind(graph: &Graph, builds: &Builds) -> Result<(Graph, Vec<(NodeId
         if let Some(inferred) = inferred.filter(|_| remarked.insert((launch.program, &launch.kernel))) {
             let bare = (0..accesses.len()).filter(|&index| is_bare(index));
             let list = bare.map(|index| describe(declared, &accesses[index])).collect::<Vec<_>>().join(", ");
-            remarks.push(match inferred {
-                Ok(()) => (id, format!("inferred: {list}")),
-                Err(why) => (id, format!("assumed, because {why}: {list}")),
-            });
+            let text = match inferred {
+                Ok(()) => format!("inferred: {list}"),
+                Err(why) => format!("assumed, because {why}: {list}"),
+            };
+            notes.push(Note { node: id, text });
         }
     }
     if !declared.programs.is_empty() {
         inference.finish(bound.edit());
     }
     check_values(&bound, &declared.param_values())?;
-    Ok((bound, remarks))
+    Ok(Bound { graph: bound, notes })
 }
 
 /// An access as a graph file would spell it out.

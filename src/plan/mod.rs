@@ -23,6 +23,8 @@ pub(crate) mod machine;
 
 pub(crate) mod cost;
 
+mod note;
+
 // Stage 1: the graph, with its kernels' arguments matched to their parameters and their accesses inferred.
 mod infer;
 

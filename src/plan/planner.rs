@@ -1,13 +1,14 @@
 //! Runs the stages in order.
 
+use super::bind::{Bound, bind};
 use super::choose::{Chosen, choose};
 use super::expand::expand;
 use super::ir::Work;
 use super::machine::builds::Builds;
 use super::machine::eligible::Eligibility;
-use super::optimize::{self, Note, Optimized, optimize};
+use super::optimize::{self, Optimized, optimize};
 use super::place::{Refusal, place};
-use super::{Machine, Options, Plan, bind};
+use super::{Machine, Options, Plan};
 use crate::graph::{Graph, GraphError, Mistake, Subject};
 
 impl Plan {
@@ -30,7 +31,7 @@ impl Plan {
         options: &Options,
         builds: &Builds,
     ) -> Result<Self, GraphError> {
-        let (graph, inferred) = bind::bind(graph, builds)?;
+        let Bound { graph, mut notes } = bind(graph, builds)?;
         let expanded = expand(&graph, machine, options);
         let Optimized { work: optimized, notes: mut remarks } = optimize(&expanded, machine, options, builds);
 
@@ -53,7 +54,7 @@ impl Plan {
             None => arrange(expanded)?,
         };
 
-        let inferred = inferred.into_iter().map(|(node, text)| Note { node, text });
+        notes.extend(remarks);
         Ok(Self {
             graph,
             machine: machine.clone(),
@@ -61,7 +62,7 @@ impl Plan {
             work,
             placement,
             layout,
-            notes: inferred.chain(remarks).collect(),
+            notes,
             builds: builds.clone(),
         })
     }

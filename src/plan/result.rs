@@ -7,7 +7,7 @@ use super::ir::{Work, WorkId, liveness};
 use super::layout::{Arrangement, Layout};
 use super::machine::builds::Builds;
 use super::machine::eligible::Eligibility;
-use super::optimize::Note;
+use super::note::Note;
 use super::place::Placement;
 use super::simulate::{self, Simulation};
 use super::verify::{self, Violation};

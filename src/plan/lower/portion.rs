@@ -146,13 +146,13 @@ impl HalfSteps<'_> {
 }
 
 #[derive(Default)]
-struct Cut {
+struct PortionSteps {
     steps: Vec<Step>,
     needs: Adjacency,
     duties: Vec<(Duty, Half)>,
 }
 
-impl Cut {
+impl PortionSteps {
     fn push(&mut self, step: Step, duty: Duty, half: Half, mut needs: Vec<u32>) -> u32 {
         needs.sort_unstable();
         needs.dedup();
@@ -165,7 +165,7 @@ impl Cut {
 /// The steps of `whole` that one host runs, as a block of their own that always has a sequence.
 pub(crate) fn portion(arrangement: Arrangement<'_>, whole: Block, rank: u16) -> (Block, Portion) {
     let halves = HalfSteps { arrangement, block: &whole };
-    let mut cut = Cut::default();
+    let mut cut = PortionSteps::default();
     let site = Site::Host(rank);
     let message = Step { action: Action::Join, site, located: Step::AS_DECLARED, elided: false };
     let mut own = FxHashMap::<Half, u32>::default();

@@ -29,10 +29,10 @@ use self::callee::Callees;
 use self::context::Optimizer;
 use self::generated::Generated;
 use self::link::Unbuilt;
-pub(crate) use self::notes::Note;
 use self::notes::Notes;
 use crate::plan::ir::Work;
 use crate::plan::machine::builds::Builds;
+use crate::plan::note::Note;
 use crate::plan::{Machine, Options};
 
 /// A pass returns the work that it has rewritten, or `None` if it found nothing to do.

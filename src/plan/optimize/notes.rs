@@ -1,19 +1,12 @@
-//! What the planner has to say about the nodes, for `clflow plan` and the reports.
+//! Collects the passes' notes.
 
 use rustc_hash::FxHashSet;
 
-use crate::graph::NodeId;
 use crate::plan::ir::{Work, WorkId};
+use crate::plan::note::Note;
 
 /// A graph with up to this many notes keeps them all. Past that nobody reads each, and only new ones count.
 const ALL_KEPT: usize = 64;
-
-/// Something that the planner has to say about one of the user's nodes.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Note {
-    pub node: NodeId,
-    pub text: String,
-}
 
 /// The notes so far, and what each was about, so that a large graph repeats none.
 #[derive(Default)]
