@@ -154,8 +154,8 @@ impl Run {
 
     /// Waits for at most `limit`, and says whether the run is over.
     pub fn wait_for(&self, limit: Duration) -> bool {
-        let (mut progress, running) =
-            (self.0.progress.lock(), |progress: &mut TicketProgress| progress.result.is_none());
+        let mut progress = self.0.progress.lock();
+        let running = |progress: &mut TicketProgress| progress.result.is_none();
         match Instant::now().checked_add(limit) {
             Some(deadline) => _ = self.0.ended.wait_while_until(&mut progress, running, deadline),
             None => self.0.ended.wait_while(&mut progress, running),

@@ -54,7 +54,9 @@ const DATA_TAGS: u32 = 3;
 pub(in crate::run) struct Pause(Instant);
 
 impl Pause {
+    /// Less than the shortest sleep that the system gives.
     const SPIN: Duration = Duration::from_micros(25);
+    /// Looking this seldom takes under 1% of a core.
     const LONGEST: Duration = Duration::from_millis(1);
 
     pub fn new() -> Self {

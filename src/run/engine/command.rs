@@ -201,6 +201,7 @@ impl Command {
         device: usize,
         resources: &mut Resources,
     ) -> Result<Self> {
+        // A reduction's total or a flag. Each such fill keeps a pinned copy, so it must stay small.
         const FEW: usize = 64;
         let is_small = region.len <= FEW && resources.memory_at(region.memory).image().is_none();
         if let Value::Constant(pattern) = &value

@@ -1,22 +1,15 @@
-//! Copies contents between a pipeline and memory that is not its own, on the device where it can.
+//! Copies contents between a pipeline and a device's memory that is not its own, on the device where it can.
 //!
 //! Nothing may be in flight when these are called, and nothing is when they return.
 
 use std::ops::Range;
 
 use super::Engine;
-use crate::graph::{BufferIndex, HostMemory};
+use crate::graph::BufferIndex;
 use crate::opencl::{Event, Memory};
 use crate::plan::{Plan, State};
 use crate::run::Result;
 use crate::types::Site;
-
-/// Someone else's copy of a buffer, of the same size.
-#[derive(Clone)]
-pub(crate) enum Outside {
-    Host(HostMemory),
-    Device(Memory),
-}
 
 /// Where one of the user's buffers is on a device.
 struct DevicePlace {
@@ -63,73 +56,45 @@ impl Engine {
         Ok(place(&self.plan, buffer, memory.device(), |own| self.cache.state().storage(own)))
     }
 
-    /// Replaces the contents of one of the user's buffers.
-    ///
-    /// # Safety
-    ///
-    /// `from` must hold as many bytes as the buffer, and have no writer during the call.
-    pub unsafe fn import(&mut self, buffer: BufferIndex, from: &Outside) -> Result<()> {
+    /// Replaces the contents of one of the user's buffers with those of a memory of the same size.
+    pub fn import(&mut self, buffer: BufferIndex, from: &Memory) -> Result<()> {
         let len = self.plan.work.buffer(buffer).bytes();
-        let memory = match from {
-            Outside::Host(start) => {
-                // SAFETY: the caller vouches for it.
-                return self.write(buffer, unsafe { std::slice::from_raw_parts(start.0, len) });
-            }
-            Outside::Device(memory) => memory,
-        };
-        let place = self.place_beside(buffer, memory)?;
-        let queue = self.resources.queue(memory.device(), 0);
+        let place = self.place_beside(buffer, from)?;
+        let queue = self.resources.queue(from.device(), 0);
         let Some(DevicePlace { storage, elements, allocation, offset }) = place else {
             let mut bytes = vec![0; len];
             // SAFETY: `bytes` is left alone until `complete` has waited.
-            complete(unsafe { queue.read(memory, 0, bytes.as_mut_ptr(), len, &[], true) })?;
+            complete(unsafe { queue.read(from, 0, bytes.as_mut_ptr(), len, &[], true) })?;
             return self.write(buffer, &bytes);
         };
-        complete(queue.copy(memory, 0, &self.resources.memories[allocation], offset, len, &[], true))?;
+        complete(queue.copy(from, 0, &self.resources.memories[allocation], offset, len, &[], true))?;
         self.note_written(buffer);
         self.cache.set(&self.plan, &mut self.ledger.changed);
         let mut state = State::clone(self.cache.state());
-        state.residency[storage.index()].write(elements, Site::Device(memory.device() as u16));
+        state.residency[storage.index()].write(elements, Site::Device(from.device() as u16));
         self.cache.move_to(state);
         Ok(())
     }
 
-    /// Copies out one of the user's buffers, after a run that went well.
-    ///
-    /// # Safety
-    ///
-    /// `to` must have room for the buffer, and no other user during the call.
-    pub unsafe fn export(&mut self, buffer: BufferIndex, to: &Outside) -> Result<()> {
+    /// Copies one of the user's buffers to a memory of the same size, after a run that went well.
+    pub fn export(&mut self, buffer: BufferIndex, to: &Memory) -> Result<()> {
         self.check_unspoiled(buffer)?;
         let len = self.plan.work.buffer(buffer).bytes();
-        if let Outside::Device(memory) = to
-            && let Some(DevicePlace { storage, elements, allocation, offset }) =
-                self.place_beside(buffer, memory)?
-            && let (site, residency) =
-                (Site::Device(memory.device() as u16), &self.cache.state().residency[storage.index()])
-            && residency.missing(&elements, site, |_| site).is_empty()
-        {
-            let queue = self.resources.queue(memory.device(), 0);
-            return complete(queue.copy(
-                &self.resources.memories[allocation],
-                offset,
-                memory,
-                0,
-                len,
-                &[],
-                true,
-            ));
+        let place = self.place_beside(buffer, to)?;
+        let queue = self.resources.queue(to.device(), 0);
+        if let Some(place) = place.filter(|place| self.is_current(place, to.device())) {
+            let from = &self.resources.memories[place.allocation];
+            return complete(queue.copy(from, place.offset, to, 0, len, &[], true));
         }
-        let bytes = self.read(buffer)?.as_ptr();
-        match to {
-            // SAFETY: both hold `len` bytes, in different allocations.
-            Outside::Host(start) => unsafe { start.0.copy_from_nonoverlapping(bytes, len) },
-            Outside::Device(memory) => {
-                let queue = self.resources.queue(memory.device(), 0);
-                // SAFETY: the engine's bytes stay as they are until `complete` has waited.
-                complete(unsafe { queue.write(memory, 0, bytes, len, &[], true) })?;
-            }
-        }
-        Ok(())
+        let queue = queue.clone();
+        let bytes = self.read(buffer)?;
+        // SAFETY: `bytes` are borrowed until `complete` has waited.
+        complete(unsafe { queue.write(to, 0, bytes.as_ptr(), bytes.len(), &[], true) })
+    }
+
+    fn is_current(&self, place: &DevicePlace, device: usize) -> bool {
+        let site = Site::Device(device as u16);
+        let residency = &self.cache.state().residency[place.storage.index()];
+        residency.missing(&place.elements, site, |_| site).is_empty()
     }
 }

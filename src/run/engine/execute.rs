@@ -148,40 +148,13 @@ impl BlockExecution<'_> {
         for (count, &id) in (1..).zip(sequence.commands.row(task)) {
             let slot = sequence.slots[id as usize];
             touched |= 1 << slot.queue;
-            let signals = slot.signals || count % CHECKPOINT == 0;
-            let mut enqueued = false;
-            if !self.leaves_out(id) {
-                let _span = self.enter(id);
-                let start = self.recording.map(Recording::now);
-                match self.enqueue(
-                    sequence,
-                    id,
-                    device,
-                    &self.steps.commands[id as usize],
-                    signals || start.is_some(),
-                ) {
-                    Ok(()) => enqueued = true,
-                    Err(cause) => self.fail(id, false, cause),
-                }
-                if let Some((recording, start)) = self.recording.zip(start).filter(|_| enqueued) {
-                    let mut event = self.steps.events[id as usize].write();
-                    recording.device(
-                        id,
-                        slot.queue,
-                        start,
-                        if signals { event.clone() } else { event.take() },
-                    );
-                }
+            let is_checkpoint = count % CHECKPOINT == 0;
+            let signals = slot.signals || is_checkpoint;
+            let enqueued = !self.leaves_out(id) && self.submit_command(sequence, id, device, signals);
+            if !enqueued {
+                self.submit_barrier(sequence, id, device, signals);
             }
-            if !enqueued && self.enqueue(sequence, id, device, &Command::Wait, signals).is_err() {
-                // With nothing in flight there is nothing to wait for.
-                *self.steps.events[id as usize].write() = None;
-                bits(sequence.queues[device])
-                    .for_each(|queue| _ = self.resources.queue(device, queue).finish());
-            }
-            if count % CHECKPOINT == 0
-                && let Some(earlier) = checkpoint.replace(id)
-            {
+            if is_checkpoint && let Some(earlier) = checkpoint.replace(id) {
                 self.wait(earlier);
                 if !sequence.slots[earlier as usize].signals {
                     *self.steps.events[earlier as usize].write() = None;
@@ -196,7 +169,38 @@ impl BlockExecution<'_> {
         }
     }
 
+    /// Enqueues a step's command, and says whether that worked.
     #[inline]
+    fn submit_command(&self, sequence: &Sequence, id: u32, device: usize, signals: bool) -> bool {
+        let _span = self.enter(id);
+        let start = self.recording.map(Recording::now);
+        let command = &self.steps.commands[id as usize];
+        if let Err(cause) = self.enqueue(sequence, id, device, command, signals || start.is_some()) {
+            self.fail(id, false, cause);
+            return false;
+        }
+        if let Some((recording, start)) = self.recording.zip(start) {
+            let mut kept = self.steps.events[id as usize].write();
+            let event = if signals { kept.clone() } else { kept.take() };
+            recording.device(id, sequence.slots[id as usize].queue, start, event);
+        }
+        true
+    }
+
+    /// Keeps the waits of a command that is left out. If even that fails, this thread waits instead.
+    #[cold]
+    fn submit_barrier(&self, sequence: &Sequence, id: u32, device: usize, signals: bool) {
+        if self.enqueue(sequence, id, device, &Command::Wait, signals).is_ok() {
+            return;
+        }
+        // With nothing in flight there is nothing to wait for.
+        *self.steps.events[id as usize].write() = None;
+        for queue in bits(sequence.queues[device]) {
+            _ = self.resources.queue(device, queue).finish();
+        }
+    }
+
+    #[inline(always)]
     fn enqueue(
         &self,
         sequence: &Sequence,

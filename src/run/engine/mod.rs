@@ -29,7 +29,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use self::distributed::RankState;
-pub(super) use self::exchange::{Outside, home_device};
+pub(super) use self::exchange::home_device;
 use self::execute::BlockExecution;
 use self::failures::{Failures, UndoneSteps};
 pub(super) use self::frame::{FrameInFlight, FrameOutput};

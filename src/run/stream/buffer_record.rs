@@ -3,9 +3,9 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::graph::{BufferIndex, Mode};
+use crate::graph::{BufferIndex, HostMemory, Mode};
+use crate::opencl::Memory;
 use crate::plan::state::residency::Residency;
-use crate::run::engine::Outside;
 use crate::types::Site;
 
 /// What the caller's half knows of a buffer. It describes the data as it will be once all is over.
@@ -51,10 +51,17 @@ impl BufferRecord {
     }
 }
 
+/// The memory of one copy of a buffer.
+#[derive(Clone)]
+pub(super) enum CopyMemory {
+    Host(HostMemory),
+    Device(Memory),
+}
+
 /// One copy of a buffer.
 #[derive(Default)]
 pub(super) struct BufferCopy {
-    pub memory: Option<Outside>,
+    pub memory: Option<CopyMemory>,
     /// If set, it holds every element.
     pub whole: bool,
     /// If set, every element has been written at some time.

@@ -2,13 +2,12 @@
 
 use std::sync::Arc;
 
-use super::buffer_record::{BufferCopy, BufferRecord};
+use super::buffer_record::{BufferCopy, BufferRecord, CopyMemory};
 use super::store::Facts;
 use super::task::{StreamTask, Work, on_device};
 use super::{Result, Stream};
 use crate::graph::{Access, Buffer, BufferIndex, Graph, HostMemory, Mistake, Mode, Subject, new_identity};
 use crate::opencl::{self, Memory, RawHandle};
-use crate::run::engine::Outside;
 use crate::run::host_memory::NOWHERE;
 use crate::types::{Element, ImageFormat, ImageSize, Site};
 
@@ -106,7 +105,7 @@ impl Stream {
         let needs = self.conflicts_everywhere(&[self.whole(id, Mode::Write)]);
         for key in self.keys.sites().map(|site| self.keys.of(id, site)) {
             self.tracker.prune(key, &|_| false);
-            if let Some(Outside::Device(memory)) = std::mem::take(&mut self.copies[key]).memory {
+            if let Some(CopyMemory::Device(memory)) = std::mem::take(&mut self.copies[key]).memory {
                 self.extents.remove(&memory.extent());
             }
         }
@@ -206,7 +205,7 @@ impl Stream {
             }
             (None, _) => {
                 let block = self.host_pool.zeroed(declared.bytes())?;
-                self.copies[key].memory = Some(Outside::Host(block.start));
+                self.copies[key].memory = Some(CopyMemory::Host(block.start));
                 self.shared.lock().store.blocks[id.index()] = Some(block);
             }
         }
@@ -216,21 +215,21 @@ impl Stream {
     fn install(&mut self, key: usize, memory: Memory) {
         self.extents.insert(memory.extent());
         self.shared.lock().store.insert(key, memory.clone());
-        self.copies[key].memory = Some(Outside::Device(memory));
+        self.copies[key].memory = Some(CopyMemory::Device(memory));
     }
 
     /// A copy that has been allocated. That of an empty buffer is nowhere on the host.
-    pub(super) fn copy_at(&self, id: BufferIndex, site: Site) -> Outside {
-        self.copies[self.keys.of(id, site)].memory.clone().unwrap_or(Outside::Host(NOWHERE))
+    pub(super) fn copy_at(&self, id: BufferIndex, site: Site) -> CopyMemory {
+        self.copies[self.keys.of(id, site)].memory.clone().unwrap_or(CopyMemory::Host(NOWHERE))
     }
 
     pub(super) fn on_host(&self, id: BufferIndex) -> HostMemory {
-        if let Outside::Host(start) = self.copy_at(id, Site::HOST) { start } else { NOWHERE }
+        if let CopyMemory::Host(start) = self.copy_at(id, Site::HOST) { start } else { NOWHERE }
     }
 
     /// Refuses to let a kernel use adopted memory in a way that its flags forbid.
     pub(super) fn check_flags(&self, access: &Access, site: Site) -> Result<(), Mistake> {
-        let Outside::Device(memory) = self.copy_at(access.buffer, site) else { return Ok(()) };
+        let CopyMemory::Device(memory) = self.copy_at(access.buffer, site) else { return Ok(()) };
         let only = match (memory.access(), access.mode) {
             (opencl::KernelAccess::ReadOnly, mode) if mode.writes() => "read",
             (opencl::KernelAccess::WriteOnly, Mode::Read | Mode::ReadWrite | Mode::Reduce(_)) => "write",

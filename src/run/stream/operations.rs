@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::buffer_record::CopyMemory;
 use super::pace::CostHint;
 use super::task::{Label, UserCall, Work};
 use super::{Accesses, NODE, Result, Stream};
@@ -10,7 +11,6 @@ use crate::graph::{
     Mode, NodeKind, Op, Pin, Read, Subject, Write, bind_once,
 };
 use crate::opencl::{self, Event, Memory, Queue};
-use crate::run::engine::Outside;
 use crate::run::engine::command::{Command, Value};
 use crate::types::{Element, Site};
 
@@ -174,8 +174,8 @@ impl Stream {
         self.prepare(&accesses, site)?;
         accesses.iter().try_for_each(|access| self.initialize(access.buffer, site))?;
         let memory = |access: &Access| match self.copy_at(access.buffer, site) {
-            Outside::Device(memory) => Ok(memory),
-            Outside::Host(_) => {
+            CopyMemory::Device(memory) => Ok(memory),
+            CopyMemory::Host(_) => {
                 let why = format!(
                     "`{}` is empty, so it has no memory object",
                     self.slots[access.buffer.index()].name

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use super::buffer_record::CopyMemory;
 use super::task::{Label, StreamTask, Work, on_device};
 use super::{Result, Stream};
 use crate::graph::{Access, Buffer, BufferIndex, Mistake, Mode, NodeKind, Subject};
 use crate::plan::Traffic;
-use crate::run::engine::{Engine, Outside, home_device};
+use crate::run::engine::{Engine, home_device};
 use crate::run::handle::Ticket;
 use crate::run::{Pipeline, Run, Stats};
 use crate::types::{Element, Number, Site};
@@ -94,7 +95,12 @@ impl PipelineRun<'_> {
         let (ticket, previous) = pipeline.streamed_ticket()?;
         let copies = |writes: bool| {
             let chosen = links.iter().filter(|link| link.access.mode.writes() == writes);
-            chosen.map(|link| (link.inner, stream.copy_at(link.access.buffer, link.site))).collect()
+            let copy_of = |link: &BufferLink| LinkedCopy {
+                inner: link.inner,
+                memory: stream.copy_at(link.access.buffer, link.site),
+                bytes: stream.graph.declared().buffer(link.access.buffer).bytes(),
+            };
+            chosen.map(copy_of).collect()
         };
         let engine = pipeline.engine();
         let devices = pipeline.plan().machine().devices.len();
@@ -131,9 +137,41 @@ impl PipelineRun<'_> {
     }
 }
 
+/// A copy of the stream's that stands for one of the pipeline's buffers. It lives only inside the task
+/// that the scheduler orders by that link.
+struct LinkedCopy {
+    inner: BufferIndex,
+    memory: CopyMemory,
+    bytes: usize,
+}
+
+impl LinkedCopy {
+    fn copy_into(&self, engine: &mut Engine) -> Result<()> {
+        match &self.memory {
+            CopyMemory::Device(memory) => engine.import(self.inner, memory),
+            CopyMemory::Host(start) => {
+                // SAFETY: the store keeps this many bytes there, and the scheduler keeps writers away.
+                engine.write(self.inner, unsafe { std::slice::from_raw_parts(start.0, self.bytes) })
+            }
+        }
+    }
+
+    fn copy_from(&self, engine: &mut Engine) -> Result<()> {
+        match &self.memory {
+            CopyMemory::Device(memory) => engine.export(self.inner, memory),
+            CopyMemory::Host(start) => {
+                // SAFETY: the store keeps this many bytes there, and the scheduler keeps all others away.
+                let target = unsafe { std::slice::from_raw_parts_mut(start.0, self.bytes) };
+                target.copy_from_slice(engine.read(self.inner)?);
+                Ok(())
+            }
+        }
+    }
+}
+
 struct StreamedRun {
-    inputs: Vec<(BufferIndex, Outside)>,
-    outputs: Vec<(BufferIndex, Outside)>,
+    inputs: Vec<LinkedCopy>,
+    outputs: Vec<LinkedCopy>,
     values: Arc<[Number]>,
     ticket: Arc<Ticket>,
     devices: usize,
@@ -144,8 +182,7 @@ impl StreamedRun {
         let start = Instant::now();
         let mut traffic = Traffic::new(self.devices);
         let ready = verdict.and_then(|()| {
-            // SAFETY: `link` has compared the sizes, and the scheduler keeps writers away.
-            self.inputs.iter().try_for_each(|(inner, from)| unsafe { engine.import(*inner, from) })?;
+            self.inputs.iter().try_for_each(|input| input.copy_into(engine))?;
             engine.check_inputs()
         });
         if ready.is_err() {
@@ -154,8 +191,7 @@ impl StreamedRun {
         }
         let ran = engine.run(&self.values, 1, &self.ticket.alert, &mut traffic);
         ready.and(ran).and(engine.drain())?;
-        // SAFETY: `link` has compared the sizes, and the scheduler keeps all other users away.
-        self.outputs.iter().try_for_each(|(inner, to)| unsafe { engine.export(*inner, to) })?;
+        self.outputs.iter().try_for_each(|output| output.copy_from(engine))?;
         Ok(Stats { seconds: start.elapsed().as_secs_f64(), traffic })
     }
 }
