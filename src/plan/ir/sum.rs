@@ -18,6 +18,8 @@ struct Ranges {
     /// Read, or partly written, before anything replaces them.
     needed: RangeSet<usize>,
     written: RangeSet<usize>,
+    /// Both of those together, so that reading it all again takes no look at each piece.
+    seen: RangeSet<usize>,
 }
 
 impl AccessSum {
@@ -28,13 +30,16 @@ impl AccessSum {
                 *mode = if *mode == access.mode { *mode } else { Mode::ReadWrite };
                 continue;
             }
-            let Ranges { needed, written } = self.buffers.entry(access.buffer).or_default();
-            if access.mode.needs_contents() {
-                needed.extend(written.gaps(&access.range()).filter(|gap| !gap.is_empty()));
+            let Ranges { needed, seen, .. } = self.buffers.entry(access.buffer).or_default();
+            if access.mode.needs_contents() && !access.range().is_empty() {
+                needed.extend(seen.gaps(&access.range()));
+                seen.insert(access.range());
             }
         }
         for access in accesses.iter().filter(|access| access.mode.writes() && !access.range().is_empty()) {
-            self.buffers.entry(access.buffer).or_default().written.insert(access.range());
+            let Ranges { written, seen, .. } = self.buffers.entry(access.buffer).or_default();
+            written.insert(access.range());
+            seen.insert(access.range());
         }
     }
 
@@ -50,7 +55,7 @@ impl AccessSum {
     /// Accesses that do not overlap, at least one for each buffer.
     pub fn finish(self) -> Vec<Access> {
         let mut all = Vec::new();
-        for (buffer, Ranges { needed, written }) in self.buffers {
+        for (buffer, Ranges { needed, written, .. }) in self.buffers {
             let start = all.len();
             let access = |mode| move |range| Access::new(buffer, mode, range);
             all.extend(needed.iter().flat_map(|range| written.gaps(range)).map(access(Mode::Read)));

@@ -73,7 +73,7 @@ fn cautious_argument(argument: &Value) -> Value {
     let declared =
         ["read", "write", "read_write", "overwrite"].into_iter().find_map(|mode| argument.get(mode));
     match declared.unwrap_or(argument).as_str() {
-        Some(buffer) if buffer != "key" => json!({ "read_write": buffer }),
+        Some(buffer) if !matches!(buffer, "key" | "9 - round") => json!({ "read_write": buffer }),
         _ => argument.clone(),
     }
 }
@@ -116,7 +116,10 @@ impl Writer<'_> {
         match self.pass {
             Pass::Chain => {
                 let rounds = self.rng.usize(2..6);
-                nodes.chunks(KERNELS / 2).map(|body| json!({ "repeat": rounds, "body": body })).collect()
+                nodes
+                    .chunks(KERNELS / 2)
+                    .map(|body| json!({ "repeat": rounds, "index": "round", "body": body }))
+                    .collect()
             }
             Pass::Guard => {
                 self.program += "\nkernel void count_down(global uint* left) { left[0]--; }\n";
@@ -178,7 +181,11 @@ impl Writer<'_> {
         args.push(if is_bare { json!("table") } else { json!({ "read": "table" }) });
         args.extend(traits.has_atomics.then(|| json!({ "read_write": "tally" })));
         args.extend(traits.has_pool.then(|| json!({ "local": 4 * MOST_ITEMS })));
-        let key = if self.chance(50) { json!("key") } else { json!(self.rng.u32(..)) };
+        let key = match self.rng.u8(..3) {
+            0 if self.pass == Pass::Chain => json!("9 - round"),
+            0 | 1 => json!("key"),
+            _ => json!(self.rng.u32(..)),
+        };
         let scale = [0.5, 1.0, 1.1, -0.7, 3.0][self.rng.usize(..5)];
         args.extend([key, json!(scale), json!(geometry.global[0].min(COLUMNS)), json!(n)]);
 

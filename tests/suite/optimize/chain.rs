@@ -105,6 +105,20 @@ fn fused_kernels_and_a_cycle_of_three_buffers_are_chained() {
 }
 
 #[test]
+fn rounds_share_a_launch_though_their_scalars_follow_the_counter() {
+    for (rounds, launches) in [(150, 5), (151, 151)] {
+        let (mut graph, program) = graph();
+        let [a, b] = ["a", "b"].map(|name| words(&mut graph, name, &[N]));
+        graph.repeat(rounds, |graph, round| {
+            stir(graph, program, a, b, N);
+            graph.kernel(program, "mix_in").global([1]).args((b, a, (round - 200) * -3));
+            graph.swap(a, b);
+        });
+        assert_launches(&compare(&graph, |_| {}), launches);
+    }
+}
+
+#[test]
 fn a_while_loop_ends_in_the_same_round() {
     for swaps in [false, true] {
         let (mut graph, program) = graph();

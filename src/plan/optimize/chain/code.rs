@@ -11,6 +11,7 @@ use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::rc::Rc;
 
+use super::counter::Counter;
 use crate::graph::{Access, Argument, Catalog, Launch, Mode, Scalar, Term};
 use crate::plan::ir::{AccessSum, Work, position};
 use crate::plan::optimize::context::Optimizer;
@@ -31,6 +32,8 @@ pub(super) struct ChainStep {
     pub tickets: usize,
     /// It waits for all steps of lower levels.
     pub level: usize,
+    /// Which round of a period it belongs to.
+    pub round: usize,
 }
 
 impl ChainStep {
@@ -38,7 +41,7 @@ impl ChainStep {
         let launch = &step.launch;
         let code = generated.item_code(&step.launch.kernel)?;
         let is_small = launch.offset.iter().chain([&launch.work_items()]).all(|&size| size < MAX_INDEX);
-        is_small.then_some(Self { step, code, tickets: 0, level: 0 })
+        is_small.then_some(Self { step, code, tickets: 0, level: 0, round: 0 })
     }
 }
 
@@ -89,11 +92,13 @@ pub(super) fn fits(links: &[ChainStep], optimizer: &Optimizer<'_>, work: &Work, 
         && global < optimizer.bytes_per_launch(work)
 }
 
-/// The launch that runs `links`, which are in order of their levels, `periods` times.
+/// The launch that runs `links`, which are in order of their levels, `periods` times. It has a `counter`
+/// unless it is one round.
 pub(super) fn launch(
     links: &[ChainStep],
     group: usize,
     periods: Term,
+    counter: Option<Counter>,
     for_pocl: bool,
     work: &mut Catalog,
     generated: &mut Generated,
@@ -136,6 +141,15 @@ pub(super) fn launch(
                         parameters.pass(ty, Argument::Buffer(position(&accesses, buffer)))
                     }
                     Argument::Local(_) => pools.next().expect("each has a pool").clone(),
+                    Argument::Scalar(scalar) => {
+                        match counter.and_then(|it| it.stepped(work, scalar, link.round)) {
+                            Some((start, step)) => {
+                                let start = parameters.pass(ty, Argument::Scalar(start));
+                                format!("{start} + {step}ul * (mine / {})", tickets(links))
+                            }
+                            None => parameters.pass(ty, argument.clone()),
+                        }
+                    }
                     other => parameters.pass(ty, other.clone()),
                 };
                 _ = writeln!(steps, "            {ty} {name} = {value};");

@@ -4,24 +4,26 @@
 //! which has only a work-group's barrier to order them. Here [`code`] orders whole launches on the device.
 
 mod code;
+mod counter;
 
 use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 
 use self::code::ChainStep;
+use self::counter::Counter;
 use super::context::Optimizer;
 use super::home::{Home, is_generated};
 use super::step::WrappedNode;
 use super::swaps::Permutation;
 use super::{batch, private};
 use crate::clc::Asks;
-use crate::graph::{Access, Binary, Term, Unary};
+use crate::graph::{Access, Argument, Binary, Term, Unary};
 use crate::plan::cost::{self, Evidence};
 use crate::plan::dag::DagBuilder;
 use crate::plan::ir::{Loop, NodeRange, Region, Rewriter, Work, WorkId, WorkOp, ids};
 use crate::plan::{Chain, DeviceDescription, Options};
-use crate::types::DeviceKind;
+use crate::types::{DeviceKind, Element};
 
 /// The most kernels in the text of one launch. Each adds to the time to build it.
 const MAX_STEPS: usize = 32;
@@ -120,15 +122,19 @@ impl Chaining {
 
         // Rounds can share a launch only if they are all alike, and their number is known before the first.
         let is_counted = !found.is_while() && !work.uses_index(&found.rounds);
-        let are_alike = !round.iter().any(|link| link.step.uses_param(found.counter));
-        let period =
-            period(work, &body).filter(|period| is_counted && are_alike && period * round.len() <= MAX_STEPS);
+        let are_alike = |period: usize| {
+            round.iter().flat_map(|link| &link.step.launch.arguments).all(|argument| match argument {
+                Argument::Scalar(scalar) => counter::can_follow(work, scalar, found, period),
+                _ => true,
+            })
+        };
+        let period = period(work, &body)
+            .filter(|&period| is_counted && period * round.len() <= MAX_STEPS && are_alike(period));
         let links = lay_out(work, &body, &round, period.unwrap_or(1));
         let slowest_run = if links.iter().any(|link| link.code.loops) { MAX_SLOW_RUN } else { MAX_RUN };
         let mut most_periods = (slowest_run / links.len()).max(1).min(code::most_periods(&links));
         if let Some(period) = period
-            && found.rounds.is_constant()
-            && let Ok(rounds) = found.rounds.count(&[])
+            && let Some(rounds) = work.fixed_value(&found.rounds).and_then(u64::from_number)
         {
             most_periods = (most_periods as u64).min(rounds / period as u64) as usize;
         }
@@ -172,7 +178,7 @@ impl Chaining {
         let download = found.is_while().then_some(WorkId(self.body.end));
         new.replace_control(id, |new| {
             let body = new.region(|new| {
-                self.launch(optimizer, new, number(1), &steps);
+                self.launch(optimizer, new, number(1), None, &steps);
                 swaps.into_iter().chain(download).for_each(|id| _ = new.keep(id));
             });
             WorkOp::Loop(Box::new(Loop { body, ..found.clone() }))
@@ -198,8 +204,14 @@ impl Chaining {
         let to_do = Term::binary(Binary::Subtract, all_periods.clone(), done);
         let now = Term::binary(Binary::Min, number(most), to_do);
         let serves: Vec<_> = ids(&self.body).collect();
+        let stepping = Counter {
+            graph: new.work.identity,
+            index: found.counter,
+            period: self.period,
+            per_launch: self.rounds_per_launch(),
+        };
         new.replace_control(id, |new| {
-            let body = new.region(|new| self.launch(optimizer, new, now, &serves));
+            let body = new.region(|new| self.launch(optimizer, new, now, Some(stepping), &serves));
             repeat(divided(Unary::Ceil, all_periods, most), body)
         });
 
@@ -218,6 +230,7 @@ impl Chaining {
         optimizer: &mut Optimizer<'_>,
         new: &mut Rewriter<'_>,
         periods: Term,
+        counter: Option<Counter>,
         serves: &[WorkId],
     ) {
         let device = &optimizer.machine.devices[self.home.device];
@@ -225,8 +238,15 @@ impl Chaining {
         let directives = self.home.directives(Some(WAIT * device.speed.launch_us * waits as f64));
         let for_pocl = optimizer.options.chain == Chain::Always;
         let catalog = new.work.catalog_mut();
-        let (launch, accesses) =
-            code::launch(&self.links, self.group, periods, for_pocl, catalog, &mut optimizer.generated);
+        let (launch, accesses) = code::launch(
+            &self.links,
+            self.group,
+            periods,
+            counter,
+            for_pocl,
+            catalog,
+            &mut optimizer.generated,
+        );
         new.push(WorkOp::Kernel(Box::new(launch)), directives, accesses, serves);
     }
 }
@@ -331,12 +351,13 @@ fn lay_out(work: &Work, body: &NodeRange, round: &[ChainStep], rounds: usize) ->
     let mut swapped = Permutation::default();
     let mut builder = DagBuilder::new();
     let mut links = Vec::new();
-    for id in (0..rounds).flat_map(|_| ids(body)) {
+    for (round, id) in (0..rounds).flat_map(|round| ids(body).map(move |id| (round, id))) {
         let Some(mut link) = by_id.get(&id).map(|&link| link.clone()) else {
             swapped.swap(work.accesses(id));
             continue;
         };
         link.step.accesses.iter_mut().for_each(|access| *access = swapped.locate(access));
+        link.round = round;
         builder.push(work, id, &link.step.accesses);
         links.push(link);
     }
