@@ -8,6 +8,7 @@ use super::tune::Memo;
 use super::{Cluster, Devices, Error, Result};
 use crate::opencl::{self, Context};
 use crate::plan::{DeviceDescription, Machine, Options};
+use crate::types::DeviceKind;
 
 /// Compiles graphs for this machine. Clones share their devices and threads, and any number of
 /// threads may use one.
@@ -172,6 +173,16 @@ impl Runtime {
     pub fn recalibrate(&self) -> Result<Machine> {
         self.store().calibrate(self.context()?, true);
         self.machine()
+    }
+
+    /// Copies an input into the host memory that it is uploaded from.
+    pub(super) fn copy_input(&self, source: &[u8], target: &mut [u8]) {
+        let devices = self.0.context.get().and_then(|context| context.as_ref().ok()).map(Context::devices);
+        let has_gpu = devices
+            .unwrap_or_default()
+            .iter()
+            .any(|device| !device.capabilities().unified_memory && device.kind() == DeviceKind::Gpu);
+        self.pool().copy(source, target, has_gpu);
     }
 
     pub(super) fn tunings(&self) -> &Memo {

@@ -76,7 +76,7 @@ impl Engine {
         for piece in &pieces {
             let target = memory.write(&section(piece))?;
             if piece.copies.is_empty() {
-                runtime.pool().copy(bytes, target);
+                runtime.copy_input(bytes, target);
             }
             scatter(piece, size, bytes, target);
         }

@@ -35,8 +35,8 @@ impl Frame<'_> {
     /// As [`set`](Self::set), from native bytes.
     pub fn set_bytes(&mut self, buffer: BufferId, bytes: &[u8]) -> Result<()> {
         let buffer = self.pipeline.resolve_for(buffer, bytes)?;
-        let pool = self.pipeline.runtime().pool();
-        self.lend(buffer).map(|target| pool.copy(bytes, target))
+        let runtime = self.pipeline.runtime();
+        self.lend(buffer).map(|target| runtime.copy_input(bytes, target))
     }
 
     /// Sets a param for this frame alone. The others keep the pipeline's values.

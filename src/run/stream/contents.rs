@@ -32,7 +32,7 @@ impl Stream {
             given if given == len => Ok(()),
             given => Err(Mistake::WrongLength { buffer: name.to_string(), len, given }),
         })?;
-        runtime.pool().copy(bytemuck::cast_slice(data), bytemuck::cast_slice_mut(elements));
+        runtime.copy_input(bytemuck::cast_slice(data), bytemuck::cast_slice_mut(elements));
         Ok(())
     }
 
