@@ -119,6 +119,20 @@ fn rounds_share_a_launch_though_their_scalars_follow_the_counter() {
 }
 
 #[test]
+fn a_tiny_inner_loop_joins_the_chain_around_it() {
+    let (mut graph, program) = graph();
+    let [a, b] = ["a", "b"].map(|name| words(&mut graph, name, &[N]));
+    graph.repeat(8, |graph, _| {
+        graph.repeat(3, |graph, stage| {
+            stir(graph, program, a, b, N);
+            graph.kernel(program, "mix_in").global([1]).args((a, b, stage));
+        });
+        graph.copy(b, a);
+    });
+    assert_launches(&compare(&graph, |_| {}), 1);
+}
+
+#[test]
 fn a_while_loop_ends_in_the_same_round() {
     for swaps in [false, true] {
         let (mut graph, program) = graph();
