@@ -379,6 +379,10 @@ impl Unit {
         self.aggregates[fields?].iter().find(|field| &*field.name == name).map(|field| &field.ty)
     }
 
+    pub fn defines(&self, function: &str) -> bool {
+        self.find(function).is_some()
+    }
+
     /// The definition of the kernel or helper with this name, and its item.
     pub(super) fn find(&self, name: &str) -> Option<(usize, &Function)> {
         self.items.iter().enumerate().find_map(|(index, item)| {

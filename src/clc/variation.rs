@@ -29,6 +29,8 @@ pub(crate) struct DataDependence {
     pub has_loops_or_indices: bool,
     /// Which arm of an `if` or a `switch` is taken.
     pub has_branches: bool,
+    /// Anything at all about which accesses are made, and where.
+    pub has_accesses: bool,
 }
 
 struct Analysis<'u> {
@@ -76,13 +78,38 @@ impl DataDependence {
         let mut items = unit.used_by([kernel]);
         items.insert(kernel);
         let analysis = Analysis::of(unit, &items, Cause::Data);
-        let mut expressions = items.iter().flat_map(|&item| unit.expressions_in(item));
-        let has_indices = expressions.any(|expression| analysis.moves_access(expression));
+        let expressions = || items.iter().flat_map(|&item| unit.expressions_in(item));
+        let has_indices = expressions().any(|expression| analysis.moves_access(expression));
+        let has_loops_or_indices = analysis.is_lost || has_indices || !analysis.uneven_loops.is_empty();
+        let steers_access = |expression: &Expression| match expression.kind {
+            ExpressionKind::Index { base, index, .. } => {
+                analysis.varies(index) || analysis.is_moved_pointer(base)
+            }
+            ExpressionKind::Conditional { condition, yes, no } => {
+                analysis.varies(condition) && (has_access(unit, yes) || has_access(unit, no))
+            }
+            ExpressionKind::Binary("&&" | "||", left, right) => {
+                analysis.varies(left) && has_access(unit, right)
+            }
+            _ => false,
+        };
         Self {
-            has_loops_or_indices: analysis.is_lost || has_indices || !analysis.uneven_loops.is_empty(),
+            has_loops_or_indices,
+            has_accesses: has_loops_or_indices
+                || analysis.has_uneven_branch
+                || expressions().any(steers_access),
             has_branches: analysis.is_lost || analysis.has_uneven_branch,
         }
     }
+}
+
+fn has_access(unit: &Unit, id: ExpressionId) -> bool {
+    unit.parts(id).iter().any(|part| {
+        matches!(
+            part.kind,
+            ExpressionKind::Index { .. } | ExpressionKind::Dereference(_) | ExpressionKind::Call { .. }
+        )
+    })
 }
 
 /// The private variables that a pointer may change.
@@ -120,6 +147,17 @@ impl<'u> Analysis<'u> {
         Analysis { is_lost: true, ..analysis }
     }
 
+    /// Whether the base of an index is a pointer that varies. A row of an array of arrays is spelt like a
+    /// value in memory, but is none.
+    fn is_moved_pointer(&self, base: ExpressionId) -> bool {
+        let is_array = match self.unit[base].kind {
+            ExpressionKind::Name(symbol) => matches!(self.unit[symbol].ty.shape, Shape::Aggregate { .. }),
+            ExpressionKind::Index { .. } | ExpressionKind::Member { .. } => true,
+            _ => false,
+        };
+        !is_array && self.varies(base)
+    }
+
     /// Whether an access to private, local or constant memory may land in a place that varies.
     fn moves_access(&self, expression: &Expression) -> bool {
         let is_buffer = |id: ExpressionId| match self.unit[id].kind {
@@ -128,17 +166,9 @@ impl<'u> Analysis<'u> {
             }
             _ => false,
         };
-        // A row of an array of arrays is no value in memory, though it is spelt like one.
-        let is_array = |id: ExpressionId| match self.unit[id].kind {
-            ExpressionKind::Name(symbol) => matches!(self.unit[symbol].ty.shape, Shape::Aggregate { .. }),
-            ExpressionKind::Index { .. } | ExpressionKind::Member { .. } => true,
-            _ => false,
-        };
         match &expression.kind {
             ExpressionKind::Index { base, .. } if is_buffer(*base) => false,
-            ExpressionKind::Index { base, index, .. } => {
-                self.varies(*index) || !is_array(*base) && self.varies(*base)
-            }
+            ExpressionKind::Index { base, index, .. } => self.varies(*index) || self.is_moved_pointer(*base),
             ExpressionKind::Dereference(address) => self.varies(*address),
             ExpressionKind::Call { callee: Callee::Builtin(_), name, arguments } => {
                 let name = &self.unit.tokens[*name];

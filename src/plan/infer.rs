@@ -89,7 +89,11 @@ impl<'p> Inference<'p> {
         let programs = self.programs;
         let program = programs.firsts[launch.program as usize];
         let kernel = self.kernels.entry((program, &launch.kernel)).or_insert_with(|| {
-            let readers = programs.readings(program)?.iter().map(|unit| Reader::new(unit, &launch.kernel));
+            // Where a compiler would find no such kernel, nothing is launched.
+            let readings = programs.readings(program)?;
+            let mut defining: Vec<_> = readings.iter().filter(|unit| unit.defines(&launch.kernel)).collect();
+            defining.extend(readings.first().filter(|_| defining.is_empty()));
+            let readers = defining.into_iter().map(|unit| Reader::new(unit, &launch.kernel));
             Ok(Kernel { readers: readers.collect::<Result<_, _>>()?, known: FxHashMap::default() })
         });
         let kernel = kernel.as_mut().map_err(|reason| reason.clone())?;

@@ -104,6 +104,10 @@ fn check_safe_on_any_data(unit: &Unit, family: &Family, dependence: &DataDepende
     if dependence.has_loops_or_indices {
         return Err("its loops or indices depend on its data".into());
     }
+    // It then makes the very accesses that it makes in a run.
+    if family.is_always_launched && !dependence.has_accesses {
+        return Ok(());
+    }
     let Launch { kernel, global, local, offset, .. } = &family.sample;
     let given = family.operands.iter().map(|operand| match operand {
         Operand::Value { given, .. } => given.clone(),

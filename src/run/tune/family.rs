@@ -33,6 +33,8 @@ pub(super) struct Family {
     pub facts: Vec<Fact>,
     /// The launch that stands for all, which is the median in size.
     pub sample: Launch,
+    /// Whether a run with the declared params makes that launch, whatever its data.
+    pub is_always_launched: bool,
     pub operands: Vec<Operand>,
     pub buffers: Vec<SampleBuffer>,
 }
@@ -98,6 +100,23 @@ fn typical_values(data: &Declarations) -> Vec<Number> {
     values
 }
 
+fn is_always_launched(data: &Declarations, node: NodeId, values: &[Number]) -> bool {
+    // For each scope that is open, whether it is certainly entered.
+    let mut open = Vec::new();
+    for earlier in &data.nodes[..node.index()] {
+        match &earlier.op {
+            Op::Begin(scope) => open.push(match &**scope {
+                Scope::Repeat { rounds, .. } => rounds.count(values).is_ok_and(|rounds| rounds > 0),
+                Scope::Group(_) => true,
+                Scope::While { .. } | Scope::If => false,
+            }),
+            Op::End => _ = open.pop(),
+            _ => {}
+        }
+    }
+    open.into_iter().all(|is_entered| is_entered)
+}
+
 impl Family {
     /// `None` if the kernel takes an image, a sampler or an empty buffer.
     fn new(plan: &Plan, id: FamilyId, mut nodes: Vec<NodeId>, values: &[Number]) -> Option<Self> {
@@ -114,6 +133,7 @@ impl Family {
         let mut family = Self {
             files: plan.builds.files(&source).to_vec(),
             facts: (0..sample.arguments.len()).map(common_fact).collect(),
+            is_always_launched: is_always_launched(data, median, values),
             operands: Vec::new(),
             buffers: Vec::new(),
             id,
