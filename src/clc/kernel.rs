@@ -8,7 +8,7 @@ use super::syntax::{
     SymbolKind, Type,
 };
 use super::variation::may_diverge;
-use super::{Reason, Unit};
+use super::{Reason, Unit, operators};
 use crate::types::ElementType;
 
 /// Where a parameter's data is.
@@ -56,6 +56,9 @@ pub(crate) struct Kernel {
     pub loops: bool,
     /// The `for` of each loop in its own body that has no loop in it and no pragma before it.
     pub inner_loops: Vec<usize>,
+    /// Whether it computes with floats. A compiler may round those differently if it knows more, say that a
+    /// loop goes round twice, so a copy must be told no more than the kernel was.
+    pub has_floats: bool,
     /// Whether it may reach memory as another type than its parameters have.
     pub casts_pointers: bool,
     /// Roughly the bytes of each work item's arrays and structs.
@@ -82,6 +85,7 @@ impl Kernel {
             diverges: false,
             loops: false,
             inner_loops: inner_loops(unit, &body.statements),
+            has_floats: items.iter().any(|&item| has_floats(unit, item)),
             casts_pointers: false,
             private_bytes: 0,
         };
@@ -183,6 +187,15 @@ fn repeats(unit: &Unit, statement: &Statement) -> bool {
         StatementKind::Goto => true,
         _ => false,
     }
+}
+
+fn has_floats(unit: &Unit, item: usize) -> bool {
+    unit.tokens[unit.items[item].span.clone()].iter().any(|token| {
+        let is_number = token.starts_with(|c: char| c.is_ascii_digit() || c == '.') && &**token != ".";
+        is_number && operators::integer(token).is_none()
+            || ["float", "double", "half", "imagef", "imageh"].iter().any(|word| token.contains(word))
+            || ["M_", "FLT_", "DBL_"].iter().any(|start| token.starts_with(start))
+    })
 }
 
 fn inner_loops(unit: &Unit, body: &[Statement]) -> Vec<usize> {

@@ -19,6 +19,13 @@ typedef struct {
 #define CLFLOW_LAUNCHED clflow_item it; it.axes = get_work_dim(); \
     CLFLOW_LAUNCHED_AXIS(0); CLFLOW_LAUNCHED_AXIS(1); CLFLOW_LAUNCHED_AXIS(2)
 
+// Mixes `it` with a zero that only the launch knows, so that the compiler learns nothing from its constants.
+#define CLFLOW_HIDE_AXIS(a, zero) \
+    it.id[a] += zero; it.size[a] += zero; it.offset[a] += zero; it.local_id[a] += zero; \
+    it.local_size[a] += zero; it.group[a] += zero; it.groups[a] += zero
+#define CLFLOW_HIDE(zero) it.axes += zero; \
+    CLFLOW_HIDE_AXIS(0, zero); CLFLOW_HIDE_AXIS(1, zero); CLFLOW_HIDE_AXIS(2, zero)
+
 // Exchanges the first two axes of `it`, for a kernel that asks nothing about its work-group.
 #define CLFLOW_SWAP(values) { size_t first = values[0]; values[0] = values[1]; values[1] = first; }
 #define CLFLOW_TRANSPOSE CLFLOW_SWAP(it.id) CLFLOW_SWAP(it.size) CLFLOW_SWAP(it.offset)

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use clflow::graph::{Completion, Program};
 use clflow::opencl::{self, Context};
@@ -25,6 +25,16 @@ pub fn builder(devices: usize) -> RuntimeBuilder {
 
 pub fn runtime(devices: usize) -> Runtime {
     builder(devices).build().unwrap()
+}
+
+/// The objects of a context whose users have all been dropped. On PoCL, another test's launch may wait for
+/// one of its queues, and so hold that for a moment.
+pub fn left_alive(context: &Context) -> opencl::LiveObjects {
+    let start = Instant::now();
+    while context.live_objects().queues > 0 && start.elapsed() < PATIENCE {
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    context.live_objects()
 }
 
 /// How many cases a seeded test tries: `usual`, unless `CLFLOW_TEST_ROUNDS` says otherwise.

@@ -64,6 +64,7 @@ pub(super) struct ItemCode {
     pub cooperates: bool,
     pub diverges: bool,
     pub loops: bool,
+    pub has_floats: bool,
     /// What all of them need together.
     pub private_bytes: u64,
     calls: Vec<usize>,
@@ -185,6 +186,7 @@ impl Generated {
                 asks: kernels().map(|kernel| kernel.asks).max().unwrap_or(Asks::GlobalId),
                 cooperates: kernels().any(|kernel| kernel.cooperates),
                 diverges: kernels().any(|kernel| kernel.diverges),
+                has_floats: kernels().any(|kernel| kernel.has_floats),
                 loops: kernels().any(|kernel| kernel.loops),
                 private_bytes: kernels().map(|kernel| kernel.private_bytes).fold(0, u64::saturating_add),
                 calls,

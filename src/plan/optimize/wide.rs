@@ -9,7 +9,7 @@ use std::rc::Rc;
 use super::callee::{Callee, Callees, prefix};
 use super::generated::{Generated, Parameters, ulong};
 use crate::clc::copy::{self, Variant};
-use crate::clc::{Reason, Space};
+use crate::clc::{Asks, Reason, Space};
 use crate::graph::{Access, Argument, BufferIndex, Grid, Launch, Pattern, Scalar};
 use crate::plan::ir::{AccessSum, Work, WorkId, WorkOp, position};
 use crate::types::ElementType;
@@ -170,9 +170,15 @@ impl Wide {
             locals: None,
             body: String::new(),
             end: String::new(),
+            uses: BTreeMap::new(),
         };
         let mut launch = Launch { program: generated.program, arguments: Vec::new(), ..lead.clone() };
         code.item(part, &mut launch);
+        // The generated kernel tells the compiler its work-group.
+        if self.stages.iter().any(|it| it.callee.kernel.has_floats && it.callee.kernel.asks == Asks::Groups) {
+            let zero = code.parameters.number(0);
+            _ = writeln!(code.body, "    CLFLOW_HIDE({zero});");
+        }
         let mut names = BTreeMap::new();
         for (index, (&buffer, usage)) in usages.iter().enumerate() {
             if work.buffer(buffer).image().is_some() {
@@ -187,11 +193,11 @@ impl Wide {
             };
             names.insert(buffer, name);
         }
-        for (index, stage) in self.stages.iter().enumerate() {
+        for stage in &self.stages {
             let registers = stage.buffers().filter(|(_, access)| usages[&access.buffer].fits_register);
             let variant = Variant { registers: registers.map(|each| each.0).collect(), alone, unroll: None };
             let function = generated.function(&stage.callee, variant);
-            code.call(index, stage, &function, &names, &usages, &accesses);
+            code.call(stage, &function, &names, &usages, &accesses);
         }
 
         let Code { parameters, locals, body, end, .. } = code;
@@ -239,6 +245,8 @@ struct Code<'a> {
     body: String,
     /// What follows the stages.
     end: String,
+    /// How often each buffer has been passed so far.
+    uses: BTreeMap<BufferIndex, usize>,
 }
 
 impl Code<'_> {
@@ -315,7 +323,6 @@ impl Code<'_> {
 
     fn call(
         &mut self,
-        index: usize,
         stage: &Stage,
         function: &str,
         names: &BTreeMap<BufferIndex, String>,
@@ -335,7 +342,7 @@ impl Code<'_> {
                 Argument::Buffer(access) => {
                     let buffer = stage.accesses[*access as usize].buffer;
                     match names.get(&buffer) {
-                        Some(name) => self.buffer(index, name, &usages[&buffer], &mut before),
+                        Some(name) => self.buffer(name, &usages[&buffer], &mut before),
                         None => {
                             self.parameters.pass(&declared(), Argument::Buffer(position(accesses, buffer)))
                         }
@@ -363,12 +370,12 @@ impl Code<'_> {
         _ = writeln!(self.body, "{before}    {guard}{function}({});", arguments.join(", "));
     }
 
-    /// The argument for a buffer. A compiler that sees a float pass from one stage to the next may skip
+    /// The argument for a buffer. A compiler that sees a float pass from one stage or pointer to another may skip
     /// its rounding, so the value or its address is mixed with a zero that only the launch knows.
-    fn buffer(&mut self, stage: usize, name: &str, usage: &Usage, before: &mut String) -> String {
+    fn buffer(&mut self, name: &str, usage: &Usage, before: &mut String) -> String {
         let ty = self.work.buffer(usage.first.buffer).ty;
-        let zero = (ty.is_float() && usage.written && usage.count > 1 && stage > 0)
-            .then(|| self.parameters.number(0));
+        let earlier = *self.uses.entry(usage.first.buffer).and_modify(|uses| *uses += 1).or_insert(0);
+        let zero = (ty.is_float() && usage.written && earlier > 0).then(|| self.parameters.number(0));
         let bits = if ty == ElementType::F64 { "ulong" } else { "uint" };
         match (usage.fits_register, zero) {
             (true, Some(zero)) => {
@@ -377,7 +384,7 @@ impl Code<'_> {
                 format!("&{name}")
             }
             (true, None) => format!("&{name}"),
-            (false, Some(zero)) => format!("(global void*)({name} + {stage} * {zero})"),
+            (false, Some(zero)) => format!("(global void*)({name} + {earlier} * {zero})"),
             (false, None) => format!("(global void*){name}"),
         }
     }

@@ -80,6 +80,17 @@ fn a_pragma_in_a_macro_still_forbids_contraction() {
 }
 
 #[test]
+fn what_a_batch_knows_of_a_launch_changes_no_rounding() {
+    // A compiler that knew the count would unroll the loop, and might fuse each product into the next sum.
+    let before = "uint fade(float f) {
+        for (uint n = get_group_id(0) + 3; n > 0; n--) f = (f + 0.7f) * 0.3f;
+        return as_uint(f + 0.1f);
+    }";
+    let value = "fade(x[0] % 97) ^ fade(x[0] % 89) << 1 ^ fade(x[0] % 83) << 2 ^ fade(x[0] % 79) << 3";
+    assert_launches(&compare(&thrice(adding(before, value))), 1);
+}
+
+#[test]
 fn helpers_are_inlined_no_more_than_they_were() {
     let graph = thrice(adding("__attribute__((noinline)) uint f(uint a) { return a + 1; }", "f(f(1))"));
     let (plan, _) = compare(&graph);

@@ -108,7 +108,7 @@ fn dropping_a_busy_stream_skips_what_is_held_and_frees_everything() {
         (receiver.try_recv(), Arc::into_inner(calls).unwrap().into_inner()),
         (Ok(Status::Cancelled), 0)
     );
-    let live = runtime.context().unwrap().live_objects();
+    let live = crate::support::left_alive(runtime.context().unwrap());
     assert_eq!((live.memory, live.queues, live.kernels, live.events), (0, 0, 0, 0));
 }
 
@@ -192,7 +192,7 @@ fn a_fault_at_any_call_gives_an_error_or_the_right_result() {
         stream.finish().unwrap();
         assert_eq!(fired.load(Ordering::Relaxed), 2);
         drop(stream);
-        let live = context.live_objects();
+        let live = crate::support::left_alive(&context);
         assert_eq!((live.memory, live.queues, live.kernels, live.events), (0, 0, 0, 0), "call {call}");
         if !reached {
             break;

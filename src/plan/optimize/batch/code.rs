@@ -129,11 +129,13 @@ fn case(text: &mut String, index: usize, kind: &Kind, function: &str, size: usiz
     } else {
         format!("for (uint i = first; i < {items}; i += {size})")
     };
+    // The table has a zero in this word.
+    let hide = if kernel.has_floats { " CLFLOW_HIDE(group.z);" } else { "" };
     _ = writeln!(
         text,
         "        case {}: {{
             {each} {{
-                CLFLOW_ITEM(i, {});
+                CLFLOW_ITEM(i, {});{hide}
                 {function}({});
             }}
             break;

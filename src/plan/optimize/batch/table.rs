@@ -95,9 +95,12 @@ impl Table {
                 Argument::Buffer(index) => {
                     let buffer = packs.work.accesses(task.id)[*index as usize].buffer;
                     let (memory, offset) = packs.locate(buffer);
+                    // With constant offsets, the compiler would see that two pointers are one.
+                    let uses = packs.work.accesses(task.id).iter().filter(|access| access.buffer == buffer);
+                    let hides_alias = task.callee.kernel.has_floats && uses.count() > 1;
                     columns.extend([
                         (index_in(&mut entry.memories, &memory), true),
-                        (offset as u32, memory == buffer),
+                        (offset as u32, memory == buffer && !hides_alias),
                     ]);
                 }
                 Argument::Local(bytes) => {

@@ -87,7 +87,7 @@ pub(super) fn fits(links: &[ChainStep], optimizer: &Optimizer<'_>, work: &Work, 
     let local = pools(links).into_iter().fold(0, usize::saturating_add);
     let accesses = links.iter().flat_map(|link| &link.step.accesses);
     let global = accesses.map(|access| work.buffer(access.buffer).bytes()).fold(0, usize::saturating_add);
-    arguments + 32 <= optimizer.argument_bytes()
+    arguments + 48 <= optimizer.argument_bytes()
         && local as u64 <= optimizer.machine.devices[device].capabilities.local_memory / 4
         && global < optimizer.bytes_per_launch(work)
 }
@@ -158,10 +158,13 @@ pub(super) fn launch(
                 _ = write!(locals, " {ty} of{first};");
                 _ = writeln!(steps, "            local {ty}* locals = &all_locals.of{first};");
             }
+            let hide =
+                link.code.has_floats.then(|| format!("            CLFLOW_HIDE({});\n", parameters.number(0)));
             _ = write!(
                 steps,
-                "{}{}            }}\n        }}\n        CLFLOW_AFTER_STEP();\n",
+                "{}{}{}            }}\n        }}\n        CLFLOW_AFTER_STEP();\n",
                 items(link, first, group),
+                hide.unwrap_or_default(),
                 link.code.body
             );
             generated.include(&link.code);

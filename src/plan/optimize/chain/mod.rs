@@ -38,9 +38,10 @@ const GROUP: usize = 256;
 /// The largest that a kernel may need. Every step's registers have to fit a group of that size.
 const MAX_GROUP: usize = 512;
 /// A step has at most this many work-groups for each compute unit, since each must be waited for.
-const GROUPS_PER_UNIT: usize = 2;
-/// In a wider kernel with no loop, each work item may stand for this many.
-const MAX_STRIDES: usize = 4;
+const GROUPS_PER_UNIT: usize = 4;
+/// In a wider kernel with no barriers, each work item may stand for this many. Beyond it, launches of their
+/// own measure faster.
+const MAX_STRIDES: usize = 2;
 /// Waiting on the device costs this much of a launch.
 const WAIT: f64 = 0.4;
 /// A kernel that takes this many launches gains nothing: the next launch is submitted while it runs.
@@ -303,15 +304,17 @@ fn fit(links: &mut [ChainStep], device: &DeviceDescription, always: bool) -> Opt
         let launch = &link.step.launch;
         let code = &link.code;
         let groups = launch.work_items().div_ceil(group);
-        let strides = if code.loops || code.cooperates { 1 } else { MAX_STRIDES };
+        let strides = if code.cooperates { 1 } else { MAX_STRIDES };
         let is_known = code.asks < Asks::Groups || !launch.local.is_empty() || launch.work_items() == 1;
         let is_wrappable = !code.cooperates || device.trust().wrapped_barriers && !code.diverges;
         if !is_known || !is_wrappable || own(link).is_some_and(|own| own != group) {
             return None;
         }
-        // A kernel that may be slow must not be crowded onto fewer compute units than it asked for.
+        // A kernel that may be slow must not be crowded onto fewer compute units than it would have had.
         let own_items: usize = launch.local.iter().product();
-        let is_crowded = code.loops && !launch.local.is_empty() && launch.work_items() / own_items > groups;
+        let is_crowded = code.loops
+            && !launch.local.is_empty()
+            && (launch.work_items() / own_items).min(limits.compute_units as usize) > groups;
         (always || groups <= most * strides && !is_crowded).then_some(())?;
         link.tickets = if code.cooperates { groups } else { groups.min(most) };
     }
