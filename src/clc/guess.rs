@@ -88,7 +88,9 @@ impl Guess {
     /// Whether it tests a name that a compiler may define. An include guard, say, does not.
     fn is_doubtful(&self) -> bool {
         const RESERVED: [&str; 9] = ["_", "cl", "CL", "POCL", "LLVM", "FP_", "HALF_", "M_", "ATOMIC_"];
-        self.condition.split(' ').filter(|word| is_word(word)).any(|word| {
+        // C forbids a compiler to define this one, and the option for C++ is refused.
+        let mut names = self.condition.split(' ').filter(|word| is_word(word) && *word != "__cplusplus");
+        names.any(|word| {
             RESERVED.iter().any(|start| word.starts_with(start))
                 || builtins::is_constant(word)
                 || builtins::function(word).is_some()

@@ -101,7 +101,7 @@ impl Preprocessor<'_> {
                 let (name, value) = definition.split_once('=').unwrap_or((definition, "1"));
                 self.macros.define(&lines(&format!("#define {name} {value}"))[0])?;
             } else if matches!(word, "-w" | "-Werror" | "-cl-kernel-arg-info") {
-            } else if word.starts_with("-cl-") || word == "-g" {
+            } else if word.starts_with("-cl-") && !word.contains("++") || word == "-g" {
                 kept.push(word);
             } else {
                 return Err(format!("its program has the option `{word}`"));

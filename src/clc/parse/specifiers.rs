@@ -146,7 +146,9 @@ impl Parser {
             matches!(name, "reqd_work_group_size" | "work_group_size_hint" | "vec_type_hint");
         let takes_expression = matches!(name, "aligned" | "opencl_unroll_hint");
         let is_plain = matches!(name, "packed" | "always_inline" | "noinline" | "unused" | "may_alias");
-        if !(is_for_kernels || takes_expression || is_plain) {
+        if matches!(name, "max_constant_size" | "intel_reqd_sub_group_size" | "nosvm") {
+            self.refuse_copy(format_args!("the attribute `{name}`"));
+        } else if !(is_for_kernels || takes_expression || is_plain) {
             self.refuse(format_args!("the attribute `{name}`"));
         }
         if takes_expression && self.eat("(") {
