@@ -231,7 +231,7 @@ impl Writer<'_> {
         let edit = |token: usize| match self.keyword(token) {
             "global" | "constant" if is_register => Some("private"),
             "constant" => Some("global const"),
-            _ if keeps_restrict && is_restrict(&self.unit.tokens[token]) => Some("restrict"),
+            _ if keeps_restrict && is_restrict(&self.unit.tokens[token]) => Some("CLFLOW_RESTRICT"),
             _ => None,
         };
         let edits = parameter.span.clone().filter_map(|token| Some((token, edit(token)?.into()))).collect();

@@ -8,7 +8,7 @@ use super::syntax::{
     SymbolKind, Type,
 };
 use super::variation::may_diverge;
-use super::{Reason, Unit, operators};
+use super::{Reason, Unit, hazards, operators};
 use crate::types::ElementType;
 
 /// Where a parameter's data is.
@@ -52,6 +52,10 @@ pub(crate) struct Kernel {
     pub synchronizes: bool,
     /// Whether some work items of a group may miss a barrier that others reach.
     pub diverges: bool,
+    /// Whether it has a barrier in a loop, a branch or a helper, or after a `return`.
+    pub nests_barriers: bool,
+    /// A float variable that carries a product out of a loop's round or a branch's arm.
+    pub carried_product: Option<SymbolId>,
     /// Whether it has a loop, and so may run for any time.
     pub loops: bool,
     /// The `for` of each loop in its own body that has no loop in it and no pragma before it.
@@ -83,6 +87,8 @@ impl Kernel {
             cooperates: false,
             synchronizes: false,
             diverges: false,
+            nests_barriers: hazards::nests_barriers(unit, item, &items),
+            carried_product: hazards::carried_product(unit, &items),
             loops: false,
             inner_loops: inner_loops(unit, &body.statements),
             has_floats: items.iter().any(|&item| has_floats(unit, item)),

@@ -12,6 +12,7 @@ mod condition;
 pub(crate) mod copy;
 pub(crate) mod footprint;
 mod guess;
+mod hazards;
 mod kernel;
 mod lex;
 mod macros;

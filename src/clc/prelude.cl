@@ -5,6 +5,13 @@
 #define CLFLOW_INLINE inline __attribute__((always_inline))
 #endif
 
+// Oclgrind, which compiles to SPIR, cannot run what `restrict` becomes in a function that is inlined.
+#ifdef __SPIR__
+#define CLFLOW_RESTRICT
+#else
+#define CLFLOW_RESTRICT restrict
+#endif
+
 // What a work item would be told if its kernel were launched alone.
 typedef struct {
     size_t id[3], size[3], offset[3], local_id[3], local_size[3], group[3], groups[3];

@@ -357,12 +357,19 @@ impl Unit {
         }
     }
 
-    /// The variables that a statement, or one inside it, assigns to.
+    /// Every expression in a statement, or in one inside it.
+    pub(super) fn expressions_under(
+        &self,
+        statement: &Statement,
+    ) -> impl Iterator<Item = &Expression> + use<'_> {
+        let mut roots = Vec::new();
+        statement.walk(&mut |each| roots.extend(each.expressions()));
+        roots.into_iter().flat_map(|id| self.parts(id))
+    }
+
+    /// The variables that those assign to.
     pub(super) fn assigned_in(&self, statement: &Statement) -> impl Iterator<Item = SymbolId> {
-        let mut expressions = Vec::new();
-        statement.walk(&mut |each| expressions.extend(each.expressions()));
-        let parts = expressions.into_iter().flat_map(|id| self.parts(id));
-        parts.filter_map(|part| self.variable(part.kind.target()?))
+        self.expressions_under(statement).filter_map(|part| self.variable(part.kind.target()?))
     }
 
     /// The variables whose addresses an item takes.

@@ -114,6 +114,25 @@ fn barriers_that_some_items_may_miss_are_found() {
 }
 
 #[test]
+fn constructs_that_drivers_compile_unsteadily_are_found() {
+    for (statements, nests) in [
+        ("barrier(0); if (i) x[i] = 1; barrier(0); if (i) return;", false),
+        ("while (x[0]) barrier(0);", true),
+        ("if (x[0]) return; barrier(0);", true),
+    ] {
+        assert_eq!(body(statements).unwrap().nests_barriers, nests, "{statements}");
+    }
+    for (statements, carries) in [
+        ("float f = 2 * i; while (i--) { float g; g = f * f; f += g * 3; }", false),
+        ("int n = 1; while (i--) n *= 3;", false),
+        ("float f = 1; while (i--) f *= 3;", true),
+        ("float f = 1; if (i) f = -(f * 3);", true),
+    ] {
+        assert_eq!(body(statements).unwrap().carried_product.is_some(), carries, "{statements}");
+    }
+}
+
+#[test]
 fn what_is_not_understood_spoils_only_the_kernels_that_use_it() {
     let text = "enum { A = __LINE__ }; float sin(int a) { return a; } void odd() { @ }
                 kernel void a(global int* x) { *x = A; } kernel void b() { sin(1); } kernel void c() { odd(); }

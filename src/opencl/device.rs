@@ -10,7 +10,7 @@ use opencl3::error_codes::CL_PLATFORM_NOT_FOUND_KHR;
 use super::cl::{self, ClError, Raw, RawHandle, Status, trimmed};
 use super::entry::Entry;
 use super::{Error, Result, library};
-use crate::types::{Capabilities, DeviceKind, KnownDriver, Quirks};
+use crate::types::{Capabilities, DeviceKind, KnownDriver, Quirks, Trust};
 
 /// Every available device: GPUs first, then by platform name, then in the driver's order.
 ///
@@ -205,6 +205,10 @@ impl Device {
     /// The name of that platform.
     pub fn platform_name(&self) -> &str {
         self.0.platform.name()
+    }
+
+    pub(crate) fn trust(&self) -> Trust {
+        KnownDriver::of(self.platform_name(), self.kind()).trust
     }
 
     pub(crate) fn quirks(&self) -> &'static Quirks {

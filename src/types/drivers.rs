@@ -24,6 +24,9 @@ pub(crate) struct Trust {
     pub moved_pointers: bool,
     /// Work-groups may wait for each other, and a fence shows one's writes to the others.
     pub waiting_groups: bool,
+    /// Its compiler fuses a product into a sum only within one expression, so that the code around a copy
+    /// of a kernel cannot change how that rounds.
+    pub steady_rounding: bool,
 }
 
 /// Faults and habits that the OpenCL layer works around.
@@ -55,11 +58,21 @@ pub(crate) struct Quirks {
 }
 
 impl Trust {
-    const NONE: Self =
-        Self { own_barriers: false, wrapped_barriers: false, moved_pointers: false, waiting_groups: false };
+    const NONE: Self = Self {
+        own_barriers: false,
+        wrapped_barriers: false,
+        moved_pointers: false,
+        waiting_groups: false,
+        steady_rounding: false,
+    };
     /// Everything that happens within one work-group.
-    const WITHIN_GROUPS: Self =
-        Self { own_barriers: true, wrapped_barriers: true, moved_pointers: true, waiting_groups: false };
+    const WITHIN_GROUPS: Self = Self {
+        own_barriers: true,
+        wrapped_barriers: true,
+        moved_pointers: true,
+        waiting_groups: false,
+        steady_rounding: true,
+    };
 }
 
 impl Quirks {
@@ -78,7 +91,7 @@ impl Quirks {
 }
 
 const NVIDIA: KnownDriver = KnownDriver {
-    trust: Trust { waiting_groups: true, ..Trust::WITHIN_GROUPS },
+    trust: Trust { waiting_groups: true, steady_rounding: false, ..Trust::WITHIN_GROUPS },
     quirks: Quirks {
         mixes_build_logs: true,
         late_events: true,

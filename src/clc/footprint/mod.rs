@@ -100,6 +100,9 @@ struct Interpreter<'u> {
     usages: Vec<Usage>,
     /// Whether it is only finding out how a loop's variables change, and so records no access.
     is_rehearsing: bool,
+    /// How often the current statement may run in one work item, and the most for any so far.
+    rounds: u64,
+    most_rounds: u64,
     steps: usize,
     depth: usize,
 }
@@ -137,16 +140,30 @@ impl<'u> Reader<'u> {
         geometry: Option<Geometry<'_>>,
         given: &[Given],
     ) -> Result<Vec<Footprint>, Reason> {
+        let interpreter = self.follow(geometry, given)?;
+        // If no path gets to the end, nothing is known to be written.
+        let Path { is_live, written_below, .. } = interpreter.path;
+        let usages = interpreter.usages.into_iter().zip(written_below);
+        Ok(usages.map(|(usage, below)| usage.finish(if is_live { below } else { 0 })).collect())
+    }
+
+    /// The most rounds that a nest of loops makes in one work item of any launch with such arguments.
+    pub fn most_rounds(&self, given: &[Given]) -> Result<u64, Reason> {
+        Ok(self.follow(None, given)?.most_rounds)
+    }
+
+    fn follow<'r>(
+        &'r self,
+        geometry: Option<Geometry<'r>>,
+        given: &[Given],
+    ) -> Result<Interpreter<'r>, Reason> {
         if given.len() != self.function.parameters.len() {
             return Err("its arguments do not plainly match its kernel's parameters".into());
         }
         let mut interpreter = Interpreter::new(self, geometry, given);
         let arguments = given.iter().enumerate().map(|(position, given)| self.argument(position, given));
         interpreter.run_function(self.function, arguments.collect())?;
-        // If no path gets to the end, nothing is known to be written.
-        let Path { is_live, written_below, .. } = interpreter.path;
-        let usages = interpreter.usages.into_iter().zip(written_below);
-        Ok(usages.map(|(usage, below)| usage.finish(if is_live { below } else { 0 })).collect())
+        Ok(interpreter)
     }
 
     /// How many lanes the numbers that a parameter points to have.
@@ -216,6 +233,8 @@ impl<'u> Interpreter<'u> {
             jumps: Jumps::default(),
             returns: Vec::new(),
             is_rehearsing: false,
+            rounds: 1,
+            most_rounds: 1,
             steps: 0,
             depth: 0,
         }

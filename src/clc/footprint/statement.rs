@@ -126,7 +126,7 @@ impl<'u> Interpreter<'u> {
         let after = self.path.clone();
         // A loop inside a rehearsal needs none of its own.
         if self.is_rehearsing {
-            self.run_round(rounds)?;
+            self.run_round(rounds, &[])?;
             self.path = after;
             return Ok(());
         }
@@ -134,20 +134,24 @@ impl<'u> Interpreter<'u> {
         // A round from any values shows which variables only ever move one way.
         let returns = self.returns.len();
         self.is_rehearsing = true;
-        self.run_round(rounds)?;
+        self.run_round(rounds, &[])?;
         self.is_rehearsing = false;
         self.returns.truncate(returns);
         let rehearsed = std::mem::replace(&mut self.path, after.clone());
+        let mut counters = Vec::new();
         for &slot in changed.iter().filter(|_| rehearsed.is_live) {
             let values = [&before, &after, &rehearsed].map(|path| &path.variables[slot].1);
             if let [Value::Integer(first), Value::Integer(old), Value::Integer(new)] = values
                 && let Some(form) = self.induction(first, &new.form.minus(&old.form), &rehearsed.facts)
             {
+                if new.form.minus(&old.form).as_constant().is_some_and(|step| step != 0) {
+                    counters.push(form.clone());
+                }
                 self.path.variables[slot].1 = Value::Integer(Integer { form, ty: first.ty });
             }
         }
 
-        let exits = self.run_round(rounds)?;
+        let exits = self.run_round(rounds, &counters)?;
         let next_round = std::mem::replace(&mut self.path, after);
         for path in exits.iter().chain([&next_round]).filter(|path| path.is_live) {
             self.check_pointers_stay(&changed, path);
@@ -193,11 +197,20 @@ impl<'u> Interpreter<'u> {
     }
 
     /// Follows one round, and returns the paths that leave the loop. The current one goes round again.
-    fn run_round(&mut self, rounds: Loop<'u>) -> Result<Vec<Path<'u>>, Reason> {
+    /// Each of the `counters` has another value in every round.
+    fn run_round(&mut self, rounds: Loop<'u>, counters: &[Linear]) -> Result<Vec<Path<'u>>, Reason> {
         let scope = self.path.variables.len();
         let outer = std::mem::take(&mut self.jumps);
         self.test_loop(rounds.condition.filter(|_| rounds.tests_first))?;
+        let outer_rounds = self.rounds;
+        if !self.is_rehearsing && self.path.is_live {
+            let spans = counters.iter().map(|counter| self.bounds(counter)).map(|it| it.high - it.low + 1);
+            let own_rounds = spans.min().and_then(|span| u64::try_from(span).ok());
+            self.rounds = outer_rounds.saturating_mul(own_rounds.unwrap_or(u64::MAX));
+            self.most_rounds = self.most_rounds.max(self.rounds);
+        }
         self.run(rounds.body)?;
+        self.rounds = outer_rounds;
         for mut path in std::mem::take(&mut self.jumps.continues) {
             path.variables.truncate(scope);
             let current = self.leave();

@@ -166,6 +166,16 @@ fn a_pointer_that_is_lost_sight_of_may_do_anything() {
 }
 
 #[test]
+fn the_rounds_of_nested_loops_multiply() {
+    let text = "void spin(int n) { for (int k = 0; k < n; k++) {} }
+                kernel void k(int n, int m) { for (int j = m; j > 0; j--) spin(n); }";
+    let unit = Unit::parse(&Source::new(text), &[], &Answers::default()).unwrap();
+    let rounds = |n, m| Reader::new(&unit, "k").unwrap().most_rounds(&[n, Given::Integer(m)]).unwrap();
+    assert_eq!([rounds(Given::Integer(5), 3), rounds(Given::Integer(0), 3)], [15, 3]);
+    assert!(rounds(Given::Unknown, 1) > 1 << 30);
+}
+
+#[test]
 fn endless_and_huge_kernels_are_given_up_on() {
     let doubling: String = (1..40).map(|n| format!("void f{n}() {{ f{0}(); f{0}(); }}", n - 1)).collect();
     let long = format!("kernel void k() {{ int i = {}1; }}", "1 + ".repeat(100_000));

@@ -5,10 +5,12 @@ use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
+use super::duration::Durations;
 use super::narrow::is_narrow;
 use crate::clc::{Answers, Dialect, Kernel, Reason, Space, Unit};
 use crate::graph::{Argument, Launch};
 use crate::plan::ir::{Item, Work, ids};
+use crate::plan::machine::Machine;
 use crate::plan::machine::builds::Builds;
 
 pub(super) struct Callee {
@@ -19,6 +21,8 @@ pub(super) struct Callee {
     pub program: usize,
     pub unit: Rc<Unit>,
     pub kernel: Kernel,
+    /// What is known so far of how long its loops are.
+    pub durations: Durations,
 }
 
 pub(super) struct Callees {
@@ -28,6 +32,8 @@ pub(super) struct Callees {
     units: BTreeMap<usize, Result<Rc<Unit>, Reason>>,
     known: Vec<FxHashMap<String, Result<Rc<Callee>, Reason>>>,
     count: usize,
+    /// Whether every device rounds a copy of any kernel as it does the kernel.
+    has_steady_rounding: bool,
     /// That of the generated program, which is that of most of these launches.
     pub dialect: Dialect,
 }
@@ -39,7 +45,7 @@ pub(super) fn prefix(program: usize) -> String {
 
 impl Callees {
     /// `chains` says whether counted loops might be chained.
-    pub fn new(work: &Work, builds: &Builds, chains: bool) -> Self {
+    pub fn new(work: &Work, builds: &Builds, machine: &Machine, chains: bool) -> Self {
         let mut sources = FxHashMap::default();
         let programs = work.programs.iter().enumerate();
         let firsts: Vec<_> =
@@ -74,7 +80,14 @@ impl Callees {
             units.insert(program, unit);
         }
         let dialect = votes.into_iter().rev().max_by_key(|vote| vote.1).unwrap_or_default().0;
-        Self { known: vec![FxHashMap::default(); firsts.len()], firsts, units, count: 0, dialect }
+        Self {
+            known: vec![FxHashMap::default(); firsts.len()],
+            firsts,
+            units,
+            count: 0,
+            dialect,
+            has_steady_rounding: machine.devices.iter().all(|device| device.trust().steady_rounding),
+        }
     }
 
     /// The kernel of a launch that has a pattern, is narrow or is in a loop, if a copy can take its arguments.
@@ -112,7 +125,20 @@ impl Callees {
             return Err("its program or another has a pragma that would reach both".into());
         }
         let kernel = Kernel::new(&unit, name)?;
+        if let Some(variable) = kernel.carried_product.filter(|_| !self.has_steady_rounding) {
+            let name = unit.name(variable);
+            return Err(format!(
+                "`{name}` carries a product out of a loop or branch, which a copy might round differently"
+            ));
+        }
         self.count += 1;
-        Ok(Rc::new(Callee { index: self.count, name: name.into(), program, unit, kernel }))
+        Ok(Rc::new(Callee {
+            index: self.count,
+            name: name.into(),
+            program,
+            unit,
+            kernel,
+            durations: Durations::default(),
+        }))
     }
 }

@@ -8,6 +8,7 @@ mod batch;
 mod callee;
 mod chain;
 mod context;
+mod duration;
 mod fuse;
 mod generated;
 mod guard;
@@ -92,7 +93,7 @@ fn run_passes(
         machine,
         options,
         builds,
-        callees: Callees::new(work, builds, chains),
+        callees: Callees::new(work, builds, machine, chains),
         generated: Generated::new(work.programs.len() as u32),
         notes: Notes::default(),
     };

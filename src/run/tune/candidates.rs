@@ -70,7 +70,8 @@ impl Candidates {
             let dependence = DataDependence::of(&unit, kernel.item);
             check_safe_on_any_data(&unit, &family, &dependence)?;
             // Random data might never take a branch, and its rounding would go unchecked.
-            let versions = match dependence.has_branches || kernel.diverges {
+            let may_crash = kernel.nests_barriers && !context.devices()[device].trust().wrapped_barriers;
+            let versions = match dependence.has_branches || kernel.diverges || may_crash {
                 true => Vec::new(),
                 false => specialize::versions(&kernel, &family.facts, family.sample.global.len()),
             };

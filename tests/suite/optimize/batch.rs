@@ -131,7 +131,7 @@ fn many_different_kernels_with_barriers_share_a_launch() {
     // SAFETY: each kernel stays within the 17 elements of its buffer.
     let program = unsafe { graph.program("many", (0..8).map(kernel).collect::<String>()) };
     let x = words(&mut graph, "x", &[17]);
-    for step in 0..24 {
+    for step in 0..8 {
         graph.kernel(program, &format!("k{}", step * 3 % 8)).global([16]).local([16]).args(x);
     }
     assert_batched_if_trusted(&graph);

@@ -84,10 +84,17 @@ fn what_a_batch_knows_of_a_launch_changes_no_rounding() {
     // A compiler that knew the count would unroll the loop, and might fuse each product into the next sum.
     let before = "uint fade(float f) {
         for (uint n = get_group_id(0) + 3; n > 0; n--) f = (f + 0.7f) * 0.3f;
-        return as_uint(f + 0.1f);
+        return as_uint(f + 0.1f) ^ as_uint(f / (get_local_size(0) + 2));
     }";
     let value = "fade(x[0] % 97) ^ fade(x[0] % 89) << 1 ^ fade(x[0] % 83) << 2 ^ fade(x[0] % 79) << 3";
-    assert_launches(&compare(&thrice(adding(before, value))), 1);
+    let graph = thrice(adding(before, value));
+    compare(&graph);
+    let mut machine = Machine::with_gpus(1);
+    machine.devices[0].platform = "NVIDIA CUDA".into();
+    assert_says(
+        &Plan::new(&graph, &machine, &Options::new()).unwrap(),
+        "`f` carries a product out of a loop",
+    );
 }
 
 #[test]

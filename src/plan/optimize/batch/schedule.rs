@@ -206,7 +206,7 @@ impl<'b, 'd> Cluster<'b, 'd> {
         let mut load = 0.0;
         let fits = |&vertex: &usize| {
             let Some(task) = self.tasks[vertex] else { return true };
-            if !task.brief {
+            if task.may_be_slow {
                 slow_levels.insert(self.levels[vertex]);
                 slow_tasks += usize::from(is_watched);
             }

@@ -32,6 +32,8 @@ pub(super) struct SmallLaunch<'w> {
     pub cost: f64,
     /// Whether it is known to be over about as fast as a launch.
     pub brief: bool,
+    /// Whether nothing bounds its time.
+    pub may_be_slow: bool,
 }
 
 impl SmallLaunch<'_> {
@@ -139,7 +141,16 @@ pub(super) fn task<'w>(
             (false, _) => device.speed.launch_us / 256.0 * items.div_ceil(8) as f64,
         };
         let brief = known.map_or(!kernel.loops, |time| time <= device.speed.launch_us);
-        Ok(SmallLaunch { id, launch, home, cost: known.unwrap_or(0.0).max(floor), brief, callee })
+        let may_be_slow = !brief && !callee.durations.has_only_short_loops(work, &callee.unit, launch);
+        Ok(SmallLaunch {
+            may_be_slow,
+            id,
+            launch,
+            home,
+            cost: known.unwrap_or(0.0).max(floor),
+            brief,
+            callee,
+        })
     }
 }
 

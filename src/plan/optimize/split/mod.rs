@@ -124,6 +124,10 @@ fn devices(judge: &Eligibility<'_>, id: WorkId, wide: &Wide) -> Result<Vec<usize
     {
         return Err("its kernel depends on its work-groups, and `local` is left to the driver".into());
     }
+    let are_all_trusted = judge.machine.devices.iter().all(|device| device.trust().wrapped_barriers);
+    if !are_all_trusted && wide.stages.iter().any(|stage| stage.callee.kernel.nests_barriers) {
+        return Err("it has a barrier in a loop or branch, which a driver is not trusted to copy".into());
+    }
     let private_bytes =
         wide.stages.iter().map(|it| it.callee.kernel.private_bytes).fold(0, u64::saturating_add);
     let local = &wide.launch().local;
