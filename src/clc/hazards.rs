@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use rustc_hash::FxHashMap;
+
 use super::Unit;
 use super::builtins::Builtin;
 use super::syntax::{
@@ -31,9 +33,51 @@ pub(super) fn nests_barriers(unit: &Unit, kernel: usize, items: &BTreeSet<usize>
     plain < all
 }
 
-/// A float variable that is given a product in one round or arm, and outlives that. A compiler that fuses
-/// across statements may fuse it into a later sum or not, depending on how it has laid the loop or branch out.
-pub(super) fn carried_product(unit: &Unit, items: &BTreeSet<usize>) -> Option<SymbolId> {
+/// A float variable that holds a product which a compiler may or may not fuse into a later sum, depending on
+/// the code around it. That is so only for a compiler that fuses across statements.
+pub(super) fn unsteady_product(unit: &Unit, items: &BTreeSet<usize>) -> Option<SymbolId> {
+    carried_product(unit, items).or_else(|| items.iter().find_map(|&item| shared_product(unit, item)))
+}
+
+/// One that is added to something, and also used in another way.
+fn shared_product(unit: &Unit, item: usize) -> Option<SymbolId> {
+    let expressions = unit.expressions_in(item);
+    let mut products: BTreeSet<_> = expressions.iter().filter_map(|it| assigned_product(unit, it)).collect();
+    for statement in statements(unit, item) {
+        statement.walk(&mut |each| {
+            let StatementKind::Declaration(variables) = &each.kind else { return };
+            let initialised =
+                variables.iter().filter(|(_, value)| value.is_some_and(|id| is_product(unit, id)));
+            products.extend(initialised.map(|it| it.0).filter(|&variable| is_float(unit, variable)));
+        });
+    }
+    // For each variable, how often it is read, and how often that is as an operand of a sum. Adding to the
+    // variable itself is no such sum, since that replaces the product.
+    let mut reads = FxHashMap::<SymbolId, usize>::default();
+    let mut sums = FxHashMap::<SymbolId, usize>::default();
+    let variable = |id: ExpressionId| unit.variable(id);
+    for expression in expressions {
+        match expression.kind {
+            ExpressionKind::Name(name) => *reads.entry(name).or_default() += 1,
+            ExpressionKind::Binary("+" | "-", left, right) => {
+                [left, right]
+                    .into_iter()
+                    .filter_map(variable)
+                    .for_each(|it| *sums.entry(it).or_default() += 1);
+            }
+            ExpressionKind::Assignment { target, operator, value } => {
+                variable(target).into_iter().for_each(|it| *reads.entry(it).or_default() -= 1);
+                let added = variable(value).filter(|_| matches!(operator, Some("+" | "-")));
+                added.into_iter().for_each(|it| *sums.entry(it).or_default() += 1);
+            }
+            _ => {}
+        }
+    }
+    products.into_iter().find(|product| sums.get(product).is_some_and(|&sums| sums < reads[product]))
+}
+
+/// One that is given a product in a loop's round or a branch's arm, and outlives that.
+fn carried_product(unit: &Unit, items: &BTreeSet<usize>) -> Option<SymbolId> {
     let mut found = None;
     for statement in items.iter().flat_map(|&item| statements(unit, item)) {
         statement.walk(&mut |each| {
@@ -55,8 +99,12 @@ pub(super) fn carried_product(unit: &Unit, items: &BTreeSet<usize>) -> Option<Sy
 fn assigned_product(unit: &Unit, expression: &Expression) -> Option<SymbolId> {
     let ExpressionKind::Assignment { target, operator, value } = expression.kind else { return None };
     let variable = unit.variable(target)?;
-    let is_float = matches!(unit[variable].ty.shape, Shape::Number { element, .. } if element.is_float());
-    (is_float && (operator == Some("*") || operator.is_none() && is_product(unit, value))).then_some(variable)
+    (is_float(unit, variable) && (operator == Some("*") || operator.is_none() && is_product(unit, value)))
+        .then_some(variable)
+}
+
+fn is_float(unit: &Unit, variable: SymbolId) -> bool {
+    matches!(unit[variable].ty.shape, Shape::Number { element, .. } if element.is_float())
 }
 
 fn is_product(unit: &Unit, id: ExpressionId) -> bool {

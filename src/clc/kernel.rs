@@ -54,8 +54,8 @@ pub(crate) struct Kernel {
     pub diverges: bool,
     /// Whether it has a barrier in a loop, a branch or a helper, or after a `return`.
     pub nests_barriers: bool,
-    /// A float variable that carries a product out of a loop's round or a branch's arm.
-    pub carried_product: Option<SymbolId>,
+    /// A float variable that holds a product which a copy might round differently.
+    pub unsteady_product: Option<SymbolId>,
     /// Whether it has a loop, and so may run for any time.
     pub loops: bool,
     /// The `for` of each loop in its own body that has no loop in it and no pragma before it.
@@ -88,7 +88,7 @@ impl Kernel {
             synchronizes: false,
             diverges: false,
             nests_barriers: hazards::nests_barriers(unit, item, &items),
-            carried_product: hazards::carried_product(unit, &items),
+            unsteady_product: hazards::unsteady_product(unit, &items),
             loops: false,
             inner_loops: inner_loops(unit, &body.statements),
             has_floats: items.iter().any(|&item| has_floats(unit, item)),

@@ -124,11 +124,13 @@ fn constructs_that_drivers_compile_unsteadily_are_found() {
     }
     for (statements, carries) in [
         ("float f = 2 * i; while (i--) { float g; g = f * f; f += g * 3; }", false),
+        ("float f = 2.0f * i; f += 1; x[0] = f; float g = f * f; x[1] = g + 1;", false),
+        ("float f = 2.0f * i; x[0] = f + 1; x[1] = f;", true),
         ("int n = 1; while (i--) n *= 3;", false),
         ("float f = 1; while (i--) f *= 3;", true),
         ("float f = 1; if (i) f = -(f * 3);", true),
     ] {
-        assert_eq!(body(statements).unwrap().carried_product.is_some(), carries, "{statements}");
+        assert_eq!(body(statements).unwrap().unsteady_product.is_some(), carries, "{statements}");
     }
 }
 

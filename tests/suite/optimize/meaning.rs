@@ -93,7 +93,7 @@ fn what_a_batch_knows_of_a_launch_changes_no_rounding() {
     machine.devices[0].platform = "NVIDIA CUDA".into();
     assert_says(
         &Plan::new(&graph, &machine, &Options::new()).unwrap(),
-        "`f` carries a product out of a loop",
+        "`f` holds a product that a copy might round",
     );
 }
 
