@@ -325,7 +325,7 @@ fn live_objects_stay_flat_as_buffers_come_and_go_and_a_constant_is_read() {
         std::thread::yield_now();
     }
     drop(stream);
-    let live = crate::support::left_alive(&context);
+    let live = crate::support::left_alive(context);
     assert_eq!((live.memory, live.queues, live.kernels, live.events), (0, 0, 0, 0));
 }
 

@@ -1,6 +1,7 @@
 //! Random kernels give the same bits with the optimiser as without it, on whichever driver is there.
 
 mod graph;
+mod indices;
 mod source;
 
 use std::path::{Path, PathBuf};

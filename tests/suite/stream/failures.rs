@@ -192,7 +192,7 @@ fn a_fault_at_any_call_gives_an_error_or_the_right_result() {
         stream.finish().unwrap();
         assert_eq!(fired.load(Ordering::Relaxed), 2);
         drop(stream);
-        let live = crate::support::left_alive(&context);
+        let live = crate::support::left_alive(context);
         assert_eq!((live.memory, live.queues, live.kernels, live.events), (0, 0, 0, 0), "call {call}");
         if !reached {
             break;
