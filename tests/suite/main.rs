@@ -20,7 +20,6 @@ mod file_running;
 mod file_saving;
 mod frames;
 mod imports;
-#[cfg(feature = "cli")]
 mod kernels;
 mod loops;
 mod manual;

@@ -31,17 +31,23 @@ struct Geometry {
     local: Option<Vec<usize>>,
 }
 
+/// What the driver can run even as it is written.
+#[derive(Clone, Copy)]
+pub struct Limits {
+    /// The work items in a group.
+    pub most_items: usize,
+    pub nests_barriers: bool,
+}
+
 struct Writer<'r> {
     rng: &'r mut Rng,
     pass: Pass,
-    /// The most work items that the device takes in a group.
-    most_items: usize,
+    limits: Limits,
     program: String,
 }
 
-pub fn generate(pass: Pass, most_items: usize, rng: &mut Rng) -> Value {
-    let most_items = most_items.min(MOST_ITEMS);
-    let mut writer = Writer { rng, pass, most_items, program: include_str!("shared.cl").into() };
+pub fn generate(pass: Pass, limits: Limits, rng: &mut Rng) -> Value {
+    let mut writer = Writer { rng, pass, limits, program: include_str!("shared.cl").into() };
     let nodes = writer.nodes();
     let buffers = writer.buffers();
     json!({
@@ -134,7 +140,9 @@ impl Writer<'_> {
     fn geometry(&mut self) -> Geometry {
         let groups: &[&[usize]] =
             &[&[1], &[7], &[32], &[48], &[64], &[256], &[4, 4], &[16, 2], &[3, 5], &[16, 16]];
-        let fitting = groups.iter().filter(|local| local.iter().product::<usize>() <= self.most_items);
+        let fitting = groups
+            .iter()
+            .filter(|local| local.iter().product::<usize>() <= self.limits.most_items.min(MOST_ITEMS));
         let local = self.rng.choice(fitting.collect::<Vec<_>>()).expect("any device takes one item").to_vec();
         let global = match local[..] {
             _ if self.pass == Pass::Batch => local.clone(),
@@ -155,6 +163,7 @@ impl Writer<'_> {
         let n = if self.chance(30) { items.min(LEN) - items.min(LEN) / 3 } else { items.min(LEN) };
         let traits = Traits {
             cooperates,
+            nests_barriers: self.limits.nests_barriers,
             has_pool: cooperates && self.chance(30),
             asks_groups: has_groups && self.chance(50),
             loops,

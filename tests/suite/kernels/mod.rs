@@ -4,15 +4,14 @@ mod graph;
 mod indices;
 mod source;
 
-use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::path::PathBuf;
 
 use clflow::file::{Document, Loader};
 use clflow::plan::{Chain, Split};
 use clflow::{Graph, Options, Plan, Source, view};
 use fastrand::Rng;
 
-use self::graph::{KERNELS, Pass, cautious, generate};
+use self::graph::{KERNELS, Limits, Pass, cautious, generate};
 use crate::support::{builder, context, seeds};
 
 /// The plan, and every output after two runs with different keys.
@@ -35,32 +34,23 @@ fn open(graph: &serde_json::Value, name: &str) -> (PathBuf, Document) {
     (path, document)
 }
 
-/// PoCL's compiler crashes on some valid kernels with barriers, even as they are written.
-fn crashes_the_driver(path: &Path) -> bool {
-    if context(1).devices()[0].platform_name() != "Portable Computing Language" {
-        return false;
+fn limits() -> Limits {
+    let context = context(1);
+    // A device may report a larger work-group than any kernel can have.
+    let program = context.program(0, &Source::new("kernel void k(int a) {}")).unwrap();
+    Limits {
+        most_items: program.signatures()[0].max_work_group_size,
+        // PoCL miscompiles or crashes on some such kernels, with no optimiser involved.
+        nests_barriers: context.devices()[0].platform_name() != "Portable Computing Language",
     }
-    let mut command = Command::new(env!("CARGO_BIN_EXE_clflow"));
-    command.args(["run", "--no-optimize"]).arg(path).stdout(Stdio::null()).stderr(Stdio::null());
-    command.status().unwrap().code().is_none()
 }
 
-/// The most work items in a group. A device may report more than any kernel can have.
-fn most_items() -> usize {
-    context(1).program(0, &Source::new("kernel void k(int a) {}")).unwrap().signatures()[0]
-        .max_work_group_size
-}
-
-/// Returns how many of the graph's kernels the optimiser rewrote, unless the driver cannot run them at all.
-fn compare(pass: Pass, seed: u64) -> Option<usize> {
-    let graph = generate(pass, most_items(), &mut Rng::with_seed(5 * seed + pass as u64));
+/// Returns how many of the graph's kernels the optimiser rewrote.
+fn compare(pass: Pass, seed: u64, limits: Limits) -> usize {
+    let graph = generate(pass, limits, &mut Rng::with_seed(5 * seed + pass as u64));
     let (plain_path, plain) = open(&cautious(&graph), &format!("{pass:?}-{seed}-plain"));
-    let crashes = crashes_the_driver(&plain_path);
-    std::fs::remove_file(plain_path).unwrap();
-    if crashes {
-        return None;
-    }
     let (_, wanted) = run(plain.graph(), 1, Options::new().optimize(false));
+    std::fs::remove_file(plain_path).unwrap();
 
     let (path, document) = open(&graph, &format!("{pass:?}-{seed}"));
     let (devices, options) = match pass {
@@ -79,17 +69,13 @@ fn compare(pass: Pass, seed: u64) -> Option<usize> {
     );
     std::fs::remove_file(path).unwrap();
     let generated = plan.generated_source().unwrap_or_default();
-    Some((0..KERNELS).filter(|index| generated.contains(&format!("_k{index}("))).count())
+    (0..KERNELS).filter(|index| generated.contains(&format!("_k{index}("))).count()
 }
 
 /// Returns how many kernels were rewritten.
 fn exercise(pass: Pass) -> usize {
-    let seeds = seeds(2);
-    // A graph that the driver cannot run gives way to the next.
-    let outcomes =
-        (seeds.start..seeds.start + 10 * (seeds.end - seeds.start)).filter_map(|seed| compare(pass, seed));
-    let counts: Vec<_> = outcomes.take(seeds.clone().count()).collect();
-    assert_eq!(counts.len(), seeds.count(), "the driver crashes on most graphs");
+    let limits = limits();
+    let counts: Vec<_> = seeds(2).map(|seed| compare(pass, seed, limits)).collect();
     let rewritten = counts.iter().sum();
     println!("{pass:?}: {} kernels agree, of which {rewritten} were rewritten", counts.len() * KERNELS);
     rewritten

@@ -18,6 +18,8 @@ const MAX_DEPTH: usize = 3;
 pub struct Traits {
     /// It has barriers and local memory.
     pub cooperates: bool,
+    /// Its barriers may be in loops, branches and helpers.
+    pub nests_barriers: bool,
     /// It takes its local memory as an argument.
     pub has_pool: bool,
     pub asks_groups: bool,
@@ -199,10 +201,14 @@ impl Writer<'_> {
         }
     }
 
+    fn may_wait_inside(&self, place: Place) -> bool {
+        place.may_wait && self.traits.nests_barriers
+    }
+
     fn branch(&mut self, place: Place) -> String {
         let is_uniform = self.rng.bool();
         let subject = if is_uniform { self.uniform() } else { self.value(1) };
-        let inside = Place { may_wait: place.may_wait && is_uniform, ..place };
+        let inside = Place { may_wait: self.may_wait_inside(place) && is_uniform, ..place };
         let first = self.block(inside);
         match self.rng.u8(..4) {
             0 => format!("if ({subject} & 1) {first}else {}", self.block(inside)),
@@ -220,7 +226,7 @@ impl Writer<'_> {
         let is_uniform = self.rng.bool();
         let count = if is_uniform { self.uniform() } else { self.value(1) };
         let counter = format!("c{}", place.depth);
-        let body = self.block(Place { may_wait: place.may_wait && is_uniform, ..place });
+        let body = self.block(Place { may_wait: self.may_wait_inside(place) && is_uniform, ..place });
         let exit =
             if is_uniform { "" } else { self.pick(&["", "if (v0 & 4) break;\n", "if (v1 & 2) continue;\n"]) };
         match self.rng.u8(..3) {
@@ -236,7 +242,8 @@ impl Writer<'_> {
     fn cooperation(&mut self, place: Place) -> String {
         let target = self.variable();
         let step = self.rng.u8(1..9);
-        match self.rng.u8(..7) {
+        let first = if self.traits.nests_barriers { 0 } else { 4 };
+        match self.rng.u8(first..7) {
             0 => format!("{target} += exchange(tile, {}, {step});\n", self.value(1)),
             1 => format!("TWICE({target} ^= exchange(tile, {target} + 1, {step}));\n"),
             2 if self.traits.loops => format!(
@@ -245,11 +252,11 @@ impl Writer<'_> {
                  if (l % (2 * gap) == 0 && l + gap < GROUP_ITEMS) tile[l] += tile[l + gap];\nSYNC;\n}}\n\
                  {target} += tile[0];\nSYNC;\n"
             ),
-            3 => format!(
+            4 => format!(
                 "if (l == 0) total = k;\nSYNC;\natomic_add(&total, {});\nSYNC;\n{target} ^= total;\nSYNC;\n",
                 self.value(1)
             ),
-            4 if place.depth == 0 => format!("if ({} % 7 == 0) {{ {STORE} return; }}\n", self.uniform()),
+            3 if place.depth == 0 => format!("if ({} % 7 == 0) {{ {STORE} return; }}\n", self.uniform()),
             _ => format!(
                 "tile[l] = {};\nSYNC;\n{target} += tile[GROUP_ITEMS - 1 - l];\nSYNC;\n",
                 self.value(1)
