@@ -159,7 +159,10 @@ impl Writer<'_> {
         let has_groups = geometry.local.is_some();
         let is_patterned =
             matches!(self.pass, Pass::Fuse | Pass::Split) || self.pass != Pass::Batch && self.chance(20);
-        let cooperates = has_groups && self.chance(if self.pass == Pass::Fuse { 10 } else { 40 });
+        // A kernel that the pass must leave alone also keeps its neighbours apart.
+        let is_left_alone =
+            self.pass == Pass::Fuse || self.pass != Pass::Split && !self.limits.nests_barriers;
+        let cooperates = has_groups && self.chance(if is_left_alone { 10 } else { 40 });
         let n = if self.chance(30) { items.min(LEN) - items.min(LEN) / 3 } else { items.min(LEN) };
         let traits = Traits {
             cooperates,

@@ -75,7 +75,7 @@ fn compare(pass: Pass, seed: u64, limits: Limits) -> usize {
 /// Returns how many kernels were rewritten.
 fn exercise(pass: Pass) -> usize {
     let limits = limits();
-    let counts: Vec<_> = seeds(2).map(|seed| compare(pass, seed, limits)).collect();
+    let counts: Vec<_> = seeds(3).map(|seed| compare(pass, seed, limits)).collect();
     let rewritten = counts.iter().sum();
     println!("{pass:?}: {} kernels agree, of which {rewritten} were rewritten", counts.len() * KERNELS);
     rewritten
