@@ -72,7 +72,7 @@ fn typedefs_are_resolved_in_a_source_that_defines_kernel_or_calls_one() {
     for head in heads {
         let text = format!("{head}\ntypedef short half_word; kernel void a(global half_word* x) {{}}");
         let program = context().program(0, &Source::new(text)).unwrap();
-        assert_eq!(program.signatures()[0].parameters[0].type_name, "short");
+        assert_eq!(program.kernel("a").unwrap().signature().parameters[0].type_name, "short");
     }
 }
 

@@ -171,6 +171,7 @@ impl Writer<'_> {
             asks_groups: has_groups && self.chance(50),
             loops,
             has_atomics: self.chance(if is_patterned { 5 } else { 30 }),
+            keeps_products: self.chance(15),
             has_tail: n < items,
         };
         let name = format!("k{index}");

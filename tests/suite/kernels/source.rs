@@ -25,6 +25,8 @@ pub struct Traits {
     pub asks_groups: bool,
     pub loops: bool,
     pub has_atomics: bool,
+    /// It keeps products in variables, which some drivers round unsteadily.
+    pub keeps_products: bool,
     /// Its launch may have more work items than `n`.
     pub has_tail: bool,
 }
@@ -171,6 +173,7 @@ impl Writer<'_> {
         let term = self.pick(&["f1", "s", "0.37f", "(float)(v0 & 255)"]);
         match self.rng.u8(..4) {
             0 => format!("f0 = tame(f0 * s + {term});\n"),
+            1 | 3 if !self.traits.keeps_products => format!("f0 = tame(f0 * {term} - f1 * 0.3f);\n"),
             1 => format!("f1 = f0 * {term}; f0 = tame(f1 - f0); f1 = tame(f1);\n"),
             2 => format!("f1 = tame({term} / (1.0f + fabs(f0)) + sqrt(fabs(f1)));\n"),
             _ => format!("f0 = tame(f0 + {term}) * 0.3f;\n"),

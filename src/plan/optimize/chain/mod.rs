@@ -39,6 +39,9 @@ const GROUP: usize = 256;
 const MAX_GROUP: usize = 512;
 /// A step has at most this many work-groups for each compute unit, since each must be waited for.
 const GROUPS_PER_UNIT: usize = 4;
+/// Waiting for more than this many is slow enough that a launch must hold several steps to gain.
+const NARROW_GROUPS_PER_UNIT: usize = 2;
+const LEAST_WIDE_RUN: usize = 4;
 /// In a wider kernel with no barriers, each work item may stand for this many. Beyond it, launches of their
 /// own measure faster.
 const MAX_STRIDES: usize = 2;
@@ -143,7 +146,9 @@ impl Chaining {
             return None;
         }
         let periods = period.map(|_| most_periods);
-        let saves_launches = links.len() * periods.unwrap_or(1) > 1;
+        let units = optimizer.machine.devices[home.device].capabilities.compute_units as usize;
+        let is_wide = !always && links.iter().any(|link| link.tickets > NARROW_GROUPS_PER_UNIT * units);
+        let saves_launches = links.len() * periods.unwrap_or(1) >= if is_wide { LEAST_WIDE_RUN } else { 2 };
         let chaining = Self { body, home, links, group, period: period.unwrap_or(1), periods };
         (saves_launches && (always || chaining.pays(optimizer, work, &nodes))).then_some(chaining)
     }
