@@ -30,6 +30,9 @@
 //! Start with [`Graph`], [`Runtime`] and [`Pipeline`]. The manual is in the package's `docs` folder.
 
 mod clc;
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod command;
 pub mod file;
 pub mod graph;
 pub mod opencl;

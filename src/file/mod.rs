@@ -38,9 +38,8 @@ pub use data::{Array, ConvertError, Header, Outputs};
 pub use document::Document;
 pub use error::{FileError, FileErrorKind};
 pub use loader::{GraphSource, Loader};
-// For the `clflow` command, which is another crate.
-#[doc(hidden)]
-pub use printable::printable;
+#[cfg(feature = "cli")]
+pub(crate) use printable::printable;
 pub use save::save;
 pub use text::Format;
 

@@ -63,7 +63,8 @@ pub enum ReduceOp {
 
 /// A promise about which elements each work item touches.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Pattern {
+#[non_exhaustive]
+pub enum Pattern {
     /// Only the element at its own global index, or the vector there if the parameter points to vectors.
     Element,
     /// Only rows at most this far from its own.

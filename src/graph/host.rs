@@ -16,6 +16,18 @@ pub enum HostArg<'a> {
     Scalar(Number),
 }
 
+/// One argument of a [`HostCall`], for a function that may write. Bytes are native, and aligned for the
+/// buffer's type.
+#[derive(Debug)]
+pub enum HostView<'a> {
+    /// The elements that a `read` access covers.
+    Read(BufferInfo<'a>, &'a [u8]),
+    /// The elements that any other access covers.
+    Write(BufferInfo<'a>, &'a mut [u8]),
+    /// A scalar.
+    Scalar(Number),
+}
+
 impl HostArg<'_> {
     /// Its values, whatever their type.
     pub fn numbers(&self) -> Box<dyn ExactSizeIterator<Item = Number> + '_> {
@@ -64,6 +76,28 @@ impl<'a> HostCall<'a> {
             declared.map(|(index, access)| HostArg::Buffer(info(access), self.bytes(index))).collect();
         for (position, term) in &self.graph.node(self.node).options().scalars {
             all.insert(*position, HostArg::Scalar(term.evaluate(self.values)?));
+        }
+        Ok(all)
+    }
+
+    /// Every argument in order, each writable if its access writes.
+    ///
+    /// # Errors
+    /// If the value of a scalar cannot be worked out.
+    pub fn views(&mut self) -> Result<Vec<HostView<'_>>, HostError> {
+        let mut all = Vec::new();
+        for (index, access) in self.graph.accesses(self.node).iter().enumerate() {
+            let info = BufferInfo { data: self.graph, id: access.buffer };
+            all.push(if access.mode.writes() {
+                // SAFETY: `new` vouches for the range, which no other access overlaps, and `&mut self`
+                // rules out the slices of another call.
+                HostView::Write(info, unsafe { &mut *self.raw(index) })
+            } else {
+                HostView::Read(info, self.bytes(index))
+            });
+        }
+        for (position, term) in &self.graph.node(self.node).options().scalars {
+            all.insert(*position, HostView::Scalar(term.evaluate(self.values)?));
         }
         Ok(all)
     }

@@ -3,8 +3,11 @@
 use std::borrow::Cow;
 use std::path::Path;
 
-use super::{BufferId, BufferIndex, Declarations, Graph, GraphError, Mistake, NodeId, NodeKind, Op, Subject};
-use crate::types::{ElementType, did_you_mean};
+use super::{
+    BufferId, BufferIndex, Declarations, Graph, GraphError, Mistake, NodeId, NodeKind, Op, Param, ParamKind,
+    Subject,
+};
+use crate::types::{ElementType, Number, did_you_mean};
 
 /// How a buffer was declared.
 #[derive(Clone, Copy)]
@@ -61,7 +64,41 @@ impl std::fmt::Debug for BufferInfo<'_> {
     }
 }
 
+/// How a param was declared.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct ParamInfo<'g> {
+    /// Its name.
+    pub name: &'g str,
+    /// Its handle, which takes any number.
+    pub param: Param<Number>,
+    /// The value that it starts with.
+    pub value: Number,
+}
+
 impl Graph {
+    /// Every param, without the counters of loops.
+    pub fn params(&self) -> impl Iterator<Item = ParamInfo<'_>> {
+        let data = self.declared();
+        let declared = (0..).zip(&data.params).filter(|(_, param)| param.kind != ParamKind::Index);
+        declared.map(|(index, found)| ParamInfo {
+            name: &found.name,
+            param: Param::new(data.identity ^ found.stamp, index),
+            value: found.value,
+        })
+    }
+
+    /// Looks a param up by name, whatever its type.
+    ///
+    /// # Errors
+    /// If there is none; the message suggests the nearest name.
+    pub fn param_info(&self, name: &str) -> Result<ParamInfo<'_>, GraphError> {
+        self.params().find(|param| param.name == name).ok_or_else(|| {
+            let hint = did_you_mean(name, self.params().map(|param| param.name));
+            self.error(Subject::Graph, Mistake::Unknown { what: "param", name: name.into(), hint })
+        })
+    }
+
     /// Every buffer and image, without their tiles.
     pub fn buffers(&self) -> impl Iterator<Item = BufferInfo<'_>> {
         let data = self.declared();

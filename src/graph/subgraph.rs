@@ -3,8 +3,8 @@
 use rustc_hash::FxHashMap;
 
 use super::{
-    Buffer, BufferIndex, BufferInfo, Builder, Contents, Declarations, Expr, Graph, Mistake, NodeBuilder,
-    NodeId, NodeKind, Op, ParamKind, Scope, Subject, Term,
+    Buffer, BufferId, BufferIndex, BufferInfo, Builder, Contents, Declarations, Expr, Graph, Mistake,
+    NodeBuilder, NodeId, NodeKind, Op, ParamKind, Scope, Subject, Term,
 };
 use crate::types::{Element, did_you_mean};
 
@@ -24,7 +24,13 @@ impl Bindings {
 
     /// Uses `ours`, which may be a tile, wherever the subgraph uses its buffer `theirs`.
     #[must_use]
-    pub fn bind<T: Element>(mut self, theirs: &str, ours: Buffer<T>) -> Self {
+    pub fn bind<T: Element>(self, theirs: &str, ours: Buffer<T>) -> Self {
+        self.bind_any(theirs, ours.id())
+    }
+
+    /// As [`bind`](Self::bind), for a buffer of any type.
+    #[must_use]
+    pub fn bind_any(mut self, theirs: &str, ours: BufferId) -> Self {
         self.buffers.push((theirs.to_owned(), ours.graph, ours.id));
         self
     }

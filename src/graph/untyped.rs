@@ -14,13 +14,16 @@ use super::{
 };
 use crate::types::{ElementType, ImageFormat, ImageSize, Number, Source};
 
-/// Adds to a graph. Public only so that the argument traits can name it.
-#[doc(hidden)]
+/// Adds to a graph whose element types are known only at run time, as in a binding for another language.
+///
+/// It has the parts that [`Graph`]'s own methods take typed handles for. Programs and kernels need none:
+/// give [`args`](super::KernelBuilder::args) an [`Arg`](super::Arg) for each argument. [`Graph::node`] sets a
+/// node's options. As ever, [`Graph::validate`] reports the first mistake.
 pub struct Builder<'g>(pub(crate) &'g mut Declarations);
 
 /// An access through a handle that has not been checked yet.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct BufferUse {
+pub struct BufferUse {
     buffer: BufferId,
     access: Access,
     /// What the buffer must hold, where the caller will read it as a Rust type.
@@ -36,16 +39,20 @@ impl BufferUse {
 
     /// `access` to a buffer that must hold `element`s.
     #[inline(always)]
-    pub fn typed(buffer: BufferId, access: Access, element: ElementType) -> Self {
+    pub(crate) fn typed(buffer: BufferId, access: Access, element: ElementType) -> Self {
         Self { buffer, access, element: Some(element) }
     }
 
+    /// Covers only these elements, counted flat.
+    #[must_use]
     pub fn with_range(self, range: Range<usize>) -> Self {
         // An end that was given must not be taken for the end of the buffer.
         let end = range.end.min(Access::TO_THE_END - 1);
         Self { access: self.access.moved(self.access.buffer, range.start..end), ..self }
     }
 
+    /// Promises which elements each work item touches.
+    #[must_use]
     pub fn with_pattern(self, pattern: Option<Pattern>) -> Self {
         Self { access: self.access.with_pattern(pattern), ..self }
     }
@@ -63,36 +70,43 @@ pub(crate) enum Operand {
 }
 
 /// A loop whose body is being declared.
-pub(crate) struct OpenLoop {
+#[derive(Clone, Copy, Debug)]
+pub struct OpenLoop {
+    /// The loop as a node.
     pub node: NodeId,
     /// Counts its rounds from 0.
     pub counter: Param<u64>,
 }
 
 impl Graph {
+    /// Declares parts whose element types are known only at run time.
     #[inline]
-    pub(crate) fn builder(&mut self) -> Builder<'_> {
+    pub fn builder(&mut self) -> Builder<'_> {
         Builder(self.edit())
     }
 }
 
 /// Buffers, params and programs.
 impl Builder<'_> {
-    pub(crate) fn buffer(&mut self, name: &str, ty: ElementType, shape: &[usize]) -> BufferId {
+    /// Declares a buffer, as [`Graph::buffer`] does.
+    pub fn buffer(&mut self, name: &str, ty: ElementType, shape: &[usize]) -> BufferId {
         let id = self.0.add_buffer(name, ty, shape);
         self.0.handle(id)
     }
 
-    pub(crate) fn image(&mut self, name: &str, format: ImageFormat, size: ImageSize) -> BufferId {
+    /// Declares an image, as [`Graph::image`] does.
+    pub fn image(&mut self, name: &str, format: ImageFormat, size: ImageSize) -> BufferId {
         let id = self.0.add_image(name, format, size);
         self.0.handle(id)
     }
 
-    pub(crate) fn mark_input(&mut self, buffer: BufferId) {
+    /// Makes a buffer an input.
+    pub fn mark_input(&mut self, buffer: BufferId) {
         self.change(buffer, |found| found.role.input = true);
     }
 
-    pub(crate) fn mark_output(&mut self, buffer: BufferId) {
+    /// Makes a buffer an output.
+    pub fn mark_output(&mut self, buffer: BufferId) {
         self.change(buffer, |found| found.role.output = true);
     }
 
@@ -215,7 +229,7 @@ impl Builder<'_> {
     }
 
     /// Copies the elements that `from` covers into `to`, starting at element `at`.
-    pub(crate) fn copy(&mut self, from: BufferUse, to: BufferId, at: usize) -> NodeId {
+    pub fn copy(&mut self, from: BufferUse, to: BufferId, at: usize) -> NodeId {
         let node = self.node(Op::Copy, [from.with_mode(Mode::Read)]);
         let len = self.0.accesses(node).first().map_or(0, |from| from.range().len());
         self.access(BufferUse::new(to, Mode::Overwrite).with_range(at..at.saturating_add(len)));
@@ -229,15 +243,18 @@ impl Builder<'_> {
         node
     }
 
-    pub(crate) fn upload(&mut self, buffer: BufferId) -> NodeId {
+    /// As [`Graph::upload`].
+    pub fn upload(&mut self, buffer: BufferId) -> NodeId {
         self.node(Op::Upload, [BufferUse::new(buffer, Mode::Read)])
     }
 
-    pub(crate) fn download(&mut self, buffer: BufferId) -> NodeId {
+    /// As [`Graph::download`].
+    pub fn download(&mut self, buffer: BufferId) -> NodeId {
         self.node(Op::Download, [BufferUse::new(buffer, Mode::Read)])
     }
 
-    pub(crate) fn swap(&mut self, first: BufferId, second: BufferId) -> NodeId {
+    /// As [`Graph::swap`].
+    pub fn swap(&mut self, first: BufferId, second: BufferId) -> NodeId {
         self.node(Op::Swap, [first, second].map(|buffer| BufferUse::new(buffer, Mode::ReadWrite)))
     }
 
@@ -289,9 +306,10 @@ impl Builder<'_> {
     }
 }
 
-/// Loops, branches and groups. Each holds the nodes that are declared before its [`end`](Self::end).
+/// Loops, branches and groups. Each holds the nodes that are declared before its [`close`](Self::close).
 impl Builder<'_> {
-    pub(crate) fn begin_repeat(&mut self, counter: &str, rounds: Expr) -> OpenLoop {
+    /// Goes round `rounds` times. `counter` names the counter, and may be empty.
+    pub fn begin_repeat(&mut self, counter: &str, rounds: Expr) -> OpenLoop {
         let counter: Param<u64> = self.param(counter, Number::Int(0), ParamKind::Index);
         let node = self.begin(Scope::Repeat { rounds: rounds.0.clone(), index: counter.index }, None);
         self.check_params(&rounds.0);
@@ -299,7 +317,7 @@ impl Builder<'_> {
     }
 
     /// Goes on while the first element of `flag` is not 0.
-    pub(crate) fn begin_while(&mut self, counter: &str, flag: BufferId, max_rounds: Expr) -> OpenLoop {
+    pub fn begin_while(&mut self, counter: &str, flag: BufferId, max_rounds: Expr) -> OpenLoop {
         let counter: Param<u64> = self.param(counter, Number::Int(0), ParamKind::Index);
         let node =
             self.begin(Scope::While { rounds: max_rounds.0.clone(), index: counter.index }, Some(flag));
@@ -307,8 +325,8 @@ impl Builder<'_> {
         OpenLoop { node, counter }
     }
 
-    /// The arm for a first element of `flag` that is not 0. [`begin_else`](Self::begin_else) must follow it.
-    pub(crate) fn begin_if(&mut self, flag: BufferId) -> NodeId {
+    /// The arm for a first element of `flag` that is not 0. See [`otherwise`](Self::otherwise).
+    pub fn begin_if(&mut self, flag: BufferId) -> NodeId {
         self.begin(Scope::If, Some(flag))
     }
 

@@ -161,14 +161,23 @@ impl Pipeline {
     /// # Errors
     /// If the buffer is another graph's.
     pub fn set_with<T: Element>(&mut self, buffer: Buffer<T>, fill: impl FnOnce(&mut [T])) -> Result<()> {
-        self.try_settled()?.edit(self.resolve(buffer)?, |bytes| fill(bytemuck::cast_slice_mut(bytes)))
+        self.resolve(buffer)?;
+        self.set_bytes_with(buffer.id(), |bytes| fill(bytemuck::cast_slice_mut(bytes)))
+    }
+
+    /// As [`set_with`](Self::set_with), as native bytes.
+    ///
+    /// # Errors
+    /// As [`set_with`](Self::set_with).
+    pub fn set_bytes_with(&mut self, buffer: BufferId, fill: impl FnOnce(&mut [u8])) -> Result<()> {
+        self.try_settled()?.edit(self.resolve_any(buffer)?, fill)
     }
 
     /// Sets a param for the runs that start from now on. Nothing is planned again.
     ///
     /// # Errors
     /// If the param is another graph's, is a loop's counter, or decides a size.
-    pub fn set_param<T: Element>(&mut self, param: Param<T>, value: T) -> Result<()> {
+    pub fn set_param<T: Into<Number>>(&mut self, param: Param<T>, value: T) -> Result<()> {
         let index = self.settable(param)?;
         Arc::make_mut(&mut self.values)[index] = value.into();
         self.params_changed = true;
@@ -354,7 +363,7 @@ impl Pipeline {
         self.plan.graph.declared().resolve(buffer).map(|_| buffer.id).map_err(|mistake| self.refuse(mistake))
     }
 
-    fn resolve_any(&self, buffer: BufferId) -> Result<BufferIndex> {
+    pub(super) fn resolve_any(&self, buffer: BufferId) -> Result<BufferIndex> {
         self.plan
             .graph
             .declared()

@@ -119,16 +119,10 @@ fn absolute(module: &[String], written: &str) -> ItemPath {
 
 #[test]
 fn the_library_has_no_circles() {
-    let folders = ["types", "graph", "opencl", "plan", "run", "file", "view"];
+    let folders = ["types", "graph", "opencl", "plan", "run", "file", "view", "command"];
     let is_checked = |file: &String| folders.iter().any(|folder| file.split('/').next() == Some(folder));
     let mut circles = Crate::read("src").circles();
     circles.retain(|files| files.iter().any(is_checked));
-    assert!(circles.is_empty(), "{circles:?}");
-}
-
-#[test]
-fn the_command_has_no_circles() {
-    let circles = Crate::read("src/bin/clflow").circles();
     assert!(circles.is_empty(), "{circles:?}");
 }
 

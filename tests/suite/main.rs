@@ -40,4 +40,5 @@ mod stream;
 mod subgraph;
 mod support;
 mod tiles;
+mod untyped;
 mod view;

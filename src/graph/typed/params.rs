@@ -1,7 +1,7 @@
 //! Declares params and programs.
 
-use crate::graph::{Graph, GraphError, Mistake, Param, ParamKind, Program, Subject};
-use crate::types::{Element, Source, did_you_mean};
+use crate::graph::{Graph, GraphError, Param, ParamKind, Program};
+use crate::types::{Element, Source};
 
 impl Graph {
     /// Declares a param that starts as `value`.
@@ -14,15 +14,7 @@ impl Graph {
     /// # Errors
     /// If there is none.
     pub fn find_param<T: Element>(&self, name: &str) -> Result<Param<T>, GraphError> {
-        let data = self.declared();
-        let params = || (0..).zip(&data.params).filter(|(_, param)| param.kind != ParamKind::Index);
-        match params().find(|(_, param)| param.name == name) {
-            Some((index, found)) => Ok(Param::new(data.identity ^ found.stamp, index)),
-            None => {
-                let hint = did_you_mean(name, params().map(|(_, param)| &param.name));
-                Err(self.error(Subject::Graph, Mistake::Unknown { what: "param", name: name.into(), hint }))
-            }
-        }
+        self.param_info(name).map(|info| Param::new(info.param.graph, info.param.index))
     }
 
     /// Declares an OpenCL C program. It is built when the graph is compiled.

@@ -1,6 +1,6 @@
 //! Divides a buffer into tiles.
 
-use crate::graph::{Buffer, Graph, Tiling};
+use crate::graph::{Buffer, BufferId, Graph, Tiling};
 use crate::types::Element;
 
 /// The tiles of a buffer; see [`Graph::tile`].
@@ -13,7 +13,7 @@ pub struct Tiles<T> {
     tiling: Option<Tiling>,
 }
 
-impl<T: Element> Tiles<T> {
+impl<T: Copy> Tiles<T> {
     /// The tile at `position`, as a dense row-major buffer of its own.
     pub fn at(&self, position: impl AsRef<[usize]>) -> Buffer<T> {
         let id = self.tiling.as_ref().and_then(|tiling| tiling.tile(position.as_ref()));
@@ -38,8 +38,17 @@ impl Graph {
     ///
     /// Along an axis of `n` in `t` tiles, each is `ceil(n / t)` long and the last has the rest.
     pub fn tile<T: Element>(&mut self, buffer: Buffer<T>, grid: impl AsRef<[usize]>) -> Tiles<T> {
+        self.divide(buffer, grid.as_ref())
+    }
+
+    /// As [`tile`](Self::tile), for a buffer of any type. Take the [`id`](Buffer::id) of each tile.
+    pub fn tile_any(&mut self, buffer: BufferId, grid: &[usize]) -> Tiles<()> {
+        self.divide(Buffer::new(buffer.graph, buffer.id), grid)
+    }
+
+    fn divide<T: Copy>(&mut self, buffer: Buffer<T>, grid: &[usize]) -> Tiles<T> {
         let mut builder = self.builder();
-        let tiling = match builder.tile(buffer.id(), grid.as_ref()) {
+        let tiling = match builder.tile(buffer.id(), grid) {
             Ok(tiling) => Some(tiling),
             Err(mistake) => {
                 builder.report_setting(buffer.id(), mistake);

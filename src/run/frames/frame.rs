@@ -27,6 +27,11 @@ impl Frame<'_> {
         self.lend(self.pipeline.resolve(buffer)?).map(bytemuck::cast_slice_mut)
     }
 
+    /// As [`input`](Self::input), as native bytes.
+    pub fn input_bytes(&mut self, buffer: BufferId) -> Result<&mut [u8]> {
+        self.lend(self.pipeline.resolve_any(buffer)?)
+    }
+
     /// Copies `data` into [`input`](Self::input).
     pub fn set<T: Element>(&mut self, buffer: Buffer<T>, data: &[T]) -> Result<()> {
         self.set_bytes(buffer.id(), bytemuck::cast_slice(data))
@@ -40,7 +45,7 @@ impl Frame<'_> {
     }
 
     /// Sets a param for this frame alone. The others keep the pipeline's values.
-    pub fn set_param<T: Element>(&mut self, param: Param<T>, value: T) -> Result<()> {
+    pub fn set_param<T: Into<Number>>(&mut self, param: Param<T>, value: T) -> Result<()> {
         let index = self.pipeline.settable(param)?;
         Arc::make_mut(self.values.get_or_insert_with(|| self.pipeline.values()))[index] = value.into();
         Ok(())

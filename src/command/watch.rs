@@ -9,13 +9,13 @@ use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use clflow::file::{Outputs, remove_temporaries};
-use clflow::run::Canceller;
+use crate::file::{Outputs, remove_temporaries};
+use crate::run::Canceller;
 use parking_lot::Mutex;
 
-use crate::failure::{Failure, Outcome};
-use crate::signals::Signals;
-use crate::{progress, stderr};
+use crate::command::failure::{Failure, Outcome};
+use crate::command::signals::Signals;
+use crate::command::{progress, stderr};
 
 /// The label of the usual [build](Watch::build).
 pub const BUILDING: &str = "building kernels";

@@ -3,20 +3,20 @@
 
 use std::path::PathBuf;
 
+use crate::file::{Document, Outputs};
+use crate::run::{Stats, Tuning};
+use crate::{Pipeline, Runtime};
 use clap::Args;
-use clflow::file::{Document, Outputs};
-use clflow::run::{Stats, Tuning};
-use clflow::{Pipeline, Runtime};
 
-use crate::failure::{Failure, Outcome};
-use crate::folder::{Folders, FrameRunner};
-use crate::measure::Measures;
-use crate::options::{GraphOptions, PlanOptions};
-use crate::progress;
-use crate::ranks::Ranks;
-use crate::stderr::say;
-use crate::targets::{Claims, Save, Use, unsaved};
-use crate::watch::{BUILDING, Watch};
+use crate::command::failure::{Failure, Outcome};
+use crate::command::folder::{Folders, FrameRunner};
+use crate::command::measure::Measures;
+use crate::command::options::{GraphOptions, PlanOptions};
+use crate::command::progress;
+use crate::command::ranks::Ranks;
+use crate::command::stderr::say;
+use crate::command::targets::{Claims, Save, Use, unsaved};
+use crate::command::watch::{BUILDING, Watch};
 
 #[derive(Args)]
 pub struct Arguments {

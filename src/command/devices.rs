@@ -1,11 +1,11 @@
 //! `clflow devices`.
 
+use crate::run::Devices;
+use crate::{Error, Runtime, opencl};
 use clap::Args;
-use clflow::run::Devices;
-use clflow::{Error, Runtime, opencl};
 
-use crate::failure::Outcome;
-use crate::watch::Watch;
+use crate::command::failure::Outcome;
+use crate::command::watch::Watch;
 
 const MEASURING: &str = "measuring devices";
 
@@ -29,7 +29,7 @@ pub fn main(arguments: &Arguments, watch: &Watch) -> Outcome {
     }
     if arguments.json {
         let machine = watch.build(MEASURING, || Ok(runtime.calibrate()?))?;
-        return crate::print(machine.to_json());
+        return crate::command::print(machine.to_json());
     }
     let (all, chosen) = (opencl::devices().map_err(Error::from)?, runtime.context()?.devices());
     let lines =
@@ -46,5 +46,5 @@ pub fn main(arguments: &Arguments, watch: &Watch) -> Outcome {
                 features.map(|(has, name)| if has { name } else { "" }).concat(),
             )
         });
-    crate::print(lines.collect::<String>())
+    crate::command::print(lines.collect::<String>())
 }

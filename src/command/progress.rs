@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use parking_lot::Mutex;
 
-use crate::terminal::terminal;
+use crate::command::terminal::terminal;
 
 /// Shorter work shows nothing.
 const QUIET: Duration = Duration::from_secs(1);

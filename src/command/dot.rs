@@ -1,11 +1,11 @@
 //! `clflow dot`.
 
+use crate::view;
 use clap::{Args, ValueEnum};
-use clflow::view;
 
-use crate::failure::Outcome;
-use crate::options::Planned;
-use crate::watch::Watch;
+use crate::command::failure::Outcome;
+use crate::command::options::Planned;
+use crate::command::watch::Watch;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -26,7 +26,7 @@ pub enum View {
 
 pub fn main(arguments: &Arguments, watch: &Watch) -> Outcome {
     let (_, plan) = arguments.planned.plan_to_show(watch)?;
-    crate::print(match arguments.view {
+    crate::command::print(match arguments.view {
         View::Graph => view::graph_dot(&plan),
         View::Schedule => view::schedule_dot(&plan),
     })

@@ -1,11 +1,11 @@
 //! `clflow plan`.
 
+use crate::view;
 use clap::{Args, ValueEnum};
-use clflow::view;
 
-use crate::failure::Outcome;
-use crate::options::Planned;
-use crate::watch::Watch;
+use crate::command::failure::Outcome;
+use crate::command::options::Planned;
+use crate::command::watch::Watch;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -27,7 +27,7 @@ enum Format {
 
 pub fn main(arguments: &Arguments, watch: &Watch) -> Outcome {
     let (_, plan) = arguments.planned.plan_to_show(watch)?;
-    crate::print(match arguments.format {
+    crate::command::print(match arguments.format {
         _ if arguments.source => plan.generated_source().unwrap_or("// Nothing was generated.\n").to_owned(),
         Format::Text => view::plan_text(&plan),
         Format::Json => view::plan_json(&plan),

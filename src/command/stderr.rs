@@ -6,11 +6,11 @@
 use std::fmt::Display;
 use std::io::Write;
 
-use clflow::file::printable;
+use crate::file::printable;
 
 pub use self::platform::without_tallies;
-use crate::progress;
-use crate::terminal::terminal;
+use crate::command::progress;
+use crate::command::terminal::terminal;
 
 /// Writes a message. If standard error is closed, there is nobody to tell.
 pub fn say(message: impl Display) {
@@ -32,7 +32,7 @@ mod platform {
 
     use crossbeam::channel::{Receiver, bounded};
 
-    use crate::terminal::ORIGINAL;
+    use crate::command::terminal::ORIGINAL;
 
     /// How long the last lines have to pass. A driver's child process may keep the pipe open for ever.
     const DRAIN: Duration = Duration::from_millis(200);

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use crate::stderr::say;
+use crate::command::stderr::say;
 
 const FORMATS: [&str; 3] = ["npy", "png", "bin"];
 /// Formats of pictures and arrays that cannot be read. Such a file is surely meant as a frame.

@@ -4,12 +4,12 @@ use std::collections::HashMap;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use clflow::file::{Document, FileError, Outputs, printable};
-use clflow::graph::{BufferInfo, Subject};
+use crate::file::{Document, FileError, Outputs, printable};
+use crate::graph::{BufferInfo, Subject};
 use parking_lot::Mutex;
 
-use crate::failure::{Failure, Outcome};
-use crate::options::GraphOptions;
+use crate::command::failure::{Failure, Outcome};
+use crate::command::options::GraphOptions;
 
 /// A buffer, and a file that it goes to after the last run.
 pub struct Save<'a> {

@@ -46,7 +46,7 @@ fn is_ignored(signal: c_int) -> bool {
     action.sa_sigaction == libc::SIG_IGN
 }
 
-/// Gives the last words of a compiler that aborts the time to pass the [filter](crate::stderr).
+/// Gives the last words of a compiler that aborts the time to pass the [filter](crate::command::stderr).
 #[cfg(unix)]
 fn delay_aborts() -> io::Result<()> {
     use signal_hook::low_level;

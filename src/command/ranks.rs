@@ -1,9 +1,9 @@
 //! `--mpi`: has the processes of one `mpirun` stop together, with one message and one status.
 
-use clflow::file::Loader;
-use clflow::run::{Cluster, RuntimeBuilder};
+use crate::file::Loader;
+use crate::run::{Cluster, RuntimeBuilder};
 
-use crate::failure::{Failure, Outcome};
+use crate::command::failure::{Failure, Outcome};
 
 /// The processes that run the command; without `--mpi`, only this one.
 pub struct Ranks(Option<Cluster>);

@@ -2,16 +2,16 @@
 
 use std::fmt::Display;
 
+use crate::file::Loader;
+use crate::graph::Subject;
+use crate::view;
 use clap::Args;
-use clflow::file::Loader;
-use clflow::graph::Subject;
-use clflow::view;
 
-use crate::failure::{Failure, Outcome};
-use crate::options::Planned;
-use crate::stderr::say;
-use crate::targets::Save;
-use crate::watch::Watch;
+use crate::command::failure::{Failure, Outcome};
+use crate::command::options::Planned;
+use crate::command::stderr::say;
+use crate::command::targets::Save;
+use crate::command::watch::Watch;
 
 /// The most warnings, or violations, to print.
 const SHOWN: usize = 20;

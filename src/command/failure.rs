@@ -3,12 +3,12 @@
 use std::ffi::c_int;
 use std::fmt::Display;
 
-use clflow::Error;
-use clflow::file::{Document, FileError};
+use crate::Error;
+use crate::file::{Document, FileError};
 use signal_hook::consts::SIGINT;
 use signal_hook::low_level::signal_name;
 
-use crate::stderr::say;
+use crate::command::stderr::say;
 
 const FAILED: u8 = 1;
 const REFUSED: u8 = 2;

@@ -6,16 +6,16 @@
 
 use std::thread;
 
-use clflow::file::{Array, Document, FileError, Header, Outputs};
-use clflow::graph::BufferInfo;
-use clflow::run::{Feed, Finished, Stats};
-use clflow::{Pipeline, Runtime};
+use crate::file::{Array, Document, FileError, Header, Outputs};
+use crate::graph::BufferInfo;
+use crate::run::{Feed, Finished, Stats};
+use crate::{Pipeline, Runtime};
 use crossbeam::channel::{Receiver, bounded};
 
 use super::paths::{Folders, buffers};
-use crate::failure::{Failure, Outcome};
-use crate::targets::{Claims, unsaved};
-use crate::watch::{BUILDING, Watch};
+use crate::command::failure::{Failure, Outcome};
+use crate::command::targets::{Claims, unsaved};
+use crate::command::watch::{BUILDING, Watch};
 
 /// One frame goes up, one computes and one comes down, while an encoder takes a fourth.
 const DEPTH: usize = 4;
@@ -167,7 +167,7 @@ fn feed_in_order(
     feed: &Feed<'_>,
     inputs: &[BufferInfo<'_>],
     decoders: &[Receiver<Decoded>],
-) -> clflow::Result<()> {
+) -> crate::Result<()> {
     for decoder in decoders.iter().cycle() {
         let Ok(Some(arrays)) = decoder.recv() else { break };
         let mut frame = feed.frame();

@@ -2,14 +2,14 @@
 
 use std::path::PathBuf;
 
+use crate::file::{FileError, Outputs};
+use crate::plan::Profile;
+use crate::view;
 use clap::Args;
-use clflow::file::{FileError, Outputs};
-use clflow::plan::Profile;
-use clflow::view;
 
-use crate::dot::View;
-use crate::stderr::say;
-use crate::targets::add_text;
+use crate::command::dot::View;
+use crate::command::stderr::say;
+use crate::command::targets::add_text;
 
 #[derive(Args)]
 pub struct Measures {

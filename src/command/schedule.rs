@@ -3,15 +3,15 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use crate::Machine;
+use crate::file::dag::{Dag, Processor};
+use crate::plan::policy::Budget;
+use crate::run::Devices;
 use clap::Args;
-use clflow::Machine;
-use clflow::file::dag::{Dag, Processor};
-use clflow::plan::policy::Budget;
-use clflow::run::Devices;
 
-use crate::failure::{Failure, Outcome};
-use crate::options::{self, PolicyOption};
-use crate::progress;
+use crate::command::failure::{Failure, Outcome};
+use crate::command::options::{self, PolicyOption};
+use crate::command::progress;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -47,7 +47,7 @@ pub fn main(arguments: &Arguments) -> Outcome {
         arguments.search.map_or(Budget::DEFAULT, |time| Budget::from_micros(time.as_secs_f64() * 1e6));
     let schedule =
         progress::during("scheduling", || arguments.placement.policy.schedule(dag.problem(), budget));
-    crate::print(dag.schedule_json(&schedule))
+    crate::command::print(dag.schedule_json(&schedule))
 }
 
 /// A workflow's recorded times are taken to be those of the slowest device.

@@ -20,15 +20,15 @@ mod terminal;
 mod watch;
 mod why;
 
-use std::process::ExitCode;
+use std::ffi::OsString;
 use std::time::Duration;
 
+use crate::file::{Outputs, printable};
 use clap::{Parser, Subcommand};
-use clflow::file::{Outputs, printable};
 
-use crate::failure::{Failure, Outcome};
-use crate::stderr::say;
-use crate::watch::Watch;
+use crate::command::failure::{Failure, Outcome};
+use crate::command::stderr::say;
+use crate::command::watch::Watch;
 
 /// Runs, plans and draws dataflow graphs of OpenCL kernels, transfers and host functions.
 #[derive(Parser)]
@@ -67,13 +67,16 @@ enum Command {
     Completions(completions::Arguments),
 }
 
-fn main() -> ExitCode {
-    let arguments = Arguments::try_parse().unwrap_or_else(|error| exit_with_usage(&error));
+/// Runs the command for these `words`, of which the first is its own name, and returns its exit status.
+///
+/// It takes over the process: it catches signals, and may exit rather than return.
+pub fn main(words: Vec<OsString>) -> u8 {
+    let arguments = Arguments::try_parse_from(&words).unwrap_or_else(|error| exit_with_usage(&error, &words));
     let watch = match Watch::start(arguments.timeout) {
         Ok(watch) => watch,
         Err(error) => {
             say(format_args!("error: cannot watch for signals: {error}"));
-            return ExitCode::FAILURE;
+            return 1;
         }
     };
     let outcome = match arguments.command {
@@ -84,15 +87,15 @@ fn main() -> ExitCode {
         Command::Check(arguments) => check::main(&arguments, &watch),
         Command::Devices(arguments) => devices::main(&arguments, &watch),
         Command::Schedule(arguments) => schedule::main(&arguments),
-        Command::Schema => print(clflow::file::schema()),
+        Command::Schema => print(crate::file::schema()),
         Command::Completions(arguments) => completions::main(&arguments),
     };
-    ExitCode::from(watch.finish(outcome))
+    watch.finish(outcome)
 }
 
 /// Prints help or a mistake in the arguments. Clap would repeat a file's name as it is.
-fn exit_with_usage(error: &clap::Error) -> ! {
-    let has_controls = std::env::args_os().any(|word| word.to_string_lossy().contains(char::is_control));
+fn exit_with_usage(error: &clap::Error, words: &[OsString]) -> ! {
+    let has_controls = words.iter().any(|word| word.to_string_lossy().contains(char::is_control));
     if !(has_controls && error.use_stderr()) {
         error.exit();
     }

@@ -4,14 +4,14 @@ use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use clflow::ElementType;
-use clflow::file::{Document, Loader, Outputs};
-use clflow::graph::BufferInfo;
+use crate::ElementType;
+use crate::file::{Document, Loader, Outputs};
+use crate::graph::BufferInfo;
 
 use super::list;
-use crate::failure::{Failure, Outcome};
-use crate::options::GraphOptions;
-use crate::targets::{Claims, Save, Use, unsaved};
+use crate::command::failure::{Failure, Outcome};
+use crate::command::options::GraphOptions;
+use crate::command::targets::{Claims, Save, Use, unsaved};
 
 /// Stands for a frame's name in a `--save`.
 const PLACEHOLDER: &str = "{}";

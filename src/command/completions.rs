@@ -3,7 +3,7 @@
 use clap::{Args, CommandFactory};
 use clap_complete::Shell;
 
-use crate::failure::Outcome;
+use crate::command::failure::Outcome;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -14,6 +14,11 @@ pub struct Arguments {
 pub fn main(arguments: &Arguments) -> Outcome {
     // Into memory, because the generator panics on a closed pipe.
     let mut script = Vec::new();
-    clap_complete::generate(arguments.shell, &mut crate::Arguments::command(), "clflow", &mut script);
-    crate::print(String::from_utf8_lossy(&script))
+    clap_complete::generate(
+        arguments.shell,
+        &mut crate::command::Arguments::command(),
+        "clflow",
+        &mut script,
+    );
+    crate::command::print(String::from_utf8_lossy(&script))
 }

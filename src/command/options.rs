@@ -5,17 +5,17 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::file::{Document, Loader};
+use crate::plan::Split;
+use crate::plan::policy::{self, Policy};
+use crate::run::{Devices, RuntimeBuilder};
+use crate::{Machine, Options, Plan, Runtime};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueEnum};
-use clflow::file::{Document, Loader};
-use clflow::plan::Split;
-use clflow::plan::policy::{self, Policy};
-use clflow::run::{Devices, RuntimeBuilder};
-use clflow::{Machine, Options, Plan, Runtime};
 
-use crate::failure::{Failure, Outcome};
-use crate::progress;
-use crate::watch::{BUILDING, Watch};
+use crate::command::failure::{Failure, Outcome};
+use crate::command::progress;
+use crate::command::watch::{BUILDING, Watch};
 
 /// A graph file and what it is given.
 #[derive(Args, Clone)]

@@ -1,11 +1,11 @@
 //! `clflow why`.
 
+use crate::view;
 use clap::Args;
-use clflow::view;
 
-use crate::failure::Outcome;
-use crate::options::Planned;
-use crate::watch::Watch;
+use crate::command::failure::Outcome;
+use crate::command::options::Planned;
+use crate::command::watch::Watch;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -21,5 +21,7 @@ pub struct Arguments {
 
 pub fn main(arguments: &Arguments, watch: &Watch) -> Outcome {
     let (document, plan) = arguments.planned.plan_to_show(watch)?;
-    crate::print(view::why(&plan, &arguments.a, &arguments.b).map_err(|error| document.explain(&error))?)
+    crate::command::print(
+        view::why(&plan, &arguments.a, &arguments.b).map_err(|error| document.explain(&error))?,
+    )
 }

@@ -1,0 +1,5 @@
+//! The `clflow` command. Its code is in the library, so that the Python package can bring it too.
+
+fn main() -> std::process::ExitCode {
+    clflow::command::main(std::env::args_os().collect()).into()
+}
