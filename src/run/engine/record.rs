@@ -7,53 +7,51 @@ use parking_lot::Mutex;
 use crate::opencl::Event;
 use crate::plan::block::{Block, Timing};
 use crate::plan::timeline::profile::Execution;
-use crate::run::clock::{ClockOffsets, DeviceTimes, HostClock};
+use crate::run::clock::{CommonClock, DeviceTimes, HostClock, Interval, Measurement, Submission};
 use crate::run::pool::thread_index;
-use crate::types::Site;
 
 /// Recording stops at this many steps, until the profile is taken. They take about 100 MB.
 const MOST_TIMINGS: usize = 4_000_000;
 
-struct PendingTiming {
-    /// A command's `start` is for now the host's time just before it was enqueued.
-    timing: Timing,
-    /// That of a command.
-    event: Option<Event>,
+struct RecordedStep {
+    step: u32,
+    lane: u32,
+    progress: Progress,
 }
 
-/// A timing that is still on the clock of its site.
-struct LocalTiming {
-    timing: Timing,
-    site: Site,
+enum Progress {
+    Enqueued(Submission, Event),
+    Measured(Measurement),
 }
 
-impl PendingTiming {
-    /// `None` if the driver has no times for its command.
-    fn read(self, offsets: &mut ClockOffsets) -> Option<LocalTiming> {
-        let Self { timing, event } = self;
-        let Some(event) = event else { return Some(LocalTiming { timing, site: Site::HOST }) };
-        let site = Site::Device(event.device() as u16);
-        let times = DeviceTimes::new(event.times().ok()?);
-        offsets.observe(site, timing.start, times);
-        Some(LocalTiming { timing: Timing { start: times.start, end: times.end, ..timing }, site })
-    }
-}
-
-impl LocalTiming {
-    fn on_host(self, offsets: &ClockOffsets) -> Timing {
-        let Self { timing, site } = self;
-        Timing {
-            start: offsets.on_host(site, timing.start),
-            end: offsets.on_host(site, timing.end),
-            ..timing
+impl RecordedStep {
+    /// Asks the driver for the times of a command that is over.
+    fn read_event(&mut self) {
+        if let Progress::Enqueued(submission, event) = &self.progress
+            && let Ok(times) = event.times()
+        {
+            self.progress = Progress::Measured(Measurement::Device(*submission, DeviceTimes::new(times)));
         }
+    }
+
+    /// `None` if the driver has given no times for its command.
+    fn measurement(&self) -> Option<Measurement> {
+        match self.progress {
+            Progress::Enqueued(..) => None,
+            Progress::Measured(measurement) => Some(measurement),
+        }
+    }
+
+    fn timing(&self, clock: &CommonClock) -> Option<Timing> {
+        let Interval { start, end } = clock.interval(self.measurement()?);
+        Some(Timing { step: self.step, lane: self.lane, start, end })
     }
 }
 
 /// The times of one execution of a block.
 pub(super) struct Recording {
     clock: HostClock,
-    timings: Mutex<Vec<PendingTiming>>,
+    steps: Mutex<Vec<RecordedStep>>,
 }
 
 impl Recording {
@@ -63,23 +61,23 @@ impl Recording {
 
     /// Records a step on the host that has just ended.
     pub fn host(&self, step: u32, start: u64) {
-        let timing = Timing { step, lane: thread_index() as u32, start, end: self.now() };
-        self.timings.lock().push(PendingTiming { timing, event: None });
+        let progress = Progress::Measured(self.clock.since(start));
+        self.steps.lock().push(RecordedStep { step, lane: thread_index() as u32, progress });
     }
 
     /// Records a command that was enqueued just after `start`, unless it has no event.
     pub fn device(&self, step: u32, queue: u8, start: u64, event: Option<Event>) {
-        if event.is_some() {
-            let timing = Timing { step, lane: queue.into(), start, end: start };
-            self.timings.lock().push(PendingTiming { timing, event });
-        }
+        let Some(event) = event else { return };
+        let submission = Submission { device: event.device(), at: start, is_foreign: false };
+        let progress = Progress::Enqueued(submission, event);
+        self.steps.lock().push(RecordedStep { step, lane: queue.into(), progress });
     }
 
     /// Changes the steps' numbers, and drops those that get none.
     pub fn renumber(&mut self, number: impl Fn(u32) -> Option<u32>) {
-        self.timings.get_mut().retain_mut(|pending| {
-            let Some(step) = number(pending.timing.step) else { return false };
-            pending.timing.step = step;
+        self.steps.get_mut().retain_mut(|recorded| {
+            let Some(step) = number(recorded.step) else { return false };
+            recorded.step = step;
             true
         });
     }
@@ -89,7 +87,7 @@ impl Recording {
 struct PendingExecution {
     run: u64,
     block: Arc<Block>,
-    timings: Vec<PendingTiming>,
+    steps: Vec<RecordedStep>,
 }
 
 pub(super) struct Recorder {
@@ -109,27 +107,23 @@ impl Recorder {
     }
 
     pub fn start(&self) -> Option<Recording> {
-        (!self.is_full()).then(|| Recording { clock: self.clock, timings: Mutex::default() })
+        (!self.is_full()).then(|| Recording { clock: self.clock, steps: Mutex::default() })
     }
 
     pub fn add(&mut self, run: u64, block: &Arc<Block>, recording: Recording) {
-        let timings = recording.timings.into_inner();
+        let steps = recording.steps.into_inner();
         // An empty execution takes memory too.
-        self.timings += timings.len() + 1;
-        self.pending.push(PendingExecution { run, block: block.clone(), timings });
+        self.timings += steps.len() + 1;
+        self.pending.push(PendingExecution { run, block: block.clone(), steps });
     }
 
     /// Reads the events, which must all be complete.
     pub fn resolve(&mut self) {
-        // Clocks drift, so each batch finds its own offsets. All is read before any is shifted.
-        let mut offsets = ClockOffsets::default();
-        let mut read = Vec::new();
-        for execution in &mut self.pending {
-            let timings = std::mem::take(&mut execution.timings).into_iter();
-            read.push(timings.filter_map(|timing| timing.read(&mut offsets)).collect::<Vec<_>>());
-        }
-        for (PendingExecution { run, block, .. }, local) in self.pending.drain(..).zip(read) {
-            let mut timings: Vec<_> = local.into_iter().map(|timing| timing.on_host(&offsets)).collect();
+        self.pending.iter_mut().flat_map(|execution| &mut execution.steps).for_each(RecordedStep::read_event);
+        let all_steps = self.pending.iter().flat_map(|execution| &execution.steps);
+        let clock = CommonClock::fit(all_steps.filter_map(RecordedStep::measurement));
+        for PendingExecution { run, block, steps } in self.pending.drain(..) {
+            let mut timings: Vec<_> = steps.iter().filter_map(|step| step.timing(&clock)).collect();
             timings.sort_unstable_by_key(|timing| timing.step);
             self.finished.push(Execution { run, block, timings });
         }

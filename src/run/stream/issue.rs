@@ -6,12 +6,12 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::jobs::ThreadJob;
-use super::lanes::{EventMark, TaskAt};
+use super::lanes::{EventMark, RecordedCommand, TaskAt};
 use super::pace::{CostHint, Pace};
 use super::schedule::Scheduler;
 use super::task::{Label, Spot, StreamTask, TaskId, Work, on_device};
 use crate::opencl::{self, Event};
-use crate::run::clock::DeviceTimes;
+use crate::run::clock::{DeviceTimes, Measurement, Submission};
 use crate::run::engine::command::Command;
 use crate::types::Site;
 
@@ -130,8 +130,10 @@ impl Scheduler {
         Some(spot)
     }
 
-    pub fn record_command(&mut self, number: u64, lane: usize, started: Option<u64>) -> Option<u64> {
-        self.recorder.as_mut()?.begin(number, self.lanes.all[lane].rank, started?).then_some(number)
+    /// What the mark of a command that was enqueued just after `started` must keep for the recorder.
+    pub fn record_command(&self, number: u64, lane: usize, started: Option<u64>) -> Option<RecordedCommand> {
+        let submission = Submission { device: self.lanes.all[lane].device, at: started?, is_foreign: false };
+        self.recorder.as_ref()?.has(number).then_some(RecordedCommand { number, submission })
     }
 
     #[inline]
@@ -241,7 +243,8 @@ impl Scheduler {
                 self.paces.learn(cost_hint, times.end - times.start);
             }
             if let Some((recorder, record)) = self.recorder.as_mut().zip(mark.record) {
-                recorder.end_on_device(record, times);
+                let rank = self.lanes.all[spot.lane].rank;
+                recorder.measure(record.number, rank, Measurement::Device(record.submission, times));
             }
         }
         let lane = &mut self.lanes.all[spot.lane];

@@ -14,6 +14,7 @@ use super::pace::{CostHint, Pace};
 use super::task::{Spot, TaskId};
 use crate::opencl::{self, Context, Event, Queue};
 use crate::plan::hazard::Use;
+use crate::run::clock::Submission;
 
 /// Lanes beyond the limit, so that a transfer need not queue behind unrelated kernels: one for each
 /// direction.
@@ -79,8 +80,14 @@ pub(super) struct EventMark {
     pub cost_hint: Option<CostHint>,
     /// The part of a host copy that it writes.
     pub download: Option<Use>,
-    /// Its entry in the recorder.
-    pub record: Option<u64>,
+    pub record: Option<RecordedCommand>,
+}
+
+/// A task whose times the recorder wants.
+#[derive(Clone, Copy)]
+pub(super) struct RecordedCommand {
+    pub number: u64,
+    pub submission: Submission,
 }
 
 impl EventMark {

@@ -62,7 +62,7 @@ impl RunningTask<'_> {
         let started = scheduler.now().filter(|_| verdict.is_ok());
         let outcome = self.unlocked(scheduler, || call(verdict));
         if let Some((recorder, started)) = scheduler.recorder.as_mut().zip(started) {
-            recorder.on_host(number, thread_index(), started);
+            recorder.measure(number, thread_index(), recorder.clock.since(started));
         }
         scheduler.damage.conclude(number, touches, outcome);
     }
@@ -115,12 +115,10 @@ impl RunningTask<'_> {
 
     /// Has the task timed by the last mark of its lane.
     fn record_foreign(self, scheduler: &mut Scheduler, lane: usize, started: Option<u64>) {
-        let Some(record) = scheduler.record_command(self.number, lane, started) else { return };
+        let Some(mut record) = scheduler.record_command(self.number, lane, started) else { return };
+        record.submission.is_foreign = true;
         if let Some(mark) = scheduler.lanes.all[lane].marks.back_mut() {
             mark.record = Some(record);
-        }
-        if let Some(recorder) = &mut scheduler.recorder {
-            recorder.time_from_enqueue(record);
         }
     }
 

@@ -7,7 +7,7 @@ use super::task::{Keys, Label, StreamTask, TaskId, on_device};
 use crate::graph::{BufferIndex, Mode, NodeKind};
 use crate::plan::timeline::{Activity, Event, Form, TimelineStep, Touch};
 use crate::plan::{Machine, Timeline};
-use crate::run::clock::{ClockOffsets, DeviceTimes, HostClock};
+use crate::run::clock::{CommonClock, HostClock, Interval, Measurement};
 use crate::types::Site;
 
 /// Recording stops at this many tasks, until the timeline is taken. They take some hundred megabytes.
@@ -18,22 +18,10 @@ pub(super) struct TimelineRecorder {
     pub clock: HostClock,
     first: u64,
     timeline: Timeline,
-    time_bases: Vec<TimeBase>,
+    /// `None` for a task that has not run, or did no work.
+    measurements: Vec<Option<Measurement>>,
     events: FxHashMap<TaskId, u32>,
     buffers: FxHashMap<BufferIndex, u32>,
-    offsets: ClockOffsets,
-}
-
-/// Which clock an event's times are on.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum TimeBase {
-    Untimed,
-    /// It starts when it was enqueued, and its end will come from its device.
-    Foreign,
-    Host,
-    Device,
-    /// It starts on the host's clock and ends on its device's.
-    Both,
 }
 
 impl TimelineRecorder {
@@ -42,18 +30,22 @@ impl TimelineRecorder {
             clock: HostClock::start(),
             first,
             timeline: Timeline::new(machine),
-            time_bases: Vec::new(),
+            measurements: Vec::new(),
             events: FxHashMap::default(),
             buffers: FxHashMap::default(),
-            offsets: ClockOffsets::default(),
         }
+    }
+
+    /// Whether a task is among those that are recorded.
+    pub fn has(&self, number: u64) -> bool {
+        self.index(number).is_some()
     }
 
     fn index(&self, number: u64) -> Option<usize> {
         number
             .checked_sub(self.first)
             .map(|index| index as usize)
-            .filter(|&index| index < self.time_bases.len())
+            .filter(|&index| index < self.measurements.len())
     }
 
     pub fn add(&mut self, number: u64, task: &StreamTask, needs: &[TaskId], keys: Keys, store: &ObjectStore) {
@@ -98,7 +90,7 @@ impl TimelineRecorder {
         needs.dedup();
         let step = self.timeline.add_step(step);
         self.timeline.add_event(Event { step, ..Event::default() }, needs);
-        self.time_bases.push(TimeBase::Untimed);
+        self.measurements.push(None);
     }
 
     pub fn identify(&mut self, number: u64, id: TaskId) {
@@ -107,63 +99,34 @@ impl TimelineRecorder {
 
     /// Whether a later task could still be drawn as following this one.
     pub fn wants(&self, id: &TaskId) -> bool {
-        self.time_bases.len() < MOST_TASKS && self.events.contains_key(id)
+        self.measurements.len() < MOST_TASKS && self.events.contains_key(id)
     }
 
     pub fn forget(&mut self, buffer: BufferIndex) {
         self.buffers.remove(&buffer);
     }
 
-    /// Notes a task's lane and the host's time just before it started. Returns whether it is recorded.
-    pub fn begin(&mut self, number: u64, lane: usize, start: u64) -> bool {
-        let Some(index) = self.index(number) else { return false };
-        let event = &mut self.timeline.events[index];
-        event.lane = lane as u32;
-        event.start = start;
-        true
-    }
-
-    pub fn on_host(&mut self, number: u64, thread: usize, start: u64) {
-        let Some(index) = self.index(number) else { return };
-        self.begin(number, thread, start);
-        self.timeline.events[index].end = self.clock.now();
-        self.time_bases[index] = TimeBase::Host;
-    }
-
-    /// Says that a task's times will be those of a barrier after it.
-    pub fn time_from_enqueue(&mut self, number: u64) {
+    /// Notes how long a task ran, and in which of its device's lanes or on which thread.
+    pub fn measure(&mut self, number: u64, lane: usize, measurement: Measurement) {
         if let Some(index) = self.index(number) {
-            self.time_bases[index] = TimeBase::Foreign;
-        }
-    }
-
-    pub fn end_on_device(&mut self, number: u64, times: DeviceTimes) {
-        let Some(index) = self.index(number) else { return };
-        let event = &mut self.timeline.events[index];
-        self.offsets.observe(self.timeline.steps[index].site, event.start, times);
-        event.end = times.end;
-        if self.time_bases[index] == TimeBase::Foreign {
-            self.time_bases[index] = TimeBase::Both;
-        } else {
-            event.start = times.start;
-            self.time_bases[index] = TimeBase::Device;
+            self.timeline.events[index].lane = lane as u32;
+            self.measurements[index] = Some(measurement);
         }
     }
 
     /// The timeline so far, and a fresh start at task `next`. Every task must be over.
     pub fn take(&mut self, next: u64, allocated: &[u64]) -> Timeline {
-        let Self { mut timeline, time_bases, offsets, .. } =
-            std::mem::replace(self, Self::new(&self.timeline.machine, next));
-        for ((event, step), time_base) in timeline.events.iter_mut().zip(&mut timeline.steps).zip(time_bases)
-        {
-            let shifted = |time: u64| offsets.on_host(step.site, time);
-            match time_base {
-                TimeBase::Untimed | TimeBase::Foreign => step.activity = Activity::Wait,
-                TimeBase::Host => {}
-                TimeBase::Device => (event.start, event.end) = (shifted(event.start), shifted(event.end)),
-                TimeBase::Both => event.end = shifted(event.end),
+        let fresh = Self::new(&self.timeline.machine, next);
+        let Self { mut timeline, measurements, .. } = std::mem::replace(self, fresh);
+        let clock = CommonClock::fit(measurements.iter().flatten().copied());
+        for (index, measurement) in measurements.into_iter().enumerate() {
+            match measurement.map(|measurement| clock.interval(measurement)) {
+                Some(Interval { start, end }) => {
+                    timeline.events[index].start = start;
+                    timeline.events[index].end = end;
+                }
+                None => timeline.steps[index].activity = Activity::Wait,
             }
-            event.end = event.end.max(event.start);
         }
         timeline.allocated = allocated.to_vec();
         timeline.settle();
