@@ -114,20 +114,12 @@ impl<T: Element> Buffer<T> {
 
     /// Copies `data` to the elements from `start` on.
     pub fn write(&self, start: usize, data: &[T]) -> Result<()> {
-        let (offset, len) = (bytes::<T>(start)?, size_of_val(data));
-        // SAFETY: `data` stays borrowed until `complete` has waited for the command.
-        Queue::complete(unsafe {
-            self.queue.write(&self.memory, offset, data.as_ptr().cast(), len, &[], true)
-        })
+        self.queue.write_blocking(&self.memory, bytes::<T>(start)?, bytemuck::cast_slice(data))
     }
 
     /// Fills `data` with the elements from `start` on.
     pub fn read(&self, start: usize, data: &mut [T]) -> Result<()> {
-        let (offset, len) = (bytes::<T>(start)?, size_of_val(data));
-        // SAFETY: `data` stays borrowed until `complete` has waited, and any bits are a valid `T`.
-        Queue::complete(unsafe {
-            self.queue.read(&self.memory, offset, data.as_mut_ptr().cast(), len, &[], true)
-        })
+        self.queue.read_blocking(&self.memory, bytes::<T>(start)?, bytemuck::cast_slice_mut(data))
     }
 
     /// Reads every element.

@@ -183,8 +183,20 @@ impl Queue {
         Ok(event.filter(|_| want_event))
     }
 
+    /// As [`write`](Self::write), but waits until it is over.
+    pub(crate) fn write_blocking(&self, memory: &Memory, offset: usize, from: &[u8]) -> Result<()> {
+        // SAFETY: `from` stays borrowed until `complete` has waited for the command.
+        Self::complete(unsafe { self.write(memory, offset, from.as_ptr(), from.len(), &[], true) })
+    }
+
+    /// As [`read`](Self::read), but waits until it is over.
+    pub(crate) fn read_blocking(&self, memory: &Memory, offset: usize, to: &mut [u8]) -> Result<()> {
+        // SAFETY: `to` stays borrowed until `complete` has waited for the command.
+        Self::complete(unsafe { self.read(memory, offset, to.as_mut_ptr(), to.len(), &[], true) })
+    }
+
     /// Waits for the command just enqueued with an event.
-    pub(super) fn complete(enqueued: Result<Option<Event>>) -> Result<()> {
+    pub(crate) fn complete(enqueued: Result<Option<Event>>) -> Result<()> {
         enqueued?.map_or(Ok(()), |event| event.wait())
     }
 }

@@ -72,6 +72,14 @@ impl HostArena {
         });
         pinned.or_else(|_| self.zeroed(bytes))
     }
+
+    /// A copy of `bytes`, pinned for a device if its driver can.
+    pub fn pinned_copy(&mut self, context: &Context, device: usize, bytes: &[u8]) -> Result<HostMemory> {
+        let copy = self.pinned(context, device, bytes.len())?;
+        // SAFETY: it has this many bytes, and nothing else knows of it.
+        unsafe { copy.0.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
+        Ok(copy)
+    }
 }
 
 /// Takes `bytes` from `rest`, or from a new block. `allocate` leaves room to align one.

@@ -102,34 +102,17 @@ impl<'a> Bench<'a> {
     /// Launches the kernel on `before`. With `chosen`, which has a byte for each work item, only those
     /// whose byte is not 0 take part.
     pub fn launch(&mut self, before: &Snapshot, chosen: Option<&[u8]>) -> Result<Snapshot, HostError> {
-        let mut after = before.clone();
-        let enqueued = self.enqueue(before, chosen, &mut after);
-        let finished = self.queue.finish();
-        enqueued.and(finished.map_err(Into::into)).map(|()| after)
-    }
-
-    /// The caller waits for the queue before it touches or drops any of the slices.
-    fn enqueue(
-        &mut self,
-        before: &Snapshot,
-        chosen: Option<&[u8]>,
-        after: &mut Snapshot,
-    ) -> Result<(), HostError> {
         let queue = &self.queue;
         let mut range = nd_range(self.launch);
-        // SAFETY: the slice is alive and unchanged until the caller has waited.
-        let upload = |memory: &Memory, bytes: &[u8]| unsafe {
-            queue.write(memory, 0, bytes.as_ptr(), bytes.len(), &[], false)
-        };
         for (copy, bytes) in self.copies.iter().zip(before) {
-            upload(&copy.all, bytes)?;
+            queue.write_blocking(&copy.all, 0, bytes)?;
         }
         let mut samplers = Vec::new();
         let mut mask = None;
         let kernel = match chosen.zip(self.chooser.as_mut()) {
             Some((chosen, chooser)) => {
                 let mask = mask.insert(self.context.allocate(self.device, chosen.len())?);
-                upload(mask, chosen)?;
+                queue.write_blocking(mask, 0, chosen)?;
                 chooser.set_memory(self.launch.arguments.len(), Some(mask))?;
                 range.local.get_or_insert([1; 3]);
                 chooser
@@ -155,11 +138,12 @@ impl<'a> Bench<'a> {
         // SAFETY: the arguments are alive, and whoever declared the program vouched for the kernel. A
         // small overrun, which is what is looked for, stays within the guards.
         unsafe { queue.launch(kernel, &range, &[], false) }?;
-        for (copy, bytes) in self.copies.iter().zip(after) {
-            // SAFETY: the slice is alive and unused until the caller has waited.
-            unsafe { queue.read(&copy.all, 0, bytes.as_mut_ptr(), bytes.len(), &[], false) }?;
+        let mut after = before.clone();
+        for (copy, bytes) in self.copies.iter().zip(&mut after) {
+            queue.read_blocking(&copy.all, 0, bytes)?;
         }
-        Ok(())
+        queue.finish()?;
+        Ok(after)
     }
 }
 

@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use super::Engine;
 use crate::graph::BufferIndex;
-use crate::opencl::{Event, Memory};
+use crate::opencl::{Memory, Queue};
 use crate::plan::{Plan, State};
 use crate::run::Result;
 use crate::types::Site;
@@ -45,10 +45,6 @@ pub(crate) fn home_device(plan: &Plan, buffer: BufferIndex) -> Option<usize> {
     (0..plan.machine.devices.len()).find(|&device| place(plan, buffer, device, |own| own).is_some())
 }
 
-fn complete(enqueued: crate::opencl::Result<Option<Event>>) -> Result<()> {
-    Ok(enqueued?.map_or(Ok(()), |event| event.wait())?)
-}
-
 impl Engine {
     fn place_beside(&mut self, buffer: BufferIndex, memory: &Memory) -> Result<Option<DevicePlace>> {
         self.resources.open_queues(memory.device(), 1)?;
@@ -63,11 +59,10 @@ impl Engine {
         let queue = self.resources.queue(from.device(), 0);
         let Some(DevicePlace { storage, elements, allocation, offset }) = place else {
             let mut bytes = vec![0; len];
-            // SAFETY: `bytes` is left alone until `complete` has waited.
-            complete(unsafe { queue.read(from, 0, bytes.as_mut_ptr(), len, &[], true) })?;
+            queue.read_blocking(from, 0, &mut bytes)?;
             return self.write(buffer, &bytes);
         };
-        complete(queue.copy(from, 0, &self.resources.memories[allocation], offset, len, &[], true))?;
+        Queue::complete(queue.copy(from, 0, &self.resources.memories[allocation], offset, len, &[], true))?;
         self.note_written(buffer);
         self.cache.set(&self.plan, &mut self.ledger.changed);
         let mut state = State::clone(self.cache.state());
@@ -84,12 +79,10 @@ impl Engine {
         let queue = self.resources.queue(to.device(), 0);
         if let Some(place) = place.filter(|place| self.is_current(place, to.device())) {
             let from = &self.resources.memories[place.allocation];
-            return complete(queue.copy(from, place.offset, to, 0, len, &[], true));
+            return Ok(Queue::complete(queue.copy(from, place.offset, to, 0, len, &[], true))?);
         }
         let queue = queue.clone();
-        let bytes = self.read(buffer)?;
-        // SAFETY: `bytes` are borrowed until `complete` has waited.
-        complete(unsafe { queue.write(to, 0, bytes.as_ptr(), bytes.len(), &[], true) })
+        Ok(queue.write_blocking(to, 0, self.read(buffer)?)?)
     }
 
     fn is_current(&self, place: &DevicePlace, device: usize) -> bool {

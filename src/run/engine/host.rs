@@ -9,7 +9,7 @@ use crate::plan::Plan;
 use crate::plan::block::Transfer;
 use crate::plan::ir::{WorkId, WorkOp};
 use crate::run::error::catch;
-use crate::types::{Element, Number, with_element};
+use crate::types::{Element, ElementType, Number, with_element};
 
 /// The bytes of the element that a buffer is full of at the start.
 pub(super) fn constant(buffer: &BufferDecl) -> SmallVec<[u8; 16]> {
@@ -75,13 +75,7 @@ impl Host<'_> {
         }
         // SAFETY: nothing writes the source meanwhile.
         let source = unsafe { &*self.bytes(&located[0]) };
-        match op {
-            WorkOp::CopyBox(shape) => copy_box(**shape, ty.size(), source, target),
-            WorkOp::Combine(op) => {
-                with_element!(ty, T => combine::<T>(*op, bytemuck::cast_slice(source), bytemuck::cast_slice_mut(target)))
-            }
-            _ => target.copy_from_slice(source),
-        }
+        copy_or_combine(op, ty, source, target);
         Ok(())
     }
 
@@ -107,6 +101,17 @@ pub(super) fn fill(target: &mut [u8], element: &[u8]) {
         2 => typed::<u16>(target, element),
         4 => typed::<u32>(target, element),
         _ => typed::<u64>(target, element),
+    }
+}
+
+/// Does a node that only brings the elements of `source` into `target`.
+pub(super) fn copy_or_combine(op: &WorkOp, ty: ElementType, source: &[u8], target: &mut [u8]) {
+    match op {
+        WorkOp::CopyBox(shape) => copy_box(**shape, ty.size(), source, target),
+        WorkOp::Combine(op) => {
+            with_element!(ty, T => combine::<T>(*op, bytemuck::cast_slice(source), bytemuck::cast_slice_mut(target)))
+        }
+        _ => target.copy_from_slice(source),
     }
 }
 

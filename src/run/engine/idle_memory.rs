@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use super::Engine;
 use super::resources::Resources;
-use crate::graph::BufferIndex;
+use crate::graph::{Access, BufferIndex, Mode};
 use crate::plan::{Plan, State};
 use crate::run::Result;
 
@@ -39,8 +39,11 @@ impl<'e> IdleMemory<'e> {
     /// Where a section is. Its storage is allocated if need be, and then stays as long as the engine.
     #[inline]
     pub fn locate(&mut self, section: &Section) -> Result<*mut [u8]> {
-        let Section { buffer, range } = section;
-        let storage = self.state.storage(*buffer);
+        self.locate_in(self.state.storage(section.buffer), &section.range)
+    }
+
+    #[inline]
+    fn locate_in(&mut self, storage: BufferIndex, range: &Range<usize>) -> Result<*mut [u8]> {
         let declared = self.plan.work.buffer(storage);
         assert!(range.start <= range.end && range.end <= declared.len, "a section is within its storage");
         let size = declared.ty.size();
@@ -64,10 +67,19 @@ impl<'e> IdleMemory<'e> {
 
     /// Lends `source` to read and `target` to write. They must be of different buffers.
     pub fn read_and_write(&mut self, source: &Section, target: &Section) -> Result<(&[u8], &mut [u8])> {
-        assert_ne!(self.state.storage(source.buffer), self.state.storage(target.buffer));
-        let source = self.locate(source)?;
-        let target = self.write(target)?;
-        // SAFETY: as for `read`, and `target` is in another storage.
-        Ok((unsafe { &*source }, target))
+        let stored = |section: &Section, mode| {
+            Access::new(self.state.storage(section.buffer), mode, section.range.clone())
+        };
+        self.operands(&stored(source, Mode::Read), &stored(target, Mode::Write))
+    }
+
+    /// As [`read_and_write`](Self::read_and_write), for accesses that name storages.
+    pub fn operands(&mut self, source: &Access, target: &Access) -> Result<(&[u8], &mut [u8])> {
+        assert_ne!(source.buffer, target.buffer);
+        let source = self.locate_in(source.buffer, &source.range())?;
+        let target = self.locate_in(target.buffer, &target.range())?;
+        // SAFETY: they are allocated and in different storages, and nothing else can use them while `self`
+        // is borrowed.
+        Ok(unsafe { (&*source, &mut *target) })
     }
 }

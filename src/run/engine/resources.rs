@@ -127,14 +127,9 @@ impl Resources {
         Ok(Some(match self.constants.entry((device, bytes)) {
             Entry::Occupied(known) => *known.get(),
             Entry::Vacant(new) => {
-                let bytes = &new.key().1;
-                let copy = self.arena.lock().pinned(
-                    self.runtime.context()?,
-                    device - self.devices.start,
-                    bytes.len(),
-                )?;
-                // SAFETY: it has this many bytes, and nothing else knows of it.
-                unsafe { copy.0.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
+                let (_, bytes) = new.key();
+                let context = self.runtime.context()?;
+                let copy = self.arena.lock().pinned_copy(context, device - self.devices.start, bytes)?;
                 *new.insert(copy)
             }
         }))

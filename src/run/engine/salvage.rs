@@ -9,14 +9,14 @@ use rustc_hash::FxHashMap;
 
 use super::Engine;
 use super::failures::Failures;
-use super::host::Host;
+use super::host::copy_or_combine;
 use super::prepared::Job;
 use crate::graph::{Access, BufferIndex};
 use crate::plan::block::{Action, Block};
 use crate::plan::ir::{Work, WorkId, WorkOp};
 use crate::plan::{Plan, State, Traffic};
+use crate::run::Result;
 use crate::run::alert::Alert;
-use crate::run::{Error, Result};
 use crate::types::Site;
 
 /// A step that was left out, and would have delivered the work of nodes that ran.
@@ -126,14 +126,14 @@ impl Engine {
     }
 
     fn make_delivery(&mut self, delivery: &Delivery) -> Result<()> {
-        let Delivery { node, source, target } = *delivery;
+        let Delivery { source, target, .. } = *delivery;
         for access in [source, target] {
             if access.mode.needs_contents() && self.plan.layout.is_tracked(access.buffer) {
                 let job = self.enter(&Job::Bring(access.buffer, access.range()))?;
                 self.execute(job, &Failures::new(&Alert::default()), &mut Traffic::default())?;
             }
         }
-        let delivered = self.drain().and_then(|()| self.run_on_first_host(node, [source, target]));
+        let delivered = self.drain().and_then(|()| self.deliver_on_first_host(delivery));
         self.share_outcome(delivered)?;
         if self.plan.layout.is_tracked(target.buffer) {
             let mut state = State::clone(self.cache.state());
@@ -143,16 +143,15 @@ impl Engine {
         Ok(())
     }
 
-    /// Nothing may be in flight.
-    fn run_on_first_host(&mut self, node: WorkId, located: [Access; 2]) -> Result<()> {
+    fn deliver_on_first_host(&mut self, delivery: &Delivery) -> Result<()> {
         if self.follows() {
             return Ok(());
         }
-        for access in located {
-            self.resources.on_host(&self.plan, access.buffer)?;
-        }
-        let host = Host { plan: &self.plan, memory: &self.resources.host, values: &self.values };
-        // SAFETY: both host copies are allocated, nothing is in flight, and no task is running.
-        unsafe { host.run(node, &located) }.map_err(|cause| Error::failed("keeping a result".into(), cause))
+        let plan = self.plan.clone();
+        let mut memory = self.idle_memory()?;
+        let (source, target) = memory.operands(&delivery.source, &delivery.target)?;
+        let ty = plan.work.buffer(delivery.source.buffer).ty;
+        copy_or_combine(&plan.work.node(delivery.node).op, ty, source, target);
+        Ok(())
     }
 }

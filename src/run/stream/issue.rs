@@ -10,6 +10,7 @@ use super::lanes::{EventMark, RecordedCommand, TaskAt};
 use super::pace::{CostHint, Pace};
 use super::schedule::Scheduler;
 use super::task::{Label, Spot, StreamTask, TaskId, Work, on_device};
+use crate::graph::HostError;
 use crate::opencl::{self, Event};
 use crate::run::clock::{DeviceTimes, Measurement, Submission};
 use crate::run::engine::command::Command;
@@ -41,10 +42,7 @@ impl Scheduler {
             && let Some(lane) =
                 self.lanes.eventless_lane(*device, needs).filter(|_| !self.is_cancelled(number))
         {
-            // SAFETY: the store keeps a copy until every task that uses it is over, and all that conflict
-            // with this command are over or ahead of it in this queue.
-            return match unsafe { command.enqueue(&self.store, &[], &self.lanes.all[lane].queue, &[], false) }
-            {
+            return match self.enqueue(command, lane, &[], false) {
                 Ok(_) => {
                     self.flush_soon(lane, false);
                     let spot = self.lanes.push(lane);
@@ -89,9 +87,7 @@ impl Scheduler {
         let started = self.now();
         let waits: SmallVec<[&Event; 4]> = choice.waits.iter().map(|event| &**event).collect();
         let enqueued = self.verdict(number, &task.label, &task.touches).and_then(|()| {
-            // SAFETY: the store keeps a copy until every task that uses it is over, and the scheduler
-            // has ordered this command after all that conflict with it.
-            let enqueued = unsafe { command.enqueue(&self.store, &[], &lane.queue, &waits, signals) };
+            let enqueued = self.enqueue(command, choice.lane, &waits, signals);
             enqueued.map_err(|cause| task.label.failure(cause))
         });
         let event = match enqueued {
@@ -128,6 +124,20 @@ impl Scheduler {
             self.poll(|_| true);
         }
         Some(spot)
+    }
+
+    /// Only for the command that is being issued, with the lane and waits that were chosen for its needs.
+    #[inline(always)]
+    fn enqueue(
+        &self,
+        command: &Command,
+        lane: usize,
+        waits: &[&Event],
+        signals: bool,
+    ) -> Result<Option<Event>, HostError> {
+        // SAFETY: the store keeps a copy until every task that uses it is over. All that conflict with this
+        // command are over, ahead of it in this lane, or among `waits`.
+        unsafe { command.enqueue(&self.store, &[], &self.lanes.all[lane].queue, waits, signals) }
     }
 
     /// What the mark of a command that was enqueued just after `started` must keep for the recorder.

@@ -13,6 +13,7 @@ mod contents;
 mod damage;
 mod enqueue;
 mod flush;
+mod host_pool;
 mod issue;
 mod jobs;
 mod kernel;
@@ -40,12 +41,12 @@ use smallvec::SmallVec;
 
 use self::buffer_record::{BufferCopy, BufferRecord};
 pub use self::buffer_record::{ListenerId, Notice};
+use self::host_pool::HostPool;
 pub use self::kernel::KernelLaunch;
 use self::kernel_cache::Kernels;
 pub use self::operations::Foreign;
 pub use self::pipeline::PipelineRun;
 use self::schedule::Scheduler;
-use self::store::HostPool;
 
 use self::task::{Keys, TaskId, on_device};
 pub use self::wait::StreamCanceller;

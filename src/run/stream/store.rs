@@ -3,17 +3,13 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use rustc_hash::FxHashMap;
 
+use super::host_pool::HostBlock;
 use super::task::Keys;
 use crate::graph::{BufferIndex, HostMemory};
-use crate::opencl::{Context, Kernel, Memory, Sampler};
-use crate::run::Result;
+use crate::opencl::{Kernel, Memory, Sampler};
 use crate::run::engine::command::Objects;
-use crate::run::host_memory::{HostArena, NOWHERE};
-
-/// Host copies up to this size share an arena, and are used again rather than freed.
-const SMALL: usize = 64 << 10;
+use crate::run::host_memory::NOWHERE;
 
 #[derive(Default)]
 pub(super) struct ObjectStore {
@@ -83,70 +79,5 @@ impl Objects for ObjectStore {
 
     fn host_copy(&self, buffer: BufferIndex) -> HostMemory {
         self.blocks[buffer.index()].as_ref().map_or(NOWHERE, |block| block.start)
-    }
-}
-
-/// Gives out host copies. They are pinned if any device has memory of its own, since a transfer to
-/// pageable memory blocks the thread that enqueues it.
-pub(super) struct HostPool {
-    context: Context,
-    pins_for: Option<usize>,
-    small: Arc<Mutex<Small>>,
-}
-
-#[derive(Default)]
-struct Small {
-    arena: HostArena,
-    /// By size, a power of two.
-    spare: FxHashMap<usize, Vec<HostMemory>>,
-}
-
-/// One buffer's copy on the host.
-pub(super) struct HostBlock {
-    pub start: HostMemory,
-    owner: Owner,
-}
-
-enum Owner {
-    Pool(Arc<Mutex<Small>>, usize),
-    Alone { _arena: Box<HostArena> },
-}
-
-impl HostPool {
-    pub fn new(context: &Context, fastest_first: &[usize]) -> Self {
-        let discrete = |&device: &usize| !context.devices()[device].capabilities().unified_memory;
-        let pins_for = fastest_first.iter().copied().find(discrete);
-        Self { context: context.clone(), pins_for, small: Arc::default() }
-    }
-
-    pub fn zeroed(&self, bytes: usize) -> Result<HostBlock> {
-        let allocate = |arena: &mut HostArena, bytes| match self.pins_for {
-            Some(device) => arena.pinned(&self.context, device, bytes),
-            None => arena.zeroed(bytes),
-        };
-        let block = if bytes <= SMALL {
-            let size = bytes.next_power_of_two();
-            let mut small = self.small.lock();
-            let spare = small.spare.get_mut(&size).and_then(Vec::pop);
-            let start = spare.map_or_else(|| allocate(&mut small.arena, size), Ok)?;
-            HostBlock { start, owner: Owner::Pool(self.small.clone(), size) }
-        } else {
-            let mut arena = Box::default();
-            HostBlock { start: allocate(&mut arena, bytes)?, owner: Owner::Alone { _arena: arena } }
-        };
-        // Only small blocks are used again.
-        if bytes <= SMALL {
-            // SAFETY: the block has at least `bytes`, and nothing else knows of it.
-            unsafe { block.start.0.write_bytes(0, bytes) };
-        }
-        Ok(block)
-    }
-}
-
-impl Drop for HostBlock {
-    fn drop(&mut self) {
-        if let Owner::Pool(small, size) = &self.owner {
-            small.lock().spare.entry(*size).or_default().push(self.start);
-        }
     }
 }

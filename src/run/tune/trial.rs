@@ -134,9 +134,7 @@ impl Trial<'_> {
             let buffers = self.candidates.family.buffers.iter().zip(&self.memories);
             for (buffer, memory) in buffers.filter(|(buffer, _)| buffer.is_written) {
                 let mut bytes = vec![0_u8; buffer.bytes];
-                // SAFETY: `bytes` is alive and unused until the queue has finished.
-                let read = unsafe { self.queue.read(memory, 0, bytes.as_mut_ptr(), bytes.len(), &[], false) };
-                self.queue.finish().and(read)?;
+                self.queue.read_blocking(memory, 0, &mut bytes)?;
                 hasher.update(&bytes);
             }
         }
@@ -147,9 +145,7 @@ impl Trial<'_> {
         let mut rng = fastrand::Rng::with_seed(data as u64);
         for (buffer, memory) in self.candidates.family.buffers.iter().zip(&self.memories) {
             let pattern = random(buffer.ty, PATTERN.min(buffer.bytes / buffer.ty.size()), data, &mut rng);
-            // SAFETY: `pattern` is alive and unchanged until the queue has finished.
-            let written = unsafe { self.queue.write(memory, 0, pattern.as_ptr(), pattern.len(), &[], false) };
-            self.queue.finish().and(written)?;
+            self.queue.write_blocking(memory, 0, &pattern)?;
             let mut filled = pattern.len();
             while filled < buffer.bytes {
                 let more = filled.min(buffer.bytes - filled);
