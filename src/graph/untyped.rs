@@ -57,7 +57,17 @@ impl BufferUse {
         Self { access: self.access.with_pattern(pattern), ..self }
     }
 
-    fn with_mode(self, mode: Mode) -> Self {
+    /// The buffer that is used.
+    pub fn buffer(self) -> BufferId {
+        self.buffer
+    }
+
+    /// What is done with it.
+    pub fn mode(self) -> Mode {
+        self.access.mode
+    }
+
+    pub(crate) fn with_mode(self, mode: Mode) -> Self {
         Self { access: self.access.with_mode(mode), ..self }
     }
 }

@@ -207,6 +207,17 @@ impl Canceller {
         self.0.lock().iter().for_each(|ticket| ticket.cancel());
     }
 
+    /// Whether every run that has been started is over.
+    pub fn is_idle(&self) -> bool {
+        self.unfinished().is_none()
+    }
+
+    /// Whether a run is waiting for the caller, as for one of its host nodes or callbacks. Such a caller
+    /// must not wait for a lock that is held around the run.
+    pub fn waits_for_caller(&self) -> bool {
+        self.unfinished().is_some_and(|last| last.check_caller().is_err())
+    }
+
     pub(super) fn issue(&self) -> Arc<Ticket> {
         let alert = Alert::new(RunScope::of(Arc::as_ptr(&self.0).addr()));
         let mut live = self.0.lock();

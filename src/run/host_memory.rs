@@ -2,9 +2,10 @@
 
 use rustc_hash::FxHashMap;
 
+use super::kept::KeptMemory;
 use super::{Error, Result};
 use crate::graph::HostMemory;
-use crate::opencl::{Context, Pinned};
+use crate::opencl::Context;
 use crate::types::huge_pages;
 
 /// Each block has its own cache lines, so that host nodes on different buffers share none.
@@ -33,9 +34,9 @@ impl Default for ChunkRest {
 /// Its memory is only ever used through the addresses that it gives out.
 #[derive(Default)]
 pub(super) struct HostArena {
-    heap: Vec<Vec<u8>>,
-    pinned: Vec<Pinned>,
-    kept: Vec<Vec<u8>>,
+    blocks: Vec<KeptMemory>,
+    /// How many of them it took from the heap.
+    heap_blocks: usize,
     /// Of the current chunk of the heap, and of each device's pinned memory.
     rest: ChunkRest,
     pinned_rest: FxHashMap<usize, ChunkRest>,
@@ -45,30 +46,27 @@ impl HostArena {
     /// Zeroed pageable memory.
     #[inline]
     pub fn zeroed(&mut self, bytes: usize) -> Result<HostMemory> {
-        let chunk = CHUNK << self.heap.len().min(CHUNK_DOUBLINGS);
+        let chunk = CHUNK << self.heap_blocks.min(CHUNK_DOUBLINGS);
         cut(&mut self.rest, bytes, chunk, |bytes| {
             // The allocator gets zeros from the system for nothing only at its natural alignment.
             let block = bytemuck::allocation::try_zeroed_vec::<u8>(bytes + ALIGNMENT);
-            let mut block = block.map_err(|()| Error::Exhausted(format!("{bytes} bytes of memory")))?;
-            let start = block.as_mut_ptr();
-            self.heap.push(block);
+            let block = block.map_err(|()| Error::Exhausted(format!("{bytes} bytes of memory")))?;
+            let start = add(&mut self.blocks, KeptMemory::heap(block));
+            self.heap_blocks += 1;
             huge_pages::advise(start, bytes);
             Ok(start)
         })
     }
 
     /// Takes over memory that is already filled.
-    pub fn keep(&mut self, mut bytes: Vec<u8>) -> HostMemory {
-        let start = HostMemory(bytes.as_mut_ptr());
-        self.kept.push(bytes);
-        start
+    pub fn keep(&mut self, bytes: Vec<u8>) -> HostMemory {
+        HostMemory(add(&mut self.blocks, KeptMemory::heap(bytes)))
     }
 
     /// Zeroed memory, pinned for a device if its driver can.
     pub fn pinned(&mut self, context: &Context, device: usize, bytes: usize) -> Result<HostMemory> {
         let pinned = cut(self.pinned_rest.entry(device).or_default(), bytes, CHUNK, |bytes| {
-            self.pinned.push(context.pinned(device, bytes + ALIGNMENT)?);
-            Ok(self.pinned[self.pinned.len() - 1].as_ptr())
+            Ok(add(&mut self.blocks, KeptMemory::pinned(context.pinned(device, bytes + ALIGNMENT)?)))
         });
         pinned.or_else(|_| self.zeroed(bytes))
     }
@@ -80,6 +78,13 @@ impl HostArena {
         unsafe { copy.0.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
         Ok(copy)
     }
+}
+
+/// Returns the block's first byte.
+fn add(blocks: &mut Vec<KeptMemory>, block: KeptMemory) -> *mut u8 {
+    let start = block.start();
+    blocks.push(block);
+    start
 }
 
 /// Takes `bytes` from `rest`, or from a new block. `allocate` leaves room to align one.

@@ -1,6 +1,7 @@
 //! The API that bindings use, in which element types are values.
 
-use clflow::graph::{Arg, BufferUse, Builder, HostView, Mode};
+use clflow::graph::{Arg, BufferUse, Builder, Bytes, HostView, Mode};
+use clflow::run::KeptMemory;
 use clflow::{ElementType, Graph, Number, Runtime};
 
 #[test]
@@ -53,4 +54,40 @@ fn brackets_that_do_not_match_are_mistakes() {
         builder.close();
     });
     assert!(two_elses.contains("must follow the first arm"), "{two_elses}");
+}
+
+#[test]
+fn a_stream_runs_with_no_rust_types() {
+    let mut stream = Runtime::new().unwrap().stream().unwrap();
+    let [x, y] = ["x", "y"].map(|name| stream.buffer_any(name, ElementType::U16, &[3]).unwrap());
+    let all = |buffer, mode| BufferUse::new(buffer, mode);
+    stream.fill_any(all(x, Mode::Overwrite), Number::Int(7)).unwrap();
+    stream.set_bytes(all(x, Mode::Overwrite).with_range(2..3), &9u16.to_ne_bytes()).unwrap();
+    stream.copy_any(all(x, Mode::Read).with_range(1..3), y, 0).unwrap();
+    let uses = [all(x, Mode::Read).with_range(0..1), all(y, Mode::Write).with_range(2..3)];
+    let copied = stream.host("copy", &uses[..], |mut bytes| match &mut bytes[..] {
+        [Bytes::Read(from), Bytes::Write(to)] => {
+            to.copy_from_slice(from);
+            Ok(())
+        }
+        other => Err(format!("{other:?}").into()),
+    });
+    copied.unwrap();
+    assert_eq!(bytemuck::cast_slice::<u8, u16>(stream.get_bytes(all(y, Mode::Read)).unwrap()), [7, 9, 7]);
+    assert!(stream.fill_any(all(x, Mode::Overwrite), Number::Int(-1)).is_err());
+}
+
+#[test]
+fn kept_memory_outlives_its_pipeline() {
+    let mut graph = Graph::new();
+    let x = graph.output::<u8>("x", [1 << 26]);
+    let mut pipeline = Runtime::new().unwrap().compile(&graph).unwrap();
+    pipeline.set_with(x, |x| x[1 << 25] = 5).unwrap();
+    let bytes = pipeline.get(x).unwrap();
+    let _kept = KeptMemory::of(bytes).unwrap();
+    let middle = &raw const bytes[1 << 25];
+    drop(pipeline);
+    // SAFETY: the memory is kept, and nothing writes it.
+    assert_eq!(unsafe { *middle }, 5);
+    assert!(KeptMemory::of(&[1, 2, 3]).is_none());
 }

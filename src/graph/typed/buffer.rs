@@ -18,13 +18,19 @@ impl<T> Buffer<T> {
         Self { graph, id, element: PhantomData }
     }
 
-    fn from_id(buffer: BufferId) -> Self {
+    pub(crate) fn from_id(buffer: BufferId) -> Self {
         Self::new(buffer.graph, buffer.id)
     }
 
     /// The same buffer without its type.
     pub fn id(self) -> BufferId {
         BufferId { id: self.id, graph: self.graph }
+    }
+}
+
+impl<T> From<Buffer<T>> for BufferId {
+    fn from(buffer: Buffer<T>) -> Self {
+        buffer.id()
     }
 }
 

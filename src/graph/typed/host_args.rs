@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use super::kernel_args::for_tuples;
 use crate::graph::{
-    Builder, Expr, HostCall, HostError, HostFunction, HostResult, Mistake, Param, Read, Reduce, Term, Write,
+    BufferUse, Builder, Expr, HostCall, HostError, HostFunction, HostResult, Mistake, Param, Read, Reduce,
+    Term, Write,
 };
 use crate::types::Element;
 
@@ -90,6 +91,7 @@ impl Cursor<'_> {
 /// | `x.write()`, `x.read_write()`, `x.overwrite()`, `x.reduce(op)` | `&mut [T]` |
 /// | a [`Param`] | its value |
 /// | a tuple, array or `Vec` of those | a tuple, array or `Vec` |
+/// | a slice of [`BufferUse`]s | a `Vec` of [`Bytes`] |
 ///
 /// A slice cannot outlive the call, and one that was declared `read` cannot be written:
 ///
@@ -144,6 +146,41 @@ impl<T: Element> HostArgs for Param<T> {
 
     fn borrow(_: &(), cursor: &mut Cursor<'_>) -> Result<T, HostError> {
         cursor.scalar()
+    }
+}
+
+/// The elements that a [`BufferUse`] covers, as native bytes that are aligned for their type.
+#[derive(Debug)]
+pub enum Bytes<'a> {
+    /// Those of a `read` access.
+    Read(&'a [u8]),
+    /// Those of any other.
+    Write(&'a mut [u8]),
+}
+
+impl HostArgs for &[BufferUse] {
+    type Views<'a> = Vec<Bytes<'a>>;
+    /// The size of each buffer's elements.
+    type Lengths = Vec<usize>;
+
+    fn declare(self, node: &mut Builder<'_>) -> Vec<usize> {
+        let declare = |&used: &BufferUse| {
+            node.access(used);
+            node.0.resolve_any(used.buffer()).map_or(0, |buffer| buffer.ty.size())
+        };
+        self.iter().map(declare).collect()
+    }
+
+    fn borrow<'a>(sizes: &Vec<usize>, cursor: &mut Cursor<'a>) -> Result<Self::Views<'a>, HostError> {
+        let borrow = |size: &usize| {
+            let access = &cursor.call.located[cursor.accesses];
+            cursor.accesses += 1;
+            let start = cursor.call.memory[access.buffer.index()].0.wrapping_add(access.start * size);
+            let bytes = std::ptr::slice_from_raw_parts_mut(start, access.range().len() * size);
+            // SAFETY: `HostCall::new` vouches for the memory, and the cursor hands each access out once.
+            unsafe { if access.mode.writes() { Bytes::Write(&mut *bytes) } else { Bytes::Read(&*bytes) } }
+        };
+        Ok(sizes.iter().map(borrow).collect())
     }
 }
 

@@ -92,7 +92,7 @@ impl Host<'_> {
 }
 
 /// Repeats one element's bytes over aligned memory.
-pub(super) fn fill(target: &mut [u8], element: &[u8]) {
+pub(in crate::run) fn fill(target: &mut [u8], element: &[u8]) {
     fn typed<T: Element>(target: &mut [u8], element: &[u8]) {
         bytemuck::cast_slice_mut(target).fill(bytemuck::pod_read_unaligned::<T>(element));
     }

@@ -34,6 +34,7 @@ use self::execute::BlockExecution;
 use self::failures::{Failures, UndoneSteps};
 pub(super) use self::frame::{FrameInFlight, FrameOutput};
 use self::host::Host;
+pub(super) use self::host::fill;
 use self::in_flight::InFlight;
 use self::ledger::Ledger;
 pub(super) use self::lineage::Lineage;

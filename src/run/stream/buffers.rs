@@ -6,17 +6,24 @@ use super::buffer_record::{BufferCopy, BufferRecord, CopyMemory};
 use super::store::Facts;
 use super::task::{StreamTask, Work, on_device};
 use super::{Result, Stream};
-use crate::graph::{Access, Buffer, BufferIndex, Graph, HostMemory, Mistake, Mode, Subject, new_identity};
+use crate::graph::{
+    Access, Buffer, BufferId, BufferIndex, Graph, HostMemory, Mistake, Mode, Subject, new_identity,
+};
 use crate::opencl::{self, Memory, RawHandle};
 use crate::run::host_memory::NOWHERE;
-use crate::types::{Element, ImageFormat, ImageSize, Site};
+use crate::types::{Element, ElementType, ImageFormat, ImageSize, Site};
 
 /// Making buffers. A shape is row-major, and a buffer starts as zeros. It takes memory only where it is
 /// used, until it is freed or the stream is dropped.
 impl Stream {
     /// Makes a buffer.
     pub fn buffer<T: Element>(&mut self, name: &str, shape: impl AsRef<[usize]>) -> Result<Buffer<T>> {
-        self.declare(|graph| graph.buffer(name, shape))
+        self.buffer_any(name, T::TYPE, shape.as_ref()).map(Buffer::from_id)
+    }
+
+    /// As [`buffer`](Self::buffer), for a type that is known only at run time.
+    pub fn buffer_any(&mut self, name: &str, ty: ElementType, shape: &[usize]) -> Result<BufferId> {
+        self.declare(|graph| graph.builder().buffer(name, ty, shape))
     }
 
     /// Makes a buffer that starts as `data`.
@@ -38,7 +45,12 @@ impl Stream {
         format: ImageFormat,
         size: impl Into<ImageSize>,
     ) -> Result<Buffer<T>> {
-        self.declare(|graph| graph.image(name, format, size))
+        self.declare(|graph| graph.image::<T>(name, format, size).id()).map(Buffer::from_id)
+    }
+
+    /// As [`image`](Self::image), for a format that is known only at run time.
+    pub fn image_any(&mut self, name: &str, format: ImageFormat, size: ImageSize) -> Result<BufferId> {
+        self.declare(|graph| graph.builder().image(name, format, size))
     }
 
     /// Uses an existing buffer or image of the stream's [context](Self::context), with no copy. No other
@@ -48,6 +60,32 @@ impl Stream {
     /// [`finish`](Self::finish), they are in `memory`, and its owner may use or change them there until
     /// the stream next does. Freeing it or dropping the stream also puts them there.
     pub fn adopt<T: Element>(&mut self, name: &str, memory: &Memory) -> Result<Buffer<T>> {
+        self.check_adoptable(name, memory)?;
+        let buffer = match memory.image() {
+            Some((format, size)) => self.image(name, format, size)?,
+            None => {
+                self.buffer(name, [opencl::Buffer::<T>::from_memory(&self.context, memory.clone())?.len()])?
+            }
+        };
+        self.take_over(buffer.id, memory);
+        Ok(buffer)
+    }
+
+    /// As [`adopt`](Self::adopt), for a type that is known only at run time. An image has its own.
+    pub fn adopt_any(&mut self, name: &str, ty: ElementType, memory: &Memory) -> Result<BufferId> {
+        self.check_adoptable(name, memory)?;
+        let buffer = match memory.image() {
+            Some((format, size)) => self.image_any(name, format, size)?,
+            None if memory.size().is_multiple_of(ty.size()) => {
+                self.buffer_any(name, ty, &[memory.size() / ty.size()])?
+            }
+            None => return Err(self.invalid(format!("the {memory} is not a whole number of {ty}"))),
+        };
+        self.take_over(buffer.id, memory);
+        Ok(buffer)
+    }
+
+    fn check_adoptable(&self, name: &str, memory: &Memory) -> Result<()> {
         if !self.context.owns(memory) {
             return Err(
                 self.invalid(format!("`{name}` cannot adopt the {memory}, which is of another context"))
@@ -58,19 +96,15 @@ impl Stream {
                 "`{name}` cannot adopt the {memory}, which this stream has already, in whole or in part"
             )));
         }
-        let buffer = match memory.image() {
-            Some((format, size)) => self.image(name, format, size)?,
-            None => {
-                self.buffer(name, [opencl::Buffer::<T>::from_memory(&self.context, memory.clone())?.len()])?
-            }
-        };
-        let id = buffer.id;
+        Ok(())
+    }
+
+    fn take_over(&mut self, id: BufferIndex, memory: &Memory) {
         let site = on_device(memory.device());
         self.install(self.keys.of(id, site), memory.clone());
         self.slots[id.index()].home = Some(site);
         self.adopted.insert(id);
         self.note_write(&self.whole(id, Mode::Overwrite), site);
-        Ok(buffer)
     }
 
     fn has_any_of(&self, memory: &Memory) -> bool {
@@ -99,7 +133,7 @@ impl Stream {
     /// Frees a buffer once the operations that use it are over. Its handle is refused from now on.
     ///
     /// It does not wait for them, unless the buffers that are on their way out hold much memory.
-    pub fn free<T: Element>(&mut self, buffer: Buffer<T>) -> Result<()> {
+    pub fn free(&mut self, buffer: impl Into<BufferId>) -> Result<()> {
         let id = self.resolve(buffer)?;
         self.send_home([id])?;
         let needs = self.conflicts_everywhere(&[self.whole(id, Mode::Write)]);
@@ -124,8 +158,9 @@ impl Stream {
         Ok(())
     }
 
-    pub(super) fn resolve<T: Element>(&self, buffer: Buffer<T>) -> Result<BufferIndex> {
-        let found = self.graph.declared().resolve(buffer);
+    pub(super) fn resolve(&self, buffer: impl Into<BufferId>) -> Result<BufferIndex> {
+        let buffer = buffer.into();
+        let found = self.graph.declared().resolve_any(buffer);
         found.map(|_| buffer.id).map_err(|mistake| self.refuse(Subject::Graph, mistake))
     }
 
@@ -134,7 +169,7 @@ impl Stream {
     }
 
     /// Adds a buffer to the graph, and moves it to an id that is vacant if there is one.
-    fn declare<T: Element>(&mut self, add: impl FnOnce(&mut Graph) -> Buffer<T>) -> Result<Buffer<T>> {
+    fn declare(&mut self, add: impl FnOnce(&mut Graph) -> BufferId) -> Result<BufferId> {
         self.reset();
         self.compact_names();
         let new = add(&mut self.graph).id;
@@ -164,7 +199,7 @@ impl Stream {
             scheduler.store.facts[id.index()] = facts;
         }
         self.slots[id.index()].name = name;
-        Ok(Buffer::new(data.identity ^ declared.stamp, id))
+        Ok(data.handle(id))
     }
 
     fn compact_names(&mut self) {

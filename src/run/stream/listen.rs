@@ -2,16 +2,16 @@
 
 use super::buffer_record::{Listener, ListenerId, Notice};
 use super::{Result, Stream};
-use crate::graph::{Access, Buffer, BufferIndex, Mode, new_identity};
-use crate::types::{Element, Site};
+use crate::graph::{Access, BufferId, BufferIndex, Mode, new_identity};
+use crate::types::Site;
 
 /// Listeners are called in the order added, by the call that enqueues the access. An access that both
 /// reads and writes is heard by both kinds. The moves that the stream makes by itself are not heard.
 impl Stream {
     /// Calls `listener` for each operation that reads `buffer`.
-    pub fn on_read<T: Element>(
+    pub fn on_read(
         &mut self,
-        buffer: Buffer<T>,
+        buffer: impl Into<BufferId>,
         listener: impl FnMut(&Notice<'_>) + Send + 'static,
     ) -> Result<ListenerId> {
         let reads = |mode| !matches!(mode, Mode::Write | Mode::Overwrite);
@@ -19,9 +19,9 @@ impl Stream {
     }
 
     /// Calls `listener` for each operation that writes `buffer`.
-    pub fn on_write<T: Element>(
+    pub fn on_write(
         &mut self,
-        buffer: Buffer<T>,
+        buffer: impl Into<BufferId>,
         listener: impl FnMut(&Notice<'_>) + Send + 'static,
     ) -> Result<ListenerId> {
         Ok(self.listen(self.resolve(buffer)?, Mode::writes, Box::new(listener)))

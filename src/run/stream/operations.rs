@@ -7,12 +7,13 @@ use super::pace::CostHint;
 use super::task::{Label, UserCall, Work};
 use super::{Accesses, NODE, Result, Stream};
 use crate::graph::{
-    Access, Buffer, BufferIndex, Builder, Declarations, HostArgs, HostCall, HostError, HostResult, Mistake,
-    Mode, NodeKind, Op, Pin, Read, Subject, Write, bind_once,
+    Access, Buffer, BufferId, BufferIndex, BufferUse, Builder, Bytes, Declarations, HostArgs, HostCall,
+    HostError, HostResult, Mistake, Mode, NodeKind, Op, Pin, Read, Subject, Write, bind_once,
 };
 use crate::opencl::{self, Event, Memory, Queue};
 use crate::run::engine::command::{Command, Value};
-use crate::types::{Element, Site};
+use crate::run::engine::fill;
+use crate::types::{Element, Number, Site};
 
 /// What [foreign work](Stream::foreign) is given. Each part has a `raw` method for a C API.
 #[derive(Clone, Copy, Debug)]
@@ -75,16 +76,23 @@ impl Stream {
 
     /// Copies the elements that `from` covers into `to`, starting at element `at`.
     pub fn copy_range<T: Element>(&mut self, from: Read<T>, to: Buffer<T>, at: usize) -> Result<()> {
-        self.reset();
-        self.graph.copy_range(from, to, at);
+        self.copy_any(from.untyped(), to.id(), at)
+    }
+
+    /// As [`copy_range`](Self::copy_range), for buffers of any type.
+    pub fn copy_any(&mut self, from: BufferUse, to: BufferId, at: usize) -> Result<()> {
+        Builder(self.reset()).copy(from, to, at);
         let accesses = self.checked()?;
-        let target = to.overwrite().range(accesses[1].range());
+        let uses =
+            [from.with_mode(Mode::Read), BufferUse::new(to, Mode::Overwrite).with_range(accesses[1].range())];
         self.built_in(NodeKind::Copy, &accesses, |stream, site| {
             Command::Copy([0, 1].map(|side| stream.region(&accesses[side], site)))
         })
         .unwrap_or_else(|| {
-            self.call(NodeKind::Copy, "copy", (from, target), |(from, to)| {
-                to.copy_from_slice(from);
+            self.call(NodeKind::Copy, "copy", &uses[..], |mut bytes| {
+                if let [Bytes::Read(from), Bytes::Write(to)] = &mut bytes[..] {
+                    to.copy_from_slice(from);
+                }
                 Ok(())
             })
         })
@@ -97,23 +105,34 @@ impl Stream {
 
     /// Sets the elements that `target` covers to `value`.
     pub fn fill_range<T: Element>(&mut self, target: Write<T>, value: T) -> Result<()> {
-        self.reset();
-        self.graph.fill_range(target, 0);
+        self.fill_bytes(target.untyped(), bytemuck::bytes_of(&value).to_vec())
+    }
+
+    /// As [`fill_range`](Self::fill_range), for a buffer of any type that `value` fits.
+    pub fn fill_any(&mut self, target: BufferUse, value: Number) -> Result<()> {
+        let ty = self.graph.declared().buffer(self.resolve(target.buffer())?).ty;
+        let mut element = Vec::new();
+        if ty.encode(value, &mut element).is_none() {
+            return Err(self.refuse(Subject::Graph, Mistake::DoesNotFit { value: value.to_string(), ty }));
+        }
+        self.fill_bytes(target, element)
+    }
+
+    fn fill_bytes(&mut self, target: BufferUse, element: Vec<u8>) -> Result<()> {
+        Builder(self.reset()).fill_with(target, 0.into());
         let accesses = self.checked()?;
-        let pattern = Value::Constant(bytemuck::bytes_of(&value).into());
+        let pattern = Value::Constant(element[..].into());
         self.built_in(NodeKind::Fill, &accesses, |stream, site| {
             Command::Fill(stream.region(&accesses[0], site), pattern)
         })
         .unwrap_or_else(|| {
-            self.call(
-                NodeKind::Fill,
-                "fill",
-                target.buffer.overwrite().range(accesses[0].range()),
-                move |target| {
-                    target.fill(value);
-                    Ok(())
-                },
-            )
+            let uses = [target.with_mode(Mode::Overwrite).with_pattern(None)];
+            self.call(NodeKind::Fill, "fill", &uses[..], move |mut bytes| {
+                if let [Bytes::Write(target)] = &mut bytes[..] {
+                    fill(target, &element);
+                }
+                Ok(())
+            })
         })
     }
 
@@ -145,14 +164,14 @@ impl Stream {
     }
 
     /// Starts bringing `buffer` to a device, ahead of its use there. Never required.
-    pub fn upload<T: Element>(&mut self, buffer: Buffer<T>, device: impl Into<Pin>) -> Result<()> {
-        let accesses = self.describe("upload", buffer.read())?;
+    pub fn upload(&mut self, buffer: impl Into<BufferId>, device: impl Into<Pin>) -> Result<()> {
+        let accesses = self.describe("upload", &[BufferUse::new(buffer.into(), Mode::Read)][..])?;
         let site = self.pinned(device.into(), &accesses)?;
         self.prepare(&accesses, site)
     }
 
     /// Starts bringing `buffer` to the host, ahead of [`get`](Self::get). Never required.
-    pub fn download<T: Element>(&mut self, buffer: Buffer<T>) -> Result<()> {
+    pub fn download(&mut self, buffer: impl Into<BufferId>) -> Result<()> {
         self.prepare(&[self.whole(self.resolve(buffer)?, Mode::Read)], Site::HOST)
     }
 

@@ -6,7 +6,7 @@ use std::time::Instant;
 use super::buffer_record::CopyMemory;
 use super::task::{Label, StreamTask, Work, on_device};
 use super::{Result, Stream};
-use crate::graph::{Access, Buffer, BufferIndex, Mistake, Mode, NodeKind, Subject};
+use crate::graph::{Access, Buffer, BufferId, BufferIndex, Mistake, Mode, NodeKind, Subject};
 use crate::plan::Traffic;
 use crate::run::engine::{Engine, home_device};
 use crate::run::handle::Ticket;
@@ -45,26 +45,37 @@ impl Stream {
 impl PipelineRun<'_> {
     /// Gives the pipeline's buffer `inner` the contents of the stream's buffer `from`, before the run.
     pub fn input<T: Element>(self, inner: Buffer<T>, from: Buffer<T>) -> Self {
+        self.input_any(inner.id(), from.id())
+    }
+
+    /// As [`input`](Self::input), for two buffers of any one type.
+    pub fn input_any(self, inner: BufferId, from: BufferId) -> Self {
         self.link(inner, from, Mode::Read)
     }
 
     /// Gives the stream's buffer `to` the contents of the pipeline's output `inner`, after the run.
     pub fn output<T: Element>(self, inner: Buffer<T>, to: Buffer<T>) -> Self {
+        self.output_any(inner.id(), to.id())
+    }
+
+    /// As [`output`](Self::output), for two buffers of any one type.
+    pub fn output_any(self, inner: BufferId, to: BufferId) -> Self {
         self.link(inner, to, Mode::Overwrite)
     }
 
-    fn link<T: Element>(mut self, inner: Buffer<T>, outer: Buffer<T>, mode: Mode) -> Self {
+    fn link(mut self, inner: BufferId, outer: BufferId, mode: Mode) -> Self {
         let stream = &*self.stream;
         let pipeline = &*self.pipeline;
         self.links = self.links.and_then(|mut links| {
             let inner =
-                if mode.writes() { pipeline.resolve_output(inner.id()) } else { pipeline.resolve(inner) };
+                if mode.writes() { pipeline.resolve_output(inner) } else { pipeline.resolve_any(inner) };
             let inner = inner?;
             let outer = stream.resolve(outer)?;
             let plan = pipeline.plan();
             let sides = [(plan.graph().declared(), inner), (stream.graph.declared(), outer)];
             let [a, b] = sides.map(|(data, id)| data.buffer(id));
-            let differences = [("size", a.len != b.len), ("image format", a.image() != b.image())];
+            let differences =
+                [("type", a.ty != b.ty), ("size", a.len != b.len), ("image format", a.image() != b.image())];
             if let Some(&(what, _)) = differences.iter().find(|(_, differs)| *differs) {
                 let [first, second] = sides.map(|(data, id)| data.buffer_name(id).into());
                 return Err(stream.refuse(Subject::Graph, Mistake::Incompatible { first, second, what }));

@@ -170,6 +170,11 @@ impl Stream {
 pub struct StreamCanceller(Weak<SharedScheduler>);
 
 impl StreamCanceller {
+    /// Whether the caller is one of the stream's host functions or callbacks, which must not wait for it.
+    pub fn waits_for_caller(&self) -> bool {
+        self.0.upgrade().is_some_and(|shared| shared.is_inside())
+    }
+
     /// As [`Stream::cancel`]. It does nothing once the stream is gone.
     pub fn cancel(&self) {
         if let Some(shared) = self.0.upgrade() {
