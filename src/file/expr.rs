@@ -1,26 +1,30 @@
 //! Reads arithmetic expressions into terms, folding whatever is constant.
 
-use std::convert::Infallible;
-
 use super::error::{Fault, Outcome, fail, over_limit};
 use super::limits;
-use crate::graph::{Binary, Operation, Symbol, Term, Unary};
+use crate::graph::{Binary, BufferId, Comparison, Symbol, Term, Unary};
 use crate::types::{Number, did_you_mean};
 
-const FUNCTIONS: [&str; 9] = ["floor", "ceil", "min", "max", "round_up", "pow", "log2", "sqrt", "extent"];
+const FUNCTIONS: [&str; 10] =
+    ["floor", "ceil", "min", "max", "round_up", "pow", "log2", "sqrt", "extent", "value"];
+
+/// The symbols of two characters. `<<` is one only so that an error can say what to write instead.
+const PAIRS: [&str; 7] = ["<=", ">=", "==", "!=", "&&", "||", "<<"];
 
 /// What the names in an expression stand for.
 pub(super) trait Meanings {
     fn value(&self, name: &str) -> Outcome<Term>;
     /// The length of `buffer` along an axis, or that of one of its tiles.
     fn extent(&self, buffer: &str, axis: usize, tile: Option<usize>) -> Outcome<usize>;
+    /// The buffer that a `value` reads.
+    fn source(&self, buffer: &str) -> Outcome<BufferId>;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Token<'a> {
     Number(&'a str),
     Name(&'a str),
-    Symbol(char),
+    Symbol(&'a str),
     End,
 }
 
@@ -55,10 +59,13 @@ fn next<'a>(rest: &mut &'a str) -> Token<'a> {
         }
         '`' => match text[1..].split_once('`') {
             Some((name, _)) => (Token::Name(name), name.len() + 2),
-            None => (Token::Symbol(first), 1),
+            None => (Token::Symbol("`"), 1),
         },
         _ if starts_name(first) => (Token::Name(&text[..word(0)]), word(0)),
-        _ => (Token::Symbol(first), first.len_utf8()),
+        _ => {
+            let end = if PAIRS.iter().any(|pair| text.starts_with(pair)) { 2 } else { first.len_utf8() };
+            (Token::Symbol(&text[..end]), end)
+        }
     };
     *rest = &text[end..];
     token
@@ -74,10 +81,15 @@ pub(super) fn for_each_name<'a>(mut text: &'a str, mut visit: impl FnMut(&'a str
             Token::Name("extent") if depth == 0 && text.trim_start().starts_with('(') => {
                 (_, depth) = (next(&mut text), 1);
             }
+            Token::Name("value") if text.trim_start().starts_with('(') => {
+                // Past the parenthesis and the buffer's name.
+                (_, _) = (next(&mut text), next(&mut text));
+                depth += usize::from(depth > 0);
+            }
             Token::Name(_) if text.trim_start().starts_with('(') => {}
             Token::Name(name) => visit(name, depth > 0),
-            Token::Symbol('(') if depth > 0 => depth += 1,
-            Token::Symbol(')') => depth = depth.saturating_sub(1),
+            Token::Symbol("(") if depth > 0 => depth += 1,
+            Token::Symbol(")") => depth = depth.saturating_sub(1),
             _ => {}
         }
     }
@@ -92,9 +104,10 @@ pub(super) fn lone_name(mut text: &str) -> Option<&str> {
 }
 
 pub(super) fn parse(text: &str, meanings: &dyn Meanings) -> Outcome<Term> {
-    let mut parser = Parser { text, rest: text, token: Token::End, meanings, depth: 0, leaves: 0 };
+    let mut parser =
+        Parser { text, rest: text, token: Token::End, meanings, depth: 0, leaves: 0, is_ignored: false };
     parser.advance();
-    let term = parser.sum()?;
+    let term = parser.either()?;
     parser.expect(Token::End, "an operator")?;
     Ok(term)
 }
@@ -110,6 +123,10 @@ pub(super) fn check(text: &str) -> Result<(), String> {
         fn extent(&self, _: &str, _: usize, _: Option<usize>) -> Outcome<usize> {
             Ok(1)
         }
+
+        fn source(&self, _: &str) -> Outcome<BufferId> {
+            Ok(BufferId::PLACEHOLDER)
+        }
     }
     parse(text, &Anything).map(drop).map_err(|fault| match fault {
         Fault::Here { message, .. } => message,
@@ -121,6 +138,9 @@ pub(super) fn check(text: &str) -> Result<(), String> {
 pub(super) fn constant(term: &Term) -> Outcome<Number> {
     match term {
         Term::Number(number) => Ok(*number),
+        _ if term.reads_buffers() => {
+            fail("this must be known when the graph is planned, so it cannot use a buffer's `value`")
+        }
         _ => fail("this must be known when the graph is planned, so it cannot use the index of a `while`"),
     }
 }
@@ -140,26 +160,8 @@ fn leaves(term: &Term) -> usize {
     term.symbols().filter(|symbol| !matches!(symbol, Symbol::Binary(_))).count()
 }
 
-fn too_many_terms() -> String {
+pub(super) fn too_many_terms() -> String {
     format!("the expression has more than the limit of {} terms", limits::EXPRESSION_TERMS)
-}
-
-fn unary(op: Unary, term: Term) -> Outcome<Term> {
-    Ok(match term {
-        Term::Number(number) => Term::Number(op.apply(number)?),
-        term => Term::unary(op, term),
-    })
-}
-
-fn binary(op: Binary, left: Term, right: Term) -> Outcome<Term> {
-    Ok(match (left, right) {
-        (Term::Number(left), Term::Number(right)) => match op.apply(left, right)? {
-            // It has no negation, so it could not be written back.
-            Number::Int(i128::MIN) => return fail(format!("arithmetic on {left} and {right} overflows")),
-            value => Term::Number(value),
-        },
-        (left, right) => Term::binary(op, left, right),
-    })
 }
 
 fn literal(text: &str) -> Option<Number> {
@@ -178,6 +180,8 @@ struct Parser<'a> {
     meanings: &'a dyn Meanings,
     depth: usize,
     leaves: usize,
+    /// Whether the left side of a `&&` or `||` has decided already, so that nothing here is worked out.
+    is_ignored: bool,
 }
 
 impl<'a> Parser<'a> {
@@ -185,7 +189,7 @@ impl<'a> Parser<'a> {
         self.token = next(&mut self.rest);
     }
 
-    fn take(&mut self, symbol: char) -> bool {
+    fn take(&mut self, symbol: &str) -> bool {
         let found = self.token == Token::Symbol(symbol);
         if found {
             self.advance();
@@ -196,7 +200,11 @@ impl<'a> Parser<'a> {
     fn unexpected<T>(&self, wanted: &str) -> Outcome<T> {
         let found = match self.token {
             Token::Number(text) | Token::Name(text) => format!("`{text:.40}`"),
-            Token::Symbol(symbol @ ('^' | '<')) => format!("`{symbol}`; a power is written `pow(2, k)`"),
+            Token::Symbol(symbol @ ("^" | "<<")) => format!("`{symbol}`; a power is written `pow(2, k)`"),
+            Token::Symbol(symbol @ ("=" | "&" | "|")) => {
+                format!("`{symbol}`; did you mean `{symbol}{symbol}`?")
+            }
+            Token::Symbol("!") => "`!`; a negation is written `x == 0`".into(),
             Token::Symbol(symbol) => format!("`{symbol}`"),
             Token::End => "its end".into(),
         };
@@ -214,22 +222,52 @@ impl<'a> Parser<'a> {
     /// Reads operands of `operand` joined by any of `operators`, from the left.
     fn chain(
         &mut self,
-        operators: &[(char, Binary)],
+        operators: &[(&str, Binary)],
         operand: fn(&mut Self) -> Outcome<Term>,
     ) -> Outcome<Term> {
         let mut term = operand(self)?;
-        while let Some(&(_, op)) = operators.iter().find(|(symbol, _)| self.take(*symbol)) {
-            term = binary(op, term, operand(self)?)?;
+        while let Some(&(_, op)) = operators.iter().find(|(symbol, _)| self.take(symbol)) {
+            let decided = if let Term::Number(left) = term { op.decided_by(left) } else { None };
+            let was_ignored = self.is_ignored;
+            self.is_ignored |= decided.is_some();
+            let right = operand(self)?;
+            self.is_ignored = was_ignored;
+            term = decided.map_or_else(|| self.binary(op, term, right), |value| Ok(Term::Number(value)))?;
         }
         Ok(term)
     }
 
+    fn either(&mut self) -> Outcome<Term> {
+        self.chain(&[("||", Binary::Or)], Self::both)
+    }
+
+    fn both(&mut self) -> Outcome<Term> {
+        self.chain(&[("&&", Binary::And)], Self::comparison)
+    }
+
+    fn comparison(&mut self) -> Outcome<Term> {
+        let left = self.sum()?;
+        let Some(comparison) = self.take_comparison() else { return Ok(left) };
+        let right = self.sum()?;
+        if self.take_comparison().is_some() {
+            return fail(format!(
+                "in the expression `{:.80}`, two comparisons need a `&&` between them",
+                self.text
+            ));
+        }
+        self.binary(Binary::Compare(comparison), left, right)
+    }
+
+    fn take_comparison(&mut self) -> Option<Comparison> {
+        Comparison::ALL.into_iter().find(|comparison| self.take(comparison.sign()))
+    }
+
     fn sum(&mut self) -> Outcome<Term> {
-        self.chain(&[('+', Binary::Add), ('-', Binary::Subtract)], Self::product)
+        self.chain(&[("+", Binary::Add), ("-", Binary::Subtract)], Self::product)
     }
 
     fn product(&mut self) -> Outcome<Term> {
-        self.chain(&[('*', Binary::Multiply), ('/', Binary::Divide), ('%', Binary::Remainder)], Self::factor)
+        self.chain(&[("*", Binary::Multiply), ("/", Binary::Divide), ("%", Binary::Remainder)], Self::factor)
     }
 
     fn factor(&mut self) -> Outcome<Term> {
@@ -242,11 +280,14 @@ impl<'a> Parser<'a> {
         self.depth += 1;
         let token = self.token;
         let term = match token {
-            _ if self.take('-') => unary(Unary::Negate, self.factor()?)?,
-            _ if self.take('+') => self.factor()?,
-            _ if self.take('(') => {
-                let term = self.sum()?;
-                self.expect(Token::Symbol(')'), "`)`")?;
+            _ if self.take("-") => {
+                let operand = self.factor()?;
+                self.unary(Unary::Negate, operand)?
+            }
+            _ if self.take("+") => self.factor()?,
+            _ if self.take("(") => {
+                let term = self.either()?;
+                self.expect(Token::Symbol(")"), "`)`")?;
                 term
             }
             Token::Number(text) => {
@@ -256,7 +297,7 @@ impl<'a> Parser<'a> {
             }
             Token::Name(name) => {
                 self.advance();
-                match self.take('(') {
+                match self.take("(") {
                     true => self.call(name)?,
                     false => self.count(self.meanings.value(name)?)?,
                 }
@@ -282,27 +323,29 @@ impl<'a> Parser<'a> {
             let hint = hint.unwrap_or_else(|| format!("; the functions are {}", FUNCTIONS.join(", ")));
             return fail(format!("there is no function named `{function:.40}`{hint}"));
         }
+        if function == "value" {
+            return self.element();
+        }
         let mut buffer = "";
         if function == "extent" {
-            let Token::Name(name) = self.token else { return self.unexpected("a buffer's name") };
-            buffer = name;
-            self.advance();
-            self.expect(Token::Symbol(','), "`,`")?;
+            buffer = self.buffer_name()?;
+            self.expect(Token::Symbol(","), "`,`")?;
         }
-        let (first, mut rest) = (self.sum()?, Vec::new());
-        while self.take(',') {
-            rest.push(self.sum()?);
+        let (first, mut rest) = (self.either()?, Vec::new());
+        while self.take(",") {
+            rest.push(self.either()?);
         }
-        self.expect(Token::Symbol(')'), "`,` or `)`")?;
+        self.expect(Token::Symbol(")"), "`,` or `)`")?;
         let op = match (function, rest.len()) {
-            ("floor", 0) => return unary(Unary::Floor, first),
-            ("ceil", 0) => return unary(Unary::Ceil, first),
-            ("sqrt", 0) => return unary(Unary::Sqrt, first),
-            ("log2", 0) => return unary(Unary::Log2, first),
+            ("floor", 0) => return self.unary(Unary::Floor, first),
+            ("ceil", 0) => return self.unary(Unary::Ceil, first),
+            ("sqrt", 0) => return self.unary(Unary::Sqrt, first),
+            ("log2", 0) => return self.unary(Unary::Log2, first),
             ("pow", 1) => Binary::Power,
             ("min", 1..) => Binary::Min,
             ("max", 1..) => Binary::Max,
             ("round_up", 1) => Binary::RoundUp,
+            ("extent", 0 | 1) if self.is_ignored => return Ok(first),
             ("extent", 0 | 1) => {
                 let index = |term| size(constant(term)?);
                 let extent =
@@ -315,88 +358,42 @@ impl<'a> Parser<'a> {
             ("extent", _) => return fail("`extent` takes a buffer, an axis and a tile's index along it"),
             _ => return fail(format!("`{function}` takes two values or more")),
         };
-        rest.into_iter().try_fold(first, |left, right| binary(op, left, right))
-    }
-}
-
-/// As [`print()`], but refuses a term that a file may not hold.
-pub(super) fn print_checked(term: &Term, names: &[String]) -> Result<String, String> {
-    // Printing a long chain takes quadratic time, so it is refused first.
-    let operators = term.symbols().filter(|symbol| matches!(symbol, Symbol::Binary(_))).count();
-    if operators >= limits::EXPRESSION_TERMS {
-        return Err(too_many_terms());
-    }
-    let text = print(term, names);
-    check(&text).map(|()| text)
-}
-
-/// How tightly the outermost operator of some text binds.
-#[derive(Clone, Copy, PartialEq, PartialOrd)]
-enum Strength {
-    Sum,
-    Product,
-    Atom,
-}
-
-struct Printed {
-    text: String,
-    strength: Strength,
-}
-
-impl Printed {
-    fn atom(text: String) -> Self {
-        Self { text, strength: Strength::Atom }
+        rest.into_iter().try_fold(first, |left, right| self.binary(op, left, right))
     }
 
-    fn bracketed_if(self, needed: bool) -> String {
-        if needed { format!("({})", self.text) } else { self.text }
+    fn buffer_name(&mut self) -> Outcome<&'a str> {
+        let Token::Name(name) = self.token else { return self.unexpected("a buffer's name") };
+        self.advance();
+        Ok(name)
     }
 
-    fn unary(op: Unary, operand: Self) -> Self {
-        let function = match op {
-            Unary::Negate => {
-                let is_weak = operand.strength < Strength::Atom;
-                return Self::atom(format!("-{}", operand.bracketed_if(is_weak)));
-            }
-            Unary::Floor => "floor",
-            Unary::Ceil => "ceil",
-            Unary::Sqrt => "sqrt",
-            Unary::Log2 => "log2",
-        };
-        Self::atom(format!("{function}({})", operand.text))
+    /// Reads what follows `value(`.
+    fn element(&mut self) -> Outcome<Term> {
+        let name = self.buffer_name()?;
+        let buffer = self.meanings.source(name)?;
+        let index = if self.take(",") { self.either()? } else { self.count(Term::Number(0.into()))? };
+        if self.token == Token::Symbol(",") {
+            return fail("`value` takes a buffer and one index, which counts its elements flat");
+        }
+        self.expect(Token::Symbol(")"), "`)`")?;
+        Ok(Term::element(buffer, index))
     }
 
-    fn binary(op: Binary, left: Self, right: Self) -> Self {
-        let call = |function| Self::atom(format!("{function}({}, {})", left.text, right.text));
-        let (sign, strength) = match op {
-            Binary::Add => ('+', Strength::Sum),
-            Binary::Subtract => ('-', Strength::Sum),
-            Binary::Multiply => ('*', Strength::Product),
-            Binary::Divide => ('/', Strength::Product),
-            Binary::Remainder => ('%', Strength::Product),
-            Binary::Min => return call("min"),
-            Binary::Max => return call("max"),
-            Binary::RoundUp => return call("round_up"),
-            Binary::Power => return call("pow"),
-        };
-        // Operators of one strength group from the left.
-        let left_is_weak = left.strength < strength;
-        let right_is_weak = right.strength <= strength;
-        let text =
-            format!("{} {sign} {}", left.bracketed_if(left_is_weak), right.bracketed_if(right_is_weak));
-        Self { text, strength }
-    }
-}
-
-/// Writes `term` so that [`parse`] reads it back, given the name of each param as it is to appear.
-pub(super) fn print(term: &Term, names: &[String]) -> String {
-    let Ok(printed) = term.fold::<_, Infallible>(|operation| {
-        Ok(match operation {
-            Operation::Number(number) => Printed::atom(number.to_string().to_lowercase()),
-            Operation::Param(index) => Printed::atom(names[index as usize].clone()),
-            Operation::Unary(op, operand) => Printed::unary(op, operand),
-            Operation::Binary(op, left, right) => Printed::binary(op, left, right),
+    fn unary(&self, op: Unary, term: Term) -> Outcome<Term> {
+        Ok(match term {
+            Term::Number(number) if !self.is_ignored => Term::Number(op.apply(number)?),
+            term => Term::unary(op, term),
         })
-    });
-    printed.text
+    }
+
+    fn binary(&self, op: Binary, left: Term, right: Term) -> Outcome<Term> {
+        Ok(match (left, right) {
+            (Term::Number(left), Term::Number(right)) if !self.is_ignored => match op.apply(left, right)? {
+                // It has no negation, so it could not be written back.
+                Number::Int(i128::MIN) => return fail(format!("arithmetic on {left} and {right} overflows")),
+                value => Term::Number(value),
+            },
+            (left, right) => Term::binary(op, left, right),
+        })
+    }
 }

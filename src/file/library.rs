@@ -162,9 +162,11 @@ impl Survey<'_> {
         for body in [&mut node.body, &mut node.r#else, &mut node.group].into_iter().flatten() {
             self.nodes(body, depth + 1, &mut inside)?;
         }
-        if node.index.as_deref().is_some_and(|index| inside.remove(index)) && node.repeat.is_some() {
+        let index_is_structural = node.index.as_deref().is_some_and(|index| inside.remove(index));
+        if index_is_structural && node.repeat.is_some() {
             node.unroll = Some(true);
         }
+        note(found, [&node.from, &node.step].into_iter().flatten().map(|own| &**own), index_is_structural);
         found.extend(inside);
         own_names(node, found);
         Ok(())
@@ -187,6 +189,11 @@ fn own_names(node: &Node, found: &mut NameSet) {
     note(found, [&node.device, &node.priority, &node.cost_us].into_iter().flatten().map(|own| &**own), true);
     note(found, node.repeat.as_deref(), node.unroll == Some(true));
     note(found, node.max.as_deref(), false);
+    for condition in [&node.r#while, &node.r#if].into_iter().flatten() {
+        if let Target::Whole(text) = &**condition {
+            note(found, [&Num::Text(text.clone())], false);
+        }
+    }
     let single = [&node.upload, &node.download, &node.r#while, &node.r#if].into_iter().flatten();
     let targets = (single.map(|target| &**target))
         .chain(node.swap.iter().flat_map(|pair| &pair.0))

@@ -1,5 +1,7 @@
 //! The operators of expressions, and what each does to numbers.
 
+use std::cmp::Ordering;
+
 use super::Mistake;
 use crate::types::Number;
 
@@ -23,6 +25,62 @@ pub(crate) enum Binary {
     Max,
     RoundUp,
     Power,
+    /// These three give 1 or 0.
+    Compare(Comparison),
+    And,
+    Or,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Comparison {
+    Less,
+    LessOrEqual,
+    Equal,
+    NotEqual,
+    GreaterOrEqual,
+    Greater,
+}
+
+/// Whether a condition with this value holds.
+pub(crate) fn is_true(value: Number) -> bool {
+    value.to_f64() != 0.0
+}
+
+fn truth(holds: bool) -> Number {
+    Number::Int(holds.into())
+}
+
+impl Comparison {
+    pub const ALL: [Self; 6] =
+        [Self::Less, Self::LessOrEqual, Self::Equal, Self::NotEqual, Self::GreaterOrEqual, Self::Greater];
+
+    /// How a graph file and OpenCL C write it.
+    pub fn sign(self) -> &'static str {
+        match self {
+            Self::Less => "<",
+            Self::LessOrEqual => "<=",
+            Self::Equal => "==",
+            Self::NotEqual => "!=",
+            Self::GreaterOrEqual => ">=",
+            Self::Greater => ">",
+        }
+    }
+
+    /// A NaN is unequal to everything, and neither less nor greater.
+    fn holds(self, left: Number, right: Number) -> bool {
+        let order = match (left.to_int(), right.to_int()) {
+            (Some(left), Some(right)) => Some(left.cmp(&right)),
+            _ => left.to_f64().partial_cmp(&right.to_f64()),
+        };
+        match self {
+            Self::Less => order.is_some_and(Ordering::is_lt),
+            Self::LessOrEqual => order.is_some_and(Ordering::is_le),
+            Self::Equal => order.is_some_and(Ordering::is_eq),
+            Self::NotEqual => order.is_none_or(Ordering::is_ne),
+            Self::GreaterOrEqual => order.is_some_and(Ordering::is_ge),
+            Self::Greater => order.is_some_and(Ordering::is_gt),
+        }
+    }
 }
 
 impl Unary {
@@ -46,7 +104,24 @@ impl Unary {
 }
 
 impl Binary {
+    /// The result, if the left operand alone decides it. A mistake in the right one then does not count.
+    pub fn decided_by(self, left: Number) -> Option<Number> {
+        match (self, is_true(left)) {
+            (Self::And, false) => Some(truth(false)),
+            (Self::Or, true) => Some(truth(true)),
+            _ => None,
+        }
+    }
+
     pub fn apply(self, left: Number, right: Number) -> Result<Number, Mistake> {
+        match self {
+            Self::Compare(comparison) => Ok(truth(comparison.holds(left, right))),
+            Self::And | Self::Or => Ok(self.decided_by(left).unwrap_or(truth(is_true(right)))),
+            _ => self.calculate(left, right),
+        }
+    }
+
+    fn calculate(self, left: Number, right: Number) -> Result<Number, Mistake> {
         let (x, y) = (left.to_f64(), right.to_f64());
         if y == 0.0 && matches!(self, Self::Divide | Self::Remainder | Self::RoundUp) {
             return Err(Mistake::DivisionByZero(left));
@@ -67,6 +142,7 @@ impl Binary {
                 Self::RoundUp => a.checked_neg().and_then(modulo).and_then(|gap| a.checked_add(gap)),
                 Self::Power if b < 0 => return self.apply(left, Number::Float(y)),
                 Self::Power => u32::try_from(b).ok().and_then(|b| a.checked_pow(b)),
+                Self::Compare(_) | Self::And | Self::Or => return self.apply(left, right),
             };
             return exact.map(Number::Int).ok_or_else(overflow);
         }
@@ -83,6 +159,7 @@ impl Binary {
                 return Err(Mistake::Invalid(format!("{left} to the power {right} is not a real number")));
             }
             Self::Power => x.powf(y),
+            Self::Compare(_) | Self::And | Self::Or => return self.apply(left, right),
         };
         let overflowed = !value.is_finite() && x.is_finite() && y.is_finite();
         if overflowed { Err(overflow()) } else { Ok(Number::Float(value)) }

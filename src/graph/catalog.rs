@@ -168,9 +168,10 @@ impl Catalog {
         if may_change { None } else { term.evaluate(&self.param_values()).ok() }
     }
 
-    /// Whether `term` changes from one round of a loop to the next.
-    pub fn uses_index(&self, term: &Term) -> bool {
-        term.any_param(&mut |_, index| self.params[index as usize].kind == ParamKind::Index)
+    /// Whether `term` can change during a run, because it follows a loop's counter or a buffer.
+    pub fn varies_in_run(&self, term: &Term) -> bool {
+        term.reads_buffers()
+            || term.any_param(&mut |_, index| self.params[index as usize].kind == ParamKind::Index)
     }
 
     pub fn add_program(&mut self, name: String, source: Source) -> Program {

@@ -80,7 +80,7 @@ pub(crate) enum Op {
     Swap,
     /// Stands in until the node is fully declared.
     Nothing,
-    /// Opens a bracket that `End` closes. A condition is its only access.
+    /// Opens a bracket that `End` closes. Its accesses are the elements that its expressions read.
     Begin(Box<Scope>),
     /// Divides the two arms of an `if`.
     Else,
@@ -196,13 +196,26 @@ impl Node {
     }
 
     /// Every expression in the node.
+    pub fn terms(&self) -> Vec<&Term> {
+        let mut terms = match &self.op {
+            Op::Kernel(launch) => launch.terms().collect(),
+            Op::Fill(value) => vec![&**value],
+            Op::Begin(scope) => scope.terms().collect(),
+            _ => Vec::new(),
+        };
+        terms.extend(self.options().scalars.iter().map(|(_, term)| term));
+        terms
+    }
+
     pub fn terms_mut(&mut self) -> Vec<&mut Term> {
         let mut terms = match &mut self.op {
             Op::Kernel(launch) => launch.terms_mut().collect(),
             Op::Fill(value) => vec![&mut **value],
             Op::Begin(scope) => match &mut **scope {
-                Scope::Repeat { rounds, .. } | Scope::While { rounds, .. } => vec![rounds],
-                _ => Vec::new(),
+                Scope::Repeat { rounds, .. } => vec![rounds],
+                Scope::While { condition, rounds, .. } => vec![condition, rounds],
+                Scope::If { condition } => vec![condition],
+                Scope::Group(_) => Vec::new(),
             },
             _ => Vec::new(),
         };
@@ -280,9 +293,10 @@ impl Declarations {
 
     /// Whether this is a `while` whose first test must pass, because the node before fills its flag.
     pub fn starts_set(&self, node: NodeId) -> bool {
-        let is_while =
-            matches!(&self.node(node).op, Op::Begin(scope) if matches!(**scope, Scope::While { .. }));
-        node.0.checked_sub(1).filter(|_| is_while).map(NodeId).is_some_and(|before| {
+        let Op::Begin(scope) = &self.node(node).op else { return false };
+        let tests_a_flag =
+            matches!(&**scope, Scope::While { condition, .. } if condition.as_flag().is_some());
+        node.0.checked_sub(1).filter(|_| tests_a_flag).map(NodeId).is_some_and(|before| {
             matches!(&self.node(before).op, Op::Fill(value) if matches!(**value, Term::Number(Number::Int(1..))))
                 && self.accesses(before)[0].overlap(&self.accesses(node)[0]).is_some()
         })

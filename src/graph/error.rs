@@ -96,7 +96,11 @@ pub enum Mistake {
     Overflow(Number, Number),
     #[error("{0} is not a number of rounds")]
     NotACount(Number),
-    #[error("its flag is still set after the `max` of {0} rounds")]
+    #[error("`{buffer}` has {len} elements, so it has no element {index}")]
+    NoSuchElement { buffer: String, index: Number, len: usize },
+    #[error("a buffer's value is known only while a graph runs")]
+    ValueOutsideRun,
+    #[error("its condition still holds after the `max` of {0} rounds")]
     TooManyRounds(u64),
     #[error("only outputs can be read; declare it as one")]
     NotAnOutput,

@@ -11,6 +11,9 @@ pub struct BufferId {
 }
 
 impl BufferId {
+    /// For an expression that is only measured.
+    pub(crate) const PLACEHOLDER: Self = Self { id: BufferIndex(0), graph: 0 };
+
     /// Its place among the buffers and tiles of its graph. A stream reuses those of freed buffers.
     pub fn index(self) -> usize {
         self.id.index()

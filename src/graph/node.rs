@@ -116,6 +116,13 @@ impl Launch {
     }
 
     /// Every expression among its arguments.
+    pub fn terms(&self) -> impl Iterator<Item = &Term> {
+        self.arguments.iter().flat_map(|argument| match argument {
+            Argument::Scalar(scalar) => &scalar.lanes[..],
+            _ => &[],
+        })
+    }
+
     pub fn terms_mut(&mut self) -> impl Iterator<Item = &mut Term> {
         self.arguments.iter_mut().flat_map(|argument| match argument {
             Argument::Scalar(scalar) => &mut scalar.lanes[..],
@@ -154,20 +161,34 @@ pub(crate) enum Scope {
     },
     /// More than `rounds` rounds is an error.
     While {
+        condition: Term,
         rounds: Term,
         index: u32,
     },
-    If,
+    If {
+        condition: Term,
+    },
     /// Only groups nodes, for names, options and drawings: a subgraph, or an unrolled loop.
     Group(NodeKind),
 }
 
 impl Scope {
+    /// Its condition, then its count.
+    pub fn terms(&self) -> impl Iterator<Item = &Term> {
+        let both = match self {
+            Self::Repeat { rounds, .. } => [None, Some(rounds)],
+            Self::While { condition, rounds, .. } => [Some(condition), Some(rounds)],
+            Self::If { condition } => [Some(condition), None],
+            Self::Group(_) => [None, None],
+        };
+        both.into_iter().flatten()
+    }
+
     pub fn kind(&self) -> NodeKind {
         match self {
             Self::Repeat { .. } => NodeKind::Repeat,
             Self::While { .. } => NodeKind::While,
-            Self::If => NodeKind::If,
+            Self::If { .. } => NodeKind::If,
             Self::Group(kind) => *kind,
         }
     }

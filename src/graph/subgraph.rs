@@ -81,6 +81,11 @@ fn include(data: &mut Declarations, name: &str, other: &Graph, bindings: Binding
     };
     let params = map_params(data, name, theirs, bindings.params)?;
     let buffers = map_buffers(data, name, other, &bindings.buffers)?;
+    if data.mistake.is_some() {
+        // A value that was set may name another graph's params or buffers.
+        return Ok(());
+    }
+    check_values_hold(data, theirs, &buffers, &params)?;
     let programs: Vec<_> = (theirs.programs.iter())
         .map(|program| {
             data.programs.iter().position(|ours| ours.source == program.source).unwrap_or_else(|| {
@@ -93,6 +98,7 @@ fn include(data: &mut Declarations, name: &str, other: &Graph, bindings: Binding
     for id in theirs.node_ids() {
         let mut node = theirs.node(id).clone();
         for term in node.terms_mut() {
+            term.replace_buffers(|buffer| data.handle(our_buffer(data, theirs, &buffers, buffer)));
             term.substitute(&|index| params[index as usize].clone());
         }
         match &mut node.op {
@@ -112,9 +118,35 @@ fn include(data: &mut Declarations, name: &str, other: &Graph, bindings: Binding
         }
         let copy = data.add_node(&format!("{name}.{}", labels.get(id)), node.op);
         data.node_mut(copy).options = node.options;
+        if let Op::Begin(_) = data.node(copy).op {
+            // A param may have become a buffer's value.
+            data.add_value_accesses(copy);
+            continue;
+        }
         for access in theirs.accesses(id) {
             let ours = our_buffer(data, theirs, &buffers, access.buffer);
             data.add_access(access.moved(ours, access.range()));
+        }
+    }
+    Ok(())
+}
+
+/// Each use of a param reads its value anew, so the subgraph must leave that as it found it.
+fn check_values_hold(
+    data: &Declarations,
+    theirs: &Declarations,
+    wholes: &FxHashMap<BufferIndex, BufferIndex>,
+    params: &[Term],
+) -> Result<(), Mistake> {
+    for read in data.value_accesses(params).into_iter().flat_map(|read| data.spread(read)) {
+        let writes = theirs.accesses.iter().filter(|access| access.mode.writes());
+        let ours = writes
+            .map(|access| access.moved(our_buffer(data, theirs, wholes, access.buffer), access.range()));
+        if ours.flat_map(|access| data.spread(access)).any(|write| write.overlap(&read).is_some()) {
+            let name = data.buffer_name(read.buffer);
+            return Err(Mistake::Invalid(format!(
+                "a param is set to a value of `{name}`, which the subgraph may change; copy that to another buffer"
+            )));
         }
     }
     Ok(())

@@ -3,11 +3,12 @@
 //! A formula is a flat list, so that nothing recurses on it however deep the user's expression is.
 
 use std::collections::VecDeque;
+use std::convert::Infallible;
 use std::fmt;
 
 use smallvec::SmallVec;
 
-use super::{Binary, Mistake, Unary};
+use super::{Binary, BufferId, BufferIndex, Mistake, Unary};
 use crate::types::{Element, Number};
 
 #[derive(Clone, PartialEq)]
@@ -24,9 +25,14 @@ pub(crate) struct Formula(VecDeque<Symbol>);
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Symbol {
     Number(Number),
-    Param { graph: u32, index: u32 },
+    Param {
+        graph: u32,
+        index: u32,
+    },
     Unary(Unary),
     Binary(Binary),
+    /// The element of this buffer whose flat index is the operand.
+    Element(BufferId),
 }
 
 /// A symbol with the values of its operands, for [`Term::fold`].
@@ -35,12 +41,38 @@ pub(crate) enum Operation<T> {
     Param(u32),
     Unary(Unary, T),
     Binary(Binary, T, T),
+    Element(BufferIndex, T),
+}
+
+/// A number, or why there is none. A mistake is passed on as an operand, since `&&` and `||` may ignore it.
+pub(crate) type Evaluated = Result<Number, Mistake>;
+
+impl Operation<Evaluated> {
+    /// `values` holds the value of each param, by index. Only a run can tell an element.
+    pub fn evaluate(self, values: &[Number]) -> Evaluated {
+        match self {
+            Self::Number(number) => Ok(number),
+            Self::Param(index) => Ok(values[index as usize]),
+            Self::Unary(op, operand) => op.apply(operand?),
+            Self::Binary(op, left, right) => {
+                let left = left?;
+                op.decided_by(left).map_or_else(|| op.apply(left, right?), Ok)
+            }
+            Self::Element(..) => Err(Mistake::ValueOutsideRun),
+        }
+    }
 }
 
 impl Term {
     pub fn unary(op: Unary, operand: Self) -> Self {
         let mut formula = operand.into_formula();
         formula.0.push_back(Symbol::Unary(op));
+        Self::Formula(formula)
+    }
+
+    pub fn element(buffer: BufferId, index: Self) -> Self {
+        let mut formula = index.into_formula();
+        formula.0.push_back(Symbol::Element(buffer));
         Self::Formula(formula)
     }
 
@@ -58,6 +90,19 @@ impl Term {
         }
         formula.0.push_back(Symbol::Binary(op));
         Self::Formula(formula)
+    }
+
+    /// The index of a loop in this `round`.
+    pub fn stepped(round: Self, from: Self, step: Self) -> Result<Self, Mistake> {
+        // The index is worked out anew for each use, by when the body may have changed the buffer.
+        if from.reads_buffers() || step.reads_buffers() {
+            let why = "`from` and `step` cannot be a buffer's value; add that to the index where it is used";
+            return Err(Mistake::Invalid(why.into()));
+        }
+        let is = |term: &Self, value| *term == Self::Number(Number::Int(value));
+        let advance = if is(&step, 1) { round } else { Self::binary(Binary::Multiply, step, round) };
+        let index = if is(&from, 0) { advance } else { Self::binary(Binary::Add, from, advance) };
+        if index.is_constant() { index.evaluate(&[]).map(Self::Number) } else { Ok(index) }
     }
 
     fn into_formula(self) -> Box<Formula> {
@@ -90,6 +135,7 @@ impl Term {
                 Symbol::Number(number) => Operation::Number(number),
                 Symbol::Param { index, .. } => Operation::Param(index),
                 Symbol::Unary(op) => Operation::Unary(op, pop()),
+                Symbol::Element(buffer) => Operation::Element(buffer.id, pop()),
                 Symbol::Binary(op) => {
                     let right = pop();
                     Operation::Binary(op, pop(), right)
@@ -105,19 +151,16 @@ impl Term {
         match self {
             Self::Number(number) => Ok(*number),
             Self::Param { index, .. } => Ok(values[*index as usize]),
-            Self::Formula(_) => self.fold(|operation| match operation {
-                Operation::Number(number) => Ok(number),
-                Operation::Param(index) => Ok(values[index as usize]),
-                Operation::Unary(op, operand) => op.apply(operand),
-                Operation::Binary(op, left, right) => op.apply(left, right),
-            }),
+            Self::Formula(_) => {
+                let Ok(evaluated) = self.fold::<_, Infallible>(|operation| Ok(operation.evaluate(values)));
+                evaluated
+            }
         }
     }
 
     /// Evaluates a number of rounds.
     pub fn count(&self, values: &[Number]) -> Result<u64, Mistake> {
-        let value = self.evaluate(values)?;
-        u64::from_number(value).ok_or(Mistake::NotACount(value))
+        self.evaluate(values).and_then(count)
     }
 
     /// Whether `test(graph, index)` holds for any param that it uses.
@@ -127,8 +170,38 @@ impl Term {
         !matches!(self, Self::Number(_)) && self.symbols().any(passes)
     }
 
+    /// The buffer of each element that it reads.
+    pub fn buffers(&self) -> impl Iterator<Item = BufferId> {
+        self.symbols()
+            .filter_map(|symbol| if let Symbol::Element(buffer) = symbol { Some(buffer) } else { None })
+    }
+
+    #[inline]
+    pub fn reads_buffers(&self) -> bool {
+        matches!(self, Self::Formula(_)) && self.buffers().next().is_some()
+    }
+
+    /// The buffer, if this is its first element and nothing more.
+    pub fn as_flag(&self) -> Option<BufferIndex> {
+        let mut symbols = self.symbols();
+        match (symbols.next()?, symbols.next()?, symbols.next()) {
+            (Symbol::Number(Number::Int(0)), Symbol::Element(buffer), None) => Some(buffer.id),
+            _ => None,
+        }
+    }
+
     pub fn is_constant(&self) -> bool {
-        !self.any_param(&mut |_, _| true)
+        !self.any_param(&mut |_, _| true) && !self.reads_buffers()
+    }
+
+    /// Replaces each buffer by `with(buffer)`.
+    pub fn replace_buffers(&mut self, with: impl Fn(BufferIndex) -> BufferId) {
+        let Self::Formula(formula) = self else { return };
+        for symbol in &mut formula.0 {
+            if let Symbol::Element(buffer) = symbol {
+                *buffer = with(buffer.id);
+            }
+        }
     }
 
     /// Replaces each param by `with(index)`.
@@ -148,6 +221,11 @@ impl Term {
     }
 }
 
+/// A number as a number of rounds.
+pub(crate) fn count(value: Number) -> Result<u64, Mistake> {
+    u64::from_number(value).ok_or(Mistake::NotACount(value))
+}
+
 impl fmt::Debug for Term {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -157,7 +235,7 @@ impl fmt::Debug for Term {
     }
 }
 
-/// Leaves out whose handle a param was, so that equal graphs read alike in every process.
+/// Leaves out whose handle a param or buffer was, so that equal graphs read alike in every process.
 impl fmt::Debug for Symbol {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -165,6 +243,7 @@ impl fmt::Debug for Symbol {
             Self::Param { index, .. } => write!(f, "Param({index})"),
             Self::Unary(op) => write!(f, "{op:?}"),
             Self::Binary(op) => write!(f, "{op:?}"),
+            Self::Element(buffer) => write!(f, "Element({})", buffer.index()),
         }
     }
 }

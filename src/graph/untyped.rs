@@ -8,9 +8,9 @@ use std::ops::Range;
 use std::path::PathBuf;
 
 use super::{
-    Access, Argument, BufferDecl, BufferId, Contents, Declarations, Expr, Graph, HostFunction, Launch,
-    Mistake, Mode, NodeId, NodeKind, NodeOptions, Op, Param, ParamKind, Pattern, Program, Scope, Subject,
-    Term, Tiling,
+    Access, Argument, BufferDecl, BufferId, Condition, Contents, Declarations, Expr, Graph, HostFunction,
+    Launch, Mistake, Mode, NodeId, NodeKind, NodeOptions, Op, Param, ParamKind, Pattern, Program, Scope,
+    Subject, Term, Tiling,
 };
 use crate::types::{ElementType, ImageFormat, ImageSize, Number, Source};
 
@@ -293,11 +293,16 @@ impl Builder<'_> {
         }
     }
 
-    /// Checks that an expression of the last node uses only this graph's params.
+    /// Checks that an expression of the last node uses only this graph's params and buffers.
     #[inline]
     pub(crate) fn check_params(&mut self, term: &Term) {
         if term.any_param(&mut |graph, index| self.0.resolve_param(graph, index).is_none()) {
             self.report(Mistake::Foreign("param"));
+        }
+        if term.reads_buffers()
+            && let Some(mistake) = term.buffers().find_map(|buffer| self.0.resolve_any(buffer).err())
+        {
+            self.report(mistake);
         }
     }
 
@@ -318,26 +323,55 @@ impl Builder<'_> {
 
 /// Loops, branches and groups. Each holds the nodes that are declared before its [`close`](Self::close).
 impl Builder<'_> {
+    /// Declares the param in which a loop will count its rounds.
+    pub(crate) fn counter(&mut self, name: &str) -> Param<u64> {
+        self.param(name, Number::Int(0), ParamKind::Index)
+    }
+
     /// Goes round `rounds` times. `counter` names the counter, and may be empty.
     pub fn begin_repeat(&mut self, counter: &str, rounds: Expr) -> OpenLoop {
-        let counter: Param<u64> = self.param(counter, Number::Int(0), ParamKind::Index);
-        let node = self.begin(Scope::Repeat { rounds: rounds.0.clone(), index: counter.index }, None);
-        self.check_params(&rounds.0);
+        let counter = self.counter(counter);
+        let node = self.begin(Scope::Repeat { rounds: rounds.0, index: counter.index });
         OpenLoop { node, counter }
     }
 
-    /// Goes on while the first element of `flag` is not 0.
-    pub fn begin_while(&mut self, counter: &str, flag: BufferId, max_rounds: Expr) -> OpenLoop {
-        let counter: Param<u64> = self.param(counter, Number::Int(0), ParamKind::Index);
-        let node =
-            self.begin(Scope::While { rounds: max_rounds.0.clone(), index: counter.index }, Some(flag));
-        self.check_params(&max_rounds.0);
-        OpenLoop { node, counter }
+    /// Goes on while `condition` holds.
+    pub fn begin_while(
+        &mut self,
+        counter: &str,
+        condition: impl Into<Condition>,
+        max_rounds: Expr,
+    ) -> OpenLoop {
+        let counter = self.counter(counter);
+        self.begin_while_with(counter, condition.into(), max_rounds)
     }
 
-    /// The arm for a first element of `flag` that is not 0. See [`otherwise`](Self::otherwise).
-    pub fn begin_if(&mut self, flag: BufferId) -> NodeId {
-        self.begin(Scope::If, Some(flag))
+    /// As [`begin_while`](Self::begin_while), with a new [`counter`](Self::counter) that the condition may use.
+    pub(crate) fn begin_while_with(
+        &mut self,
+        counter: Param<u64>,
+        condition: Condition,
+        max_rounds: Expr,
+    ) -> OpenLoop {
+        let scope = Scope::While { condition: condition.0, rounds: max_rounds.0, index: counter.index };
+        OpenLoop { node: self.begin(scope), counter }
+    }
+
+    /// An index for the loop that was just begun, which starts at `from` and grows by `step`.
+    pub fn stepped_index(&mut self, open: &OpenLoop, from: Expr, step: Expr) -> Expr {
+        let counter = Expr::from(open.counter);
+        match Term::stepped(counter.0.clone(), from.0, step.0) {
+            Ok(index) => Expr(index),
+            Err(mistake) => {
+                self.0.report(Subject::Node(open.node), mistake);
+                counter
+            }
+        }
+    }
+
+    /// The arm for a condition that holds. See [`otherwise`](Self::otherwise).
+    pub fn begin_if(&mut self, condition: impl Into<Condition>) -> NodeId {
+        self.begin(Scope::If { condition: condition.into().0 })
     }
 
     pub(crate) fn begin_else(&mut self) {
@@ -346,17 +380,18 @@ impl Builder<'_> {
 
     /// Only groups nodes, and shows as `kind`.
     pub(crate) fn begin_group(&mut self, kind: NodeKind) -> NodeId {
-        self.begin(Scope::Group(kind), None)
+        self.begin(Scope::Group(kind))
     }
 
     pub(crate) fn end(&mut self) {
         self.0.add_node("", Op::End);
     }
 
-    fn begin(&mut self, scope: Scope, flag: Option<BufferId>) -> NodeId {
-        let node = self.0.add_node("", Op::Begin(Box::new(scope)));
-        if let Some(flag) = flag {
-            self.access(BufferUse::new(flag, Mode::Read).with_range(0..1));
+    fn begin(&mut self, scope: Scope) -> NodeId {
+        let node = self.0.add_node("", Op::Begin(Box::new(scope.clone())));
+        scope.terms().for_each(|term| self.check_params(term));
+        if self.0.mistake.is_none() {
+            self.0.add_value_accesses(node);
         }
         node
     }

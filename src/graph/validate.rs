@@ -128,6 +128,9 @@ fn node(data: &Declarations, id: NodeId, open: &mut Vec<NodeId>) -> Result<(), M
         }
         options.scalars.iter().try_for_each(|(_, term)| in_scope(data, term, open))?;
     }
+    if !matches!(node.op, Op::Begin(_)) && node.terms().iter().any(|term| term.reads_buffers()) {
+        return invalid("a buffer's value can only be a condition or a number of rounds");
+    }
     match &node.op {
         Op::Host(_) => disjoint(data, accesses),
         Op::Kernel(launch) => kernel(data, launch, open),
@@ -145,6 +148,9 @@ fn node(data: &Declarations, id: NodeId, open: &mut Vec<NodeId>) -> Result<(), M
                 in_scope(data, rounds, open)?;
             }
             open.push(id);
+            if let Scope::While { condition, .. } | Scope::If { condition } = &**scope {
+                in_scope(data, condition, open)?;
+            }
             Ok(())
         }
         Op::End => {
@@ -244,8 +250,16 @@ fn kernel(data: &Declarations, launch: &Launch, open: &[NodeId]) -> Result<(), M
     Ok(())
 }
 
-/// A loop's counter has a value only inside that loop.
+/// A loop's counter has a value only inside that loop, and a buffer only at its own elements.
 fn in_scope(data: &Declarations, term: &Term, open: &[NodeId]) -> Result<(), Mistake> {
+    for read in data.value_reads(term) {
+        let buffer = data.buffer(read.buffer);
+        if buffer.image().is_some() && buffer.len > 1 {
+            let name = data.buffer_name(read.buffer);
+            return invalid(format!("`{name}` is an image, so it can only be read or written whole"));
+        }
+        read.index.map(|index| data.element_index(read.buffer, index)).transpose()?;
+    }
     let counts = |id: &NodeId, param: u32| match &data.node(*id).op {
         Op::Begin(scope) => {
             matches!(**scope, Scope::Repeat { index, .. } | Scope::While { index, .. } if index == param)

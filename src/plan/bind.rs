@@ -75,12 +75,12 @@ fn describe(data: &Declarations, access: &Access) -> String {
     format!("{} `{}`{range}{pattern}", access.mode, data.buffer_name(access.buffer))
 }
 
-/// Checks that, with these values of the params, every expression that does not depend on a loop's
-/// counter gives a value that fits.
+/// Checks that, with these values of the params, every expression that does not change during a run
+/// gives a value that fits.
 pub(crate) fn check_values(bound: &Graph, values: &[Number]) -> Result<(), GraphError> {
     let data = bound.declared();
     let fits = |scalar: &Scalar| match scalar.ty {
-        _ if scalar.lanes.iter().any(|lane| data.uses_index(lane)) => Ok(()),
+        _ if scalar.lanes.iter().any(|lane| data.varies_in_run(lane)) => Ok(()),
         Some(_) => scalar.encode(values).map(drop),
         None => scalar.lanes.iter().try_for_each(|lane| lane.evaluate(values).map(drop)),
     };
@@ -97,7 +97,7 @@ pub(crate) fn check_values(bound: &Graph, values: &[Number]) -> Result<(), Graph
                 fits(&Scalar::single(Some(data.buffer(data.accesses(id)[0].buffer).ty), (**value).clone()))
             }
             Op::Begin(scope) => match &**scope {
-                Scope::Repeat { rounds, .. } | Scope::While { rounds, .. } if !data.uses_index(rounds) => {
+                Scope::Repeat { rounds, .. } | Scope::While { rounds, .. } if !data.varies_in_run(rounds) => {
                     rounds.count(values).map(drop)
                 }
                 _ => continue,

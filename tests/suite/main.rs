@@ -8,6 +8,7 @@ mod cli;
 mod clones;
 #[cfg(feature = "mpi")]
 mod cluster;
+mod conditions;
 mod context;
 mod costs;
 mod data_files;

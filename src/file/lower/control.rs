@@ -5,8 +5,8 @@ use super::size::Size;
 use crate::file::error::{At, Outcome, Step};
 use crate::file::expr;
 use crate::file::library::weight;
-use crate::file::syntax::{Node, Num};
-use crate::graph::{Expr, NodeId, NodeKind, OpenLoop, Term};
+use crate::file::syntax::{Node, Num, Target};
+use crate::graph::{Condition, Expr, NodeId, NodeKind, Term, is_true};
 
 /// The rounds that a `while` may take unless it gives `max`.
 const DEFAULT_MAX_ROUNDS: i64 = 1_000_000;
@@ -26,19 +26,19 @@ impl<'a> Lowering<'a> {
         } else if let Some(rounds) = &node.repeat {
             let rounds = self.rounds(rounds).at("repeat")?;
             let open = self.add(node, |builder| builder.begin_repeat(counter, rounds));
-            self.loop_body(node, open)?;
-        } else if let Some(flag) = &node.r#while {
+            self.with_index(node, Expr::from(open.counter).0, |this| this.nodes(body))?;
+        } else if let Some(condition) = &node.r#while {
             let rounds =
                 self.rounds(node.max.as_deref().unwrap_or(&Num::Int(DEFAULT_MAX_ROUNDS))).at("max")?;
-            let flag = self.handle(flag).at("while")?;
-            let open = self.add(node, |builder| builder.begin_while(counter, flag, rounds));
-            self.loop_body(node, open)?;
-        } else if let Some(flag) = &node.r#if {
-            let flag = self.handle(flag).at("if")?;
-            self.add(node, |builder| builder.begin_if(flag));
-            self.nodes(body)?;
-            self.add_bracket(node, |builder| builder.begin_else());
-            self.nodes(node.r#else.as_deref().unwrap_or_default())?;
+            let counter = self.builder().counter(counter);
+            self.with_index(node, Expr::from(counter).0, |this| {
+                let condition = this.condition(condition).at("while")?;
+                this.add(node, |builder| builder.begin_while_with(counter, condition, rounds));
+                this.nodes(body)
+            })?;
+        } else if let Some(condition) = &node.r#if {
+            let condition = self.condition(condition).at("if")?;
+            self.branch(node, condition)?;
         } else {
             self.add(node, |builder| builder.begin_group(NodeKind::Subgraph));
             self.nodes(node.group.as_deref().unwrap_or_default())?;
@@ -47,18 +47,40 @@ impl<'a> Lowering<'a> {
         Ok(())
     }
 
-    fn loop_body(&mut self, node: &'a Node, open: OpenLoop) -> Outcome {
-        let body = node.body.as_deref().unwrap_or_default();
-        self.with_index(node, Expr::from(open.counter).0, |this| this.nodes(body))
+    /// Opens a branch and declares its arms.
+    fn branch(&mut self, node: &'a Node, condition: Condition) -> Outcome {
+        let then = node.body.as_deref().unwrap_or_default();
+        let otherwise = node.r#else.as_deref().unwrap_or_default();
+        // In an unrolled round, the other arm may name a tile or range that does not exist.
+        if let (Term::Number(value), false) = (&condition.0, self.rounds.is_empty()) {
+            self.add(node, |builder| builder.begin_group(NodeKind::Subgraph));
+            return self.nodes(if is_true(*value) { then } else { otherwise });
+        }
+        self.add(node, |builder| builder.begin_if(condition));
+        self.nodes(then)?;
+        self.add_bracket(node, |builder| builder.begin_else());
+        self.nodes(otherwise)
     }
 
+    fn condition(&self, condition: &Target) -> Outcome<Condition> {
+        let Target::Whole(text) = condition else { return Ok(self.handle(condition)?.into()) };
+        match self.names.get(text.as_str()) {
+            Some(Meaning::Buffer(_)) => Ok(self.handle(condition)?.into()),
+            _ => Ok(Condition(self.term(&Num::Text(text.clone()))?)),
+        }
+    }
+
+    /// Calls `body` with the loop's index, if it has one, declared for this `round`.
     fn with_index<T>(
         &mut self,
         node: &'a Node,
-        value: Term,
+        round: Term,
         body: impl FnOnce(&mut Self) -> Outcome<T>,
     ) -> Outcome<T> {
         let Some(index) = node.index.as_deref() else { return body(self) };
+        let from = self.term(node.from.as_deref().unwrap_or(&Num::Int(0))).at("from")?;
+        let step = self.term(node.step.as_deref().unwrap_or(&Num::Int(1))).at("step")?;
+        let value = Term::stepped(round, from, step)?;
         self.declare(index, Meaning::Value(value)).at("index")?;
         let outcome = body(self);
         self.names.swap_remove(index);
@@ -121,9 +143,12 @@ fn unrolled(node: &Node) -> Option<&Num> {
     node.repeat.as_deref().filter(|_| node.unroll == Some(true))
 }
 
-/// Whether `index` decides the rounds of an unrolled loop at or inside `node`.
+/// Whether `index` may decide the rounds of an unrolled loop at or inside `node`.
 fn counts_by(node: &Node, index: &str) -> bool {
     let mut found = false;
-    expr::for_each_name(unrolled(node).map_or("", Num::text), |name, _| found |= name == index);
+    let numbers = [unrolled(node), node.from.as_deref(), node.step.as_deref()];
+    for number in numbers.into_iter().flatten() {
+        expr::for_each_name(number.text(), |name, _| found |= name == index);
+    }
     found || node.children().any(|child| counts_by(child, index))
 }

@@ -8,7 +8,7 @@ use crate::file::expr::{self, Meanings};
 use crate::file::library::Unit;
 use crate::file::limits;
 use crate::file::syntax::{Num, Pair};
-use crate::graph::{BufferIndex, Expr, ParamKind, Term};
+use crate::graph::{BufferId, BufferIndex, Expr, ParamKind, Term};
 use crate::types::Number;
 
 /// The values that no file can write as a literal, unless it gives their names another meaning.
@@ -36,6 +36,10 @@ pub(super) fn literal(number: &Num) -> Outcome<Number> {
 
         fn extent(&self, buffer: &str, _: usize, _: Option<usize>) -> Outcome<usize> {
             fail(format!("the extent of `{buffer}` is not known here"))
+        }
+
+        fn source(&self, buffer: &str) -> Outcome<BufferId> {
+            fail(format!("the value of `{buffer}` is not known here"))
         }
     }
     expr::constant(&term(number, &Nothing)?)
@@ -193,9 +197,20 @@ impl Meanings for Lowering<'_> {
             Some(Meaning::Param(_) | Meaning::Resolving) => {
                 fail(format!("`{name}` is defined in terms of itself"))
             }
-            Some(_) => fail(format!("`{name}` is a buffer, but a number is needed")),
+            Some(_) => fail(format!(
+                "`{name}` is a buffer, but a number is needed; its first element is `value({name})`"
+            )),
             None => builtin(name)
                 .ok_or_else(|| unknown("param, shape name, index or buffer", name, self.names.keys())),
+        }
+    }
+
+    fn source(&self, name: &str) -> Outcome<BufferId> {
+        match self.names.get(name) {
+            Some(Meaning::Undeclared) => {
+                fail(format!("the value of `{name}` is not known when buffers are declared"))
+            }
+            _ => Ok(self.data().handle(self.buffer(name)?)),
         }
     }
 

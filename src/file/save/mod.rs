@@ -3,6 +3,7 @@
 //! Invariant: whatever has no form in a file is an error, never left out. Sizes are written as the
 //! numbers that they came to, and a subgraph as a `group` of its nodes.
 
+mod expr;
 mod names;
 mod nodes;
 mod toml_text;

@@ -2,7 +2,8 @@
 
 use rustc_hash::FxHashSet;
 
-use crate::file::expr;
+use super::expr::{self, Spellings};
+use crate::file::expr::is_plain_name;
 use crate::file::syntax::{Entries, Num};
 use crate::graph::{Declarations, ParamKind};
 
@@ -23,7 +24,7 @@ impl Taken {
 /// The name of a param or loop index, and the same as an expression writes it.
 pub(super) struct ParamNames {
     pub declared: Vec<String>,
-    pub written: Vec<String>,
+    pub written: Spellings,
 }
 
 pub(super) fn params(
@@ -47,18 +48,28 @@ pub(super) fn params(
     if let Some(name) = ["inf", "nan"].into_iter().find(|name| taken.0.contains(*name)) {
         return Err(format!("`{name}` is a number in a graph file; rename it"));
     }
-    let mut written = Vec::new();
+    let mut written = Spellings::default();
     for (param, name) in data.params.iter().zip(&declared) {
-        written.push(match param.kind {
+        written.params.push(match param.kind {
             // Its value is already in every size, so setting it could only mislead.
-            ParamKind::Fixed => format!("({})", expr::print(&crate::graph::Term::Number(param.value), &[])),
-            _ if name.contains('`') => return Err(format!("the name of the param {name:?} has a backquote")),
-            _ if expr::is_plain_name(name) => name.clone(),
-            _ => format!("`{name}`"),
+            ParamKind::Fixed => {
+                format!("({})", expr::print(&crate::graph::Term::Number(param.value), &written))
+            }
+            _ => spelled(name).ok_or_else(|| format!("the name of the param {name:?} has a backquote"))?,
         });
         if param.kind == ParamKind::Free {
             entries.0.push((name.as_str().into(), param.value.into()));
         }
     }
+    let wholes = data.buffer_ids().filter(|&id| data.buffer(id).tile_of().is_none());
+    written.buffers = wholes.filter_map(|id| Some((id, spelled(&data.buffer_name(id))?))).collect();
     Ok(ParamNames { declared, written })
+}
+
+/// A name as an expression writes it, if one can.
+fn spelled(name: &str) -> Option<String> {
+    match is_plain_name(name) {
+        true => Some(name.to_owned()),
+        false => (!name.contains('`')).then(|| format!("`{name}`")),
+    }
 }

@@ -2,11 +2,12 @@
 
 use rustc_hash::FxHashSet;
 
+use super::expr;
 use super::names::ParamNames;
+use crate::file::limits;
 use crate::file::syntax::{
     self, ArgumentTable, File, Halo, List, Names, Node, Num, Pair, REDUCTIONS, Target, Text, Values,
 };
-use crate::file::{expr, limits};
 use crate::graph::{
     Access, Argument, BufferIndex, Declarations, Graph, Labels, Launch, Mode, NodeId, NodeKind, Op, Pattern,
     Pin, Scalar, Scope, Term,
@@ -130,11 +131,11 @@ impl Writer<'_> {
                     Scope::Repeat { rounds, index } => {
                         (node.repeat, node.index) = (Some(Box::new(self.number(rounds)?)), counter(index));
                     }
-                    Scope::While { rounds, index } => {
-                        node.r#while = Some(Box::new(target(0)));
+                    Scope::While { condition, rounds, index } => {
+                        node.r#while = Some(Box::new(self.condition(condition)?));
                         (node.max, node.index) = (Some(Box::new(self.number(rounds)?)), counter(index));
                     }
-                    Scope::If => node.r#if = Some(Box::new(target(0))),
+                    Scope::If { condition } => node.r#if = Some(Box::new(self.condition(condition)?)),
                     Scope::Group(NodeKind::Subgraph) => {}
                     Scope::Group(_) => (node.repeat, node.unroll) = (boxed(1), Some(true)),
                 }
@@ -246,6 +247,13 @@ impl Writer<'_> {
         match self.locate(id) {
             (buffer, Some(tile)) => Target::Tile(Box::new(syntax::TileOf { buffer, tile })),
             (buffer, None) => Target::Whole(buffer),
+        }
+    }
+
+    fn condition(&self, condition: &Term) -> Result<Target, String> {
+        match condition.as_flag() {
+            Some(flag) => Ok(self.target(flag)),
+            None => Ok(Target::Whole(expr::print_checked(condition, &self.params.written)?.into())),
         }
     }
 

@@ -172,13 +172,17 @@ table! {
         repeat: Box<Num>,
         /// Writes out every round of a `repeat`, even where its index does not require that.
         unroll: bool,
-        /// Runs `body` while this buffer's first element is not 0.
+        /// Runs `body` while this expression, or this buffer's first element, is not 0.
         r#while: Box<Target>,
         /// More rounds of a `while` than this are an error. The default is 1,000,000.
         max: Box<Num>,
-        /// Names the loop's counter, which starts at 0.
+        /// Names the loop's counter.
         index: Text,
-        /// Runs `body` if this buffer's first element is not 0, and `else` if it is.
+        /// The value of `index` in the first round. The default is 0.
+        from: Box<Num>,
+        /// What each round adds to `index`. The default is 1.
+        step: Box<Num>,
+        /// Runs `body` if this expression, or this buffer's first element, is not 0, and `else` if it is.
         r#if: Box<Target>,
         /// Runs another graph file as one node.
         graph: Text,
@@ -200,7 +204,7 @@ table! {
         on_complete: Box<Names>,
         /// The nodes of a loop, or of a branch that is taken.
         body: List<Node>,
-        /// The nodes to run when the flag of an `if` is 0.
+        /// The nodes to run when the condition of an `if` does not hold.
         r#else: List<Node>,
         /// Runs these nodes as one.
         group: List<Node>;
@@ -249,7 +253,7 @@ impl Node {
                 Some(second),
             ));
         }
-        let keys: [(bool, &str, &[&str]); 11] = [
+        let keys: [(bool, &str, &[&str]); 13] = [
             (self.global.is_some(), "global", &["kernel"]),
             (self.local.is_some(), "local", &["kernel"]),
             (self.offset.is_some(), "offset", &["kernel"]),
@@ -257,6 +261,8 @@ impl Node {
             (self.unroll.is_some(), "unroll", &["repeat"]),
             (self.max.is_some(), "max", &["while"]),
             (self.index.is_some(), "index", &["repeat", "while"]),
+            (self.from.is_some(), "from", &["repeat", "while"]),
+            (self.step.is_some(), "step", &["repeat", "while"]),
             (self.body.is_some(), "body", &["repeat", "while", "if"]),
             (self.r#else.is_some(), "else", &["if"]),
             (self.bind.is_some(), "bind", &["graph"]),
@@ -272,6 +278,11 @@ impl Node {
         }
         if matches!(kind, Repeat | While | If) && self.body.is_none() && self.r#else.is_none() {
             return Err((format!("`{word}` needs a `body` of nodes"), Some(word)));
+        }
+        for (given, key) in [(&self.from, "from"), (&self.step, "step")] {
+            if given.is_some() && self.index.is_none() {
+                return Err((format!("`{key}` needs an `index` that it applies to"), Some(key)));
+            }
         }
         Ok(kind)
     }

@@ -2,7 +2,9 @@
 
 use std::marker::PhantomData;
 
-use crate::graph::{BufferDecl, BufferId, BufferIndex, Catalog, Data, Graph, GraphError, Mistake, Subject};
+use crate::graph::{
+    BufferDecl, BufferId, BufferIndex, Catalog, Condition, Data, Expr, Graph, GraphError, Mistake, Subject,
+};
 use crate::types::{Element, ImageFormat, ImageSize};
 
 /// A buffer, image or tile of `T`s in the [`Graph`] that declared it.
@@ -25,6 +27,22 @@ impl<T> Buffer<T> {
     /// The same buffer without its type.
     pub fn id(self) -> BufferId {
         BufferId { id: self.id, graph: self.graph }
+    }
+
+    /// Its first element, as it is when the node that uses the expression starts.
+    pub fn value(self) -> Expr {
+        self.value_at(0)
+    }
+
+    /// As [`value`](Self::value), for the element with this flat index.
+    pub fn value_at(self, index: impl Into<Expr>) -> Expr {
+        self.id().value_at(index)
+    }
+}
+
+impl<T> From<Buffer<T>> for Condition {
+    fn from(flag: Buffer<T>) -> Self {
+        flag.id().into()
     }
 }
 

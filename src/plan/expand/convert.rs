@@ -1,10 +1,10 @@
 //! Converts the user's flat list of nodes and brackets into the work's regions.
 //!
-//! It drops groups, and adds the nodes that fire callbacks and bring flags and outputs to the host. No
+//! It drops groups, and adds the nodes that fire callbacks and bring values and outputs to the host. No
 //! later stage sees a bracket.
 
 use super::order::Tokens;
-use crate::graph::{Access, Declarations, Graph, Mode, Node, NodeId, Op, Scope};
+use crate::graph::{Access, Declarations, Graph, Mode, Node, NodeId, Op, Scope, Term};
 use crate::plan::ir::{Branch, Directives, Loop, LoopKind, Region, Rewriter, Work, WorkOp};
 
 /// The graph must be valid.
@@ -66,45 +66,51 @@ impl Reader<'_> {
                 self.sequence(new);
                 return;
             }
-            Scope::If => return self.branch(new, id),
+            Scope::If { condition } => return self.branch(new, id, condition),
             Scope::Repeat { rounds, index } => (LoopKind::Repeat, rounds.clone(), *index),
-            Scope::While { rounds, index } => {
-                (LoopKind::While { starts_set: self.declared.starts_set(id) }, rounds.clone(), *index)
+            Scope::While { condition, rounds, index } => {
+                let starts_set = self.declared.starts_set(id);
+                if !starts_set {
+                    self.download_values(new, id, condition);
+                }
+                (LoopKind::While { condition: condition.clone(), starts_set }, rounds.clone(), *index)
             }
         };
-        if kind == (LoopKind::While { starts_set: false }) {
-            self.download_flag(new, id);
-        }
-        let flag = (kind != LoopKind::Repeat).then(|| self.flag(id));
-        new.push_control(directives(self.declared.node(id)), flag, [id], |new| {
+        self.download_values(new, id, &rounds);
+        new.push_control(directives(self.declared.node(id)), self.reads(scope.terms()), [id], |new| {
             let body = new.region(|new| {
                 self.sequence(new);
-                if flag.is_some() {
-                    self.download_flag(new, id);
+                if let LoopKind::While { condition, .. } = &kind {
+                    self.download_values(new, id, condition);
                 }
             });
             WorkOp::Loop(Box::new(Loop { kind, rounds, counter, guarded: Region::default(), body }))
         });
     }
 
-    fn branch(&mut self, new: &mut Rewriter<'_>, id: NodeId) {
-        self.download_flag(new, id);
-        new.push_control(directives(self.declared.node(id)), Some(self.flag(id)), [id], |new| {
+    fn branch(&mut self, new: &mut Rewriter<'_>, id: NodeId, condition: &Term) {
+        self.download_values(new, id, condition);
+        new.push_control(directives(self.declared.node(id)), self.reads([condition]), [id], |new| {
             let mut has_else = false;
             let then = new.region(|new| has_else = self.sequence(new));
             let otherwise =
                 if has_else { new.region(|new| _ = self.sequence(new)) } else { Region::default() };
-            WorkOp::Branch(Box::new(Branch { then, otherwise }))
+            WorkOp::Branch(Box::new(Branch { condition: condition.clone(), then, otherwise }))
         });
     }
 
-    /// The element that a `while` or an `if` tests. That of a tiled buffer is in its tile.
-    fn flag(&self, id: NodeId) -> Access {
-        self.declared.spread(self.declared.accesses(id)[0]).next().expect("a flag has an element")
+    /// The elements that some expressions may read. Those of a tiled buffer are in its tiles.
+    fn reads<'t>(&self, terms: impl IntoIterator<Item = &'t Term>) -> Vec<Access> {
+        let accesses = self.declared.value_accesses(terms).into_iter();
+        accesses.flat_map(|access| self.declared.spread(access)).collect()
     }
 
-    fn download_flag(&self, new: &mut Rewriter<'_>, id: NodeId) {
-        new.push_for(WorkOp::Download, Directives::default(), [self.flag(id)], [id]);
+    /// Brings to the host each element that an expression is known to read. The run fetches any others.
+    fn download_values(&self, new: &mut Rewriter<'_>, id: NodeId, term: &Term) {
+        let known = self.declared.value_accesses([term]).into_iter().filter(|read| read.range().len() == 1);
+        for element in known.flat_map(|read| self.declared.spread(read)) {
+            new.push_for(WorkOp::Download, Directives::default(), [element], [id]);
+        }
     }
 }
 

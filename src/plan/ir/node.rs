@@ -31,9 +31,8 @@ pub(crate) enum WorkOp {
     Combine(ReduceOp),
     /// Fires the callbacks of this node of the user's graph.
     Notify(NodeId),
-    /// The operand of a `While` is its flag.
+    /// The operands of these two are the elements that their conditions and counts may read.
     Loop(Box<Loop>),
-    /// Its operand is its flag.
     Branch(Box<Branch>),
 }
 

@@ -48,22 +48,24 @@ pub(crate) struct Loop {
     /// The start of each round, if that does nothing once the flag is clear. It may then run several
     /// times before `body` runs once and the host looks at the flag. Only the `guard` pass fills it.
     pub guarded: Region,
-    /// That of a `While` ends by bringing the flag to the host.
+    /// That of a `While` ends by bringing to the host the elements that its condition is known to read.
     pub body: Region,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) enum LoopKind {
     Repeat,
-    /// Goes on while its flag is set. With `starts_set`, the first test is known to pass.
+    /// Goes on while its condition holds. With `starts_set`, the first test is known to pass.
     While {
+        condition: Term,
         starts_set: bool,
     },
 }
 
 #[derive(Clone, Debug)]
 pub(crate) struct Branch {
-    /// Runs if the flag is set.
+    pub condition: Term,
+    /// Runs if that holds.
     pub then: Region,
     pub otherwise: Region,
 }
@@ -102,6 +104,14 @@ impl Loop {
 
     pub fn is_while(&self) -> bool {
         matches!(self.kind, LoopKind::While { .. })
+    }
+
+    /// That of a `While`.
+    pub fn condition(&self) -> Option<&Term> {
+        match &self.kind {
+            LoopKind::While { condition, .. } => Some(condition),
+            LoopKind::Repeat => None,
+        }
     }
 
     /// How many guarded rounds may follow this one before the host sees the flag. A young loop goes less

@@ -69,12 +69,19 @@ impl<'w> Rewriter<'w> {
                 WorkOp::Loop(found) => {
                     let guarded = copy(&found.guarded);
                     let body = copy(&found.body);
-                    WorkOp::Loop(Box::new(Loop { guarded, body, rounds: found.rounds.clone(), ..**found }))
+                    let kind = found.kind.clone();
+                    WorkOp::Loop(Box::new(Loop {
+                        kind,
+                        guarded,
+                        body,
+                        rounds: found.rounds.clone(),
+                        ..**found
+                    }))
                 }
                 WorkOp::Branch(branch) => {
                     let then = copy(&branch.then);
                     let otherwise = copy(&branch.otherwise);
-                    WorkOp::Branch(Box::new(Branch { then, otherwise }))
+                    WorkOp::Branch(Box::new(Branch { condition: branch.condition.clone(), then, otherwise }))
                 }
                 _ => unreachable!("a region lists only loops and branches as controls"),
             }
@@ -125,24 +132,28 @@ impl<'w> Rewriter<'w> {
         id
     }
 
-    /// Appends a loop or branch with the flag, directives and origins of an old one. `build` fills its
+    /// Appends a loop or branch with the accesses, directives and origins of an old one. `build` fills its
     /// regions in order with [`region`](Self::region), and returns its operation.
     pub fn replace_control(&mut self, id: WorkId, build: impl FnOnce(&mut Self) -> WorkOp) {
         let old = self.old;
-        let flag = old.accesses(id).first().copied();
-        self.push_control(old.node(id).directives(), flag, old.origins(id), build);
+        self.push_control(
+            old.node(id).directives(),
+            old.accesses(id).iter().copied(),
+            old.origins(id),
+            build,
+        );
     }
 
     /// As [`replace_control`](Self::replace_control), for a new one.
     pub fn push_control(
         &mut self,
         directives: Directives,
-        flag: Option<Access>,
+        reads: impl IntoIterator<Item = Access>,
         origins: impl IntoIterator<Item = NodeId>,
         build: impl FnOnce(&mut Self) -> WorkOp,
     ) {
         // It takes its id before the nodes inside it do.
-        let id = self.add(WorkOp::Nothing, directives, flag, origins);
+        let id = self.add(WorkOp::Nothing, directives, reads, origins);
         let op = build(self);
         self.work.table_mut().nodes[id.index()].op = op;
         self.work.body.push(Item::Control(id));

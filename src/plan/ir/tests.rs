@@ -1,7 +1,7 @@
 //! What a rewriter builds, and what can be asked of it.
 
 use super::{Branch, Directives, Rewriter, Work, WorkId, WorkOp, liveness};
-use crate::graph::{Access, BufferIndex, Graph, Mode};
+use crate::graph::{Access, BufferIndex, Graph, Mode, Term};
 
 const FLAG: BufferIndex = BufferIndex(0);
 const X: BufferIndex = BufferIndex(1);
@@ -23,7 +23,7 @@ fn branching() -> Work {
     new.push_control(Directives::default(), Some(Access::new(FLAG, Mode::Read, 0..1)), [], |new| {
         let then = new.region(|new| push(new, X, Mode::Overwrite));
         let otherwise = new.region(|new| push(new, Y, Mode::Read));
-        WorkOp::Branch(Box::new(Branch { then, otherwise }))
+        WorkOp::Branch(Box::new(Branch { condition: Term::Number(1.into()), then, otherwise }))
     });
     push(&mut new, X, Mode::Read);
     new.finish()

@@ -159,7 +159,7 @@ impl Work {
         self.nodes.as_ref().map_or(&PLAIN_HOST, |table| &table.nodes[id.index()])
     }
 
-    /// A node's own accesses. Those of a loop or branch are only its flag.
+    /// A node's own accesses. Those of a loop or branch are only what its expressions read.
     #[inline]
     pub fn accesses(&self, id: WorkId) -> &[Access] {
         match &self.nodes {
@@ -173,7 +173,7 @@ impl Work {
         self.nodes.as_ref().map_or(&self.source.declared().accesses, |table| &table.accesses)
     }
 
-    /// The accesses of a loop or branch as one node: its flag and all that is inside it, with no overlaps.
+    /// The accesses of a loop or branch as one node: its own and all that is inside it, with no overlaps.
     /// A body may not run, so none of them is an `Overwrite`.
     pub fn summed_accesses(&self, control: WorkId) -> Vec<Access> {
         let mut sum = AccessSum::default();

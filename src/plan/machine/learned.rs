@@ -107,7 +107,7 @@ fn hash_term(work: &Work, term: &Term, hasher: &mut FxHasher) {
         match symbol {
             Symbol::Number(number) => add(number),
             Symbol::Param { index, .. } => add(work.params[index as usize].value),
-            Symbol::Unary(_) | Symbol::Binary(_) => {}
+            Symbol::Unary(_) | Symbol::Binary(_) | Symbol::Element(_) => {}
         }
     }
 }

@@ -58,7 +58,8 @@ pub(super) fn guard(optimizer: &mut Optimizer<'_>, work: &Work) -> Option<Work> 
 
 impl Guarding {
     fn of(optimizer: &mut Optimizer<'_>, work: &Work, id: WorkId, found: &Loop) -> Option<Self> {
-        let block = found.body.as_block().filter(|_| found.is_while())?;
+        found.condition()?.as_flag()?;
+        let block = found.body.as_block()?;
         let body = block.start..block.end - 1;
         let download = WorkId(body.end);
         let flag = work.accesses(id)[0];

@@ -16,7 +16,7 @@ use self::play::Played;
 pub(crate) use self::play::TimedBlock;
 use crate::graph::NodeId;
 use crate::plan::block::{Action, Block};
-use crate::plan::ir::{Item, Loop, Region, WorkNode};
+use crate::plan::ir::{Item, Loop, Region, WorkId};
 use crate::plan::layout::Arrangement;
 use crate::plan::{State, cost, lower};
 use crate::types::Number;
@@ -179,12 +179,13 @@ impl<'p> Rehearsal<'p> {
         for item in region.items() {
             match item {
                 Item::Block(nodes) => self.block(nodes, weight),
-                Item::Control(id) => self.control(self.arrangement.work.node(*id), weight, depth),
+                Item::Control(id) => self.control(*id, weight, depth),
             }
         }
     }
 
-    fn control(&mut self, control: &WorkNode, weight: f64, depth: usize) {
+    fn control(&mut self, id: WorkId, weight: f64, depth: usize) {
+        let control = self.arrangement.work.node(id);
         let parts = cost::first_and_later(control, &self.values, weight, depth < DEEPEST);
         if let Some(found) = control.as_loop().filter(|found| !found.guarded.is_empty()) {
             let looks = (weight * Loop::looks(cost::rounds(control, &self.values))).min(cost::MOST_ROUNDS);
@@ -195,9 +196,13 @@ impl<'p> Rehearsal<'p> {
             self.region(&found.body, looks, depth + 1);
             return self.drain(looks);
         }
-        let tests_a_flag = control.as_loop().is_none_or(Loop::is_while);
+        let reads_values = !self.arrangement.work.accesses(id).is_empty();
+        let is_counted = control.as_loop().is_some_and(|found| !found.is_while());
+        if reads_values && is_counted {
+            self.drain(weight);
+        }
         for &weight in &parts {
-            if tests_a_flag {
+            if reads_values && !is_counted {
                 self.drain(weight);
             }
             control.regions().for_each(|inner| self.region(inner, weight, depth + parts.len() - 1));

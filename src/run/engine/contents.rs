@@ -11,7 +11,7 @@ use super::prepared::Job;
 use super::resources::pinning_device;
 use crate::graph::{BufferIndex, Contents, Mistake};
 use crate::plan::Traffic;
-use crate::plan::ir::{Piece, WorkId};
+use crate::plan::ir::Piece;
 use crate::run::alert::Alert;
 use crate::run::{Error, Result};
 
@@ -167,22 +167,6 @@ impl Engine {
             self.ledger.gathered.insert(buffer);
         }
         Ok(whole)
-    }
-
-    /// Whether the flag of a `while` or an `if` is set. The block before it has downloaded that.
-    pub(super) fn condition(&mut self, node: WorkId) -> Result<bool> {
-        if self.member.is_some() {
-            return self.condition_distributed(node);
-        }
-        self.drain()?;
-        self.flag(node)
-    }
-
-    pub(super) fn flag(&mut self, node: WorkId) -> Result<bool> {
-        let flag = self.plan.work.accesses(node)[0];
-        let ty = self.plan.work.buffer(flag.buffer).ty;
-        let bytes = self.idle_memory()?.read(&Section { buffer: flag.buffer, range: flag.range() })?;
-        Ok(ty.decode(bytes).to_f64() != 0.0)
     }
 }
 

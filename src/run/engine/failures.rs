@@ -90,7 +90,10 @@ impl<'a> Failures<'a> {
 
     /// Fails the user's nodes that a node of the work serves.
     pub fn fail_node(&self, plan: &Plan, node: WorkId, cause: HostError) -> Error {
-        let origins: Vec<_> = plan.work.origins(node).collect();
+        self.fail_origins(plan, plan.work.origins(node).collect(), cause)
+    }
+
+    pub fn fail_origins(&self, plan: &Plan, origins: Vec<NodeId>, cause: HostError) -> Error {
         let mut log = self.log.lock();
         log.failed.extend(&origins);
         self.alert.raise();

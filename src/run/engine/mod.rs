@@ -23,6 +23,7 @@ mod resources;
 mod salvage;
 mod spares;
 mod spoilage;
+mod values;
 mod walk;
 
 use std::sync::Arc;

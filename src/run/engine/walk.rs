@@ -3,9 +3,10 @@
 use super::Engine;
 use super::failures::Failures;
 use super::prepared::Job;
-use crate::graph::Mistake;
+use super::values::Evaluation;
+use crate::graph::{Mistake, Term, count, is_true};
+use crate::plan::Traffic;
 use crate::plan::ir::{Branch, Item, Loop, LoopKind, Region, WorkId, WorkOp};
-use crate::plan::{Plan, Traffic};
 use crate::run::Result;
 use crate::run::alert::Alert;
 use crate::types::Number;
@@ -90,14 +91,24 @@ impl RegionWalk<'_> {
     fn control(&mut self, node: WorkId) -> Result<()> {
         let plan = self.engine.plan.clone();
         match &plan.work.node(node).op {
-            WorkOp::Loop(found) => self.run_loop(&plan, node, found),
+            WorkOp::Loop(found) => self.run_loop(node, found),
             WorkOp::Branch(branch) => self.run_branch(node, branch),
             _ => unreachable!("a region lists only loops and branches as controls"),
         }
     }
 
+    /// For the expressions of a loop or branch.
+    fn evaluation(&mut self, node: WorkId) -> Evaluation<'_> {
+        let origin = self.engine.plan.work.origins(node).next().expect("a loop or branch is the user's");
+        Evaluation::new(self.engine, self.failures, self.traffic, origin)
+    }
+
+    fn holds(&mut self, node: WorkId, condition: &Term) -> Result<bool> {
+        self.evaluation(node).number(condition).map(is_true)
+    }
+
     fn run_branch(&mut self, node: WorkId, branch: &Branch) -> Result<()> {
-        if self.engine.condition(node)? {
+        if self.holds(node, &branch.condition)? {
             self.region(&branch.then)?;
             self.pass_over(&branch.otherwise);
             Ok(())
@@ -107,23 +118,26 @@ impl RegionWalk<'_> {
         }
     }
 
-    fn run_loop(&mut self, plan: &Plan, node: WorkId, found: &Loop) -> Result<()> {
-        let failures = self.failures;
-        let fail = |mistake: Mistake| failures.fail_node(plan, node, mistake.into());
-        let rounds = found.rounds.count(&self.engine.values).map_err(fail)?;
+    fn run_loop(&mut self, node: WorkId, found: &Loop) -> Result<()> {
+        let mut evaluation = self.evaluation(node);
+        let rounds = evaluation.number(&found.rounds).and_then(|rounds| evaluation.check(count(rounds)))?;
+        drop(evaluation);
         let outer = self.looping;
         self.looping = outer.or(Some(node.0));
         let mut round = 0;
         loop {
-            let goes_on = match found.kind {
+            self.engine.values[found.counter as usize] = round.into();
+            let goes_on = match &found.kind {
                 LoopKind::Repeat => round < rounds && !found.body.is_empty(),
-                LoopKind::While { starts_set } => starts_set && round == 0 || self.engine.condition(node)?,
+                LoopKind::While { condition, starts_set } => {
+                    *starts_set && round == 0 || self.holds(node, condition)?
+                }
             };
             if !goes_on {
                 break;
             }
             if round == rounds {
-                return Err(fail(Mistake::TooManyRounds(rounds)));
+                return self.evaluation(node).check(Err(Mistake::TooManyRounds(rounds)));
             }
             let ahead = if found.guarded.is_empty() { 0 } else { Loop::rounds_ahead(round) };
             for _ in 0..=ahead.min(rounds - round - 1) {

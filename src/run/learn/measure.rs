@@ -74,7 +74,8 @@ impl Measured {
     /// Notes how many rounds each `while` last took, from the `values` that a run left.
     pub fn add_rounds(&mut self, plan: &Plan, values: &[Number]) {
         for times in self.kernels.values_mut() {
-            times.extend(Key::of_loops(&plan.work).map(|(index, key)| (key, values[index].to_f64() + 1.0)));
+            times
+                .extend(Key::of_loops(&plan.work).map(|(index, key)| (key, values[index].to_f64().max(1.0))));
         }
     }
 

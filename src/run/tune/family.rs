@@ -108,7 +108,7 @@ fn is_always_launched(data: &Declarations, node: NodeId, values: &[Number]) -> b
             Op::Begin(scope) => open.push(match &**scope {
                 Scope::Repeat { rounds, .. } => rounds.count(values).is_ok_and(|rounds| rounds > 0),
                 Scope::Group(_) => true,
-                Scope::While { .. } | Scope::If => false,
+                Scope::While { .. } | Scope::If { .. } => false,
             }),
             Op::End => _ = open.pop(),
             _ => {}

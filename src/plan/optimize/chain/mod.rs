@@ -125,7 +125,7 @@ impl Chaining {
         }
 
         // Rounds can share a launch only if they are all alike, and their number is known before the first.
-        let is_counted = !found.is_while() && !work.uses_index(&found.rounds);
+        let is_counted = !found.is_while() && !work.varies_in_run(&found.rounds);
         let are_alike = |period: usize| {
             round.iter().flat_map(|link| &link.step.launch.arguments).all(|argument| match argument {
                 Argument::Scalar(scalar) => counter::can_follow(work, scalar, found, period),

@@ -18,8 +18,9 @@ pub(super) use self::rank_state::RankState;
 use self::rank_state::{SharedFailure, Unmet};
 use super::Engine;
 use super::failures::{Failures, UndoneSteps};
+use super::idle_memory::Section;
 use super::prepared::Job;
-use crate::plan::ir::{Item, Region, WorkId, WorkOp, ids};
+use crate::plan::ir::{Item, Region, WorkOp, ids};
 use crate::plan::{Plan, State};
 use crate::run::cluster::Purpose;
 use crate::run::{Error, Result};
@@ -94,11 +95,23 @@ impl Engine {
         self.agree(purpose, outcome)
     }
 
-    /// Whether the flag of a `while` or an `if` is set on rank 0.
-    pub(super) fn condition_distributed(&mut self, node: WorkId) -> Result<bool> {
-        let read =
-            |engine: &mut Self| if engine.follows() { Ok(0) } else { engine.flag(node).map(u64::from) };
-        Ok(self.settle(Purpose::Condition, read)? != 0)
+    /// The bytes, `size` of them, of an element that is on its way to rank 0.
+    pub(super) fn share_element(&mut self, section: &Section, size: usize) -> Result<Vec<u8>> {
+        let mut bytes = vec![0; size];
+        // A meeting carries less than 64 bits.
+        for (position, word) in bytes.chunks_mut(size_of::<u32>()).enumerate() {
+            let read = |engine: &mut Self| {
+                let mut own = [0; size_of::<u64>()];
+                if !engine.follows() {
+                    let element = engine.idle_memory()?.read(section)?;
+                    own[..word.len()].copy_from_slice(&element[position * size_of::<u32>()..][..word.len()]);
+                }
+                Ok(u64::from_le_bytes(own))
+            };
+            let shared = self.settle(Purpose::Condition, read)?.to_le_bytes();
+            word.copy_from_slice(&shared[..word.len()]);
+        }
+        Ok(bytes)
     }
 
     /// Prepares a job on every rank, or on none.
