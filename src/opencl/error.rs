@@ -23,6 +23,14 @@ pub enum Error {
         /// What is missing.
         reason: &'static str,
     },
+    /// A launcher has preloaded another OpenCL than the system's, and the two cannot share a process. See
+    /// [`use_preloaded_library`](super::use_preloaded_library).
+    #[error("another OpenCL library is preloaded; to use it, set OPENCL_DYLIB_PATH={}", path.display())]
+    #[non_exhaustive]
+    Preloaded {
+        /// Its file.
+        path: PathBuf,
+    },
     /// No device is of the kind or platform asked for.
     #[error("there is no {wanted}; the devices are: {}", found.join(", "))]
     NoDevice {

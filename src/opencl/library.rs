@@ -2,7 +2,8 @@
 //!
 //! Invariant: [`load`] has succeeded before any other call to opencl3 or cl3.
 
-use std::sync::Once;
+use std::path::PathBuf;
+use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -10,48 +11,62 @@ use cl3::OpenCl;
 
 use super::{Error, Result};
 
+/// opencl3 can be told of a library in no other way.
+const LIBRARY_VARIABLE: &str = "OPENCL_DYLIB_PATH";
+
 static FORKED: AtomicBool = AtomicBool::new(false);
 
 /// Loads the library that opencl3 calls, and gives its entry points.
 pub(super) fn load() -> Result<&'static OpenCl> {
-    static PREPARED: Once = Once::new();
+    static UNNAMED: OnceLock<Option<PathBuf>> = OnceLock::new();
     if is_forked() {
         return Err(Error::Forked);
     }
-    PREPARED.call_once(|| {
+    let unnamed = UNNAMED.get_or_init(|| {
         watch_for_forks();
-        prefer_preloaded_library();
+        unnamed_library()
     });
+    if let Some(path) = unnamed {
+        return Err(Error::Preloaded { path: path.clone() });
+    }
     match cl3::load_library() {
         Ok(library) => Ok(library),
         Err(_) => Err(Error::NoDriver { reason: "the OpenCL library cannot be loaded" }),
     }
 }
 
-/// Points opencl3 at an OpenCL that a launcher such as `oclgrind` has preloaded. The system's library
-/// beside it would have its own calls redirected there, and crash.
-#[cfg(unix)]
-fn prefer_preloaded_library() {
-    /// opencl3 can be told of a library in no other way.
-    const VARIABLE: &str = "OPENCL_DYLIB_PATH";
-    /// What opencl3 loads unless told, on Linux and on macOS.
-    const SYSTEM_LIBRARIES: [&str; 2] = ["libOpenCL.so.1", "OpenCL"];
-
-    let Some(path) = preloaded_library() else { return };
-    let is_the_systems = SYSTEM_LIBRARIES.iter().any(|name| path.ends_with(name));
-    if !is_the_systems && std::env::var_os(VARIABLE).is_none() {
-        // SAFETY: Rust's readers of the environment take a lock. C code on another thread takes none,
-        // but this comes before the first OpenCL call, so no driver has a thread yet.
-        unsafe { std::env::set_var(VARIABLE, path) };
+/// Makes the process use an OpenCL that a launcher such as `oclgrind` has preloaded, by naming it in
+/// `$OPENCL_DYLIB_PATH`. It does nothing if there is none, or if that variable is set. Call it at the start
+/// of `main`.
+///
+/// # Safety
+/// As for [`std::env::set_var`]: no other thread may be running.
+pub unsafe fn use_preloaded_library() {
+    if let Some(path) = unnamed_library() {
+        // SAFETY: passed on to the caller.
+        unsafe { std::env::set_var(LIBRARY_VARIABLE, path) };
     }
 }
 
+/// A preloaded OpenCL that opencl3 has not been told of. It would load the system's beside it, which would
+/// have its own calls redirected there, and crash.
+fn unnamed_library() -> Option<PathBuf> {
+    let path = preloaded_library()?;
+    // What opencl3 loads unless told, on Linux and on macOS.
+    let name = path.file_name()?.to_string_lossy();
+    let is_the_systems = name.starts_with("libOpenCL.so") || name == "OpenCL";
+    let is_named = std::env::var_os(LIBRARY_VARIABLE).is_some();
+    (!is_the_systems && !is_named).then_some(path)
+}
+
 #[cfg(not(unix))]
-fn prefer_preloaded_library() {}
+fn preloaded_library() -> Option<PathBuf> {
+    None
+}
 
 /// The file of the OpenCL that the process already has.
 #[cfg(unix)]
-fn preloaded_library() -> Option<std::path::PathBuf> {
+fn preloaded_library() -> Option<PathBuf> {
     use std::ffi::{CStr, OsStr};
     use std::os::unix::ffi::OsStrExt;
 

@@ -201,15 +201,36 @@ fn finishing_a_flushed_queue_of_an_unknown_driver_waits() {
 }
 
 #[test]
-fn the_oclgrind_launcher_is_obeyed() {
-    if !is_child() {
+fn the_oclgrind_launcher_is_obeyed_once_its_library_is_named() {
+    let launched = || {
         let mut command = Command::new("oclgrind");
-        command.arg(env::current_exe().unwrap());
+        command.arg(env::current_exe().unwrap()).env_remove("OPENCL_DYLIB_PATH");
+        command
+    };
+    if !is_child() {
+        return run_child(launched(), "none", tempfile::tempdir().unwrap().path());
+    }
+    if env::var_os("OPENCL_DYLIB_PATH").is_none() {
+        let error = opencl::devices().unwrap_err();
+        let opencl::Error::Preloaded { path, .. } = &error else { panic!("{error}") };
+        assert!(env::var_os("OPENCL_DYLIB_PATH").is_none());
+        let mut command = launched();
+        command.env("OPENCL_DYLIB_PATH", path).env_remove("LD_PRELOAD");
         return run_child(command, "none", tempfile::tempdir().unwrap().path());
     }
     let devices = opencl::devices().unwrap();
     assert_eq!(devices.iter().map(opencl::Device::platform_name).collect::<Vec<_>>(), ["Oclgrind"]);
     run_both();
+}
+
+#[test]
+#[cfg(feature = "cli")]
+fn the_command_obeys_the_oclgrind_launcher() {
+    let mut command = Command::new("oclgrind");
+    command.args([env!("CARGO_BIN_EXE_clflow"), "devices"]).env_remove("OPENCL_DYLIB_PATH");
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+    assert!(String::from_utf8_lossy(&output.stdout).contains("Oclgrind"), "{output:?}");
 }
 
 #[test]
