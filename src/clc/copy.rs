@@ -2,14 +2,16 @@
 //!
 //! Every top-level name gets its program's prefix. A function that asks for its work item's ids or sizes
 //! takes them from its caller. A kernel's variables in local memory become a struct that its caller
-//! provides. All else is copied token for token.
+//! provides, and those in constant memory [move](super::moved) out too. All else is copied token for token.
 
 use std::collections::BTreeSet;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::clc::builtins::{Builtin, Query};
-use crate::clc::syntax::{Callee, ExpressionKind, Function, Span, SymbolId};
+use crate::clc::moved::{Destination, literal};
+use crate::clc::preprocess::CONTRACT_ON;
+use crate::clc::syntax::{Callee, ExpressionKind, Function, Span, SymbolId, SymbolKind};
 use crate::clc::{Kernel, Parameter, Token, Unit, print};
 
 /// What every generated program starts with.
@@ -44,16 +46,21 @@ struct Writer<'u> {
     prefix: &'u str,
     /// The functions that take the work item.
     askers: FxHashSet<SymbolId>,
+    /// A pragma of the program's scope that starts each body instead, so that it reaches no other program.
+    body_pragma: Option<&'u str>,
     out: Vec<Token>,
 }
 
 /// Appends the copies of some of a program's kernels to `text`.
 pub(crate) fn write(unit: &Unit, prefix: &str, copies: &[KernelCopy<'_>], text: &mut String) {
     let used = unit.used_by(copies.iter().map(|copy| copy.kernel.item));
-    let mut writer = Writer { unit, prefix, askers: askers(unit, &used), out: Vec::new() };
+    let mut writer = Writer { unit, prefix, askers: askers(unit, &used), body_pragma: None, out: Vec::new() };
     for (index, item) in unit.items.iter().enumerate() {
-        let is_pragma = unit.tokens[item.span.start].starts_with('#');
-        if is_pragma || used.contains(&index) {
+        let first = &*unit.tokens[item.span.start];
+        // A program that shares with none may have other pragmas, which undo this one.
+        if first == CONTRACT_ON && unit.dialect.only_for.is_none() {
+            writer.body_pragma = Some(first);
+        } else if first.starts_with('#') || used.contains(&index) {
             writer.item(index);
         }
         for copy in copies.iter().filter(|copy| copy.kernel.item == index) {
@@ -65,7 +72,8 @@ pub(crate) fn write(unit: &Unit, prefix: &str, copies: &[KernelCopy<'_>], text: 
 
 /// The type of a parameter that is passed by value, as [`write`] spells it.
 pub(crate) fn type_of(unit: &Unit, prefix: &str, parameter: &Parameter) -> String {
-    let mut writer = Writer { unit, prefix, askers: FxHashSet::default(), out: Vec::new() };
+    let mut writer =
+        Writer { unit, prefix, askers: FxHashSet::default(), body_pragma: None, out: Vec::new() };
     writer.copy(parameter.span.start..unit[parameter.symbol].token, &Edits::default());
     writer.out.join(" ")
 }
@@ -174,7 +182,20 @@ impl Writer<'_> {
                 self.add_item_parameter(function, &mut edits);
             }
         }
-        self.copy(item.span.clone(), &edits);
+        match item.function.as_ref().and_then(|function| function.body.as_ref()) {
+            Some(body) => {
+                self.copy(item.span.start..body.span.start, &edits);
+                self.body(&body.span, &edits);
+            }
+            None => self.copy(item.span.clone(), &edits),
+        }
+    }
+
+    /// Copies a function's body, with its braces.
+    fn body(&mut self, span: &Span, edits: &Edits) {
+        self.say(&["{"]);
+        self.out.extend(self.body_pragma.map(Token::from));
+        self.copy(span.start + 1..span.end, edits);
     }
 
     fn add_item_parameter(&self, function: &Function, edits: &mut Edits) {
@@ -189,8 +210,11 @@ impl Writer<'_> {
     fn kernel(&mut self, copy: &KernelCopy<'_>) {
         let KernelCopy { name, kernel, variant } = *copy;
         let locals = format!("{name}_locals");
+        for statement in kernel.moved.statements(Destination::ProgramScope) {
+            self.copy(statement.clone(), &self.moved_edits(copy, &statement));
+        }
         if kernel.has_locals() {
-            self.locals_struct(kernel, &locals);
+            self.locals_struct(copy, &locals);
         }
         self.say(&["CLFLOW_INLINE void", name, "(", ITEM_PARAMETER]);
         if kernel.has_locals() {
@@ -204,25 +228,47 @@ impl Writer<'_> {
 
         let mut edits = self.call_edits(kernel.item);
         self.use_registers(kernel, variant, &mut edits);
-        self.use_moved_locals(kernel, &mut edits);
+        self.use_moved(copy, &mut edits);
         if let Some(count) = variant.unroll {
             edits.extend(
                 kernel.inner_loops.iter().map(|&token| (token, format!("_Pragma(\"unroll {count}\") for"))),
             );
         }
-        self.copy(kernel.body.clone(), &edits);
+        self.body(&kernel.body, &edits);
     }
 
-    fn locals_struct(&mut self, kernel: &Kernel, name: &str) {
+    /// The edits that let a declaration of a kernel's stand outside it.
+    fn moved_edits(&self, copy: &KernelCopy<'_>, statement: &Span) -> Edits {
+        let edit = |token: usize| {
+            let id = self.unit.meanings[token]?;
+            let symbol = &self.unit[id];
+            let is_earlier = symbol.items.is_empty() && !statement.contains(&symbol.token);
+            // Outside a function, not every compiler takes a variable for a constant.
+            let is_variable = symbol.kind == SymbolKind::Variable;
+            let value = literal(self.unit, id).filter(|_| is_earlier);
+            let renamed = self.name_in_program_scope(copy, id);
+            if is_variable { value.or(renamed) } else { renamed.or(value) }
+        };
+        statement.clone().filter_map(|token| Some((token, edit(token)?))).collect()
+    }
+
+    /// `None` unless its declaration has moved there.
+    fn name_in_program_scope(&self, copy: &KernelCopy<'_>, symbol: SymbolId) -> Option<String> {
+        let has_moved = copy.kernel.moved.destination_of(symbol) == Some(Destination::ProgramScope);
+        has_moved.then(|| format!("{}_own_{}", copy.name, self.unit.name(symbol)))
+    }
+
+    fn locals_struct(&mut self, copy: &KernelCopy<'_>, name: &str) {
         self.say(&["typedef struct", "{"]);
-        for declaration in &kernel.locals {
+        for statement in copy.kernel.moved.statements(Destination::LocalStruct) {
             // Drivers align such variables generously, and a kernel that casts may count on it.
-            if kernel.casts_pointers {
+            if copy.kernel.casts_pointers {
                 self.say(&["__attribute__((aligned(128)))"]);
             }
-            let qualifiers = declaration.span.clone().filter(|&token| self.keyword(token) == "local");
-            let edits = qualifiers.map(|token| (token, String::new())).collect();
-            self.copy(declaration.span.clone(), &edits);
+            let mut edits = self.moved_edits(copy, &statement);
+            let qualifiers = statement.clone().filter(|&token| self.keyword(token) == "local");
+            edits.extend(qualifiers.map(|token| (token, String::new())));
+            self.copy(statement, &edits);
         }
         self.say(&["}", name, ";"]);
     }
@@ -253,14 +299,19 @@ impl Writer<'_> {
         }
     }
 
-    fn use_moved_locals(&self, kernel: &Kernel, edits: &mut Edits) {
-        let moved: FxHashSet<_> =
-            kernel.locals.iter().flat_map(|declaration| &declaration.variables).collect();
-        for token in kernel.body.clone() {
-            if self.unit.meanings[token].is_some_and(|symbol| moved.contains(&symbol)) {
+    /// Takes the moved declarations out of the body, and points their uses at where they have gone.
+    fn use_moved(&self, copy: &KernelCopy<'_>, edits: &mut Edits) {
+        let moved = &copy.kernel.moved;
+        for token in copy.kernel.body.clone() {
+            let Some(symbol) = self.unit.meanings[token] else { continue };
+            if moved.destination_of(symbol) == Some(Destination::LocalStruct) {
                 edits.insert(token, format!("clflow_locals->{}", self.unit.tokens[token]));
+            } else if let Some(name) = self.name_in_program_scope(copy, symbol) {
+                edits.insert(token, name);
             }
         }
-        kernel.locals.iter().for_each(|declaration| drop_all(declaration.span.clone(), edits));
+        for destination in [Destination::LocalStruct, Destination::ProgramScope] {
+            moved.statements(destination).for_each(|statement| drop_all(statement, edits));
+        }
     }
 }

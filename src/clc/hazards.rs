@@ -6,6 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::Unit;
 use super::builtins::Builtin;
+use super::preprocess::CONTRACT_FAST;
 use super::syntax::{
     Callee, Expression, ExpressionId, ExpressionKind, Shape, Statement, StatementKind, SymbolId,
 };
@@ -37,6 +38,13 @@ pub(super) fn nests_barriers(unit: &Unit, kernel: usize, items: &BTreeSet<usize>
 /// the code around it. That is so only for a compiler that fuses across statements.
 pub(super) fn unsteady_product(unit: &Unit, items: &BTreeSet<usize>) -> Option<SymbolId> {
     carried_product(unit, items).or_else(|| items.iter().find_map(|&item| shared_product(unit, item)))
+}
+
+impl Unit {
+    /// Whether the program asks for products to be fused across statements, whatever its compiler's habit.
+    pub fn contracts_across_statements(&self) -> bool {
+        self.tokens.iter().any(|token| &**token == CONTRACT_FAST)
+    }
 }
 
 /// One that is added to something, and also used in another way.

@@ -1,8 +1,12 @@
 //! Finds out what a kernel does that matters to whoever calls it from another.
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use std::collections::BTreeSet;
+
+use rustc_hash::FxHashMap;
 
 use super::builtins::{Asks, Builtin};
+use super::moved::{Destination, MovedDeclarations};
+use super::pointers::PointerUses;
 use super::syntax::{
     AddressSpace, Callee, Declared, ExpressionKind, Shape, Span, Statement, StatementKind, SymbolId,
     SymbolKind, Type,
@@ -31,12 +35,6 @@ pub(crate) struct Parameter {
     pub symbol: SymbolId,
 }
 
-/// A statement that declares variables in local memory.
-pub(crate) struct LocalDeclaration {
-    pub span: Span,
-    pub variables: Vec<SymbolId>,
-}
-
 /// A kernel that is understood, with all that it calls.
 pub(crate) struct Kernel {
     /// The item that defines it.
@@ -44,7 +42,7 @@ pub(crate) struct Kernel {
     pub parameters: Vec<Parameter>,
     /// With its braces.
     pub body: Span,
-    pub locals: Vec<LocalDeclaration>,
+    pub(super) moved: MovedDeclarations,
     pub asks: Asks,
     /// Whether its work items share barriers or local memory.
     pub cooperates: bool,
@@ -82,7 +80,7 @@ impl Kernel {
             item,
             parameters: Vec::new(),
             body: body.span.clone(),
-            locals: Vec::new(),
+            moved: MovedDeclarations::find(unit, &body.statements),
             asks: Asks::GlobalId,
             cooperates: false,
             synchronizes: false,
@@ -98,26 +96,16 @@ impl Kernel {
         if let Some(problem) = items.iter().find_map(|&item| unit.items[item].problem.clone()) {
             return Err(problem);
         }
-        kernel.locals =
-            body.statements.iter().filter_map(|statement| local_declaration(unit, statement)).collect();
         for &item in &items {
             kernel.add_variables(unit, item)?;
             kernel.add_code(unit, item)?;
         }
-        let escaping = escaping_names(unit, item);
+        let uses = PointerUses::count(unit, item);
         for declared in &function.parameters {
-            kernel.parameters.push(parameter(unit, declared, &escaping)?);
+            kernel.parameters.push(parameter(unit, declared, &uses)?);
         }
-        // A caller passes `global` pointers, which only `constant` variables and casts could tell apart.
-        let is_own = |symbol| kernel.parameters.iter().any(|parameter| parameter.symbol == symbol);
-        let is_passed_on =
-            |symbol: SymbolId| is_constant_pointer(&unit[symbol].ty) && escaping.contains(&symbol);
-        if kernel.parameters.iter().any(|parameter| is_passed_on(parameter.symbol)) {
-            let symbols = items.iter().flat_map(|&item| unit.items[item].symbols.clone()).map(SymbolId);
-            let mut others = symbols.filter(|&symbol| !is_own(symbol));
-            if kernel.casts_pointers || others.any(|symbol| may_hold_constant_pointer(unit, symbol)) {
-                return Err("its kernel passes a `constant` pointer on".into());
-            }
+        if kernel.needs_constant_pointers(unit, &items, &uses) {
+            return Err("its kernel passes a `constant` pointer on".into());
         }
         if kernel.cooperates {
             kernel.asks = Asks::Groups;
@@ -129,7 +117,31 @@ impl Kernel {
 
     /// Whether it declares variables in local memory.
     pub fn has_locals(&self) -> bool {
-        !self.locals.is_empty()
+        self.moved.statements(Destination::LocalStruct).next().is_some()
+    }
+
+    /// A caller passes `global` pointers for `constant` ones. Only a cast, or a place that holds a `constant`
+    /// pointer, could tell them apart.
+    fn needs_constant_pointers(
+        &self,
+        unit: &Unit,
+        items: &BTreeSet<usize>,
+        uses: &FxHashMap<SymbolId, PointerUses>,
+    ) -> bool {
+        let may_escape = |parameter: &Parameter| {
+            // An array in a struct turns into a pointer unseen.
+            let may_cast_field = parameter.element.is_none() && self.casts_pointers;
+            may_cast_field || uses.get(&parameter.symbol).is_some_and(|uses| uses.escapes())
+        };
+        let is_constant = |parameter: &&Parameter| is_constant_pointer(&unit[parameter.symbol].ty);
+        if !self.parameters.iter().filter(is_constant).any(may_escape) {
+            return false;
+        }
+        let is_own = |symbol| self.parameters.iter().any(|parameter| parameter.symbol == symbol);
+        let symbols = items.iter().flat_map(|&item| unit.items[item].symbols.clone()).map(SymbolId);
+        let others = symbols.filter(|&symbol| !is_own(symbol)).map(|symbol| &unit[symbol].ty);
+        let fields = unit.aggregates.iter().flatten().map(|field| &field.ty);
+        self.casts_pointers || others.chain(fields).any(is_constant_pointer)
     }
 
     /// Takes in the variables of one item that the kernel uses.
@@ -138,7 +150,7 @@ impl Kernel {
         let inner = symbols.filter(|&id| unit[id].kind == SymbolKind::Variable && unit[id].items.is_empty());
         for variable in inner {
             let ty = &unit[variable].ty;
-            let can_move = || self.locals.iter().any(|declaration| declaration.variables.contains(&variable));
+            let is_moved = self.moved.destination_of(variable).is_some();
             match (&ty.shape, ty.space) {
                 (Shape::Aggregate { bytes, .. }, AddressSpace::Private) => {
                     self.private_bytes = self.private_bytes.saturating_add(*bytes);
@@ -147,7 +159,8 @@ impl Kernel {
                     self.cooperates |= target.space == AddressSpace::Local;
                 }
                 (_, AddressSpace::Private) | (Shape::Handle, AddressSpace::Global) => {}
-                (_, AddressSpace::Local) if can_move() => self.cooperates = true,
+                (_, AddressSpace::Local) if is_moved => self.cooperates = true,
+                (_, AddressSpace::Constant) if is_moved => {}
                 // Only a kernel may declare these, and a copy is a plain function.
                 _ => return Err(format!("its kernel declares `{}`, which cannot move", unit.name(variable))),
             }
@@ -225,73 +238,17 @@ fn inner_loops(unit: &Unit, body: &[Statement]) -> Vec<usize> {
     starts
 }
 
+/// Whether it leads to constant memory, through any number of pointers.
 fn is_constant_pointer(ty: &Type) -> bool {
-    matches!(&ty.shape, Shape::Pointer(target) if target.space == AddressSpace::Constant)
+    let Shape::Pointer(target) = &ty.shape else { return false };
+    target.space == AddressSpace::Constant || is_constant_pointer(target)
 }
 
-/// The fields of a struct and the elements of an array are not known, so any might be one.
-fn may_hold_constant_pointer(unit: &Unit, symbol: SymbolId) -> bool {
-    let ty = &unit[symbol].ty;
-    is_constant_pointer(ty) || matches!(ty.shape, Shape::Aggregate { .. }) && ty.space != AddressSpace::Local
-}
-
-/// A statement whose variables are all in local memory, if it would mean the same outside its kernel.
-fn local_declaration(unit: &Unit, statement: &Statement) -> Option<LocalDeclaration> {
-    let StatementKind::Declaration(declared) = &statement.kind else { return None };
-    let is_local = |&(variable, initialiser): &(SymbolId, Option<_>)| {
-        unit[variable].ty.space == AddressSpace::Local && initialiser.is_none()
-    };
-    let is_portable = |token: usize| match unit.meanings[token] {
-        Some(symbol) if unit[symbol].items.is_empty() => {
-            unit[symbol].token == token && unit[symbol].kind == SymbolKind::Variable
-        }
-        Some(_) => true,
-        // A label, a pragma or an array of pointers needs more than the `local` taken out.
-        None => {
-            !matches!(&*unit.tokens[token], ":" | "*" if !is_product(unit, token))
-                && !unit.tokens[token].starts_with('#')
-        }
-    };
-    let moves =
-        !declared.is_empty() && declared.iter().all(is_local) && statement.span.clone().all(is_portable);
-    let variables = declared.iter().map(|&(variable, _)| variable);
-    moves.then(|| LocalDeclaration { span: statement.span.clone(), variables: variables.collect() })
-}
-
-/// Whether a token of a declaration lies in the brackets of an array's length.
-fn is_product(unit: &Unit, token: usize) -> bool {
-    let mut before = unit.tokens[..token].iter().rev().map(|token| &**token);
-    before.find(|token| matches!(*token, "[" | "]" | ";" | "{" | "}")) == Some("[")
-}
-
-/// The variables that an item uses in any way but to read or write `name[..]`.
-fn escaping_names(unit: &Unit, item: usize) -> FxHashSet<SymbolId> {
-    // For each variable, its uses less those that only index it.
-    let mut other_uses = FxHashMap::<SymbolId, usize>::default();
-    let indexed = |kind: &ExpressionKind| match kind {
-        ExpressionKind::Index { base, brackets, .. } => match unit[*base].kind {
-            ExpressionKind::Name(symbol) => unit.meanings[brackets.start - 1].filter(|&it| it == symbol),
-            _ => None,
-        },
-        _ => None,
-    };
-    for expression in unit.expressions_in(item) {
-        match expression.kind {
-            ExpressionKind::Name(symbol) => *other_uses.entry(symbol).or_default() += 1,
-            ExpressionKind::AddressOf(operand) => {
-                for symbol in unit.parts(operand).iter().filter_map(|part| indexed(&part.kind)) {
-                    *other_uses.entry(symbol).or_default() += 1;
-                }
-            }
-            ref other => {
-                indexed(other).into_iter().for_each(|symbol| *other_uses.entry(symbol).or_default() -= 1)
-            }
-        }
-    }
-    other_uses.into_iter().filter(|&(_, uses)| uses > 0).map(|(symbol, _)| symbol).collect()
-}
-
-fn parameter(unit: &Unit, declared: &Declared, escaping: &FxHashSet<SymbolId>) -> Result<Parameter, Reason> {
+fn parameter(
+    unit: &Unit,
+    declared: &Declared,
+    uses: &FxHashMap<SymbolId, PointerUses>,
+) -> Result<Parameter, Reason> {
     let symbol = declared.symbol.ok_or("its kernel has a parameter with no name")?;
     let (space, data) = match &unit[symbol].ty.shape {
         Shape::Pointer(target) if target.space == AddressSpace::Local => (Space::Local, &target.shape),
@@ -299,8 +256,10 @@ fn parameter(unit: &Unit, declared: &Declared, escaping: &FxHashSet<SymbolId>) -
         value => (Space::Value, value),
     };
     let spells = |wanted: &str| unit.tokens[declared.span.clone()].iter().any(|token| &**token == wanted);
-    if space != Space::Value && !spells("*") && !spells("[") {
-        return Err("its kernel hides a pointer in a typedef".into());
+    // A copy cannot change the address space that a typedef gives.
+    let is_hidden = space != Space::Value && !spells("*") && !spells("[");
+    if is_hidden && is_constant_pointer(&unit[symbol].ty) {
+        return Err("its kernel hides a `constant` pointer in a typedef".into());
     }
     if space == Space::Value && unit[symbol].token + 1 != declared.span.end {
         return Err(format!("its kernel has an attribute on `{}`", unit.name(symbol)));
@@ -312,7 +271,7 @@ fn parameter(unit: &Unit, declared: &Declared, escaping: &FxHashSet<SymbolId>) -
     Ok(Parameter {
         space,
         element,
-        only_indexed: !escaping.contains(&symbol),
+        only_indexed: !is_hidden && uses.get(&symbol).is_none_or(|uses| uses.is_only_indexed()),
         span: declared.span.clone(),
         symbol,
     })

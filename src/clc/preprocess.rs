@@ -19,6 +19,10 @@ const MAX_DEPTH: usize = 64;
 const POSITIONAL: [&str; 5] =
     ["__LINE__", "__COUNTER__", "__INCLUDE_LEVEL__", "__has_include", "__has_include_next"];
 
+/// The tokens of the pragmas that let a product be fused into a sum: within an expression, and anywhere.
+pub(super) const CONTRACT_ON: &str = "#pragma clang fp contract ( on )";
+pub(super) const CONTRACT_FAST: &str = "#pragma clang fp contract ( fast )";
+
 /// What changes the meaning of a whole program. Code can share a program only with code of its dialect.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Dialect {
@@ -212,6 +216,8 @@ impl Preprocessor<'_> {
                 let is_old = options.contains("-cl-std=CL1.0") || options.contains("-cl-std=CL1.1");
                 self.has_wide_pragma |= is_old || at(&words, 4) != "enable";
             }
+            // This only restores the language's default, and only in its scope, which a copy keeps.
+            ["clang", "fp"] if format!("#pragma {}", words.join(" ")) == CONTRACT_ON => {}
             // Some compilers apply these to the whole program, wherever they stand.
             ["OPENCL" | "STDC", _] | ["clang", "fp"] => self.has_wide_pragma = true,
             _ => return Err(format!("its program has `#pragma {}`", words.join(" "))),

@@ -94,7 +94,25 @@ fn only_plain_indexing_allows_a_register() {
 fn local_variables_are_found() {
     assert!(body("if (i) {} __local float a[4][2], b;").unwrap().has_locals());
     assert!(!body("local float* p = 0;").unwrap().has_locals());
-    assert!(body("const int n = 4; local float a[n];").is_err());
+    assert!(body("const int n = 4; local float a[n];").unwrap().has_locals());
+    assert!(body("float b[4]; local float a[sizeof(b)];").is_err());
+}
+
+#[test]
+fn a_constant_pointer_is_kept_only_where_something_could_hold_it() {
+    let head = "typedef struct { float a[2], b; } P; constant float table[] = {1, 2};
+                float first(constant float* all) { return *all; }
+                kernel void k(constant P* p, constant float* c, global float* x)";
+    for (statements, is_copied) in [
+        ("*x = p->b + table[1] + c[1] + vload2(0, c).x;", true),
+        ("*x = p->b + *c + first(table);", true),
+        ("*x = first(c);", false),
+        ("*x = first(&p->b);", false),
+        ("struct { constant float* c; } s = {c}; *x = *s.c;", false),
+        ("*x = *(constant int*)(size_t)p->a;", false),
+    ] {
+        assert_eq!(kernel(&format!("{head} {{ {statements} }}")).is_ok(), is_copied, "{statements}");
+    }
 }
 
 #[test]

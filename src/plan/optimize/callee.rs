@@ -125,7 +125,9 @@ impl Callees {
             return Err("its program or another has a pragma that would reach both".into());
         }
         let kernel = Kernel::new(&unit, name)?;
-        if let Some(variable) = kernel.unsteady_product.filter(|_| !self.has_steady_rounding) {
+        if let Some(variable) = kernel.unsteady_product
+            && (!self.has_steady_rounding || unit.contracts_across_statements())
+        {
             let name = unit.name(variable);
             return Err(format!("`{name}` holds a product that a copy might round differently"));
         }

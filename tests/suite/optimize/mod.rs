@@ -6,6 +6,7 @@ mod fuse;
 mod infer;
 mod meaning;
 mod memory;
+mod ordinary;
 mod programs;
 mod split;
 mod tune;
