@@ -2,6 +2,8 @@
 
 use std::rc::Rc;
 
+use super::splice::Spliced;
+
 /// A word, number, literal or operator, or a whole `#pragma` line.
 pub(crate) type Token = Rc<str>;
 
@@ -19,21 +21,11 @@ pub(super) struct Line {
 }
 
 pub(super) fn lines(text: &str) -> Vec<Line> {
-    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
-    let mut spliced = String::with_capacity(text.len());
-    for line in text.lines() {
-        match line.trim_end().strip_suffix('\\') {
-            Some(start) => spliced.push_str(start),
-            None => spliced.extend([line, "\n"]),
-        }
-    }
+    let spliced = Spliced::new(text.trim_start_matches('\u{feff}')).text;
+    let spliced = spliced.replace("\r\n", "\n").replace('\r', "\n");
     let (mut lines, mut line, mut rest, mut spaced) = (Vec::new(), Line::default(), &*spliced, false);
     while let Some(first) = rest.chars().next() {
-        let blank = match first {
-            '/' if rest.starts_with("//") => Some(rest.find('\n').unwrap_or(rest.len())),
-            '/' if rest.starts_with("/*") => Some(rest[2..].find("*/").map_or(rest.len(), |end| end + 4)),
-            _ => first.is_whitespace().then_some(first.len_utf8()),
-        };
+        let blank = comment_length(rest).or(first.is_whitespace().then_some(first.len_utf8()));
         let length = blank.unwrap_or_else(|| token_length(rest, first));
         if first == '\n' {
             lines.push(std::mem::take(&mut line));
@@ -45,6 +37,20 @@ pub(super) fn lines(text: &str) -> Vec<Line> {
     }
     lines.push(line);
     lines
+}
+
+/// The length of the comment that `text` starts with, if it does.
+pub(super) fn comment_length(text: &str) -> Option<usize> {
+    if text.starts_with("//") {
+        return Some(text.find(['\n', '\r']).unwrap_or(text.len()));
+    }
+    let inside = text.strip_prefix("/*")?;
+    Some(inside.find("*/").map_or(text.len(), |end| end + "/**/".len()))
+}
+
+/// The token that `text` starts with, or nothing if it is empty.
+pub(super) fn first_token(text: &str) -> &str {
+    &text[..text.chars().next().map_or(0, |first| token_length(text, first))]
 }
 
 fn token_length(text: &str, first: char) -> usize {

@@ -17,8 +17,9 @@ use super::cache::OPTION_VARIABLES;
 use super::error::ensure;
 use super::source::{MAX_SOURCE_BYTES, UNNAMED, check_text, read_file};
 use super::{Error, Result, Source, log};
+use crate::clc::Includes;
+use crate::types::SourceFile;
 use crate::types::temporary::{self, Tracked};
-use crate::types::{Includes, SourceFile};
 
 const MAX_HEADERS: usize = 4096;
 

@@ -186,6 +186,22 @@ fn a_kernel_is_found_in_the_program_that_defines_it() {
 }
 
 #[test]
+fn a_kernel_is_found_behind_macros_spliced_lines_and_strings() {
+    for source in [
+        "#define MAKE(end) kernel void wan##end() {}\nMAKE(ted)",
+        "kernel void wan\\\nted() {}",
+        "constant char all[] = \"/*\"; kernel void wanted() {}",
+        "#pragma unheard of\n#define MAKE(name) kernel void name() {}\nMAKE(wanted)",
+    ] {
+        let text = r#"programs.a.source = 'constant char text[] = "kernel void wanted";'
+                      programs.b.path = "b.cl"
+                      nodes = [{ kernel = "wanted", global = [1] }]"#;
+        let graph = lowered(open_files(Loader::new(), &[("g.toml", text), ("b.cl", source)]));
+        assert_eq!(graph["nodes"][0]["kernel"], "b.wanted", "{source}");
+    }
+}
+
+#[test]
 fn a_mistake_shows_its_line_its_node_and_the_near_miss() {
     for (wrong, expected) in [
         ("globl = [1]", "did you mean `global`?"),

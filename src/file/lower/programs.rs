@@ -1,16 +1,14 @@
 //! Declares programs, and finds which one defines a kernel without a driver to ask.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use super::lowering::Lowering;
+use crate::clc::Outline;
 use crate::file::error::{At, Fault, Outcome, fail, line_at, unknown};
 use crate::file::syntax::Program;
 use crate::file::{FileError, limits, text};
 use crate::graph::ProgramDecl;
-use crate::types::{Includes, Source};
-
-/// The most headers searched for one kernel's definition.
-const MAX_HEADERS: usize = 256;
+use crate::types::Source;
 
 impl<'a> Lowering<'a> {
     pub(super) fn programs(&mut self) -> Outcome {
@@ -77,20 +75,25 @@ fn read_source(path: &Path) -> Result<String, FileError> {
 }
 
 fn defining_program(programs: &[ProgramDecl], kernel: &str) -> Outcome<usize> {
-    let words: Vec<_> = programs.iter().map(|program| words(&program.source)).collect();
-    let having = |test: &dyn Fn(&[String]) -> bool| {
-        (0..words.len()).filter(|&at| test(&words[at])).collect::<Vec<_>>()
+    // A header that cannot be read is reported when its program is built.
+    let outlines = programs.iter().map(|it| Outline::new(&it.source, it.source.files().unwrap_or_default()));
+    let outlines: Vec<_> = outlines.collect();
+    let having = |test: &dyn Fn(&Outline<'_>) -> bool| {
+        (0..outlines.len()).filter(|&at| test(&outlines[at])).collect::<Vec<_>>()
     };
-    let mut found = having(&|words| kernels(words).any(|name| name == kernel));
+    let mut found = having(&|outline| outline.kernels().any(|name| name == kernel));
     if found.is_empty() {
-        // A macro may define it, and then its name is still there.
-        found = having(&|words| words.iter().any(|word| word == kernel));
+        found = having(&|outline| outline.expands_to(kernel));
+    }
+    if found.is_empty() {
+        // A macro may define it in a program that cannot be parsed, and then its name is still there.
+        found = having(&|outline| outline.mentions(kernel));
     }
     let qualified = |index: usize| format!("`{}.{kernel}`", programs[index].name);
     match found[..] {
         [only] => Ok(only),
         [] => {
-            let hint = crate::types::did_you_mean(kernel, words.iter().flat_map(|words| kernels(words)));
+            let hint = crate::types::did_you_mean(kernel, outlines.iter().flat_map(Outline::kernels));
             fail(format!(
                 "no program has a kernel `{kernel}` in its text (if a macro makes it, write {}){hint}",
                 qualified(0)
@@ -101,53 +104,4 @@ fn defining_program(programs: &[ProgramDecl], kernel: &str) -> Outcome<usize> {
             fail(format!("more than one program defines `{kernel}`; write {}", choices.join(" or ")))
         }
     }
-}
-
-/// The name of each function that is declared `kernel`.
-fn kernels(words: &[String]) -> impl Iterator<Item = &str> {
-    let starts = (0..words.len()).filter(|&at| matches!(&*words[at], "kernel" | "__kernel"));
-    starts.filter_map(|at| {
-        let mut after_type = words[at..].iter().take(32).skip_while(|word| *word != "void").skip(1);
-        after_type.next().map(String::as_str)
-    })
-}
-
-/// The identifiers of a source and of the headers that it includes, without comments.
-fn words(source: &Source) -> Vec<String> {
-    let folder = |path: &Path| path.parent().map(PathBuf::from).unwrap_or_default();
-    let mut waiting = vec![(source.text.clone(), source.path.as_deref().map(folder).unwrap_or_default())];
-    let (mut words, mut seen, search) = (Vec::new(), Vec::new(), Source::split_options(&source.options).1);
-    while let Some((text, beside)) = waiting.pop() {
-        for name in Includes::of(&text).names {
-            let header = &text[name.start + 1..name.end - 1];
-            let found = [&beside]
-                .into_iter()
-                .chain(&search)
-                .map(|folder| folder.join(header))
-                .find(|path| path.is_file());
-            if let Some(path) = found.filter(|path| seen.len() < MAX_HEADERS && !seen.contains(path)) {
-                waiting.extend(read_source(&path).map(|text| (text, folder(&path))));
-                seen.push(path);
-            }
-        }
-        let code = without_comments(&text);
-        let identifiers =
-            code.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|word| !word.is_empty());
-        words.extend(identifiers.map(str::to_owned));
-    }
-    words
-}
-
-fn without_comments(mut text: &str) -> String {
-    let mut code = String::new();
-    while let Some((before, after)) = text.split_once('/') {
-        code.push_str(before);
-        text = match after.as_bytes().first() {
-            Some(b'/') => after.find('\n').map_or("", |end| &after[end..]),
-            Some(b'*') => after[1..].split_once("*/").map_or("", |(_, rest)| rest),
-            _ => after,
-        };
-        code.push(if text.len() == after.len() { '/' } else { ' ' });
-    }
-    code + text
 }

@@ -4,7 +4,9 @@ use std::ops::Range;
 
 use super::Breach;
 use super::bench::Bench;
+use crate::clc::{Kernel, Unit};
 use crate::graph::{Access, Grid, Launch, Mode, Pattern};
+use crate::types::Source;
 
 /// The most work items whose patterns are checked, since each takes a byte and a visit.
 const MOST_ITEMS: usize = 1 << 26;
@@ -126,6 +128,13 @@ pub(super) fn promises(bench: &Bench<'_>, chosen: Option<&[u8]>) -> Vec<Vec<Prom
     all
 }
 
+/// `false` only if the kernel has no barriers or local memory, however a compiler reads it.
+fn may_cooperate(source: &Source, name: &str) -> bool {
+    let files = source.files().unwrap_or_default();
+    let works_alone = |unit: &Unit| Kernel::new(unit, name).is_ok_and(|kernel| !kernel.cooperates);
+    !Unit::readings(source, &files).is_ok_and(|readings| readings.iter().all(works_alone))
+}
+
 /// Subsets of the work items that bring out a broken pattern: a scattered half, and a thin band. None
 /// if the node has no pattern.
 pub(super) fn subsets(bench: &Bench<'_>) -> Vec<Vec<u8>> {
@@ -134,10 +143,7 @@ pub(super) fn subsets(bench: &Bench<'_>) -> Vec<Vec<u8>> {
         return Vec::new();
     }
     // Work items that may wait for each other take part as whole work-groups.
-    let source = bench.source();
-    let words = ["barrier", "_group_", "include", "##"];
-    let code = [&source.text, &source.options].map(|text| text.replace("get_group_id", ""));
-    let grouped = code.iter().any(|text| words.iter().any(|word| text.contains(word)));
+    let grouped = may_cooperate(bench.source(), &launch.kernel);
     let unit = |item: [usize; 3]| {
         [0, 1, 2].map(|axis| item[axis] / launch.local.get(axis).filter(|_| grouped).unwrap_or(&1))
     };

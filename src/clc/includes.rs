@@ -1,4 +1,4 @@
-//! Finds the headers that a text of OpenCL C names, without preprocessing it.
+//! Finds the headers that a text of OpenCL C names, so that they can be read before it is preprocessed.
 //!
 //! Invariant: a header that the compiler would read is either listed, or the list says that it is
 //! incomplete. Listing too many is harmless, so conditions are ignored, as are comments round a
@@ -6,8 +6,8 @@
 
 use std::ops::Range;
 
-/// White space within a line.
-const BLANK: [char; 4] = [' ', '\t', '\x0b', '\x0c'];
+use super::lex::{comment_length, first_token, is_word};
+use super::splice::{BLANK, Spliced};
 
 /// The other ways to reach a file or to hide a directive: a test for a header, and two trigraphs.
 const UNFOLLOWED: [&str; 4] = ["__has_include", "__has_embed", "??=", "??/"];
@@ -29,8 +29,9 @@ impl Includes {
         let mut rest = code;
         while let Some(directive) = next_directive(code, rest) {
             let directive = skip_blanks(directive);
-            rest = directive.trim_start_matches(|c: char| c.is_alphanumeric() || c == '_');
-            match &directive[..directive.len() - rest.len()] {
+            let word = Some(first_token(directive)).filter(|token| is_word(token)).unwrap_or_default();
+            rest = &directive[word.len()..];
+            match word {
                 "include" | "import" => {
                     rest = skip_blanks(rest);
                     let start = code.len() - rest.len();
@@ -62,8 +63,8 @@ fn next_directive<'t>(code: &'t str, rest: &'t str) -> Option<&'t str> {
 fn skip_blanks(mut text: &str) -> &str {
     loop {
         text = text.trim_start_matches(BLANK);
-        let Some(comment) = text.strip_prefix("/*") else { return text };
-        text = comment.split_once("*/").map_or("", |(_, after)| after);
+        let Some(length) = comment_length(text) else { return text };
+        text = &text[length..];
     }
 }
 
@@ -76,53 +77,6 @@ fn header_name(text: &str) -> Option<&str> {
     };
     let end = 1 + text[1..].find([closer, '\n'])?;
     text[end..].starts_with(closer).then(|| &text[..=end])
-}
-
-/// A text in which each line that ends in a backslash is joined to the next.
-struct Spliced {
-    text: String,
-    splices: Vec<Splice>,
-}
-
-struct Splice {
-    /// Its place in the joined text.
-    at: usize,
-    /// The bytes that it and the earlier ones took.
-    removed: usize,
-}
-
-impl Spliced {
-    fn new(original: &str) -> Self {
-        let mut text = String::with_capacity(original.len());
-        let mut splices = Vec::new();
-        let mut rest = original;
-        while let Some((before, after)) = rest.split_once('\\') {
-            text.push_str(before);
-            // Compilers allow blanks after the backslash.
-            let line_end = after.trim_start_matches(BLANK);
-            match line_end.strip_prefix("\r\n").or_else(|| line_end.strip_prefix(['\n', '\r'])) {
-                Some(next_line) => {
-                    rest = next_line;
-                    splices
-                        .push(Splice { at: text.len(), removed: original.len() - rest.len() - text.len() });
-                }
-                None => {
-                    rest = after;
-                    text.push('\\');
-                }
-            }
-        }
-        text.push_str(rest);
-        Self { text, splices }
-    }
-
-    /// Where a range of the joined text was, unless it was on several lines.
-    fn original(&self, range: Range<usize>) -> Option<Range<usize>> {
-        let (before, after) = self.splices.split_at(self.splices.partition_point(|it| it.at <= range.start));
-        let removed = before.last().map_or(0, |splice| splice.removed);
-        let is_whole = after.first().is_none_or(|splice| splice.at >= range.end);
-        is_whole.then(|| range.start + removed..range.end + removed)
-    }
 }
 
 #[cfg(test)]
