@@ -69,6 +69,7 @@ mod manual {
         pipelines "docs/pipelines"
         placement "docs/placement"
         streams "docs/streams"
+        updates "docs/updates"
         values "docs/values"
         views "docs/views"
     }

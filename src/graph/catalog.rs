@@ -64,6 +64,11 @@ impl Catalog {
         (0..self.buffers.len() as u32).map(BufferIndex)
     }
 
+    /// The size of all its buffers.
+    pub fn bytes(&self) -> usize {
+        self.buffers.iter().fold(0, |sum, buffer| sum.saturating_add(buffer.bytes()))
+    }
+
     pub fn add_buffer(&mut self, name: &str, ty: ElementType, shape: &[usize]) -> BufferIndex {
         let id = BufferIndex(self.buffers.len() as u32);
         // Zeros are left out of the check, so that every partial product of a shape fits too.

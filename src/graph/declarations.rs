@@ -8,7 +8,9 @@ use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use super::{Access, Catalog, Launch, NodeId, NodeKind, NodeOptions, Scope, Span, Term, new_identity};
+use super::{
+    Access, Catalog, Launch, NodeId, NodeKind, NodeOptions, Scope, Span, Symbol, Term, new_identity,
+};
 use crate::types::Number;
 
 /// Named buffers, and the nodes that read and write them.
@@ -193,6 +195,14 @@ impl Node {
             Op::Begin(scope) => scope.kind(),
             Op::Nothing | Op::Else | Op::End => NodeKind::Nothing,
         }
+    }
+
+    /// The index of each param in its expressions.
+    pub fn params(&self) -> Vec<u32> {
+        let symbols = self.terms().into_iter().flat_map(|term| term.symbols());
+        symbols
+            .filter_map(|symbol| if let Symbol::Param { index, .. } = symbol { Some(index) } else { None })
+            .collect()
     }
 
     /// Every expression in the node.

@@ -67,6 +67,9 @@ mod planner;
 
 pub(crate) mod timeline;
 
+// What must run again after a change.
+pub(crate) mod redo;
+
 pub(crate) use bind::check_values;
 pub use block::Traffic;
 pub use dependencies::Dependencies;

@@ -16,10 +16,19 @@ use crate::types::Number;
 /// Short runs that are queued share one wait for the devices, which reports them this much late.
 const SHARED_WAIT: Duration = Duration::from_millis(1);
 
+/// How much of the graph to run.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Amount {
+    /// All of it, so many times.
+    Times(u64),
+    /// What has to run again.
+    Changes,
+}
+
 pub(super) struct RunRequest {
     pub ticket: Arc<Ticket>,
     pub values: Arc<[Number]>,
-    pub times: u64,
+    pub amount: Amount,
     pub devices: usize,
 }
 
@@ -30,13 +39,20 @@ pub(super) fn execute(
     mut next: impl FnMut(usize) -> Option<RunRequest>,
 ) -> Duration {
     let mut engine = engine.lock();
-    engine.adapt();
+    // A new plan would have to run everything.
+    if first.amount != Amount::Changes {
+        engine.adapt();
+    }
     let start = Instant::now();
     let mut batch = smallvec::SmallVec::<[_; 1]>::new();
     let mut request = Some(first);
-    while let Some(RunRequest { ticket, values, times, devices }) = request.take() {
+    while let Some(RunRequest { ticket, values, amount, devices }) = request.take() {
         let mut traffic = Traffic::new(devices);
-        let result = engine.run_and_learn(&values, times, &ticket.alert, &mut traffic).map(|()| traffic);
+        let result = match amount {
+            Amount::Times(times) => engine.run_and_learn(&values, times, &ticket.alert, &mut traffic),
+            Amount::Changes => engine.update(&values, &ticket.alert, &mut traffic),
+        };
+        let result = result.map(|()| traffic);
         let good = result.is_ok();
         batch.push((ticket, result));
         request = good.then(|| next(batch.len())).flatten();

@@ -23,6 +23,7 @@ mod selection;
 mod spoilage;
 pub mod stream;
 mod tune;
+mod update;
 
 pub use check::{AccessViolation, Breach};
 pub use cluster::Cluster;

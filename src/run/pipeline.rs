@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use parking_lot::{Mutex, MutexGuard};
 
-use super::background::{self, Background, RunRequest};
+use super::background::{self, Amount, Background, RunRequest};
 use super::engine::{Engine, Lineage};
 use super::handle::Ticket;
 use super::programs::BuiltPrograms;
@@ -221,8 +221,12 @@ impl Pipeline {
     /// # Errors
     /// As [`run`](Self::run).
     pub fn run_times(&mut self, times: u64) -> Result<Stats> {
+        self.run_now(Amount::Times(times))
+    }
+
+    pub(super) fn run_now(&mut self, amount: Amount) -> Result<Stats> {
         self.runs.settle()?;
-        let request = self.request(times)?;
+        let request = self.request(amount)?;
         let ticket = request.ticket.clone();
         ticket.alert.scope.hold_up_caller();
         background::execute(&self.engine, request, |_| None);
@@ -240,7 +244,7 @@ impl Pipeline {
             self.streamed = false;
         }
         let background = self.background.take().map_or_else(|| Background::new(self.engine.clone()), Ok)?;
-        let run = self.request(1).map(|request| {
+        let run = self.request(Amount::Times(1)).map(|request| {
             let run = Run(request.ticket.clone());
             background.send(request);
             run
@@ -265,19 +269,19 @@ impl Pipeline {
         self.settled().take_profile()
     }
 
-    fn request(&mut self, times: u64) -> Result<RunRequest> {
-        self.checked_request(times)
+    fn request(&mut self, amount: Amount) -> Result<RunRequest> {
+        self.checked_request(amount)
             .inspect_err(|error| _ = self.try_settled().map(|mut engine| engine.refuse(error)))
     }
 
-    fn checked_request(&mut self, times: u64) -> Result<RunRequest> {
+    fn checked_request(&mut self, amount: Amount) -> Result<RunRequest> {
         if !self.checked {
             self.try_settled()?.check_inputs()?;
             self.checked = true;
         }
         let values = self.values();
         let devices = self.plan.machine.devices.len();
-        Ok(RunRequest { ticket: self.ticket()?, values, times, devices })
+        Ok(RunRequest { ticket: self.ticket()?, values, amount, devices })
     }
 
     pub(super) fn ticket(&mut self) -> Result<Arc<Ticket>> {

@@ -42,4 +42,5 @@ mod subgraph;
 mod support;
 mod tiles;
 mod untyped;
+mod update;
 mod view;

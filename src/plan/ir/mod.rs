@@ -6,6 +6,7 @@
 //!
 //! A pass reads one work and builds the next with a [`Rewriter`].
 
+mod elements;
 pub(crate) mod liveness;
 mod node;
 mod region;
@@ -13,10 +14,13 @@ mod rewrite;
 mod sum;
 #[cfg(test)]
 mod tests;
+mod unit;
 mod work;
 
+pub(crate) use elements::Elements;
 pub(crate) use node::{Directives, WorkNode, WorkOp};
 pub(crate) use region::{Branch, Item, Loop, LoopKind, NodeRange, Region, WorkId, ids};
 pub(crate) use rewrite::Rewriter;
 pub(crate) use sum::{AccessSum, position};
+pub(crate) use unit::Unit;
 pub(crate) use work::{PackPlace, Piece, Work};

@@ -3,7 +3,7 @@
 use std::ops::{Deref, Range};
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::{SmallVec, smallvec};
 
 use super::node::{WorkNode, WorkOp};
@@ -27,6 +27,8 @@ pub(crate) struct Work {
     nodes: Option<NodeTable>,
     pub(super) body: Region,
     pub packing: Packing,
+    /// The temporaries of which some writes now go to a register, or to another buffer.
+    pub unstored: FxHashSet<BufferIndex>,
 }
 
 /// Every node at any depth, by id.
@@ -83,6 +85,7 @@ impl Work {
             nodes: Some(NodeTable::default()),
             body: Region::default(),
             packing: Packing::default(),
+            unstored: FxHashSet::default(),
         }
     }
 
@@ -104,6 +107,7 @@ impl Work {
             catalog: self.catalog.clone(),
             nodes: Some(nodes),
             packing: self.packing.clone(),
+            unstored: self.unstored.clone(),
             ..Self::empty(&self.source)
         }
     }
@@ -248,6 +252,16 @@ impl Work {
         }
     }
 
+    /// The params in the expressions of the user's nodes that `node` serves.
+    pub fn params_of(&self, node: WorkId) -> impl Iterator<Item = u32> {
+        self.origins(node).flat_map(|origin| self.source.declared().node(origin).params())
+    }
+
+    /// Whether a buffer is the user's, rather than a token or one that a pass has added.
+    pub fn is_declared(&self, buffer: BufferIndex) -> bool {
+        buffer.index() < self.source.declared().buffers.len()
+    }
+
     /// How many programs the user declared. Any others are the optimiser's.
     pub fn declared_programs(&self) -> usize {
         self.source.declared().programs.len()
@@ -260,8 +274,7 @@ impl Work {
 
     /// Whether a buffer holds the arguments of batched kernels, and so is no traffic.
     pub fn is_table(&self, buffer: BufferIndex) -> bool {
-        let is_added = buffer.index() >= self.source.declared().buffers.len();
-        is_added && matches!(self.buffer(buffer).contents(), Contents::Data(_))
+        !self.is_declared(buffer) && matches!(self.buffer(buffer).contents(), Contents::Data(_))
     }
 
     /// Where one of the user's buffers is kept: in one piece, or in one for each tile.

@@ -7,6 +7,7 @@
 //! lowering moves windows in and out of them.
 
 mod arrangement;
+mod keep;
 mod share;
 mod windows;
 
@@ -19,7 +20,7 @@ use self::windows::Windows;
 use crate::graph::{BufferIndex, Mistake};
 use crate::plan::ir::{Work, liveness};
 use crate::plan::place::{Placement, Refusal};
-use crate::plan::{Machine, Options};
+use crate::plan::{DeviceDescription, Machine, Options};
 use crate::types::{ImageFormat, ImageSize, Site};
 
 /// One memory object on one device.
@@ -58,6 +59,8 @@ pub(crate) struct Layout {
     /// For each storage, whether it is ever anywhere but on the first host. Empty if none is.
     tracked: Vec<bool>,
     /// For each storage, [`liveness::scratch`]. Empty if none is tracked.
+    temporary: Vec<bool>,
+    /// The same, less those whose contents are [kept](keep) after a run.
     scratch: Vec<bool>,
 }
 
@@ -87,8 +90,19 @@ impl Layout {
         }
         let windows::Reach { windows, tracked } = windows::reach(work, placement, machine);
         layout.tracked = tracked;
-        layout.scratch = liveness::scratch(work);
-        let hosts = share::find(work, placement, &layout.scratch, &windows);
+        layout.temporary = liveness::scratch(work);
+        let keepable = keep::candidates(work, &layout.temporary);
+        let mut hosts = share::find(work, placement, &layout.temporary, &windows);
+        let fits_twice =
+            |device: &DeviceDescription| work.bytes() <= options.usable_memory(&device.capabilities) / 2;
+        if sharers(&hosts).next().is_some() && machine.devices.iter().all(fits_twice) {
+            let spared = keep::starting_points(work, &keepable, machine, options);
+            if !spared.is_empty() {
+                let mut may_share = layout.temporary.clone();
+                spared.iter().for_each(|buffer| may_share[buffer.index()] = false);
+                hosts = share::find(work, placement, &may_share, &windows);
+            }
+        }
         for (device, windows) in windows.into_iter().enumerate() {
             let limits = &machine.devices[device].capabilities;
             layout.devices[device] =
@@ -111,6 +125,12 @@ impl Layout {
                 layout.devices[device].find_grain(work);
                 layout.check_paging(work, placement, device, usable)?;
             }
+        }
+        // A temporary that has its memory to itself costs nothing to keep.
+        layout.scratch.clone_from(&layout.temporary);
+        if layout.devices.iter().all(|device| device.arenas.is_empty()) {
+            layout.scratch.iter_mut().zip(keepable).for_each(|(scratch, keepable)| *scratch &= !keepable);
+            sharers(&hosts).for_each(|buffer| layout.scratch[buffer.index()] = true);
         }
         Ok(layout)
     }
@@ -213,9 +233,20 @@ impl Layout {
         !self.tracked.is_empty()
     }
 
+    /// Whether its contents are dropped after their last use in a block.
     pub fn is_scratch(&self, storage: BufferIndex) -> bool {
         self.scratch.get(storage.index()).is_some_and(|&scratch| scratch)
     }
+
+    /// Whether no run needs what the run before left in it.
+    pub fn is_temporary(&self, storage: BufferIndex) -> bool {
+        self.temporary.get(storage.index()).is_some_and(|&temporary| temporary)
+    }
+}
+
+/// The storages that share an allocation, given each device's `hosts`.
+fn sharers(hosts: &[FxHashMap<BufferIndex, BufferIndex>]) -> impl Iterator<Item = BufferIndex> {
+    hosts.iter().flatten().filter(|(guest, host)| guest != host).flat_map(|(&guest, &host)| [guest, host])
 }
 
 impl DeviceLayout {

@@ -21,7 +21,7 @@ use self::pager::Pager;
 use crate::graph::{Access, BufferIndex};
 use crate::plan::block::{Action, Block, Step, Traffic};
 use crate::plan::hazard::{Effect, Tracker, Use};
-use crate::plan::ir::{NodeRange, Work, WorkId, WorkOp, ids};
+use crate::plan::ir::{NodeRange, Work, WorkId, WorkOp};
 use crate::plan::layout::Arrangement;
 use crate::plan::state::State;
 use crate::plan::state::residency::Residency;
@@ -42,15 +42,19 @@ pub(crate) struct Lowered {
     pub exit: State,
 }
 
-/// Lowers the nodes of one block, and returns the state that they leave.
-pub(crate) fn block(arrangement: Arrangement<'_>, nodes: NodeRange, entry: &State) -> (Block, State) {
+/// Lowers the nodes of one block, or some of them, and returns the state that they leave.
+pub(crate) fn block(
+    arrangement: Arrangement<'_>,
+    nodes: impl ExactSizeIterator<Item = u32> + Clone,
+    entry: &State,
+) -> (Block, State) {
     let mut lowering = Lowering::new(arrangement, entry, nodes.len());
     match arrangement.placement.order(nodes.clone()) {
         order if arrangement.layout.tracks_any() => {
             lowering.run_tracked(&order.unwrap_or_else(|| nodes.clone().collect()));
         }
         Some(order) => order.into_iter().for_each(|id| lowering.node(WorkId(id))),
-        None => ids(&nodes).for_each(|id| lowering.node(id)),
+        None => nodes.clone().for_each(|id| lowering.node(WorkId(id))),
     }
     let (block, exit) = lowering.emitter.finish();
     #[cfg(debug_assertions)]

@@ -60,10 +60,6 @@ impl<'a> Optimizer<'a> {
     /// The most bytes that one launch may use. If data must be evicted, launches have to stay small.
     pub fn bytes_per_launch(&self, work: &Work) -> usize {
         let usable = self.usable_bytes();
-        if total_bytes(work) <= usable { usize::MAX } else { usable / 2 }
+        if work.bytes() <= usable { usize::MAX } else { usable / 2 }
     }
-}
-
-pub(super) fn total_bytes(work: &Work) -> usize {
-    work.buffers.iter().fold(0, |sum, buffer| sum.saturating_add(buffer.bytes()))
 }

@@ -394,6 +394,8 @@ impl<'w> Fusion<'w> {
             let members = || vertices.iter().filter_map(|&vertex| self.member(vertex));
             let lead = self.check(vertices).expect("every group was checked");
             let wide = Wide { stages: members().map(|member| member.stage.clone()).collect(), lead, dead };
+            let writes = ids.iter().flat_map(|&id| work.accesses(id)).filter(|access| access.mode.writes());
+            new.work.unstored.extend(writes.map(|access| access.buffer).filter(|it| wide.dead.contains(it)));
             let (op, accesses) = wide.node(work, None, &mut optimizer.generated);
             let cost = ids.iter().filter_map(|&id| work.node(id).directives().cost_us).reduce(|a, b| a + b);
             let home = members().next().expect("a group has members").home;

@@ -4,7 +4,7 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::context::{Optimizer, total_bytes};
+use super::context::Optimizer;
 use crate::graph::{Access, BufferIndex, Mode};
 use crate::plan::cost;
 use crate::plan::dag::DagBuilder;
@@ -46,7 +46,7 @@ pub(super) fn rename(optimizer: &mut Optimizer<'_>, work: &Work) -> Option<Work>
     let scratch = liveness::scratch(work);
     let renamable = scratch.iter().zip(replacements).map(|(&scratch, count)| scratch && count > 1).collect();
     // Copies may at most double the memory in use, and must leave it ample.
-    let in_use = total_bytes(work);
+    let in_use = work.bytes();
     let room = in_use.max(LEAST_ROOM).min((optimizer.usable_bytes() / 2).saturating_sub(in_use));
 
     let mut renamer = Renamer { work, renamable, copies: FxHashMap::default(), room };
@@ -107,6 +107,7 @@ impl Renamer<'_> {
             let name = self.work.buffer_name(buffer);
             let copy_name = format!("{name} (version {})", copies.len() + 2);
             copies.push(new.work.catalog_mut().add_buffer(&copy_name, declared.ty, declared.shape()));
+            new.work.unstored.insert(buffer);
             let text = format!("overwrites a new `{name}`, so as not to wait for the old one's users");
             optimizer.notes.say(self.work, id, text);
         }

@@ -41,7 +41,7 @@ impl Placement {
     }
 
     /// The nodes in the order to issue them, if that is not the declared one.
-    pub fn order(&self, nodes: std::ops::Range<u32>) -> Option<Vec<u32>> {
+    pub fn order(&self, nodes: impl Iterator<Item = u32>) -> Option<Vec<u32>> {
         (!self.ranks.is_empty()).then(|| {
             let mut order: Vec<_> = nodes.collect();
             order.sort_unstable_by_key(|&node| self.ranks[node as usize]);

@@ -62,7 +62,7 @@ fn touches(arrangement: Arrangement<'_>, block: &Block, step: &Step) -> Result<V
 
 pub(super) fn check(
     arrangement: Arrangement<'_>,
-    nodes: Range<u32>,
+    nodes: impl Iterator<Item = u32> + Clone,
     entry: &State,
     block: &Block,
     exit: &State,
@@ -96,7 +96,7 @@ pub(super) fn check(
 /// Every node has one step, and two that conflict, directly or through others, keep their order.
 fn declared_order(
     arrangement: Arrangement<'_>,
-    nodes: Range<u32>,
+    nodes: impl Iterator<Item = u32> + Clone,
     block: &Block,
     before: &[FixedBitSet],
 ) -> Result<(), Violation> {

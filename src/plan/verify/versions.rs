@@ -115,7 +115,7 @@ fn claims(arrangement: Arrangement<'_>, state: &State, storage: BufferIndex) -> 
 
 pub(super) fn check(
     arrangement: Arrangement<'_>,
-    nodes: Range<u32>,
+    nodes: impl Iterator<Item = u32> + Clone,
     entry: &State,
     block: &Block,
     exit: &State,
@@ -165,7 +165,7 @@ pub(super) fn check(
 /// Returns what each access that needs contents must see, by node and index.
 fn run_in_order(
     arrangement: Arrangement<'_>,
-    nodes: Range<u32>,
+    nodes: impl Iterator<Item = u32> + Clone,
     truth: &mut FxHashMap<BufferIndex, Provenance>,
 ) -> Result<FxHashMap<(WorkId, usize), Provenance>, Violation> {
     let work = arrangement.work;

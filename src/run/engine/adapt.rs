@@ -106,7 +106,12 @@ impl Engine {
             return Ok(());
         };
         let wanted = matches!(job, Job::Nodes(nodes) if learner.wants(nodes));
-        if wanted == self.recorder.is_some() {
+        if wanted == self.recorder.is_some() { Ok(()) } else { self.time_steps(wanted) }
+    }
+
+    /// Starts or stops timing steps, unless every one is timed for a profile.
+    pub(super) fn time_steps(&mut self, wanted: bool) -> Result<()> {
+        if wanted == self.recorder.is_some() || self.runtime.settings().profile {
             return Ok(());
         }
         self.drain()?;
@@ -267,7 +272,7 @@ impl Engine {
     fn lasting(&self) -> impl Iterator<Item = BufferIndex> {
         let declared = self.plan.graph.declared();
         declared.buffer_ids().filter(|&id| declared.buffer(id).tile_of().is_none()).filter(|&id| {
-            !self.plan.work.pieces(id).iter().all(|piece| self.plan.layout.is_scratch(piece.buffer))
+            !self.plan.work.pieces(id).iter().all(|piece| self.plan.layout.is_temporary(piece.buffer))
         })
     }
 

@@ -115,6 +115,7 @@ impl Engine {
             }
             self.ledger.changed.push(buffer);
         }
+        self.ledger.history.set.insert(buffer);
         self.ledger.gathered.clear();
         if !self.ledger.unset.is_empty() || !self.ledger.spoiled.is_empty() {
             for part in parts(&self.plan.work, buffer) {
@@ -134,6 +135,11 @@ impl Engine {
             let fetched = self.fetch(buffer, &mut Traffic::default());
             self.drain().and(fetched)?;
         }
+        self.host_copy(buffer)
+    }
+
+    /// The host's copy of one of the user's buffers, whatever that holds.
+    pub(super) fn host_copy(&mut self, buffer: BufferIndex) -> Result<&[u8]> {
         let whole = self.assemble(buffer)?;
         self.idle_memory()?.read(&whole)
     }

@@ -31,7 +31,7 @@ fn place(
     let storage = storage(piece.buffer);
     let view = plan.layout.devices.get(device)?.views.get(&storage)?;
     let bytes = (view.start <= piece.range.start).then(|| view.locate(&piece.range, declared.ty.size()))?;
-    let whole = !bytes.is_empty() && bytes.end <= view.bytes && !plan.layout.is_scratch(storage);
+    let whole = !bytes.is_empty() && bytes.end <= view.bytes && !plan.layout.is_temporary(storage);
     whole.then_some(DevicePlace {
         storage,
         elements: piece.range,

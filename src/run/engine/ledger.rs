@@ -4,9 +4,11 @@ use std::collections::BTreeSet;
 
 use rustc_hash::FxHashSet;
 
+use super::history::{History, LastRun};
 use crate::graph::{Access, BufferIndex, Catalog};
 use crate::run::Error;
 use crate::run::spoilage::{ALL_ELEMENTS, Spoilage};
+use crate::types::Number;
 
 /// Buffers here are the user's, and a tiled one counts as its tiles unless said otherwise.
 #[derive(Default)]
@@ -17,11 +19,13 @@ pub(super) struct Ledger {
     pub spoiled: Spoilage<BufferIndex>,
     /// The tiled buffers whose whole host copy is current, and may be borrowed.
     pub gathered: FxHashSet<BufferIndex>,
+    pub history: History,
 }
 
 impl Ledger {
     pub fn begin_run(&mut self) {
         self.gathered.clear();
+        self.history.begin_run();
     }
 
     pub fn any_spoiled(&self) -> bool {
@@ -34,6 +38,7 @@ impl Ledger {
     }
 
     pub fn spoil(&mut self, access: &Access, cause: &Error) {
+        self.history.last_run = LastRun::Unfinished;
         let first = self.cause(access.buffer).unwrap_or(cause).clone();
         self.spoiled.spoil(access.buffer, access.range(), first);
     }
@@ -52,13 +57,15 @@ impl Ledger {
 
     /// After a good run, forgets the spoiled buffers that cannot be read.
     #[inline]
-    pub fn end_run(&mut self, data: &Catalog) {
+    pub fn end_run(&mut self, data: &Catalog, values: &[Number]) {
+        self.history.end_run(values);
         self.spoiled.retain(|part| data.buffer(data.buffer(part).tile_of().unwrap_or(part)).role.output);
     }
 
     /// Takes over from the ledger of another plan for the same graph, which has nothing spoiled.
     pub fn inherit(&mut self, old: &Self) {
         self.unset.clone_from(&old.unset);
+        self.history = old.history.handed_on();
     }
 }
 

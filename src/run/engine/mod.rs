@@ -11,9 +11,11 @@ mod exchange;
 mod execute;
 mod failures;
 mod frame;
+mod history;
 mod host;
 mod idle_memory;
 mod in_flight;
+mod inspect;
 mod ledger;
 mod lineage;
 mod notify;
@@ -23,6 +25,7 @@ mod resources;
 mod salvage;
 mod spares;
 mod spoilage;
+mod update;
 mod values;
 mod walk;
 
@@ -44,6 +47,7 @@ use self::prepared::{Cache, Job, Prepared, Steps};
 use self::record::Recorder;
 use self::resources::Resources;
 pub(super) use self::spares::{Lease, Spares};
+use self::update::Updates;
 use crate::plan::block::Block;
 use crate::plan::ir::WorkOp;
 use crate::plan::{Plan, Profile, State, Traffic};
@@ -72,6 +76,7 @@ pub(super) struct Engine {
     peak: Vec<u64>,
     /// When the learner last heard of runs, and how many there had been.
     lap: (Instant, u64),
+    updates: Option<Box<Updates>>,
     /// In a cluster.
     member: Option<Box<RankState>>,
     /// The value of each param, and of each loop's counter.
@@ -105,6 +110,7 @@ impl Engine {
             lineage: Lineage::new(plan.clone()),
             peak: Vec::new(),
             lap: (Instant::now(), 0),
+            updates: None,
             member: None,
             values: Vec::new(),
             runs: 0,
@@ -114,6 +120,7 @@ impl Engine {
         engine.resources.use_tuned(tuned);
         if !engine.follows() {
             engine.load_contents()?;
+            engine.ledger.history.set.clear();
         }
         Ok(engine)
     }

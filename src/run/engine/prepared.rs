@@ -25,10 +25,24 @@ const SPARE_STATES: usize = 256;
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Job {
     Nodes(Range<u32>),
+    /// Some of a block's nodes, ascending, for an update.
+    Chosen(Arc<[u32]>),
     /// Brings one of the user's buffers to the host.
     Fetch(BufferIndex),
     /// Brings some elements of a storage to the host.
     Bring(BufferIndex, Range<usize>),
+}
+
+impl Job {
+    /// The nodes of the work that it runs.
+    pub fn nodes(&self) -> impl Iterator<Item = u32> {
+        let (all, chosen) = match self {
+            Self::Nodes(nodes) => (nodes.clone(), &[][..]),
+            Self::Chosen(nodes) => (0..0, &nodes[..]),
+            Self::Fetch(_) | Self::Bring(..) => (0..0, &[][..]),
+        };
+        all.chain(chosen.iter().copied())
+    }
 }
 
 pub(super) struct Prepared {
@@ -59,6 +73,8 @@ pub(super) struct Cache {
     jobs: FxHashMap<(Job, u32), usize>,
     /// The state that follows another when these of the user's buffers are set.
     sets: FxHashMap<(u32, Vec<BufferIndex>), u32>,
+    /// How many of the jobs are for updates. One state can have any number of those.
+    partial: usize,
     capacity: usize,
 }
 
@@ -73,6 +89,7 @@ impl Cache {
             prepared: Vec::new(),
             jobs: FxHashMap::default(),
             sets: FxHashMap::default(),
+            partial: 0,
             capacity: SPARE_STATES + 2 * blocks,
         }
     }
@@ -144,12 +161,16 @@ impl Cache {
 
     fn lower(&mut self, job: &Job, plan: &Plan, resources: &mut Resources) -> Result<usize> {
         let _span = tracing::debug_span!("lower").entered();
-        if self.states.len() + self.sets.len() > self.capacity {
+        if self.states.len() + self.sets.len() + self.partial > self.capacity {
             self.clear();
             resources.forget_sub_buffers();
         }
         let (block, exit) = match job {
             Job::Nodes(nodes) => lower::block(plan.arrangement(), nodes.clone(), self.state()),
+            Job::Chosen(nodes) => {
+                self.partial += 1;
+                lower::block(plan.arrangement(), nodes.iter().copied(), self.state())
+            }
             Job::Fetch(buffer) => lower::fetch(plan.arrangement(), *buffer, self.state()),
             Job::Bring(storage, range) => lower::bring(plan.arrangement(), *storage, range, self.state()),
         };

@@ -4,16 +4,13 @@
 //! which a later step combines, and the whole of a tiled buffer is scattered to its tiles by later steps.
 //! Such a step serves many nodes, and is left out if any of them fails. It is then made up for on the host.
 
-use rangemap::RangeSet;
-use rustc_hash::FxHashMap;
-
 use super::Engine;
 use super::failures::Failures;
 use super::host::copy_or_combine;
 use super::prepared::Job;
-use crate::graph::{Access, BufferIndex};
+use crate::graph::Access;
 use crate::plan::block::{Action, Block};
-use crate::plan::ir::{Work, WorkId, WorkOp};
+use crate::plan::ir::{Elements, Work, WorkId, WorkOp};
 use crate::plan::{Plan, State, Traffic};
 use crate::run::Result;
 use crate::run::alert::Alert;
@@ -25,28 +22,6 @@ struct Delivery {
     /// These name storages.
     source: Access,
     target: Access,
-}
-
-/// Some elements of each buffer.
-#[derive(Default)]
-struct Elements(FxHashMap<BufferIndex, RangeSet<usize>>);
-
-impl Elements {
-    fn insert(&mut self, buffer: BufferIndex, range: std::ops::Range<usize>) {
-        if !range.is_empty() {
-            self.0.entry(buffer).or_default().insert(range);
-        }
-    }
-
-    /// Removes the elements that an access covers, and says whether there were any.
-    fn take(&mut self, access: &Access) -> bool {
-        let Some(ranges) = self.0.get_mut(&access.buffer) else { return false };
-        let found = !access.range().is_empty() && ranges.overlaps(&access.range());
-        if found {
-            ranges.remove(access.range());
-        }
-        found
-    }
 }
 
 /// Whether a node combines a private copy, or copies out of the whole of a tiled buffer.
@@ -100,7 +75,7 @@ fn owed(plan: &Plan, block: &Block, ran: impl Fn(u32) -> bool) -> Vec<Delivery> 
             }
         }
     }
-    deliveries.retain(|delivery| !plan.layout.is_scratch(delivery.target.buffer));
+    deliveries.retain(|delivery| !plan.layout.is_temporary(delivery.target.buffer));
     deliveries
 }
 

@@ -6,7 +6,8 @@ use super::prepared::Job;
 use super::values::Evaluation;
 use crate::graph::{Mistake, Term, count, is_true};
 use crate::plan::Traffic;
-use crate::plan::ir::{Branch, Item, Loop, LoopKind, Region, WorkId, WorkOp};
+use crate::plan::ir::{Branch, Item, Loop, LoopKind, NodeRange, Region, WorkId, WorkOp};
+use crate::plan::redo::Selection;
 use crate::run::Result;
 use crate::run::alert::Alert;
 use crate::types::Number;
@@ -26,15 +27,17 @@ impl Engine {
     /// commands may still be running.
     pub fn run(&mut self, values: &[Number], times: u64, alert: &Alert, traffic: &mut Traffic) -> Result<()> {
         match self.member {
-            None => self.walk(values, times, alert, traffic),
+            None => self.walk(values, times, None, alert, traffic),
             Some(_) => self.run_distributed(values, times, alert, traffic),
         }
     }
 
+    /// Runs the `selection`, or else all of the work.
     pub(super) fn walk(
         &mut self,
         values: &[Number],
         times: u64,
+        selection: Option<&Selection>,
         alert: &Alert,
         traffic: &mut Traffic,
     ) -> Result<()> {
@@ -47,8 +50,11 @@ impl Engine {
             let _span = tracing::debug_span!("run", index = walk.engine.runs).entered();
             walk.next = 0;
             walk.engine.ledger.begin_run();
-            let mut result =
-                walk.region(plan.work.body()).and_then(|()| walk.engine.share_outcome(failures.so_far()));
+            let walked = match selection {
+                Some(selection) => walk.selected(plan.work.body(), selection),
+                None => walk.region(plan.work.body()),
+            };
+            let mut result = walked.and_then(|()| walk.engine.share_outcome(failures.so_far()));
             if run < times {
                 result = result.and_then(|()| walk.pace());
             }
@@ -62,7 +68,7 @@ impl Engine {
                 walk.engine.notifier.pass_over(&plan, walk.next..end, &failures);
                 return Err(error);
             }
-            walk.engine.ledger.end_run(plan.graph.declared());
+            walk.engine.ledger.end_run(plan.graph.declared(), values);
         }
         Ok(())
     }
@@ -73,17 +79,45 @@ impl RegionWalk<'_> {
         for item in region.items() {
             self.engine.check(item, self.failures)?;
             match item {
-                Item::Block(nodes) => {
-                    self.next = nodes.start;
-                    let index = self.engine.enter(&Job::Nodes(nodes.clone()))?;
-                    self.next = nodes.end;
-                    self.engine.execute(index, self.failures, self.traffic)?;
-                    if self.engine.ledger.any_spoiled() {
-                        self.engine.heal_nodes(nodes.clone());
-                    }
+                Item::Block(nodes) => self.block(nodes, &Job::Nodes(nodes.clone()))?,
+                Item::Control(node) => self.control(*node)?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Runs the selected part of the work's body, and passes over the rest.
+    fn selected(&mut self, body: &Region, selection: &Selection) -> Result<()> {
+        let plan = self.engine.plan.clone();
+        for (item, chosen) in body.items().iter().zip(&selection.items) {
+            self.engine.check(item, self.failures)?;
+            match item {
+                Item::Block(nodes) if chosen.is_empty() => self.pass_over_block(nodes.clone()),
+                Item::Block(nodes) => self.block(nodes, &Job::Chosen(chosen.clone()))?,
+                Item::Control(node) if chosen.is_empty() => {
+                    plan.work.node(*node).regions().for_each(|region| self.pass_over(region));
                 }
                 Item::Control(node) => self.control(*node)?,
             }
+        }
+        Ok(())
+    }
+
+    /// Runs a job that has all or some of a block's `nodes`.
+    #[inline]
+    fn block(&mut self, nodes: &NodeRange, job: &Job) -> Result<()> {
+        self.next = nodes.start;
+        let index = self.engine.enter(job)?;
+        if let Job::Chosen(chosen) = job {
+            for &node in chosen.iter().chain([&nodes.end]) {
+                self.pass_over_block(self.next..node);
+                self.next = node + 1;
+            }
+        }
+        self.next = nodes.end;
+        self.engine.execute(index, self.failures, self.traffic)?;
+        if self.engine.ledger.any_spoiled() {
+            self.engine.heal_nodes(job.nodes());
         }
         Ok(())
     }
@@ -167,9 +201,13 @@ impl RegionWalk<'_> {
     fn pass_over(&mut self, region: &Region) {
         if !self.engine.notifier.is_empty() {
             for nodes in self.engine.plan.work.blocks_in(region) {
-                self.next = nodes.end;
-                self.engine.notifier.pass_over(&self.engine.plan, nodes, self.failures);
+                self.pass_over_block(nodes);
             }
         }
+    }
+
+    fn pass_over_block(&mut self, nodes: NodeRange) {
+        self.next = nodes.end;
+        self.engine.notifier.pass_over(&self.engine.plan, nodes, self.failures);
     }
 }

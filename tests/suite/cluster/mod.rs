@@ -17,8 +17,10 @@ use fastrand::Rng;
 use serde_json::Value;
 
 use crate::random::generate::generate;
+use crate::random::update::compare_updates;
 use crate::random::{compare_on_rank, options};
 use crate::support::{builder, graph, rounds};
+use crate::update::Stages;
 
 const MPIRUN: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/mpirun");
 
@@ -80,6 +82,16 @@ fn random_graphs_give_the_results_of_running_in_order_on_two_ranks() {
 #[test]
 fn random_graphs_give_the_results_of_running_in_order_on_three_ranks() {
     on_ranks(&[3], random_graphs);
+}
+
+#[test]
+fn updates_redo_only_what_has_changed_on_two_ranks() {
+    on_ranks(&[2], |cluster| {
+        let stages = Stages::new(9, 2);
+        let mut pipeline = runtime(cluster).compile(&stages.graph).unwrap();
+        assert_eq!(stages.slide(&mut pipeline, &[7, 9]), [3, 1]);
+        (0..rounds(20)).for_each(|seed| compare_updates(cluster.rank(), together(cluster), 2, seed));
+    });
 }
 
 #[test]

@@ -177,7 +177,7 @@ fn by_default_only_short_kernels_on_a_known_gpu_are_chained() {
 fn random_graphs_keep_their_results() {
     let runtime =
         builder(2).options(Options::new().chain(Chain::Always).split(Split::Never)).build().unwrap();
-    let bias = Bias { kinds: &[0, 1, 1, 2, 3, 4, 5, 7, 10, 11, 12, 14, 14], wide: true };
+    let bias = Bias { kinds: &[0, 1, 1, 2, 3, 4, 5, 7, 10, 11, 12, 14, 14], wide: true, ..Bias::default() };
     let chained = |&seed: &u64| {
         let plan = runtime.plan(&generate_with(seed, 2, bias).graph).unwrap();
         let text = view::plan_text(&plan);

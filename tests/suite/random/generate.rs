@@ -37,6 +37,7 @@ struct Generator {
     kinds: Vec<u8>,
     /// How often, in 100, a node gets each of the options.
     fuss: u8,
+    stateless: bool,
     counters: Vec<Param<u64>>,
     earlier: Vec<NodeId>,
     last_written: Option<Operand>,
@@ -50,6 +51,9 @@ pub struct Bias {
     pub kinds: &'static [u8],
     /// Whether buffers are too large for their kernels to be batched.
     pub wide: bool,
+    /// Whether each run starts by replacing every buffer, and no node `uses` anything, so that an update has
+    /// little to redo.
+    pub stateless: bool,
 }
 
 pub fn generate(seed: u64, devices: usize) -> Case {
@@ -104,6 +108,11 @@ pub fn generate_with(seed: u64, devices: usize, bias: Bias) -> Case {
         model.buffers.push(contents);
         wholes.push(whole);
     }
+    let mut start = Body::default();
+    if bias.stateless {
+        let sources = wholes.iter().map(|whole| replace(&mut graph, &mut model, whole, &mut start));
+        inputs = inputs.into_iter().chain(sources).collect();
+    }
     let kinds =
         if rng.bool() { (0..16).collect() } else { (0..4).map(|_| rng.u8(..16)).chain([1, 1, 2]).collect() };
     let kinds = if bias.kinds.is_empty() { kinds } else { bias.kinds.to_vec() };
@@ -118,13 +127,29 @@ pub fn generate_with(seed: u64, devices: usize, bias: Bias) -> Case {
         tiled,
         kinds,
         fuss,
+        stateless: bias.stateless,
         counters: vec![],
         earlier: vec![],
         last_written: None,
         log: log.clone(),
     };
-    let body = generator.body(&mut graph, nodes, 0);
+    let mut body = generator.body(&mut graph, nodes, 0);
+    body.effects.splice(..0, start.effects);
     Case { graph, model, body, param, wholes: generator.wholes, inputs, outputs, log }
+}
+
+/// Overwrites a buffer with a new input, and returns that.
+fn replace(graph: &mut Graph, model: &mut Model, whole: &Operand, body: &mut Body) -> Operand {
+    let handle = graph.input("", [whole.len() / whole.width, whole.width]);
+    let input = Operand { handle, buffer: model.buffers.len(), ..whole.clone() };
+    model.buffers.push(vec![0; whole.len()]);
+    graph.copy(handle, whole.handle);
+    let (from, to) = (input.clone(), whole.clone());
+    body.effects.push(Box::new(move |model| {
+        let contents = model.get(&from);
+        model.update(&to, 0..to.len(), |at, _| contents[at]);
+    }));
+    input
 }
 
 impl Generator {
@@ -191,7 +216,7 @@ impl Generator {
             body.watched.push(name.clone());
             body.effects.push(Box::new(move |model| model.log.push(format!("{name}: done"))));
         }
-        if self.rng.u8(..100) < self.fuss {
+        if self.rng.u8(..100) < self.fuss && !self.stateless {
             node = node.uses("log").priority(self.rng.i32(-1..2));
         }
         if pinnable && !self.earlier.is_empty() && self.rng.u8(..100) < self.fuss {

@@ -3,6 +3,7 @@
 pub mod generate;
 pub mod model;
 mod passes;
+pub mod update;
 
 use clflow::plan::{Chain, Split, policy};
 use clflow::{Machine, Options, Plan, Runtime};

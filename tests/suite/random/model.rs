@@ -1,5 +1,6 @@
 //! One memory, on which nodes run one at a time.
 
+use std::collections::HashSet;
 use std::rc::Rc;
 
 use clflow::Buffer;
@@ -29,6 +30,8 @@ pub struct Model {
     pub counters: Vec<u32>,
     /// What the callbacks are told.
     pub log: Vec<String>,
+    /// The buffers and places of the elements that nodes have written.
+    pub written: HashSet<(usize, usize)>,
 }
 
 impl Model {
@@ -46,6 +49,7 @@ impl Model {
         for i in range {
             let element = &mut self.buffers[operand.buffer][operand.elements[i]];
             *element = value(i, *element);
+            self.written.insert((operand.buffer, operand.elements[i]));
         }
     }
 }

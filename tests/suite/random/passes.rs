@@ -49,7 +49,7 @@ fn exercise(passes: &[&str], bias: Bias, devices: usize, split: Split) {
 fn fusing_changes_no_result() {
     exercise(
         &[FUSE],
-        Bias { kinds: &[1, 1, 1, 1, 2, 2, 2, 3, 4, 8, 10, 11, 12, 14], wide: true },
+        Bias { kinds: &[1, 1, 1, 1, 2, 2, 2, 3, 4, 8, 10, 11, 12, 14], wide: true, ..Bias::default() },
         2,
         Split::Never,
     );
@@ -59,7 +59,7 @@ fn fusing_changes_no_result() {
 fn batching_changes_no_result() {
     exercise(
         &[BATCH],
-        Bias { kinds: &[0, 0, 0, 5, 5, 3, 4, 7, 8, 10, 11, 12, 14], wide: false },
+        Bias { kinds: &[0, 0, 0, 5, 5, 3, 4, 7, 8, 10, 11, 12, 14], wide: false, ..Bias::default() },
         2,
         Split::Never,
     );
@@ -67,21 +67,31 @@ fn batching_changes_no_result() {
 
 #[test]
 fn unrolling_changes_no_result() {
-    exercise(&[BATCH, UNROLL], Bias { kinds: &[0, 1, 5, 12, 14], wide: false }, 1, Split::Never);
+    exercise(
+        &[BATCH, UNROLL],
+        Bias { kinds: &[0, 1, 5, 12, 14], wide: false, ..Bias::default() },
+        1,
+        Split::Never,
+    );
 }
 
 #[test]
 fn splitting_changes_no_result() {
-    exercise(&[SPLIT], Bias { kinds: &[4, 4, 4, 3, 0, 8, 10, 12, 14], wide: true }, 3, Split::Always);
+    exercise(
+        &[SPLIT],
+        Bias { kinds: &[4, 4, 4, 3, 0, 8, 10, 12, 14], wide: true, ..Bias::default() },
+        3,
+        Split::Always,
+    );
 }
 
 #[test]
 fn renaming_changes_no_result() {
-    exercise(&[RENAME], Bias { kinds: &[4, 4, 4, 8, 11], wide: true }, 2, Split::Never);
+    exercise(&[RENAME], Bias { kinds: &[4, 4, 4, 8, 11], wide: true, ..Bias::default() }, 2, Split::Never);
 }
 
 #[test]
 fn all_passes_together_change_no_result() {
-    let bias = Bias { kinds: &[1, 1, 1, 2, 2, 4, 5, 5, 5, 5, 8, 11, 12], wide: true };
+    let bias = Bias { kinds: &[1, 1, 1, 2, 2, 4, 5, 5, 5, 5, 8, 11, 12], wide: true, ..Bias::default() };
     exercise(&[FUSE, BATCH, SPLIT], bias, 3, Split::Always);
 }

@@ -12,7 +12,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::task::SmallLaunch;
 use crate::graph::{Access, BufferDecl, BufferIndex, Contents, Mode};
 use crate::plan::ir::{Directives, PackPlace, Rewriter, Work, WorkOp, ids};
-use crate::plan::optimize::context::{Optimizer, total_bytes};
+use crate::plan::optimize::context::Optimizer;
 use crate::types::ElementType;
 
 /// The largest buffer that is packed. A larger one takes long enough to move that its own transfer costs
@@ -41,7 +41,7 @@ impl<'w> Packs<'w> {
         let mut packs = Self { work, packs: Vec::new(), places: FxHashMap::default() };
         let largest = optimizer.largest_allocation();
         // Eviction works best on small buffers.
-        if total_bytes(work) > optimizer.usable_bytes() / 2 {
+        if work.bytes() > optimizer.usable_bytes() / 2 {
             return packs;
         }
         let batched: FxHashSet<_> = tasks.iter().map(|task| task.id).collect();

@@ -37,12 +37,39 @@ impl Engine {
         alert: &Alert,
         traffic: &mut Traffic,
     ) -> Result<()> {
-        let hash = blake3::hash(format!("{values:?} {times}").as_bytes());
-        self.open(Ok(bytemuck::pod_read_unaligned::<u64>(&hash.as_bytes()[..8]) >> 1))?;
+        self.open_for(&(values, times))?;
+        self.then_close(traffic, |engine, traffic| engine.walk(values, times, None, alert, traffic))
+    }
+
+    /// As [`update`](Self::update). The ranks know what was set, and so what to run, once they have met.
+    pub(in crate::run::engine) fn update_distributed(
+        &mut self,
+        values: &[Number],
+        alert: &Alert,
+        traffic: &mut Traffic,
+    ) -> Result<()> {
+        self.open_for(&(values, "update"))?;
+        let selection = self.select(values);
+        self.then_close(traffic, |engine, traffic| {
+            engine.walk(values, 1, selection.as_deref(), alert, traffic)
+        })
+    }
+
+    fn then_close(
+        &mut self,
+        traffic: &mut Traffic,
+        walk: impl FnOnce(&mut Self, &mut Traffic) -> Result<()>,
+    ) -> Result<()> {
         let recorded = self.recorder.as_ref().map_or(0, |recorder| recorder.executions());
-        let result = self.walk(values, times, alert, traffic);
+        let result = walk(self, traffic);
         let closed = self.close(recorded, traffic);
         result.and(closed)
+    }
+
+    /// Meets the other ranks, which must have come with the same `request`, and learns what rank 0 has set.
+    pub(in crate::run::engine) fn open_for(&mut self, request: &dyn std::fmt::Debug) -> Result<()> {
+        let hash = blake3::hash(format!("{request:?}").as_bytes());
+        self.open(Ok(bytemuck::pod_read_unaligned::<u64>(&hash.as_bytes()[..8]) >> 1))
     }
 
     /// Tells the other ranks, which are starting a run, that this one will not.
@@ -102,15 +129,48 @@ impl Engine {
         let plan = self.plan.clone();
         let outputs: Vec<_> =
             output_parts(&plan).filter(|&part| self.check_unspoiled(part).is_ok()).collect();
-        let missing = |engine: &Self, part| !engine.cache.state().is_on_host(plan.arrangement(), part);
-        if outputs.iter().any(|&part| missing(self, part)) {
-            outputs.iter().try_for_each(|&part| self.fetch(part, traffic))?;
+        self.collect(&outputs, traffic)?;
+        self.share(&outputs)
+    }
+
+    /// As [`read`](Self::read), for any buffer, if every rank calls this. The others get any bytes.
+    pub(in crate::run::engine) fn read_on_first_rank(&mut self, buffer: BufferIndex) -> Result<&[u8]> {
+        if self.member.is_none() {
+            return self.read(buffer);
+        }
+        self.check_unspoiled(buffer)?;
+        self.collect(&[buffer], &mut Traffic::default())?;
+        self.host_copy(buffer)
+    }
+
+    /// As [`read`](Self::read), for any buffer, if every rank calls this.
+    pub(in crate::run::engine) fn read_on_every_rank(&mut self, buffer: BufferIndex) -> Result<&[u8]> {
+        if self.member.is_some() {
+            self.collect(&[buffer], &mut Traffic::default())?;
+            self.share(&[buffer])?;
+            self.ledger.gathered.clear();
+        }
+        self.read(buffer)
+    }
+
+    /// Brings some of the user's buffers to rank 0.
+    fn collect(&mut self, buffers: &[BufferIndex], traffic: &mut Traffic) -> Result<()> {
+        let is_missing =
+            |&buffer: &BufferIndex| !self.cache.state().is_on_host(self.plan.arrangement(), buffer);
+        if buffers.iter().any(is_missing) {
+            buffers.iter().try_for_each(|&buffer| self.fetch(buffer, traffic))?;
             self.settle(Purpose::End, |_| Ok(0))?;
         }
+        Ok(())
+    }
+
+    /// Copies them from rank 0 to the others, if those read outputs.
+    fn share(&mut self, buffers: &[BufferIndex]) -> Result<()> {
         if !self.member().shares_outputs {
             return Ok(());
         }
-        let pieces = outputs.iter().flat_map(|&part| plan.work.pieces(part));
+        let plan = self.plan.clone();
+        let pieces = buffers.iter().flat_map(|&part| plan.work.pieces(part));
         let slices: Result<Vec<_>> =
             pieces.map(|piece| self.idle_memory()?.locate(&section(&piece))).collect();
         self.agree(Purpose::End, slices.as_ref().map(|_| 0).map_err(Clone::clone))?;

@@ -20,7 +20,7 @@ use super::Engine;
 use super::failures::{Failures, UndoneSteps};
 use super::idle_memory::Section;
 use super::prepared::Job;
-use crate::plan::ir::{Item, Region, WorkOp, ids};
+use crate::plan::ir::{Item, Region, WorkId, WorkOp};
 use crate::plan::{Plan, State};
 use crate::run::cluster::Purpose;
 use crate::run::{Error, Result};
@@ -31,8 +31,7 @@ const ROUNDS_PER_MEETING: usize = 32;
 
 /// Whether a job runs any of the user's code.
 fn calls_back(plan: &Plan, job: &Job) -> bool {
-    let Job::Nodes(nodes) = job else { return false };
-    ids(nodes).any(|id| matches!(plan.work.node(id).op, WorkOp::Host | WorkOp::Notify(_)))
+    job.nodes().any(|id| matches!(plan.work.node(WorkId(id)).op, WorkOp::Host | WorkOp::Notify(_)))
 }
 
 impl Engine {
