@@ -7,7 +7,7 @@ use clap::Args;
 use crate::command::failure::Outcome;
 use crate::command::watch::Watch;
 
-const MEASURING: &str = "measuring devices";
+pub const MEASURING: &str = "measuring devices";
 
 #[derive(Args)]
 pub struct Arguments {

@@ -33,6 +33,10 @@ impl Measures {
         [&self.trace, &self.report, &self.dot].into_iter().flatten()
     }
 
+    pub fn has_report(&self) -> bool {
+        self.report.is_some()
+    }
+
     pub fn save(&self, profile: &Profile, outputs: &mut Outputs) -> Result<(), FileError> {
         if profile.is_cut_short() {
             say("warning: there were too many steps to measure, so only the earliest are shown");

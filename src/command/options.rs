@@ -102,9 +102,13 @@ impl PlanOptions {
         self.memory_limit.into_iter().fold(options, Options::memory_limit)
     }
 
+    pub fn learns(&self) -> bool {
+        !self.no_learn
+    }
+
     pub fn runtime(&self) -> RuntimeBuilder {
         let builder =
-            Runtime::builder().devices(self.devices.clone()).options(self.options()).learn(!self.no_learn);
+            Runtime::builder().devices(self.devices.clone()).options(self.options()).learn(self.learns());
         self.threads.into_iter().fold(builder, RuntimeBuilder::threads)
     }
 }

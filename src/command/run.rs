@@ -142,7 +142,12 @@ impl Job<'_> {
         let profile = self.arguments.measures.paths().next().is_some();
         let runs_once = self.arguments.repeat == 1 && self.folders.is_none();
         let builder = self.arguments.planning.runtime().profile(profile).runs_once(runs_once);
-        Ok(self.ranks.runtime(builder).build()?)
+        let runtime = self.ranks.runtime(builder).build()?;
+        // A report sets kernels beside their devices' limits.
+        if self.arguments.measures.has_report() && self.arguments.planning.learns() && !self.arguments.mpi {
+            self.watch.build(super::devices::MEASURING, || Ok(runtime.calibrate()?))?;
+        }
+        Ok(runtime)
     }
 
     /// Returns each run's stats, if they are to be saved.

@@ -143,14 +143,19 @@ impl Loader {
     /// # Errors
     /// The first mistake, with its file and line.
     pub unsafe fn open<'a>(&self, source: impl Into<GraphSource<'a>>) -> Result<Document, FileError> {
-        let text = match source.into() {
+        let source = source.into();
+        let is_file = matches!(source, GraphSource::Path(_));
+        let text = match source {
             GraphSource::Path(path) => GraphText::read(path)?,
             GraphSource::Text(text, format) => GraphText::new(Path::new("<text>"), text.to_owned(), format)?,
         };
         let path = text.path.clone();
         let load = || {
             let library = Library::new(text)?;
-            let built = lower::root(&self.settings, &library.units)?;
+            let mut built = lower::root(&self.settings, &library.units)?;
+            if is_file {
+                built.graph.set_name(&path.to_string_lossy());
+            }
             Ok(Document::new(built, library.units.into_iter().map(|unit| unit.text).collect()))
         };
         // On a thread of its own, so that the caller's stack need not hold the deepest file.

@@ -25,6 +25,7 @@ pub struct Graph {
 /// All that a graph holds. It dereferences to its [`Catalog`].
 #[derive(Clone, Default)]
 pub(crate) struct Declarations {
+    pub name: Option<String>,
     pub catalog: Catalog,
     pub nodes: Vec<Node>,
     /// The accesses of every node; each node holds a span of them.

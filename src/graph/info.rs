@@ -99,6 +99,16 @@ impl Graph {
         })
     }
 
+    /// What reports call it. A graph from a file has that file's path for its name.
+    pub fn name(&self) -> Option<&str> {
+        self.declared().name.as_deref()
+    }
+
+    /// Gives it a [`name`](Self::name).
+    pub fn set_name(&mut self, name: &str) {
+        self.edit().name = Some(name.to_owned());
+    }
+
     /// Every buffer and image, without their tiles.
     pub fn buffers(&self) -> impl Iterator<Item = BufferInfo<'_>> {
         let data = self.declared();

@@ -1,4 +1,4 @@
-//! Reads a settled timeline: its runs, their critical paths, each site's load, and where nodes ran.
+//! Reads a settled timeline: its runs, each site's load, and where nodes ran.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -12,6 +12,7 @@ use crate::plan::timeline::{Activity, Event, Form, TimelineStep};
 use crate::types::Site;
 
 /// One run of a timeline.
+#[derive(Clone)]
 pub(super) struct Run<'t> {
     pub timeline: &'t Timeline,
     pub events: Range<u32>,
@@ -104,6 +105,15 @@ impl<'t> Run<'t> {
         self.timeline.prediction.as_ref().map_or(1.0, |prediction| prediction.rounds[id as usize])
     }
 
+    /// An amount of one event, for all that it stands for.
+    pub fn weigh(&self, id: u32, amount: u64) -> u64 {
+        (amount as f64 * self.rounds(id)) as u64
+    }
+
+    pub fn step_of(&self, id: u32) -> &'t TimelineStep {
+        self.timeline.step(self.event(id))
+    }
+
     pub fn event(&self, id: u32) -> &'t Event {
         &self.timeline.events[id as usize]
     }
@@ -114,31 +124,6 @@ impl<'t> Run<'t> {
         all.filter(|(_, _, step)| step.activity != Activity::Wait)
     }
 
-    /// The chain of events that ends last, each held up by the one before it: by needing it, by having
-    /// to share a device or thread with it, or failing those by being the last to end before it started.
-    pub fn critical_path(&self) -> Vec<u32> {
-        if let Some(prediction) = &self.timeline.prediction {
-            return prediction.critical.iter().copied().filter(|&id| self.is_shown(id)).collect();
-        }
-        let worker = |event: &Event| {
-            let site = self.timeline.step(event).site;
-            (site, site.device().map_or(event.lane, |_| 0))
-        };
-        let mut all: Vec<_> = self.shown().map(|(id, ..)| id).collect();
-        all.sort_unstable_by_key(|&id| self.ending(id));
-        let mut by_worker = FxHashMap::<_, Vec<_>>::default();
-        all.iter().for_each(|&id| by_worker.entry(worker(self.event(id))).or_default().push(id));
-        self.walk_back(|id, need| {
-            let event = self.event(id);
-            let limit = (event.start, if event.duration() == 0 { id } else { u32::MAX });
-            let before = |ids: &Vec<u32>| {
-                ids[..ids.partition_point(|&other| self.ending(other) < limit)].last().copied()
-            };
-            let rival = by_worker.get(&worker(event)).and_then(before).filter(|_| self.is_shown(id));
-            need.into_iter().chain(rival).max_by_key(|&id| self.ending(id)).or_else(|| before(&all))
-        })
-    }
-
     /// The critical path through dependencies, and with `queues` also through the order within each
     /// device's queue. A drawing has an edge for each of its links.
     pub fn critical_chain(&self, queues: bool) -> Vec<u32> {
@@ -147,30 +132,26 @@ impl<'t> Run<'t> {
             let tail = tails.insert((step.site, event.lane), id);
             ahead.extend(tail.filter(|&tail| self.event(tail).end <= event.start).map(|tail| (id, tail)));
         }
-        self.walk_back(|id, need| {
-            need.into_iter().chain(ahead.get(&id).copied()).max_by_key(|&it| self.ending(it))
-        })
-    }
-
-    /// Follows `before` from the last event to end. It is given an event, and its last need to end.
-    fn walk_back(&self, before: impl Fn(u32, Option<u32>) -> Option<u32>) -> Vec<u32> {
-        let last = self.shown().map(|(id, ..)| id).max_by_key(|&id| self.ending(id));
-        let back = std::iter::successors(last, |&id| {
+        let back = std::iter::successors(self.last_to_end(), |&id| {
             let needs = self.timeline.needs.row(id).iter().copied().filter(|need| self.events.contains(need));
-            before(id, needs.max_by_key(|&need| self.ending(need)))
+            needs.chain(ahead.get(&id).copied()).max_by_key(|&it| self.ending(it))
         });
         let mut path: Vec<_> = back.filter(|&id| self.is_shown(id)).collect();
         path.reverse();
         path
     }
 
+    pub fn last_to_end(&self) -> Option<u32> {
+        self.shown().map(|(id, ..)| id).max_by_key(|&id| self.ending(id))
+    }
+
     /// Orders events by their ends, with each after those that it needs.
-    fn ending(&self, id: u32) -> (u64, u32) {
+    pub fn ending(&self, id: u32) -> (u64, u32) {
         (self.event(id).end, id)
     }
 
-    fn is_shown(&self, id: u32) -> bool {
-        self.timeline.step(self.event(id)).activity != Activity::Wait
+    pub fn is_shown(&self, id: u32) -> bool {
+        self.step_of(id).activity != Activity::Wait
     }
 
     /// The load of every device, and of every host that did something.
@@ -181,7 +162,7 @@ impl<'t> Run<'t> {
         events.sort_unstable_by_key(|(id, event, _)| (event.start, *id));
         let mut covered = FxHashMap::<Site, [u64; 2]>::default();
         for (id, event, step) in events {
-            let weigh = |amount: u64| (amount as f64 * self.rounds(id)) as u64;
+            let weigh = |amount| self.weigh(id, amount);
             let extend = |until: &mut u64| {
                 let added = event.end.saturating_sub(event.start.max(*until));
                 *until = event.end.max(*until);
@@ -212,7 +193,7 @@ impl<'t> Run<'t> {
             let tally = &mut tallies[event.step as usize];
             tally.first = if tally.count == 0.0 { *event } else { tally.first };
             tally.count += self.rounds(id);
-            add(&mut tally.total, (event.duration() as f64 * self.rounds(id)) as u64);
+            add(&mut tally.total, self.weigh(id, event.duration()));
         }
         critical.iter().for_each(|&id| tallies[self.event(id).step as usize].critical = true);
         tallies

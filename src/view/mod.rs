@@ -19,10 +19,13 @@
 
 mod advice;
 mod analysis;
+mod bandwidth;
 mod dot;
 mod memory;
+mod path;
 mod placement;
 mod report;
+mod study;
 mod summary;
 mod trace;
 mod warnings;

@@ -123,7 +123,7 @@ impl<'p> Reasons<'p> {
         let made = makers.flat_map(|maker| maker.touches.iter().take(64));
         let largest =
             made.filter(|it| it.mode.writes() && read(it.buffer)).max_by_key(|it| it.bytes.len())?;
-        Some(format!("{} is already there", quoted(&timeline.buffers[largest.buffer as usize])))
+        Some(format!("{} is already there", quoted(&timeline.touched(largest))))
     }
 
     fn is_busy(&self, rival: Site, id: u32) -> Option<String> {

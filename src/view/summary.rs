@@ -5,9 +5,10 @@ use std::fmt::Write;
 
 use serde::Serialize;
 
-use super::advice::Study;
+use super::advice::{advice, remarks};
 use super::analysis::{NodeRun, Run};
 use super::placement::Reasons;
+use super::study::Study;
 use super::words::{self, quoted};
 use crate::graph::{Labels, NodeId, Op};
 use crate::plan::dag::Vertex;
@@ -95,20 +96,20 @@ pub fn plan_text(plan: &Plan) -> String {
     table(&mut text, ["  where", "tasks", "computing", "in", "out", "allocated"], loads);
 
     let movements = study.movements();
-    let moved = movements.iter().take(MOST_LISTED).map(|(name, moved)| {
+    let moved = movements.iter().take(MOST_LISTED).map(|moved| {
         let [up, down, across] =
             moved.bytes.map(|bytes| if bytes > 0 { words::bytes(bytes) } else { "-".into() });
-        [format!("  {}", words::plain(name)), up, down, across]
+        [format!("  {}", words::plain(&moved.name)), up, down, across]
     });
     table(&mut text, ["  buffer", "to devices", "to host", "between devices"], moved);
     if movements.len() > MOST_LISTED {
         let _ = writeln!(text, "  and {}", words::count(movements.len() - MOST_LISTED, "more buffer"));
     }
     if !study.path.is_empty() {
-        let path = study.critical_steps().into_iter().map(|(step, _)| quoted(&study.step(step).name));
+        let path = study.critical_steps().into_iter().map(|it| quoted(&study.step(it.step).name));
         let _ = writeln!(text, "\nCritical path: {}.", words::list(path, MOST_LISTED));
     }
-    for (index, advice) in study.advice(Some(plan)).into_iter().enumerate() {
+    for (index, advice) in advice(&study, None).into_iter().chain(remarks(plan)).enumerate() {
         let _ = writeln!(text, "{}  - {advice}", if index == 0 { "\nNotes:\n" } else { "" });
     }
     text
@@ -170,7 +171,7 @@ struct Dependency<'a> {
 
 #[derive(Serialize)]
 struct Transfer<'a> {
-    buffer: &'a str,
+    buffer: Cow<'a, str>,
     bytes: u64,
     from: String,
     to: String,
@@ -206,7 +207,7 @@ pub fn plan_json(plan: &Plan) -> String {
     };
     let transfers = timeline.steps.iter().zip(&study.tallies).filter_map(|(step, tally)| {
         let Activity::Transfer { from, to, .. } = step.activity else { return None };
-        let buffer = &timeline.buffers[step.touches.first()?.buffer as usize];
+        let buffer = timeline.touched(step.touches.first()?);
         Some(Transfer {
             buffer,
             bytes: step.moved(),
@@ -225,7 +226,7 @@ pub fn plan_json(plan: &Plan) -> String {
         bytes_per_device: &timeline.allocated,
         critical_path: critical.into_iter().map(|(_, node)| labels.get(node)).collect(),
         notes: plan.notes.iter().map(|note| Note { node: labels.get(note.node), text: &note.text }).collect(),
-        advice: study.advice(None),
+        advice: advice(&study, None),
         machine: &plan.machine,
     };
     serde_json::to_string_pretty(&document).expect("every key is a string") + "\n"

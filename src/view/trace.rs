@@ -8,7 +8,7 @@ use std::io::{self, Write};
 use serde_json::json;
 
 use super::analysis::Run;
-use super::{memory, words};
+use super::{memory, path, words};
 use crate::graph::Labels;
 use crate::plan::timeline::{Activity, Form, TimelineStep};
 use crate::plan::{Recorded, Timeline};
@@ -98,7 +98,9 @@ impl<W: Write> Tracer<'_, W> {
     fn slices(&mut self, labels: Option<&Labels>) -> io::Result<()> {
         let timeline = self.timeline;
         let mut critical = vec![false; timeline.events.len()];
-        Run::all(timeline).iter().flat_map(Run::critical_path).for_each(|id| critical[id as usize] = true);
+        for run in Run::all(timeline) {
+            path::critical_path(&run).iter().for_each(|link| critical[link.event as usize] = true);
+        }
         let mut known = vec![None; timeline.steps.len()];
         for (id, event, step) in timeline.shown() {
             let (name, args) = known[event.step as usize]
@@ -165,8 +167,7 @@ impl<W: Write> Tracer<'_, W> {
 /// The members of a step's `args`, each after a comma.
 fn arguments(timeline: &Timeline, step: &TimelineStep, labels: Option<&Labels>) -> String {
     let mut members = Vec::new();
-    let buffers =
-        step.touches.iter().take(MOST_LISTED).map(|it| (&timeline.buffers[it.buffer as usize], it.mode));
+    let buffers = step.touches.iter().take(MOST_LISTED).map(|it| (timeline.touched(it), it.mode));
     if let Activity::Transfer { from, to, .. } = step.activity {
         members.extend(buffers.map(|(name, _)| ("buffer", json!(name))).take(1));
         members.extend([

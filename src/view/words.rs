@@ -27,6 +27,10 @@ pub(super) fn time(nanoseconds: u64) -> String {
     scaled(nanoseconds as f64, 1e3, &["ns", "µs", "ms", "s"])
 }
 
+pub(super) fn rate(gb_s: f64) -> String {
+    scaled(gb_s * 1e9, 1e3, &["B/s", "kB/s", "MB/s", "GB/s", "TB/s"])
+}
+
 /// `part` as a percentage of `whole`.
 pub(super) fn percent(part: u64, whole: u64) -> String {
     format!("{:.0}%", 100.0 * part as f64 / whole.max(1) as f64)

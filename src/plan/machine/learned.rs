@@ -28,6 +28,8 @@ pub(crate) struct Learned {
     pub devices: Vec<Arc<Timings>>,
     /// By device, how many microseconds longer a kernel seems when it is timed. It may be negative.
     pub timing_us: Vec<f64>,
+    /// By device, whether its speeds were measured rather than guessed from its size.
+    pub is_calibrated: Vec<bool>,
     /// Microseconds for each host function, by [`address`].
     pub functions: Arc<FxHashMap<usize, f64>>,
     /// The runs that must repay opening a device and building for it. `None` makes those free.

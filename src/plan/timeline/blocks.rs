@@ -3,25 +3,28 @@
 //! A node or transfer is one step however many times, and in however many lowerings, it is done.
 
 use std::borrow::Cow;
+use std::hash::BuildHasher;
 use std::ops::Range;
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
-use super::{Activity, Event, Form, Prediction, Recorded, Timeline, TimelineStep, Touch};
-use crate::graph::{BufferIndex, Labels, Mode, NodeId, NodeKind};
+use super::{
+    Activity, Call, Event, Form, Packed, Prediction, Recorded, Timeline, TimelineStep, Touch, joined,
+};
+use crate::graph::{Access, BufferIndex, Labels, Mode, NodeId, NodeKind};
 use crate::plan::block::{Action, Block, Timing, Transfer};
 use crate::plan::ir::{WorkId, WorkOp};
-use crate::plan::{Plan, Profile, simulate};
+use crate::plan::{Plan, Profile, cost, simulate};
 use crate::types::Site;
 
 /// No step, event or buffer.
 const NONE: u32 = u32::MAX;
 /// The step of every event that only waits.
 const WAIT: u32 = 0;
-/// A step of more nodes than this is named for the first.
-const MOST_NAMED: usize = 4;
+/// A kernel covers its touches if it does this part of them. The rest, such as a table, hardly counts.
+const COVERED: f64 = 0.9;
 /// Predicted nanoseconds are cut off here, after some days, so that sums of them cannot overflow.
 const LONGEST: u64 = 1 << 50;
 
@@ -49,6 +52,7 @@ struct TimelineBuilder<'p> {
 impl Recorded for Profile {
     fn timeline(&self) -> Cow<'_, Timeline> {
         let mut builder = TimelineBuilder::new(&self.plan);
+        builder.timeline.is_cold = self.executions.first().is_some_and(|first| first.run == 0);
         let mut known = FxHashMap::default();
         let mut run = None;
         for execution in &self.executions {
@@ -103,7 +107,7 @@ impl<'p> TimelineBuilder<'p> {
             devices.sort_unstable();
             devices.dedup();
         }
-        Self {
+        let mut builder = Self {
             plan,
             labels: plan.graph.labels(),
             timeline,
@@ -114,6 +118,38 @@ impl<'p> TimelineBuilder<'p> {
             writers: FxHashMap::default(),
             last: None,
             run: 0,
+        };
+        builder.add_packs();
+        builder
+    }
+
+    /// Names each pack for the user's buffers in it.
+    fn add_packs(&mut self) {
+        let work = &self.plan.work;
+        let mut places: Vec<_> = work.packing.places.iter().collect();
+        places.sort_unstable_by_key(|(_, place)| (place.pack, place.start));
+        for members in places.chunk_by(|a, b| a.1.pack == b.1.pack) {
+            let packed = members.iter().map(|&(&id, place)| {
+                let start = place.start * work.buffer(id).ty.size();
+                Packed { name: self.buffer_name(id).into(), bytes: start..start + work.buffer(id).bytes() }
+            });
+            let packed: Vec<_> = packed.collect();
+            let index = self.timeline.add_buffer(joined(packed.iter().map(|it| it.name.as_str().into())));
+            self.buffers[members[0].1.pack.index()] = index;
+            self.timeline.packs.insert(index, packed);
+        }
+    }
+
+    /// A buffer that the optimiser added has no name that the user would know, so it is told by its use.
+    fn buffer_name(&self, id: BufferIndex) -> Cow<'p, str> {
+        let work = &self.plan.work;
+        let is_added = id.index() >= self.plan.graph.declared().buffers.len();
+        if work.is_table(id) {
+            "kernel arguments".into()
+        } else if is_added && work.text(work.buffer(id).name).is_empty() {
+            "loop state".into()
+        } else {
+            work.buffer_name(id)
         }
     }
 
@@ -199,7 +235,7 @@ impl<'p> TimelineBuilder<'p> {
 
     fn buffer(&mut self, id: BufferIndex) -> u32 {
         if self.buffers[id.index()] == NONE {
-            self.buffers[id.index()] = self.timeline.add_buffer(self.plan.work.buffer_name(id));
+            self.buffers[id.index()] = self.timeline.add_buffer(self.buffer_name(id));
         }
         self.buffers[id.index()]
     }
@@ -216,7 +252,7 @@ impl<'p> TimelineBuilder<'p> {
             return step;
         }
         let touch = self.touch(buffer, Mode::Overwrite, &transfer.range);
-        let name = &self.timeline.buffers[touch.buffer as usize];
+        let name = &self.timeline.touched(&touch);
         let mut step = match from {
             Some(from) => TimelineStep::transfer((touch.buffer, name), touch.bytes, from, to, relay),
             None => TimelineStep {
@@ -250,7 +286,7 @@ impl<'p> TimelineBuilder<'p> {
         let mut nodes: SmallVec<[NodeId; 1]> = plan.work.origins(id).collect();
         nodes.sort_unstable();
         nodes.dedup();
-        let target = touches.last().map_or("", |touch| &self.timeline.buffers[touch.buffer as usize]);
+        let target = touches.last().map(|touch| self.timeline.touched(touch)).unwrap_or_default();
         let (name, form) = match &node.op {
             WorkOp::Notify(user) => (format!("callback of {}", self.labels.get(*user)), Form::Added),
             WorkOp::Combine(_) => (format!("combine {target}"), Form::Added),
@@ -260,8 +296,13 @@ impl<'p> TimelineBuilder<'p> {
             WorkOp::Kernel(_) if !nodes.is_empty() => (format!("test of {}", self.name(&nodes)), Form::Added),
             _ => (format!("{} {target}", node.kind().word()), Form::Added),
         };
+        let call = match form {
+            Form::Added => Call { name: name.as_str().into(), ..Call::default() },
+            _ => self.call(id, &nodes),
+        };
         let step = TimelineStep {
             name,
+            call,
             activity: Activity::Node(node.kind()),
             site: plan.placement.site(id),
             touches,
@@ -289,12 +330,33 @@ impl<'p> TimelineBuilder<'p> {
     }
 
     fn name(&self, nodes: &[NodeId]) -> String {
-        match nodes {
-            [only] => self.labels.get(*only).into(),
-            [first, rest @ ..] if nodes.len() > MOST_NAMED => {
-                format!("{} + {} more", self.labels.get(*first), rest.len())
-            }
-            _ => nodes.iter().map(|&node| self.labels.get(node)).collect::<Vec<_>>().join(" + "),
+        joined(nodes.iter().map(|&node| self.labels.get(node)))
+    }
+
+    /// What a node of the work runs, to do these of the user's nodes.
+    fn call(&self, id: WorkId, nodes: &[NodeId]) -> Call {
+        let (work, declared) = (&self.plan.work, self.plan.graph.declared());
+        let callee = |&node: &NodeId| {
+            let kernel = declared.node(node).launch().map(|launch| launch.kernel.as_str());
+            let function = declared.node(node).options().function.as_deref().filter(|it| !it.is_empty());
+            kernel.or(function).unwrap_or(declared.node_name(node))
+        };
+        let mut seen = FxHashSet::default();
+        let callees: Vec<_> = nodes.iter().map(callee).filter(|&name| seen.insert(name)).collect();
+        let name = joined(callees.into_iter().map(Cow::from)).into();
+        let Some(launch) = work.node(id).launch() else { return Call { name, ..Call::default() } };
+
+        let is_covered = |access: &&Access| {
+            let has_item_for_each = access.range().len() / access.lanes() <= launch.work_items();
+            has_item_for_each || access.mode == Mode::Overwrite || access.pattern().is_some()
+        };
+        let bytes = |access| cost::bytes(work, access);
+        let covered: usize = work.accesses(id).iter().filter(is_covered).map(bytes).sum();
+        let all: usize = work.accesses(id).iter().map(bytes).sum();
+        Call {
+            name,
+            variant: FxBuildHasher.hash_one((launch.program, &launch.kernel, &launch.global, &launch.local)),
+            covers_touches: covered as f64 >= COVERED * all as f64,
         }
     }
 }

@@ -14,10 +14,14 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
+use smol_str::SmolStr;
 
 use crate::graph::{Mode, NodeId, NodeKind};
 use crate::plan::{Machine, Plan};
 use crate::types::{Adjacency, Site};
+
+/// More things than this are named together for the first.
+const MOST_NAMED: usize = 4;
 
 /// The steps of some work, each with its place, its times and what it waited for.
 #[derive(Clone)]
@@ -25,15 +29,26 @@ pub struct Timeline {
     pub(crate) machine: Machine,
     /// `None` if the times were measured.
     pub(crate) prediction: Option<Prediction>,
+    /// Whether nothing ran before it, so that drivers still had to set each kernel up.
+    pub(crate) is_cold: bool,
     /// The most bytes that each device had allocated.
     pub(crate) allocated: Vec<u64>,
     /// The name of each buffer that a [`Touch`] can refer to.
     pub(crate) buffers: Vec<String>,
+    /// For each of those that is a pack, the user's buffers in it, in order.
+    pub(crate) packs: FxHashMap<u32, Vec<Packed>>,
     pub(crate) steps: Vec<TimelineStep>,
     /// In a topological order, by ascending run.
     pub(crate) events: Vec<Event>,
     /// For each event, the earlier ones that had to end before it.
     pub(crate) needs: Adjacency,
+}
+
+/// One of the user's buffers, inside a pack.
+#[derive(Clone)]
+pub(crate) struct Packed {
+    pub name: String,
+    pub bytes: Range<usize>,
 }
 
 /// What a simulation knows besides its events' times.
@@ -75,6 +90,18 @@ pub(crate) struct TimelineStep {
     /// The nodes of the user's graph that it does or serves. A stream has none.
     pub nodes: SmallVec<[NodeId; 1]>,
     pub form: Form,
+    pub call: Call,
+}
+
+/// What a step runs. Many steps may run the same.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Call {
+    /// The user's kernel or function, or else the step's own name.
+    pub name: SmolStr,
+    /// Stands for the code and sizes of a launch. A driver may compile again for each.
+    pub variant: u64,
+    /// Whether a kernel goes through about all the bytes of its touches, rather than only stays within them.
+    pub covers_touches: bool,
 }
 
 /// What a step does.
@@ -127,8 +154,17 @@ pub(crate) struct Event {
 
 impl TimelineStep {
     pub fn new(name: impl Into<String>, activity: Activity, site: Site) -> Self {
-        let (touches, nodes) = Default::default();
-        Self { name: name.into(), activity, site, touches, nodes, form: Form::Whole }
+        let name = name.into();
+        let call = Call { name: name.as_str().into(), ..Call::default() };
+        Self {
+            name,
+            activity,
+            site,
+            touches: SmallVec::new(),
+            nodes: SmallVec::new(),
+            form: Form::Whole,
+            call,
+        }
     }
 
     /// A transfer, named for its direction and its buffer.
@@ -163,8 +199,10 @@ impl Timeline {
         Self {
             machine: machine.clone(),
             prediction: None,
+            is_cold: false,
             allocated: vec![0; machine.devices.len()],
             buffers: Vec::new(),
+            packs: FxHashMap::default(),
             steps: Vec::new(),
             events: Vec::new(),
             needs: Adjacency::default(),
@@ -189,6 +227,18 @@ impl Timeline {
 
     pub(crate) fn step(&self, event: &Event) -> &TimelineStep {
         &self.steps[event.step as usize]
+    }
+
+    /// The user's name for what is touched: its buffer, or those in that part of a pack.
+    pub(crate) fn touched(&self, touch: &Touch) -> Cow<'_, str> {
+        let packed = self.packs.get(&touch.buffer).map_or(&[][..], |packed| {
+            let rest = &packed[packed.partition_point(|it| it.bytes.end <= touch.bytes.start)..];
+            &rest[..rest.partition_point(|it| it.bytes.start < touch.bytes.end)]
+        });
+        match packed {
+            [] => self.buffers[touch.buffer as usize].as_str().into(),
+            _ => joined(packed.iter().map(|it| it.name.as_str().into())).into(),
+        }
     }
 
     /// The events that did something, each with its index and step.
@@ -239,6 +289,15 @@ impl Timeline {
             }
         }
     }
+}
+
+/// One name for several things: `a + b`, or for many `a + 7 more`.
+fn joined<'n>(mut names: impl ExactSizeIterator<Item = Cow<'n, str>>) -> String {
+    if names.len() <= MOST_NAMED {
+        return names.collect::<Vec<_>>().join(" + ");
+    }
+    let first = names.next().unwrap_or_default();
+    format!("{first} + {} more", names.len())
 }
 
 impl std::fmt::Debug for Timeline {

@@ -85,6 +85,7 @@ impl Store {
             let Calibration { speed, link, timing_us } = calibration.unwrap_or(Calibration::guess(device));
             (device.speed, device.link) = (speed, link);
             machine.learned.timing_us.push(timing_us);
+            machine.learned.is_calibrated.push(calibration.is_some());
             machine.learned.devices.push(timings);
         }
         let mut known = self.known.lock();

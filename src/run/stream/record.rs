@@ -29,7 +29,8 @@ impl TimelineRecorder {
         Self {
             clock: HostClock::start(),
             first,
-            timeline: Timeline::new(machine),
+            // Tasks are numbered from 1.
+            timeline: Timeline { is_cold: first == 1, ..Timeline::new(machine) },
             measurements: Vec::new(),
             events: FxHashMap::default(),
             buffers: FxHashMap::default(),

@@ -148,7 +148,7 @@ fn meaning(timeline: &Timeline, earlier: &TimelineStep, later: &TimelineStep) ->
         if a.buffer != b.buffer || common.is_empty() {
             continue;
         }
-        let name = &timeline.buffers[a.buffer as usize];
+        let name = &timeline.touched(a);
         // Away from its own site, a transfer does the opposite of what its touch says.
         let apart = earlier.site != later.site;
         let writes = if moves(earlier) && apart { !a.mode.writes() } else { a.mode.writes() };

@@ -8,95 +8,112 @@ mod chart;
 use std::cmp::Reverse;
 use std::fmt::Write;
 
-use super::advice::Study;
+use super::advice::{advice, remarks};
 use super::analysis::Run;
+use super::study::{CriticalCall, Expected, KernelUse, Movement, Study};
 use super::words;
-use crate::graph::NodeKind;
-use crate::plan::timeline::Activity;
 use crate::plan::{Plan, Recorded, Timeline};
+use crate::types::Site;
 
 const MOST_ROWS: usize = 16;
 
 /// A page that shows why a run took as long as it did: a Gantt chart of what was measured beside what
-/// was planned, each device's load, the bytes moved, the critical path, and advice.
+/// was planned, the critical path, each kernel's bytes a second, each device's load, and advice.
 ///
 /// The chart has the latest runs. The rest of the page is about the last, or about all of them together
 /// if they overlap.
 pub fn report(record: &impl Recorded) -> String {
-    let (timeline, plan) = (record.timeline(), record.followed());
-    let mut runs = Run::all(&timeline);
-    let (count, first) = (runs.len(), timeline.events.last().is_none_or(|event| event.run == 0));
+    let timeline = record.timeline();
+    let plan = record.followed();
+    let runs = Run::all(&timeline);
     let overlap = runs.windows(2).any(|pair| pair[1].start < pair[0].end);
-    let earliest = chart::earliest(&runs);
-    let study = match runs.pop().filter(|_| !overlap) {
-        Some(last) => Study::new(last, 1),
-        None => Study::new(Run::whole(&timeline), count),
+    let study = match runs.last().filter(|_| !overlap) {
+        Some(last) => Study::new(last.clone(), 1),
+        None => Study::new(Run::whole(&timeline), runs.len()),
     };
-    let planned = plan.map(|plan| Timeline::planned(plan, first));
-    let expected = chart::Expected::new(planned.as_ref());
-    let page = Page { study: &study, planned: planned.as_ref(), expected, plan, runs: count, first };
-    let (style, script) = (include_str!("report.css"), include_str!("report.js"));
+    let is_first = timeline.events.last().is_none_or(|event| event.run == 0);
+    let planned = plan.map(|plan| Timeline::planned(plan, is_first));
+    let expected = planned.as_ref().map(Expected::new);
+    let page = Page { study, planned: planned.as_ref(), expected, plan, runs };
     format!(
         r#"<!DOCTYPE html>
 <html lang="en">
 <meta charset="utf-8">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'">
 <meta name="viewport" content="width=device-width, initial-scale=1">
-<title>clflow report</title>
+<title>{title}clflow report</title>
 <style>{style}</style>
 <main>
-{}{}{}<div class="columns"><div>{}{}</div><div>{}</div></div>
+{headline}{advice}{chart}{rounds}<div class="columns"><div>{path}{loads}</div><div>{kernels}{movements}</div></div>
 </main>
-<script type="application/json" id="data">{}</script>
+<div id="tip" role="tooltip" hidden></div>
+<script type="application/json" id="data">{data}</script>
 <script type="module">{script}</script>
 </html>
 "#,
-        page.headline(),
-        page.advice(),
-        include_str!("chart.html"),
-        page.loads(),
-        page.movements(),
-        page.critical_path(),
-        chart::data(&study, earliest, page.planned, &page.expected),
+        title = page.name().map(|name| name + " · ").unwrap_or_default(),
+        style = include_str!("report.css"),
+        headline = page.headline(),
+        advice = page.advice(),
+        chart = include_str!("chart.html"),
+        rounds = page.planned_rounds(),
+        path = page.critical_path(),
+        loads = page.loads(),
+        kernels = page.kernels(),
+        movements = page.movements(),
+        data = chart::data(&page.study, &page.runs, page.planned, page.expected.as_ref()),
+        script = include_str!("report.js"),
     )
 }
 
 struct Page<'a> {
-    study: &'a Study<'a>,
+    study: Study<'a>,
     planned: Option<&'a Timeline>,
-    expected: chart::Expected<'a>,
+    expected: Option<Expected<'a>>,
     plan: Option<&'a Plan>,
-    /// How many were measured.
-    runs: usize,
-    /// Whether the last is its pipeline's first.
-    first: bool,
+    /// All that were measured.
+    runs: Vec<Run<'a>>,
 }
 
 impl Page<'_> {
+    /// The graph's name, as HTML.
+    fn name(&self) -> Option<String> {
+        self.plan?.graph.name().map(escape)
+    }
+
     fn headline(&self) -> String {
-        let (study, duration) = (self.study, self.study.run.duration());
-        let subject = match (study.runs, self.runs) {
+        let study = &self.study;
+        let duration = study.run.duration();
+        let subject = match (study.runs, self.runs.len()) {
             _ if self.plan.is_none() => "The work".into(),
             (1, 1) => "The run".into(),
             (1, runs) => format!("The last of {}", words::count(runs, "run")),
             (runs, _) => words::count(runs, "overlapping run"),
         };
-        let mut facts = vec![words::count(study.run.shown().count(), "step")];
-        facts.extend(
-            (study.runs > 1).then(|| format!("one run every {}", words::time(duration / study.runs as u64))),
-        );
-        facts.extend(
-            self.planned.map(|it| format!("{} planned for a run", words::time(Run::last(it).duration()))),
-        );
-        let names = ["kernels", "transfers", "host functions", "between steps"];
-        let (mut bar, mut legend) = (String::new(), String::new());
-        for (index, (time, name)) in
-            study.breakdown().into_iter().zip(names).enumerate().filter(|(_, it)| it.0 > 0)
-        {
-            let (class, share) =
-                (words::CATEGORIES.get(index).unwrap_or(&"gap"), words::percent(time, duration));
+        let mut facts = Vec::from_iter(self.name().map(|name| format!("<code>{name}</code>")));
+        facts.push(words::count(study.run.shown().count(), "step"));
+        if study.runs > 1 {
+            facts.push(format!("one run every {}", words::time(duration / study.runs as u64)));
+        }
+        if let Some(planned) = self.planned {
+            facts.push(format!("{} planned for a run", words::time(Run::last(planned).duration())));
+        }
+        let breakdown = study.breakdown();
+        let [kernels, transfers, host] = breakdown.working;
+        let parts = [
+            ("kernel", "kernels", kernels),
+            ("transfer", "transfers", transfers),
+            ("host", "host functions", host),
+            ("building", "building and first launches", breakdown.first_launches),
+            ("stall", "stalls", breakdown.stalls),
+            ("gap", "between steps", breakdown.launching),
+        ];
+        let mut bar = String::new();
+        let mut legend = String::new();
+        for (class, name, time) in parts.into_iter().filter(|&(.., time)| time > 0) {
             let _ = write!(bar, r#"<i class="{class}" style="flex:{time}"></i>"#);
-            let _ = write!(legend, r#" <span><i class="key {class}"></i>{name} {share}</span>"#);
+            let _ =
+                write!(legend, r#" <span><i class="key {class}"></i>{name} {}</span>"#, study.share(time));
         }
         format!(
             "<h1>{subject} took {}</h1>\n<p class=\"quiet\">{}</p>\n<div class=\"stack\">{bar}</div>\n\
@@ -107,109 +124,173 @@ impl Page<'_> {
     }
 
     fn advice(&self) -> String {
-        let mut advice = self.study.advice(self.plan);
-        advice.extend(self.on_estimates().filter(|_| !self.first));
-        if self.first && self.plan.is_some_and(|plan| plan.launches().next().is_some()) {
-            let text = "This is a first run, in which drivers also set kernels and memory up. Run twice or \
-                        more, as with `--repeat 3`, to see a typical one.";
-            advice.insert(0, text.into());
+        let advice = advice(&self.study, self.expected.as_ref());
+        let remarks = self.plan.map(remarks).unwrap_or_default();
+        let mut html = String::new();
+        if !advice.is_empty() {
+            let _ = write!(html, "<h2>Advice</h2>\n{}", list(&advice));
         }
-        let items: String = advice.iter().map(|text| format!("<li>{}</li>\n", prose(text))).collect();
-        if items.is_empty() {
-            items
-        } else {
-            format!("<h2>Advice and notes</h2>\n<ul id=\"advice\">\n{items}</ul>\n")
+        if !remarks.is_empty() {
+            let summary = "<summary>What the planner did, and did not do</summary>";
+            let _ = writeln!(html, "<details>{summary}\n{}</details>", list(&remarks));
         }
+        html
     }
 
-    /// Names the weightiest kernel whose estimate was far off, if there was a choice of devices.
-    fn on_estimates(&self) -> Option<String> {
-        let (study, expected) = (self.study, &self.expected);
-        let misjudged = |(id, time): (u32, u64)| {
-            let (step, measured) = (study.step(id), study.tallies[id as usize].mean());
-            let planned = expected.of(step).filter(|_| step.activity == Activity::Node(NodeKind::Kernel))?;
-            let far_off = measured.max(planned) / 4 > measured.min(planned);
-            (far_off && time > study.run.duration() / 10).then_some((time, id, measured, planned))
-        };
-        let steps =
-            study.critical_steps().into_iter().filter(|_| study.run.timeline.machine.devices.len() > 1);
-        let (_, id, measured, planned) = steps.filter_map(misjudged).max()?;
-        Some(format!(
-            "{} was placed as if it took {}, but took {}. A `cost_us` hint may get it a better device.",
-            words::quoted(&study.step(id).name),
-            words::time(planned),
-            words::time(measured),
-        ))
+    /// Says so if the planned lanes leave out rounds of a loop.
+    fn planned_rounds(&self) -> String {
+        let prediction = self.planned.and_then(|planned| planned.prediction.as_ref());
+        match prediction.filter(|it| it.rounds.iter().any(|&rounds| rounds > 1.0)) {
+            Some(prediction) => note(&format!(
+                "The planned lanes cut loops short: they show the first round, and one that stands for the \
+                 rest. With every round, the plan takes {}.",
+                words::time(prediction.duration)
+            )),
+            None => String::new(),
+        }
     }
 
     fn loads(&self) -> String {
         let run = &self.study.run;
         let rows = run.loads().into_iter().map(|(site, load)| {
-            let [computing, moving, whole] = [load.computing, load.busy - load.computing, run.duration()];
             let class = if site.device().is_some() { "kernel" } else { "host" };
             let memory = site.device().map(|device| words::bytes(run.timeline.allocated[device]));
-            vec![
+            [
                 escape(&words::site(&run.timeline.machine, site)),
-                meter(&[(class, computing), ("transfer", moving)], whole),
-                words::percent(load.busy, whole),
+                meter(&[(class, load.computing), ("transfer", load.busy - load.computing)], run.duration()),
+                self.study.share(load.busy),
                 words::number(load.tasks as usize),
                 words::bytes(load.bytes_in),
                 words::bytes(load.bytes_out),
                 memory.unwrap_or_default(),
             ]
         });
-        table("Load", &["Where", "", "Busy", "Tasks", "In", "Out", "Memory"], rows.collect(), 0)
+        table("Load", ["Where", "", "Busy", "Tasks", "In", "Out", "Memory"], rows)
+    }
+
+    fn kernels(&self) -> String {
+        let machine = &self.study.run.timeline.machine;
+        let kernels = self.study.kernels();
+        let row = |KernelUse { name, bandwidth }: &KernelUse<'_>| {
+            let percent = (100.0 * bandwidth.part_of_limit(machine)).min(100.0);
+            [
+                escape(name),
+                Site::Device(bandwidth.device as u16).to_string(),
+                repeated(bandwidth.launches, (bandwidth.time as f64 / bandwidth.launches) as u64),
+                bandwidth.rate().replace("at most", "≤"),
+                meter(&[("kernel", percent as u64)], 100),
+                bandwidth.limit(machine).replace("about", "≈"),
+            ]
+        };
+        let heads = ["Kernel", "Where", "Time", "Rate", "", "Limit"];
+        let shown = || kernels.iter().take(MOST_ROWS);
+        let mut html = table("Kernels", heads, shown().map(row)) + &left_out(kernels.len());
+        if !kernels.is_empty() {
+            let mut text =
+                "A rate is the bytes that a kernel reads and writes, each once, over its time. The \
+                            limit is that of the device's memory; data in a cache can pass it."
+                    .to_owned();
+            if shown().any(|kernel| kernel.bandwidth.is_bound) {
+                text += " With ≤, the kernel may touch fewer bytes.";
+            }
+            if shown().any(|kernel| !kernel.bandwidth.is_limit_measured(machine)) {
+                text += " With ≈, the limit is a guess, since the device is not calibrated.";
+            }
+            html += &note(&text);
+        }
+        html
     }
 
     fn movements(&self) -> String {
         let movements = self.study.movements();
-        let rows = movements.iter().take(MOST_ROWS).map(|(name, moved)| {
-            let bytes = moved.bytes.map(|bytes| if bytes > 0 { words::bytes(bytes) } else { String::new() });
-            [escape(name)].into_iter().chain(bytes).chain([words::time(moved.time)]).collect()
-        });
-        let heads = ["Buffer", "To devices", "To host", "Between devices", "Time"];
-        table("Bytes moved", &heads, rows.collect(), movements.len().saturating_sub(MOST_ROWS))
+        let row = |moved: &Movement<'_>| {
+            let [up, down, across] =
+                moved.bytes.map(|bytes| if bytes > 0 { words::bytes(bytes) } else { String::new() });
+            [escape(&moved.name), up, down, across, words::time(moved.time)]
+        };
+        let total = Movement {
+            name: format!("Total of {}", words::count(movements.len(), "buffer")).into(),
+            bytes: std::array::from_fn(|kind| movements.iter().map(|moved| moved.bytes[kind]).sum()),
+            time: movements.iter().map(|moved| moved.time).sum(),
+            ..Movement::default()
+        };
+        let rows = movements.iter().take(MOST_ROWS).chain((movements.len() > 1).then_some(&total));
+        table("Bytes moved", ["Buffer", "To devices", "To host", "Between devices", "Time"], rows.map(row))
     }
 
-    /// Its longest steps, in the order that they ran.
+    /// What takes longest on it, in the order that each first ran.
     fn critical_path(&self) -> String {
-        let (study, expected) = (self.study, &self.expected);
-        let mut steps: Vec<_> = study.critical_steps().into_iter().enumerate().collect();
-        let hidden = steps.len().saturating_sub(MOST_ROWS);
-        steps.sort_by_key(|&(_, (_, time))| Reverse(time));
-        steps.truncate(MOST_ROWS);
-        let longest = steps.first().map_or(0, |&(_, (_, time))| time);
-        steps.sort_unstable();
-        let rows = steps.into_iter().map(|(_, (id, time))| {
-            let (step, tally) = (study.step(id), study.tallies[id as usize]);
-            let count = Some(tally.count as usize).filter(|&count| count > 1);
-            vec![
-                escape(&step.name),
-                meter(&[(words::category(step.activity), time)], longest),
-                words::percent(time, study.run.duration()),
-                step.site.to_string(),
-                count.map(|count| words::number(count) + " × ").unwrap_or_default()
-                    + &words::time(tally.mean()),
-                expected.of(step).map(words::time).unwrap_or_default(),
-            ]
-        });
+        let study = &self.study;
+        let calls = study.critical_calls();
+        let mut shown: Vec<_> = (0..calls.len()).collect();
+        shown.sort_by_key(|&index| Reverse(calls[index].time));
+        shown.truncate(MOST_ROWS);
+        shown.sort_unstable();
+        let longest = calls.iter().map(|call| call.time).max().unwrap_or(0);
+        let rows = shown.into_iter().map(|index| self.critical_row(&calls[index], longest));
         let planned = if self.planned.is_some() { "Planned" } else { "" };
-        table("Critical path", &["Step", "", "Share", "Where", "Measured", planned], rows.collect(), hidden)
+        table("Critical path", ["Step", "", "Share", "Where", "Measured", planned], rows)
+            + &left_out(calls.len())
+    }
+
+    fn critical_row(&self, call: &CriticalCall, longest: u64) -> [String; 6] {
+        let study = &self.study;
+        let steps = || call.steps.iter().map(|&step| study.step(step));
+        let mut sites: Vec<_> = steps().map(|step| step.site).collect();
+        sites.sort_unstable();
+        sites.dedup();
+        let planned: Option<u64> = steps().map(|step| self.expected.as_ref()?.of(step)).sum();
+        [
+            escape(study.name(call)),
+            meter(&[(words::category(study.step(call.steps[0]).activity), call.time)], longest),
+            study.share(call.time),
+            words::sites(&sites),
+            repeated(call.count, (call.time as f64 / call.count) as u64),
+            planned.map(|sum| words::time(sum / call.steps.len() as u64)).unwrap_or_default(),
+        ]
     }
 }
 
-/// A titled table of cells that are already HTML, or nothing if there are none.
-fn table(title: &str, heads: &[&str], rows: Vec<Vec<String>>, hidden: usize) -> String {
-    if rows.is_empty() {
-        return String::new();
+/// `3 µs`, or `20 × 3 µs`.
+fn repeated(count: f64, each: u64) -> String {
+    match count as usize {
+        ..2 => words::time(each),
+        count => format!("{} × {}", words::number(count), words::time(each)),
     }
-    let mut html = format!("<h2>{title}</h2>\n<table>\n<tr><th>{}</tr>\n", heads.join("<th>"));
-    rows.iter().for_each(|row| _ = writeln!(html, "<tr><td>{}</tr>", row.join("<td>")));
-    html += "</table>\n";
-    if hidden > 0 {
-        let _ = writeln!(html, "<p class=\"quiet\">and {} that took less time</p>", words::number(hidden));
+}
+
+/// A titled table of cells that are already HTML, or nothing if there are none. Each cell has its
+/// column's head, which a narrow page shows in place of a row of them.
+fn table<const N: usize>(title: &str, heads: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
+    let mut body = String::new();
+    for row in rows {
+        body += "<tr>";
+        for (head, cell) in heads.iter().zip(row) {
+            let _ = write!(body, r#"<td data-head="{head}">{cell}</td>"#);
+        }
+        body += "</tr>\n";
     }
-    html
+    if body.is_empty() {
+        return body;
+    }
+    format!("<h2>{title}</h2>\n<table>\n<thead><tr><th>{}</thead>\n{body}</table>\n", heads.join("<th>"))
+}
+
+/// Says how many of so many rows a table leaves out, if any.
+fn left_out(rows: usize) -> String {
+    match rows.saturating_sub(MOST_ROWS) {
+        0 => String::new(),
+        more => note(&format!("and {} that took less time", words::number(more))),
+    }
+}
+
+fn list(items: &[String]) -> String {
+    let items: String = items.iter().map(|text| format!("<li>{}</li>\n", prose(text))).collect();
+    format!("<ul>\n{items}</ul>\n")
+}
+
+fn note(text: &str) -> String {
+    format!("<p class=\"quiet\">{}</p>\n", escape(text))
 }
 
 fn meter(parts: &[(&str, u64)], whole: u64) -> String {

@@ -15,7 +15,7 @@ fn a_run_writes_its_trace_report_and_drawing() {
     let folder = Folder::new(GRAPH);
     folder.expect(0, "run g.toml --repeat 2 --trace t.json --report r.html --dot m.dot --view graph");
     assert_eq!(Trace::read(&folder.read("t.json")).named("bump").len(), 2);
-    assert_has(&folder.read("r.html"), &["The last of 2 runs", "bump"]);
+    assert_has(&folder.read("r.html"), &["<title>g.toml", "The last of 2 runs", "bump"]);
     assert_has(&render(&folder.read("m.dot")).join("\n"), &["Measured: ", "bump"]);
 }
 

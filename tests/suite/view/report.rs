@@ -12,7 +12,15 @@ use super::{AWKWARD, assert_has, diamond, lattice, profile};
 #[derive(Deserialize)]
 pub struct Seen {
     pub text: String,
+    title: String,
     pub tips: Vec<String>,
+    /// What is shown of each of the first steps of the critical path, when keys select it.
+    selections: Vec<String>,
+    /// The step that the last of those waited for.
+    holdup: String,
+    clicks: Vec<String>,
+    search: Search,
+    phone: Phone,
     /// At first, after zooming, after panning, and after fitting the run again.
     ranges: [String; 4],
     /// Rectangles in one frame.
@@ -21,7 +29,24 @@ pub struct Seen {
     requests: usize,
 }
 
-/// Opens a report in headless Chromium. It must zoom and pan, and fetch nothing.
+/// A search for `needle`, and then the second match.
+#[derive(Deserialize)]
+struct Search {
+    counted: String,
+    count: String,
+    facts: String,
+    range: String,
+}
+
+/// The page at a width of 360 pixels.
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Phone {
+    narrowest_name: u32,
+    overflows: bool,
+}
+
+/// Opens a report in headless Chromium. It must zoom and pan, fit a phone, and fetch nothing.
 pub fn visit(report: &str) -> Seen {
     let folder = tempfile::tempdir().unwrap();
     let page = folder.path().join("report.html");
@@ -50,6 +75,7 @@ pub fn visit(report: &str) -> Seen {
     let [fitted, zoomed, panned, again] = &seen.ranges;
     assert!(fitted != zoomed && zoomed != panned && fitted == again, "{:?}", seen.ranges);
     assert_eq!((seen.injected, seen.requests), (0, 0));
+    assert!(seen.phone.narrowest_name > 300 && !seen.phone.overflows, "{:?}", seen.phone);
     seen
 }
 
@@ -59,6 +85,14 @@ fn it_shows_loads_bytes_the_critical_path_advice_and_planned_times() {
     let parts =
         ["The last of 3 runs took", "device 1", "Between devices", "Critical path", "x crosses devices once"];
     assert_has(&seen.text, &parts);
+    assert_has(&seen.text, &["Kernels", "B/s", "Total of 3 buffers1 KiB2 KiB"]);
+    assert!(!seen.text.contains("cut loops short"));
+    assert_has(&seen.selections[0], &["make\ntook ", "on device 0"]);
+    assert_has(
+        seen.selections.last().unwrap(),
+        &["look\n", "on host", "waited for download sum, which it needs"],
+    );
+    assert!(seen.holdup.starts_with("download sum\n"), "{}", seen.holdup);
     assert!(
         seen.tips.iter().any(|tip| tip.starts_with("look\ntook ") && tip.contains("planned")),
         "{:?}",
@@ -83,6 +117,7 @@ fn a_stream_has_a_report_a_trace_and_a_drawing_too() {
 #[test]
 fn names_stay_text() {
     let mut graph = Graph::new();
+    graph.set_name("</title><b>graph</b>");
     let x = graph.buffer::<u8>(AWKWARD[2], [1]);
     for name in AWKWARD {
         graph.host(name, x.read_write(), |_| {
@@ -92,14 +127,54 @@ fn names_stay_text() {
     }
     let seen = visit(&view::report(&profile(&graph, 1, 1)));
     assert_has(&seen.text, &AWKWARD);
-    assert_has(&seen.tips.join("\n"), &AWKWARD);
+    assert_eq!(seen.title, "</title><b>graph</b> · clflow report");
+    for shown in [seen.tips, seen.selections] {
+        assert_has(&shown.join("\n"), &AWKWARD);
+    }
+    assert!(!seen.clicks.is_empty());
+    assert!(
+        seen.clicks.iter().all(|facts| AWKWARD.contains(&facts.lines().next().unwrap())),
+        "{:?}",
+        seen.clicks
+    );
 }
 
 #[test]
-fn a_hundred_thousand_steps_are_drawn_with_few_rectangles() {
-    let seen = visit(&view::report(&profile(&lattice(2, 100_000), 1, 1)));
-    assert_has(&seen.text, &["100,000 steps"]);
+fn a_hundred_thousand_steps_are_drawn_with_few_rectangles_and_any_can_be_found() {
+    let mut graph = lattice(2, 100_000);
+    (0..3).for_each(|_| _ = graph.host("needle", (), |()| Ok(())).uses("thread"));
+    let seen = visit(&view::report(&profile(&graph, 1, 1)));
+    assert_has(&seen.text, &["100,003 steps"]);
     assert!(seen.drawn < 25_000 && !seen.tips.is_empty(), "{} rectangles", seen.drawn);
+    let Search { counted, count, facts, range } = &seen.search;
+    assert_eq!([counted, count], ["3 found", "2 of 3 found"]);
+    assert!(facts.starts_with("needle#2\n") && *range != seen.ranges[0], "{facts}, at {range}");
+}
+
+#[test]
+fn it_says_when_planned_lanes_cut_a_loop_short() {
+    let report = |rounds: u64| {
+        let mut graph = Graph::new();
+        graph.repeat(rounds, |graph, _| _ = graph.host("step", (), |()| Ok(())));
+        view::report(&profile(&graph, 1, 1))
+    };
+    assert_eq!([2, 50].map(|rounds| report(rounds).contains("cut loops short")), [false, true]);
+}
+
+#[test]
+fn batched_kernels_and_their_packed_buffers_have_the_users_names() {
+    let (mut graph, program) = crate::support::graph();
+    for index in 0..40 {
+        let x = graph.output::<u32>(&format!("x{index}"), [4]);
+        graph.kernel(program, "iota").global([4]).args((x.overwrite(), 1u32));
+    }
+    let mut pipeline = crate::support::builder(1).profile(true).build().unwrap().compile(&graph).unwrap();
+    pipeline.run().unwrap();
+    let report = view::report(&pipeline.take_profile().unwrap());
+    assert_has(&report, &["40 kernels batched", "download x0 + 39 more", r#""Kernel">iota<"#]);
+    for private in ["clflow_", "(small", "(table"] {
+        assert!(!report.contains(private), "{private} in {report}");
+    }
 }
 
 #[test]
