@@ -43,6 +43,7 @@ pub mod view;
 
 pub use graph::{Bindings, Buffer, Graph, GraphError, Local, Param, ReduceOp, Status};
 pub use half::f16;
+pub use num_complex::Complex;
 /// The version of opencl3 whose objects [`opencl`] takes and gives.
 pub use opencl3;
 pub use plan::{Machine, Options, Plan};
@@ -64,6 +65,7 @@ mod manual {
         failures "docs/failures"
         clusters "docs/clusters"
         context "docs/context"
+        element_types "docs/element-types"
         graph_files "docs/graph-files"
         migrating "docs/migrating"
         pipelines "docs/pipelines"

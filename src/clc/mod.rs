@@ -15,6 +15,7 @@ mod guess;
 mod hazards;
 mod includes;
 mod kernel;
+pub(crate) mod layout;
 mod lex;
 mod macros;
 mod moved;

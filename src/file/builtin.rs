@@ -30,21 +30,27 @@ fn print(call: &mut HostCall<'_>) -> HostResult {
             return argument.numbers().try_for_each(|value| writeln!(out, "{value}"));
         };
         write!(out, "{} = [", printable_name(&buffer.name()))?;
+        let types = number_types(argument);
+        let (open, close) = if buffer.element_type().is_number() { ("", "") } else { ("(", ")") };
         for (index, value) in argument.numbers().enumerate() {
-            write!(out, "{}{}", if index == 0 { "" } else { ", " }, Shown(argument, value))?;
+            let slot = index % types.len();
+            let separator = if index == 0 { "" } else { ", " };
+            let open = if slot == 0 { open } else { "" };
+            let close = if slot + 1 == types.len() { close } else { "" };
+            write!(out, "{separator}{open}{}{close}", Shown(types[slot], value))?;
         }
         writeln!(out, "]")
     };
     Ok(Outputs::print(|out| arguments.iter().try_for_each(|argument| line(out, argument)))?)
 }
 
-/// A value of an argument, with no more digits than its type has.
-struct Shown<'a>(&'a HostArg<'a>, Number);
+/// A value, with no more digits than its type has.
+struct Shown(ElementType, Number);
 
-impl std::fmt::Display for Shown<'_> {
+impl std::fmt::Display for Shown {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match (element_type(self.0), self.1) {
-            (Some(ElementType::F16 | ElementType::F32), Number::Float(value)) => {
+        match (self.0, self.1) {
+            (ElementType::F16 | ElementType::F32, Number::Float(value)) => {
                 write!(f, "{:?}", value as f32)
             }
             (_, value) => value.fmt(f),
@@ -57,6 +63,12 @@ fn element_type(argument: &HostArg<'_>) -> Option<ElementType> {
         HostArg::Buffer(buffer, _) => Some(buffer.element_type()),
         HostArg::Scalar(_) => None,
     }
+}
+
+/// The type of each number in one of an argument's elements.
+fn number_types(argument: &HostArg<'_>) -> Vec<ElementType> {
+    let slots = element_type(argument).unwrap_or(ElementType::F64).slots();
+    slots.into_iter().map(|(_, ty)| ty).collect()
 }
 
 /// Fails unless two arguments hold equal values. A scalar is compared with every element.
@@ -77,9 +89,9 @@ fn assert_equal(call: &mut HostCall<'_>) -> HostResult {
         HostArg::Scalar(value) => {
             // As a kernel would get it, so that 0.1 equals an `f32` that was filled with 0.1.
             let mut bytes = Vec::new();
-            let rounded =
-                element_type(&a).and_then(|ty| ty.encode(value, &mut bytes).map(|()| ty.decode(&bytes)));
-            Box::new(std::iter::repeat(rounded.unwrap_or(value)))
+            let rounded = element_type(&a)
+                .and_then(|ty| ty.encode(value, &mut bytes).map(|()| ty.numbers(&bytes).collect()));
+            Box::new(rounded.unwrap_or_else(|| vec![value]).into_iter().cycle())
         }
         _ if left.len() == right.len() => right,
         _ => {
@@ -100,7 +112,10 @@ fn assert_equal(call: &mut HostCall<'_>) -> HostResult {
     match left.zip(right).enumerate().find(|&(_, (x, y))| !equal(x, y)) {
         None => Ok(()),
         Some((index, (x, y))) => {
-            let (x, y) = (Shown(&a, x), Shown(&b, y));
+            let (left_types, right_types) = (number_types(&a), number_types(&b));
+            let x = Shown(left_types[index % left_types.len()], x);
+            let y = Shown(right_types[index % right_types.len()], y);
+            let index = index / left_types.len();
             Err(format!("{} and {} differ at element {index}: {x} is not {y}", name(&a), name(&b)).into())
         }
     }

@@ -88,7 +88,9 @@ fn part_at_fault(data: &Declarations, id: NodeId, mistake: Option<&Mistake>) -> 
         _ => None,
     };
     let (position, key) = match mistake {
-        Some(Mistake::Argument { position, .. }) => (position.checked_sub(1), None),
+        Some(Mistake::Argument { position, .. } | Mistake::Layout { position, .. }) => {
+            (position.checked_sub(1), None)
+        }
         Some(Mistake::RangePastEnd { .. } | Mistake::RangeBackwards { .. }) => {
             let bad =
                 |access: &Access| access.start > access.end || access.end > data.buffer(access.buffer).len;

@@ -14,6 +14,8 @@ pub(crate) enum Argument {
     Window(u32),
     /// A `ulong`: the element at which the `Window` of this access starts.
     WindowStart(u32),
+    /// A null pointer.
+    Null,
     Scalar(Scalar),
     Bytes(Vec<u8>),
     /// This many bytes of local memory.

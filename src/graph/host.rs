@@ -29,13 +29,10 @@ pub enum HostView<'a> {
 }
 
 impl HostArg<'_> {
-    /// Its values, whatever their type.
+    /// Its values, whatever their type. A complex number gives its two parts, and a record each number in it.
     pub fn numbers(&self) -> Box<dyn ExactSizeIterator<Item = Number> + '_> {
         match *self {
-            Self::Buffer(info, bytes) => {
-                let ty = info.element_type();
-                Box::new(bytes.chunks_exact(ty.size()).map(move |element| ty.decode(element)))
-            }
+            Self::Buffer(info, bytes) => Box::new(info.element_type().numbers(bytes)),
             Self::Scalar(value) => Box::new(std::iter::once(value)),
         }
     }

@@ -62,7 +62,7 @@ pub use typed::buffer::Buffer;
 pub use typed::erased::Arg;
 pub(crate) use typed::host_args::bind_once;
 pub use typed::host_args::{Bytes, HostArgs};
-pub use typed::kernel_args::{ByValue, KernelArgs, Local};
+pub use typed::kernel_args::{ByValue, Cast, KernelArgs, Local, Null};
 pub use typed::nodes::{KernelBuilder, NodeBuilder};
 pub use typed::tiles::Tiles;
 pub(crate) use untyped::Operand;

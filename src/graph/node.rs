@@ -105,6 +105,8 @@ pub(crate) struct Launch {
     /// Empty for none.
     pub offset: Vec<usize>,
     pub arguments: Vec<Argument>,
+    /// The positions of the buffers whose bytes are passed as they are, whatever their parameters point to.
+    pub casts: Vec<usize>,
     /// Whether the optimiser must leave it alone, because what it generated for it did not build.
     pub is_verbatim: bool,
 }

@@ -6,7 +6,7 @@ use super::{
     Buffer, BufferId, BufferIndex, BufferInfo, Builder, Contents, Declarations, Expr, Graph, Mistake,
     NodeBuilder, NodeId, NodeKind, Op, ParamKind, Scope, Subject, Term,
 };
-use crate::types::{Element, did_you_mean};
+use crate::types::{Storable, did_you_mean};
 
 /// Which of our buffers and values stand for a subgraph's buffers and params.
 #[derive(Clone, Debug, Default)]
@@ -24,7 +24,7 @@ impl Bindings {
 
     /// Uses `ours`, which may be a tile, wherever the subgraph uses its buffer `theirs`.
     #[must_use]
-    pub fn bind<T: Element>(self, theirs: &str, ours: Buffer<T>) -> Self {
+    pub fn bind<T: Storable>(self, theirs: &str, ours: Buffer<T>) -> Self {
         self.bind_any(theirs, ours.id())
     }
 
@@ -219,7 +219,8 @@ fn map_buffers(
         let (a, b) = (theirs.buffer(id), data.buffer(*ours));
         let tiles_differ =
             a.tiling().is_some_and(|tiling| b.tiling().is_none_or(|ours| ours.grid != tiling.grid));
-        let checks = [("type", a.ty != b.ty), ("shape", a.shape() != b.shape()), ("tiles", tiles_differ)];
+        let checks =
+            [("type", !a.ty.matches(b.ty)), ("shape", a.shape() != b.shape()), ("tiles", tiles_differ)];
         let mut checks = checks.into_iter().chain([("image format", a.image() != b.image())]);
         if let Some((what, _)) = checks.find(|(_, differs)| *differs) {
             return Err(Mistake::Incompatible {

@@ -120,6 +120,21 @@ impl Builder<'_> {
         self.change(buffer, |found| found.role.output = true);
     }
 
+    /// Gives a buffer of structs the fields of `record`.
+    pub fn describe(&mut self, buffer: BufferId, record: ElementType) {
+        let mistake = match self.whole(buffer) {
+            Ok(found) if found.tiling().is_some() => Mistake::Invalid("describe it before tiling it".into()),
+            Ok(found) if found.ty.matches(record) => return found.ty = record,
+            Ok(found) => Mistake::Invalid(format!(
+                "it holds {}, which cannot be described as {record}, of {} bytes",
+                found.ty,
+                record.size()
+            )),
+            Err(mistake) => mistake,
+        };
+        self.report_setting(buffer, mistake);
+    }
+
     /// Gives a buffer its starting contents, and notes the data file that they came from.
     pub(crate) fn initialize(&mut self, buffer: BufferId, contents: Contents, file: Option<PathBuf>) {
         self.change(buffer, |found| {
@@ -218,6 +233,16 @@ impl Builder<'_> {
         self.change_launch(node, |launch| launch.arguments.push(argument));
     }
 
+    /// Lets the arguments from this position on point to other types than their buffers hold.
+    pub(crate) fn cast_arguments(&mut self, first: usize) {
+        self.change_launch(self.0.last_node(), |launch| launch.casts.extend(first..launch.arguments.len()));
+    }
+
+    /// How many arguments the last node's kernel has been given.
+    pub(crate) fn argument_count(&self) -> usize {
+        self.0.node(self.0.last_node()).launch().map_or(0, |launch| launch.arguments.len())
+    }
+
     /// A host node. `arguments` declares those with [`access`](Self::access) and
     /// [`host_scalar`](Self::host_scalar), and gives the function that takes them.
     #[inline(always)]
@@ -285,7 +310,7 @@ impl Builder<'_> {
     #[inline(always)]
     pub(crate) fn access(&mut self, used: BufferUse) {
         match self.0.resolve_any(used.buffer) {
-            Ok(found) if used.element.is_none_or(|element| element == found.ty) => {
+            Ok(found) if used.element.is_none_or(|element| element.matches(found.ty)) => {
                 self.0.add_access(used.access)
             }
             Ok(_) => self.report(Mistake::Foreign("buffer")),

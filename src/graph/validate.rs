@@ -6,7 +6,7 @@ use rustc_hash::FxHashSet;
 
 use super::{
     Access, Argument, BufferIndex, Contents, Declarations, Graph, GraphError, Launch, MAX_NESTING, Mistake,
-    Mode, Node, NodeId, Op, ParamKind, Scalar, Scope, Subject, Term,
+    Mode, Node, NodeId, Op, ParamKind, ReduceOp, Scalar, Scope, Subject, Term,
 };
 
 impl Graph {
@@ -136,7 +136,7 @@ fn node(data: &Declarations, id: NodeId, open: &mut Vec<NodeId>) -> Result<(), M
         Op::Kernel(launch) => kernel(data, launch, open),
         Op::Fill(value) => in_scope(data, value, open),
         Op::Swap => swap(data, accesses[0].buffer, accesses[1].buffer),
-        Op::Copy if data.buffer(accesses[0].buffer).ty != data.buffer(accesses[1].buffer).ty => {
+        Op::Copy if !data.buffer(accesses[0].buffer).ty.matches(data.buffer(accesses[1].buffer).ty) => {
             incompatible(data, accesses[0].buffer, accesses[1].buffer, "type")
         }
         Op::Copy if accesses[0].overlap(&accesses[1]).is_some() => {
@@ -144,6 +144,7 @@ fn node(data: &Declarations, id: NodeId, open: &mut Vec<NodeId>) -> Result<(), M
         }
         Op::Begin(_) if open.len() == MAX_NESTING => Err(Mistake::NestedTooDeep { limit: MAX_NESTING }),
         Op::Begin(scope) => {
+            accesses.iter().try_for_each(|flag| condition(data, flag.buffer))?;
             if let Scope::Repeat { rounds, .. } | Scope::While { rounds, .. } = &**scope {
                 in_scope(data, rounds, open)?;
             }
@@ -161,6 +162,15 @@ fn node(data: &Declarations, id: NodeId, open: &mut Vec<NodeId>) -> Result<(), M
     }
 }
 
+fn condition(data: &Declarations, flag: BufferIndex) -> Result<(), Mistake> {
+    match data.buffer(flag).ty {
+        ty if ty.is_number() => Ok(()),
+        ty => {
+            invalid(format!("a condition needs a plain number, but `{}` holds {ty}", data.buffer_name(flag)))
+        }
+    }
+}
+
 /// The rules for images, tiles and reductions.
 fn special_accesses(data: &Declarations, op: &Op, accesses: &[Access]) -> Result<(), Mistake> {
     let whole = |access: &Access| data.buffer(access.buffer).tile_of().unwrap_or(access.buffer);
@@ -169,6 +179,15 @@ fn special_accesses(data: &Declarations, op: &Op, accesses: &[Access]) -> Result
         let reduces = matches!(access.mode, Mode::Reduce(_));
         if buffer.image().is_some() && (reduces || access.range() != (0..buffer.len)) {
             return invalid(format!("`{}` is an image, so it can only be read or written whole", name()));
+        }
+        if let Mode::Reduce(op) = access.mode
+            && !(buffer.ty.is_number() || op == ReduceOp::Add && buffer.ty.scalar().is_float())
+        {
+            return invalid(format!(
+                "it reduces into `{}`, which holds {}; records cannot be reduced, and complex numbers only by `add`",
+                name(),
+                buffer.ty
+            ));
         }
         let mut others =
             accesses.iter().enumerate().filter(|(other, _)| *other != index).map(|(_, other)| other);
@@ -234,6 +253,11 @@ fn kernel(data: &Declarations, launch: &Launch, open: &[NodeId]) -> Result<(), M
     if launch.work_items() > isize::MAX as usize || global.iter().zip(offset).any(too_far) {
         return invalid(format!("`global` {global:?} is too large to launch"));
     }
+    if let Some(position) =
+        launch.casts.iter().find(|&&at| !matches!(launch.arguments[at], Argument::Buffer(_)))
+    {
+        return invalid(format!("argument {} is cast, but only a buffer can be", position + 1));
+    }
     for argument in &launch.arguments {
         match argument {
             Argument::Scalar(scalar) if ![1, 2, 3, 4, 8, 16].contains(&scalar.lanes.len()) => {
@@ -276,7 +300,7 @@ fn swap(data: &Declarations, first: BufferIndex, second: BufferIndex) -> Result<
     let (a, b) = (data.buffer(first), data.buffer(second));
     let grid = |id| data.buffer(id).tiling().map(|tiling| (data.buffer(id).shape(), &tiling.grid));
     let checks = [
-        ("type", a.ty != b.ty),
+        ("type", !a.ty.matches(b.ty)),
         ("size", a.len != b.len),
         ("image format", a.image() != b.image()),
         ("tiles", grid(first) != grid(second)),

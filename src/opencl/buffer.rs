@@ -8,7 +8,7 @@ use std::ptr::null_mut;
 use opencl3::memory::{CL_MEM_ALLOC_HOST_PTR, CL_MEM_COPY_HOST_PTR, CL_MEM_USE_HOST_PTR};
 
 use super::{Context, Error, KernelAccess, Memory, Queue, Result};
-use crate::types::Element;
+use crate::types::{ElementType, Storable};
 
 /// An array of at least one `T` on one device.
 ///
@@ -23,14 +23,14 @@ pub struct Buffer<T> {
 
 impl Context {
     /// Makes a buffer of `len` zeros.
-    pub fn buffer<T: Element>(&self, device: usize, access: KernelAccess, len: usize) -> Result<Buffer<T>> {
+    pub fn buffer<T: Storable>(&self, device: usize, access: KernelAccess, len: usize) -> Result<Buffer<T>> {
         // SAFETY: there is no host pointer.
         let buffer = unsafe { self.typed(device, access, 0, len, null_mut()) }?;
         buffer.fill(T::zeroed()).map(|()| buffer)
     }
 
     /// Makes a buffer that holds a copy of `data`.
-    pub fn buffer_from_slice<T: Element>(
+    pub fn buffer_from_slice<T: Storable>(
         &self,
         device: usize,
         access: KernelAccess,
@@ -41,7 +41,7 @@ impl Context {
     }
 
     /// Makes a buffer that holds a copy of `data` in host memory, which the driver allocates.
-    pub fn host_buffer<T: Element>(
+    pub fn host_buffer<T: Storable>(
         &self,
         device: usize,
         access: KernelAccess,
@@ -58,7 +58,7 @@ impl Context {
     /// # Safety
     /// The elements must be aligned for the types that kernels read them as. They must stay valid, and
     /// otherwise unused, until every handle to the buffer is dropped and every command on it is over.
-    pub unsafe fn buffer_over<T: Element>(
+    pub unsafe fn buffer_over<T: Storable>(
         &self,
         device: usize,
         access: KernelAccess,
@@ -71,7 +71,7 @@ impl Context {
 
     /// # Safety
     /// As for [`Memory::buffer`].
-    unsafe fn typed<T: Element>(
+    unsafe fn typed<T: Storable>(
         &self,
         device: usize,
         access: KernelAccess,
@@ -86,13 +86,17 @@ impl Context {
     }
 }
 
-fn bytes<T: Element>(elements: usize) -> Result<usize> {
-    let overflow =
-        || Error::Invalid(format!("{elements} elements of `{}` are more than any memory holds", T::TYPE));
+fn bytes<T: Storable>(elements: usize) -> Result<usize> {
+    let overflow = || {
+        Error::Invalid(format!(
+            "{elements} elements of `{}` are more than any memory holds",
+            ElementType::of::<T>()
+        ))
+    };
     elements.checked_mul(size_of::<T>()).ok_or_else(overflow)
 }
 
-impl<T: Element> Buffer<T> {
+impl<T: Storable> Buffer<T> {
     /// Views an untyped buffer of `context` as elements of `T`.
     pub fn from_memory(context: &Context, memory: Memory) -> Result<Self> {
         let queue = context.default_queue(memory.device())?;
@@ -155,8 +159,8 @@ impl<T> Hash for Buffer<T> {
     }
 }
 
-impl<T: Element> fmt::Display for Buffer<T> {
+impl<T: Storable> fmt::Display for Buffer<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "buffer of {} {} on device {}", self.len(), T::TYPE, self.memory.device())
+        write!(f, "buffer of {} {} on device {}", self.len(), ElementType::of::<T>(), self.memory.device())
     }
 }

@@ -15,7 +15,7 @@ use crate::types::{Signature, temporary};
 /// Starts every binary. The digit changes with the format.
 const MAGIC: &[u8] = b"clflow program 1\n";
 /// Part of every key. It changes with how signatures are derived, so that no entry has stale ones.
-const REFLECTION_VERSION: u8 = 2;
+const REFLECTION_VERSION: u8 = 3;
 const EXTENSION: &str = "clbin";
 /// Past this many bytes, the files that were used longest ago go.
 const MAX_CACHE_BYTES: u64 = 1 << 30;

@@ -14,7 +14,7 @@ use super::error::ensure;
 use super::object::{Object, Session, object_handle};
 use super::registry::Kind;
 use super::{Context, Error, Queue, Result};
-use crate::types::{Element, ImageFormat, ImageSize};
+use crate::types::{ElementType, ImageFormat, ImageSize, Storable};
 
 /// What kernels may do with a memory object. The host can always read and write it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -242,9 +242,9 @@ impl Memory {
     }
 
     /// Refuses an image, and a size that is no whole number of `T`s.
-    pub(super) fn check_array_of<T: Element>(&self) -> Result<()> {
+    pub(super) fn check_array_of<T: Storable>(&self) -> Result<()> {
         let is_array = self.image().is_none() && self.size().is_multiple_of(size_of::<T>());
-        ensure!(is_array, "the {self} is not an array of `{}`", T::TYPE);
+        ensure!(is_array, "the {self} is not an array of `{}`", ElementType::of::<T>());
         Ok(())
     }
 

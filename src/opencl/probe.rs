@@ -63,17 +63,30 @@ pub(super) fn resolve_types(
 
     let candidates = candidates(device);
     let mut probes = preamble(&candidates);
+    let mut pointee_probes = String::new();
     for (index, (name, parameters)) in unknown.iter().enumerate() {
         probes += &type_probe(index, name, &candidates);
         if parameters.iter().any(|parameter| parameter.kind == ParameterKind::Value) {
             probes += &size_probes(index, name);
+        } else if parameters.iter().any(|parameter| takes_buffer(parameter)) {
+            pointee_probes += &size_probes(index, name);
         }
     }
-    let built = match build(&[WITHOUT_KERNELS, source, &probes].concat()) {
+    let attempts = [
+        [WITHOUT_KERNELS, source, &probes, &pointee_probes],
         // The source may define `kernel` itself, or call a kernel from a function.
-        Err(Error::Build { .. }) => build(&[source, &probes].concat()),
-        built => built,
-    };
+        ["", source, &probes, &pointee_probes],
+        // A pointer may be to a type that has no size.
+        ["", source, &probes, ""],
+    ];
+    let mut built = build(&attempts[0].concat());
+    let mut has_pointee_sizes = true;
+    for attempt in &attempts[1..] {
+        if matches!(built, Err(Error::Build { .. })) {
+            built = build(&attempt.concat());
+            has_pointee_sizes = !attempt[3].is_empty();
+        }
+    }
     let program = match built {
         // A compiler without the built-ins that the probes need leaves the names as they are.
         Err(Error::Build { log, .. }) => {
@@ -89,7 +102,9 @@ pub(super) fn resolve_types(
             match candidates.get(position).map(|candidate| &candidate.meaning) {
                 Some(Meaning::BuiltIn(name)) => parameter.type_name.clone_from(name),
                 Some(Meaning::Defined(definition)) => parameter.definition = Some(definition.clone()),
-                None if parameter.kind == ParameterKind::Value => {
+                None if parameter.kind == ParameterKind::Value
+                    || has_pointee_sizes && takes_buffer(parameter) =>
+                {
                     let digits = answer(&program, "high", index)?.zip(answer(&program, "low", index)?);
                     parameter.definition =
                         digits.map(|(high, low)| Definition::Struct { bytes: high * RADIX + low });
@@ -99,6 +114,10 @@ pub(super) fn resolve_types(
         }
     }
     Ok(())
+}
+
+fn takes_buffer(parameter: &Parameter) -> bool {
+    matches!(parameter.kind, ParameterKind::Global | ParameterKind::Constant)
 }
 
 /// The C type that a parameter holds or points to, if there is something to ask about it.
@@ -113,7 +132,7 @@ fn unknown_type(parameter: &Parameter) -> Option<String> {
     }
     match parameter.kind {
         ParameterKind::Value | ParameterKind::Image | ParameterKind::Sampler => Some(name.to_owned()),
-        _ if name.starts_with("struct ") || name.starts_with("union ") => None,
+        ParameterKind::Local if name.starts_with("struct ") || name.starts_with("union ") => None,
         _ if parameter.type_name.ends_with('*') => Some(name.to_owned()),
         _ => Some(format!("__typeof__(*({name})0)")),
     }

@@ -144,7 +144,7 @@ impl Queue {
     }
 
     /// Repeats `pattern` over `len` bytes at `offset`, or over the whole of an image. The pattern is 1,
-    /// 2, 4, and so on up to 128 bytes long, and `offset` and `len` are multiples of that.
+    /// 2, 4, and so on up to 128 bytes long, or one byte over and over, and `offset` and `len` are multiples of that.
     pub fn fill(
         &self,
         memory: &Memory,
@@ -155,6 +155,7 @@ impl Queue {
         want_event: bool,
     ) -> Result<Option<Event>> {
         self.check(memory, offset, len)?;
+        let pattern = fill_pattern(pattern);
         let step = pattern.len();
         ensure!(
             step.is_power_of_two() && step <= 128,
@@ -198,5 +199,15 @@ impl Queue {
     /// Waits for the command just enqueued with an event.
     pub(crate) fn complete(enqueued: Result<Option<Event>>) -> Result<()> {
         enqueued?.map_or(Ok(()), |event| event.wait())
+    }
+}
+
+/// Cuts a pattern of one repeated byte, such as a struct of zeros, to a length that OpenCL takes.
+fn fill_pattern(pattern: &[u8]) -> &[u8] {
+    match pattern {
+        [first, rest @ ..] if rest.iter().all(|byte| byte == first) => {
+            &pattern[..(1 << pattern.len().trailing_zeros()).min(128)]
+        }
+        _ => pattern,
     }
 }

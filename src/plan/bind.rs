@@ -12,6 +12,7 @@ use crate::graph::{
 use crate::plan::infer::{Inference, Programs};
 use crate::plan::machine::builds::{Builds, ProgramBuilds};
 use crate::plan::note::Note;
+use crate::plan::records::RecordChecks;
 use crate::types::{Definition, ElementType, Number, Parameter, ParameterKind, Signature, did_you_mean};
 
 pub(super) struct Bound {
@@ -27,6 +28,7 @@ pub(super) fn bind(graph: &Graph, builds: &Builds) -> Result<Bound, GraphError> 
     let declared = graph.declared();
     let programs = Programs::new(declared, builds);
     let mut inference = Inference::new(&programs);
+    let mut records = RecordChecks::new(&programs);
     let builds = builds.for_graph(declared);
     for id in declared.node_ids().filter(|_| !declared.programs.is_empty()) {
         let Some(launch) = declared.node(id).launch() else { continue };
@@ -35,7 +37,9 @@ pub(super) fn bind(graph: &Graph, builds: &Builds) -> Result<Bound, GraphError> 
         let Op::Kernel(copy) = &mut data.nodes[id.index()].op else { continue };
         let accesses = &mut data.accesses[span.clone()];
         let matched = signature(launch, &builds).and_then(|signature| {
-            signature.map(|signature| kernel(declared, signature, copy, accesses)).transpose()
+            let Some(signature) = signature else { return Ok(()) };
+            records.check(declared, id, launch, signature)?;
+            kernel(declared, signature, copy, accesses)
         });
         matched.map_err(|mistake| graph.error(Subject::Node(id), mistake))?;
         let is_bare = |index: usize| declared.accesses[span.start + index].mode == Mode::Inferred;
@@ -138,7 +142,7 @@ pub(crate) fn kernel(
         });
     }
     for (index, (parameter, argument)) in parameters.iter().zip(&mut launch.arguments).enumerate() {
-        if !accept(data, parameter, argument, accesses) {
+        if !accept(data, parameter, argument, launch.casts.contains(&index), accesses) {
             return Err(Mistake::Argument {
                 position: index + 1,
                 parameter: parameter.name.clone(),
@@ -168,6 +172,7 @@ fn accept(
     data: &Declarations,
     parameter: &Parameter,
     argument: &mut Argument,
+    is_cast: bool,
     accesses: &mut [Access],
 ) -> bool {
     let element = parameter.element();
@@ -185,9 +190,13 @@ fn accept(
                         && (parameter.read_only || access.mode.writes())
                 }
                 (ParameterKind::Image, None) | (_, Some(_)) => false,
-                _ => parameter.takes(buffer.ty),
+                _ => is_cast || parameter.takes(buffer.ty),
             };
-            *access = access.with_width(element.map_or(1, |(_, width)| width));
+            let lanes = match element {
+                Some((ty, width)) => buffer.ty.count_in(ty, width),
+                None => (!is_cast).then_some(1),
+            };
+            *access = lanes.map_or_else(|| without_pattern(*access), |lanes| access.with_width(lanes));
             if fits && access.mode == Mode::Inferred {
                 access.mode = if parameter.read_only { Mode::Read } else { Mode::ReadWrite };
             }
@@ -198,9 +207,17 @@ fn accept(
             None => scalar.ty.is_some_and(|ty| has_size(ty.size() * scalar.lanes.len().next_power_of_two())),
         },
         (ParameterKind::Value, Argument::Bytes(bytes)) => has_size(bytes.len()),
+        (ParameterKind::Global | ParameterKind::Constant, Argument::Null) => true,
         (ParameterKind::Local, Argument::Local(_)) | (ParameterKind::Sampler, Argument::Sampler(_)) => true,
         _ => false,
     }
+}
+
+/// Drops a pattern that counts in values which are no whole number of elements. An `Overwrite` with a
+/// pattern has promised to replace only what is launched.
+fn without_pattern(access: Access) -> Access {
+    let is_partial = access.mode == Mode::Overwrite && access.pattern().is_some();
+    access.with_pattern(None).with_mode(if is_partial { Mode::Write } else { access.mode })
 }
 
 /// Each parameter that takes a buffer or an image, with its access.
@@ -258,7 +275,7 @@ fn check_vectors(
     accesses: &[Access],
 ) -> Result<(), Mistake> {
     let vectors = operands(signature, launch, accesses).filter(|(parameter, _)| points_to_vec3(parameter));
-    for (parameter, access) in vectors {
+    for (parameter, access) in vectors.filter(|(_, access)| access.lanes() == 4) {
         // A kernel that is given a number may use it to stop three quarters of the way.
         let has_no_bound = signature.parameters.iter().all(|other| other.kind != ParameterKind::Value);
         // One that only reads may be using a table, whose length has nothing to do with the launch.
@@ -293,7 +310,11 @@ fn wanted(parameter: &Parameter) -> String {
     let types: Vec<_> =
         ElementType::ALL.iter().filter(|ty| parameter.takes(**ty)).map(|ty| ty.name()).collect();
     let takes_any = types.len() == ElementType::ALL.len();
-    let ours = if takes_any { String::new() } else { format!(" of {}", types.join(" or ")) };
+    let ours = match parameter.value_bytes() {
+        _ if !takes_any => format!(" of {}", types.join(" or ")),
+        Some(bytes) => format!(" of structs of {bytes} bytes"),
+        None => String::new(),
+    };
     match (parameter.kind, parameter.read_only) {
         (ParameterKind::Global | ParameterKind::Constant, true) => {
             format!("a buffer{ours} to read (`const {name}*`)")
@@ -334,6 +355,7 @@ fn given(data: &Declarations, argument: &Argument, accesses: &[Access]) -> Strin
             }
         }
         Argument::Bytes(bytes) => format!("a struct of {} bytes", bytes.len()),
+        Argument::Null => "a null pointer".into(),
         Argument::Local(_) => "local memory".into(),
         Argument::Sampler(_) => "a sampler".into(),
     }

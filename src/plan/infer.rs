@@ -65,7 +65,7 @@ impl<'d> Programs<'d> {
         Self { builds, firsts, readings: sources.iter().map(|_| OnceCell::new()).collect(), sources }
     }
 
-    fn readings(&self, program: usize) -> Result<&[Unit], Reason> {
+    pub fn readings(&self, program: usize) -> Result<&[Unit], Reason> {
         let source = self.sources[program];
         let readings =
             self.readings[program].get_or_init(|| Unit::readings(source, self.builds.files(source)));
@@ -106,7 +106,7 @@ impl<'p> Inference<'p> {
                 continue;
             }
             let declared =
-                accesses[index].with_width(kernel.width(position).unwrap_or(accesses[index].lanes()));
+                accesses[index].with_width(kernel.width(position, buffer).unwrap_or(accesses[index].lanes()));
             accesses[index] = refined(declared, &footprints[position], buffer, launch);
             if accesses[index].range() != declared.range() {
                 self.narrowed.entry(declared.buffer).or_default().push(first + index);
@@ -130,18 +130,22 @@ impl<'p> Inference<'p> {
 }
 
 impl Kernel<'_> {
-    /// How many lanes a parameter's targets have, if every reading agrees.
-    fn width(&self, parameter: usize) -> Option<usize> {
-        let width = self.readers[0].target_width(parameter)?;
-        self.readers.iter().all(|reader| reader.target_width(parameter) == Some(width)).then_some(width)
+    /// How many of a buffer's elements make each of a parameter's targets, if every reading agrees.
+    fn width(&self, parameter: usize, buffer: &BufferDecl) -> Option<usize> {
+        let mut widths = self.readers.iter().filter_map(|reader| {
+            let (ty, lanes) = reader.target(parameter)?;
+            buffer.ty.count_in(ty, lanes)
+        });
+        let first = widths.next()?;
+        (widths.filter(|&width| width == first).count() + 1 == self.readers.len()).then_some(first)
     }
 
     fn footprints(&mut self, data: &Declarations, launch: &Launch, accesses: &[Access]) -> Answer {
         let given = |(position, argument): (usize, &Argument)| match argument {
             Argument::Buffer(index) => {
                 let access = accesses[*index as usize];
-                cells(data.buffer(access.buffer), launch, access.with_width(self.width(position)?))
-                    .map(Given::Cells)
+                let buffer = data.buffer(access.buffer);
+                cells(buffer, launch, access.with_width(self.width(position, buffer)?)).map(Given::Cells)
             }
             Argument::Scalar(scalar) => match &scalar.lanes[..] {
                 [term] => data.fixed_value(term)?.to_int().map(Given::Integer),

@@ -28,6 +28,8 @@ mod note;
 // Stage 1: the graph, with its kernels' arguments matched to their parameters and their accesses inferred.
 mod infer;
 
+mod records;
+
 pub(crate) mod bind;
 
 // Stage 2: the work, in which all ordering is accesses.

@@ -6,10 +6,10 @@ use super::kept::KeptMemory;
 use super::{Error, Result};
 use crate::graph::HostMemory;
 use crate::opencl::Context;
-use crate::types::huge_pages;
+use crate::types::{HOST_ALIGNMENT, huge_pages};
 
 /// Each block has its own cache lines, so that host nodes on different buffers share none.
-const ALIGNMENT: usize = 64;
+const ALIGNMENT: usize = HOST_ALIGNMENT;
 /// Blocks up to a quarter of this are cut from chunks at least this big: pinning has a high price per call.
 const CHUNK: usize = 256 << 10;
 

@@ -11,7 +11,7 @@ use super::programs::BuiltPrograms;
 use super::{Canceller, Error, Result, Run, Runtime, Stats, cluster, compile};
 use crate::graph::{Buffer, BufferId, BufferIndex, Graph, Mistake, Param, ParamKind, Subject};
 use crate::plan::{Plan, Profile, check_values};
-use crate::types::{Element, Number};
+use crate::types::{Number, Storable};
 
 type Listener = Arc<dyn Fn(&Result<Stats>) + Send + Sync>;
 
@@ -142,7 +142,7 @@ impl Pipeline {
     ///
     /// # Errors
     /// If the buffer is another graph's, or `data` has another length.
-    pub fn set<T: Element>(&mut self, buffer: Buffer<T>, data: &[T]) -> Result<()> {
+    pub fn set<T: Storable>(&mut self, buffer: Buffer<T>, data: &[T]) -> Result<()> {
         self.set_bytes(buffer.id(), bytemuck::cast_slice(data))
     }
 
@@ -160,7 +160,7 @@ impl Pipeline {
     ///
     /// # Errors
     /// If the buffer is another graph's.
-    pub fn set_with<T: Element>(&mut self, buffer: Buffer<T>, fill: impl FnOnce(&mut [T])) -> Result<()> {
+    pub fn set_with<T: Storable>(&mut self, buffer: Buffer<T>, fill: impl FnOnce(&mut [T])) -> Result<()> {
         self.resolve(buffer)?;
         self.set_bytes_with(buffer.id(), |bytes| fill(bytemuck::cast_slice_mut(bytes)))
     }
@@ -189,7 +189,7 @@ impl Pipeline {
     /// # Errors
     /// If it is no output of this graph or its download fails, and [`Error::Spoiled`] if a failed run
     /// left it incomplete and nothing has written it since.
-    pub fn get<T: Element>(&self, buffer: Buffer<T>) -> Result<&[T]> {
+    pub fn get<T: Storable>(&self, buffer: Buffer<T>) -> Result<&[T]> {
         self.get_bytes(buffer.id()).map(bytemuck::cast_slice)
     }
 
@@ -363,7 +363,7 @@ impl Pipeline {
         }
     }
 
-    pub(super) fn resolve<T: Element>(&self, buffer: Buffer<T>) -> Result<BufferIndex> {
+    pub(super) fn resolve<T: Storable>(&self, buffer: Buffer<T>) -> Result<BufferIndex> {
         self.plan.graph.declared().resolve(buffer).map(|_| buffer.id).map_err(|mistake| self.refuse(mistake))
     }
 

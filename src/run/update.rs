@@ -3,7 +3,7 @@
 use super::background::Amount;
 use super::{Pipeline, Result, Stats};
 use crate::graph::{Buffer, BufferId};
-use crate::types::Element;
+use crate::types::Storable;
 
 /// Trying things out.
 impl Pipeline {
@@ -44,7 +44,7 @@ impl Pipeline {
     ///
     /// # Errors
     /// As [`get`](Self::get), and if such a temporary came from contents that have since been replaced.
-    pub fn inspect<T: Element>(&mut self, buffer: Buffer<T>) -> Result<Vec<T>> {
+    pub fn inspect<T: Storable>(&mut self, buffer: Buffer<T>) -> Result<Vec<T>> {
         self.resolve(buffer)?;
         self.inspect_bytes(buffer.id()).map(|bytes| bytemuck::pod_collect_to_vec(&bytes))
     }

@@ -47,7 +47,7 @@ pub(crate) enum Definition {
     Enum {
         signed: bool,
     },
-    /// A struct or union that is passed by value.
+    /// A struct or union.
     Struct {
         bytes: usize,
     },
@@ -86,10 +86,17 @@ impl Parameter {
         }
     }
 
-    /// Whether elements of this type mean to the kernel what they do to the host. Any may make up a struct.
+    /// Whether elements of this type mean to the kernel what they do to the host. Plain numbers may make up
+    /// any struct. Of a record, only the size is compared.
     #[inline]
     pub(crate) fn takes(&self, given: ElementType) -> bool {
         match (&self.definition, self.element()) {
+            (_, Some(vector)) if matches!(given, ElementType::C64 | ElementType::C128) => {
+                vector == (given.scalar(), 2)
+            }
+            _ if !given.is_number() && self.type_name != "bool" => {
+                self.value_bytes().is_none_or(|bytes| bytes == given.size())
+            }
             // The compiler chooses an enum's sign.
             (Some(Definition::Enum { .. }), _) => matches!(given, ElementType::I32 | ElementType::U32),
             (_, Some((own, _))) => given == own,
@@ -98,7 +105,7 @@ impl Parameter {
         }
     }
 
-    /// The size of a value, if it is known. A vector of three takes the room of four.
+    /// The size of the value or of what it points to, if it is known. A vector of three takes the room of four.
     pub(crate) fn value_bytes(&self) -> Option<usize> {
         match self.definition {
             Some(Definition::Struct { bytes }) => Some(bytes),

@@ -68,9 +68,11 @@ fn a_bad_npy_is_refused_before_anything_is_allocated() {
         (header("<f4", "False", "(1000000000000,)"), "cut short"),
         (header("<f4", "False", "(4294967296, 4294967296, 1)"), "cut short"),
         (header("|u1", "False", "(3,)"), "4 bytes follow"),
-        (header("<c8", "False", "(1,)"), "`<c8`"),
+        (header("<c32", "False", "(1,)"), "`<c32`"),
+        (header("|O", "False", "(1,)"), "Python objects"),
+        ("(".repeat(100_000), "nest deeper"),
         (header("<f4", "False", "(-1,)"), "damaged"),
-        ("{'descr': [('a', '<f4')], 'fortran_order': False, 'shape': (1,)}".into(), "records"),
+        ("{'descr': [('a', '<U1')], 'fortran_order': False, 'shape': (1,)}".into(), "field `a`"),
     ] {
         let error = Array::load(npy(&folder, 2, &header, &[0; 4])).unwrap_err().to_string();
         assert!(error.contains(cause) && error.contains("a.npy"), "{error}");

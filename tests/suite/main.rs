@@ -13,6 +13,7 @@ mod context;
 mod costs;
 mod data_files;
 mod drivers;
+mod elements;
 mod examples;
 mod expressions;
 mod failures;

@@ -166,12 +166,12 @@ impl<'u> Reader<'u> {
         Ok(interpreter)
     }
 
-    /// How many lanes the numbers that a parameter points to have.
-    pub fn target_width(&self, parameter: usize) -> Option<usize> {
+    /// The type of the numbers that a parameter points to, and how many lanes they have.
+    pub fn target(&self, parameter: usize) -> Option<(crate::types::ElementType, usize)> {
         let symbol = self.function.parameters.get(parameter)?.symbol?;
         let Shape::Pointer(target) = &self.unit[symbol].ty.shape else { return None };
-        let Shape::Number { lanes, .. } = target.shape else { return None };
-        Some(lanes)
+        let Shape::Number { element, lanes } = target.shape else { return None };
+        Some((element, lanes))
     }
 
     fn argument(&self, parameter: usize, given: &Given) -> Value<'u> {

@@ -7,7 +7,7 @@ use super::input::{Input, Unusable, Wanted};
 use super::shape::byte_count;
 use crate::file::FileError;
 use crate::graph::BufferInfo;
-use crate::types::{Element, ElementType, ImageFormat};
+use crate::types::{ElementType, ImageFormat, Storable};
 
 /// The contents of a data file: a type, a shape, and the elements in row-major order.
 #[derive(Clone, PartialEq, Eq)]
@@ -42,8 +42,8 @@ impl Header {
 
 impl Array {
     /// An array of `values`, or `None` if `shape` holds another number of elements.
-    pub fn new<T: Element>(shape: impl AsRef<[usize]>, values: &[T]) -> Option<Self> {
-        Self::from_bytes(T::TYPE, shape, bytemuck::cast_slice(values).to_vec())
+    pub fn new<T: Storable>(shape: impl AsRef<[usize]>, values: &[T]) -> Option<Self> {
+        Self::from_bytes(ElementType::of::<T>(), shape, bytemuck::cast_slice(values).to_vec())
     }
 
     /// An array of native `bytes`, or `None` if `shape` holds another number of them.
@@ -92,24 +92,26 @@ impl Array {
         self.bytes
     }
 
-    /// Its elements as `T`s, if each converts by [`Element::from_number`].
+    /// Its elements as `T`s, if each converts by [`from_number`](crate::Element::from_number).
     ///
     /// # Errors
     /// Names the first element that does not.
-    pub fn to_vec<T: Element>(&self) -> Result<Vec<T>, ConvertError> {
-        if T::TYPE == self.ty {
+    pub fn to_vec<T: Storable>(&self) -> Result<Vec<T>, ConvertError> {
+        let ty = ElementType::of::<T>();
+        if ty.matches(self.ty) {
             return Ok(bytemuck::pod_collect_to_vec(&self.bytes));
         }
-        Ok(bytemuck::pod_collect_to_vec(&convert(&self.bytes, self.ty, T::TYPE)?))
+        Ok(bytemuck::pod_collect_to_vec(&convert(&self.bytes, self.ty, ty)?))
     }
 
-    /// The same values in another type, if each converts by [`Element::from_number`].
+    /// The same values in another type, if each converts by [`from_number`](crate::Element::from_number).
+    /// Records' fields are matched by name.
     ///
     /// # Errors
     /// Names the first element that does not.
     pub fn convert(self, ty: ElementType) -> Result<Self, ConvertError> {
-        if ty == self.ty {
-            return Ok(self);
+        if ty.matches(self.ty) {
+            return Ok(Self { ty, ..self });
         }
         Ok(Self { bytes: convert(&self.bytes, self.ty, ty)?, ty, shape: self.shape })
     }

@@ -4,6 +4,7 @@ use std::io;
 
 use rayon::prelude::*;
 
+use super::fields::FieldMap;
 use crate::types::{Element, ElementType, huge_pages, with_element};
 
 /// The elements in one part.
@@ -52,7 +53,7 @@ pub(super) fn reorder(bytes: &mut [u8], ty: ElementType, big_endian: bool) {
             }
         };
     }
-    match ty.size() {
+    match ty.scalar().size() {
         _ if big_endian == cfg!(target_endian = "big") => {}
         2 => swap!(u16),
         4 => swap!(u32),
@@ -62,7 +63,7 @@ pub(super) fn reorder(bytes: &mut [u8], ty: ElementType, big_endian: bool) {
 }
 
 pub(super) fn convert(bytes: &[u8], from: ElementType, to: ElementType) -> Result<Vec<u8>, ConvertError> {
-    let converted = zeroed(bytes.len() / from.size() * to.size());
+    let converted = zeroed((bytes.len() / from.size()).saturating_mul(to.size()));
     let mut converted = converted.map_err(|error| ConvertError(error.to_string()))?;
     in_parts(&mut converted, PART * to.size(), |_, index, target| {
         convert_part(index, &bytes[index * PART * from.size()..], from, target, to)
@@ -92,6 +93,10 @@ pub(super) fn convert_part(
         }
         if all_fit { None } else { values().position(|value| value.is_none()) }
     }
+    if !from.is_number() || !to.is_number() {
+        let converted = FieldMap::new(from, to).and_then(|map| map.convert(index * PART, source, target));
+        return converted.map_err(ConvertError);
+    }
     let Some(at) = with_element!(from, A => with_element!(to, B => each::<A, B>(source, target))) else {
         return Ok(());
     };
@@ -106,7 +111,13 @@ pub(super) fn to_row_major(bytes: &[u8], ty: ElementType, shape: &[usize]) -> io
         1 => transpose::<1>(bytes, shape),
         2 => transpose::<2>(bytes, shape),
         4 => transpose::<4>(bytes, shape),
-        _ => transpose::<8>(bytes, shape),
+        8 => transpose::<8>(bytes, shape),
+        size => {
+            let positions: Vec<_> = (0..(bytes.len() / size) as u64).flat_map(u64::to_ne_bytes).collect();
+            let positions = transpose::<8>(&positions, shape)?;
+            let element = |at: &[u8; 8]| &bytes[u64::from_ne_bytes(*at) as usize * size..][..size];
+            Ok(positions.as_chunks().0.iter().flat_map(element).copied().collect())
+        }
     }
 }
 

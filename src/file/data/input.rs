@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io;
 use std::path::Path;
 
+use super::dtype::Dtype;
 use super::raw::Elements;
 use super::shape::{byte_count, match_shape, shape_for};
 use super::{Encoding, npy, png};
@@ -50,7 +51,7 @@ pub(in crate::file) struct Input {
 }
 
 enum Body {
-    Plain(Elements),
+    Plain(Elements, File),
     Png(Box<png::Pixels>),
 }
 
@@ -63,14 +64,14 @@ impl Input {
         if !metadata.is_file() {
             return Err(io::Error::other("it is not a regular file").into());
         }
-        let (file, size) = (File::open(path)?, metadata.len());
+        let (mut file, size) = (File::open(path)?, metadata.len());
         let body = match encoding {
-            Encoding::Npy => Body::Plain(npy::open(file, size)?),
+            Encoding::Npy => Body::Plain(npy::open(&mut file, size)?, file),
             Encoding::Png => Body::Png(Box::new(png::Pixels::open(file, size, wanted.shape, wanted.format)?)),
-            Encoding::Raw => Body::Plain(open_raw(file, size, wanted)?),
+            Encoding::Raw => Body::Plain(open_raw(size, wanted)?, file),
         };
         let (ty, found) = match &body {
-            Body::Plain(elements) => (elements.ty, &elements.shape),
+            Body::Plain(elements, _) => (elements.dtype.ty, &elements.shape),
             Body::Png(pixels) => (pixels.ty, &pixels.shape),
         };
         let shape = wanted.shape.map_or_else(|| Ok(found.clone()), |shape| match_shape(found, shape));
@@ -84,7 +85,7 @@ impl Input {
 
     pub fn read(self) -> io::Result<Vec<u8>> {
         match self.body {
-            Body::Plain(elements) => elements.read(self.ty),
+            Body::Plain(elements, file) => elements.read(&file, self.ty),
             Body::Png(pixels) => pixels.read(self.ty),
         }
     }
@@ -105,7 +106,7 @@ impl Input {
     }
 }
 
-fn open_raw(file: File, size: u64, wanted: Wanted<'_>) -> Result<Elements, Unusable> {
+fn open_raw(size: u64, wanted: Wanted<'_>) -> Result<Elements, Unusable> {
     let (ty, size) = (wanted.ty.unwrap_or(ElementType::U8), usize::try_from(size).map_err(io::Error::other)?);
     if size % ty.size() != 0 {
         return Err(
@@ -113,5 +114,5 @@ fn open_raw(file: File, size: u64, wanted: Wanted<'_>) -> Result<Elements, Unusa
         );
     }
     let shape = shape_for(size / ty.size(), wanted.shape.unwrap_or(&[None])).map_err(Unusable::Shape)?;
-    Ok(Elements { file, start: 0, ty, shape, big_endian: false, column_major: false, booleans: false })
+    Ok(Elements { start: 0, dtype: Dtype::new(ty, false), shape, column_major: false })
 }

@@ -8,7 +8,9 @@ mod array;
 mod bulk;
 #[cfg(unix)]
 mod descriptor;
+mod dtype;
 mod encoding;
+mod fields;
 mod input;
 mod npy;
 mod output;

@@ -1,80 +1,65 @@
 //! NumPy's `.npy` format, versions 1 to 3.
 //!
-//! The header is picked apart here, not evaluated as Python, so that its sizes can be checked against
-//! the file's before anything is multiplied or allocated.
+//! Readers of the whole format multiply a header's extents, and allocate its length, unchecked. So only
+//! its text is left to a library, and its sizes are checked here against the file's.
 
-use std::fs::File;
 use std::io::{self, Read, Write};
 
+use super::dtype::{self, Dtype};
 use super::raw::Elements;
 use super::shape::byte_count;
 use crate::file::limits;
 use crate::types::ElementType;
 
-const MAGIC: &[u8] = b"\x93NUMPY";
+pub(super) const MAGIC: &[u8] = b"\x93NUMPY";
+/// NumPy itself refuses over 10,000 bytes unless it is told to trust the file.
 const MAX_HEADER: usize = 1 << 20;
+/// The most that version 1 can say is the length of its header.
+const MAX_WRITTEN_HEADER: usize = u16::MAX as usize;
 
 fn invalid(why: impl Into<String>) -> io::Error {
     io::Error::other(why.into())
 }
 
-/// The type's code without its byte order, such as `f4`.
-fn code(ty: ElementType) -> String {
-    format!("{}{}", &ty.name()[..1], ty.size())
-}
-
-pub(super) fn open(mut file: File, size: u64) -> io::Result<Elements> {
-    let (header, start) = read_header(&mut file, size)?;
+/// Reads the header of a file of `size` bytes.
+pub(super) fn open(file: &mut impl Read, size: u64) -> io::Result<Elements> {
+    let (text, start) = read_header(file, size)?;
+    let header = dtype::literal(&text).map_err(|why| invalid(format!("its header is damaged: {why}")))?;
     let damaged = || invalid("its header is damaged");
-    let value = |key: &str| {
-        let (_, rest) = header.split_once(&format!("'{key}'"))?;
-        Some(rest.trim_start().strip_prefix(':')?.trim_start())
+    let value = |wanted: &str| {
+        let mut entries = header.as_dict()?.iter();
+        entries.find(|(key, _)| key.as_string().is_some_and(|key| key == wanted)).map(|(_, value)| value)
     };
 
-    let descr =
-        value("descr").ok_or_else(damaged)?.strip_prefix('\'').and_then(|rest| rest.split('\'').next());
-    let descr = descr.ok_or_else(|| invalid("it holds records, not plain numbers"))?;
-    let kind = descr.trim_start_matches(['<', '>', '|', '=']);
-    let booleans = kind == "b1";
-    let ty = (ElementType::ALL.iter().copied().find(|&ty| code(ty) == kind))
-        .or(booleans.then_some(ElementType::U8))
-        .ok_or_else(|| {
-            invalid(format!("its type `{descr}` is not a boolean, integer or float of up to 64 bits"))
-        })?;
-    let big_endian = descr.starts_with('>') || (!descr.starts_with('<') && cfg!(target_endian = "big"));
-    let column_major = match value("fortran_order") {
-        Some(rest) if rest.starts_with("True") => true,
-        Some(rest) if rest.starts_with("False") => false,
-        _ => return Err(damaged()),
-    };
-    let (axes, _) =
-        value("shape").and_then(|rest| rest.strip_prefix('(')?.split_once(')')).ok_or_else(damaged)?;
-    let axes = axes.trim().split_terminator(',').map(|axis| axis.trim().trim_end_matches('L').parse());
-    let shape: Vec<usize> = axes.collect::<Result<_, _>>().map_err(|_| damaged())?;
+    let dtype = Dtype::of(value("descr").ok_or_else(damaged)?).map_err(invalid)?;
+    let column_major = value("fortran_order").and_then(|value| value.as_boolean()).ok_or_else(damaged)?;
+    let shape = value("shape").and_then(dtype::shape).ok_or_else(damaged)?;
     if shape.len() > limits::AXES {
         let message = format!("it has more than the limit of {} axes", limits::AXES);
         return Err(io::Error::new(io::ErrorKind::FileTooLarge, message));
     }
 
     let held = size - start;
-    if byte_count(ty, &shape).is_none_or(|needed| needed as u64 != held) {
+    if byte_count(dtype.ty, &shape).is_none_or(|needed| needed as u64 != held) {
         return Err(invalid(format!(
-            "its header promises {ty}{shape:?}, but {held} bytes follow; it is cut short or has more added"
+            "its header promises {}{shape:?}, but {held} bytes follow; it is cut short or has more added",
+            dtype.ty
         )));
     }
-    Ok(Elements { file, start, ty, shape, big_endian, column_major, booleans })
+    Ok(Elements { start, dtype, shape, column_major })
 }
 
-/// The header's text with one kind of quote, and where the data starts.
-fn read_header(file: &mut File, size: u64) -> io::Result<(String, u64)> {
+/// The header's text, and where the data starts.
+fn read_header(file: &mut impl Read, size: u64) -> io::Result<(String, u64)> {
     let mut lead = [0; 8];
     if size < 12 || file.read_exact(&mut lead).is_err() || !lead.starts_with(MAGIC) {
         return Err(invalid("it is not a NumPy .npy file"));
     }
-    let width = match lead[6] {
+    let version = lead[6];
+    let width = match version {
         1 => 2,
         2 | 3 => 4,
-        version => return Err(invalid(format!(".npy version {version} is not known"))),
+        _ => return Err(invalid(format!(".npy version {version} is not known"))),
     };
     let mut length = [0; 4];
     file.read_exact(&mut length[..width])?;
@@ -85,25 +70,25 @@ fn read_header(file: &mut File, size: u64) -> io::Result<(String, u64)> {
     }
     let mut header = vec![0; length];
     file.read_exact(&mut header)?;
-    Ok((String::from_utf8_lossy(&header).replace('"', "'"), start))
+    // Before version 3, the text is Latin-1.
+    let text = match version {
+        3 => String::from_utf8_lossy(&header).into_owned(),
+        _ => header.into_iter().map(char::from).collect(),
+    };
+    Ok((text, start))
 }
 
 pub(super) fn write(out: &mut dyn Write, ty: ElementType, shape: &[usize], bytes: &[u8]) -> io::Result<()> {
-    let order = match ty.size() {
-        1 => '|',
-        _ if cfg!(target_endian = "big") => '>',
-        _ => '<',
-    };
-    let axes = shape.iter().map(usize::to_string).collect::<Vec<_>>().join(", ");
-    let comma = if shape.len() == 1 { "," } else { "" };
     let header =
-        format!("{{'descr': '{order}{}', 'fortran_order': False, 'shape': ({axes}{comma}), }}", code(ty));
+        format!("{{'descr': {}, 'fortran_order': False, 'shape': {}, }}", ty.to_numpy(), dtype::tuple(shape));
     // The data starts at a multiple of 64 bytes, after 10 of preamble and a closing newline.
     let width = (10 + header.len() + 1).next_multiple_of(64) - 11;
-    let length = u16::try_from(width + 1).map_err(|_| invalid("it has too many axes"))?;
+    if width >= MAX_WRITTEN_HEADER {
+        return Err(invalid("it has too many axes or fields"));
+    }
     out.write_all(MAGIC)?;
     out.write_all(&[1, 0])?;
-    out.write_all(&length.to_le_bytes())?;
+    out.write_all(&(width as u16 + 1).to_le_bytes())?;
     writeln!(out, "{header:width$}")?;
     out.write_all(bytes)
 }

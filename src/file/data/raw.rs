@@ -4,52 +4,49 @@ use std::fs::File;
 use std::io;
 
 use super::bulk::{self, PART};
+use super::dtype::Dtype;
 use crate::types::ElementType;
 
+/// How a file holds its elements.
 pub(super) struct Elements {
-    pub file: File,
     /// The byte at which they start.
     pub start: u64,
-    pub ty: ElementType,
+    pub dtype: Dtype,
     pub shape: Vec<usize>,
-    pub big_endian: bool,
     pub column_major: bool,
-    /// Whether they are bytes of which any but 0 means 1.
-    pub booleans: bool,
 }
 
 impl Elements {
     /// Reads them as native, row-major elements of type `to`.
-    pub fn read(&self, to: ElementType) -> io::Result<Vec<u8>> {
+    pub fn read(&self, file: &File, to: ElementType) -> io::Result<Vec<u8>> {
+        let ty = self.dtype.ty;
         let axes: Vec<_> = self.shape.iter().copied().filter(|&extent| extent != 1).collect();
         if !self.column_major || axes.len() < 2 || axes.contains(&0) {
-            return self.read_in_order(to);
+            return self.read_in_order(file, to);
         }
-        let bytes = bulk::to_row_major(&self.read_in_order(self.ty)?, self.ty, &axes)?;
-        if to == self.ty { Ok(bytes) } else { bulk::convert(&bytes, self.ty, to).map_err(io::Error::other) }
+        let bytes = bulk::to_row_major(&self.read_in_order(file, ty)?, ty, &axes)?;
+        if to.matches(ty) { Ok(bytes) } else { bulk::convert(&bytes, ty, to).map_err(io::Error::other) }
     }
 
-    fn read_in_order(&self, to: ElementType) -> io::Result<Vec<u8>> {
+    fn read_in_order(&self, file: &File, to: ElementType) -> io::Result<Vec<u8>> {
+        let ty = self.dtype.ty;
         let read = |index: usize, target: &mut [u8]| {
-            let at = self.start + (index * PART * self.ty.size()) as u64;
-            read_at(&self.file, at, target).map_err(|error| match error.kind() {
+            let at = self.start + (index * PART * ty.size()) as u64;
+            read_at(file, at, target).map_err(|error| match error.kind() {
                 io::ErrorKind::UnexpectedEof => io::Error::other("it became shorter while it was read"),
                 _ => error,
             })?;
-            bulk::reorder(target, self.ty, self.big_endian);
-            if self.booleans {
-                target.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
-            }
+            self.dtype.make_native(target);
             Ok(())
         };
         let mut bytes = bulk::zeroed(self.shape.iter().product::<usize>().saturating_mul(to.size()))?;
         bulk::in_parts(&mut bytes, PART * to.size(), |stored, index, target| {
-            if to == self.ty {
+            if to.matches(ty) {
                 return read(index, target);
             }
-            stored.resize(target.len() / to.size() * self.ty.size(), 0);
+            stored.resize(target.len() / to.size() * ty.size(), 0);
             read(index, stored)?;
-            bulk::convert_part(index, stored, self.ty, target, to).map_err(io::Error::other)
+            bulk::convert_part(index, stored, ty, target, to).map_err(io::Error::other)
         })?;
         Ok(bytes)
     }

@@ -35,7 +35,7 @@ impl Lowering<'_> {
         if table.kinds() != 1 {
             return fail(
                 "an argument needs exactly one of read, write, read_write, overwrite, reduce, buffer, local, sampler, \
-                 bytes, or a type such as u32",
+                 bytes, null, or a type such as u32",
             );
         }
         if table.op.is_some() && table.reduce.is_none() {
@@ -53,8 +53,11 @@ impl Lowering<'_> {
                 table.pattern.as_deref().map(|pattern| self.pattern(pattern)).transpose().at("pattern")?;
             return Ok(Operand::Buffer(access.with_pattern(pattern)));
         }
-        if table.narrows() {
-            return fail("`range`, `tile` and `pattern` go with a buffer");
+        if table.narrows() || table.cast.is_some() {
+            return fail("`range`, `tile`, `pattern` and `cast` go with a buffer");
+        }
+        if table.null == Some(true) {
+            return Ok(Operand::Value(Argument::Null));
         }
         Ok(Operand::Value(match (table.typed().next(), &table.local, &table.sampler) {
             (Some((_, Values::List(lanes))), ..)

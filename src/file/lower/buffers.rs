@@ -16,7 +16,7 @@ use crate::file::settings::Settings;
 use crate::file::syntax::{Num, Storage, Values};
 use crate::file::{Outputs, expr, limits};
 use crate::graph::{Contents, Data, Mistake, Term};
-use crate::types::{ElementType, ImageFormat, ImageSize};
+use crate::types::{ElementType, ImageFormat, ImageSize, Number};
 
 /// A buffer or image on its way to being declared.
 struct Entry<'a, 'g> {
@@ -41,6 +41,10 @@ impl<'a> Entry<'a, '_> {
 
     fn axes_key(&self) -> &'static str {
         if self.format.is_some() { "size" } else { "shape" }
+    }
+
+    fn has_compound_type(&self) -> bool {
+        self.ty.is_some_and(|ty| !ty.is_number())
     }
 
     fn channels(&self) -> Option<usize> {
@@ -128,7 +132,7 @@ impl<'a> Lowering<'a> {
         let is_flat = match (&path, entry.supplied, data) {
             (Some(path), ..) => Encoding::of(path) == Ok(Encoding::Raw),
             (_, Some(_), _) => false,
-            (_, _, Some(data)) => nested_shape(data).len() < 2,
+            (_, _, Some(data)) => nested_shape(data).len() < 2 + usize::from(entry.has_compound_type()),
             _ => return Ok(()),
         };
         if is_flat != flat {
@@ -153,8 +157,7 @@ impl<'a> Lowering<'a> {
                 fit(shape).map_err(|why| format!("it cannot be bound: {why}"))?
             }
             (_, _, Some(data)) => {
-                let shape = nested_shape(data);
-                check_nesting(data, &shape).at("data")?;
+                let shape = data_shape(data, entry.ty).at("data")?;
                 let fitted = match &wanted {
                     Some(wanted) if flat => shape_for(shape.iter().product(), wanted),
                     _ => fit(&shape),
@@ -330,24 +333,40 @@ impl<'a> Lowering<'a> {
     }
 
     fn contents(&mut self, entry: &mut Entry<'a, '_>, ty: ElementType) -> Outcome<Contents> {
-        let mut bytes = Vec::new();
-        let mut encode = |number: &'a Num| -> Outcome<_> {
-            self.prepare(number, 0)?;
-            let value = self.constant(number)?;
-            ty.encode(value, &mut bytes)
-                .ok_or_else(|| Mistake::DoesNotFit { value: value.to_string(), ty })?;
-            Ok(value)
-        };
         Ok(match (entry.loaded.take(), entry.storage) {
             (Some(loaded), _) => loaded,
             _ if entry.supplied.is_some() => Contents::Zeros,
-            (_, Storage { data: Some(data), .. }) => {
-                for_each_value(data, &mut |number| encode(number).map(drop)).at("data")?;
-                Data::Held(bytes).into()
+            (_, Storage { data: Some(data), .. }) => Data::Held(self.encode_all(data, ty).at("data")?).into(),
+            (_, Storage { fill: Some(fill), .. }) => {
+                Contents::Fill(self.encode(fill, ty, &mut Vec::new()).at("fill")?)
             }
-            (_, Storage { fill: Some(fill), .. }) => Contents::Fill(encode(fill).at("fill")?),
             _ => Contents::Zeros,
         })
+    }
+
+    fn encode_all(&mut self, data: &'a Values, ty: ElementType) -> Outcome<Vec<u8>> {
+        let mut bytes = Vec::new();
+        if matches!(data, Values::List(list) if list.is_empty()) {
+            return Ok(bytes);
+        }
+        let slots = ty.slots();
+        let mut count = 0;
+        for_each_value(data, &mut |number| {
+            let (offset, slot_type) = slots[count % slots.len()];
+            bytes.resize(count / slots.len() * ty.size() + offset, 0);
+            count += 1;
+            self.encode(number, slot_type, &mut bytes).map(drop)
+        })?;
+        bytes.resize(count / slots.len() * ty.size(), 0);
+        Ok(bytes)
+    }
+
+    /// Appends a number to `bytes`, and returns its value.
+    fn encode(&mut self, number: &'a Num, ty: ElementType, bytes: &mut Vec<u8>) -> Outcome<Number> {
+        self.prepare(number, 0)?;
+        let value = self.constant(number)?;
+        ty.encode(value, bytes).ok_or_else(|| Mistake::DoesNotFit { value: value.to_string(), ty })?;
+        Ok(value)
     }
 }
 
@@ -359,6 +378,18 @@ pub(super) fn check_buffer_count(count: usize) -> Outcome {
         ));
     }
     Ok(())
+}
+
+/// The shape of `data`, in which a complex number or a record is itself a list of numbers.
+fn data_shape(data: &Values, ty: Option<ElementType>) -> Outcome<Vec<usize>> {
+    let mut shape = nested_shape(data);
+    check_nesting(data, &shape)?;
+    let Some(ty) = ty.filter(|ty| !ty.is_number() && shape != [0]) else { return Ok(shape) };
+    let numbers = ty.parts().iter().map(|part| part.count).sum();
+    if shape.pop() != Some(numbers) || shape.is_empty() {
+        return fail(format!("`data` must be a list in which each {ty} is a list of {numbers} numbers"));
+    }
+    Ok(shape)
 }
 
 /// The shape that the first item at each depth suggests. A lone value is a list of one.

@@ -83,6 +83,7 @@ impl<'a> Lowering<'a> {
                 launch.local = local;
                 launch.offset = offset;
                 launch.arguments.reserve_exact(operands.len());
+                launch.casts = casts(node).collect();
             });
             for operand in operands {
                 builder.kernel_argument(operand);
@@ -119,6 +120,9 @@ impl<'a> Lowering<'a> {
         };
         if let Some(index) = operands.iter().position(|operand| !suits_a_host(operand)) {
             return fail("a host function takes only buffers and numbers").at(index).at("args");
+        }
+        if let Some(index) = casts(node).next() {
+            return fail("only a kernel's argument can be cast").at(index).at("args");
         }
         if only_reads && name == "assert_equal" && operands.len() != 2 {
             return fail("`assert_equal` takes 2 arguments").at("args");
@@ -258,4 +262,10 @@ impl<'a> Lowering<'a> {
             None => Err(unknown("registered callback", name, settings.callbacks.keys())),
         }
     }
+}
+
+/// The positions of the arguments that have `cast = true`.
+fn casts(node: &Node) -> impl Iterator<Item = usize> {
+    let arguments = node.args.iter().flatten().enumerate();
+    arguments.filter(|(_, argument)| argument.is_cast()).map(|(position, _)| position)
 }

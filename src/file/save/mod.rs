@@ -23,7 +23,7 @@ const MAX_INLINE: usize = 1024;
 /// Saves `graph` as TOML or JSON, by the [name](Format::of) of `path`, whole or not at all.
 ///
 /// Host functions and callbacks are saved by name, to be registered with the [`Loader`](super::Loader).
-/// Contents of over 1,024 elements go beside the file, as `NAME.BUFFER.npy`.
+/// Contents of over 1,024 elements, and complex numbers and records, go beside the file, as `NAME.BUFFER.npy`.
 ///
 /// # Errors
 /// If the graph is invalid or has something that a file cannot say, or a file cannot be written.
@@ -101,7 +101,7 @@ fn storage(buffer: BufferInfo<'_>, folder: &Path) -> Result<syntax::Buffer, Stri
     match declared.contents() {
         Contents::Fill(value) => entry.fill = Some((*value).into()),
         Contents::Unread => return Err(format!("the data of `{}` was not read", buffer.name())),
-        Contents::Data(contents) if declared.len <= MAX_INLINE => {
+        Contents::Data(contents) if declared.len <= MAX_INLINE && declared.ty.is_number() => {
             let bytes = contents.bytes()?;
             let values = bytes.chunks_exact(declared.ty.size()).map(|bytes| shortest(declared.ty, bytes));
             entry.data = Some(Values::List(values.map(|value| Values::One(value.into())).collect()));
@@ -131,7 +131,7 @@ fn declare(file: &mut File, buffer: BufferInfo<'_>, entry: syntax::Buffer) {
         let (format, size) = (Some(format.to_string().into()), Some(numbers(&size)));
         file.images.0.push((name, syntax::Image { format, size, load, data, fill, input, output, save }));
     } else {
-        let (r#type, shape) = (Some(declared.ty.name().into()), Some(numbers(declared.shape())));
+        let (r#type, shape) = (Some(declared.ty.to_string().into()), Some(numbers(declared.shape())));
         let tiles = declared.tiling().map(|tiling| numbers(&tiling.grid));
         file.buffers.0.push((name, syntax::Buffer { r#type, shape, tiles, ..entry }));
     }

@@ -103,7 +103,7 @@ impl Writer<'_> {
                 if node.name.as_deref() == Some(function) && !self.followed.contains(&id) {
                     node.name = None;
                 }
-                let mut args: Vec<_> = accesses.iter().map(|access| self.access(access)).collect();
+                let mut args: Vec<_> = accesses.iter().map(|access| self.access(access, false)).collect();
                 for (position, term) in &entry.options().scalars {
                     args.insert(*position, syntax::Argument::Bare(self.number(term)?));
                 }
@@ -174,16 +174,20 @@ impl Writer<'_> {
         let sizes = |sizes: &[usize]| (!sizes.is_empty()).then(|| numbers(sizes));
         (node.global, node.local, node.offset) =
             (sizes(&launch.global), sizes(&launch.local), sizes(&launch.offset));
-        let args: Result<_, _> =
-            launch.arguments.iter().map(|argument| self.argument(argument, accesses)).collect();
-        node.args = Some(args?);
+        let args = launch.arguments.iter().enumerate().map(|(position, argument)| match argument {
+            Argument::Buffer(index) => {
+                Ok(self.access(&accesses[*index as usize], launch.casts.contains(&position)))
+            }
+            value => self.value(value),
+        });
+        node.args = Some(args.collect::<Result<_, _>>()?);
         Ok(())
     }
 
-    fn argument(&mut self, argument: &Argument, accesses: &[Access]) -> Result<syntax::Argument, String> {
+    fn value(&mut self, argument: &Argument) -> Result<syntax::Argument, String> {
         let mut table = ArgumentTable::default();
         match argument {
-            Argument::Buffer(index) => return Ok(self.access(&accesses[*index as usize])),
+            Argument::Null => table.null = Some(true),
             Argument::Scalar(Scalar { ty, lanes }) => {
                 let mut lanes = lanes.iter().map(|lane| self.number(lane)).collect::<Result<Vec<_>, _>>()?;
                 let values = match (ty, lanes.len()) {
@@ -208,16 +212,21 @@ impl Writer<'_> {
         Ok(syntax::Argument::Table(Box::new(table)))
     }
 
-    fn access(&self, access: &Access) -> syntax::Argument {
+    fn access(&self, access: &Access, is_cast: bool) -> syntax::Argument {
         let (name, tile) = self.locate(access.buffer);
         let pattern = access.pattern().map(|pattern| match pattern {
             Pattern::Element => Box::new(syntax::Pattern::Word("element".into())),
             Pattern::Halo(rows) => Box::new(syntax::Pattern::Halo(Halo { halo: Number::from(rows).into() })),
         });
-        let mut table =
-            ArgumentTable { tile, range: self.range(access), pattern, ..ArgumentTable::default() };
+        let mut table = ArgumentTable {
+            tile,
+            range: self.range(access),
+            pattern,
+            cast: is_cast.then_some(true),
+            ..ArgumentTable::default()
+        };
         let key = match access.mode {
-            Mode::Inferred if !table.narrows() => {
+            Mode::Inferred if !table.narrows() && !is_cast => {
                 return syntax::Argument::Bare(Num::Text(name));
             }
             Mode::Inferred => &mut table.buffer,

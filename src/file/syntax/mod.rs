@@ -109,7 +109,8 @@ pub(super) struct Storage<'a> {
 stored! {
     /// A typed array. It starts as zeros unless it is given contents.
     Buffer {
-        /// i8, u8, i16, u16, i32, u32, i64, u64, f16, f32 or f64, or the OpenCL C name.
+        /// i8, u8, i16, u16, i32, u32, i64, u64, f16, f32 or f64, or the OpenCL C name; c64 or c128; or a
+        /// record, such as `{ pos: float3, id: u32 }`.
         r#type: Text,
         /// Its extents, row-major. A name that is not a param is bound from its contents.
         shape: List<Num>,

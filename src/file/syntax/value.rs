@@ -101,6 +101,10 @@ pub(crate) enum Argument {
 }
 
 impl Argument {
+    pub fn is_cast(&self) -> bool {
+        matches!(self, Self::Table(table) if table.cast == Some(true))
+    }
+
     fn table(table: ArgumentTable) -> Self {
         let access = table.accesses().next();
         match access {
@@ -108,6 +112,7 @@ impl Argument {
                 if table.kinds() == 1
                     && !table.narrows()
                     && table.op.is_none()
+                    && table.cast.is_none()
                     && !matches!(mode, Mode::Reduce(_) | Mode::Inferred) =>
             {
                 Self::Whole(mode, name.into())
@@ -185,7 +190,7 @@ pub(crate) struct TileOf {
 macro_rules! argument_table {
     ($($key:ident $type:ident $c:literal),*) => {
         table! {
-            /// A use of a buffer, a scalar or vector of a stated type, local memory, a sampler or a struct.
+            /// A use of a buffer, a scalar or vector of a stated type, local memory, a sampler, a struct or a null pointer.
             ArgumentTable {
                 /// Reads this buffer.
                 read: Text,
@@ -207,6 +212,10 @@ macro_rules! argument_table {
                 tile: List<Num>,
                 /// Which elements each work item touches.
                 pattern: Box<Pattern>,
+                /// Passes the buffer's bytes as they are, though the parameter points to another type.
+                cast: bool,
+                /// A null pointer.
+                null: bool,
                 /// This many bytes of local memory.
                 local: Box<Num>,
                 /// This sampler.
@@ -228,7 +237,10 @@ macro_rules! argument_table {
             }
 
             pub fn typed_mut(&mut self, ty: ElementType) -> &mut Option<Box<Values>> {
-                match ty { $(ElementType::$type => &mut self.$key,)* }
+                match ty {
+                    $(ElementType::$type => &mut self.$key,)*
+                    _ => unreachable!("a scalar is a plain number"),
+                }
             }
         }
     };
@@ -244,7 +256,8 @@ pub(crate) const REDUCTIONS: [(&str, ReduceOp); 3] =
 impl ArgumentTable {
     /// How many things it says that the argument is. Only one makes sense.
     pub fn kinds(&self) -> usize {
-        let others = [self.local.is_some(), self.sampler.is_some(), self.bytes.is_some()];
+        let others =
+            [self.local.is_some(), self.sampler.is_some(), self.bytes.is_some(), self.null == Some(true)];
         self.accesses().count() + self.typed().count() + others.into_iter().filter(|&given| given).count()
     }
 

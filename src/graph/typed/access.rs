@@ -3,7 +3,7 @@
 use std::ops::{Bound, Range, RangeBounds};
 
 use crate::graph::{Access, Buffer, BufferUse, Mode, Pattern, ReduceOp};
-use crate::types::Element;
+use crate::types::{ElementType, Storable};
 
 macro_rules! typed_access {
     ($(#[$doc:meta])* $name:ident) => {
@@ -15,10 +15,10 @@ macro_rules! typed_access {
             pub(crate) access: Access,
         }
 
-        impl<T: Element> $name<T> {
+        impl<T: Storable> $name<T> {
             #[inline(always)]
             pub(crate) fn untyped(self) -> BufferUse {
-                BufferUse::typed(self.buffer.id(), self.access, T::TYPE)
+                BufferUse::typed(self.buffer.id(), self.access, ElementType::of::<T>())
             }
         }
 

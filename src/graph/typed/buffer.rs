@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use crate::graph::{
     BufferDecl, BufferId, BufferIndex, Catalog, Condition, Data, Expr, Graph, GraphError, Mistake, Subject,
 };
-use crate::types::{Element, ImageFormat, ImageSize};
+use crate::types::{ElementType, ImageFormat, ImageSize, Storable};
 
 /// A buffer, image or tile of `T`s in the [`Graph`] that declared it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -55,9 +55,9 @@ impl<T> From<Buffer<T>> for BufferId {
 impl Catalog {
     /// The declaration behind a handle, if this graph made it.
     #[inline(always)]
-    pub fn resolve<T: Element>(&self, buffer: Buffer<T>) -> Result<&BufferDecl, Mistake> {
+    pub fn resolve<T: Storable>(&self, buffer: Buffer<T>) -> Result<&BufferDecl, Mistake> {
         let found = self.resolve_any(buffer.id())?;
-        if found.ty == T::TYPE { Ok(found) } else { Err(Mistake::Foreign("buffer")) }
+        if found.ty.matches(ElementType::of::<T>()) { Ok(found) } else { Err(Mistake::Foreign("buffer")) }
     }
 }
 
@@ -65,59 +65,66 @@ impl Catalog {
 /// run to the next.
 impl Graph {
     /// Declares a buffer for the graph's own use.
-    pub fn buffer<T: Element>(&mut self, name: &str, shape: impl AsRef<[usize]>) -> Buffer<T> {
-        Buffer::from_id(self.builder().buffer(name, T::TYPE, shape.as_ref()))
+    pub fn buffer<T: Storable>(&mut self, name: &str, shape: impl AsRef<[usize]>) -> Buffer<T> {
+        Buffer::from_id(self.builder().buffer(name, ElementType::of::<T>(), shape.as_ref()))
     }
 
     /// Declares a buffer that must be given contents before the first run.
-    pub fn input<T: Element>(&mut self, name: &str, shape: impl AsRef<[usize]>) -> Buffer<T> {
+    pub fn input<T: Storable>(&mut self, name: &str, shape: impl AsRef<[usize]>) -> Buffer<T> {
         let buffer = self.buffer(name, shape);
         self.mark_input(buffer)
     }
 
     /// Declares a buffer that can be read after a run.
-    pub fn output<T: Element>(&mut self, name: &str, shape: impl AsRef<[usize]>) -> Buffer<T> {
+    pub fn output<T: Storable>(&mut self, name: &str, shape: impl AsRef<[usize]>) -> Buffer<T> {
         let buffer = self.buffer(name, shape);
         self.mark_output(buffer)
     }
 
     /// Declares a buffer that starts as `data`.
-    pub fn data<T: Element>(&mut self, name: &str, shape: impl AsRef<[usize]>, data: &[T]) -> Buffer<T> {
+    pub fn data<T: Storable>(&mut self, name: &str, shape: impl AsRef<[usize]>, data: &[T]) -> Buffer<T> {
         let buffer = self.buffer(name, shape);
         self.initialize(buffer, data)
     }
 
     /// Declares a 2-D or 3-D image. `T` is the type of one channel, and on the host the image is a
     /// dense array of those.
-    pub fn image<T: Element>(
+    pub fn image<T: Storable>(
         &mut self,
         name: &str,
         format: ImageFormat,
         size: impl Into<ImageSize>,
     ) -> Buffer<T> {
         let image = self.builder().image(name, format, size.into());
-        if format.element() != T::TYPE {
-            let mistake =
-                Mistake::WrongType { buffer: name.into(), found: format.element(), wanted: T::TYPE };
+        let wanted = ElementType::of::<T>();
+        if format.element() != wanted {
+            let mistake = Mistake::WrongType { buffer: name.into(), found: format.element(), wanted };
             self.edit().report(Subject::Graph, mistake);
         }
         Buffer::from_id(image)
     }
 
+    /// Says what fields the structs in `buffer` have, and returns it. Kernels' structs are then checked
+    /// against them, and not only by their size, and data files are read and written with them.
+    pub fn describe<T: Storable>(&mut self, buffer: Buffer<T>, record: ElementType) -> Buffer<T> {
+        self.builder().describe(buffer.id(), record);
+        buffer
+    }
+
     /// Makes `buffer` an input, and returns it.
-    pub fn mark_input<T: Element>(&mut self, buffer: Buffer<T>) -> Buffer<T> {
+    pub fn mark_input<T: Storable>(&mut self, buffer: Buffer<T>) -> Buffer<T> {
         self.builder().mark_input(buffer.id());
         buffer
     }
 
     /// Makes `buffer` an output, and returns it.
-    pub fn mark_output<T: Element>(&mut self, buffer: Buffer<T>) -> Buffer<T> {
+    pub fn mark_output<T: Storable>(&mut self, buffer: Buffer<T>) -> Buffer<T> {
         self.builder().mark_output(buffer.id());
         buffer
     }
 
     /// Gives `buffer` its starting contents, and returns it.
-    pub fn initialize<T: Element>(&mut self, buffer: Buffer<T>, data: &[T]) -> Buffer<T> {
+    pub fn initialize<T: Storable>(&mut self, buffer: Buffer<T>, data: &[T]) -> Buffer<T> {
         let contents = Data::Held(bytemuck::cast_slice(data).to_vec());
         self.builder().initialize(buffer.id(), contents.into(), None);
         buffer
@@ -127,12 +134,14 @@ impl Graph {
     ///
     /// # Errors
     /// If there is none, or it does not hold `T`s.
-    pub fn find<T: Element>(&self, name: &str) -> Result<Buffer<T>, GraphError> {
+    pub fn find<T: Storable>(&self, name: &str) -> Result<Buffer<T>, GraphError> {
         let info = self.buffer_info(name)?;
+        let wanted = ElementType::of::<T>();
         match info.element_type() {
-            found if found == T::TYPE => Ok(Buffer::new(info.data.owner(info.id), info.id)),
-            found => Err(self
-                .error(Subject::Graph, Mistake::WrongType { buffer: name.into(), found, wanted: T::TYPE })),
+            found if found.matches(wanted) => Ok(Buffer::new(info.data.owner(info.id), info.id)),
+            found => {
+                Err(self.error(Subject::Graph, Mistake::WrongType { buffer: name.into(), found, wanted }))
+            }
         }
     }
 }

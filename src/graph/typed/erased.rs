@@ -6,8 +6,8 @@
 use std::sync::Arc;
 
 use crate::graph::{
-    Argument, BufferId, BufferUse, Builder, Data, Expr, Graph, HostCall, HostResult, KernelArgs, Local,
-    Mistake, NodeBuilder, NodeId, NodeKind, Op, Operand, Param, ParamKind, Scalar, Subject,
+    Argument, BufferId, BufferUse, Builder, Cast, Data, Expr, Graph, HostCall, HostResult, KernelArgs, Local,
+    Mistake, NodeBuilder, NodeId, NodeKind, Null, Op, Operand, Param, ParamKind, Scalar, Subject,
 };
 use crate::types::{Number, Sampling};
 
@@ -27,6 +27,10 @@ pub enum Arg {
     Local(usize),
     /// A sampler.
     Sampler(Sampling),
+    /// A buffer whose bytes are passed as they are, though the parameter points to another type.
+    Cast(BufferUse),
+    /// A null pointer.
+    Null,
 }
 
 impl KernelArgs for Arg {
@@ -41,6 +45,8 @@ impl KernelArgs for Arg {
             Self::Bytes(bytes) => node.kernel_argument(Operand::Value(Argument::Bytes(bytes))),
             Self::Local(bytes) => Local(bytes).declare(node),
             Self::Sampler(sampling) => sampling.declare(node),
+            Self::Cast(used) => Cast(Self::Buffer(used)).declare(node),
+            Self::Null => Null.declare(node),
         }
     }
 }

@@ -7,7 +7,7 @@ use crate::graph::{
     BufferUse, Builder, Expr, HostCall, HostError, HostFunction, HostResult, Mistake, Param, Read, Reduce,
     Term, Write,
 };
-use crate::types::Element;
+use crate::types::{Element, ElementType, Storable};
 
 impl HostCall<'_> {
     /// The arguments as slices and numbers, after checking that they are what `A` describes:
@@ -43,7 +43,7 @@ pub struct Cursor<'a> {
 
 impl Cursor<'_> {
     #[inline(always)]
-    fn slice<T: Element>(&mut self, mutable: bool) -> Result<*mut [T], HostError> {
+    fn slice<T: Storable>(&mut self, mutable: bool) -> Result<*mut [T], HostError> {
         if self.checked {
             self.check_buffer::<T>(mutable)?;
         }
@@ -53,14 +53,15 @@ impl Cursor<'_> {
         Ok(std::ptr::slice_from_raw_parts_mut(start, access.end - access.start))
     }
 
-    fn check_buffer<T: Element>(&self, mutable: bool) -> HostResult {
+    fn check_buffer<T: Storable>(&self, mutable: bool) -> HostResult {
         let (graph, position) = (self.call.graph, self.accesses + self.scalars + 1);
         let access =
             graph.accesses(self.call.node).get(self.accesses).filter(|_| self.next_scalar().is_none());
-        let access = access.ok_or_else(|| format!("argument {position} must be a buffer of {}", T::TYPE))?;
+        let wanted = ElementType::of::<T>();
+        let access = access.ok_or_else(|| format!("argument {position} must be a buffer of {wanted}"))?;
         let (buffer, found) = (graph.buffer_name(access.buffer), graph.buffer(access.buffer).ty);
-        if found != T::TYPE {
-            Err(Mistake::WrongType { buffer: buffer.into(), found, wanted: T::TYPE }.into())
+        if !found.matches(wanted) {
+            Err(Mistake::WrongType { buffer: buffer.into(), found, wanted }.into())
         } else if mutable && !access.mode.writes() {
             Err(format!("the function writes argument {position}, but `{buffer}` is declared `read`").into())
         } else {
@@ -115,7 +116,7 @@ pub trait HostArgs: Sized {
 
 macro_rules! slices {
     ($($name:ident $mutable:literal $($mut:ident)?;)*) => {$(
-        impl<T: Element> HostArgs for $name<T> {
+        impl<T: Storable> HostArgs for $name<T> {
             type Views<'a> = &'a $($mut)? [T];
             type Lengths = ();
 

@@ -3,7 +3,7 @@
 use crate::graph::{
     Argument, Buffer, BufferUse, Builder, Expr, Mode, Operand, Param, Read, Reduce, Scalar, Term, Write,
 };
-use crate::types::{Element, Number, Sampling};
+use crate::types::{Number, Sampling, Storable};
 
 /// A kernel argument: this many bytes of local memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -12,6 +12,15 @@ pub struct Local(pub usize);
 /// A kernel argument: a struct, passed as its bytes. Its layout must be the kernel's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ByValue<T>(pub T);
+
+/// A kernel argument: a null pointer, for an optional buffer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Null;
+
+/// A kernel argument: a buffer or an access whose bytes are passed as they are, though the parameter
+/// points to another type.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Cast<A>(pub A);
 
 /// One kernel argument, or a tuple or `Vec` of them.
 ///
@@ -22,6 +31,7 @@ pub struct ByValue<T>(pub T);
 /// | a number, [`Param`] or [`Expr`] | a scalar, converted to the parameter's type if it fits |
 /// | an array of numbers | a vector, likewise |
 /// | [`Local`], [`Sampling`], [`ByValue`] | local memory, a sampler, a struct |
+/// | [`Null`], [`Cast`] | a null pointer, a buffer for a pointer to another type |
 pub trait KernelArgs {
     #[doc(hidden)]
     fn declare(self, node: &mut Builder<'_>);
@@ -49,15 +59,23 @@ fn scalar<E: Into<Expr>>(node: &mut Builder<'_>, lanes: impl IntoIterator<Item =
     value(node, Argument::Scalar(Scalar { ty: None, lanes }));
 }
 
+fn cast(node: &mut Builder<'_>, arguments: impl KernelArgs) {
+    let first = node.argument_count();
+    arguments.declare(node);
+    node.cast_arguments(first);
+}
+
 kernel_args! {
-    [T: Element] Read<T> => |this, node| node.kernel_argument(Operand::Buffer(this.untyped()));
-    [T: Element] Write<T> => |this, node| node.kernel_argument(Operand::Buffer(this.untyped()));
-    [T: Element] Reduce<T> => |this, node| node.kernel_argument(Operand::Buffer(this.untyped()));
-    [T: Element] Buffer<T> => |this, node| node.kernel_argument(Operand::Buffer(BufferUse::new(this.id(), Mode::Inferred)));
+    [T: Storable] Read<T> => |this, node| node.kernel_argument(Operand::Buffer(this.untyped()));
+    [T: Storable] Write<T> => |this, node| node.kernel_argument(Operand::Buffer(this.untyped()));
+    [T: Storable] Reduce<T> => |this, node| node.kernel_argument(Operand::Buffer(this.untyped()));
+    [T: Storable] Buffer<T> => |this, node| node.kernel_argument(Operand::Buffer(BufferUse::new(this.id(), Mode::Inferred)));
     [N: Into<Number>] N => |this, node| value(node, Argument::Scalar(Scalar::single(None, Term::Number(this.into()))));
     [T] Param<T> => |this, node| scalar(node, [this]);
     [] Expr => |this, node| scalar(node, [this]);
     [E: Into<Expr>, const N: usize] [E; N] => |this, node| scalar(node, this);
+    [] Null => |_this, node| value(node, Argument::Null);
+    [A: KernelArgs] Cast<A> => |this, node| cast(node, this.0);
     [] Local => |this, node| value(node, Argument::Local(this.0));
     [] Sampling => |this, node| value(node, Argument::Sampler(this));
     [T: bytemuck::NoUninit] ByValue<T> => |this, node| value(node, Argument::Bytes(bytemuck::bytes_of(&this.0).into()));

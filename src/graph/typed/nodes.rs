@@ -8,7 +8,7 @@ use crate::graph::{
     Buffer, Builder, Callback, Completion, Declarations, Expr, Graph, HostArgs, HostResult, KernelArgs,
     Launch, NodeId, NodeOptions, Pin, Program, Read, Write,
 };
-use crate::types::Element;
+use crate::types::Storable;
 
 /// Sets the options of the node that was just declared. Dropping it leaves the node in the graph.
 ///
@@ -156,37 +156,37 @@ impl Graph {
     }
 
     /// Copies all of `from` to the start of `to`.
-    pub fn copy<T: Element>(&mut self, from: Buffer<T>, to: Buffer<T>) -> NodeBuilder<'_> {
+    pub fn copy<T: Storable>(&mut self, from: Buffer<T>, to: Buffer<T>) -> NodeBuilder<'_> {
         self.copy_range(from.read(), to, 0)
     }
 
     /// Copies the elements that `from` covers into `to`, starting at element `at`.
-    pub fn copy_range<T: Element>(&mut self, from: Read<T>, to: Buffer<T>, at: usize) -> NodeBuilder<'_> {
+    pub fn copy_range<T: Storable>(&mut self, from: Read<T>, to: Buffer<T>, at: usize) -> NodeBuilder<'_> {
         self.declare(|builder| builder.copy(from.untyped(), to.id(), at))
     }
 
     /// Sets every element of `buffer` to `value`.
-    pub fn fill<T: Element>(&mut self, buffer: Buffer<T>, value: impl Into<Expr>) -> NodeBuilder<'_> {
+    pub fn fill<T: Storable>(&mut self, buffer: Buffer<T>, value: impl Into<Expr>) -> NodeBuilder<'_> {
         self.fill_range(buffer.overwrite(), value)
     }
 
     /// Sets the elements that `target` covers to `value`.
-    pub fn fill_range<T: Element>(&mut self, target: Write<T>, value: impl Into<Expr>) -> NodeBuilder<'_> {
+    pub fn fill_range<T: Storable>(&mut self, target: Write<T>, value: impl Into<Expr>) -> NodeBuilder<'_> {
         self.declare(|builder| builder.fill(target.untyped(), value.into().0))
     }
 
     /// Brings `buffer` to the node's device, or to the one that uses it next. Never required.
-    pub fn upload<T: Element>(&mut self, buffer: Buffer<T>) -> NodeBuilder<'_> {
+    pub fn upload<T: Storable>(&mut self, buffer: Buffer<T>) -> NodeBuilder<'_> {
         self.declare(|builder| builder.upload(buffer.id()))
     }
 
     /// Brings `buffer` to the host. Never required.
-    pub fn download<T: Element>(&mut self, buffer: Buffer<T>) -> NodeBuilder<'_> {
+    pub fn download<T: Storable>(&mut self, buffer: Buffer<T>) -> NodeBuilder<'_> {
         self.declare(|builder| builder.download(buffer.id()))
     }
 
     /// Exchanges the contents of two buffers of one size, without copying.
-    pub fn swap<T: Element>(&mut self, first: Buffer<T>, second: Buffer<T>) -> NodeBuilder<'_> {
+    pub fn swap<T: Storable>(&mut self, first: Buffer<T>, second: Buffer<T>) -> NodeBuilder<'_> {
         self.declare(|builder| builder.swap(first.id(), second.id()))
     }
 

@@ -1,7 +1,7 @@
 //! Divides a buffer into tiles.
 
 use crate::graph::{Buffer, BufferId, Graph, Tiling};
-use crate::types::Element;
+use crate::types::Storable;
 
 /// The tiles of a buffer; see [`Graph::tile`].
 #[derive(Clone, Debug)]
@@ -37,7 +37,7 @@ impl Graph {
     /// whole buffer, in any mix.
     ///
     /// Along an axis of `n` in `t` tiles, each is `ceil(n / t)` long and the last has the rest.
-    pub fn tile<T: Element>(&mut self, buffer: Buffer<T>, grid: impl AsRef<[usize]>) -> Tiles<T> {
+    pub fn tile<T: Storable>(&mut self, buffer: Buffer<T>, grid: impl AsRef<[usize]>) -> Tiles<T> {
         self.divide(buffer, grid.as_ref())
     }
 

@@ -143,7 +143,7 @@ impl<W: Deref<Target = Catalog>> Eligibility<'_, W> {
             }
             None => None,
         };
-        let doubles = |access: &Access| self.work.buffer(access.buffer).ty == ElementType::F64;
+        let doubles = |access: &Access| self.work.buffer(access.buffer).ty.scalar() == ElementType::F64;
         if !limits.doubles && signature.is_none() && accesses.iter().any(doubles) {
             return Err("there are no doubles".into());
         }

@@ -95,6 +95,10 @@ impl Callees {
         if launch.is_verbatim {
             return Err("its generated kernel did not build".into());
         }
+        if !launch.casts.is_empty() {
+            // In one kernel with others, the compiler would assume that pointers to different types do not alias.
+            return Err("it casts a buffer to another type".into());
+        }
         let program = self.firsts[launch.program as usize];
         if !self.known[program].contains_key(&launch.kernel) {
             let callee = self.read(program, &launch.kernel);
@@ -104,6 +108,7 @@ impl Callees {
         let parameters = &callee.kernel.parameters;
         let takes = |(space, argument): (Space, &Argument)| match argument {
             Argument::Buffer(_) => space != Space::Local,
+            Argument::Null => space == Space::Global,
             Argument::Local(_) => space == Space::Local,
             _ => space == Space::Value,
         };

@@ -20,6 +20,7 @@ use crate::plan::dag::Dag;
 use crate::plan::ir::{Rewriter, Work, WorkId, WorkOp, ids, liveness};
 use crate::plan::machine::eligible::Eligibility;
 use crate::types::DeviceKind;
+use crate::types::ElementType;
 
 /// More stages than this gain little, and cost registers and time to build.
 const MAX_STAGES: usize = 32;
@@ -298,6 +299,8 @@ impl<'w> Fusion<'w> {
                 sharing.users += usize::from(is_first_use);
                 sharing.written |= access.mode.writes();
                 sharing.scattered |= !is_element(access) || access.lanes() != sharing.lanes;
+                // Each kernel may declare its own struct, and compilers assume that different structs do not alias.
+                sharing.scattered |= matches!(self.work.buffer(access.buffer).ty, ElementType::Record(_));
             }
         }
         buffers

@@ -37,7 +37,8 @@ impl WrappedNode {
                 let operands = &accesses[..if matches!(node.op, WorkOp::Copy) { 2 } else { 1 }];
                 let ty = work.buffer(operands[0].buffer).ty;
                 let is_image = |access: &Access| work.buffer(access.buffer).image().is_some();
-                if operands.iter().any(is_image) || matches!(ty, ElementType::F16 | ElementType::F64) {
+                let is_plain = ty.is_number() && !matches!(ty, ElementType::F16 | ElementType::F64);
+                if operands.iter().any(is_image) || !is_plain {
                     return None;
                 }
                 let mut parameters = Parameters::new("a");

@@ -9,7 +9,7 @@ use std::rc::Rc;
 use super::callee::{Callee, Callees, prefix};
 use super::generated::{Generated, Parameters, ulong};
 use crate::clc::copy::{self, Variant};
-use crate::clc::{Asks, Reason, Space};
+use crate::clc::{Asks, Parameter, Reason, Space};
 use crate::graph::{Access, Argument, BufferIndex, Grid, Launch, Pattern, Scalar};
 use crate::plan::ir::{AccessSum, Work, WorkId, WorkOp, position};
 use crate::types::ElementType;
@@ -53,10 +53,9 @@ impl Stage {
             if (parameter.space == Space::Value) != buffer.image().is_some() {
                 return Err("its arguments do not plainly match its kernel's parameters".into());
             }
-            let element =
-                parameter.element.filter(|&(ty, _)| parameter.space == Space::Global && ty == buffer.ty);
-            *access = access.with_width(element.map_or(1, |(_, width)| width));
-            let plain = element.is_some() && Grid::new(buffer, launch, access).is_some();
+            let lanes = lanes(parameter, buffer.ty);
+            *access = access.with_width(lanes.unwrap_or(1));
+            let plain = lanes.is_some() && Grid::new(buffer, launch, access).is_some();
             *access = access.with_pattern(access.pattern().filter(|_| plain));
         }
         Ok(Self { callee, launch: launch.clone(), accesses })
@@ -68,6 +67,16 @@ impl Stage {
             Argument::Buffer(index) => Some((position, &self.accesses[*index as usize])),
             _ => None,
         })
+    }
+}
+
+/// How many elements of type `ty` make each value that a parameter points to, if that is plain.
+fn lanes(parameter: &Parameter, ty: ElementType) -> Option<usize> {
+    match (parameter.element, ty) {
+        _ if parameter.space != Space::Global => None,
+        (_, ElementType::Record(_)) => Some(1),
+        (Some((scalar, width)), _) if scalar == ty.scalar() => ty.count_in(scalar, width),
+        _ => None,
     }
 }
 
@@ -118,9 +127,9 @@ impl Wide {
                 usage.patterned &= access.pattern().is_some();
                 usage.fits_register &= access.pattern() == Some(Pattern::Element)
                     && access.range() == usage.first.range()
-                    && parameter.element.is_some_and(|(_, width)| width == usage.first.lanes())
+                    && parameter.element == Some(cell(work.buffer(access.buffer).ty, usage.first.lanes()))
                     && parameter.only_indexed
-                    && work.buffer(access.buffer).ty != ElementType::F16;
+                    && !matches!(work.buffer(access.buffer).ty, ElementType::F16 | ElementType::Record(_));
             }
         }
         for (buffer, usage) in &mut usages {
@@ -225,6 +234,11 @@ fn reach(work: &Work, launch: &Launch, access: &Access, part: &Range<usize>) -> 
     access.moved(access.buffer, start..end)
 }
 
+/// The scalar type and the width of the vector that `lanes` elements make.
+fn cell(ty: ElementType, lanes: usize) -> (ElementType, usize) {
+    (ty.scalar(), lanes * ty.size() / ty.scalar().size())
+}
+
 /// The OpenCL C name of a vector, or of the scalar if `width` is 1.
 fn vector(scalar: &str, width: usize) -> String {
     if width > 1 { format!("{scalar}{width}") } else { scalar.into() }
@@ -292,7 +306,8 @@ impl Code<'_> {
     fn register(&mut self, index: usize, access: &Access, pointer: Option<String>, loads: bool) -> String {
         let buffer = self.work.buffer(access.buffer);
         let grid = Grid::new(buffer, self.lead, access).expect("a register has a plain pattern");
-        let ty = vector(buffer.ty.c_name(), grid.lanes);
+        let (scalar, width) = cell(buffer.ty, grid.lanes);
+        let ty = vector(scalar.c_name(), width);
         _ = writeln!(self.body, "    {ty} r{index} = 0;");
         let Some(pointer) = pointer else { return format!("r{index}") };
         let axes = self.lead.global.len();
@@ -353,6 +368,9 @@ impl Code<'_> {
                 {
                     self.parameters.pass(&vector(ty.c_name(), lanes.len()), argument.clone())
                 }
+                Argument::Null => {
+                    format!("(global void*){}", self.parameters.add("global char*", Argument::Null))
+                }
                 Argument::Local(_) => {
                     format!("(local void*){}", self.parameters.add("local long16*", argument.clone()))
                 }
@@ -373,13 +391,15 @@ impl Code<'_> {
     /// The argument for a buffer. A compiler that sees a float pass from one stage or pointer to another may skip
     /// its rounding, so the value or its address is mixed with a zero that only the launch knows.
     fn buffer(&mut self, name: &str, usage: &Usage, before: &mut String) -> String {
-        let ty = self.work.buffer(usage.first.buffer).ty;
+        let element = self.work.buffer(usage.first.buffer).ty;
+        let (ty, width) = cell(element, usage.lanes);
+        let may_hold_floats = ty.is_float() || !element.is_number();
         let earlier = *self.uses.entry(usage.first.buffer).and_modify(|uses| *uses += 1).or_insert(0);
-        let zero = (ty.is_float() && usage.written && earlier > 0).then(|| self.parameters.number(0));
+        let zero = (may_hold_floats && usage.written && earlier > 0).then(|| self.parameters.number(0));
         let bits = if ty == ElementType::F64 { "ulong" } else { "uint" };
         match (usage.fits_register, zero) {
             (true, Some(zero)) => {
-                let [own, all] = [ty.c_name(), bits].map(|scalar| vector(scalar, usage.lanes));
+                let [own, all] = [ty.c_name(), bits].map(|scalar| vector(scalar, width));
                 _ = writeln!(before, "    {name} = as_{own}(as_{all}({name}) | ({bits}){zero});");
                 format!("&{name}")
             }

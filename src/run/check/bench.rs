@@ -7,8 +7,10 @@ use crate::opencl::{Context, Kernel, Memory, Queue};
 use crate::run::launch::nd_range;
 use crate::types::{ElementType, Number, ParameterKind, Signature, Source};
 
-/// Bytes in each guard. A multiple of every device's alignment for sub-buffers.
+/// The fewest bytes in a guard.
 const GUARD: usize = 16 << 10;
+/// A multiple of every device's alignment for sub-buffers.
+const ALIGNMENT: usize = 4096;
 
 /// The bytes of each copy, guards included.
 pub(super) type Snapshot = Vec<Vec<u8>>;
@@ -63,10 +65,13 @@ impl<'a> Bench<'a> {
                     GuardedCopy { ty, len, guard: 0, inner: Some(all.clone()), all }
                 }
                 None => {
-                    let all = context.allocate(device, buffer.bytes() + 2 * GUARD)?;
+                    let aligned_elements = (ALIGNMENT >> ty.size().trailing_zeros()).max(1);
+                    let guard = GUARD.div_ceil(ty.size()).next_multiple_of(aligned_elements);
+                    let start = guard * ty.size();
+                    let all = context.allocate(device, buffer.bytes() + 2 * start)?;
                     let inner =
-                        (len > 0).then(|| all.sub_buffer(GUARD..GUARD + buffer.bytes())).transpose()?;
-                    GuardedCopy { ty, len, guard: GUARD / ty.size(), all, inner }
+                        (len > 0).then(|| all.sub_buffer(start..start + buffer.bytes())).transpose()?;
+                    GuardedCopy { ty, len, guard, all, inner }
                 }
             });
         }
@@ -127,6 +132,7 @@ impl<'a> Bench<'a> {
                 }
                 Argument::Scalar(scalar) => kernel.set_bytes(index, &scalar.encode(&self.values)?)?,
                 Argument::Bytes(bytes) => kernel.set_bytes(index, bytes)?,
+                Argument::Null => kernel.set_memory(index, None)?,
                 Argument::Local(bytes) => kernel.set_local(index, *bytes)?,
                 Argument::Sampler(sampling) => {
                     samplers.push(self.context.sampler(self.device, *sampling)?);

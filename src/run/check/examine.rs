@@ -149,7 +149,15 @@ impl<'e, 'b> Experiment<'e, 'b> {
         for &(copy, at) in places {
             let ty = self.bench.copies[copy].ty;
             let element = &mut snapshot[copy][at * ty.size()..][..ty.size()];
-            disturb(ty, element, at + 7 * copy, style);
+            if ty.is_number() {
+                disturb(ty, element, at + 7 * copy, style);
+                continue;
+            }
+            // Bytes whose fields are not known may hold indices, so only the first of every eight changes.
+            let slots = ty.slots().into_iter().step_by(if ty.is_opaque() { 8 } else { 1 });
+            for (offset, ty) in slots {
+                disturb(ty, &mut element[offset..][..ty.size()], at + 7 * copy, style);
+            }
         }
         snapshot
     }

@@ -145,6 +145,7 @@ impl Parameter {
         Ok(match argument {
             Argument::Scalar(scalar) => Self::Value(Value::new(scalar)),
             Argument::Bytes(bytes) => Self::Value(Value::Constant(bytes[..].into())),
+            Argument::Null => Self::Memory(None),
             Argument::Local(bytes) => Self::Local(*bytes),
             Argument::Sampler(sampling) => Self::Sampler(sampler(*sampling)?),
             _ => unreachable!("the caller locates buffers"),

@@ -14,6 +14,7 @@ use crate::plan::Traffic;
 use crate::plan::ir::Piece;
 use crate::run::alert::Alert;
 use crate::run::{Error, Result};
+use crate::types::HOST_ALIGNMENT;
 
 impl Engine {
     /// Gives buffers the contents that the graph declares.
@@ -48,8 +49,10 @@ impl Engine {
 
     /// Whether `bytes` can become the host's copy of a buffer as they are, before the first run.
     fn can_keep(&self, buffer: BufferIndex, bytes: &[u8]) -> bool {
+        // A type's size is a multiple of its alignment.
+        let alignment = 1 << self.plan.work.buffer(buffer).ty.size().trailing_zeros();
         self.is_one_storage(buffer)
-            && bytes.as_ptr().cast::<u64>().is_aligned()
+            && bytes.as_ptr().addr().is_multiple_of(HOST_ALIGNMENT.min(alignment))
             && pinning_device(&self.runtime, &self.plan, buffer).is_none()
     }
 

@@ -100,7 +100,8 @@ pub(in crate::run) fn fill(target: &mut [u8], element: &[u8]) {
         _ if element.iter().all(|&byte| byte == element[0]) => target.fill(element[0]),
         2 => typed::<u16>(target, element),
         4 => typed::<u32>(target, element),
-        _ => typed::<u64>(target, element),
+        8 => typed::<u64>(target, element),
+        size => target.chunks_exact_mut(size).for_each(|each| each.copy_from_slice(element)),
     }
 }
 

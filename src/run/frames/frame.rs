@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::graph::{Buffer, BufferId, BufferIndex, Param};
 use crate::run::engine::{FrameOutput, Lease, Spares};
 use crate::run::{Pipeline, Result, Stats};
-use crate::types::{Element, Number};
+use crate::types::{Number, Storable};
 
 /// The inputs of one run, in the memory that they are uploaded from. See [`Feed`](super::Feed).
 ///
@@ -23,7 +23,7 @@ pub struct Frame<'p> {
 impl Frame<'_> {
     /// The memory for a buffer's new contents, pinned if that helps a device. Write all of it: what
     /// it holds when first asked for is unspecified.
-    pub fn input<T: Element>(&mut self, buffer: Buffer<T>) -> Result<&mut [T]> {
+    pub fn input<T: Storable>(&mut self, buffer: Buffer<T>) -> Result<&mut [T]> {
         self.lend(self.pipeline.resolve(buffer)?).map(bytemuck::cast_slice_mut)
     }
 
@@ -33,7 +33,7 @@ impl Frame<'_> {
     }
 
     /// Copies `data` into [`input`](Self::input).
-    pub fn set<T: Element>(&mut self, buffer: Buffer<T>, data: &[T]) -> Result<()> {
+    pub fn set<T: Storable>(&mut self, buffer: Buffer<T>, data: &[T]) -> Result<()> {
         self.set_bytes(buffer.id(), bytemuck::cast_slice(data))
     }
 
@@ -82,7 +82,7 @@ impl Finished<'_> {
     }
 
     /// The contents of a whole output.
-    pub fn get<T: Element>(&self, buffer: Buffer<T>) -> Result<&[T]> {
+    pub fn get<T: Storable>(&self, buffer: Buffer<T>) -> Result<&[T]> {
         self.get_bytes(buffer.id()).map(bytemuck::cast_slice)
     }
 

@@ -11,14 +11,14 @@ use crate::graph::{
 };
 use crate::opencl::{self, Memory, RawHandle};
 use crate::run::host_memory::NOWHERE;
-use crate::types::{Element, ElementType, ImageFormat, ImageSize, Site};
+use crate::types::{ElementType, ImageFormat, ImageSize, Site, Storable};
 
 /// Making buffers. A shape is row-major, and a buffer starts as zeros. It takes memory only where it is
 /// used, until it is freed or the stream is dropped.
 impl Stream {
     /// Makes a buffer.
-    pub fn buffer<T: Element>(&mut self, name: &str, shape: impl AsRef<[usize]>) -> Result<Buffer<T>> {
-        self.buffer_any(name, T::TYPE, shape.as_ref()).map(Buffer::from_id)
+    pub fn buffer<T: Storable>(&mut self, name: &str, shape: impl AsRef<[usize]>) -> Result<Buffer<T>> {
+        self.buffer_any(name, ElementType::of::<T>(), shape.as_ref()).map(Buffer::from_id)
     }
 
     /// As [`buffer`](Self::buffer), for a type that is known only at run time.
@@ -27,7 +27,7 @@ impl Stream {
     }
 
     /// Makes a buffer that starts as `data`.
-    pub fn data<T: Element>(
+    pub fn data<T: Storable>(
         &mut self,
         name: &str,
         shape: impl AsRef<[usize]>,
@@ -39,7 +39,7 @@ impl Stream {
     }
 
     /// Makes a 2-D or 3-D image, as [`Graph::image`] does.
-    pub fn image<T: Element>(
+    pub fn image<T: Storable>(
         &mut self,
         name: &str,
         format: ImageFormat,
@@ -59,7 +59,7 @@ impl Stream {
     /// The stream may keep newer contents elsewhere. After [`wait`](Self::wait) for a write to it, or
     /// [`finish`](Self::finish), they are in `memory`, and its owner may use or change them there until
     /// the stream next does. Freeing it or dropping the stream also puts them there.
-    pub fn adopt<T: Element>(&mut self, name: &str, memory: &Memory) -> Result<Buffer<T>> {
+    pub fn adopt<T: Storable>(&mut self, name: &str, memory: &Memory) -> Result<Buffer<T>> {
         self.check_adoptable(name, memory)?;
         let buffer = match memory.image() {
             Some((format, size)) => self.image(name, format, size)?,
@@ -120,7 +120,7 @@ impl Stream {
     /// # Safety
     ///
     /// `raw` must be a valid `cl_mem`, and must not overlap another buffer of the stream.
-    pub unsafe fn adopt_raw<T: Element>(
+    pub unsafe fn adopt_raw<T: Storable>(
         &mut self,
         name: &str,
         device: usize,

@@ -2,16 +2,16 @@
 
 use super::{Result, Stream};
 use crate::graph::{Access, Buffer, BufferUse, Mistake, Mode, Read, Subject, Write};
-use crate::types::{Element, Site};
+use crate::types::{Site, Storable};
 
 impl Stream {
     /// The contents of a buffer or image. It waits for the last write to it, and for nothing else.
-    pub fn get<T: Element>(&mut self, buffer: Buffer<T>) -> Result<&[T]> {
+    pub fn get<T: Storable>(&mut self, buffer: Buffer<T>) -> Result<&[T]> {
         self.get_range(buffer.read())
     }
 
     /// As [`get`](Self::get), for the elements that `access` covers.
-    pub fn get_range<T: Element>(&mut self, access: Read<T>) -> Result<&[T]> {
+    pub fn get_range<T: Storable>(&mut self, access: Read<T>) -> Result<&[T]> {
         self.get_bytes(access.untyped()).map(bytemuck::cast_slice)
     }
 
@@ -24,12 +24,12 @@ impl Stream {
 
     /// Replaces the contents of a buffer or image. Operations enqueued before still see the old ones,
     /// so it waits for those that use them on the host or have yet to fetch them from there.
-    pub fn set<T: Element>(&mut self, buffer: Buffer<T>, data: &[T]) -> Result<()> {
+    pub fn set<T: Storable>(&mut self, buffer: Buffer<T>, data: &[T]) -> Result<()> {
         self.set_range(buffer.overwrite(), data)
     }
 
     /// As [`set`](Self::set), for the elements that `target` covers.
-    pub fn set_range<T: Element>(&mut self, target: Write<T>, data: &[T]) -> Result<()> {
+    pub fn set_range<T: Storable>(&mut self, target: Write<T>, data: &[T]) -> Result<()> {
         self.set_bytes(target.untyped(), bytemuck::cast_slice(data))
     }
 
@@ -51,7 +51,7 @@ impl Stream {
 
     /// Lends the elements that `access` covers, to change in the memory that they are uploaded from. It
     /// waits as [`set`](Self::set) does. With `overwrite`, what they hold at first is unspecified.
-    pub fn get_mut<T: Element>(&mut self, access: Write<T>) -> Result<&mut [T]> {
+    pub fn get_mut<T: Storable>(&mut self, access: Write<T>) -> Result<&mut [T]> {
         self.get_bytes_mut(access.untyped()).map(bytemuck::cast_slice_mut)
     }
 

@@ -103,6 +103,7 @@ impl Stream {
                 }
                 [&mut launch.global, &mut launch.local, &mut launch.offset].into_iter().for_each(Vec::clear);
                 launch.arguments.clear();
+                launch.casts.clear();
                 (*given, *accesses, *options) = Default::default();
                 data.accesses.clear();
                 data.names.truncate(self.names);

@@ -13,7 +13,7 @@ use crate::graph::{
 use crate::opencl::{self, Event, Memory, Queue};
 use crate::run::engine::command::{Command, Value};
 use crate::run::engine::fill;
-use crate::types::{Element, Number, Site};
+use crate::types::{Number, Site, Storable};
 
 /// What [foreign work](Stream::foreign) is given. Each part has a `raw` method for a C API.
 #[derive(Clone, Copy, Debug)]
@@ -70,12 +70,12 @@ impl Stream {
     }
 
     /// Copies all of `from` to the start of `to`.
-    pub fn copy<T: Element>(&mut self, from: Buffer<T>, to: Buffer<T>) -> Result<()> {
+    pub fn copy<T: Storable>(&mut self, from: Buffer<T>, to: Buffer<T>) -> Result<()> {
         self.copy_range(from.read(), to, 0)
     }
 
     /// Copies the elements that `from` covers into `to`, starting at element `at`.
-    pub fn copy_range<T: Element>(&mut self, from: Read<T>, to: Buffer<T>, at: usize) -> Result<()> {
+    pub fn copy_range<T: Storable>(&mut self, from: Read<T>, to: Buffer<T>, at: usize) -> Result<()> {
         self.copy_any(from.untyped(), to.id(), at)
     }
 
@@ -99,12 +99,12 @@ impl Stream {
     }
 
     /// Sets every element of `buffer` to `value`.
-    pub fn fill<T: Element>(&mut self, buffer: Buffer<T>, value: T) -> Result<()> {
+    pub fn fill<T: Storable>(&mut self, buffer: Buffer<T>, value: T) -> Result<()> {
         self.fill_range(buffer.overwrite(), value)
     }
 
     /// Sets the elements that `target` covers to `value`.
-    pub fn fill_range<T: Element>(&mut self, target: Write<T>, value: T) -> Result<()> {
+    pub fn fill_range<T: Storable>(&mut self, target: Write<T>, value: T) -> Result<()> {
         self.fill_bytes(target.untyped(), bytemuck::bytes_of(&value).to_vec())
     }
 
@@ -122,10 +122,11 @@ impl Stream {
         Builder(self.reset()).fill_with(target, 0.into());
         let accesses = self.checked()?;
         let pattern = Value::Constant(element[..].into());
-        self.built_in(NodeKind::Fill, &accesses, |stream, site| {
-            Command::Fill(stream.region(&accesses[0], site), pattern)
-        })
-        .unwrap_or_else(|| {
+        let command = |stream: &Self, site| Command::Fill(stream.region(&accesses[0], site), pattern);
+        // OpenCL repeats no other patterns.
+        let suits_a_device = element.len().is_power_of_two() && element.len() <= 128;
+        let on_device = if suits_a_device { self.built_in(NodeKind::Fill, &accesses, command) } else { None };
+        on_device.unwrap_or_else(|| {
             let uses = [target.with_mode(Mode::Overwrite).with_pattern(None)];
             self.call(NodeKind::Fill, "fill", &uses[..], move |mut bytes| {
                 if let [Bytes::Write(target)] = &mut bytes[..] {

@@ -11,7 +11,7 @@ use crate::plan::Traffic;
 use crate::run::engine::{Engine, home_device};
 use crate::run::handle::Ticket;
 use crate::run::{Pipeline, Run, Stats};
-use crate::types::{Element, Number, Site};
+use crate::types::{Number, Site, Storable};
 
 /// A run of a [`Pipeline`] that is being described.
 #[must_use = "nothing runs until `enqueue` is called"]
@@ -44,7 +44,7 @@ impl Stream {
 
 impl PipelineRun<'_> {
     /// Gives the pipeline's buffer `inner` the contents of the stream's buffer `from`, before the run.
-    pub fn input<T: Element>(self, inner: Buffer<T>, from: Buffer<T>) -> Self {
+    pub fn input<T: Storable>(self, inner: Buffer<T>, from: Buffer<T>) -> Self {
         self.input_any(inner.id(), from.id())
     }
 
@@ -54,7 +54,7 @@ impl PipelineRun<'_> {
     }
 
     /// Gives the stream's buffer `to` the contents of the pipeline's output `inner`, after the run.
-    pub fn output<T: Element>(self, inner: Buffer<T>, to: Buffer<T>) -> Self {
+    pub fn output<T: Storable>(self, inner: Buffer<T>, to: Buffer<T>) -> Self {
         self.output_any(inner.id(), to.id())
     }
 
@@ -74,8 +74,11 @@ impl PipelineRun<'_> {
             let plan = pipeline.plan();
             let sides = [(plan.graph().declared(), inner), (stream.graph.declared(), outer)];
             let [a, b] = sides.map(|(data, id)| data.buffer(id));
-            let differences =
-                [("type", a.ty != b.ty), ("size", a.len != b.len), ("image format", a.image() != b.image())];
+            let differences = [
+                ("type", !a.ty.matches(b.ty)),
+                ("size", a.len != b.len),
+                ("image format", a.image() != b.image()),
+            ];
             if let Some(&(what, _)) = differences.iter().find(|(_, differs)| *differs) {
                 let [first, second] = sides.map(|(data, id)| data.buffer_name(id).into());
                 return Err(stream.refuse(Subject::Graph, Mistake::Incompatible { first, second, what }));

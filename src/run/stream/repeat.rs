@@ -37,6 +37,9 @@ fn number(argument: &Argument) -> Option<&Number> {
 impl LaunchForm {
     /// Of the node, before it is bound. `None` if a later one could not be judged by it.
     pub fn of(data: &Declarations, launch: &Launch) -> Option<Self> {
+        if !launch.casts.is_empty() {
+            return None;
+        }
         let mut buffers = Vec::new();
         let mut numbers = Vec::new();
         let mut others = Vec::new();

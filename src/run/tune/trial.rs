@@ -159,6 +159,16 @@ impl Trial<'_> {
 
 /// The bytes of some random elements. No integer is zero, since a kernel may divide by it.
 fn random(ty: ElementType, len: usize, data: Data, rng: &mut fastrand::Rng) -> Vec<u8> {
+    if !ty.is_number() {
+        let mut bytes = vec![0; len * ty.size()];
+        let slots = ty.slots();
+        for element in bytes.chunks_exact_mut(ty.size()) {
+            for &(offset, ty) in &slots {
+                element[offset..][..ty.size()].copy_from_slice(&random(ty, 1, data, rng));
+            }
+        }
+        return bytes;
+    }
     let floats = (0..len).map(|_| match data {
         Data::Positive => 0.25 + rng.f64(),
         Data::Signed => 4.0 * rng.f64() - 2.0,

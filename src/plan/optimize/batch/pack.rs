@@ -33,7 +33,9 @@ pub(super) struct Packs<'w> {
 
 /// In elements. No type that is larger than a buffer can be read from it.
 fn alignment(buffer: &BufferDecl) -> usize {
-    (1 << buffer.bytes().ilog2()).min(ALIGNMENT) / buffer.ty.size()
+    let bytes = (1 << buffer.bytes().ilog2()).min(ALIGNMENT);
+    // A record's size need not be a power of two.
+    (bytes >> buffer.ty.size().trailing_zeros()).max(1)
 }
 
 impl<'w> Packs<'w> {
@@ -131,7 +133,11 @@ impl<'w> Packs<'w> {
     /// Must come before any other buffer is added.
     pub fn declare(&self, new: &mut Rewriter<'_>) {
         for (index, &(ty, len)) in self.packs.iter().enumerate() {
-            new.work.catalog_mut().add_buffer(&format!("(small {ty} buffers {})", index + 1), ty, &[len]);
+            new.work.catalog_mut().add_buffer(
+                &format!("(small {} buffers {})", ty.name(), index + 1),
+                ty,
+                &[len],
+            );
         }
         for (&buffer, (pack, range)) in &self.places {
             new.work.packing.places.insert(buffer, PackPlace { pack: *pack, start: range.start });

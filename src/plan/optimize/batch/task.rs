@@ -128,7 +128,7 @@ pub(super) fn task<'w>(
     } else if kernel.cooperates && items > device.capabilities.max_work_item_sizes[0] {
         Err("its work-group does not fit along one axis".into())
     } else if !kernel.parameters.iter().zip(&launch.arguments).all(passable) {
-        Err("it takes an image, a sampler, a struct or a `half`".into())
+        Err("it takes an image, a sampler, a struct, a null pointer or a `half`".into())
     } else if launch.arguments.len() > MAX_ARGUMENTS || launch.offset.iter().any(large) {
         Err(format!("it has over {MAX_ARGUMENTS} arguments, or an offset beyond 32 bits"))
     } else if known.is_some_and(|time| time > LONG * device.speed.launch_us) {

@@ -139,7 +139,8 @@ fn devices(judge: &Eligibility<'_>, id: WorkId, wide: &Wide) -> Result<Vec<usize
         let limits = &judge.machine.devices[device].capabilities;
         let has = |access: &Access| {
             let buffer = work.buffer(access.buffer);
-            (limits.images || buffer.image().is_none()) && (limits.doubles || buffer.ty != ElementType::F64)
+            (limits.images || buffer.image().is_none())
+                && (limits.doubles || buffer.ty.scalar() != ElementType::F64)
         };
         accesses().all(has)
             && wide.stages.iter().all(|each| judge.kernel(&each.launch, &each.accesses, device).is_ok())
