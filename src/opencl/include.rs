@@ -38,8 +38,22 @@ pub(super) struct Snapshot {
 struct File {
     path: PathBuf,
     text: String,
-    /// Each header name in `text`, with its quotes, and the file that it means.
-    includes: Vec<(Range<usize>, usize)>,
+    includes: Vec<Include>,
+}
+
+struct Include {
+    /// Where the header's name is, with its quotes.
+    name: Range<usize>,
+    /// The index of the file that it means.
+    file: usize,
+}
+
+/// The headers that have been read so far.
+#[derive(Default)]
+struct Headers {
+    /// By their canonical paths.
+    indices: FxHashMap<PathBuf, usize>,
+    bytes: usize,
 }
 
 /// What to give the compiler. The headers exist until this is dropped.
@@ -79,32 +93,41 @@ impl Snapshot {
     }
 
     fn follow_includes(&mut self) -> Result<()> {
-        let mut known = FxHashMap::default();
-        let (mut next, mut bytes) = (0, 0);
+        let mut headers = Headers::default();
+        // Each file may add more.
+        let mut next = 0;
         while let Some(file) = self.files.get(next) {
             let Includes { names, complete } = Includes::of(&file.text);
             self.complete &= complete;
             for name in names {
                 // One that is missing may be under a false `#if`; otherwise the compiler will say so.
                 let Some(path) = self.find(&self.files[next], &name) else { continue };
-                let real = path.canonicalize().map_err(Error::io(&path))?;
-                let index = *known.entry(real).or_insert(self.files.len());
-                if index == self.files.len() {
-                    let text = read_file(&path)?;
-                    bytes += text.len();
-                    ensure!(
-                        index <= MAX_HEADERS && bytes <= MAX_SOURCE_BYTES,
-                        "`{}` includes more than the limit of {MAX_HEADERS} files or {} MiB",
-                        self.files[0].path.display(),
-                        MAX_SOURCE_BYTES >> 20
-                    );
-                    self.files.push(File::new(path, &text)?);
-                }
-                self.files[next].includes.push((name, index));
+                let file = self.add_header(path, &mut headers)?;
+                self.files[next].includes.push(Include { name, file });
             }
             next += 1;
         }
         Ok(())
+    }
+
+    /// Reads a header unless it is known, and returns its index among the files.
+    fn add_header(&mut self, path: PathBuf, headers: &mut Headers) -> Result<usize> {
+        let real = path.canonicalize().map_err(Error::io(&path))?;
+        if let Some(&known) = headers.indices.get(&real) {
+            return Ok(known);
+        }
+        let index = self.files.len();
+        let text = read_file(&path)?;
+        headers.bytes += text.len();
+        ensure!(
+            index <= MAX_HEADERS && headers.bytes <= MAX_SOURCE_BYTES,
+            "`{}` includes more than the limit of {MAX_HEADERS} files or {} MiB",
+            self.files[0].path.display(),
+            MAX_SOURCE_BYTES >> 20
+        );
+        headers.indices.insert(real, index);
+        self.files.push(File::new(path, &text)?);
+        Ok(index)
     }
 
     fn find(&self, includer: &File, quoted: &Range<usize>) -> Option<PathBuf> {
@@ -157,7 +180,8 @@ impl Source {
     /// The source and then each header that it includes.
     pub(crate) fn files(&self) -> Result<Vec<SourceFile>> {
         let plain = |File { text, includes, .. }| {
-            let includes = includes.into_iter().map(|(name, index)| (text[name].to_owned(), index)).collect();
+            let includes =
+                includes.into_iter().map(|Include { name, file }| (text[name].to_owned(), file)).collect();
             SourceFile { text, includes }
         };
         Ok(Snapshot::take(self)?.files.into_iter().map(plain).collect())
@@ -175,9 +199,9 @@ impl File {
         let name = self.path.to_string_lossy().replace('\\', "\\\\").replace('"', "\\\"");
         let mut text = format!("#line 1 \"{}\"\n", name.replace(char::is_control, " "));
         let mut done = 0;
-        for (name, index) in &self.includes {
-            let _ =
-                write!(text, "{}\"{}\"", &self.text[done..name.start], copy_path(headers, *index).display());
+        for Include { name, file } in &self.includes {
+            text += &self.text[done..name.start];
+            _ = write!(text, "\"{}\"", copy_path(headers, *file).display());
             done = name.end;
         }
         text + &self.text[done..] + "\n"

@@ -16,10 +16,11 @@ use super::report::{Cause, blame};
 use super::wire::{Request, Wire, WireOperation};
 use crate::run::{Error, Result};
 
-/// Data goes in about `CHUNKS` messages of a size in this range. MPI counts bytes in 31 bits, and each
+/// Data goes in about `CHUNKS` messages of a size between these. MPI counts bytes in 31 bits, and each
 /// chunk that ends shows a waiting rank that it is worth looking again soon.
-const CHUNK_BYTES: (usize, usize) = (1 << 20, 1 << 30);
 const CHUNKS: usize = 256;
+const SMALLEST_CHUNK: usize = 1 << 20;
+const LARGEST_CHUNK: usize = 1 << 30;
 
 /// What the ranks meet for.
 #[derive(Clone, Copy)]
@@ -77,6 +78,71 @@ impl Pause {
     }
 }
 
+/// What a rank brings to a meeting. All learn the greatest of each field.
+#[derive(Clone, Copy, Default)]
+struct Ballot {
+    /// One more than its rank if it has left, and otherwise 0.
+    left: u64,
+    report_bytes: u64,
+    value: u64,
+    purpose: u64,
+    /// The greatest of these gives the least purpose.
+    complement: u64,
+}
+
+type BallotWords = [u64; 5];
+
+impl Ballot {
+    /// Some MPIs compare words as if they had a sign, so the complement is kept small.
+    const PURPOSES: u64 = u8::MAX as u64;
+
+    fn new(purpose: Purpose, value: u64, report_bytes: usize) -> Self {
+        let purpose = purpose as u64;
+        let complement = Self::PURPOSES - purpose;
+        Self { left: 0, report_bytes: report_bytes as u64, value, purpose, complement }
+    }
+
+    fn leaving(rank: usize) -> Self {
+        Self { left: rank as u64 + 1, ..Self::default() }
+    }
+
+    fn to_words(self) -> BallotWords {
+        [self.left, self.report_bytes, self.value, self.purpose, self.complement]
+    }
+
+    fn from_words([left, report_bytes, value, purpose, complement]: BallotWords) -> Self {
+        Self { left, report_bytes, value, purpose, complement }
+    }
+
+    /// Of the greatest of all ballots: whether every rank has come, and for the same purpose.
+    fn check(self) -> Result<()> {
+        if let Some(rank) = self.left.checked_sub(1) {
+            let why = format!("rank {rank} has left: it dropped this pipeline or its cluster");
+            return Err(Error::Cluster(why));
+        }
+        let least_purpose = Self::PURPOSES - self.complement;
+        if self.purpose != least_purpose {
+            return Err(Error::Cluster("the ranks did not make the same calls in the same order".into()));
+        }
+        Ok(())
+    }
+}
+
+/// The memory of a meeting, which MPI uses until that is over.
+#[derive(Default)]
+struct Ballots {
+    own: BallotWords,
+    greatest: BallotWords,
+}
+
+/// What a look at the network has found.
+pub(in crate::run) struct Movement {
+    /// Whether any operation has ended since the last look.
+    pub has_progressed: bool,
+    /// The tokens of the transfers that are now over.
+    pub finished: Vec<u32>,
+}
+
 /// Why an operation is in progress.
 enum Open {
     /// It uses this memory.
@@ -89,22 +155,33 @@ enum Open {
 struct Line {
     wire: Box<dyn Wire>,
     open: FxHashMap<Request, Open>,
-    /// What this rank brings to a meeting and what all do: who has left, the longest report, a value,
-    /// and the purpose and its complement.
-    words: Box<[[u64; 5]; 2]>,
+    ballots: Box<Ballots>,
     /// How many chunks each token has left, and the tokens that have none.
     chunks: FxHashMap<u32, usize>,
     moved: Vec<u32>,
 }
 
 impl Line {
+    fn new(wire: Box<dyn Wire>) -> Self {
+        Self {
+            wire,
+            open: FxHashMap::default(),
+            ballots: Box::default(),
+            chunks: FxHashMap::default(),
+            moved: Vec::new(),
+        }
+    }
+
     /// Says whether anything ended.
     fn poll(&mut self) -> bool {
         let finished = self.wire.finished();
         for request in &finished {
             if let Some(Open::Chunk(token)) = self.open.remove(request) {
-                let left = self.chunks.entry(token).and_modify(|left| *left -= 1).or_default();
-                self.moved.extend((*left == 0).then_some(token));
+                let left = self.chunks.get_mut(&token).expect("a transfer counts its chunks first");
+                *left -= 1;
+                if *left == 0 {
+                    self.moved.push(token);
+                }
             }
         }
         !finished.is_empty()
@@ -123,12 +200,31 @@ impl Line {
         }
     }
 
-    fn start_meeting(&mut self, words: [u64; 5]) {
-        let [own, all] = &mut *self.words;
-        *own = words;
-        // SAFETY: the words are boxed, and the line is flushed before they are used or freed.
+    fn start_meeting(&mut self, ballot: Ballot) {
+        let Ballots { own, greatest: all } = &mut *self.ballots;
+        *own = ballot.to_words();
+        // SAFETY: the ballots are boxed, and the line is flushed before they are used or freed.
         let request = unsafe { self.wire.start(WireOperation::Max { own, all }) };
         self.open.insert(request, Open::Awaited);
+    }
+
+    /// Every rank's report, less the empty ones. None is longer than `longest`.
+    fn gather<T: DeserializeOwned>(&mut self, mut own: Vec<u8>, longest: usize) -> Result<Vec<T>> {
+        if longest == 0 {
+            return Ok(Vec::new());
+        }
+        // JSON may end in spaces, and ours never starts with one.
+        own.resize(longest, b' ');
+        let mut all = vec![0; longest * self.wire.ranks()];
+        // SAFETY: both are left alone until the line is flushed.
+        let request = unsafe { self.wire.start(WireOperation::Gather { own: &own, all: &mut all }) };
+        self.open.insert(request, Open::Awaited);
+        self.flush(&mut |_| {});
+        let made = all.chunks(longest).filter(|report| report[0] != b' ');
+        let reports: Result<_, _> = made.map(serde_json::from_slice).collect();
+        reports.map_err(|error| {
+            Error::Cluster(format!("a rank sent something that this one cannot read: {error}"))
+        })
     }
 
     fn post(&mut self, to: usize, tag: Tag, bytes: Vec<u8>) {
@@ -165,8 +261,7 @@ pub(in crate::run) type Warning<'a> = &'a mut dyn FnMut() -> Option<Cause>;
 
 impl Channel {
     pub(super) fn new(wire: Box<dyn Wire>) -> Self {
-        let (open, words, chunks, moved) = Default::default();
-        Self { line: Some(Line { wire, open, words, chunks, moved }), broken: None, parted: Arc::default() }
+        Self { line: Some(Line::new(wire)), broken: None, parted: Arc::default() }
     }
 
     /// Another channel among the same ranks, which must all have just met.
@@ -209,37 +304,21 @@ impl Channel {
         report: Option<&impl Serialize>,
         warning: Warning<'_>,
     ) -> Result<(u64, Vec<T>)> {
-        self.broken.clone().map_or(Ok(()), Err)?;
-        let mut own = report.map_or_else(Vec::new, encode);
+        if let Some(error) = &self.broken {
+            return Err(error.clone());
+        }
+        let own = report.map_or_else(Vec::new, encode);
         let line = self.line();
-        // Some MPIs compare words as if they had a sign, so the complement is kept small.
-        let complement = |purpose: u64| u64::from(u8::MAX) - purpose;
-        line.start_meeting([0, own.len() as u64, value, purpose as u64, complement(purpose as u64)]);
+        line.start_meeting(Ballot::new(purpose, value, own.len()));
         line.flush(&mut |line| {
-            warning().iter().for_each(|cause| line.post_to_others(Tag::Cancel, &encode(cause)))
+            if let Some(cause) = warning() {
+                line.post_to_others(Tag::Cancel, &encode(&cause));
+            }
         });
-        let [left, longest, value, highest, lowest] = line.words[1];
-        let why = match left.checked_sub(1) {
-            Some(rank) => format!("rank {rank} has left: it dropped this pipeline or its cluster"),
-            None if highest != complement(lowest) => {
-                "the ranks did not make the same calls in the same order".into()
-            }
-            None if longest == 0 => return Ok((value, Vec::new())),
-            None => {
-                own.resize(longest as usize, b' ');
-                let mut all = vec![0; own.len() * line.wire.ranks()];
-                // SAFETY: both are left alone until the line is flushed.
-                let request = unsafe { line.wire.start(WireOperation::Gather { own: &own, all: &mut all }) };
-                line.open.insert(request, Open::Awaited);
-                line.flush(&mut |_| {});
-                let made = all.chunks(own.len()).filter(|report| report[0] != b' ');
-                match made.map(serde_json::from_slice).collect() {
-                    Ok(reports) => return Ok((value, reports)),
-                    Err(error) => format!("a rank sent something that this one cannot read: {error}"),
-                }
-            }
-        };
-        Err(self.broken.insert(Error::Cluster(why)).clone())
+        let greatest = Ballot::from_words(line.ballots.greatest);
+        let reports = greatest.check().and_then(|()| line.gather(own, greatest.report_bytes as usize));
+        self.broken = reports.as_ref().err().cloned();
+        Ok((greatest.value, reports?))
     }
 
     /// Meets, and returns the greatest value, or an error if any rank has one. Values take 63 bits.
@@ -318,10 +397,11 @@ impl Channel {
         !self.line().open.is_empty()
     }
 
-    /// Whether any operation has ended since the last look, and the transfers that are now over.
-    pub fn moved(&mut self) -> (bool, Vec<u32>) {
+    /// Moves messages and data along.
+    pub fn moved(&mut self) -> Movement {
         let line = self.line();
-        (line.poll(), std::mem::take(&mut line.moved))
+        let has_progressed = line.poll();
+        Movement { has_progressed, finished: std::mem::take(&mut line.moved) }
     }
 
     /// Copies each of rank 0's slices to the others' of the same length.
@@ -352,7 +432,7 @@ impl Drop for Channel {
     fn drop(&mut self) {
         let Some(mut line) = self.line.take() else { return };
         if self.broken.is_none() {
-            line.start_meeting([line.wire.rank() as u64 + 1, 0, 0, 0, 0]);
+            line.start_meeting(Ballot::leaving(line.wire.rank()));
         }
         self.parted.0.lock().push(line);
     }
@@ -363,7 +443,7 @@ fn encode(message: &impl Serialize) -> Vec<u8> {
 }
 
 fn chunks(bytes: *mut [u8]) -> impl Iterator<Item = *mut [u8]> {
-    let size = (bytes.len() / CHUNKS).clamp(CHUNK_BYTES.0, CHUNK_BYTES.1);
+    let size = (bytes.len() / CHUNKS).clamp(SMALLEST_CHUNK, LARGEST_CHUNK);
     (0..bytes.len()).step_by(size).map(move |start| {
         std::ptr::slice_from_raw_parts_mut(
             bytes.cast::<u8>().wrapping_add(start),

@@ -22,7 +22,7 @@ use super::rank_state::{RankState, SkipReason, StepMessage, Undone, Unmet};
 use crate::graph::{Access, Mode};
 use crate::plan::State;
 use crate::plan::block::{Action, Sequence, Task};
-use crate::plan::lower::portion::Duty;
+use crate::plan::lower::portion::{Duty, Half};
 use crate::run::cluster::{Cause, Pause, Tag};
 use crate::run::engine::execute::BlockExecution;
 use crate::run::pool::Pool;
@@ -272,12 +272,7 @@ impl<'a> EventLoop<'a> {
         let left_out =
             self.abstains || failures.has_any() && failures.leaves_out(step, block.needs.row(step), sends);
         if let Duty::Send(to) | Duty::Tell(to) = duty {
-            let undone = failures.so_far().err().filter(|_| left_out).map(|error| SkipReason {
-                cause: Cause::new(&error, self.member.rank),
-                failed: failures.failed(),
-            });
-            let note = StepMessage { block: self.member.unmet.len(), half, undone };
-            self.member.channel.post(to.into(), Tag::Step, &note);
+            self.tell(to, half, left_out);
         }
         let (Duty::Send(peer) | Duty::Receive(peer), Action::Transfer(index)) =
             (duty, block.steps[step as usize].action)
@@ -285,20 +280,35 @@ impl<'a> EventLoop<'a> {
             return true;
         };
         let transfer = &block.transfers[index as usize];
-        let bytes = match (left_out, sends) {
-            (true, true) => return true,
-            (true, false) => &raw mut self.sinks.entry(task).or_insert(vec![0; transfer.bytes])[..],
-            _ => {
-                self.execution.host.bytes(&Access::new(transfer.storage, Mode::Read, transfer.range.clone()))
-            }
+        if left_out && sends {
+            return true;
+        }
+        let bytes = if left_out {
+            // The data comes all the same.
+            &raw mut self.sinks.entry(task).or_insert(vec![0; transfer.bytes])[..]
+        } else {
+            self.execution.host.bytes(&Access::new(transfer.storage, Mode::Read, transfer.range.clone()))
         };
-        if let Some(recording) = self.execution.recording.filter(|_| !sends && !left_out) {
+        if let Some(recording) = self.execution.recording
+            && !sends
+            && !left_out
+        {
             self.begun.insert(task, recording.now());
         }
         // SAFETY: the host's copy was allocated when the block was prepared, and the tasks order this
         // step against all that conflict with it. The task, and so the block, ends only when it has moved.
         unsafe { self.member.channel.transfer(index, peer.into(), sends, bytes, task) };
         false
+    }
+
+    /// Tells a rank that `half` is over, and if it was left out, why.
+    fn tell(&mut self, rank: u16, half: Half, left_out: bool) {
+        let failures = self.execution.failures;
+        let error = failures.so_far().err().filter(|_| left_out);
+        let reason =
+            |error| SkipReason { cause: Cause::new(&error, self.member.rank), failed: failures.failed() };
+        let message = StepMessage { block: self.member.unmet.len(), half, undone: error.map(reason) };
+        self.member.channel.post(rank.into(), Tag::Step, &message);
     }
 
     /// Finishes the tasks that other threads have reported, and says whether there were any.
@@ -322,8 +332,9 @@ impl<'a> EventLoop<'a> {
     /// Takes note of the data and messages that have moved, and says whether any have.
     fn look_at_network(&mut self) -> bool {
         self.member.pass_cancellation(self.execution.failures);
-        let (mut progress, moved) = self.member.channel.moved();
-        for task in moved {
+        let movement = self.member.channel.moved();
+        let mut progress = movement.has_progressed;
+        for task in movement.finished {
             if let Some(start) = self.begun.remove(&task)
                 && let Some(recording) = self.execution.recording
                 && let Task::Host(step) = self.sequence.tasks[task as usize]
