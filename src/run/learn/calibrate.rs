@@ -42,7 +42,8 @@ impl Calibration {
 }
 
 pub(super) fn calibrate(context: &Context, device: usize) -> Result<Calibration> {
-    let (limits, kind) = (context.devices()[device].capabilities(), context.devices()[device].kind());
+    let limits = context.devices()[device].capabilities();
+    let kind = context.devices()[device].kind();
     let program = context.program(device, &Source::new(include_str!("calibrate.cl")))?;
     let queue = context.queue(device, false)?;
     let group = 1 << limits.max_work_group_size.min(limits.max_work_item_sizes[0]).clamp(1, 64).ilog2();
@@ -88,7 +89,8 @@ pub(super) fn calibrate(context: &Context, device: usize) -> Result<Calibration>
     })?;
 
     let crossed = rate(FEWEST_BYTES, most, latency_us, |bytes| {
-        let (data, host) = (context.allocate_undefined(device, bytes)?, context.pinned(device, bytes)?);
+        let data = context.allocate_undefined(device, bytes)?;
+        let host = context.pinned(device, bytes)?;
         queue.fill(&data, &[0; 16], 0, bytes, &[], false)?;
         median(&queue, 3, || {
             // SAFETY: `host` has `bytes` bytes, and `median` waits for the queue before it returns.

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use crate::graph::HostFunction;
 use crate::plan::Plan;
-use crate::plan::block::Action;
+use crate::plan::block::{Action, Timing};
 use crate::plan::cost::{self, Key, address};
 use crate::plan::ir::WorkOp;
 use crate::plan::timeline::profile::Execution;
@@ -17,56 +17,104 @@ use crate::types::Number;
 #[derive(Default)]
 pub(crate) struct Measured {
     pub kernels: BTreeMap<usize, BTreeMap<Key, f64>>,
-    pub functions: BTreeMap<usize, (HostFunction, f64)>,
+    pub functions: BTreeMap<usize, FunctionTime>,
+}
+
+pub(crate) struct FunctionTime {
+    pub function: HostFunction,
+    pub micros: f64,
+}
+
+#[derive(Default)]
+struct Mean {
+    total_nanos: f64,
+    count: f64,
+}
+
+impl Mean {
+    fn add(&mut self, nanos: f64) {
+        self.total_nanos += nanos;
+        self.count += 1.0;
+    }
+
+    fn micros(&self) -> f64 {
+        self.total_nanos / self.count / 1e3
+    }
+}
+
+struct FunctionMean<'p> {
+    function: &'p HostFunction,
+    mean: Mean,
+}
+
+/// The times of some executions so far, by the keys of [`Measured`].
+#[derive(Default)]
+struct Means<'p> {
+    kernels: BTreeMap<usize, BTreeMap<Key, Mean>>,
+    functions: BTreeMap<usize, FunctionMean<'p>>,
+}
+
+impl<'p> Means<'p> {
+    fn on_device(&mut self, device: usize, key: Key) -> &mut Mean {
+        self.kernels.entry(device).or_default().entry(key).or_default()
+    }
+
+    fn on_host(&mut self, function: &'p HostFunction) -> &mut Mean {
+        let fresh = FunctionMean { function, mean: Mean::default() };
+        &mut self.functions.entry(address(function)).or_insert(fresh).mean
+    }
+
+    /// `engines` has the hardware that each device runs on, which CPU devices share.
+    fn add(&mut self, plan: &'p Plan, engines: &[usize], execution: &Execution) {
+        let work = &plan.work;
+        let block = &execution.block;
+        // A kernel's time is known only once those that it overlaps are.
+        let mut spans = Vec::new();
+        let mut launches = Vec::new();
+        for &Timing { step, start, end, .. } in &execution.timings {
+            let step = block.steps[step as usize];
+            let nanos = (end - start) as f64;
+            match (step.action, step.site.device()) {
+                (Action::Transfer(index), Some(device)) => {
+                    if let Some(key) = block.transfers[index as usize].learning_key(work) {
+                        self.on_device(device, key).add(nanos);
+                    }
+                }
+                (Action::Run(node), _) if matches!(work.node(node).op, WorkOp::Host) => {
+                    let (function, _) = work.function(node);
+                    self.on_host(function).add(nanos);
+                }
+                (Action::Run(node), Some(device)) => {
+                    let WorkOp::Kernel(launch) = &work.node(node).op else { continue };
+                    let share = cost::share(launch, &plan.machine.devices[device]);
+                    spans.push(Span { engine: engines[device], start, end, share });
+                    launches.push((device, Key::new(work, launch, work.accesses(node))));
+                }
+                _ => {}
+            }
+        }
+        for ((device, key), nanos) in launches.into_iter().zip(alone(&spans)) {
+            self.on_device(device, key).add(nanos);
+        }
+    }
 }
 
 impl Measured {
     /// The mean of each over these executions.
     pub fn of(plan: &Plan, executions: &[Execution]) -> Self {
-        let (data, engines) = (&plan.work, plan.machine.engines());
-        let (mut kernels, mut functions) = (BTreeMap::new(), BTreeMap::new());
-        let mut add = |key: (usize, Key), nanos: f64| {
-            let (sum, count) = kernels.entry(key).or_insert((0.0, 0.0));
-            (*sum, *count) = (*sum + nanos, *count + 1.0);
-        };
+        let engines = plan.machine.engines();
+        let mut means = Means::default();
         for execution in executions {
-            let (mut spans, mut keys) = (Vec::new(), Vec::new());
-            for timing in &execution.timings {
-                let step = execution.block.steps[timing.step as usize];
-                if let (Action::Transfer(index), Some(device)) = (step.action, step.site.device())
-                    && let Some(key) = execution.block.transfers[index as usize].learning_key(data)
-                {
-                    add((device, key), (timing.end - timing.start) as f64);
-                }
-                let Action::Run(node) = step.action else { continue };
-                match (&data.node(node).op, step.site.device()) {
-                    (WorkOp::Kernel(launch), Some(device)) => {
-                        let share = cost::share(launch, &plan.machine.devices[device]);
-                        spans.push(Span {
-                            engine: engines[device],
-                            start: timing.start,
-                            end: timing.end,
-                            share,
-                        });
-                        keys.push((device, Key::new(data, launch, data.accesses(node))));
-                    }
-                    (WorkOp::Host, _) => {
-                        let (function, _) = data.function(node);
-                        let (_, sum, count) =
-                            functions.entry(address(function)).or_insert((function, 0.0, 0.0));
-                        (*sum, *count) = (*sum + (timing.end - timing.start) as f64, *count + 1.0);
-                    }
-                    _ => {}
-                }
-            }
-            keys.into_iter().zip(alone(&spans)).for_each(|(key, nanos)| add(key, nanos));
+            means.add(plan, &engines, execution);
         }
         let mut measured = Self::default();
-        for ((device, key), (sum, count)) in kernels {
-            measured.kernels.entry(device).or_default().insert(key, sum / count / 1e3);
+        for (device, kernels) in means.kernels {
+            let times = kernels.into_iter().map(|(key, mean)| (key, mean.micros()));
+            measured.kernels.insert(device, times.collect());
         }
-        for (address, (function, sum, count)) in functions {
-            measured.functions.insert(address, (function.clone(), sum / count / 1e3));
+        for (address, FunctionMean { function, mean }) in means.functions {
+            let time = FunctionTime { function: function.clone(), micros: mean.micros() };
+            measured.functions.insert(address, time);
         }
         measured
     }
@@ -82,46 +130,70 @@ impl Measured {
     /// Keeps the least of each, since cold caches and other programs only ever add time. Returns the
     /// part of the total that went, or 1 if anything is new.
     pub fn keep_least(&mut self, other: Self) -> f64 {
-        let (mut total, mut gone, mut new) = (f64::MIN_POSITIVE, 0.0, false);
+        let mut total = f64::MIN_POSITIVE;
+        let mut gone = 0.0;
+        let mut any_new = false;
         let mut lower = |old: &mut f64, micros: f64| {
-            new |= old.is_infinite();
-            (total, gone) = (total + *old, gone + (*old - micros).max(0.0));
+            any_new |= old.is_infinite();
+            total += *old;
+            gone += (*old - micros).max(0.0);
             *old = old.min(micros);
         };
         for (device, times) in other.kernels {
             let known = self.kernels.entry(device).or_default();
-            times
-                .into_iter()
-                .for_each(|(key, micros)| lower(known.entry(key).or_insert(f64::INFINITY), micros));
+            for (key, micros) in times {
+                lower(known.entry(key).or_insert(f64::INFINITY), micros);
+            }
         }
-        for (address, (function, micros)) in other.functions {
-            lower(&mut self.functions.entry(address).or_insert((function, f64::INFINITY)).1, micros);
+        for (address, FunctionTime { function, micros }) in other.functions {
+            let unknown = FunctionTime { function, micros: f64::INFINITY };
+            lower(&mut self.functions.entry(address).or_insert(unknown).micros, micros);
         }
-        if new { 1.0 } else { gone / total }
+        if any_new { 1.0 } else { gone / total }
     }
 }
 
+/// When a kernel ran.
 struct Span {
     engine: usize,
     start: u64,
     end: u64,
+    /// The part of its engine that it fills.
     share: f64,
 }
 
+/// The start or end of a span. They sort by engine, and then by time.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Boundary {
+    engine: usize,
+    at: u64,
+    is_end: bool,
+    span: usize,
+}
+
+/// The nanoseconds that each span would have taken with its engine to itself.
 fn alone(spans: &[Span]) -> Vec<f64> {
-    let edges = |(index, span): (usize, &Span)| {
-        [(span.engine, span.start, false, index), (span.engine, span.end, true, index)]
-    };
-    let mut edges: Vec<_> = spans.iter().enumerate().flat_map(edges).collect();
-    edges.sort_unstable();
+    let mut boundaries = Vec::new();
+    for (span, &Span { engine, start, end, .. }) in spans.iter().enumerate() {
+        boundaries.push(Boundary { engine, at: start, is_end: false, span });
+        boundaries.push(Boundary { engine, at: end, is_end: true, span });
+    }
+    boundaries.sort_unstable();
     let mut times = vec![0.0; spans.len()];
-    for edges in edges.chunk_by(|a, b| a.0 == b.0) {
-        let (mut clock, mut load, mut before) = (0.0, 0.0_f64, edges[0].1);
-        for &(_, at, ends, index) in edges {
-            (clock, before) = (clock + (at - before) as f64 / load.max(1.0), at);
-            let sign = if ends { 1.0 } else { -1.0 };
-            times[index] += sign * clock;
-            load -= sign * spans[index].share;
+    for of_engine in boundaries.chunk_by(|a, b| a.engine == b.engine) {
+        let mut slowed_clock = 0.0;
+        let mut load = 0.0_f64;
+        let mut previous = of_engine[0].at;
+        for &Boundary { at, is_end, span, .. } in of_engine {
+            slowed_clock += (at - previous) as f64 / load.max(1.0);
+            previous = at;
+            if is_end {
+                times[span] += slowed_clock;
+                load -= spans[span].share;
+            } else {
+                times[span] -= slowed_clock;
+                load += spans[span].share;
+            }
         }
     }
     times

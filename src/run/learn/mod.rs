@@ -88,6 +88,13 @@ struct Former {
     trial: Trial,
 }
 
+/// For how long, and in how many reports in a row, runs have been far from the pace that they were timed at.
+#[derive(Default)]
+struct Drift {
+    micros: f64,
+    reports: u32,
+}
+
 pub(super) struct Learner {
     runtime: Runtime,
     /// Whether other costs could give another plan.
@@ -112,8 +119,8 @@ pub(super) struct Learner {
     /// What `spent` must grow by for timing, and for planning, to be affordable.
     timing_price: f64,
     review_price: f64,
-    /// For how long, and in how many reports, runs have been far from `timed_pace`.
-    drift: (f64, u32),
+    drift: Drift,
+    /// The pace once the steps were last timed.
     timed_pace: Option<f64>,
     timed_runs: u32,
     rounds: FxHashMap<u32, u32>,
@@ -152,7 +159,7 @@ impl Learner {
             tune_at: tuning_price(runtime, plan),
             timing_price: 0.0,
             review_price,
-            drift: (0.0, 0),
+            drift: Drift::default(),
             timed_pace: None,
             timed_runs: 0,
             rounds: FxHashMap::default(),
@@ -169,11 +176,15 @@ impl Learner {
     }
 
     fn begin(&mut self, plan: &Plan) {
-        let (data, weights) = (&plan.work, cost::weights(&plan.work, &plan.machine));
-        let (mut launches, mut total, mut known) = (0.0, 0.0, true);
+        let work = &plan.work;
+        let weights = cost::weights(work, &plan.machine);
+        let mut launches = 0.0;
+        let mut total = 0.0;
+        let mut known = true;
         for (id, _, device) in plan.launches() {
-            let cost::KernelTime { micros: time, evidence } = cost::kernel(data, id, &plan.machine, device);
-            (launches, total) = (launches + 1.0, total + weights[id.index()] * time);
+            let cost::KernelTime { micros, evidence } = cost::kernel(work, id, &plan.machine, device);
+            launches += 1.0;
+            total += weights[id.index()] * micros;
             known &= evidence == Evidence::Measured;
         }
         self.timing_price = RUN_PER_TIMING * launches;
@@ -181,8 +192,12 @@ impl Learner {
         let free = !known || self.runtime.settings().profile;
         let wait = if free { 0.0 } else { self.timing_price - total };
         self.time_at = if self.times_steps() { self.spent + wait } else { f64::INFINITY };
-        (self.plan_runs, self.pace, self.timed_pace) = (0.0, f64::INFINITY, None);
-        (self.timed_runs, self.least, self.basis) = (0, Measured::default(), plan.machine.clone());
+        self.plan_runs = 0.0;
+        self.pace = f64::INFINITY;
+        self.timed_pace = None;
+        self.timed_runs = 0;
+        self.least = Measured::default();
+        self.basis = plan.machine.clone();
         self.review_at = f64::INFINITY;
         self.review_after(plan.placement.pays_after(), total);
     }
@@ -197,7 +212,9 @@ impl Learner {
 
     /// Stops timing and planning, until runs change their pace.
     pub fn rest(&mut self) {
-        (self.time_at, self.review_at, self.former) = (f64::INFINITY, f64::INFINITY, None);
+        self.time_at = f64::INFINITY;
+        self.review_at = f64::INFINITY;
+        self.former = None;
     }
 
     /// The runs that the pipeline is still expected to make.
@@ -222,7 +239,8 @@ impl Learner {
 
     /// A review kept the plan. Another might not, once `pays_after` runs are expected.
     pub fn kept(&mut self, basis: Machine, pays_after: Option<f64>, took_us: f64) {
-        (self.basis, self.review_at) = (basis, f64::INFINITY);
+        self.basis = basis;
+        self.review_at = f64::INFINITY;
         self.review_price = self.review_price.max(LIFE * took_us);
         self.review_after(pays_after, self.spent / self.runs.max(1.0));
     }
@@ -295,7 +313,7 @@ impl Learner {
         self.rounds.clear();
         self.timed_runs += 1;
         let mut lowered = 1.0;
-        if let (true, Ok(context)) = (good, self.runtime.context()) {
+        if good && let Ok(context) = self.runtime.context() {
             lowered = self.least.keep_least(Measured::of(plan, &executions));
             self.least.add_rounds(plan, values);
             self.runtime.store().add(context, &self.least);
@@ -304,49 +322,71 @@ impl Learner {
             }
         }
         if lowered < SETTLED || self.timed_runs >= TIMED_RUNS {
-            (self.time_at, self.timed_runs, self.least) = (f64::INFINITY, 0, Measured::default());
+            self.time_at = f64::INFINITY;
+            self.timed_runs = 0;
+            self.least = Measured::default();
             self.runtime.store().save();
         }
     }
 
     fn was_wrong(&self, plan: &Plan, machine: &Machine) -> bool {
-        let (data, mut total, mut error) = (&plan.work, 0.0, 0.0);
-        for (id, weight) in data.node_ids().zip(cost::weights(data, machine)) {
-            let (node, site) = (data.node(id), plan.placement.site(id));
-            let [old, new] = [&self.basis, machine].map(|each| cost::estimate(data, id, each, site));
+        let work = &plan.work;
+        let mut total = 0.0;
+        let mut error = 0.0;
+        for (id, weight) in work.node_ids().zip(cost::weights(work, machine)) {
+            let site = plan.placement.site(id);
+            let old = cost::estimate(work, id, &self.basis, site);
+            let new = cost::estimate(work, id, machine, site);
+            let was_unmeasured =
+                |device| cost::kernel(work, id, &self.basis, device).evidence != Evidence::Measured;
+            let was_guessed = work.node(id).launch().is_some() && site.device().is_some_and(was_unmeasured);
             // What was never measured was planned with caution, even if the guess was right.
-            let unknown = site.device().filter(|_| node.launch().is_some()).is_some_and(|device| {
-                cost::kernel(data, id, &self.basis, device).evidence != Evidence::Measured
-            });
-            (total, error) = (
-                total + weight * new,
-                error + weight * if unknown { old.max(new) } else { (new - old).abs() },
-            );
+            let miss = if was_guessed { old.max(new) } else { (new - old).abs() };
+            total += weight * new;
+            error += weight * miss;
         }
         error > WRONG * total
     }
 
     /// Counts runs whose time says nothing of the plan's speed, since they waited for the caller.
     pub fn count(&mut self, runs: u64, micros: f64) {
-        (self.runs, self.spent) = (self.runs + runs as f64, self.spent + micros);
+        self.runs += runs as f64;
+        self.spent += micros;
     }
 
     /// Counts runs that went back to back and ended well.
     pub fn ran(&mut self, runs: u64, micros: f64) {
-        let (was_timing, each) = (self.is_timing(), micros / runs as f64);
+        let was_timing = self.is_timing();
+        let each = micros / runs as f64;
         self.count(runs, micros);
-        (self.plan_runs, self.pace) = (self.plan_runs + runs as f64, self.pace.min(each));
+        self.plan_runs += runs as f64;
+        self.pace = self.pace.min(each);
         if was_timing || self.time_at.is_finite() || !self.times_steps() {
             return;
         }
+        self.watch_pace(each, micros);
+    }
+
+    /// Has the steps timed again once runs have long been far from their pace. The latest took `each`
+    /// microseconds apiece, and `micros` in all.
+    fn watch_pace(&mut self, each: f64, micros: f64) {
         let usual = *self.timed_pace.get_or_insert(self.pace);
-        let far = each > DRIFT * usual || usual > DRIFT * each;
-        self.drift = if far { (self.drift.0 + micros, self.drift.1 + 1) } else { (0.0, 0) };
-        if self.drift.0 > self.timing_price.max(DRIFT_US) && self.drift.1 >= TIMED_RUNS {
+        let is_far = each > DRIFT * usual || usual > DRIFT * each;
+        if !is_far {
+            self.drift = Drift::default();
+            return;
+        }
+        self.drift.micros += micros;
+        self.drift.reports += 1;
+        let price = self.timing_price.max(DRIFT_US);
+        if self.drift.micros > price && self.drift.reports >= TIMED_RUNS {
             // A graph whose runs differ by nature is timed ever more rarely.
-            self.timing_price = 2.0 * self.timing_price.max(DRIFT_US);
-            (self.time_at, self.drift, self.timed_pace) = (self.spent, (0.0, 0), None);
-            (self.pace, self.former) = (each, None);
+            self.timing_price = 2.0 * price;
+            self.time_at = self.spent;
+            self.drift = Drift::default();
+            self.timed_pace = None;
+            self.pace = each;
+            self.former = None;
         }
     }
 }

@@ -14,11 +14,11 @@ use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
 use super::calibrate::{Calibration, calibrate};
-use super::measure::Measured;
+use super::measure::{FunctionTime, Measured};
 use crate::graph::{HostCall, HostResult};
 use crate::opencl::{self, Context};
 use crate::plan::Machine;
-use crate::plan::cost::{Key, Timings, address};
+use crate::plan::cost::{Key, Timings};
 use crate::types::temporary;
 
 /// Changes with the format, and with what a key or a time means.
@@ -83,7 +83,8 @@ impl Store {
             let (calibration, timings) =
                 self.with_model(context, index, |model| (model.calibration, model.timings.clone()));
             let Calibration { speed, link, timing_us } = calibration.unwrap_or(Calibration::guess(device));
-            (device.speed, device.link) = (speed, link);
+            device.speed = speed;
+            device.link = link;
             machine.learned.timing_us.push(timing_us);
             machine.learned.is_calibrated.push(calibration.is_some());
             machine.learned.devices.push(timings);
@@ -122,9 +123,10 @@ impl Store {
                 model.unsaved.extend(times);
             });
         }
-        let entries = (measured.functions.values())
-            .map(|(function, micros)| (address(function), (Arc::downgrade(function), *micros)));
-        self.known.lock().functions.extend(entries);
+        let mut known = self.known.lock();
+        for (&address, FunctionTime { function, micros }) in &measured.functions {
+            known.functions.insert(address, (Arc::downgrade(function), *micros));
+        }
     }
 
     pub fn save(&self) {

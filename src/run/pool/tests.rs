@@ -56,7 +56,8 @@ fn check_random_dag(pool: &Pool, seed: u64) {
     let runs: Vec<AtomicU32> = (0..tasks).map(|_| AtomicU32::new(0)).collect();
     let in_order = AtomicBool::new(true);
     for round in 0..8 {
-        let (cost, slow) = (Duration::from_micros(rng.u64(..3)), rng.u32(..=2 * tasks));
+        let cost = Duration::from_micros(rng.u64(..3));
+        let slow = rng.u32(..=2 * tasks);
         replay.run(pool, &|task| {
             let is_ready = preds.row(task).iter().all(|&pred| runs[pred as usize].load(Relaxed) == round + 1);
             burn(cost);
@@ -91,7 +92,8 @@ fn several_callers_share_a_pool() {
 #[test]
 fn a_task_may_run_another_dag_or_use_rayon() {
     for threads in [1, 3] {
-        let (pool, sum) = (Pool::new(threads).unwrap(), AtomicU32::new(0));
+        let pool = Pool::new(threads).unwrap();
+        let sum = AtomicU32::new(0);
         independent(6).run(&pool, &|_| {
             replay(&[&[], &[], &[0], &[1, 2]], &[1]).run(&pool, &|_| {
                 thread::sleep(Duration::from_millis(1));
@@ -105,9 +107,11 @@ fn a_task_may_run_another_dag_or_use_rayon() {
 #[test]
 fn a_task_that_was_cheap_may_block_on_a_later_one() {
     for (threads, cost) in [(1, 0), (2, 0), (2, 2)] {
-        let (pool, mut replay) = (Pool::new(threads).unwrap(), independent(300));
+        let pool = Pool::new(threads).unwrap();
+        let mut replay = independent(300);
         (0..9).for_each(|_| replay.run(&pool, &|_| burn(Duration::from_micros(cost))));
-        let (others, all_done) = (AtomicU32::new(0), AtomicBool::new(false));
+        let others = AtomicU32::new(0);
+        let all_done = AtomicBool::new(false);
         replay.run(&pool, &|task| match task {
             40 => await_flag(&all_done),
             _ => _ = all_done.fetch_or(others.fetch_add(1, SeqCst) == 298, SeqCst),
@@ -118,7 +122,8 @@ fn a_task_that_was_cheap_may_block_on_a_later_one() {
 
 #[test]
 fn more_tasks_may_block_than_there_are_threads() {
-    let (barrier, leaders) = (Barrier::new(5), AtomicU32::new(0));
+    let barrier = Barrier::new(5);
+    let leaders = AtomicU32::new(0);
     independent(5).run(&Pool::new(2).unwrap(), &|_| {
         leaders.fetch_add(barrier.wait().is_leader().into(), SeqCst);
     });
@@ -127,7 +132,8 @@ fn more_tasks_may_block_than_there_are_threads() {
 
 #[test]
 fn costly_tasks_use_every_thread_in_the_first_run_and_no_more() {
-    let (running, most) = (AtomicU32::new(0), AtomicU32::new(0));
+    let running = AtomicU32::new(0);
+    let most = AtomicU32::new(0);
     independent(60).run(&Pool::new(3).unwrap(), &|_| {
         most.fetch_max(running.fetch_add(1, SeqCst) + 1, SeqCst);
         thread::sleep(Duration::from_millis(5));
@@ -138,7 +144,8 @@ fn costly_tasks_use_every_thread_in_the_first_run_and_no_more() {
 
 #[test]
 fn waits_overlap_each_other_and_the_computing() {
-    let (barrier, leaders) = (Barrier::new(9), AtomicU32::new(0));
+    let barrier = Barrier::new(9);
+    let leaders = AtomicU32::new(0);
     replay(&[&[][..]; 9], &[0, 1, 2, 3, 5, 6, 7, 8]).run(&Pool::new(1).unwrap(), &|_| {
         leaders.fetch_add(barrier.wait().is_leader().into(), SeqCst);
     });

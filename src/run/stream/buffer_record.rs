@@ -34,7 +34,8 @@ impl BufferRecord {
     #[inline]
     pub fn write(&mut self, range: Range<usize>, len: usize, site: Site) {
         if range.len() == len {
-            (self.sole, self.unrecorded) = (Some(site), Some(len));
+            self.sole = Some(site);
+            self.unrecorded = Some(len);
         } else {
             self.residency().write(range, site);
             self.sole = None;

@@ -210,7 +210,8 @@ impl Stream {
                 let name = &old[data.buffer(id).name.range()];
                 data.buffer_mut(id).name = data.intern(name);
             }
-            (self.names, self.dead_names) = (data.names.len(), 0);
+            self.names = data.names.len();
+            self.dead_names = 0;
         }
     }
 

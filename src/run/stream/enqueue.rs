@@ -237,7 +237,8 @@ impl Stream {
                         |&other: &Site| scheduler.damage.spoiled.cause(keys.of(id, other), &piece).is_none();
                     if holders.sites.contains(&site) && (holders.initial || holders.sites.iter().any(good)) {
                         slot.residency().remove_from(&piece, site);
-                        (slot.sole, self.copies[keys.of(id, site)].whole) = (None, false);
+                        slot.sole = None;
+                        self.copies[keys.of(id, site)].whole = false;
                     }
                 }
             }

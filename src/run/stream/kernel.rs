@@ -117,7 +117,8 @@ impl Stream {
     fn start_launch(&mut self, program: Program, name: &str) {
         self.reset();
         self.graph.kernel(program, name);
-        (self.kernels.program, self.kernels.current) = (Some(program), None);
+        self.kernels.program = Some(program);
+        self.kernels.current = None;
     }
 
     fn launch(&mut self) -> Result<()> {

@@ -49,7 +49,9 @@ impl LaunchForm {
                     let access = data.accesses[*index as usize];
                     let buffer = data.buffer(access.buffer);
                     let plain = is_plain(buffer, &access) && !matches!(access.mode, Mode::Reduce(_));
-                    (plain && access.start < access.end).then_some(())?;
+                    if !plain || access.start >= access.end {
+                        return None;
+                    }
                     buffers.push(BufferOperand { position, access, ty: buffer.ty, len: buffer.len });
                 }
                 Argument::Scalar(_) => {
@@ -79,7 +81,8 @@ impl LaunchForm {
     fn fits(&self, data: &Declarations, launch: &Launch) -> bool {
         let equal =
             |old: &[usize], new: &[usize]| old.len() == new.len() && old.iter().zip(new).all(|(a, b)| a == b);
-        let (node, [global, local, offset]) = (data.node(NODE), &self.sizes);
+        let node = data.node(NODE);
+        let [global, local, offset] = &self.sizes;
         let options = node.options.as_ref().map_or((None, None), |options| (options.pin, options.cost_us));
         equal(global, &launch.global)
             && equal(local, &launch.local)
@@ -144,13 +147,17 @@ impl Stream {
             return None;
         };
         // Once the other arguments are found in their places, the accesses must be in the rest.
-        (data.accesses.len() == form.buffers.len()).then_some(())?;
+        if data.accesses.len() != form.buffers.len() {
+            return None;
+        }
         for ((operand, access), touch) in form.buffers.iter().zip(&data.accesses).zip(touches) {
             let key = self.take_buffer(operand, access, *site, &mut touch.what, &mut changes)?;
             let Parameter::Memory(memory) = &mut parameters[operand.position] else { return None };
             *memory = Some(key);
         }
-        form.fits(data, launch).then_some(())?;
+        if !form.fits(data, launch) {
+            return None;
+        }
         form.take_numbers(&launch.arguments, parameters, &mut changes)?;
         if changes.cost_hint {
             *cost_hint = CostHint::of_launch(*kernel, launch, &data.accesses, form.cost_us);
@@ -175,10 +182,15 @@ impl Stream {
             && (access.start < access.end && access.end <= buffer.len && buffer.len <= operand.len)
             && buffer.ty == operand.ty
             && is_plain(buffer, access);
-        (alike && self.copies[key].whole && slot.home.is_none() && slot.listeners.is_empty()).then_some(())?;
+        let is_ready = alike && self.copies[key].whole && slot.home.is_none() && slot.listeners.is_empty();
+        if !is_ready {
+            return None;
+        }
         changes.holders |= what.effect != Effect::Read && slot.sole != Some(site);
         changes.cost_hint |= what.range.end - what.range.start != access.end - access.start;
-        (what.key, what.len, what.range) = (key, buffer.len, access.range());
+        what.key = key;
+        what.len = buffer.len;
+        what.range = access.range();
         Some(key as u32)
     }
 }
