@@ -70,6 +70,7 @@ mod manual {
         migrating "docs/migrating"
         pipelines "docs/pipelines"
         placement "docs/placement"
+        sizes "docs/sizes"
         streams "docs/streams"
         updates "docs/updates"
         values "docs/values"

@@ -42,7 +42,14 @@ impl GraphOptions {
         // SAFETY: whoever names a graph on the command line asks for its kernels to run, as with any
         // program, and answers for them.
         let open = || unsafe { loader.open(&self.path) };
-        Ok(progress::during("loading", open)?)
+        let document = progress::during("loading", open)?;
+        match document.graph().sizes().into_iter().find(|(_, start)| start.is_none()) {
+            Some((name, _)) => Err(Failure::refused(format!(
+                "{}: `{name}` is not a param, and no loaded data gives it a value; load an input or set `{name}`",
+                self.path.display()
+            ))),
+            None => Ok(document),
+        }
     }
 }
 

@@ -134,6 +134,12 @@ impl Document {
         self.built.graph
     }
 
+    /// Stands for the same file at other sizes from now on.
+    #[cfg(feature = "cli")]
+    pub(crate) fn resize(&mut self, graph: Graph) {
+        self.built.graph = graph;
+    }
+
     /// Starts to read [deferred data](super::Loader::defer_data) on another thread, so that the first
     /// pipeline can have it while its devices open and its programs build.
     pub fn read_ahead(&self) {

@@ -12,9 +12,6 @@ use super::{Document, FileError, Format, builtin, lower};
 use crate::graph::{Callback, Completion, HostCall, HostResult};
 use crate::types::Number;
 
-/// Enough stack for whatever nests within the parsers' limits and ours, even in a debug build.
-const STACK_BYTES: usize = 16 << 20;
-
 /// Opens graph files.
 ///
 /// It starts with the host functions `print` and `assert_equal`, and the callback `log`. Giving a name
@@ -150,20 +147,9 @@ impl Loader {
             GraphSource::Text(text, format) => GraphText::new(Path::new("<text>"), text.to_owned(), format)?,
         };
         let path = text.path.clone();
-        let load = || {
-            let library = Library::new(text)?;
-            let mut built = lower::root(&self.settings, &library.units)?;
-            if is_file {
-                built.graph.set_name(&path.to_string_lossy());
-            }
-            Ok(Document::new(built, library.units.into_iter().map(|unit| unit.text).collect()))
-        };
-        // On a thread of its own, so that the caller's stack need not hold the deepest file.
-        std::thread::scope(|scope| {
-            let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, load);
-            let thread =
-                thread.map_err(|error| FileError::new(&path, format!("no thread to read it on: {error}")))?;
-            thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        let name = is_file.then(|| path.to_string_lossy());
+        lower::on_deep_stack(&path, || {
+            lower::root(&self.settings, Library::new(text)?.units, name.as_deref())
         })
     }
 }

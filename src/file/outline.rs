@@ -13,7 +13,7 @@ use super::syntax::Node;
 /// Deeper than any file that parses.
 const MAX_DEPTH: usize = 128;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Outline {
     /// Its bytes in the text. For a table under a header, the header's.
     pub span: Range<usize>,

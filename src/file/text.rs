@@ -68,6 +68,7 @@ fn without_mark(mut text: String) -> String {
     text
 }
 
+#[derive(Clone)]
 pub(super) struct GraphText {
     pub path: PathBuf,
     pub text: String,

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::{BufferIndex, Contents, Span, Tiling};
+use super::{BufferIndex, Contents, Span, Term, Tiling};
 use crate::types::{ElementType, ImageFormat, ImageSize};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -30,6 +30,8 @@ pub(crate) struct BufferDecl {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct BufferDetails {
     pub shape: Vec<usize>,
+    /// What `shape` follows, if it holds shape names. Otherwise empty.
+    pub extents: Vec<Term>,
     pub contents: Contents,
     pub image: Option<(ImageFormat, ImageSize)>,
     pub tiling: Option<Tiling>,
@@ -44,6 +46,23 @@ impl BufferDecl {
     /// A plain 1-D buffer of zeros.
     pub fn new(name: Span, ty: ElementType, len: usize, stamp: u32) -> Self {
         Self { name, ty, role: Role::default(), stamp, len, details: None }
+    }
+
+    /// Zeros are left out of the check, so that every partial product of the shape fits too.
+    pub fn is_addressable(ty: ElementType, shape: &[usize]) -> bool {
+        let bytes = shape.iter().try_fold(ty.size(), |bytes, &extent| bytes.checked_mul(extent.max(1)));
+        bytes.is_some_and(|bytes| bytes <= isize::MAX as usize / 2)
+    }
+
+    /// Makes it an input with no contents, since those that it had are of another shape.
+    pub fn await_contents(&mut self) {
+        self.role.input = true;
+        self.details_mut().contents = Contents::Zeros;
+    }
+
+    #[inline]
+    pub fn extents(&self) -> &[Term] {
+        self.details().map_or(&[], |details| &details.extents)
     }
 
     pub fn details(&self) -> Option<&BufferDetails> {

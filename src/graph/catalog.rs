@@ -71,10 +71,7 @@ impl Catalog {
 
     pub fn add_buffer(&mut self, name: &str, ty: ElementType, shape: &[usize]) -> BufferIndex {
         let id = BufferIndex(self.buffers.len() as u32);
-        // Zeros are left out of the check, so that every partial product of a shape fits too.
-        let bytes = shape.iter().try_fold(ty.size(), |bytes, &extent| bytes.checked_mul(extent.max(1)));
-        let fits = bytes.is_some_and(|bytes| bytes <= isize::MAX as usize / 2);
-        let shape = if fits {
+        let shape = if BufferDecl::is_addressable(ty, shape) {
             shape
         } else {
             let handle = BufferId { id, graph: self.identity ^ self.stamp };
@@ -119,6 +116,9 @@ impl Catalog {
         if buffer.image().is_some() || buffer.tiling().is_some() {
             return invalid("an image, or a buffer that has tiles already, cannot be tiled".into());
         }
+        if !buffer.extents().is_empty() {
+            return invalid("a buffer whose shape has names can be tiled only in a graph file".into());
+        }
         if grid.is_empty() || grid.len() != shape.len() {
             return invalid(format!(
                 "tiles {grid:?} must give one count for each axis of the shape {shape:?}"
@@ -157,6 +157,11 @@ impl Catalog {
     /// The declaration behind a param's handle, if this graph made it.
     pub fn resolve_param(&self, graph: u32, index: u32) -> Option<&ParamDecl> {
         self.params.get(index as usize).filter(|found| graph == self.identity ^ found.stamp)
+    }
+
+    /// A param as a term.
+    pub fn param_term(&self, index: u32) -> Term {
+        Term::Param { graph: self.identity ^ self.params[index as usize].stamp, index }
     }
 
     /// The declared value of each param, by index.

@@ -9,7 +9,8 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use super::{
-    Access, Catalog, Launch, NodeId, NodeKind, NodeOptions, Scope, Span, Symbol, Term, new_identity,
+    Access, Catalog, Launch, NodeId, NodeKind, NodeOptions, Scope, ShapeNames, SizeRule, Span, Symbol, Term,
+    new_identity,
 };
 use crate::types::Number;
 
@@ -33,7 +34,19 @@ pub(crate) struct Declarations {
     /// How many subgraphs have each name.
     pub subgraphs: rustc_hash::FxHashMap<String, u32>,
     pub plain: Plain,
+    /// For the numbers in nodes that follow shape names. In the order of their nodes.
+    pub size_rules: Vec<SizeRule>,
+    /// `Some` while it is just what a file with shape names gave.
+    pub file: Option<Arc<FileOrigin>>,
 }
+
+/// Makes a file's graph again for other values of its shape names.
+pub(crate) struct FileOrigin {
+    pub names: Arc<ShapeNames>,
+    pub lower: Box<LowerAgain>,
+}
+
+type LowerAgain = dyn Fn(&[usize]) -> Result<Graph, String> + Send + Sync;
 
 impl Deref for Declarations {
     type Target = Catalog;
@@ -125,6 +138,10 @@ impl Graph {
         Self { data: Arc::new(Declarations { catalog, ..Declarations::default() }) }
     }
 
+    pub(crate) fn from_declarations(data: Declarations) -> Self {
+        Self { data: Arc::new(data) }
+    }
+
     #[inline]
     pub(crate) fn declared(&self) -> &Declarations {
         &self.data
@@ -137,6 +154,7 @@ impl Graph {
             data.stamp = data.identity ^ new_identity();
         }
         data.plain = Plain::default();
+        data.file = None;
         data
     }
 }

@@ -33,6 +33,12 @@ impl GraphError {
         self.subject
     }
 
+    /// Says first under what `conditions` it arises.
+    pub(crate) fn about(mut self, conditions: &str) -> Self {
+        self.prefix = format!("{conditions}: {}", self.prefix);
+        self
+    }
+
     /// What it is.
     pub fn mistake(&self) -> &Mistake {
         &self.mistake
@@ -98,6 +104,10 @@ pub enum Mistake {
     DivisionByZero(Number),
     #[error("arithmetic on {0} and {1} overflows")]
     Overflow(Number, Number),
+    #[error("the inputs disagree: {0}")]
+    SizesDisagree(String),
+    #[error("{0} is not a size or position, which is a whole number from 0")]
+    NotASize(Number),
     #[error("{0} is not a number of rounds")]
     NotACount(Number),
     #[error("`{buffer}` has {len} elements, so it has no element {index}")]

@@ -36,6 +36,8 @@ pub(crate) enum ParamKind {
     Fixed,
     /// A loop's counter.
     Index,
+    /// A shape name. It is `Fixed` in the graph that is planned.
+    Size,
 }
 
 /// Arithmetic over numbers, params and [buffers' values](crate::Buffer::value), made with `+`, `-`, `*`, `/`,

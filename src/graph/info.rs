@@ -106,7 +106,10 @@ impl Graph {
 
     /// Gives it a [`name`](Self::name).
     pub fn set_name(&mut self, name: &str) {
-        self.edit().name = Some(name.to_owned());
+        let file = self.declared().file.clone();
+        let data = self.edit();
+        data.name = Some(name.to_owned());
+        data.file = file;
     }
 
     /// Every buffer and image, without their tiles.

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use super::{Argument, Callback, NodeId, Term};
+use super::{Argument, Callback, LaunchSize, NodeId, Term};
 use crate::types::{DeviceKind, ParseError};
 
 /// What a node does.
@@ -130,6 +130,15 @@ impl Launch {
             Argument::Scalar(scalar) => &mut scalar.lanes[..],
             _ => &mut [],
         })
+    }
+
+    #[inline(always)]
+    pub fn size_mut(&mut self, size: LaunchSize) -> &mut Vec<usize> {
+        match size {
+            LaunchSize::Global => &mut self.global,
+            LaunchSize::Local => &mut self.local,
+            LaunchSize::Offset => &mut self.offset,
+        }
     }
 
     pub fn work_items(&self) -> usize {

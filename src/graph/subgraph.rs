@@ -3,8 +3,8 @@
 use rustc_hash::FxHashMap;
 
 use super::{
-    Buffer, BufferId, BufferIndex, BufferInfo, Builder, Contents, Declarations, Expr, Graph, Mistake,
-    NodeBuilder, NodeId, NodeKind, Op, ParamKind, Scope, Subject, Term,
+    Buffer, BufferDecl, BufferId, BufferIndex, BufferInfo, Builder, Contents, Declarations, Expr, Graph,
+    Mistake, NodeBuilder, NodeId, NodeKind, Op, ParamKind, Place, Scope, SizeRule, Subject, Term,
 };
 use crate::types::{Storable, did_you_mean};
 
@@ -79,8 +79,12 @@ fn include(data: &mut Declarations, name: &str, other: &Graph, bindings: Binding
         1 => name.to_owned(),
         count => format!("{name}#{count}"),
     };
-    let params = map_params(data, name, theirs, bindings.params)?;
-    let buffers = map_buffers(data, name, other, &bindings.buffers)?;
+    let mut set = bindings.params;
+    if theirs.has_shape_names() {
+        bind_shape_names(data, other, &bindings.buffers, &mut set);
+    }
+    let params = map_params(data, name, theirs, set)?;
+    let buffers = map_buffers(data, name, other, &bindings.buffers, &params)?;
     if data.mistake.is_some() {
         // A value that was set may name another graph's params or buffers.
         return Ok(());
@@ -128,6 +132,16 @@ fn include(data: &mut Declarations, name: &str, other: &Graph, bindings: Binding
             data.add_access(access.moved(ours, access.range()));
         }
     }
+    for rule in &theirs.size_rules {
+        let place = match rule.place {
+            Place::Required { buffer, axis } => {
+                Place::Required { buffer: our_buffer(data, theirs, &buffers, buffer), axis }
+            }
+            other => other,
+        };
+        let term = our_size(data, &rule.term, &params)?;
+        data.size_rules.push(SizeRule { node: NodeId(first + rule.node.0), place, term });
+    }
     Ok(())
 }
 
@@ -150,6 +164,43 @@ fn check_values_hold(
         }
     }
     Ok(())
+}
+
+/// One of their sizes, in our names.
+fn our_size(data: &mut Declarations, theirs: &Term, params: &[Term]) -> Result<Term, Mistake> {
+    let mut term = theirs.clone();
+    term.substitute(&|index| params[index as usize].clone());
+    Builder(data).stand_in(&term).map(|_| term)
+}
+
+/// A buffer's extent along each axis.
+fn extents(buffer: &BufferDecl) -> Vec<Term> {
+    match buffer.extents() {
+        [] => buffer.shape().iter().map(|&extent| Term::Number(extent.into())).collect(),
+        terms => terms.to_vec(),
+    }
+}
+
+/// Adds to `set` each of their shape names that is an axis of a bound buffer.
+fn bind_shape_names(
+    data: &Declarations,
+    other: &Graph,
+    bound: &[(String, u32, BufferIndex)],
+    set: &mut Vec<(String, Expr)>,
+) {
+    let theirs = other.declared();
+    for (name, graph, ours) in bound {
+        let ours = data.resolve_any(BufferId { id: *ours, graph: *graph });
+        // A bad binding is reported when the buffers are matched.
+        let (Ok(info), Ok(ours)) = (other.buffer_info(name), ours) else { continue };
+        for (axis, extent) in theirs.buffer(info.id).extents().iter().zip(extents(ours)) {
+            let Term::Param { index, .. } = axis else { continue };
+            let name = &theirs.params[*index as usize].name;
+            if set.iter().all(|(known, _)| known != name) {
+                set.push((name.clone(), Expr(extent)));
+            }
+        }
+    }
 }
 
 /// What stands for one of their buffers or tiles, given what does for each whole buffer.
@@ -204,6 +255,7 @@ fn map_buffers(
     name: &str,
     other: &Graph,
     bound: &[(String, u32, BufferIndex)],
+    params: &[Term],
 ) -> Result<FxHashMap<BufferIndex, BufferIndex>, Mistake> {
     let theirs = other.declared();
     let by_name: FxHashMap<_, _> = other.buffers().map(|info| (info.name(), info.id)).collect();
@@ -219,15 +271,24 @@ fn map_buffers(
         let (a, b) = (theirs.buffer(id), data.buffer(*ours));
         let tiles_differ =
             a.tiling().is_some_and(|tiling| b.tiling().is_none_or(|ours| ours.grid != tiling.grid));
-        let checks =
-            [("type", !a.ty.matches(b.ty)), ("shape", a.shape() != b.shape()), ("tiles", tiles_differ)];
-        let mut checks = checks.into_iter().chain([("image format", a.image() != b.image())]);
+        // Extents that follow names are compared once those have values.
+        let has_names = !a.extents().is_empty() || !b.extents().is_empty();
+        let shapes_differ =
+            if has_names { a.shape().len() != b.shape().len() } else { a.shape() != b.shape() };
+        let kind = |it: &BufferDecl| it.image().map(|(format, size)| (format, size.depth.is_some()));
+        let checks = [("type", !a.ty.matches(b.ty)), ("shape", shapes_differ), ("tiles", tiles_differ)];
+        let mut checks = checks.into_iter().chain([("image format", kind(a) != kind(b))]);
         if let Some((what, _)) = checks.find(|(_, differs)| *differs) {
             return Err(Mistake::Incompatible {
                 first: buffer.clone(),
                 second: data.buffer_name(*ours).into(),
                 what,
             });
+        }
+        for (axis, extent) in extents(a).iter().enumerate().filter(|_| has_names) {
+            let term = our_size(data, extent, params)?;
+            let place = Place::Required { buffer: *ours, axis };
+            data.size_rules.push(SizeRule { node: data.last_node(), place, term });
         }
         map.insert(id, *ours);
     }
@@ -245,6 +306,9 @@ fn map_buffers(
                 if copy.details().is_some() {
                     // Only the outermost graph writes files.
                     (copy.details_mut().tiling, copy.details_mut().save) = (None, None);
+                }
+                for (axis, extent) in buffer.extents().iter().enumerate() {
+                    copy.details_mut().extents[axis] = our_size(data, extent, params)?;
                 }
                 data.buffers.push(copy);
                 let ours = BufferIndex(data.buffers.len() as u32 - 1);

@@ -9,8 +9,8 @@ use std::path::PathBuf;
 
 use super::{
     Access, Argument, BufferDecl, BufferId, Condition, Contents, Declarations, Expr, Graph, HostFunction,
-    Launch, Mistake, Mode, NodeId, NodeKind, NodeOptions, Op, Param, ParamKind, Pattern, Program, Scope,
-    Subject, Term, Tiling,
+    Launch, Mistake, Mode, NodeId, NodeKind, NodeOptions, Op, Param, ParamKind, Pattern, Place, Program,
+    Scope, SizeRule, Subject, Term, Tiling,
 };
 use crate::types::{ElementType, ImageFormat, ImageSize, Number, Source};
 
@@ -268,6 +268,10 @@ impl Builder<'_> {
         let node = self.node(Op::Copy, [from.with_mode(Mode::Read)]);
         let len = self.0.accesses(node).first().map_or(0, |from| from.range().len());
         self.access(BufferUse::new(to, Mode::Overwrite).with_range(at..at.saturating_add(len)));
+        if let Some(SizeRule { term: end, .. }) = self.0.size_rules.last().filter(|rule| rule.node == node) {
+            let end = Expr(end.clone()) - from.access.start + at;
+            self.follow(node, Place::End { access: 1 }, end.0);
+        }
         node
     }
 
@@ -311,7 +315,11 @@ impl Builder<'_> {
     pub(crate) fn access(&mut self, used: BufferUse) {
         match self.0.resolve_any(used.buffer) {
             Ok(found) if used.element.is_none_or(|element| element.matches(found.ty)) => {
-                self.0.add_access(used.access)
+                let follows_names = !found.extents().is_empty();
+                self.0.add_access(used.access);
+                if follows_names && used.access.end == Access::TO_THE_END {
+                    self.follow_length(used.buffer);
+                }
             }
             Ok(_) => self.report(Mistake::Foreign("buffer")),
             Err(mistake) => self.report(mistake),

@@ -10,11 +10,17 @@ use super::{
 };
 
 impl Graph {
-    /// Reports the first mistake that can be seen without a machine. Planning does this too.
+    /// Reports the first mistake that can be seen without a machine. Planning does this too. A shape name
+    /// that has no value yet counts as a likely one.
     ///
     /// # Errors
     /// That mistake, with the node or buffer that it is in.
     pub fn validate(&self) -> Result<(), GraphError> {
+        self.at_start().map(drop)
+    }
+
+    /// Takes each size as the number that it is now.
+    pub(super) fn validate_numbers(&self) -> Result<(), GraphError> {
         let data = self.declared();
         if let Some((subject, mistake)) = &data.mistake {
             return Err(self.error(*subject, mistake.clone()));

@@ -37,6 +37,8 @@ pub struct Options {
     pub(crate) optimize: bool,
     /// Whether the optimiser may make one launch of several. A pipeline turns it off if it measures a loss.
     pub(crate) merge: bool,
+    /// Whether it may generate only code that serves other sizes too, so that they need no build.
+    pub(crate) any_size: bool,
     pub(crate) split: Split,
     pub(crate) chain: Chain,
     pub(crate) memory_limit: Option<u64>,
@@ -50,6 +52,7 @@ impl Default for Options {
             policy: Arc::new(Refine),
             optimize: true,
             merge: true,
+            any_size: false,
             split: Split::Auto,
             chain: Chain::Auto,
             memory_limit: None,
@@ -63,6 +66,10 @@ impl Options {
     /// The defaults.
     pub fn new() -> Self {
         Self::default()
+    }
+
+    pub(crate) fn for_any_size(self, any_size: bool) -> Self {
+        Self { any_size, ..self }
     }
 
     /// Places nodes with this policy.

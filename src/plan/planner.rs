@@ -20,8 +20,7 @@ impl Plan {
         machine
             .validate()
             .map_err(|error| graph.error(Subject::Graph, Mistake::Invalid(error.to_string())))?;
-        graph.validate()?;
-        Self::with_builds(graph, machine, options, &Builds::default())
+        Self::with_builds(&graph.at_start()?, machine, options, &Builds::default())
     }
 
     /// The graph and the machine must be valid.

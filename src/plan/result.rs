@@ -13,7 +13,7 @@ use super::simulate::{self, Simulation};
 use super::verify::{self, Violation};
 use super::{Dependencies, Machine, Options, expand, lower};
 use crate::graph::{BufferInfo, Graph, Launch, NodeId};
-use crate::types::Site;
+use crate::types::{Site, Source};
 
 /// How a graph runs on a machine: where each node goes, what moves, and what waits for what.
 #[derive(Clone)]
@@ -119,6 +119,11 @@ impl Plan {
     pub(crate) fn launches(&self) -> impl Iterator<Item = (WorkId, &Launch, usize)> {
         let nodes = self.work.node_ids().take_while(|_| !self.placement.is_host_only());
         nodes.filter_map(|id| Some((id, self.work.node(id).launch()?, self.placement.site(id).device()?)))
+    }
+
+    /// The source of each program, the generated ones too.
+    pub(crate) fn sources(&self) -> impl Iterator<Item = &Source> {
+        self.work.programs.iter().map(|program| &program.source)
     }
 
     /// Whether any launch does the work of several of the user's nodes.

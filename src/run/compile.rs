@@ -27,15 +27,13 @@ pub(super) fn needs_devices(graph: &Graph) -> bool {
         && data.nodes.iter().any(|node| on_device(&node.op) || node.options().pin.is_some())
 }
 
-pub(super) fn plan(runtime: &Runtime, graph: &Graph) -> Result<Plan> {
+pub(super) fn plan(runtime: &Runtime, graph: &Graph, options: &Options) -> Result<Plan> {
     let _span = tracing::debug_span!("plan").entered();
-    graph.validate()?;
+    let graph = &graph.at_start()?;
     if !needs_devices(graph) {
-        let options = &runtime.settings().options;
         return Ok(Plan::with_builds(graph, &runtime.host_machine(), options, &Builds::default())?);
     }
-    let settings = runtime.settings();
-    Draft::new(runtime, graph, &settings.options, learn::first_outlook(settings.learn), Builds::default())?
+    Draft::new(runtime, graph, options, learn::first_outlook(runtime.settings().learn), Builds::default())?
         .finish()
 }
 
@@ -79,6 +77,10 @@ impl<'r> Draft<'r> {
         }
         let plan = Plan::with_builds(graph, machine, options, &builds)?;
         Ok(Self { context, graph: graph.clone(), builds, plan })
+    }
+
+    pub fn into_builds(self) -> Builds {
+        self.builds
     }
 
     /// Plans the graph of `old` again, with the costs that are known now. It opens no device.

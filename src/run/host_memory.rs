@@ -1,5 +1,8 @@
 //! Allocates the host's copies of buffers: zeroed or pinned, never moved, freed together.
 
+use std::sync::Arc;
+
+use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
 use super::kept::KeptMemory;
@@ -31,44 +34,71 @@ impl Default for ChunkRest {
     }
 }
 
+struct Block {
+    memory: KeptMemory,
+    pinned_for: Option<usize>,
+}
+
 /// Its memory is only ever used through the addresses that it gives out.
 #[derive(Default)]
 pub(super) struct HostArena {
-    blocks: Vec<KeptMemory>,
+    blocks: Vec<Block>,
     /// How many of them it took from the heap.
     heap_blocks: usize,
     /// Of the current chunk of the heap, and of each device's pinned memory.
     rest: ChunkRest,
     pinned_rest: FxHashMap<usize, ChunkRest>,
+    /// The blocks of its [siblings](Self::sibling) that are gone. `None` if it has had none.
+    idle: Option<Arc<Mutex<Vec<Block>>>>,
+}
+
+/// A size with room to grow: at most an eighth more. Sizes that creep up then seldom need new memory.
+pub(super) fn with_room(bytes: usize) -> usize {
+    bytes.next_multiple_of((bytes.next_power_of_two() / 16).max(1))
 }
 
 impl HostArena {
+    /// An empty arena. Each of the two leaves its blocks to the other, and to their later siblings.
+    pub fn sibling(&mut self) -> Self {
+        let mut sibling = Self::default();
+        sibling.idle = Some(self.idle.get_or_insert_default().clone());
+        sibling
+    }
+
     /// Zeroed pageable memory.
     #[inline]
     pub fn zeroed(&mut self, bytes: usize) -> Result<HostMemory> {
         let chunk = CHUNK << self.heap_blocks.min(CHUNK_DOUBLINGS);
-        cut(&mut self.rest, bytes, chunk, |bytes| {
-            // The allocator gets zeros from the system for nothing only at its natural alignment.
-            let block = bytemuck::allocation::try_zeroed_vec::<u8>(bytes + ALIGNMENT);
-            let block = block.map_err(|()| Error::Exhausted(format!("{bytes} bytes of memory")))?;
-            let start = add(&mut self.blocks, KeptMemory::heap(block));
+        let mut supply = Supply { blocks: &mut self.blocks, idle: self.idle.as_deref(), device: None };
+        let memory = cut(&mut self.rest, bytes, chunk, |bytes| {
             self.heap_blocks += 1;
-            huge_pages::advise(start, bytes);
-            Ok(start)
-        })
+            supply.block(bytes, |bytes| {
+                // The allocator gets zeros from the system for nothing only at its natural alignment.
+                let block = bytemuck::allocation::try_zeroed_vec::<u8>(bytes);
+                let mut block = block.map_err(|()| Error::Exhausted(format!("{bytes} bytes of memory")))?;
+                huge_pages::advise(block.as_mut_ptr(), bytes);
+                Ok(KeptMemory::heap(block))
+            })
+        })?;
+        Ok(self.cleared(memory, bytes))
     }
 
     /// Takes over memory that is already filled.
     pub fn keep(&mut self, bytes: Vec<u8>) -> HostMemory {
-        HostMemory(add(&mut self.blocks, KeptMemory::heap(bytes)))
+        HostMemory(add(&mut self.blocks, Block { memory: KeptMemory::heap(bytes), pinned_for: None }))
     }
 
     /// Zeroed memory, pinned for a device if its driver can.
     pub fn pinned(&mut self, context: &Context, device: usize, bytes: usize) -> Result<HostMemory> {
+        let mut supply =
+            Supply { blocks: &mut self.blocks, idle: self.idle.as_deref(), device: Some(device) };
         let pinned = cut(self.pinned_rest.entry(device).or_default(), bytes, CHUNK, |bytes| {
-            Ok(add(&mut self.blocks, KeptMemory::pinned(context.pinned(device, bytes + ALIGNMENT)?)))
+            supply.block(bytes, |bytes| Ok(KeptMemory::pinned(context.pinned(device, bytes)?)))
         });
-        pinned.or_else(|_| self.zeroed(bytes))
+        match pinned {
+            Ok(memory) => Ok(self.cleared(memory, bytes)),
+            Err(_) => self.zeroed(bytes),
+        }
     }
 
     /// A copy of `bytes`, pinned for a device if its driver can.
@@ -78,11 +108,55 @@ impl HostArena {
         unsafe { copy.0.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
         Ok(copy)
     }
+
+    /// Zeroes what has just been cut, if it may have been used before.
+    #[inline]
+    fn cleared(&self, memory: HostMemory, bytes: usize) -> HostMemory {
+        if self.idle.is_some() {
+            // SAFETY: a block of this arena has these bytes, and nobody has been given them yet.
+            unsafe { memory.0.write_bytes(0, bytes) };
+        }
+        memory
+    }
+}
+
+impl Drop for HostArena {
+    fn drop(&mut self) {
+        if let Some(idle) = &self.idle {
+            idle.lock().extend(self.blocks.drain(..).filter(|block| !block.memory.is_shared()));
+        }
+    }
+}
+
+/// Where an arena gets blocks of one kind.
+struct Supply<'a> {
+    blocks: &'a mut Vec<Block>,
+    idle: Option<&'a Mutex<Vec<Block>>>,
+    device: Option<usize>,
+}
+
+impl Supply<'_> {
+    /// A block with room to align `bytes`: the smallest idle one that has, or else a new one. That replaces
+    /// one that is too small, so there are never more blocks than have been in use at once.
+    fn block(&mut self, bytes: usize, allocate: impl FnOnce(usize) -> Result<KeptMemory>) -> Result<*mut u8> {
+        let memory = match self.idle.map(Mutex::lock) {
+            None => allocate(bytes + ALIGNMENT)?,
+            Some(mut idle) => {
+                let is_small = |block: &Block| block.memory.len() < bytes + ALIGNMENT;
+                let alike = (0..idle.len()).filter(|&at| idle[at].pinned_for == self.device);
+                let best =
+                    alike.min_by_key(|&at| (is_small(&idle[at]), idle[at].memory.len().abs_diff(bytes)));
+                let reused = best.map(|at| idle.swap_remove(at)).filter(|block| !is_small(block));
+                reused.map_or_else(|| allocate(with_room(bytes) + ALIGNMENT), |block| Ok(block.memory))?
+            }
+        };
+        Ok(add(self.blocks, Block { memory, pinned_for: self.device }))
+    }
 }
 
 /// Returns the block's first byte.
-fn add(blocks: &mut Vec<KeptMemory>, block: KeptMemory) -> *mut u8 {
-    let start = block.start();
+fn add(blocks: &mut Vec<Block>, block: Block) -> *mut u8 {
+    let start = block.memory.start();
     blocks.push(block);
     start
 }

@@ -51,6 +51,15 @@ impl KeptMemory {
         Self(block)
     }
 
+    pub(super) fn len(&self) -> usize {
+        self.0.len
+    }
+
+    /// Whether a view keeps it too.
+    pub(super) fn is_shared(&self) -> bool {
+        Arc::strong_count(&self.0) > 1
+    }
+
     pub(super) fn start(&self) -> *mut u8 {
         self.0.start.0
     }

@@ -8,8 +8,9 @@ use super::background::{self, Amount, Background, RunRequest};
 use super::engine::{Engine, Lineage};
 use super::handle::Ticket;
 use super::programs::BuiltPrograms;
-use super::{Canceller, Error, Result, Run, Runtime, Stats, cluster, compile};
-use crate::graph::{Buffer, BufferId, BufferIndex, Graph, Mistake, Param, ParamKind, Subject};
+use super::sizes::Sizes;
+use super::{Canceller, Error, Result, Run, Runtime, Stats};
+use crate::graph::{Buffer, BufferId, BufferIndex, Graph, Mistake, Param, ParamKind, Resizable, Subject};
 use crate::plan::{Plan, Profile, check_values};
 use crate::types::{Number, Storable};
 
@@ -24,18 +25,22 @@ type Listener = Arc<dyn Fn(&Result<Stats>) + Send + Sync>;
 /// Its own host nodes and their callbacks cannot use it: they get [`Error::OwnPipeline`], as a panic
 /// from the methods that return no `Result`.
 pub struct Pipeline {
-    runtime: Runtime,
-    /// The first plan, for what all of them share.
-    plan: Arc<Plan>,
-    plans: Arc<Lineage>,
+    pub(super) runtime: Runtime,
+    /// A plan for the current sizes, for what all of those share.
+    pub(super) plan: Arc<Plan>,
+    pub(super) plans: Arc<Lineage>,
     programs: BuiltPrograms,
-    engine: Arc<Mutex<Engine>>,
-    values: Arc<[Number]>,
+    pub(super) engine: Arc<Mutex<Engine>>,
+    pub(super) values: Arc<[Number]>,
     /// Whether the params' values and the inputs are known to be good for a run.
-    checked: bool,
-    params_changed: bool,
+    pub(super) checked: bool,
+    pub(super) params_changed: bool,
+    /// The params that the caller has set. In a graph file, the others may follow shape names.
+    pub(super) set_params: Vec<usize>,
+    /// `None` if the graph has no shape names.
+    pub(super) sizes: Option<Box<Sizes>>,
     listeners: Vec<Listener>,
-    runs: Canceller,
+    pub(super) runs: Canceller,
     background: Option<Background>,
     /// Whether a run was enqueued on a stream since the last `start`.
     streamed: bool,
@@ -48,7 +53,10 @@ impl Runtime {
     /// As [`plan`](Self::plan), and if memory cannot be allocated or deferred data cannot be read.
     pub fn compile(&self, graph: &Graph) -> Result<Pipeline> {
         let _span = tracing::debug_span!("compile").entered();
-        Pipeline::new(self, Arc::new(self.plan(graph)?))
+        match Resizable::of(graph) {
+            None => Pipeline::new(self, Arc::new(self.plan(graph)?)),
+            Some(graph) => Pipeline::following(self, Sizes::start(self, graph)?, BuiltPrograms::default()),
+        }
     }
 
     /// Checks and plans a graph, and builds its programs. It allocates no buffers.
@@ -57,13 +65,19 @@ impl Runtime {
     /// If the graph is invalid, needs a driver that is missing, or has a node that no device can build or
     /// run.
     pub fn plan(&self, graph: &Graph) -> Result<Plan> {
-        self.cluster().map_or_else(|| compile::plan(self, graph), |all| cluster::plan(self, all, graph))
+        self.plan_with(graph, &self.settings().options)
     }
 }
 
 impl Pipeline {
     pub(super) fn new(runtime: &Runtime, plan: Arc<Plan>) -> Result<Self> {
         Self::with_programs(runtime, plan, BuiltPrograms::default())
+    }
+
+    fn following(runtime: &Runtime, sizes: Sizes, programs: BuiltPrograms) -> Result<Self> {
+        let mut pipeline = Self::with_programs(runtime, sizes.first.clone(), programs)?;
+        pipeline.sizes = Some(Box::new(sizes));
+        Ok(pipeline)
     }
 
     fn with_programs(runtime: &Runtime, plan: Arc<Plan>, programs: BuiltPrograms) -> Result<Self> {
@@ -77,6 +91,8 @@ impl Pipeline {
             plan,
             checked: false,
             params_changed: false,
+            set_params: Vec::new(),
+            sizes: None,
             listeners: Vec::new(),
             runs: Canceller::default(),
             background: None,
@@ -90,7 +106,11 @@ impl Pipeline {
     /// # Errors
     /// If its memory cannot be allocated, or deferred data cannot be read.
     pub fn instance(&self) -> Result<Self> {
-        Self::with_programs(&self.runtime, self.plans.latest().clone(), self.programs.clone())
+        let latest = self.plans.latest();
+        match &self.sizes {
+            Some(sizes) => Self::following(&self.runtime, sizes.instance(latest), self.programs.clone()),
+            None => Self::with_programs(&self.runtime, latest.clone(), self.programs.clone()),
+        }
     }
 
     /// How it runs. A pipeline that [learns](super::RuntimeBuilder::learn) may change this between runs.
@@ -108,6 +128,7 @@ impl Pipeline {
     /// # Errors
     /// If planning, building or moving the buffers fails.
     pub fn replan(&mut self) -> Result<bool> {
+        self.follow_inputs()?;
         let mut engine = self.try_settled()?;
         let changed = engine.review(true)?;
         let plans = engine.lineage();
@@ -125,6 +146,7 @@ impl Pipeline {
     /// # Errors
     /// If one of its own nodes calls this, or its devices are gone.
     pub fn tune(&mut self) -> Result<Vec<super::Tuning>> {
+        self.follow_inputs()?;
         self.try_settled()?.tune()
     }
 
@@ -138,7 +160,8 @@ impl Pipeline {
         self.settled().peak_with(&[])
     }
 
-    /// Replaces the contents of a buffer, image or tile.
+    /// Replaces the contents of a buffer, image or tile. If one axis of its shape is a
+    /// [name](Graph::size), the length of `data` gives that its value; see also [`set_shaped`](Self::set_shaped).
     ///
     /// # Errors
     /// If the buffer is another graph's, or `data` has another length.
@@ -151,6 +174,9 @@ impl Pipeline {
     /// # Errors
     /// As [`set`](Self::set).
     pub fn set_bytes(&mut self, buffer: BufferId, bytes: &[u8]) -> Result<()> {
+        if let Some(shape) = self.shape_for(buffer, bytes.len())? {
+            return self.set_bytes_shaped(buffer, &shape, bytes);
+        }
         let buffer = self.resolve_for(buffer, bytes)?;
         self.try_settled()?.write(buffer, bytes)
     }
@@ -170,7 +196,8 @@ impl Pipeline {
     /// # Errors
     /// As [`set_with`](Self::set_with).
     pub fn set_bytes_with(&mut self, buffer: BufferId, fill: impl FnOnce(&mut [u8])) -> Result<()> {
-        self.try_settled()?.edit(self.resolve_any(buffer)?, fill)
+        let shape = smallvec::SmallVec::<[_; 4]>::from_slice(self.shape(buffer)?);
+        self.set_shaped_with(buffer, &shape, fill)
     }
 
     /// Sets a param for the runs that start from now on. Nothing is planned again.
@@ -181,6 +208,9 @@ impl Pipeline {
         let index = self.settable(param)?;
         Arc::make_mut(&mut self.values)[index] = value.into();
         self.params_changed = true;
+        if self.sizes.is_some() && !self.set_params.contains(&index) {
+            self.set_params.push(index);
+        }
         Ok(())
     }
 
@@ -198,6 +228,13 @@ impl Pipeline {
     /// # Errors
     /// As [`get`](Self::get).
     pub fn get_bytes(&self, buffer: BufferId) -> Result<&[u8]> {
+        if let Some(sizes) = &self.sizes {
+            let id = self.resolve_output(buffer)?;
+            self.shape(buffer)?;
+            if let Some(waiting) = sizes.waiting(id) {
+                return Ok(waiting.bytes());
+            }
+        }
         let buffer = self.resolve_output(buffer)?;
         let bytes = std::ptr::from_ref(self.try_settled()?.read(buffer)?);
         // SAFETY: the engine leaves them alone until a run or a write, and each needs `&mut self`.
@@ -270,6 +307,7 @@ impl Pipeline {
     }
 
     fn request(&mut self, amount: Amount) -> Result<RunRequest> {
+        self.follow_inputs()?;
         self.checked_request(amount)
             .inspect_err(|error| _ = self.try_settled().map(|mut engine| engine.refuse(error)))
     }
@@ -359,7 +397,19 @@ impl Pipeline {
         match declared.kind {
             ParamKind::Free => Ok(param.index as usize),
             ParamKind::Index => Err(self.invalid("a loop's counter cannot be set")),
-            ParamKind::Fixed => Err(self.refuse(Mistake::FixedParam(declared.name.clone()))),
+            _ if self
+                .sizes
+                .as_ref()
+                .is_some_and(|sizes| sizes.graph.names.position(&declared.name).is_some()) =>
+            {
+                Err(self.invalid(&format!(
+                    "`{}` is a shape name; set an input, or use `set_size`",
+                    declared.name
+                )))
+            }
+            ParamKind::Fixed | ParamKind::Size => {
+                Err(self.refuse(Mistake::FixedParam(declared.name.clone())))
+            }
         }
     }
 
@@ -380,7 +430,7 @@ impl Pipeline {
         self.refuse(Mistake::Invalid(why.into()))
     }
 
-    fn refuse(&self, mistake: Mistake) -> Error {
+    pub(super) fn refuse(&self, mistake: Mistake) -> Error {
         self.plan.graph.error(Subject::Graph, mistake).into()
     }
 }

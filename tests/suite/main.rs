@@ -38,6 +38,7 @@ mod reduce;
 mod refusals;
 mod running;
 mod simulate;
+mod sizes;
 mod stream;
 mod subgraph;
 mod support;

@@ -2,14 +2,15 @@
 //! in flight between them. Each frame's files appear together as soon as it is done.
 //!
 //! Invariant: a frame is read as it would be if it were the only one. What the graph file leaves open,
-//! such as a type or the number of channels, is settled again whenever a frame's header differs.
+//! such as a type or the number of channels, is settled again whenever a frame's header differs. The
+//! pipeline follows a change of size by itself; for any other, the graph is loaded and compiled again.
 
 use std::thread;
 
 use crate::file::{Array, Document, FileError, Header, Outputs};
-use crate::graph::BufferInfo;
+use crate::graph::{Axis, BufferInfo};
 use crate::run::{Feed, Finished, Stats};
-use crate::{Pipeline, Runtime};
+use crate::{Graph, Pipeline, Plan, Runtime};
 use crossbeam::channel::{Receiver, bounded};
 
 use super::paths::{Folders, buffers};
@@ -52,32 +53,70 @@ impl FrameRunner<'_> {
             if next == self.folders.count() {
                 return Ok(());
             }
-            let reloaded = self.folders.open(next)?;
-            self.adapt(document, pipeline, reloaded)
-                .map_err(|failure| failure.about(self.folders.source(next)))?;
+            let about_frame = |failure: Failure| failure.about(self.folders.source(next));
+            let before = pipeline.plan().clone();
+            if self.resize(document, pipeline, next).is_none() {
+                let reloaded = self.folders.open(next)?;
+                self.recompile(document, pipeline, reloaded).map_err(about_frame)?;
+            } else {
+                self.check_carried(&before, pipeline.plan(), |old, new| old.shape() == new.shape())
+                    .map_err(about_frame)?;
+            }
         }
+    }
+
+    /// Gives the pipeline the sizes of a frame, if it differs from the one before in nothing else. Errors are
+    /// left for the loading of the graph to find again, which says more about them.
+    fn resize(&self, document: &mut Document, pipeline: &mut Pipeline, frame: usize) -> Option<()> {
+        let (old, new) = (self.headers(frame - 1).ok()?, self.headers(frame).ok()?);
+        let kind = |header: &Header| (header.element_type, header.shape.len());
+        if old == new || !old.iter().map(kind).eq(new.iter().map(kind)) {
+            return None;
+        }
+        let inputs = buffers(document, &self.folders.loads).ok()?;
+        let mut shapes = Vec::new();
+        for (&buffer, (_, files)) in inputs.iter().zip(&self.folders.loads) {
+            let Some(axes) = pipeline.axes(buffer.id) else { continue };
+            let axes: Vec<_> = axes.iter().map(Axis::fixed).collect();
+            shapes.push((buffer.id(), Header::read_for(buffer, &axes, &files[frame])?.shape));
+        }
+        for (buffer, shape) in shapes {
+            // The frame brings the contents.
+            pipeline.set_shaped_with(buffer, &shape, |_| {}).ok()?;
+        }
+        pipeline.follow_inputs().ok()?;
+        document.resize(pipeline.plan().graph().clone());
+        Some(())
     }
 
     /// Changes to the `reloaded` graph if its buffers differ, unless that would lose what is carried from
     /// frame to frame.
-    fn adapt(&self, document: &mut Document, pipeline: &mut Pipeline, reloaded: Document) -> Outcome {
-        let Some(change) = first_change(document, &reloaded) else { return Ok(()) };
+    fn recompile(&self, document: &mut Document, pipeline: &mut Pipeline, reloaded: Document) -> Outcome {
+        if first_change(document.graph(), reloaded.graph()).is_none() {
+            return Ok(());
+        }
         let replacement = self.watch.build(BUILDING, || {
             self.runtime.compile(reloaded.graph()).map_err(|error| Failure::of(&reloaded, error))
         })?;
-        self.check_stateless(document, [pipeline, &replacement], &change)?;
+        self.check_carried(pipeline.plan(), replacement.plan(), |_, _| false)?;
         *pipeline = replacement;
         *document = reloaded;
         Ok(())
     }
 
-    /// Refuses a `change` if a buffer of `document` has contents that one of the pipelines would carry over.
-    fn check_stateless(&self, document: &Document, pipelines: [&Pipeline; 2], change: &str) -> Outcome {
-        for carried in pipelines.iter().flat_map(|pipeline| pipeline.plan().carried()) {
-            let name = carried.name();
+    /// Refuses a change of plan if either would carry over the contents of a buffer, unless it `survives`.
+    fn check_carried(
+        &self,
+        old: &Plan,
+        new: &Plan,
+        survives: fn(BufferInfo<'_>, BufferInfo<'_>) -> bool,
+    ) -> Outcome {
+        let Some(change) = first_change(old.graph(), new.graph()) else { return Ok(()) };
+        for name in old.carried().chain(new.carried()).map(BufferInfo::name) {
             let is_loaded = self.folders.loads.iter().any(|(loaded, _)| *loaded == name);
-            let is_empty = document.graph().buffer_info(&name).is_ok_and(|old| old.shape().contains(&0));
-            if !is_loaded && !is_empty {
+            let Ok(before) = old.graph().buffer_info(&name) else { continue };
+            let is_kept = new.graph().buffer_info(&name).is_ok_and(|after| survives(before, after));
+            if !is_loaded && !is_kept && !before.shape().contains(&0) {
                 return Err(Failure::refused(format!(
                     "it would change {change}; all frames must have one size and type, because `{name}` is \
                      carried from each to the next"
@@ -180,9 +219,9 @@ fn feed_in_order(
 }
 
 /// The first buffer whose type or shape differs, as in ``"`x` from f32[4] to f64[4]"``.
-fn first_change(old: &Document, new: &Document) -> Option<String> {
+fn first_change(old: &Graph, new: &Graph) -> Option<String> {
     let form = |buffer: BufferInfo<'_>| format!("{}{:?}", buffer.element_type(), buffer.shape());
-    let mut pairs = old.graph().buffers().zip(new.graph().buffers());
+    let mut pairs = old.buffers().zip(new.buffers());
     let (old, new) = pairs.find(|&(old, new)| form(old) != form(new))?;
     Some(format!("`{}` from {} to {}", old.name(), form(old), form(new)))
 }

@@ -29,6 +29,14 @@ pub struct Header {
 }
 
 impl Header {
+    /// What a file would give a buffer, if only the axes that are `Some` were fixed.
+    #[cfg(feature = "cli")]
+    pub(crate) fn read_for(buffer: BufferInfo<'_>, axes: &[Option<usize>], path: &Path) -> Option<Self> {
+        let wanted =
+            Wanted { ty: Some(buffer.element_type()), shape: Some(axes), format: image_format(buffer) };
+        Input::open(path, wanted).ok().map(|input| Self { element_type: input.ty, shape: input.shape })
+    }
+
     /// Reads the start of a data file, and none of its elements.
     ///
     /// # Errors

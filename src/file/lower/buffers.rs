@@ -152,6 +152,10 @@ impl<'a> Lowering<'a> {
                 entry.loaded = Some(contents);
                 shape
             }
+            (_, Some(Supplied::Kept(ty)), _) => {
+                entry.ty.get_or_insert(*ty);
+                return Ok(());
+            }
             (_, Some(Supplied::Bound { ty, shape, .. }), _) => {
                 entry.ty.get_or_insert(*ty);
                 fit(shape).map_err(|why| format!("it cannot be bound: {why}"))?
@@ -223,7 +227,7 @@ impl<'a> Lowering<'a> {
     fn data_file(&self, entry: &Entry<'a, '_>) -> Option<Cow<'a, Path>> {
         match entry.supplied {
             Some(Supplied::File(path)) => Some(Cow::Borrowed(path)),
-            Some(Supplied::Bound { .. }) => None,
+            Some(Supplied::Bound { .. } | Supplied::Kept(_)) => None,
             None => entry.storage.load.map(|path| self.unit.text.beside(path).into()),
         }
     }

@@ -16,6 +16,8 @@ pub(super) struct Given<'a> {
 #[derive(Debug)]
 pub(super) enum Supplied<'a> {
     File(&'a Path),
+    /// Contents that a pipeline has already. The buffer has the shape that it declares.
+    Kept(ElementType),
     /// A buffer of the including graph.
     Bound {
         ty: ElementType,

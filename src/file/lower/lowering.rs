@@ -1,7 +1,9 @@
 //! The state of lowering one file, and its steps in order. Each step is a method in a file of its own.
 
 use std::cell::{Cell, RefCell};
+use std::path::PathBuf;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap};
@@ -27,6 +29,15 @@ pub(super) struct Shared<'a> {
     pub subgraphs: RefCell<FxHashMap<(u32, String), Rc<Instance>>>,
     /// Data files read so far, by their path and what was wanted of them.
     pub loaded: RefCell<FxHashMap<String, Loaded>>,
+    pub programs: RefCell<ProgramFiles>,
+}
+
+/// What the disk has said about programs. A graph that is lowered again does not ask it twice.
+#[derive(Clone, Default)]
+pub(super) struct ProgramFiles {
+    pub texts: FxHashMap<PathBuf, Arc<str>>,
+    /// By file and kernel, the program that defines it.
+    pub definers: FxHashMap<(u32, String), usize>,
 }
 
 pub(super) struct Lowering<'a> {

@@ -1,5 +1,6 @@
 //! Declares programs, and finds which one defines a kernel without a driver to ask.
 
+use std::collections::hash_map::Entry;
 use std::path::Path;
 
 use super::lowering::Lowering;
@@ -26,7 +27,7 @@ impl<'a> Lowering<'a> {
         match (&program.path, &program.source) {
             (Some(path), None) => {
                 let path = graph.beside(path);
-                let text = read_source(&path).map_err(Fault::naming).at("path")?;
+                let text = self.program_text(&path).map_err(Fault::naming).at("path")?;
                 Ok(Source::new(text).path(path))
             }
             // Blank lines in front make a build log's lines those of the graph file.
@@ -39,6 +40,21 @@ impl<'a> Lowering<'a> {
                 }
             }),
             _ => fail("give either `path` or `source`"),
+        }
+    }
+
+    fn program_text(&self, path: &Path) -> Result<String, FileError> {
+        let texts = &mut self.shared.programs.borrow_mut().texts;
+        if !texts.contains_key(path) {
+            texts.insert(path.to_owned(), read_source(path)?.into());
+        }
+        Ok(texts[path].to_string())
+    }
+
+    fn definer(&self, kernel: &str) -> Outcome<usize> {
+        match self.shared.programs.borrow_mut().definers.entry((self.file, kernel.to_owned())) {
+            Entry::Occupied(known) => Ok(*known.get()),
+            Entry::Vacant(new) => Ok(*new.insert(defining_program(&self.data().programs, kernel)?)),
         }
     }
 
@@ -61,7 +77,7 @@ impl<'a> Lowering<'a> {
             }
             (None, 0) => return fail("the file has no `programs` for a kernel to come from"),
             (None, 1) => (0, written),
-            (None, _) => (defining_program(programs, written)?, written),
+            (None, _) => (self.definer(written)?, written),
         };
         self.kernels.insert(written, (program as u32, kernel));
         Ok((program as u32, kernel))

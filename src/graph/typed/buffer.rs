@@ -3,7 +3,8 @@
 use std::marker::PhantomData;
 
 use crate::graph::{
-    BufferDecl, BufferId, BufferIndex, Catalog, Condition, Data, Expr, Graph, GraphError, Mistake, Subject,
+    BufferDecl, BufferId, BufferIndex, Catalog, Condition, Data, Expr, Extents, Graph, GraphError, Mistake,
+    Subject,
 };
 use crate::types::{ElementType, ImageFormat, ImageSize, Storable};
 
@@ -65,24 +66,24 @@ impl Catalog {
 /// run to the next.
 impl Graph {
     /// Declares a buffer for the graph's own use.
-    pub fn buffer<T: Storable>(&mut self, name: &str, shape: impl AsRef<[usize]>) -> Buffer<T> {
-        Buffer::from_id(self.builder().buffer(name, ElementType::of::<T>(), shape.as_ref()))
+    pub fn buffer<T: Storable>(&mut self, name: &str, shape: impl Extents) -> Buffer<T> {
+        Buffer::from_id(self.builder().sized_buffer(name, ElementType::of::<T>(), shape))
     }
 
     /// Declares a buffer that must be given contents before the first run.
-    pub fn input<T: Storable>(&mut self, name: &str, shape: impl AsRef<[usize]>) -> Buffer<T> {
+    pub fn input<T: Storable>(&mut self, name: &str, shape: impl Extents) -> Buffer<T> {
         let buffer = self.buffer(name, shape);
         self.mark_input(buffer)
     }
 
     /// Declares a buffer that can be read after a run.
-    pub fn output<T: Storable>(&mut self, name: &str, shape: impl AsRef<[usize]>) -> Buffer<T> {
+    pub fn output<T: Storable>(&mut self, name: &str, shape: impl Extents) -> Buffer<T> {
         let buffer = self.buffer(name, shape);
         self.mark_output(buffer)
     }
 
     /// Declares a buffer that starts as `data`.
-    pub fn data<T: Storable>(&mut self, name: &str, shape: impl AsRef<[usize]>, data: &[T]) -> Buffer<T> {
+    pub fn data<T: Storable>(&mut self, name: &str, shape: impl Extents, data: &[T]) -> Buffer<T> {
         let buffer = self.buffer(name, shape);
         self.initialize(buffer, data)
     }
@@ -96,6 +97,15 @@ impl Graph {
         size: impl Into<ImageSize>,
     ) -> Buffer<T> {
         let image = self.builder().image(name, format, size.into());
+        self.typed_image(name, format, image)
+    }
+
+    pub(super) fn typed_image<T: Storable>(
+        &mut self,
+        name: &str,
+        format: ImageFormat,
+        image: BufferId,
+    ) -> Buffer<T> {
         let wanted = ElementType::of::<T>();
         if format.element() != wanted {
             let mistake = Mistake::WrongType { buffer: name.into(), found: format.element(), wanted };

@@ -11,12 +11,14 @@ use crate::graph::{
 };
 use crate::types::{Number, Sampling};
 
-/// An argument whose kind is known only at run time. A host function takes only the first two.
+/// An argument whose kind is known only at run time. A host function takes only the first three.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Arg {
     /// A buffer or image.
     Buffer(BufferUse),
+    /// The elements of a buffer from one position up to another, which may follow shape names.
+    Between(BufferUse, Expr, Expr),
     /// A scalar, converted to the parameter's type if it fits.
     Scalar(Expr),
     /// A vector, likewise.
@@ -25,6 +27,8 @@ pub enum Arg {
     Bytes(Vec<u8>),
     /// This many bytes of local memory.
     Local(usize),
+    /// The same, following shape names.
+    SizedLocal(Expr),
     /// A sampler.
     Sampler(Sampling),
     /// A buffer whose bytes are passed as they are, though the parameter points to another type.
@@ -37,6 +41,11 @@ impl KernelArgs for Arg {
     fn declare(self, node: &mut Builder<'_>) {
         match self {
             Self::Buffer(used) => node.kernel_argument(Operand::Buffer(used)),
+            Self::Between(used, start, end) => {
+                node.kernel_argument(Operand::Buffer(used));
+                node.narrow_last(start, end);
+            }
+            Self::SizedLocal(bytes) => node.local_bytes(bytes),
             Self::Scalar(value) => value.declare(node),
             Self::Vector(lanes) => {
                 let lanes = lanes.into_iter().map(|lane| lane.0).collect();
@@ -96,6 +105,10 @@ impl Builder<'_> {
             for arg in args {
                 match arg {
                     Arg::Buffer(used) => builder.access(used),
+                    Arg::Between(used, start, end) => {
+                        builder.access(used);
+                        builder.narrow_last(start, end);
+                    }
                     Arg::Scalar(value) => builder.host_scalar(value.0),
                     _ => {
                         let node = Subject::Node(builder.0.last_node());

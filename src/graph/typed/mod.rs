@@ -9,4 +9,5 @@ pub(super) mod host_args;
 pub(super) mod kernel_args;
 pub(super) mod nodes;
 pub(super) mod params;
+pub(super) mod sizes;
 pub(super) mod tiles;

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use super::host_args::bind;
 use crate::graph::{
-    Buffer, Builder, Callback, Completion, Declarations, Expr, Graph, HostArgs, HostResult, KernelArgs,
-    Launch, NodeId, NodeOptions, Pin, Program, Read, Write,
+    Buffer, Builder, Callback, Completion, Declarations, Expr, ExtentList, Extents, Graph, HostArgs,
+    HostResult, KernelArgs, LaunchSize, NodeId, NodeOptions, Pin, Program, Read, Write,
 };
 use crate::types::Storable;
 
@@ -106,26 +106,32 @@ fn assign(sizes: &mut Vec<usize>, new: &[usize]) {
 
 impl KernelBuilder<'_> {
     #[inline(always)]
-    fn launch(mut self, change: impl FnOnce(&mut Launch)) -> Self {
-        self.builder.change_launch(self.id, change);
+    fn size(mut self, size: LaunchSize, extents: impl Extents) -> Self {
+        match extents.list() {
+            ExtentList::Numbers(numbers) => {
+                self.builder.forget_launch_size(self.id, size);
+                self.builder.change_launch(self.id, |launch| assign(launch.size_mut(size), numbers));
+            }
+            ExtentList::Expressions(dims) => self.builder.set_launch_size(self.id, size, dims),
+        }
         self
     }
 
     /// The number of work items along one to three axes, the fastest-varying first: `[width, height]`.
     #[inline(always)]
-    pub fn global(self, size: impl AsRef<[usize]>) -> Self {
-        self.launch(|launch| assign(&mut launch.global, size.as_ref()))
+    pub fn global(self, size: impl Extents) -> Self {
+        self.size(LaunchSize::Global, size)
     }
 
     /// The size of a work-group. Without it the driver chooses.
     #[inline(always)]
-    pub fn local(self, size: impl AsRef<[usize]>) -> Self {
-        self.launch(|launch| assign(&mut launch.local, size.as_ref()))
+    pub fn local(self, size: impl Extents) -> Self {
+        self.size(LaunchSize::Local, size)
     }
 
     /// The global id of the first work item.
-    pub fn offset(self, offset: impl AsRef<[usize]>) -> Self {
-        self.launch(|launch| assign(&mut launch.offset, offset.as_ref()))
+    pub fn offset(self, offset: impl Extents) -> Self {
+        self.size(LaunchSize::Offset, offset)
     }
 
     /// Appends one argument, or a tuple of them.

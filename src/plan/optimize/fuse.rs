@@ -348,7 +348,7 @@ impl<'w> Fusion<'w> {
         narrow.iter_mut().zip(&self.groups).for_each(|(narrow, group)| *narrow = !wide.contains(group));
         let launches =
             self.dag.vertices().filter(|&each| narrow[each as usize] && self.groups[each as usize] == each);
-        if launches.count() < 2 || optimizer.always_splits() {
+        if launches.count() < 2 || optimizer.always_splits() || optimizer.options.any_size {
             return vec![false; narrow.len()];
         }
         self.dag

@@ -99,15 +99,18 @@ fn run_passes(
     };
     // Borrowed until a pass changes it.
     let mut work = Cow::Borrowed(work);
-    while let Some(unrolled) = unroll::unroll(&mut optimizer, &work) {
+    let is_for_one_size = !options.any_size;
+    while is_for_one_size && let Some(unrolled) = unroll::unroll(&mut optimizer, &work) {
         work = Cow::Owned(unrolled);
     }
     // Splitting needs to know what each fused node consists of, so nothing may come between the two.
     let fused = fuse::fuse(&mut optimizer, &work);
     work = fused.work.map_or(work, Cow::Owned);
-    work = split::split(&mut optimizer, &work, fused.nodes).map_or(work, Cow::Owned);
-    for pass in LATER_PASSES {
-        work = pass(&mut optimizer, &work).map_or(work, Cow::Owned);
+    if is_for_one_size {
+        work = split::split(&mut optimizer, &work, fused.nodes).map_or(work, Cow::Owned);
+        for pass in LATER_PASSES {
+            work = pass(&mut optimizer, &work).map_or(work, Cow::Owned);
+        }
     }
     let Cow::Owned(mut work) = work else {
         return Ok(Optimized { work: None, notes: optimizer.notes.list });

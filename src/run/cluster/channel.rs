@@ -30,6 +30,7 @@ pub(in crate::run) enum Purpose {
     Build,
     Confirm,
     Open,
+    Sizes,
     Start,
     Prepare,
     Check,

@@ -21,7 +21,7 @@ use serde::de::DeserializeOwned;
 pub(super) use self::channel::{Channel, Pause, Purpose, Tag};
 #[cfg(feature = "mpi")]
 use self::mpi::connect;
-pub(super) use self::planning::plan;
+pub(super) use self::planning::{plan, with_workshop};
 pub(super) use self::report::{Cause, blame};
 use super::Result;
 use crate::plan::{Connection, Machine};

@@ -13,7 +13,7 @@ use super::{Channel, Cluster, Purpose};
 use crate::graph::Graph;
 use crate::plan::cost::Timings;
 use crate::plan::machine::builds::{Build, Builds};
-use crate::plan::{DeviceDescription, Machine, Plan};
+use crate::plan::{DeviceDescription, Machine, Options, Plan};
 use crate::run::compile::{self, Draft, Workshop};
 use crate::run::{Error, Result, Runtime};
 use crate::types::Source;
@@ -27,9 +27,15 @@ struct Introduction {
     timings: Vec<Timings>,
 }
 
-pub(in crate::run) fn plan(runtime: &Runtime, cluster: &Cluster, graph: &Graph) -> Result<Plan> {
+pub(in crate::run) fn plan(
+    runtime: &Runtime,
+    cluster: &Cluster,
+    graph: &Graph,
+    options: &Options,
+) -> Result<Plan> {
     let channel = &mut *cluster.channel.lock();
-    let own = graph.validate().map_err(Error::from).and_then(|()| {
+    let graph = graph.at_start();
+    let own = graph.as_ref().map_err(|error| error.clone().into()).and_then(|graph| {
         let parts = fingerprint::parts(graph.declared(), runtime.settings(), cluster);
         let machine = if compile::needs_devices(graph) { runtime.machine()? } else { runtime.host_machine() };
         let timings = machine.learned.devices.iter().map(|timings| Timings::clone(timings)).collect();
@@ -38,8 +44,7 @@ pub(in crate::run) fn plan(runtime: &Runtime, cluster: &Cluster, graph: &Graph) 
     let all = channel.gather(Purpose::Describe, own.as_ref().map_err(Clone::clone))?;
     let machine = combine(&all, cluster)?;
     let ranks = Ranks { runtime, channel: RefCell::new(channel), machine: &machine };
-    let plan = Draft::on(&ranks, &machine, &runtime.settings().options, graph, Builds::default())
-        .and_then(Draft::finish);
+    let plan = Draft::on(&ranks, &machine, options, &graph?, Builds::default()).and_then(Draft::finish);
     let hash = plan.as_ref().map(fingerprint::plan).map_err(Clone::clone);
     let hashes = channel.gather(Purpose::Confirm, hash.as_ref().map_err(Clone::clone))?;
     match hashes.iter().position(|hash| *hash != hashes[0]) {
@@ -49,6 +54,16 @@ pub(in crate::run) fn plan(runtime: &Runtime, cluster: &Cluster, graph: &Graph) 
         ))),
         None => plan,
     }
+}
+
+/// Lets `plan` build on every rank. All must call this, and ask for the same builds.
+pub(in crate::run) fn with_workshop<T>(
+    runtime: &Runtime,
+    cluster: &Cluster,
+    machine: &Machine,
+    plan: impl FnOnce(&dyn Workshop) -> T,
+) -> T {
+    plan(&Ranks { runtime, channel: RefCell::new(&mut cluster.channel.lock()), machine })
 }
 
 /// One machine of all the ranks' own, if they were given the same.

@@ -11,6 +11,7 @@ use rustc_hash::FxHashSet;
 use super::Engine;
 use super::lineage::Lineage;
 use super::prepared::Job;
+use super::provisional::Provisional;
 use super::record::Recorder;
 use crate::graph::BufferIndex;
 use crate::plan::{DeviceDescription, Options, Plan, Traffic};
@@ -49,6 +50,13 @@ impl Engine {
         traffic: &mut Traffic,
     ) -> Result<()> {
         let mut left = times;
+        while let Some(stride) = self.provisional.as_ref().map(Provisional::stride).filter(|&it| it < left) {
+            left -= stride;
+            let result = self.run(values, stride, alert, traffic).and_then(|()| self.drain());
+            result.inspect_err(|error| self.spoil_all(error))?;
+            self.end_lap(true);
+            self.adapt();
+        }
         while let Some(learner) = self.learner.as_ref().filter(|_| left > 0) {
             let (stride, timing) = (learner.stride().min(left), learner.is_timing());
             if stride == left && !timing {
@@ -73,8 +81,12 @@ impl Engine {
     /// Tells the learner of the runs since the lap began. Unless `paced`, they also waited for others.
     #[inline]
     pub fn end_lap(&mut self, paced: bool) {
-        let Some(learner) = &mut self.learner else { return };
+        if self.learner.is_none() && self.provisional.is_none() {
+            return;
+        }
         let (start, before) = std::mem::replace(&mut self.lap, (Instant::now(), self.runs));
+        self.provisional.iter_mut().for_each(|it| it.count(self.runs - before, micros_since(start)));
+        let Some(learner) = &mut self.learner else { return };
         match self.runs - before {
             0 => {}
             runs if paced => learner.ran(runs, micros_since(start)),
@@ -127,8 +139,14 @@ impl Engine {
     /// so a failure here only ends the search for a better one.
     #[inline]
     pub fn adapt(&mut self) {
-        if self.learner.is_none() {
+        if self.learner.is_none() && self.provisional.is_none() {
             return;
+        }
+        if self.can_change()
+            && self.provisional.take_if(|it| it.is_steady()).is_some()
+            && let Err(error) = self.review(true)
+        {
+            tracing::debug!(%error, "cannot plan for a steady size");
         }
         while self.can_change()
             && let Some(due) = self.learner.as_mut().and_then(|learner| learner.due())
@@ -167,7 +185,9 @@ impl Engine {
         }
         let (_span, start) = (tracing::debug_span!("review").entered(), Instant::now());
         let outlook = self.learner.as_ref().filter(|_| !demanded).map(|learner| learner.outlook());
-        let draft = Draft::after(&self.runtime, &self.plan, &self.plan.options, outlook)?;
+        let options =
+            if self.plan.options.any_size { &self.runtime.settings().options } else { &self.plan.options };
+        let draft = Draft::after(&self.runtime, &self.plan, options, outlook)?;
         let (machine, mut pays_after) = (draft.plan.machine.clone(), draft.plan.placement.pays_after());
         let mut pays = demanded;
         if let Some(outlook) = outlook {
@@ -269,7 +289,7 @@ impl Engine {
     }
 
     /// The user's buffers whose contents a later run or the caller may see.
-    fn lasting(&self) -> impl Iterator<Item = BufferIndex> {
+    pub(super) fn lasting(&self) -> impl Iterator<Item = BufferIndex> {
         let declared = self.plan.graph.declared();
         declared.buffer_ids().filter(|&id| declared.buffer(id).tile_of().is_none()).filter(|&id| {
             !self.plan.work.pieces(id).iter().all(|piece| self.plan.layout.is_temporary(piece.buffer))
@@ -291,6 +311,7 @@ impl Engine {
             new.learner = Some(learner);
         }
         (new.runs, new.lineage) = (self.runs, self.lineage.next.get_or_init(|| new.lineage.clone()).clone());
+        new.lap.1 = self.runs;
         *self = new;
         Ok(())
     }

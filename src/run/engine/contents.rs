@@ -17,12 +17,15 @@ use crate::run::{Error, Result};
 use crate::types::HOST_ALIGNMENT;
 
 impl Engine {
-    /// Gives buffers the contents that the graph declares.
-    pub(super) fn load_contents(&mut self) -> Result<()> {
+    /// Gives the `chosen` buffers the contents that the graph declares.
+    pub(super) fn load_contents(&mut self, chosen: impl Fn(BufferIndex) -> bool) -> Result<()> {
+        if self.follows() {
+            return Ok(());
+        }
         let plan = self.plan.clone();
         let declared = plan.graph.declared();
         let data = &plan.work;
-        for (id, buffer) in data.buffer_ids().zip(&data.buffers) {
+        for (id, buffer) in data.buffer_ids().zip(&data.buffers).filter(|(id, _)| chosen(*id)) {
             match buffer.contents() {
                 Contents::Zeros if buffer.role.input && id.index() < declared.buffers.len() => {
                     self.ledger.unset.extend(parts(data, id));
@@ -134,7 +137,13 @@ impl Engine {
         self.check_unspoiled(buffer)?;
         if self.member.is_some() {
             self.check_delivered(buffer)?;
-        } else {
+        }
+        self.read_as_it_is(buffer)
+    }
+
+    /// As [`read`](Self::read), even if it is spoiled. In a cluster it must be on this host already.
+    pub(super) fn read_as_it_is(&mut self, buffer: BufferIndex) -> Result<&[u8]> {
+        if self.member.is_none() {
             let fetched = self.fetch(buffer, &mut Traffic::default());
             self.drain().and(fetched)?;
         }

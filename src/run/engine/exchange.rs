@@ -12,15 +12,15 @@ use crate::run::Result;
 use crate::types::Site;
 
 /// Where one of the user's buffers is on a device.
-struct DevicePlace {
-    storage: BufferIndex,
-    elements: Range<usize>,
-    allocation: usize,
+pub(super) struct DevicePlace {
+    pub storage: BufferIndex,
+    pub elements: Range<usize>,
+    pub allocation: usize,
     offset: usize,
 }
 
 /// `None` unless the whole buffer has a place there for good. `storage` gives a buffer's storage.
-fn place(
+pub(super) fn place(
     plan: &Plan,
     buffer: BufferIndex,
     device: usize,
@@ -85,7 +85,7 @@ impl Engine {
         Ok(queue.write_blocking(to, 0, self.read(buffer)?)?)
     }
 
-    fn is_current(&self, place: &DevicePlace, device: usize) -> bool {
+    pub(super) fn is_current(&self, place: &DevicePlace, device: usize) -> bool {
         let site = Site::Device(device as u16);
         let residency = &self.cache.state().residency[place.storage.index()];
         residency.missing(&place.elements, site, |_| site).is_empty()

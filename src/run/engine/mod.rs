@@ -20,11 +20,14 @@ mod ledger;
 mod lineage;
 mod notify;
 mod prepared;
+mod provisional;
 mod record;
+mod resize;
 mod resources;
 mod salvage;
 mod spares;
 mod spoilage;
+mod stock;
 mod update;
 mod values;
 mod walk;
@@ -44,6 +47,7 @@ use self::ledger::Ledger;
 pub(super) use self::lineage::Lineage;
 use self::notify::Notifier;
 use self::prepared::{Cache, Job, Prepared, Steps};
+use self::provisional::Provisional;
 use self::record::Recorder;
 use self::resources::Resources;
 pub(super) use self::spares::{Lease, Spares};
@@ -69,6 +73,8 @@ pub(super) struct Engine {
     ledger: Ledger,
     recorder: Option<Recorder>,
     learner: Option<Box<Learner>>,
+    /// `Some` if it would plan again for a size that stays.
+    provisional: Option<Provisional>,
     /// The builds for tuning, while they go on beside its runs.
     preparation: Option<Preparation>,
     lineage: Arc<Lineage>,
@@ -96,7 +102,21 @@ impl Engine {
 
     fn alone(runtime: &Runtime, plan: Arc<Plan>, built: BuiltPrograms) -> Result<Self> {
         let resources = Resources::new(runtime, &plan, built)?;
-        let mut engine = Self {
+        let mut engine = Self::with_resources(runtime, plan, resources);
+        engine.start_learning();
+        engine.load_contents(|_| true)?;
+        engine.ledger.history.set.clear();
+        Ok(engine)
+    }
+
+    fn start_learning(&mut self) {
+        self.learner = Learner::new(&self.runtime, &self.plan);
+        self.resources.use_tuned(tune::recall(&self.runtime, &self.plan, &self.resources.built));
+    }
+
+    /// It has no learner, and its buffers have no contents.
+    fn with_resources(runtime: &Runtime, plan: Arc<Plan>, resources: Resources) -> Self {
+        Self {
             runtime: runtime.clone(),
             cache: Cache::new(State::new(plan.arrangement()), plan.work.blocks().len()),
             in_flight: InFlight::new(&plan),
@@ -105,7 +125,8 @@ impl Engine {
             notifier: if runtime.rank() == 0 { Notifier::new(&plan) } else { Notifier::default() },
             ledger: Ledger::default(),
             recorder: runtime.settings().profile.then(Recorder::new),
-            learner: Learner::new(runtime, &plan),
+            learner: None,
+            provisional: None,
             preparation: None,
             lineage: Lineage::new(plan.clone()),
             peak: Vec::new(),
@@ -115,14 +136,7 @@ impl Engine {
             values: Vec::new(),
             runs: 0,
             plan,
-        };
-        let tuned = tune::recall(runtime, &engine.plan, &engine.resources.built);
-        engine.resources.use_tuned(tuned);
-        if !engine.follows() {
-            engine.load_contents()?;
-            engine.ledger.history.set.clear();
         }
-        Ok(engine)
     }
 
     /// Whether a run calls any of the user's code.

@@ -1,12 +1,14 @@
 //! The memory, queues and kernels of one pipeline.
 
 use std::collections::hash_map::Entry;
+use std::mem::swap;
 use std::ops::Range;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
+use super::stock::Stock;
 use crate::graph::{BufferIndex, Contents, HostMemory, Launch};
 use crate::opencl::{Kernel, Memory, NdRange, Program, Queue, Sampler};
 use crate::plan::Plan;
@@ -49,8 +51,23 @@ pub(crate) struct Resources {
 
 impl Resources {
     pub fn new(runtime: &Runtime, plan: &Plan, built: BuiltPrograms) -> Result<Self> {
+        let mut resources = Self::of(runtime, plan, built, Stock::empty(), HostArena::default())?;
+        let devices = resources.devices.clone();
+        for (_, launch, device) in plan.launches().filter(|(_, _, device)| devices.contains(device)) {
+            resources.kernel(plan, launch, device)?;
+        }
+        Ok(resources)
+    }
+
+    /// Takes its memory from `stock` and `arena`, and leaves kernels until they are needed.
+    pub(super) fn of(
+        runtime: &Runtime,
+        plan: &Plan,
+        built: BuiltPrograms,
+        mut stock: Stock,
+        mut arena: HostArena,
+    ) -> Result<Self> {
         let data = &plan.work;
-        let mut arena = HostArena::default();
         let mut host = Vec::with_capacity(data.buffers.len());
         for (id, buffer) in data.buffer_ids().zip(&data.buffers) {
             let later = plan.layout.is_tracked(id) || plan.work.is_packed(id);
@@ -60,11 +77,15 @@ impl Resources {
         let all = &plan.layout.allocations;
         let before = |device| all.partition_point(|each| each.device < device);
         let allocations = before(devices.start)..before(devices.end);
-        let own = |each: &Allocation| {
-            allocate(runtime, &Allocation { device: each.device - devices.start, ..*each })
+        let own = |index: usize| {
+            stock.take(
+                runtime,
+                index,
+                &Allocation { device: all[index].device - devices.start, ..all[index] },
+            )
         };
-        let memories = all[allocations.clone()].iter().map(own).collect::<Result<_>>()?;
-        let mut resources = Self {
+        let memories = allocations.clone().map(own).collect::<Result<_>>()?;
+        let resources = Self {
             runtime: runtime.clone(),
             rank: runtime.cluster().map(|cluster| cluster.rank() as u16),
             devices: devices.clone(),
@@ -94,10 +115,34 @@ impl Resources {
                 }
             }
         }
-        for (_, launch, device) in plan.launches().filter(|(_, _, device)| devices.contains(device)) {
-            resources.kernel(plan, launch, device)?;
-        }
         Ok(resources)
+    }
+
+    /// The memory of this rank's allocations.
+    pub fn allocated(&self) -> &[Memory] {
+        &self.memories[..self.allocations.len()]
+    }
+
+    /// The bytes of those on each device, which may be more than the plan needs.
+    pub fn bytes_per_device(&self, plan: &Plan) -> Vec<u64> {
+        let mut bytes = plan.bytes_per_device();
+        for (memory, allocation) in
+            self.allocated().iter().zip(&plan.layout.allocations[self.allocations.clone()])
+        {
+            bytes[allocation.device] += memory.size().saturating_sub(allocation.bytes) as u64;
+        }
+        bytes
+    }
+
+    /// Takes the queues and kernels of the plan for another size, where they serve. It must have made none.
+    pub fn take_over(&mut self, old: &mut Self, old_plan: &Plan, plan: &Plan) {
+        if old.timed == self.timed && old.queues.len() == self.queues.len() {
+            swap(&mut self.queues, &mut old.queues);
+        }
+        if old.tuned.is_empty() && self.tuned.is_empty() && old_plan.sources().eq(plan.sources()) {
+            swap(&mut self.kernels, &mut old.kernels);
+            swap(&mut self.programs, &mut old.programs);
+        }
     }
 
     /// The host's copy of a storage.
@@ -224,7 +269,7 @@ impl Resources {
                 *idle = Some(self.runtime.context()?.queue(device, timed)?);
             }
         }
-        std::mem::swap(&mut self.queues, &mut self.idle_queues);
+        swap(&mut self.queues, &mut self.idle_queues);
         self.timed = timed;
         Ok(())
     }
@@ -242,15 +287,6 @@ impl Resources {
     pub fn queue(&self, device: usize, index: usize) -> &Queue {
         self.queues[device][index].as_ref().expect("a block's queues are opened when it is prepared")
     }
-}
-
-pub(super) fn allocate(runtime: &Runtime, allocation: &Allocation) -> Result<Memory> {
-    Ok(match allocation.image {
-        Some((format, size)) => {
-            runtime.context()?.allocate_undefined_image(allocation.device, format, size)?
-        }
-        None => runtime.context()?.allocate_undefined(allocation.device, allocation.bytes)?,
-    })
 }
 
 /// Host memory for a storage, pinned if a device gains from that.

@@ -7,7 +7,8 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
-use super::resources::{Resources, allocate, allocate_on_host};
+use super::resources::{Resources, allocate_on_host};
+use super::stock::allocate;
 use crate::graph::{BufferIndex, HostMemory};
 use crate::opencl::Memory;
 use crate::plan::Plan;
@@ -44,7 +45,7 @@ impl Spares {
         let shelves = Shelves {
             host: FxHashMap::default(),
             device: FxHashMap::default(),
-            bytes: plan.bytes_per_device(),
+            bytes: resources.bytes_per_device(plan),
         };
         Arc::new(Self {
             runtime: runtime.clone(),

@@ -112,6 +112,7 @@ impl Pipeline {
         if !(1..=MAX_DEPTH).contains(&depth) {
             return Err(self.invalid(&format!("the depth must be from 1 to {MAX_DEPTH}, not {depth}")));
         }
+        self.follow_inputs()?;
         self.try_settled()?.adapt();
         let spares = self.settled().spares();
         let devices = self.plan().machine.devices.len();

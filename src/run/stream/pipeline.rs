@@ -38,7 +38,9 @@ impl Stream {
     /// [context](Self::context). Compile it with
     /// [`download_outputs(false)`](crate::Options::download_outputs) and the host sees none of the data.
     pub fn pipeline<'a>(&'a mut self, name: &'a str, pipeline: &'a mut Pipeline) -> PipelineRun<'a> {
-        PipelineRun { stream: self, pipeline, name, links: Ok(Vec::new()) }
+        let alone = pipeline.runtime().check_alone("a pipeline in a stream");
+        let links = alone.and_then(|()| pipeline.follow_inputs()).map(|()| Vec::new());
+        PipelineRun { stream: self, pipeline, name, links }
     }
 }
 
@@ -103,7 +105,6 @@ impl PipelineRun<'_> {
     /// earlier runs, and the pipeline's own `set`, `get` and `run` wait for it.
     pub fn enqueue(self) -> Result<Run> {
         let Self { stream, pipeline, name, links } = self;
-        pipeline.runtime().check_alone("a pipeline in a stream")?;
         let links = links?;
         links.iter().try_for_each(|link| stream.prepare(&[link.access], link.site))?;
         let (ticket, previous) = pipeline.streamed_ticket()?;

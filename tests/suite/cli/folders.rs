@@ -61,7 +61,13 @@ fn frames_may_change_size_unless_state_would_be_lost() {
         frames.iter().flat_map(|(name, _)| folder.values::<u8>(&format!("out/{name}"))).collect();
     assert_eq!(doubled, [2, 4, 6, 8, 10, 12]);
 
-    let message = with_frames(TALLY, &frames).expect(1, "run g.toml --load x=in --save total=out").err;
+    let folder = with_frames(TALLY, &frames);
+    folder.expect(0, "run g.toml --load x=in --save total=total.npy");
+    assert_eq!(folder.values::<i32>("total.npy"), [21]);
+
+    let message = with_frames(&TALLY.replace("[1]", r#"["n"]"#), &frames)
+        .expect(1, "run g.toml --load x=in --save total=out")
+        .err;
     assert!(message.contains("b.npy") && message.contains("`total` is carried"), "{message}");
 }
 

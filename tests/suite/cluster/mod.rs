@@ -346,3 +346,11 @@ fn mpi_is_ended_by_its_main_thread_wherever_the_last_cluster_is_dropped() {
         assert_eq!(ENDED_ON_MAIN.load(SeqCst), 1);
     });
 }
+
+#[test]
+fn sizes_follow_the_inputs_of_the_first_rank() {
+    on_ranks(&[2], |cluster| {
+        let runtime = together(cluster).options(Options::new().split(Split::Always)).build().unwrap();
+        crate::sizes::Chain::new().check(&runtime);
+    });
+}

@@ -72,6 +72,13 @@ impl Engine {
         self.open(Ok(bytemuck::pod_read_unaligned::<u64>(&hash.as_bytes()[..8]) >> 1))
     }
 
+    /// Brings buffers to rank 0 between runs. Every rank must call this.
+    pub(in crate::run::engine) fn collect_on_first_rank(&mut self, buffers: &[BufferIndex]) -> Result<()> {
+        self.open(Ok(0))?;
+        buffers.iter().try_for_each(|&buffer| self.fetch(buffer, &mut Traffic::default()))?;
+        self.settle(Purpose::End, |_| Ok(0)).map(drop)
+    }
+
     /// Tells the other ranks, which are starting a run, that this one will not.
     pub fn refuse(&mut self, error: &Error) {
         if self.member.is_some() {

@@ -35,7 +35,7 @@ fn calls_back(plan: &Plan, job: &Job) -> bool {
 }
 
 impl Engine {
-    fn member(&mut self) -> &mut RankState {
+    pub(super) fn member(&mut self) -> &mut RankState {
         self.member.as_mut().expect("only the engine of a cluster comes here")
     }
 

@@ -31,7 +31,7 @@ pub(super) struct SkipReason {
 
 /// One pipeline's place among the ranks.
 pub(in crate::run::engine) struct RankState {
-    pub(super) channel: Channel,
+    pub(in crate::run::engine) channel: Channel,
     pub(super) rank: usize,
     pub(super) shares_outputs: bool,
     pub(super) waiters: Waiters,
@@ -97,6 +97,11 @@ impl RankState {
             warnings: 0,
             delivery: None,
         })
+    }
+
+    /// The outputs of the last run are gone.
+    pub fn forget_delivery(&mut self) {
+        self.delivery = None;
     }
 
     /// Sends a cancellation to the others, or takes one from them.

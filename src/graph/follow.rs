@@ -1,0 +1,84 @@
+//! Notes a rule for each number of a node that is declared as an expression of shape names.
+
+use super::sizes::size;
+use super::{
+    Binary, BufferId, Builder, Dims, LaunchSize, Mistake, NodeId, ParamKind, Place, SizeRule, Subject, Term,
+};
+
+impl Builder<'_> {
+    /// Sets one of the sizes of a launch.
+    pub(crate) fn set_launch_size(&mut self, node: NodeId, size: LaunchSize, extents: Dims) {
+        self.forget_launch_size(node, size);
+        let axes = extents.0.into_iter().enumerate();
+        let numbers = axes.map(|(axis, it)| self.follow(node, Place::Launch { size, axis }, it.0)).collect();
+        self.change_launch(node, |launch| *launch.size_mut(size) = numbers);
+    }
+
+    /// Drops the rules for a size of the last node, which is being replaced.
+    #[inline(always)]
+    pub(crate) fn forget_launch_size(&mut self, node: NodeId, size: LaunchSize) {
+        self.forget(node, |place| matches!(place, Place::Launch { size: old, .. } if old == size));
+    }
+
+    #[inline(always)]
+    fn forget(&mut self, node: NodeId, is_replaced: impl Fn(Place) -> bool) {
+        let rules = &mut self.0.size_rules;
+        for at in (rules.partition_point(|rule| rule.node < node)..rules.len()).rev() {
+            if is_replaced(rules[at].place) {
+                rules.remove(at);
+            }
+        }
+    }
+
+    /// Sets the range of an access of the last node.
+    pub(crate) fn set_range(&mut self, access: usize, start: Term, end: Term) {
+        let node = self.0.last_node();
+        // It is missing if its handle was refused.
+        let Some(index) = self.0.node(node).accesses.range().nth(access) else { return };
+        let place = Place::End { access };
+        self.forget(node, |old| old == place);
+        self.0.accesses[index].start = self.follow(node, Place::Start { access }, start);
+        self.0.accesses[index].end = self.follow(node, place, end);
+    }
+
+    /// Notes that a number in a node is `term`, and returns what stands for it meanwhile.
+    pub(crate) fn follow(&mut self, node: NodeId, place: Place, term: Term) -> usize {
+        let number = self.stand_in(&term);
+        match &number {
+            Err(mistake) => self.0.report(Subject::Node(node), mistake.clone()),
+            Ok(_) if term.is_constant() => {}
+            Ok(_) => self.0.size_rules.push(SizeRule { node, place, term }),
+        }
+        number.unwrap_or(1)
+    }
+
+    /// A number for a size while its names have no values. Fails if no values could make it one.
+    pub(crate) fn stand_in(&self, term: &Term) -> Result<usize, Mistake> {
+        if term.reads_buffers() {
+            return Err(Mistake::Invalid("this size cannot be a buffer's value".into()));
+        }
+        if term.any_param(&mut |graph, index| self.0.resolve_param(graph, index).is_none()) {
+            return Err(Mistake::Foreign("param"));
+        }
+        if term.any_param(&mut |_, index| self.0.params[index as usize].kind != ParamKind::Size) {
+            let why = "a size can use shape names, but no param or counter; declare it with `Graph::size`";
+            return Err(Mistake::Invalid(why.into()));
+        }
+        if term.is_constant() {
+            return size(term, &[]);
+        }
+        let mut term = term.clone();
+        term.substitute(&|index| Term::Number(self.0.params[index as usize].value));
+        Ok(size(&term, &[]).unwrap_or(1).max(1))
+    }
+
+    /// Makes the last access end where its buffer does, at any size.
+    #[cold]
+    pub(super) fn follow_length(&mut self, buffer: BufferId) {
+        let node = self.0.last_node();
+        let extents = self.0.buffer(buffer.id).extents().iter().cloned();
+        let len = extents.reduce(|all, extent| Term::binary(Binary::Multiply, all, extent));
+        let place = Place::End { access: self.0.accesses(node).len() - 1 };
+        self.0.size_rules.extend(len.map(|term| SizeRule { node, place, term }));
+    }
+}

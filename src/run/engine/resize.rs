@@ -1,0 +1,151 @@
+//! Changes an engine to the plan for another size.
+//!
+//! Invariant: the change is all or nothing. The new engine borrows the old one's memory, and writes none of
+//! it until the old one is gone.
+
+use std::sync::Arc;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::Engine;
+use super::exchange::{DevicePlace, place};
+use super::ledger::parts;
+use super::provisional::Provisional;
+use super::resources::Resources;
+use super::stock::Stock;
+use crate::graph::{Access, BufferDecl, BufferIndex, Contents, Mode};
+use crate::plan::{Plan, State};
+use crate::run::Result;
+use crate::run::cluster::Purpose;
+use crate::types::Site;
+
+/// A buffer that stays in its device's memory, which passes to the new plan.
+struct Resident {
+    device: usize,
+    old: DevicePlace,
+    new: DevicePlace,
+}
+
+impl Engine {
+    /// Whether a buffer has been given contents, if it needs any.
+    pub fn is_set(&self, buffer: BufferIndex) -> bool {
+        !parts(&self.plan.work, buffer).any(|part| self.ledger.unset.contains(&part))
+    }
+
+    /// In a cluster, gives every rank what rank 0 has, or the error that any has.
+    pub fn follow_first_rank<T: Serialize + DeserializeOwned>(&mut self, own: Result<T>) -> Result<T> {
+        if self.member.is_none() {
+            return own;
+        }
+        let all = self.member().channel.gather(Purpose::Sizes, own.as_ref().map_err(Clone::clone));
+        all.map(|mut all| all.swap_remove(0))
+    }
+
+    /// Changes to a plan for other sizes. A buffer keeps its contents if it keeps its shape, unless it is about
+    /// to be `replaced`. The rest start as the new graph declares. Nothing may be in flight.
+    pub fn resize(&mut self, plan: Arc<Plan>, replaced: &[BufferIndex]) -> Result<()> {
+        let _span = tracing::debug_span!("resize").entered();
+        let is_kept = |&id: &BufferIndex| !replaced.contains(&id) && is_unchanged(&self.plan, &plan, id);
+        // An input counts as set even if every run overwrites it.
+        let declared = self.plan.graph.declared();
+        let inputs = declared.buffer_ids().filter(|&id| declared.buffer(id).role.input);
+        let mut kept: Vec<_> = self.lasting().chain(inputs).filter(is_kept).collect();
+        kept.sort_unstable();
+        kept.dedup();
+        if self.member.is_some() {
+            self.collect_on_first_rank(&kept)?;
+        }
+        let successor = self.successor(plan, &kept, replaced);
+        let agreed = self.share_outcome(successor.as_ref().map(drop).map_err(Clone::clone));
+        let mut new = agreed.and(successor)?;
+
+        new.resources.take_over(&mut self.resources, &self.plan, &new.plan);
+        new.member = self.member.take();
+        new.member.iter_mut().for_each(|member| member.forget_delivery());
+        new.peak = self.peak_with(&[]);
+        new.runs = self.runs;
+        new.lap.1 = self.runs;
+        *self = new;
+        Ok(())
+    }
+
+    fn successor(&mut self, plan: Arc<Plan>, kept: &[BufferIndex], replaced: &[BufferIndex]) -> Result<Self> {
+        self.cache.set(&self.plan, &mut self.ledger.changed);
+        let mut stock = Stock::new(&self.runtime, &plan, self.resources.allocated());
+        let mut residents = Vec::new();
+        let mut travellers = Vec::new();
+        for &buffer in kept.iter().filter(|&&buffer| self.is_set(buffer) && !self.follows()) {
+            match self.resident(buffer, &plan) {
+                Some(resident) => {
+                    stock.reserve(resident.old.allocation, resident.new.allocation);
+                    residents.push(resident);
+                }
+                None => travellers.push(buffer),
+            }
+        }
+        let arena = self.resources.arena.lock().sibling();
+        let resources = Resources::of(&self.runtime, &plan, self.resources.built.clone(), stock, arena)?;
+        let mut new = Self::with_resources(&self.runtime, plan.clone(), resources);
+        if plan.options.any_size {
+            new.provisional =
+                (self.runtime.settings().learn && self.member.is_none()).then(Provisional::default);
+        } else {
+            new.start_learning();
+        }
+        new.load_contents(|id| !replaced.contains(&id) && kept.binary_search(&id).is_err())?;
+
+        let mut state = State::clone(new.cache.state());
+        for Resident { device, new: DevicePlace { storage, elements, .. }, .. } in residents {
+            state.residency[storage.index()].write(elements, Site::Device(device as u16));
+        }
+        new.cache.move_to(state);
+        for buffer in travellers {
+            new.write(buffer, self.read_as_it_is(buffer)?)?;
+        }
+        for part in kept.iter().flat_map(|&buffer| parts(&plan.work, buffer)) {
+            if self.ledger.unset.contains(&part) {
+                new.ledger.unset.insert(part);
+            }
+            if let Some(cause) = self.ledger.cause(part) {
+                new.ledger.spoil(&Access::new(part, Mode::Write, 0..plan.work.buffer(part).len), cause);
+            }
+        }
+        Ok(new)
+    }
+
+    /// `Some` if a device holds a buffer in an allocation of its own, and will under the new plan.
+    fn resident(&self, buffer: BufferIndex, plan: &Plan) -> Option<Resident> {
+        if self.member.is_some() || self.plan.work.is_packed(buffer) || plan.work.is_packed(buffer) {
+            return None;
+        }
+        (0..self.plan.machine.devices.len()).find_map(|device| {
+            let old = place(&self.plan, buffer, device, |own| self.cache.state().storage(own))?;
+            let new = place(plan, buffer, device, |own| own)?;
+            self.is_current(&old, device).then_some(Resident { device, old, new })
+        })
+    }
+}
+
+/// Whether one of the user's buffers is declared alike in two plans' graphs.
+fn is_unchanged(old: &Plan, new: &Plan, id: BufferIndex) -> bool {
+    let (old, new) = (old.graph.declared(), new.graph.declared());
+    let Some(after) = new.buffers.get(id.index()) else { return false };
+    let before = old.buffer(id);
+    before.shape() == after.shape()
+        && before.ty == after.ty
+        && before.tiling() == after.tiling()
+        && old.text(before.name) == new.text(after.name)
+        && starts_alike(before, after)
+}
+
+/// In a graph file, the values of `fill` and `data` may follow shape names.
+fn starts_alike(before: &BufferDecl, after: &BufferDecl) -> bool {
+    match (before.contents(), after.contents()) {
+        (Contents::Fill(old), Contents::Fill(new)) => {
+            old == new || old.to_f64().is_nan() && new.to_f64().is_nan()
+        }
+        (Contents::Data(old), Contents::Data(new)) => Arc::ptr_eq(old, new) || old.held() == new.held(),
+        _ => true,
+    }
+}

@@ -1,0 +1,196 @@
+//! A pipeline's methods for buffers whose shapes follow names.
+
+use super::{Pipeline, Result};
+use crate::graph::{
+    Axis, Buffer, BufferDecl, BufferId, BufferIndex, Mistake, ParamKind, Subject, shape_of_len,
+};
+use crate::types::{Storable, did_you_mean};
+
+/// Sizes that follow the inputs; see [`Graph::size`](crate::Graph::size).
+impl Pipeline {
+    /// As [`set`](Self::set), for a shape that the length alone does not tell, such as `[h, w]`.
+    ///
+    /// # Errors
+    /// If the buffer is another graph's or cannot have this shape, or `data` does not fill it.
+    pub fn set_shaped<T: Storable>(
+        &mut self,
+        buffer: Buffer<T>,
+        shape: impl AsRef<[usize]>,
+        data: &[T],
+    ) -> Result<()> {
+        self.resolve(buffer)?;
+        self.set_bytes_shaped(buffer.id(), shape.as_ref(), bytemuck::cast_slice(data))
+    }
+
+    /// As [`set_shaped`](Self::set_shaped), from native bytes.
+    ///
+    /// # Errors
+    /// As [`set_shaped`](Self::set_shaped).
+    pub fn set_bytes_shaped(&mut self, buffer: BufferId, shape: &[usize], bytes: &[u8]) -> Result<()> {
+        let id = self.resolve_any(buffer)?;
+        let len = self.check_shape(id, shape)?;
+        let data = self.plan.graph.declared();
+        let size = data.buffer(id).ty.size();
+        if bytes.len() != len * size {
+            let buffer = data.buffer_name(id).into();
+            return Err(self.refuse(Mistake::WrongLength { buffer, len, given: bytes.len().div_ceil(size) }));
+        }
+        if shape != data.buffer(id).shape() {
+            return self.set_shaped_with(buffer, shape, |target| target.copy_from_slice(bytes));
+        }
+        self.try_settled()?.write(id, bytes)?;
+        self.note_given(id);
+        Ok(())
+    }
+
+    /// As [`set_bytes_with`](Self::set_bytes_with), for contents of this shape.
+    ///
+    /// # Errors
+    /// If the buffer is another graph's, or cannot have this shape.
+    pub fn set_shaped_with(
+        &mut self,
+        buffer: BufferId,
+        shape: &[usize],
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Result<()> {
+        let id = self.resolve_any(buffer)?;
+        let len = self.check_shape(id, shape)?;
+        self.runs.settle()?;
+        let declared = self.plan.graph.declared().buffer(id);
+        match self.sizes.as_mut().filter(|_| shape != declared.shape()) {
+            Some(_) if self.runtime.rank() > 0 => {}
+            Some(sizes) => fill(sizes.hold(id, shape, len * declared.ty.size())?.bytes_mut()),
+            None => {
+                self.note_given(id);
+                self.try_settled()?.edit(id, fill)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives a shape name a value, from the next run on. Only a name that is no axis of an input needs this.
+    ///
+    /// # Errors
+    /// If the graph has no such name.
+    pub fn set_size(&mut self, name: &str, value: usize) -> Result<()> {
+        let Some(index) = self.sizes.as_ref().and_then(|sizes| sizes.graph.names.position(name)) else {
+            let names = self.sizes.iter().flat_map(|sizes| &sizes.graph.names.names);
+            let hint = did_you_mean(name, names.filter_map(|it| it.name.as_deref()));
+            return Err(self.refuse(Mistake::Unknown { what: "shape name", name: name.into(), hint }));
+        };
+        self.sizes.iter_mut().for_each(|sizes| sizes.choose(index, value));
+        Ok(())
+    }
+
+    /// The shape of a buffer's contents: those that it was last given, or that the last run left.
+    ///
+    /// # Errors
+    /// If the buffer is another graph's, or no input has given its names values yet.
+    pub fn shape(&self, buffer: BufferId) -> Result<&[usize]> {
+        let id = self.resolve_any(buffer)?;
+        let data = self.plan.graph.declared();
+        match self.sizes.as_ref().map(|sizes| (sizes.waiting(id), sizes.is_unknown(id))) {
+            Some((Some(waiting), _)) => Ok(&waiting.shape),
+            Some((None, true)) if !data.buffer(id).role.input || !self.try_settled()?.is_set(id) => {
+                let why = "its shape is not known before the inputs are set and run";
+                Err(self.plan.graph.error(data.subject(id), Mistake::Invalid(why.into())).into())
+            }
+            _ => Ok(data.buffer(id).shape()),
+        }
+    }
+
+    /// Takes the sizes of the inputs now, as the next run would. Then [`plan`](Self::plan) is for those.
+    ///
+    /// # Errors
+    /// If the inputs disagree about a name, or the graph cannot run at their size. Then nothing changes.
+    pub fn follow_inputs(&mut self) -> Result<()> {
+        let Some(sizes) = &mut self.sizes else { return Ok(()) };
+        if !sizes.may_change() && self.runtime.cluster().is_none() {
+            sizes.forget_given();
+            return Ok(());
+        }
+        self.runs.settle()?;
+        let mut engine = self.engine.lock();
+        let followed = sizes.follow(&self.runtime, &mut engine);
+        self.plans = engine.lineage();
+        drop(engine);
+        if !std::sync::Arc::ptr_eq(&self.plan, self.plans.latest()) {
+            self.take_plan();
+        }
+        followed
+    }
+
+    /// Goes on with the latest plan, which may be for other sizes. Params that were set keep their values.
+    fn take_plan(&mut self) {
+        let old = std::mem::replace(&mut self.plan, self.plans.latest().clone());
+        let mut values = self.plan.work.param_values();
+        let params = &self.plan.graph.declared().params;
+        for &index in &self.set_params {
+            let name = &old.graph.declared().params[index].name;
+            if params.get(index).is_some_and(|param| param.kind == ParamKind::Free && param.name == *name) {
+                values[index] = self.values[index];
+            }
+        }
+        self.set_params.retain(|&index| index < params.len());
+        self.values = values.into();
+        self.checked = false;
+        self.params_changed = !self.set_params.is_empty();
+    }
+
+    /// The shape that `len` bytes give a buffer that follows names. `None` for any other buffer.
+    pub(super) fn shape_for(&self, buffer: BufferId, len: usize) -> Result<Option<Vec<usize>>> {
+        let id = self.resolve_any(buffer)?;
+        let Some(axes) = self.axes(id) else { return Ok(None) };
+        let data = self.plan.graph.declared();
+        let len = len.div_ceil(data.buffer(id).ty.size());
+        let last =
+            || self.shape(buffer).ok().filter(|it| it.iter().product::<usize>() == len).map(<[_]>::to_vec);
+        let shape = shape_of_len(axes, len).or_else(last).ok_or_else(|| {
+            let why =
+                format!("{len} elements do not tell its shape, {}; use `set_shaped`", self.describe(id));
+            self.plan.graph.error(data.subject(id), Mistake::Invalid(why))
+        })?;
+        Ok(Some(shape))
+    }
+
+    pub(crate) fn axes(&self, buffer: BufferIndex) -> Option<&[Axis]> {
+        self.sizes.as_ref()?.graph.names.axes(buffer)
+    }
+
+    fn note_given(&mut self, buffer: BufferIndex) {
+        if let Some(sizes) = self.sizes.as_mut().filter(|sizes| sizes.graph.names.axes(buffer).is_some()) {
+            sizes.note_given(buffer);
+        }
+    }
+
+    /// Returns the number of elements, if a buffer might have this shape.
+    fn check_shape(&self, id: BufferIndex, shape: &[usize]) -> Result<usize> {
+        let data = self.plan.graph.declared();
+        let allows = |(axis, extent): (&Axis, &usize)| !matches!(axis, Axis::Fixed(fixed) if fixed != extent);
+        let is_allowed = match self.axes(id) {
+            Some(axes) => axes.len() == shape.len() && axes.iter().zip(shape).all(allows),
+            None => shape == data.buffer(id).shape(),
+        };
+        let mistake = match BufferDecl::is_addressable(data.buffer(id).ty, shape) {
+            true if is_allowed => return Ok(shape.iter().product()),
+            true => {
+                Mistake::Invalid(format!("its shape is {}, so it cannot be {shape:?}", self.describe(id)))
+            }
+            false => Mistake::TooLarge(shape.to_vec()),
+        };
+        Err(self.plan.graph.error(Subject::Buffer(data.handle(id)), mistake).into())
+    }
+
+    /// A buffer's shape with its names, as in `[h, w, 3]`.
+    fn describe(&self, id: BufferIndex) -> String {
+        let (Some(sizes), Some(axes)) = (&self.sizes, self.axes(id)) else {
+            return format!("{:?}", self.plan.graph.declared().buffer(id).shape());
+        };
+        let word = |axis: &Axis| match *axis {
+            Axis::Fixed(extent) => extent.to_string(),
+            Axis::Name(name) => sizes.graph.names.names[name].name.clone().unwrap_or("any".into()),
+            Axis::Derived => "any".into(),
+        };
+        format!("[{}]", axes.iter().map(word).collect::<Vec<_>>().join(", "))
+    }
+}
