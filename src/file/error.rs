@@ -165,6 +165,16 @@ pub(super) enum Fault {
 
 pub(super) type Outcome<T = ()> = Result<T, Fault>;
 
+impl Fault {
+    /// What it says, for a caller with no file to place it in.
+    pub fn into_message(self) -> String {
+        match self {
+            Self::Here { message, .. } => message,
+            Self::Placed(error) => error.to_string(),
+        }
+    }
+}
+
 impl<M: Into<String>> From<M> for Fault {
     fn from(message: M) -> Self {
         Self::Here { kind: FileErrorKind::Invalid, message: message.into(), steps: Vec::new() }

@@ -103,6 +103,29 @@ pub(super) fn lone_name(mut text: &str) -> Option<&str> {
     }
 }
 
+/// The parts of `text` between the commas that no parenthesis holds.
+pub(super) fn split_list(text: &str) -> Vec<&str> {
+    let mut parts = Vec::new();
+    let mut start = 0;
+    let mut rest = text;
+    let mut depth = 0usize;
+    loop {
+        match next(&mut rest) {
+            Token::End => break,
+            Token::Symbol("(") => depth += 1,
+            Token::Symbol(")") => depth = depth.saturating_sub(1),
+            Token::Symbol(",") if depth == 0 => {
+                let after = text.len() - rest.len();
+                parts.push(&text[start..after - 1]);
+                start = after;
+            }
+            _ => {}
+        }
+    }
+    parts.push(&text[start..]);
+    parts
+}
+
 pub(super) fn parse(text: &str, meanings: &dyn Meanings) -> Outcome<Term> {
     let mut parser =
         Parser { text, rest: text, token: Token::End, meanings, depth: 0, leaves: 0, is_ignored: false };
@@ -128,10 +151,7 @@ pub(super) fn check(text: &str) -> Result<(), String> {
             Ok(BufferId::PLACEHOLDER)
         }
     }
-    parse(text, &Anything).map(drop).map_err(|fault| match fault {
-        Fault::Here { message, .. } => message,
-        Fault::Placed(error) => error.to_string(),
-    })
+    parse(text, &Anything).map(drop).map_err(Fault::into_message)
 }
 
 /// The value of a term that sets a size, position or other part of the graph's structure.

@@ -357,7 +357,7 @@ impl Builder<'_> {
 /// Loops, branches and groups. Each holds the nodes that are declared before its [`close`](Self::close).
 impl Builder<'_> {
     /// Declares the param in which a loop will count its rounds.
-    pub(crate) fn counter(&mut self, name: &str) -> Param<u64> {
+    pub fn counter(&mut self, name: &str) -> Param<u64> {
         self.param(name, Number::Int(0), ParamKind::Index)
     }
 
@@ -380,7 +380,7 @@ impl Builder<'_> {
     }
 
     /// As [`begin_while`](Self::begin_while), with a new [`counter`](Self::counter) that the condition may use.
-    pub(crate) fn begin_while_with(
+    pub fn begin_while_with(
         &mut self,
         counter: Param<u64>,
         condition: Condition,

@@ -8,6 +8,7 @@ mod cluster;
 mod compile;
 mod engine;
 mod error;
+mod exchange;
 mod frames;
 mod handle;
 mod host_memory;

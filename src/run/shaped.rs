@@ -157,7 +157,7 @@ impl Pipeline {
         self.sizes.as_ref()?.graph.names.axes(buffer)
     }
 
-    fn note_given(&mut self, buffer: BufferIndex) {
+    pub(super) fn note_given(&mut self, buffer: BufferIndex) {
         if let Some(sizes) = self.sizes.as_mut().filter(|sizes| sizes.graph.names.axes(buffer).is_some()) {
             sizes.note_given(buffer);
         }

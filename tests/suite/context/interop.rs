@@ -112,3 +112,34 @@ fn a_stream_sees_that_their_sub_buffer_overlaps_its_parent() {
     let error = stream.adopt::<i32>("part", part.memory()).unwrap_err();
     assert!(error.to_string().contains("has already"), "{error}");
 }
+
+#[test]
+fn a_pipeline_takes_and_gives_memory_without_the_host() {
+    let context = crate::support::context(1);
+    let (mut graph, program) = crate::support::graph();
+    let n = graph.size("n");
+    let x = graph.input::<u32>("x", n);
+    let y = graph.output::<u32>("y", n);
+    graph.kernel(program, "scale").global(n).args((x.read(), y.overwrite(), 3u32));
+    let options = clflow::Options::new().download_outputs(false);
+    let runtime = Runtime::builder().devices(context.clone()).options(options).learn(false).build().unwrap();
+    let mut pipeline = runtime.compile(&graph).unwrap();
+    let memory_of = |context: &Context, values: &[u32]| {
+        let buffer = context.buffer(0, clflow::opencl::KernelAccess::ReadWrite, values.len()).unwrap();
+        buffer.write(0, values).unwrap();
+        buffer
+    };
+
+    // Only contents of a new shape are uploaded.
+    for (values, uploaded) in [(&[1, 2][..], 8), (&[3, 4], 0), (&[5, 6, 7], 12), (&[8, 9, 10], 0)] {
+        let theirs = memory_of(&context, values);
+        pipeline.set_from(x.id(), theirs.memory()).unwrap();
+        let traffic = pipeline.run().unwrap().traffic;
+        pipeline.get_into(y.id(), theirs.memory()).unwrap();
+        assert_eq!((traffic.bytes_to_devices, traffic.bytes_to_host), (uploaded, 0));
+        assert_eq!(theirs.to_vec().unwrap(), values.iter().map(|value| 3 * value).collect::<Vec<_>>());
+    }
+    let stranger = memory_of(&crate::support::context(1), &[1, 2, 3]);
+    let refusal = pipeline.set_from(x.id(), stranger.memory()).unwrap_err();
+    assert!(refusal.to_string().contains("of the runtime's context"), "{refusal}");
+}
