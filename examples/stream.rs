@@ -21,7 +21,7 @@ fn main() -> clflow::Result<()> {
 
     for batch in 1.. {
         for _ in 0..1000 {
-            stream.kernel(program, "relax").global([CELLS]).args((rod.read(), next.overwrite())).enqueue()?;
+            stream.kernel(program, "relax").global([CELLS]).args((rod, next)).enqueue()?;
             (rod, next) = (next, rod);
         }
         stream.host("compare", (rod.read(), next.read(), change.overwrite()), |(rod, next, change)| {

@@ -16,7 +16,7 @@ pub const SCENE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/edges/sce
 /// Returns the graph, its photo and its edges.
 pub fn declare(w: usize, h: usize) -> (Graph, Buffer<u8>, Buffer<u8>) {
     let mut graph = Graph::new();
-    // SAFETY: each kernel stays within its buffers, and does what its node declares.
+    // SAFETY: each kernel stays within its buffers.
     let program = unsafe { graph.program("main", include_str!("kernels.cl")) };
     let (photo, edges) = (graph.input("photo", [h, w]), graph.output("edges", [h, w]));
     let [soft, line, marks, grown] =
@@ -24,16 +24,16 @@ pub fn declare(w: usize, h: usize) -> (Graph, Buffer<u8>, Buffer<u8>) {
     let size = graph.buffer::<u16>("size", [h, w]);
     let changed = graph.buffer::<i32>("changed", [1]);
 
-    graph.kernel(program, "blur").global([w, h]).args((photo, soft.overwrite(), w, h));
-    graph.kernel(program, "gradient").global([w, h]).args((soft, size.overwrite(), line.overwrite(), w, h));
-    graph.kernel(program, "thin").global([w, h]).args((size, line, marks.overwrite(), THRESHOLDS, w, h));
+    graph.kernel(program, "blur").global([w, h]).args((photo, soft, w, h));
+    graph.kernel(program, "gradient").global([w, h]).args((soft, size, line, w, h));
+    graph.kernel(program, "thin").global([w, h]).args((size, line, marks, THRESHOLDS, w, h));
     graph.fill(changed, 1);
     graph.repeat_while(changed, w * h, |graph, _| {
         graph.fill(changed, 0);
-        graph.kernel(program, "grow").global([w, h]).args((marks, grown.overwrite(), changed, w, h));
+        graph.kernel(program, "grow").global([w, h]).args((marks, grown, changed, w, h));
         graph.swap(marks, grown);
     });
-    graph.kernel(program, "keep_strong").global([w * h]).args((marks, edges.overwrite()));
+    graph.kernel(program, "keep_strong").global([w * h]).args((marks, edges));
     (graph, photo, edges)
 }
 

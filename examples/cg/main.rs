@@ -11,7 +11,7 @@ pub const GROUP: usize = 64;
 /// Solves `A x = b` on an `n` by `n` grid. Returns `b` and `x`.
 pub fn declare(n: usize) -> (Graph, Buffer<f32>, Buffer<f32>) {
     let (mut graph, len) = (Graph::new(), n * n);
-    // SAFETY: each kernel stays within its buffers, and does what its node declares.
+    // SAFETY: each kernel stays within its buffers.
     let program = unsafe { graph.program("main", include_str!("kernels.cl")) };
     let (b, x) = (graph.input("b", [n, n]), graph.output("x", [n, n]));
     let [r, p, q] = ["r", "p", "q"].map(|name| graph.buffer::<f32>(name, [n, n]));
@@ -19,20 +19,10 @@ pub fn declare(n: usize) -> (Graph, Buffer<f32>, Buffer<f32>) {
     let (parts, more) = (graph.buffer::<f32>("parts", [GROUP]), graph.buffer::<i32>("more", [1]));
 
     let dot = |graph: &mut Graph, a: Buffer<f32>, b: Buffer<f32>| {
-        graph.kernel(program, "dot_parts").global([GROUP * GROUP]).local([GROUP]).args((
-            a,
-            b,
-            parts.overwrite(),
-            len,
-        ));
+        graph.kernel(program, "dot_parts").global([GROUP * GROUP]).local([GROUP]).args((a, b, parts, len));
     };
     let axpy = |graph: &mut Graph, y: Buffer<f32>, x: Buffer<f32>, sign: f32| {
-        graph.kernel(program, "axpy").global([len]).args((
-            y.read_write().element(),
-            x.read().element(),
-            alpha,
-            sign,
-        ));
+        graph.kernel(program, "axpy").global([len]).args((y, x, alpha, sign));
     };
     graph.fill(x, 0);
     graph.copy(b, r);
@@ -40,18 +30,14 @@ pub fn declare(n: usize) -> (Graph, Buffer<f32>, Buffer<f32>) {
     dot(&mut graph, r, r);
     graph.kernel(program, "begin").global([1]).args((parts, rr, goal, more, TOLERANCE));
     graph.repeat_while(more, len, |graph, _| {
-        graph.kernel(program, "apply").global([len]).args((p, q.overwrite(), n));
+        graph.kernel(program, "apply").global([len]).args((p, q, n));
         dot(graph, p, q);
         graph.kernel(program, "step_length").global([1]).args((parts, rr, alpha));
         axpy(graph, x, p, 1.0);
         axpy(graph, r, q, -1.0);
         dot(graph, r, r);
         graph.kernel(program, "progress").global([1]).args((parts, rr, goal, beta, more));
-        graph.kernel(program, "turn").global([len]).args((
-            p.read_write().element(),
-            r.read().element(),
-            beta,
-        ));
+        graph.kernel(program, "turn").global([len]).args((p, r, beta));
     });
     (graph, b, x)
 }

@@ -11,7 +11,7 @@ pub const B: usize = 16;
 /// Factors the lower triangle of a matrix of `t` by `t` tiles in place.
 pub fn declare(t: usize) -> (Graph, Buffer<f32>) {
     let mut graph = Graph::new();
-    // SAFETY: each kernel stays within its tiles, and writes only those that are not `const`.
+    // SAFETY: each kernel stays within its tiles.
     let program = unsafe { graph.program("main", include_str!("kernels.cl")) };
     let matrix = graph.input("a", [t * B, t * B]);
     graph.mark_output(matrix);

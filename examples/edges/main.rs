@@ -15,7 +15,7 @@ fn detect(photo_path: &str, edges_path: &str) -> Result<(), Box<dyn Error>> {
     let &[h, w, ..] = Array::load(photo_path)?.shape() else { return Err("a photo has two axes".into()) };
 
     let mut graph = Graph::new();
-    // SAFETY: each kernel stays within its buffers, and does what its node declares.
+    // SAFETY: each kernel stays within its buffers.
     let program = unsafe { graph.program("main", include_str!("kernels.cl")) };
     let photo = graph.input::<u8>("photo", [h, w]);
     let [soft, gx, gy] = ["soft", "gx", "gy"].map(|name| graph.buffer::<f32>(name, [h, w]));
@@ -24,27 +24,20 @@ fn detect(photo_path: &str, edges_path: &str) -> Result<(), Box<dyn Error>> {
     let level = graph.output::<u8>("level", [1]);
     let edges = graph.output::<u8>("edges", [h, w]);
 
-    graph.kernel(program, "blur").global([w, h]).args((
-        photo.read().halo(2),
-        soft.overwrite().element(),
-        w,
-        h,
-    ));
+    graph.kernel(program, "blur").global([w, h]).args((photo, soft, w, h));
     for (name, slope, direction) in [("gradient_x", gx, (1, 0)), ("gradient_y", gy, (0, 1))] {
-        let args = (soft.read().halo(1), slope.overwrite().element(), direction, w, h);
-        graph.kernel(program, "gradient").name(name).global([w, h]).args(args);
+        graph.kernel(program, "gradient").name(name).global([w, h]).args((soft, slope, direction, w, h));
     }
-    let args = (gx.read().element(), gy.read().element(), strength.overwrite().element());
-    graph.kernel(program, "magnitude").global([w * h]).args(args);
+    graph.kernel(program, "magnitude").global([w * h]).args((gx, gy, strength));
     graph.fill(counts, 0);
-    graph.kernel(program, "histogram").global([w * h]).args((strength.read(), counts.read_write()));
+    graph.kernel(program, "histogram").global([w * h]).args((strength, counts));
     graph.host("choose_level", (counts.read(), level.overwrite()), move |(counts, level)| {
         let above = |level: u8| counts[usize::from(level) + 1..].iter().sum::<u32>();
         level[0] = (0..255).find(|&level| above(level) as f32 <= SHARE * (w * h) as f32).unwrap_or(255);
         Ok(())
     });
     (graph.kernel(program, "threshold").global([w * h]))
-        .args((strength.read().element(), level.read(), edges.overwrite().element()))
+        .args((strength, level, edges))
         .on_complete(|done| println!("{} on {}: {}", done.node, done.device, done.status));
 
     let mut pipeline = Runtime::new()?.compile(&graph)?;

@@ -13,13 +13,12 @@ pub const RATE: f32 = 0.2;
 /// Returns the graph and its plate, which is `n` by `n`.
 pub fn declare(n: usize, steps: i32) -> (Graph, Buffer<f32>) {
     let mut graph = Graph::new();
-    // SAFETY: the kernel stays within its buffers, and does what its node declares.
+    // SAFETY: the kernel stays within its buffers.
     let program = unsafe { graph.program("main", include_str!("kernels.cl")) };
     let (plate, next) = (graph.input("plate", [n, n]), graph.buffer("next", [n, n]));
     graph.mark_output(plate);
     graph.repeat(steps, |graph, _| {
-        let args = (plate.read().halo(1), next.overwrite().element(), RATE, n);
-        graph.kernel(program, "diffuse").global([n, n]).args(args);
+        graph.kernel(program, "diffuse").global([n, n]).args((plate, next, RATE, n));
         graph.swap(plate, next);
     });
     (graph, plate)

@@ -7,7 +7,7 @@ use clflow::{Buffer, Graph, Options, Result, Runtime};
 /// `c = a * b`, for matrices of `t` by `t` tiles of this `side`.
 pub fn declare(t: usize, side: usize) -> (Graph, [Buffer<f32>; 3]) {
     let (mut graph, shape) = (Graph::new(), [t * side, t * side]);
-    // SAFETY: the kernel stays within its tiles, and writes only the last.
+    // SAFETY: the kernel stays within its tiles.
     let program = unsafe { graph.program("main", include_str!("kernels.cl")) };
     let matrices = [graph.input("a", shape), graph.input("b", shape), graph.output("c", shape)];
     let [a, b, c] = matrices.map(|matrix| graph.tile(matrix, [t, t]));

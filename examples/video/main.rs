@@ -16,12 +16,8 @@ pub fn declare(w: usize, h: usize) -> (Graph, Buffer<u8>, Buffer<u8>) {
     let (frame, moving) = (graph.input("frame", [h, w]), graph.output("moving", [h, w]));
     let background = graph.buffer::<i32>("background", [h, w]);
 
-    let args = (frame.read().element(), background.read().element(), moving.overwrite().element(), THRESHOLD);
-    graph.kernel(program, "detect").global([w * h]).args(args);
-    graph
-        .kernel(program, "learn")
-        .global([w * h])
-        .args((frame.read().element(), background.read_write().element()));
+    graph.kernel(program, "detect").global([w * h]).args((frame, background, moving, THRESHOLD));
+    graph.kernel(program, "learn").global([w * h]).args((frame, background));
     (graph, frame, moving)
 }
 

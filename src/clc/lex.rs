@@ -1,11 +1,11 @@
 //! Turns text into tokens, and tokens into text.
 
-use std::rc::Rc;
+use std::sync::Arc;
 
 use super::splice::Spliced;
 
 /// A word, number, literal or operator, or a whole `#pragma` line.
-pub(crate) type Token = Rc<str>;
+pub(crate) type Token = Arc<str>;
 
 const OPERATORS: [&str; 23] = [
     "<<=", ">>=", "...", "->", "++", "--", "<<", ">>", "<=", ">=", "==", "!=", "&&", "||", "+=", "-=", "*=",
@@ -16,24 +16,36 @@ const OPERATORS: [&str; 23] = [
 #[derive(Default)]
 pub(super) struct Line {
     pub tokens: Vec<Token>,
+    /// The line of the text that each starts on, counted from 1.
+    pub numbers: Vec<u32>,
     /// Whether its fourth token touches the third, as in `#define f(`.
     pub tight: bool,
 }
 
 pub(super) fn lines(text: &str) -> Vec<Line> {
-    let spliced = Spliced::new(text.trim_start_matches('\u{feff}')).text;
-    let spliced = spliced.replace("\r\n", "\n").replace('\r', "\n");
-    let (mut lines, mut line, mut rest, mut spaced) = (Vec::new(), Line::default(), &*spliced, false);
+    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
+    let spliced = Spliced::new(&text);
+    let mut line_ends = spliced.line_ends().into_iter().peekable();
+    let mut number = 1;
+    let mut lines = Vec::new();
+    let mut line = Line::default();
+    let mut rest = &*spliced.text;
+    let mut follows_blank = false;
     while let Some(first) = rest.chars().next() {
         let blank = comment_length(rest).or(first.is_whitespace().then_some(first.len_utf8()));
         let length = blank.unwrap_or_else(|| token_length(rest, first));
         if first == '\n' {
             lines.push(std::mem::take(&mut line));
         } else if blank.is_none() {
-            line.tight |= line.tokens.len() == 3 && !spaced;
+            while line_ends.next_if(|&end| end <= spliced.text.len() - rest.len()).is_some() {
+                number += 1;
+            }
+            line.tight |= line.tokens.len() == 3 && !follows_blank;
             line.tokens.push(rest[..length].into());
+            line.numbers.push(number);
         }
-        (rest, spaced) = (&rest[length..], blank.is_some());
+        rest = &rest[length..];
+        follows_blank = blank.is_some();
     }
     lines.push(line);
     lines
@@ -75,7 +87,9 @@ fn token_length(text: &str, first: char) -> usize {
             over
         })
     } else {
-        OPERATORS.iter().find(|operator| text.starts_with(**operator)).map_or(first.len_utf8(), |op| op.len())
+        let may_go_on = text[first.len_utf8()..].starts_with(['=', '<', '>', '.', '+', '-', '&', '|', '#']);
+        let longer = may_go_on.then(|| OPERATORS.iter().find(|operator| text.starts_with(**operator)));
+        longer.flatten().map_or(first.len_utf8(), |operator| operator.len())
     }
 }
 

@@ -24,14 +24,20 @@ struct Macro {
 #[derive(Clone)]
 struct Marked {
     token: Token,
-    hidden: Rc<[Token]>,
+    /// `None` until it is known where the macro whose body it is from was used.
+    line: Option<u32>,
+    hidden: Option<Rc<[Token]>>,
     /// Whether the compiler would have expanded it by now, if it were one of the compiler's own macros.
     scanned: bool,
 }
 
 impl Marked {
     fn plain(token: Token) -> Self {
-        Self { token, hidden: Rc::default(), scanned: false }
+        Self { token, line: None, hidden: None, scanned: false }
+    }
+
+    fn hidden(&self) -> &[Token] {
+        self.hidden.as_deref().unwrap_or_default()
     }
 }
 
@@ -76,13 +82,22 @@ impl Macros {
         Ok(self.rescan(marked.collect(), 0)?.into_iter().map(|marked| marked.token).collect())
     }
 
+    /// As [`expand`](Self::expand), with a line for each token.
+    pub fn expand_numbered(&mut self, text: Line) -> Result<Line, Reason> {
+        let marked = text.tokens.into_iter().zip(text.numbers);
+        let marked = marked.map(|(token, line)| Marked { line: Some(line), ..Marked::plain(token) });
+        let expanded = self.rescan(marked.collect(), 0)?.into_iter();
+        let (tokens, numbers) = expanded.map(|marked| (marked.token, marked.line.unwrap_or(0))).unzip();
+        Ok(Line { tokens, numbers, tight: false })
+    }
+
     fn rescan(&mut self, mut stack: Vec<Marked>, depth: usize) -> Result<Vec<Marked>, Reason> {
         let mut done = Vec::with_capacity(stack.len());
         stack.reverse();
         while let Some(next) = stack.pop() {
             let opens = stack.last().is_some_and(|after| &*after.token == "(");
             let found = self.defined.get(&next.token).filter(|found| opens || found.parameters.is_none());
-            let Some(found) = found.filter(|_| !next.hidden.contains(&next.token)).cloned() else {
+            let Some(found) = found.filter(|_| !next.hidden().contains(&next.token)).cloned() else {
                 done.push(Marked { scanned: true, ..next });
                 continue;
             };
@@ -90,18 +105,19 @@ impl Macros {
                 Some(parameters) => arguments(&mut stack, parameters.len(), found.variadic)?,
                 None => (Vec::new(), next.clone()),
             };
-            let common = next.hidden.iter().filter(|name| last.hidden.contains(name));
+            let common = next.hidden().iter().filter(|name| last.hidden().contains(name));
             let hidden: Rc<[_]> = common.chain([&next.token]).cloned().collect();
             self.spend(
                 hidden.len() + arguments.iter().map(Vec::len).sum::<usize>(),
                 depth.max(hidden.len()),
             )?;
             for mut each in self.substitute(&found, &arguments, depth)?.into_iter().rev() {
-                let own = each.hidden.iter().filter(|name| !hidden.contains(name));
-                each.hidden = match each.hidden.len() {
-                    0 => hidden.clone(),
-                    _ => own.chain(hidden.iter()).cloned().collect(),
-                };
+                let own = each.hidden().iter().filter(|name| !hidden.contains(name));
+                each.hidden = Some(match each.hidden {
+                    None => hidden.clone(),
+                    Some(_) => own.chain(hidden.iter()).cloned().collect(),
+                });
+                each.line = each.line.or(next.line);
                 stack.push(each);
             }
         }

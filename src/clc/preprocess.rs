@@ -7,6 +7,7 @@ use rustc_hash::{FxBuildHasher, FxHashSet};
 
 use super::guess::{Answers, Guess};
 use super::lex::{Line, Token, at, is_word, lines};
+use super::location::{Location, Locations};
 use super::macros::Macros;
 use super::{Reason, condition};
 use crate::types::{Source, SourceFile};
@@ -42,6 +43,7 @@ impl Dialect {
 #[derive(Default)]
 pub(super) struct Preprocessed {
     pub tokens: Vec<Token>,
+    pub locations: Locations,
     pub dialect: Dialect,
     pub guesses: BTreeSet<Guess>,
 }
@@ -55,6 +57,10 @@ struct Preprocessor<'f> {
     once: FxHashSet<usize>,
     bytes: usize,
     has_wide_pragma: bool,
+    /// The line that is being dealt with, as a compiler would name it.
+    here: Location,
+    /// What `#line` has added to the numbers of the current file's lines.
+    renumbering: u32,
     out: Preprocessed,
 }
 
@@ -71,7 +77,7 @@ pub(super) fn preprocess(
     files: &[SourceFile],
     answers: &Answers,
 ) -> Result<Preprocessed, Reason> {
-    let alone = [SourceFile { text: source.text.clone(), includes: Vec::new() }];
+    let alone = [SourceFile { name: source.name(), text: source.text.clone(), includes: Vec::new() }];
     let mut pass = Preprocessor {
         files: if files.is_empty() { &alone } else { files },
         answers,
@@ -80,10 +86,12 @@ pub(super) fn preprocess(
         once: FxHashSet::default(),
         bytes: 0,
         has_wide_pragma: false,
+        here: Location { file: source.name().into(), line: 1 },
+        renumbering: 0,
         out: Preprocessed::default(),
     };
     pass.options(&Source::split_options(&source.options).0)?;
-    pass.file(0, 0)?;
+    pass.file(0, 0).map_err(|reason| pass.here.cite(&reason))?;
     for word in std::mem::take(&mut pass.macros.taken_literally) {
         pass.require_no_macro(&word)?;
     }
@@ -128,17 +136,23 @@ impl Preprocessor<'_> {
             return Err("its program has a trigraph".into());
         }
         let mut open = Vec::<Branch>::new();
-        let mut pending = Vec::new();
+        let mut pending = Line::default();
+        self.here = Location { file: (*file.name).into(), line: 1 };
+        self.renumbering = 0;
         for line in lines(&file.text) {
             let active = open.last().is_none_or(|branch| branch.active);
             if [at(&line.tokens, 0), at(&line.tokens, 1)] == ["%", ":"] {
                 return Err("its program has a digraph".into());
             }
             if at(&line.tokens, 0) != "#" {
-                pending.extend(line.tokens.into_iter().filter(|_| active));
+                if active {
+                    pending.tokens.extend(line.tokens);
+                    pending.numbers.extend(line.numbers);
+                }
                 continue;
             }
             self.flush(&mut pending)?;
+            self.go_to(line.numbers[0]);
             match at(&line.tokens, 1) {
                 word @ ("if" | "ifdef" | "ifndef" | "elif" | "else") => {
                     if word.starts_with("if") {
@@ -159,22 +173,43 @@ impl Preprocessor<'_> {
         self.flush(&mut pending)
     }
 
+    /// Moves to a line of the current file.
+    fn go_to(&mut self, line: u32) {
+        self.here.line = line.wrapping_add(self.renumbering);
+    }
+
+    /// Follows `#line`, unless a macro spells its number.
+    fn renumber(&mut self, directive: &Line) {
+        let Ok(next) = at(&directive.tokens, 2).parse::<u32>() else { return };
+        self.renumbering = next.wrapping_sub(directive.numbers[2] + 1);
+        if let Some(name) = at(&directive.tokens, 3).strip_prefix('"') {
+            self.here.file = name.trim_end_matches('"').into();
+        }
+    }
+
+    fn put(&mut self, token: Token) {
+        self.out.locations.add(self.out.tokens.len(), &self.here.file, self.here.line);
+        self.out.tokens.push(token);
+    }
+
     /// Expands the tokens since the last directive, and puts them out.
-    fn flush(&mut self, pending: &mut Vec<Token>) -> Result<(), Reason> {
-        let expanded = self.macros.expand(&std::mem::take(pending))?;
-        let mut rest = &expanded[..];
-        while let [token, after @ ..] = rest {
-            rest = after;
-            if &**token == "_Pragma" {
-                self.pragma(&pragma_operand(after)?)?;
-                rest = &after[3..];
+    fn flush(&mut self, pending: &mut Line) -> Result<(), Reason> {
+        let Some(&first_line) = pending.numbers.first() else { return Ok(()) };
+        self.go_to(first_line);
+        let Line { tokens, numbers, .. } = self.macros.expand_numbered(std::mem::take(pending))?;
+        let mut rest = tokens.into_iter().zip(numbers);
+        while let Some((token, line)) = rest.next() {
+            self.go_to(line);
+            if &*token == "_Pragma" {
+                let operand: Vec<_> = rest.by_ref().take(3).map(|(token, _)| token).collect();
+                self.pragma(&pragma_operand(&operand)?)?;
                 continue;
             }
             // Wherever these tokens are compiled, the compiler's own macro would be back.
-            if self.undefined.contains(token) {
-                self.require_no_macro(token)?;
+            if self.undefined.contains(&token) {
+                self.require_no_macro(&token)?;
             }
-            self.out.tokens.push(token.clone());
+            self.put(token);
         }
         Ok(())
     }
@@ -193,12 +228,15 @@ impl Preprocessor<'_> {
                 let &(_, header) =
                     found.ok_or_else(|| format!("its program includes {name}, which was not read"))?;
                 if !self.once.contains(&header) {
+                    let includer = (self.here.clone(), self.renumbering);
                     self.file(header, depth + 1)?;
+                    (self.here, self.renumbering) = includer;
                 }
             }
             "pragma" if operand == "once" => _ = self.once.insert(file),
             "pragma" => self.pragma(&line.tokens[2..])?,
-            "" | "line" | "warning" => {}
+            "line" => self.renumber(line),
+            "" | "warning" => {}
             word => return Err(format!("its program has `#{word} {operand}`")),
         }
         Ok(())
@@ -222,10 +260,12 @@ impl Preprocessor<'_> {
             ["OPENCL" | "STDC", _] | ["clang", "fp"] => self.has_wide_pragma = true,
             _ => return Err(format!("its program has `#pragma {}`", words.join(" "))),
         }
-        if let Some(word) = words.iter().find(|word| self.macros.contains(word)) {
+        // No compiler expands the words that name such a pragma.
+        let name_length = if at(&words, 0) == "clang" { 2 } else { 0 };
+        if let Some(word) = words[name_length..].iter().find(|word| self.macros.contains(word)) {
             return Err(format!("its program has the macro `{word}` in a pragma"));
         }
-        self.out.tokens.push(format!("#pragma {}", words.join(" ")).into());
+        self.put(format!("#pragma {}", words.join(" ")).into());
         Ok(())
     }
 

@@ -43,6 +43,14 @@ impl Spliced {
         Self { text, splices }
     }
 
+    /// Where each line of the original ends in the joined text, in order.
+    pub fn line_ends(&self) -> Vec<usize> {
+        let plain = self.text.match_indices('\n').map(|(at, _)| at + 1);
+        let mut ends: Vec<_> = plain.chain(self.splices.iter().map(|splice| splice.at)).collect();
+        ends.sort();
+        ends
+    }
+
     /// Where a range of the joined text was, unless it was on several lines.
     pub fn original(&self, range: Range<usize>) -> Option<Range<usize>> {
         let (before, after) = self.splices.split_at(self.splices.partition_point(|it| it.at <= range.start));

@@ -8,6 +8,7 @@ use std::ops::{Index, Range};
 
 use super::builtins::Builtin;
 use super::guess::Guess;
+use super::location::{Location, Locations};
 use super::operators::Operator;
 use super::{Dialect, Reason, Token};
 use crate::types::ElementType;
@@ -21,6 +22,7 @@ pub(crate) struct Unit {
     pub dialect: Dialect,
     pub(super) guesses: BTreeSet<Guess>,
     pub tokens: Vec<Token>,
+    pub(super) locations: Locations,
     /// For each token that declares or uses one of the program's names, which.
     pub meanings: Vec<Option<SymbolId>>,
     pub items: Vec<Item>,
@@ -176,6 +178,8 @@ pub(crate) struct ExpressionId(pub(super) usize);
 
 pub(crate) struct Expression {
     pub kind: ExpressionKind,
+    /// Its last token.
+    pub(super) token: usize,
     /// Where its operands, and theirs, start in the unit's expressions.
     pub(super) first: usize,
     /// What it gives, if it is a constant that an `int` has room for. A negative one may be unsigned.
@@ -334,6 +338,10 @@ impl Index<ExpressionId> for Unit {
 impl Unit {
     pub fn name(&self, symbol: SymbolId) -> &str {
         &self.tokens[self[symbol].token]
+    }
+
+    pub(super) fn location(&self, token: usize) -> &Location {
+        self.locations.of(token)
     }
 
     /// Every expression in an item.

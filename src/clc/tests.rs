@@ -1,6 +1,6 @@
 use super::preprocess::preprocess;
 use super::{Answers, Asks, Kernel, Reason, Unit};
-use crate::types::Source;
+use crate::types::{Source, SourceFile};
 
 fn expanded(text: &str, options: &str) -> Result<String, Reason> {
     Ok(preprocess(&Source::new(text).options(options), &[], &Answers::default())?.tokens.join(" "))
@@ -32,6 +32,7 @@ fn macros_expand_as_in_c() {
         ("#define s(a) #a\ns(unroll 4)", "\"unroll 4\""),
         ("\u{feff}a\\\r\nb /* c\n*/ 1e+3f // d\\\ne\n'\\'' \"//\"", "ab 1e+3f '\\'' \"//\""),
         ("#define U 4\n#pragma unroll U\nfor", "#pragma unroll 4 for"),
+        ("#define fp float\n#pragma clang fp contract(on)\nfp", "#pragma clang fp contract ( on ) float"),
     ] {
         assert_eq!(expanded(text, "").unwrap(), wanted, "{text}");
     }
@@ -190,4 +191,19 @@ fn damaged_text_never_panics() {
         read += usize::from(kernel(&text).is_ok());
     }
     assert!(kernel(whole).is_ok() && (1..3000).contains(&read), "{read}");
+}
+
+#[test]
+fn tokens_know_their_lines_through_comments_splices_macros_and_headers() {
+    let text = "/* one\n two */ int a;\n#define PAIR(x) int x, \\\n b\nPAIR(\nc);\n#include \"h\"\nint \\\ne;\n#line 70 \"made.cl\"\nint f;";
+    let file =
+        |name: &str, text: &str, includes| SourceFile { name: name.into(), text: text.into(), includes };
+    let files = [file("main.cl", text, vec![("\"h\"".into(), 1)]), file("h", "\n\nint d;", Vec::new())];
+    let unit = Unit::parse(&Source::new(text), &files, &Answers::default()).unwrap();
+    let found = ["a", "b", "c", "d", "e", "f"].map(|name| {
+        unit.location(unit.tokens.iter().position(|token| &**token == name).unwrap()).to_string()
+    });
+    assert_eq!(found, ["main.cl:2", "main.cl:5", "main.cl:6", "h:3", "main.cl:9", "made.cl:70"]);
+    assert!(parse("int a;\n\n#pragma odd").err().unwrap().ends_with("(<source>:3)"));
+    assert!(body("\nunheard_of();").err().unwrap().ends_with("`unheard_of` (<source>:2)"));
 }

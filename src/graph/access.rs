@@ -76,7 +76,8 @@ pub enum Pattern {
 pub(crate) struct Access {
     pub buffer: BufferIndex,
     pub mode: Mode,
-    /// 0 for none, 1 for `Element`, else 2 more than the halo. Packed to keep an access at 24 bytes.
+    /// 0 for none, 1 for `Element`, then 2 more than a halo, and from `DIVIDED` on the position of an argument
+    /// that its launch has a finding for. Packed to keep an access at 24 bytes.
     pattern: u16,
     /// The elements in each value that a kernel's parameter points to: 4 for a `float4*`.
     lanes: u8,
@@ -87,6 +88,8 @@ pub(crate) struct Access {
 impl Access {
     /// As `end`, the buffer's length, until a node takes the access.
     pub const TO_THE_END: usize = usize::MAX;
+    /// This leaves room for more arguments than any driver takes.
+    const DIVIDED: u16 = u16::MAX - 4095;
 
     #[inline]
     pub fn new(buffer: BufferIndex, mode: Mode, range: Range<usize>) -> Self {
@@ -100,7 +103,7 @@ impl Access {
 
     pub fn pattern(&self) -> Option<Pattern> {
         match self.pattern {
-            0 => None,
+            0 | Self::DIVIDED.. => None,
             1 => Some(Pattern::Element),
             code => Some(Pattern::Halo(usize::from(code) - 2)),
         }
@@ -111,9 +114,26 @@ impl Access {
         let pattern = match pattern {
             None => 0,
             Some(Pattern::Element) => 1,
-            Some(Pattern::Halo(rows)) => u16::try_from(rows.saturating_add(2)).unwrap_or(0),
+            Some(Pattern::Halo(rows)) => {
+                u16::try_from(rows.saturating_add(2)).ok().filter(|&code| code < Self::DIVIDED).unwrap_or(0)
+            }
         };
         Self { pattern, ..self }
+    }
+
+    /// The same, with the division that was found for this argument of its launch.
+    pub fn divided_as(self, position: usize) -> Self {
+        Self { pattern: u16::try_from(usize::from(Self::DIVIDED) + position).unwrap_or(0), ..self }
+    }
+
+    /// The position that [`divided_as`](Self::divided_as) was given.
+    pub fn divided_argument(&self) -> Option<usize> {
+        self.pattern.checked_sub(Self::DIVIDED).map(usize::from)
+    }
+
+    /// Whether it has a pattern, or a division that no pattern can express.
+    pub fn is_divided(&self) -> bool {
+        self.pattern != 0
     }
 
     pub fn lanes(&self) -> usize {

@@ -5,6 +5,7 @@
 use smallvec::SmallVec;
 
 use super::{Access, BufferDecl, Launch, Pattern};
+use crate::types::{Bands, Division};
 
 /// A buffer as a kernel's parameter sees it: cells of one scalar or vector, a cell to a work item.
 pub(crate) struct Grid {
@@ -38,8 +39,31 @@ impl Grid {
         self.shape[1..].iter().product::<usize>() * self.lanes
     }
 
-    /// The elements in one step along a launch's last axis.
-    pub fn stride(&self, launch: &Launch) -> usize {
-        if launch.global.len() == 1 { self.lanes } else { self.row() }
+    /// How many cells lie along each axis of a launch but the last.
+    pub fn inner_extents(&self, launch: &Launch) -> Vec<usize> {
+        self.shape.iter().rev().take(launch.global.len() - 1).copied().collect()
+    }
+}
+
+impl Division {
+    /// What an access's pattern promises, or what was inferred in its place.
+    pub fn of(buffer: &BufferDecl, launch: &Launch, access: &Access) -> Option<Self> {
+        if let Some(position) = access.divided_argument() {
+            return launch.finding(position)?.division.clone();
+        }
+        let grid = Grid::new(buffer, launch, access)?;
+        let size = buffer.ty.size();
+        match access.pattern()? {
+            Pattern::Element => {
+                Some(Self::Cells { bytes: grid.lanes * size, inner_extents: grid.inner_extents(launch) })
+            }
+            Pattern::Halo(_) if access.mode.writes() => None,
+            Pattern::Halo(rows) => {
+                let stride = grid.row() * size;
+                let halo = rows as i128 * stride as i128;
+                let items = if launch.global.len() == 1 { grid.row() / grid.lanes } else { 1 };
+                Some(Self::Bands(Bands { items, stride, near: -halo..stride as i128 + halo, period: None }))
+            }
+        }
     }
 }

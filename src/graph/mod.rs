@@ -59,7 +59,7 @@ pub use ids::{BufferId, NodeId, Program};
 pub(crate) use ids::{BufferIndex, Span, new_identity};
 pub use info::{BufferInfo, ParamInfo};
 pub use names::Labels;
-pub(crate) use node::{Launch, MAX_NESTING, NodeOptions, Scope};
+pub(crate) use node::{Finding, Launch, MAX_NESTING, NodeOptions, Scope};
 pub use node::{NodeKind, Pin};
 pub(crate) use size_rule::{
     Axis, LaunchSize, Place, STAND_IN, ShapeName, ShapeNames, SizeRule, shape_of_len,

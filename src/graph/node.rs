@@ -2,9 +2,10 @@
 
 use std::fmt;
 use std::str::FromStr;
+use std::sync::Arc;
 
 use super::{Argument, Callback, LaunchSize, NodeId, Term};
-use crate::types::{DeviceKind, ParseError};
+use crate::types::{DeviceKind, Division, ParseError};
 
 /// What a node does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -109,12 +110,27 @@ pub(crate) struct Launch {
     pub casts: Vec<usize>,
     /// Whether the optimiser must leave it alone, because what it generated for it did not build.
     pub is_verbatim: bool,
+    /// Once it is bound, an entry for each argument if any was a bare buffer.
+    pub findings: Option<Arc<[Option<Finding>]>>,
+}
+
+/// What a kernel's text shows of a bare buffer, beyond its access.
+#[derive(Debug)]
+pub(crate) struct Finding {
+    /// It holds only for an access that refers to it.
+    pub division: Option<Division>,
+    /// Why it has that access, for the user. It starts with "inferred" or "assumed".
+    pub grounds: String,
 }
 
 impl Launch {
     /// Whether the access with this index needs its whole buffer on the device, not only its range.
     pub fn needs_whole_buffer(&self, access: usize) -> bool {
         self.arguments.contains(&Argument::Buffer(access as u32))
+    }
+
+    pub fn finding(&self, position: usize) -> Option<&Finding> {
+        self.findings.as_ref()?.get(position)?.as_ref()
     }
 
     /// Every expression among its arguments.

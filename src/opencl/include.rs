@@ -15,7 +15,7 @@ use tempfile::TempDir;
 
 use super::cache::OPTION_VARIABLES;
 use super::error::ensure;
-use super::source::{MAX_SOURCE_BYTES, UNNAMED, check_text, read_file};
+use super::source::{MAX_SOURCE_BYTES, check_text, read_file};
 use super::{Error, Result, Source, log};
 use crate::clc::Includes;
 use crate::types::SourceFile;
@@ -78,7 +78,7 @@ impl Staged {
 
 impl Snapshot {
     pub fn take(source: &Source) -> Result<Self> {
-        let path = source.path.clone().unwrap_or_else(|| UNNAMED.into());
+        let path = source.path.clone().unwrap_or_else(|| Source::UNNAMED.into());
         let home = folder(&path).to_owned();
         let (options, folders) = Source::split_options(&source.options);
         let mut search = vec![home.clone()];
@@ -179,10 +179,10 @@ impl Snapshot {
 impl Source {
     /// The source and then each header that it includes.
     pub(crate) fn files(&self) -> Result<Vec<SourceFile>> {
-        let plain = |File { text, includes, .. }| {
+        let plain = |File { path, text, includes, .. }| {
             let includes =
                 includes.into_iter().map(|Include { name, file }| (text[name].to_owned(), file)).collect();
-            SourceFile { text, includes }
+            SourceFile { name: path.display().to_string(), text, includes }
         };
         Ok(Snapshot::take(self)?.files.into_iter().map(plain).collect())
     }

@@ -20,12 +20,9 @@ impl Source {
 
     /// Reads up to 64 MiB of UTF-8 text. Other bytes, as in an old comment, become U+FFFD.
     pub fn from_reader(reader: impl Read) -> Result<Self> {
-        read(reader, Path::new(UNNAMED)).map(Self::new)
+        read(reader, Path::new(Self::UNNAMED)).map(Self::new)
     }
 }
-
-/// What messages call a source that has no path.
-pub(super) const UNNAMED: &str = "<source>";
 
 pub(super) fn read_file(path: &Path) -> Result<String> {
     read(File::open(path).map_err(Error::io(path))?, path)

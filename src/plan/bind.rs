@@ -3,13 +3,11 @@
 //! Afterwards no access is `Inferred`, an `Overwrite` covers only what is really replaced, and each
 //! scalar of a kernel that a driver has described has a type. Node and buffer ids do not change.
 
-use rustc_hash::FxHashSet;
-
 use crate::graph::{
     Access, Argument, BufferDecl, Declarations, Graph, GraphError, Grid, Launch, Mistake, Mode, Op, Pattern,
     Scalar, Scope, Subject,
 };
-use crate::plan::infer::{Inference, Programs};
+use crate::plan::infer::{Call, Inference, Programs};
 use crate::plan::machine::builds::{Builds, ProgramBuilds};
 use crate::plan::note::Note;
 use crate::plan::records::RecordChecks;
@@ -21,13 +19,11 @@ pub(super) struct Bound {
     pub notes: Vec<Note>,
 }
 
-pub(super) fn bind(graph: &Graph, builds: &Builds) -> Result<Bound, GraphError> {
+pub(super) fn bind(graph: &Graph, builds: &Builds, refuses_faults: bool) -> Result<Bound, GraphError> {
     let mut bound = graph.clone();
-    let mut notes = Vec::new();
-    let mut remarked = FxHashSet::default();
     let declared = graph.declared();
     let programs = Programs::new(declared, builds);
-    let mut inference = Inference::new(&programs);
+    let mut inference = Inference::new(declared, &programs, refuses_faults);
     let mut records = RecordChecks::new(&programs);
     let builds = builds.for_graph(declared);
     for id in declared.node_ids().filter(|_| !declared.programs.is_empty()) {
@@ -35,48 +31,22 @@ pub(super) fn bind(graph: &Graph, builds: &Builds) -> Result<Bound, GraphError> 
         let data = bound.edit();
         let span = data.node(id).accesses.range();
         let Op::Kernel(copy) = &mut data.nodes[id.index()].op else { continue };
-        let accesses = &mut data.accesses[span.clone()];
+        let accesses = &mut data.accesses[span];
         let matched = signature(launch, &builds).and_then(|signature| {
             let Some(signature) = signature else { return Ok(()) };
             records.check(declared, id, launch, signature)?;
             kernel(declared, signature, copy, accesses)
         });
         matched.map_err(|mistake| graph.error(Subject::Node(id), mistake))?;
-        let is_bare = |index: usize| declared.accesses[span.start + index].mode == Mode::Inferred;
-        let has_bare = (0..accesses.len()).any(is_bare);
-        let inferred = has_bare.then(|| inference.refine(declared, launch, span.start, accesses));
+        let call = Call { data: declared, launch: copy, declared: declared.accesses(id), accesses };
+        inference.refine(id, call).map_err(|mistake| graph.error(Subject::Node(id), mistake))?;
         for access in accesses.iter_mut() {
             *access = settled(declared, launch, *access);
         }
-        if let Some(inferred) = inferred.filter(|_| remarked.insert((launch.program, &launch.kernel))) {
-            let bare = (0..accesses.len()).filter(|&index| is_bare(index));
-            let list = bare.map(|index| describe(declared, &accesses[index])).collect::<Vec<_>>().join(", ");
-            let text = match inferred {
-                Ok(()) => format!("inferred: {list}"),
-                Err(why) => format!("assumed, because {why}: {list}"),
-            };
-            notes.push(Note { node: id, text });
-        }
     }
-    if !declared.programs.is_empty() {
-        inference.finish(bound.edit());
-    }
+    let notes = if declared.programs.is_empty() { Vec::new() } else { inference.finish(bound.edit()) };
     check_values(&bound, &declared.param_values())?;
     Ok(Bound { graph: bound, notes })
-}
-
-/// An access as a graph file would spell it out.
-fn describe(data: &Declarations, access: &Access) -> String {
-    let range = match access.range() {
-        range if range.len() == data.buffer(access.buffer).len => String::new(),
-        range => format!(" {range:?}"),
-    };
-    let pattern = match access.pattern() {
-        None => String::new(),
-        Some(Pattern::Element) => " by element".into(),
-        Some(Pattern::Halo(rows)) => format!(" with a halo of {rows}"),
-    };
-    format!("{} `{}`{range}{pattern}", access.mode, data.buffer_name(access.buffer))
 }
 
 /// Checks that, with these values of the params, every expression that does not change during a run

@@ -26,7 +26,7 @@ pub(crate) mod cost;
 mod note;
 
 // Stage 1: the graph, with its kernels' arguments matched to their parameters and their accesses inferred.
-mod infer;
+pub(crate) mod infer;
 
 mod records;
 

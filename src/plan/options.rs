@@ -44,6 +44,8 @@ pub struct Options {
     pub(crate) memory_limit: Option<u64>,
     pub(crate) queues: u8,
     pub(crate) download_outputs: bool,
+    /// Whether a launch that is certainly wrong is refused. The access checker runs it, to report on all.
+    pub(crate) refuses_faults: bool,
 }
 
 impl Default for Options {
@@ -58,6 +60,7 @@ impl Default for Options {
             memory_limit: None,
             queues: 16,
             download_outputs: true,
+            refuses_faults: true,
         }
     }
 }

@@ -30,7 +30,7 @@ impl Plan {
         options: &Options,
         builds: &Builds,
     ) -> Result<Self, GraphError> {
-        let Bound { graph, mut notes } = bind(graph, builds)?;
+        let Bound { graph, mut notes } = bind(graph, builds, options.refuses_faults)?;
         let expanded = expand(&graph, machine, options);
         let Optimized { work: optimized, notes: mut remarks } = optimize(&expanded, machine, options, builds);
 

@@ -68,7 +68,7 @@ impl<'p> RecordChecks<'p> {
             return misfit(pairing.given, &Member::vector(ty, width)).filter(|_| is_record);
         }
         // A program may have several readings, of which the compiler's is among those with its size.
-        let readings = self.programs.readings(pairing.program as usize).ok()?;
+        let readings = self.programs.readings(pairing.program as usize).as_ref().ok()?;
         let structs =
             readings.iter().filter_map(|unit| layout::pointee(unit, pairing.kernel, pairing.position));
         let possible =

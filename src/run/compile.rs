@@ -33,8 +33,16 @@ pub(super) fn plan(runtime: &Runtime, graph: &Graph, options: &Options) -> Resul
     if !needs_devices(graph) {
         return Ok(Plan::with_builds(graph, &runtime.host_machine(), options, &Builds::default())?);
     }
-    Draft::new(runtime, graph, options, learn::first_outlook(runtime.settings().learn), Builds::default())?
-        .finish()
+    let runs = learn::first_outlook(runtime.settings().learn);
+    Draft::new(runtime, graph, options, runs, Builds::default())?.finish()
+}
+
+/// Reads a program's headers for the planner. A later plan keeps those that the first was built with.
+pub(super) fn read_headers(source: &Source, builds: &mut Builds) {
+    let wanted = source.text.contains("include") && builds.files(source).is_empty();
+    if let Some(Ok(files)) = wanted.then(|| source.files()) {
+        builds.record_files(source, files);
+    }
 }
 
 /// A plan whose programs may not be built yet.
@@ -68,12 +76,8 @@ impl<'r> Draft<'r> {
         mut builds: Builds,
     ) -> Result<Self> {
         find_signatures(context, machine, graph.declared(), &mut builds)?;
-        for source in graph.declared().programs.iter().map(|program| &program.source) {
-            // A later plan keeps the headers that the first was built with.
-            let wanted = source.text.contains("include") && builds.files(source).is_empty();
-            if let Some(Ok(files)) = wanted.then(|| source.files()) {
-                builds.record_files(source, files);
-            }
+        for program in &graph.declared().programs {
+            read_headers(&program.source, &mut builds);
         }
         let plan = Plan::with_builds(graph, machine, options, &builds)?;
         Ok(Self { context, graph: graph.clone(), builds, plan })

@@ -2,6 +2,7 @@
 
 mod adjacency;
 mod device;
+mod division;
 mod drivers;
 mod element;
 pub(crate) mod huge_pages;
@@ -20,6 +21,7 @@ pub(crate) mod whole;
 
 pub(crate) use adjacency::Adjacency;
 pub use device::{Capabilities, DeviceKind};
+pub(crate) use division::{Bands, Division};
 pub(crate) use drivers::{KnownDriver, Quirks, Trust};
 pub use element::{Element, ElementType, Field, Number, Record, Storable};
 pub(crate) use element::{HOST_ALIGNMENT, with_element};

@@ -18,12 +18,17 @@ pub struct Source {
 /// A source or one of its headers, as it was read.
 #[derive(Clone, Debug)]
 pub(crate) struct SourceFile {
+    /// What messages call it.
+    pub name: String,
     pub text: String,
     /// Each name that it includes, with its quotes or brackets, and the index of the file that means.
     pub includes: Vec<(String, usize)>,
 }
 
 impl Source {
+    /// What messages call a source that has no file.
+    pub(crate) const UNNAMED: &str = "<source>";
+
     /// A source with no options and no file.
     pub fn new(text: impl Into<String>) -> Self {
         let text = text.into();
@@ -41,6 +46,11 @@ impl Source {
     #[must_use]
     pub fn path(self, path: impl AsRef<Path>) -> Self {
         Self { path: Some(path.as_ref().to_owned()), ..self }
+    }
+
+    /// What messages call it.
+    pub(crate) fn name(&self) -> String {
+        self.path.as_deref().unwrap_or(Path::new(Self::UNNAMED)).display().to_string()
     }
 
     /// Separates the folders of `-I` from the other options, which keep their quotes.

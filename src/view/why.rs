@@ -3,7 +3,9 @@
 use std::collections::VecDeque;
 
 use super::words::{self, quoted};
-use crate::graph::{Declarations, GraphError, Labels, Mode, NodeId, NodeKind, Op, Scope};
+use crate::graph::{
+    Argument, BufferIndex, Declarations, GraphError, Labels, Mode, NodeId, NodeKind, Op, Scope,
+};
 use crate::plan::dependencies::Reason;
 use crate::plan::{Dependencies, Plan};
 
@@ -107,6 +109,20 @@ impl Story<'_> {
         Some(if self.dependencies.reasons(from, to).is_empty() { chain } else { vec![from, to] })
     }
 
+    /// Why a kernel has its access to a buffer, if that was bare.
+    fn grounds(&self, node: NodeId, buffer: BufferIndex) -> Option<String> {
+        let launch = self.data.node(node).launch()?;
+        let accesses = self.data.accesses(node);
+        let passed = launch.arguments.iter().enumerate().filter_map(|(position, argument)| match argument {
+            Argument::Buffer(index) => Some((&accesses[*index as usize], launch.finding(position)?)),
+            _ => None,
+        });
+        let (_, finding) = passed
+            .filter(|(access, _)| access.buffer == buffer)
+            .max_by_key(|(access, _)| access.mode.writes())?;
+        Some(format!("    for {}, that is {}", self.name(node), words::plain(&finding.grounds)))
+    }
+
     fn link(&self, earlier: NodeId, later: NodeId) -> Vec<String> {
         let (first, second) = (self.name(earlier), self.name(later));
         let mut reasons = self.dependencies.reasons(earlier, later);
@@ -129,7 +145,13 @@ impl Story<'_> {
                 format!("  {second} {} {what}, which {first} {} ({hazard})", verb(*later), verb(*earlier))
             }
         };
-        let mut lines: Vec<_> = reasons.iter().take(MOST_REASONS).map(explain).collect();
+        let mut lines = Vec::new();
+        for reason in reasons.iter().take(MOST_REASONS) {
+            lines.push(explain(reason));
+            if let Reason::Conflict { buffer, .. } = reason {
+                lines.extend([later, earlier].into_iter().filter_map(|node| self.grounds(node, *buffer)));
+            }
+        }
         match reasons.len() {
             0 => lines.push(format!("  {second} follows {first}, since they use the same buffer")),
             1..=MOST_REASONS => {}

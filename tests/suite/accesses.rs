@@ -100,9 +100,10 @@ fn the_command_exits_with_1_and_points_at_the_node() {
         )
     };
     Folder::new(&graph("read_write")).expect(0, "check g.toml --accesses");
-    let ended = Folder::new(&graph("read")).expect(1, "check g.toml --accesses");
+    let ended = Folder::new(&graph("overwrite")).expect(1, "check g.toml --accesses");
     assert!(
-        ended.err.contains("g.toml:") && ended.err.contains("`add` writes element 0 of `x`"),
+        ended.err.contains("g.toml:")
+            && ended.err.contains("`add` reads the old contents of element 0 of `x`"),
         "{ended:?}"
     );
 }

@@ -5,7 +5,7 @@ mod all;
 
 use clflow::file::{Array, Loader};
 use clflow::plan::Split;
-use clflow::{Graph, Options, Runtime};
+use clflow::{Graph, Machine, Options, Plan, Runtime, view};
 
 use self::all::{canny, cg, cholesky, heat, matmul, video};
 use crate::support::{builder, context, runtime};
@@ -105,4 +105,66 @@ fn the_product_never_allocates_past_its_limit() {
     let mut corners = Vec::new();
     pipeline.run_frames([1.0, 2.0, 3.0], fill, |frame| frame.get(c).map(|c| corners.push(c[0]))).unwrap();
     assert_eq!((corners, pipeline.bytes_per_device()), (vec![256.0, 512.0, 768.0], vec![allocated as u64]));
+}
+
+#[test]
+fn the_examples_need_no_annotations() {
+    let wanted: [(_, &[_], &[_]); 7] = [
+        (
+            "canny",
+            &[],
+            &[
+                "overwrite `soft`",
+                "overwrite `size`",
+                "overwrite `line`",
+                "overwrite `marks`",
+                "overwrite `grown`",
+                "overwrite `edges`",
+            ],
+        ),
+        (
+            "cg",
+            &[],
+            &[
+                "overwrite `parts`",
+                "overwrite `q` by element",
+                "read_write `x` by element, read `p` by element",
+                "read_write `p` by element, read `r` by element",
+            ],
+        ),
+        ("cholesky", &[("n", 64)], &["read `a[1, 0]`", "read_write `a[1, 1]`"]),
+        (
+            "edges",
+            &[],
+            &[
+                "read `photo` with a halo of 2, overwrite `soft` by element",
+                "read `soft` with a halo of 1, overwrite `gx` by element",
+                "read `gx` by element, read `gy` by element, overwrite `strength` by element",
+                "read `counts`, overwrite `level`",
+                "overwrite `edges` by element",
+            ],
+        ),
+        ("heat", &[], &["read `plate` with a halo of 1, overwrite `next` by element"]),
+        ("matmul", &[], &["read `a[0, 0]`", "read `b[0, 0]`", "read_write `c[0, 0]`"]),
+        (
+            "video",
+            &[("w", 64), ("h", 48)],
+            &[
+                "read `frame` by element, read `background` by element, overwrite `moving` by element",
+                "read_write `background` by element",
+            ],
+        ),
+    ];
+    for (example, params, inferred) in wanted {
+        let loader = params.iter().fold(Loader::new(), |loader, &(name, value)| loader.set(name, value));
+        let path = format!("{}/examples/{example}/graph.toml", env!("CARGO_MANIFEST_DIR"));
+        // SAFETY: it is only planned.
+        let document = unsafe { loader.open(std::path::Path::new(&path)) }.unwrap();
+        let plan =
+            Plan::new(document.graph(), &Machine::with_gpus(1), &Options::new().optimize(false)).unwrap();
+        let text = view::plan_json(&plan);
+        inferred.iter().for_each(|words| {
+            assert!(text.contains(words), "{example}: {words}\n{}", view::plan_text(&plan))
+        });
+    }
 }

@@ -17,6 +17,7 @@ mod elements;
 mod examples;
 mod expressions;
 mod failures;
+mod faults;
 mod file_loading;
 mod file_running;
 mod file_saving;

@@ -102,7 +102,13 @@ fn a_loop_outweighs_what_sets_it_up() {
 
 #[test]
 fn neighbouring_parts_of_a_stencil_share_a_device() {
-    let (mut graph, program) = graph();
+    let mut graph = Graph::new();
+    let text = "kernel void blend(global const uint* own, global const uint* edge, global uint* out) {
+        uint i = get_global_id(0);
+        out[i] = own[i] ? own[i] : edge[0];
+    }";
+    // SAFETY: it is only planned.
+    let stencil = unsafe { graph.program("main", text) };
     let parts = |graph: &mut Graph| (0..16).map(|_| graph.buffer::<u32>("", [WIDE])).collect::<Vec<_>>();
     let (old, new) = (parts(&mut graph), parts(&mut graph));
     let mut nodes = Vec::new();
@@ -110,7 +116,7 @@ fn neighbouring_parts_of_a_stencil_share_a_device() {
         for at in 0..16 {
             let edge = old[at.max(1) - 1].read().range(..if at == 0 { 0 } else { WIDE / 4 });
             let args = (old[at].read(), edge, new[at].overwrite());
-            nodes.push(graph.kernel(program, "sum2").global([WIDE]).args(args).cost_us(500.0).id());
+            nodes.push(graph.kernel(stencil, "blend").global([WIDE]).args(args).cost_us(500.0).id());
         }
         old.iter().zip(&new).for_each(|(&old, &new)| _ = graph.swap(old, new));
     });

@@ -1,5 +1,6 @@
 //! A stream gives the results of running its operations in order, and waits for no more than it must.
 
+mod bare;
 mod failures;
 mod images;
 mod joining;
@@ -234,6 +235,7 @@ fn mistakes_are_refused_as_in_a_graph_and_change_nothing() {
     let (mut stream, program) = open(&runtime(1));
     let [x, gone] = buffers(&mut stream, ["x", "gone"]);
     let floats = stream.buffer::<f32>("floats", [4]).unwrap();
+    let wide = stream.buffer::<u32>("wide", [1 << 20]).unwrap();
     stream.free(gone).and_then(|()| stream.finish()).unwrap();
     let reborn = stream.buffer::<u32>("reborn", [4]).unwrap();
     assert_eq!(reborn.id().index(), gone.id().index());
@@ -260,7 +262,7 @@ fn mistakes_are_refused_as_in_a_graph_and_change_nothing() {
             "node `mine`: a kernel needs a `global`",
         ),
         (
-            stream.kernel(program, "add").global([1 << 20]).local([1 << 20]).args((x, 1)).enqueue(),
+            stream.kernel(program, "add").global([1 << 20]).local([1 << 20]).args((wide, 1)).enqueue(),
             "over the limit",
         ),
         (stream.kernel(program, "add").global([4]).args((x, 1)).device(7).enqueue(), "pinned to device `7`"),

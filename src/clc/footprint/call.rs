@@ -3,7 +3,7 @@
 use super::Interpreter;
 use super::expression::int;
 use super::linear::{Interval, Linear};
-use super::memory::Touch;
+use super::memory::{Surely, Touch};
 use super::path::{Fork, Outcome};
 use super::value::{Integer, IntegerType, Pointer, Value, advance, size_of};
 use crate::clc::Reason;
@@ -20,6 +20,7 @@ impl<'u> Interpreter<'u> {
     ) -> Result<Value<'u>, Reason> {
         let values =
             arguments.iter().map(|&argument| self.evaluate(argument)).collect::<Result<Vec<_>, _>>()?;
+        self.token = name;
         let name = &*self.unit.tokens[name];
         Ok(match callee {
             Callee::Helper(helper) => self.call_helper(helper, values)?,
@@ -35,8 +36,10 @@ impl<'u> Interpreter<'u> {
         let unit = self.unit;
         let definition = unit.definition(helper).and_then(|item| unit.items[item].function.as_ref());
         let function = definition.filter(|function| function.parameters.len() == arguments.len());
-        let function = function
-            .ok_or_else(|| format!("its kernel calls `{}`, which is only declared", unit.name(helper)))?;
+        let function = function.ok_or_else(|| {
+            unit.location(self.token)
+                .cite(&format!("its kernel calls `{}`, which is only declared", unit.name(helper)))
+        })?;
         self.run_function(function, arguments)
     }
 
@@ -109,8 +112,8 @@ impl<'u> Interpreter<'u> {
 
     /// Records what a built-in function does through the pointers that it is given.
     fn touch_arguments(&mut self, builtin: Builtin, name: &str, values: &[Value<'u>]) {
-        let read = Touch { bytes: None, reads: true, writes: false, replaces: false };
-        let write = Touch { reads: false, writes: true, ..read };
+        let read = Touch::load(None, Surely::None);
+        let write = Touch::store(None, Surely::None);
         for (position, value) in values.iter().enumerate() {
             let Value::Pointer(pointer) = value else { continue };
             let one = size_of(pointer.target);
@@ -118,7 +121,13 @@ impl<'u> Interpreter<'u> {
             match name {
                 "prefetch" => {}
                 _ if builtin == Builtin::Atomic => {
-                    self.record(pointer, Touch { bytes: one, ..Touch::ANYTHING })
+                    // The others may be used only to load, as by adding zero.
+                    let changes = name.ends_with("_inc") || name.ends_with("_dec");
+                    self.record(pointer, Touch::load(one, Surely::All));
+                    self.record(
+                        pointer,
+                        Touch::store(one, if changes { Surely::Some } else { Surely::None }),
+                    );
                 }
                 _ if name.starts_with("vload") => self.touch_vector(pointer, &name[5..], index, read),
                 _ if name.starts_with("vstore") => self.touch_vector(pointer, &name[6..], index, write),
@@ -126,7 +135,7 @@ impl<'u> Interpreter<'u> {
                     self.record(pointer, if position == 0 { write } else { read })
                 }
                 // Such as `sincos`, which gives a second result.
-                _ if builtin == Builtin::Plain => self.record(pointer, Touch { bytes: one, ..write }),
+                _ if builtin == Builtin::Plain => self.record(pointer, Touch::store(one, Surely::Some)),
                 _ => self.escape(value),
             }
         }
@@ -138,7 +147,7 @@ impl<'u> Interpreter<'u> {
             return self.record(pointer, touch);
         };
         let bytes = size_of(pointer.target).map(|size| size * lanes);
-        self.record(&advance(pointer.clone(), index, lanes), Touch { bytes, ..touch });
+        self.record(&advance(pointer.clone(), index, lanes), Touch { bytes, surely: Surely::All, ..touch });
     }
 
     /// The result of the built-in functions that indices are made with.

@@ -1,7 +1,7 @@
 //! Follows an expression's effects, and finds what is known of its value.
 
 use super::Interpreter;
-use super::memory::Touch;
+use super::memory::{Surely, Touch};
 use super::path::{Fork, Outcome};
 use super::value::{Integer, IntegerType, Pointer, Value, is_comparison, literal, size_of};
 use crate::clc::Reason;
@@ -21,9 +21,17 @@ pub(super) fn int<'u>(value: i128) -> Value<'u> {
     Value::Integer(Integer { form: value.into(), ty: IntegerType::Int })
 }
 
+/// A vector of three has a fourth lane, which an access need not touch.
+fn coverage(pointer: &Pointer<'_>, is_whole: bool) -> Surely {
+    let has_spare_lane = matches!(pointer.target.shape, Shape::Number { lanes: 3, .. });
+    if is_whole && !has_spare_lane { Surely::All } else { Surely::Some }
+}
+
 impl<'u> Interpreter<'u> {
     pub(super) fn evaluate(&mut self, id: ExpressionId) -> Result<Value<'u>, Reason> {
-        self.nested(|interpreter| interpreter.value_of(id))
+        let value = self.nested(|interpreter| interpreter.value_of(id))?;
+        self.token = self.unit[id].token;
+        Ok(value)
     }
 
     fn value_of(&mut self, id: ExpressionId) -> Result<Value<'u>, Reason> {
@@ -199,6 +207,7 @@ impl<'u> Interpreter<'u> {
                 Value::Other
             }
         };
+        self.token = self.unit[id].token;
         Ok(match address {
             Value::Pointer(pointer) => Place::Buffer { pointer, is_whole: true },
             _ => Place::Elsewhere,
@@ -223,10 +232,10 @@ impl<'u> Interpreter<'u> {
     }
 
     fn load(&mut self, place: &Place<'u>) -> Value<'u> {
-        let pointer = match place {
+        let (pointer, is_whole) = match place {
             Place::Variable(slot) => return self.path.variables[*slot].1.clone(),
             Place::Elsewhere => return Value::Other,
-            Place::Buffer { pointer, .. } => pointer,
+            Place::Buffer { pointer, is_whole } => (pointer, *is_whole),
         };
         match pointer.target.shape {
             // An array stands for a pointer to its first element.
@@ -234,11 +243,7 @@ impl<'u> Interpreter<'u> {
                 Some(target) => return Value::Pointer(Pointer { offset: None, target, ..*pointer }),
                 None => self.escape(&Value::Pointer(pointer.clone())),
             },
-            _ => {
-                let touch =
-                    Touch { bytes: size_of(pointer.target), reads: true, writes: false, replaces: false };
-                self.record(pointer, touch);
-            }
+            _ => self.record(pointer, Touch::load(size_of(pointer.target), coverage(pointer, is_whole))),
         }
         self.any(pointer.target)
     }
@@ -252,12 +257,7 @@ impl<'u> Interpreter<'u> {
         }
         self.escape(&value);
         if let Place::Buffer { pointer, is_whole } = place {
-            // A vector of three has a fourth lane, which a store need not write.
-            let replaces = *is_whole && !matches!(pointer.target.shape, Shape::Number { lanes: 3, .. });
-            self.record(
-                pointer,
-                Touch { bytes: size_of(pointer.target), reads: false, writes: true, replaces },
-            );
+            self.record(pointer, Touch::store(size_of(pointer.target), coverage(pointer, *is_whole)));
         }
         Value::Other
     }

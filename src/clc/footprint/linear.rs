@@ -121,6 +121,30 @@ impl Linear {
         self.terms.iter().find(|term| term.0 == unknown).map_or(0, |term| term.1)
     }
 
+    /// Its coefficient of `unknown`, which is one alone. That of a constant is zero.
+    pub fn factor_of(&self, unknown: &Self) -> i128 {
+        unknown.terms.first().map_or(0, |term| self.coefficient(term.0))
+    }
+
+    /// The greatest number that divides `other`, its constant and its coefficients.
+    pub fn common_divisor(&self, other: i128) -> i128 {
+        let numbers = self.terms.iter().map(|term| term.1).chain([self.constant]);
+        numbers.fold(other, |mut divisor, mut rest| {
+            while rest != 0 {
+                (divisor, rest) = (rest, divisor % rest);
+            }
+            divisor.abs()
+        })
+    }
+
+    /// The part of it that is plainly a multiple of `period`, which leaves as small a constant as it can.
+    pub fn multiples_of(&self, period: i128) -> Self {
+        Self {
+            constant: (self.constant + period / 2).div_euclid(period) * period,
+            terms: self.terms.iter().filter(|term| term.1 % period == 0).copied().collect(),
+        }
+    }
+
     /// The multiple of `other` whose subtraction takes `unknown` out of this, if there is one.
     fn multiple_of(&self, other: &Self, unknown: Unknown) -> Option<i128> {
         let (own, others) = (self.coefficient(unknown), other.coefficient(unknown));

@@ -7,7 +7,9 @@
 //! optimiser off.
 
 mod call;
+mod division;
 mod expression;
+mod fault;
 mod linear;
 mod memory;
 mod path;
@@ -15,18 +17,22 @@ mod statement;
 #[cfg(test)]
 mod tests;
 mod value;
+mod witness;
 
 use std::ops::Range;
 
 use rustc_hash::FxHashSet;
 
+use self::division::{Divider, cells_of};
+pub(crate) use self::fault::{Fault, FaultKind, Neighbourhood, Promise};
 use self::linear::{Interval, Linear, Unknowns};
-use self::memory::Usage;
+use self::memory::{OwnCell, Usage};
 use self::path::{Outcome, Path};
 use self::statement::Jumps;
 use self::value::{Integer, IntegerType, Pointer, Value};
-use super::syntax::{AddressSpace, Function, Shape, StatementKind, SymbolId};
-use super::{Reason, Unit};
+use super::syntax::{AddressSpace, Function, Shape, StatementKind, SymbolId, Type};
+use super::{Location, Reason, Unit};
+use crate::types::{Division, ElementType};
 
 /// How many expressions and statements are followed for one launch, and how deep they may nest. Real
 /// kernels take a few thousand steps, and the depth keeps a debug build within a thread's stack.
@@ -59,6 +65,8 @@ pub(crate) struct Cells {
     pub inner_extents: Vec<usize>,
     /// How many make a row, which is the unit of a halo.
     pub row: usize,
+    /// How many consecutive work items of the last axis share one.
+    pub items: usize,
 }
 
 /// What a launch does through one parameter.
@@ -70,12 +78,26 @@ pub(crate) struct Footprint {
     pub has_escaped: bool,
     /// All that it may touch. This may reach outside the buffer.
     pub bytes: Range<i128>,
-    /// Whether each work item touches only its own cell.
+    /// Each of those bytes that lies below this is replaced, and never read before that.
+    pub replaced_below: i128,
+    /// Whether each work item touches only its own of the given cells.
     pub is_own_cell: bool,
     /// How many rows from its own a work item may reach, if that is known.
     pub halo: Option<usize>,
-    /// Each work item whose own cell lies below this replaces it, and none reads what was there.
-    pub replaced_cells: u64,
+    /// How the work items divide the buffer, if not by the given cells.
+    pub division: Option<Division>,
+    pub lines: Lines,
+}
+
+/// Where a kernel first does each of these through a parameter.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Lines {
+    pub load: Option<Location>,
+    pub store: Option<Location>,
+    /// An access that may be outside the work item's own cell.
+    pub stray: Option<Location>,
+    pub unknown_index: Option<Location>,
+    pub escape: Option<Location>,
 }
 
 /// A kernel that is ready to be followed for any launch.
@@ -92,6 +114,10 @@ struct Interpreter<'u> {
     geometry: Option<Geometry<'u>>,
     /// The global id along each axis.
     ids: Vec<Linear>,
+    /// Whether those are constants, since one work item is followed to see what it certainly does.
+    is_one_item: bool,
+    /// The token that was dealt with last.
+    token: usize,
     unknowns: Unknowns,
     path: Path<'u>,
     jumps: Jumps<'u>,
@@ -110,6 +136,7 @@ struct Interpreter<'u> {
 impl Footprint {
     /// What holds whichever of the two is the true one.
     pub fn or(self, other: &Self) -> Self {
+        let is_alike = self.bytes == other.bytes;
         Self {
             reads: self.reads || other.reads,
             writes: self.writes || other.writes,
@@ -117,7 +144,21 @@ impl Footprint {
             bytes: self.bytes.start.min(other.bytes.start)..self.bytes.end.max(other.bytes.end),
             is_own_cell: self.is_own_cell && other.is_own_cell,
             halo: self.halo.zip(other.halo).map(|(own, others)| own.max(others)),
-            replaced_cells: self.replaced_cells.min(other.replaced_cells),
+            replaced_below: if is_alike { self.replaced_below.min(other.replaced_below) } else { 0 },
+            division: self.division.filter(|division| other.division.as_ref() == Some(division)),
+            lines: self.lines.or(other.lines.clone()),
+        }
+    }
+}
+
+impl Lines {
+    fn or(self, other: Self) -> Self {
+        Self {
+            load: self.load.or(other.load),
+            store: self.store.or(other.store),
+            stray: self.stray.or(other.stray),
+            unknown_index: self.unknown_index.or(other.unknown_index),
+            escape: self.escape.or(other.escape),
         }
     }
 }
@@ -140,38 +181,63 @@ impl<'u> Reader<'u> {
         geometry: Option<Geometry<'_>>,
         given: &[Given],
     ) -> Result<Vec<Footprint>, Reason> {
-        let interpreter = self.follow(geometry, given)?;
-        // If no path gets to the end, nothing is known to be written.
-        let Path { is_live, written_below, .. } = interpreter.path;
-        let usages = interpreter.usages.into_iter().zip(written_below);
-        Ok(usages.map(|(usage, below)| usage.finish(if is_live { below } else { 0 })).collect())
+        let mut footprints = self.follow(geometry, None, given)?.finish();
+        // What is overwritten is tracked by cells, so those that were only now found take another look.
+        let found_cells = |footprint: &Footprint| {
+            let cells = cells_of(footprint.division.as_ref()?, geometry?.global.len());
+            cells.filter(|_| footprint.writes).map(Given::Cells)
+        };
+        let found: Vec<_> = footprints.iter().map(found_cells).collect();
+        if found.iter().any(Option::is_some) {
+            let given: Vec<_> =
+                found.iter().zip(given).map(|(new, old)| new.as_ref().unwrap_or(old).clone()).collect();
+            let closer = self.follow(geometry, None, &given)?;
+            for parameter in (0..found.len()).filter(|&parameter| found[parameter].is_some()) {
+                footprints[parameter].replaced_below = closer.replaced_below(parameter);
+            }
+        }
+        Ok(footprints)
     }
 
     /// The most rounds that a nest of loops makes in one work item of any launch with such arguments.
     pub fn most_rounds(&self, given: &[Given]) -> Result<u64, Reason> {
-        Ok(self.follow(None, given)?.most_rounds)
+        Ok(self.follow(None, None, given)?.most_rounds)
     }
 
+    /// Follows all the work items of a launch together, or only the `item` with these ids.
     fn follow<'r>(
         &'r self,
         geometry: Option<Geometry<'r>>,
+        item: Option<&[i128]>,
         given: &[Given],
     ) -> Result<Interpreter<'r>, Reason> {
         if given.len() != self.function.parameters.len() {
             return Err("its arguments do not plainly match its kernel's parameters".into());
         }
-        let mut interpreter = Interpreter::new(self, geometry, given);
+        let mut interpreter = Interpreter::new(self, geometry, item, given);
         let arguments = given.iter().enumerate().map(|(position, given)| self.argument(position, given));
         interpreter.run_function(self.function, arguments.collect())?;
         Ok(interpreter)
     }
 
     /// The type of the numbers that a parameter points to, and how many lanes they have.
-    pub fn target(&self, parameter: usize) -> Option<(crate::types::ElementType, usize)> {
+    pub fn target_numbers(&self, parameter: usize) -> Option<(ElementType, usize)> {
+        let Shape::Number { element, lanes } = self.target(parameter)?.shape else { return None };
+        Some((element, lanes))
+    }
+
+    pub fn parameters(&self) -> usize {
+        self.function.parameters.len()
+    }
+
+    pub fn parameter_name(&self, parameter: usize) -> &str {
+        self.function.parameters[parameter].symbol.map_or("", |symbol| self.unit.name(symbol))
+    }
+
+    fn target(&self, parameter: usize) -> Option<&'u Type> {
         let symbol = self.function.parameters.get(parameter)?.symbol?;
         let Shape::Pointer(target) = &self.unit[symbol].ty.shape else { return None };
-        let Shape::Number { element, lanes } = target.shape else { return None };
-        Some((element, lanes))
+        Some(target)
     }
 
     fn argument(&self, parameter: usize, given: &Given) -> Value<'u> {
@@ -209,18 +275,24 @@ fn unfollowed_variables(unit: &Unit, item: usize) -> Vec<SymbolId> {
 }
 
 impl<'u> Interpreter<'u> {
-    fn new(reader: &'u Reader<'u>, geometry: Option<Geometry<'u>>, given: &[Given]) -> Self {
+    fn new(
+        reader: &'u Reader<'u>,
+        geometry: Option<Geometry<'u>>,
+        item: Option<&[i128]>,
+        given: &[Given],
+    ) -> Self {
         let mut unknowns = Unknowns::default();
         let mut ids = Vec::new();
         if let Some(Geometry { global, offset, .. }) = geometry {
             for (axis, &size) in global.iter().enumerate() {
                 let first = offset.get(axis).map_or(0, |&offset| offset as i128);
-                ids.push(unknowns.position(Interval::new(first, first + size.max(1) as i128 - 1)));
+                let all = Interval::new(first, first + size.max(1) as i128 - 1);
+                ids.push(item.map_or_else(|| unknowns.position(all), |item| item[axis].into()));
             }
         }
         let usage = |given: &Given| match given {
-            Given::Cells(cells) if geometry.is_some() => Usage::new(Some(cells), &ids),
-            _ => Usage::new(None, &ids),
+            Given::Cells(cells) => Usage::new(OwnCell::new(cells, &ids, &mut unknowns)),
+            _ => Usage::new(None),
         };
         Self {
             unit: reader.unit,
@@ -228,8 +300,10 @@ impl<'u> Interpreter<'u> {
             geometry,
             usages: given.iter().map(usage).collect(),
             ids,
+            is_one_item: item.is_some(),
+            token: reader.function.name,
             unknowns,
-            path: Path { is_live: true, written_below: vec![0; given.len()], ..Path::default() },
+            path: Path::entry(given.len()),
             jumps: Jumps::default(),
             returns: Vec::new(),
             is_rehearsing: false,
@@ -240,11 +314,30 @@ impl<'u> Interpreter<'u> {
         }
     }
 
+    /// The footprints, once the kernel has been followed to its end.
+    fn finish(mut self) -> Vec<Footprint> {
+        for parameter in 0..self.usages.len() {
+            let geometry = self.geometry.filter(|_| !self.ids.is_empty());
+            let divider =
+                geometry.map(|geometry| Divider { geometry, ids: &self.ids, unknowns: &mut self.unknowns });
+            self.usages[parameter].footprint.division =
+                divider.and_then(|mut it| it.divide(&self.usages[parameter]));
+            self.usages[parameter].footprint.replaced_below = self.replaced_below(parameter);
+        }
+        self.usages.into_iter().map(|usage| usage.footprint).collect()
+    }
+
+    fn replaced_below(&self, parameter: usize) -> i128 {
+        // If no path gets to the end, nothing is known to be written.
+        let written_below = if self.path.is_live { self.path.written_below[parameter] } else { 0 };
+        self.usages[parameter].replaced_below(written_below, &self.unknowns)
+    }
+
     /// Takes one step, one level deeper.
     fn nested<T>(&mut self, step: impl FnOnce(&mut Self) -> Result<T, Reason>) -> Result<T, Reason> {
         self.steps += 1;
         if self.steps > MAX_STEPS || self.depth == MAX_DEPTH {
-            return Err("its kernel is too long or nests too deep".into());
+            return Err(self.unit.location(self.token).cite("its kernel is too long or nests too deep"));
         }
         self.depth += 1;
         let result = step(self);

@@ -9,6 +9,9 @@ use crate::clc::syntax::SymbolId;
 /// More facts than this cost more time than they are worth.
 const MAX_FACTS: usize = 24;
 
+/// The weight of a path that is certainly taken.
+const CERTAIN: u64 = 1 << 63;
+
 /// What holds for every work item that gets to a point by certain ways.
 #[derive(Clone, Default)]
 pub(super) struct Path<'u> {
@@ -20,6 +23,8 @@ pub(super) struct Path<'u> {
     pub facts: Vec<Linear>,
     /// For each parameter, the work items whose own cells lie below this have written them.
     pub written_below: Vec<i128>,
+    /// An undecided condition halves it and a join adds it up, so it is whole only if no way was left out.
+    weight: u64,
 }
 
 /// A path, and what an expression or a function gives on it.
@@ -32,6 +37,32 @@ pub(super) struct Outcome<'u> {
 pub(super) struct Fork<'u> {
     pub yes: Path<'u>,
     pub no: Path<'u>,
+}
+
+impl Path<'_> {
+    /// Where a kernel with so many parameters starts.
+    pub fn entry(parameters: usize) -> Self {
+        Self { is_live: true, written_below: vec![0; parameters], weight: CERTAIN, ..Self::default() }
+    }
+
+    pub fn is_certain(&self) -> bool {
+        self.weight == CERTAIN
+    }
+
+    /// Neither it nor any path that it joins is certain from here on.
+    pub fn doubt(&mut self) {
+        self.weight = 0;
+    }
+}
+
+impl<'u> Fork<'u> {
+    fn new(mut yes: Path<'u>, mut no: Path<'u>) -> Self {
+        if yes.is_live && no.is_live {
+            yes.weight /= 2;
+            no.weight /= 2;
+        }
+        Self { yes, no }
+    }
 }
 
 fn negation(comparison: Operator) -> Operator {
@@ -88,7 +119,7 @@ impl<'u> Interpreter<'u> {
     /// Divides the current path by a comparison.
     pub(super) fn compare(&mut self, comparison: Operator, left: Value<'u>, right: Value<'u>) -> Fork<'u> {
         let (Value::Integer(left), Value::Integer(right)) = (left, right) else {
-            return Fork { yes: self.path.clone(), no: self.leave() };
+            return Fork::new(self.path.clone(), self.leave());
         };
         let ty = left.ty.common(right.ty);
         let difference = self.convert_integer(left, ty).form.minus(&self.convert_integer(right, ty).form);
@@ -96,7 +127,7 @@ impl<'u> Interpreter<'u> {
         self.assume_comparison(comparison, &difference);
         let yes = std::mem::replace(&mut self.path, before);
         self.assume_comparison(negation(comparison), &difference);
-        Fork { yes, no: self.leave() }
+        Fork::new(yes, self.leave())
     }
 
     /// What holds on either of two paths.
@@ -115,6 +146,7 @@ impl<'u> Interpreter<'u> {
             variables,
             facts: shared.map(|(fact, _)| fact.clone()).collect(),
             written_below: written.map(|(first, second)| *first.min(second)).collect(),
+            weight: one.weight.saturating_add(other.weight),
         }
     }
 
@@ -157,9 +189,10 @@ impl<'u> Interpreter<'u> {
         facts: [&[Linear]; 2],
         limits: Interval,
     ) -> Option<Linear> {
+        let sides =
+            |base: &Linear| [0, 1].map(|side| self.unknowns.bounds(&forms[side].minus(base), facts[side]));
         let distance = |base: &Linear| {
-            let [first, second] =
-                [0, 1].map(|side| self.unknowns.bounds(&forms[side].minus(base), facts[side]));
+            let [first, second] = sides(base);
             first.hull(second)
         };
         let values = distance(&Linear::default());
@@ -167,6 +200,17 @@ impl<'u> Interpreter<'u> {
             return None;
         }
         let bases = forms.map(|form| self.unknowns.positional_part(form));
+        // An index that is wrapped by hand lies at one of just two distances.
+        let is_exact = |base: &&Linear| {
+            base.as_constant().is_none() && sides(base).iter().all(|side| side.low == side.high)
+        };
+        let exact = bases.iter().find(is_exact).map(|base| (distance(base), base));
+        if let Some((Interval { low, high }, base)) =
+            exact.filter(|(distances, _)| distances.high > distances.low + 1)
+        {
+            let choice = self.unknowns.near(&base.plus(&low.into()), high - low, Interval::new(0, 1), values);
+            return Some(choice).filter(Linear::is_small);
+        }
         let choices =
             bases.into_iter().map(|base| (distance(&base), base)).chain([(values, Linear::default())]);
         let (distances, base) = choices.min_by_key(|(distances, _)| distances.high - distances.low)?;

@@ -17,11 +17,11 @@ pub(super) struct Jumps<'u> {
 }
 
 #[derive(Clone, Copy)]
-struct Loop<'u> {
-    condition: Option<ExpressionId>,
+pub(super) struct Loop<'u> {
+    pub condition: Option<ExpressionId>,
     step: Option<ExpressionId>,
     body: &'u Statement,
-    tests_first: bool,
+    pub tests_first: bool,
 }
 
 impl<'u> Interpreter<'u> {
@@ -96,13 +96,16 @@ impl<'u> Interpreter<'u> {
                 let path = self.leave();
                 self.returns.push(Outcome { path, value });
             }
-            StatementKind::Goto => return Err("its kernel uses `goto`".into()),
+            StatementKind::Goto => {
+                return Err(self.unit.location(statement.span.start).cite("its kernel uses `goto`"));
+            }
         }
         Ok(())
     }
 
     fn run_switch(&mut self, subject: ExpressionId, body: &'u Statement) -> Result<(), Reason> {
         self.evaluate(subject)?;
+        self.path.doubt();
         let entry = self.leave();
         let outer_entry = self.jumps.switch_entry.replace(entry.clone());
         let outer_breaks = std::mem::take(&mut self.jumps.breaks);
@@ -115,13 +118,19 @@ impl<'u> Interpreter<'u> {
 
     fn run_loop(&mut self, statement: &'u Statement, rounds: Loop<'u>) -> Result<(), Reason> {
         if self.jumps.switch_entry.is_some() && statement.has_label_inside() {
-            return Err("its kernel has a label in a loop in a `switch`".into());
+            return Err(self
+                .unit
+                .location(statement.span.start)
+                .cite("its kernel has a label in a loop in a `switch`"));
         }
-        let before = self.path.clone();
         let mut changed: Vec<_> =
             self.unit.assigned_in(statement).filter_map(|symbol| self.slot(symbol)).collect();
         changed.sort_unstable();
         changed.dedup();
+        if self.is_one_item && !self.is_rehearsing {
+            return self.sample_loop(rounds, &changed);
+        }
+        let before = self.path.clone();
         self.forget(&changed);
         let after = self.path.clone();
         // A loop inside a rehearsal needs none of its own.
@@ -160,9 +169,13 @@ impl<'u> Interpreter<'u> {
     }
 
     /// Takes some variables to have any value. A pointer is taken to stay within its buffer.
-    fn forget(&mut self, slots: &[usize]) {
+    pub(super) fn forget(&mut self, slots: &[usize]) {
         for &slot in slots {
             self.path.variables[slot].1 = match self.path.variables[slot].1.clone() {
+                // Only a sum with a `long` can be a negative `size_t`, and never a variable.
+                Value::Integer(Integer { ty: ty @ IntegerType::Size, .. }) => {
+                    Value::Integer(Integer { ty, ..self.any_integer(IntegerType::UnsignedLong) })
+                }
                 Value::Integer(integer) => Value::Integer(self.any_integer(integer.ty)),
                 Value::Pointer(pointer) => Value::Pointer(Pointer { offset: None, ..pointer }),
                 Value::Other => Value::Other,
@@ -198,7 +211,11 @@ impl<'u> Interpreter<'u> {
 
     /// Follows one round, and returns the paths that leave the loop. The current one goes round again.
     /// Each of the `counters` has another value in every round.
-    fn run_round(&mut self, rounds: Loop<'u>, counters: &[Linear]) -> Result<Vec<Path<'u>>, Reason> {
+    pub(super) fn run_round(
+        &mut self,
+        rounds: Loop<'u>,
+        counters: &[Linear],
+    ) -> Result<Vec<Path<'u>>, Reason> {
         let scope = self.path.variables.len();
         let outer = std::mem::take(&mut self.jumps);
         self.test_loop(rounds.condition.filter(|_| rounds.tests_first))?;

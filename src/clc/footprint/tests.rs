@@ -24,7 +24,7 @@ fn both(statements: &str, is_flat: bool) -> [Footprint; 2] {
     let unit = Unit::parse(&Source::new(text), &[], &Answers::default()).unwrap();
     let (global, local, inner_extents): (&[usize], &[usize], _) =
         if is_flat { (&[640], &[64], vec![]) } else { (&[32, 24], &[8, 8], vec![WIDTH]) };
-    let cells = Given::Cells(Cells { bytes: 4, inner_extents, row: WIDTH });
+    let cells = Given::Cells(Cells { bytes: 4, inner_extents, row: WIDTH, items: 1 });
     let given =
         [cells.clone(), cells, Given::Integer(WIDTH as i128), Given::Integer(HEIGHT as i128), Given::Unknown];
     let reader = Reader::new(&unit, "k").unwrap();
@@ -33,7 +33,7 @@ fn both(statements: &str, is_flat: bool) -> [Footprint; 2] {
 }
 
 fn describe(footprint: &Footprint) -> String {
-    let replaces = i128::from(footprint.replaced_cells) * 4 >= footprint.bytes.end;
+    let replaces = footprint.replaced_below >= footprint.bytes.end;
     let mode = match (footprint.reads, footprint.writes) {
         (_, true) if replaces => "overwrite",
         (true, true) => "read_write",

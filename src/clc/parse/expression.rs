@@ -18,7 +18,7 @@ impl Parser {
     /// Adds an expression whose operands are all those since the mark `first`.
     fn push(&mut self, first: usize, kind: ExpressionKind, value: Option<i64>) -> ExpressionId {
         let value = value.filter(|&value| i32::try_from(value).is_ok());
-        self.unit.expressions.push(Expression { kind, first, value });
+        self.unit.expressions.push(Expression { kind, token: self.next - 1, first, value });
         ExpressionId(self.unit.expressions.len() - 1)
     }
 

@@ -48,15 +48,19 @@ impl Unit {
     /// `files` is the source and then its headers, or nothing if they were not read.
     pub fn parse(source: &Source, files: &[SourceFile], answers: &Answers) -> Result<Self, Reason> {
         let text = preprocess(source, files, answers)?;
-        let is_ours = |token: &&Token| token.starts_with("clflow_") || token.starts_with("CLFLOW_");
-        if let Some(word) = text.tokens.iter().find(is_ours) {
-            return Err(format!("its program uses the name `{word}`"));
+        let is_ours = |token: &Token| token.starts_with("clflow_") || token.starts_with("CLFLOW_");
+        if let Some(token) = text.tokens.iter().position(is_ours) {
+            return Err(text
+                .locations
+                .of(token)
+                .cite(&format!("its program uses the name `{}`", text.tokens[token])));
         }
         let unit = Self {
             dialect: text.dialect,
             guesses: text.guesses,
             meanings: vec![None; text.tokens.len()],
             tokens: text.tokens,
+            locations: text.locations,
             ..Self::default()
         };
         let mut parser = Parser {
@@ -72,6 +76,11 @@ impl Unit {
         }
         Ok(parser.unit)
     }
+}
+
+/// Blames what stands just before the token `next`.
+fn uses(unit: &Unit, next: usize, what: std::fmt::Arguments<'_>) -> Reason {
+    unit.location(next.saturating_sub(1)).cite(&format!("its kernel uses {what}"))
 }
 
 impl Parser {
@@ -129,17 +138,19 @@ impl Parser {
     fn unexpected(&self) -> Reason {
         let end = (self.next + 3).min(self.unit.tokens.len());
         let around = &self.unit.tokens[end.saturating_sub(6)..end];
-        format!("its program has `{}`, which is not understood", around.join(" "))
+        self.unit
+            .location(self.next)
+            .cite(&format!("its program has `{}`, which is not understood", around.join(" ")))
     }
 
     /// Notes that the current item cannot be copied, though what it does with memory is plain.
     fn refuse_copy(&mut self, what: std::fmt::Arguments<'_>) {
-        self.problem.get_or_insert_with(|| format!("its kernel uses {what}"));
+        self.problem.get_or_insert_with(|| uses(&self.unit, self.next, what));
     }
 
     /// Notes that the current item is not understood, though it can be read to its end.
     fn refuse(&mut self, what: std::fmt::Arguments<'_>) {
-        self.obscurity.get_or_insert_with(|| format!("its kernel uses {what}"));
+        self.obscurity.get_or_insert_with(|| uses(&self.unit, self.next, what));
         self.refuse_copy(what);
     }
 
@@ -169,7 +180,10 @@ impl Parser {
     /// Parses something one level deeper.
     fn nested<T>(&mut self, parse: impl FnOnce(&mut Self) -> Result<T, Reason>) -> Result<T, Reason> {
         if self.depth == MAX_DEPTH {
-            return Err(format!("its program nests over {MAX_DEPTH} deep"));
+            return Err(self
+                .unit
+                .location(self.next)
+                .cite(&format!("its program nests over {MAX_DEPTH} deep")));
         }
         self.depth += 1;
         let parsed = parse(self);

@@ -61,7 +61,7 @@ impl Callees {
         }
         for id in work.node_ids() {
             let in_loop = in_loop[id.index()];
-            let patterned = || work.accesses(id).iter().any(|access| access.pattern().is_some());
+            let patterned = || work.accesses(id).iter().any(|access| access.is_divided());
             if let Some(launch) =
                 work.node(id).launch().filter(|launch| in_loop || is_narrow(launch) || patterned())
             {

@@ -3,6 +3,7 @@
 //! Every group has a depth, and each edge between groups leads deeper, so they make no cycle. A node
 //! joins the groups of its predecessors if they are, or can still be moved, at its own depth.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
@@ -12,15 +13,14 @@ use smallvec::SmallVec;
 use super::context::Optimizer;
 use super::home::Home;
 use super::wide::{Stage, Wide};
-use super::{batch, private};
+use super::{batch, flat, private};
 use crate::clc::{Asks, Reason};
-use crate::graph::{Access, Argument, BufferIndex, Launch, Mode, Pattern};
+use crate::graph::{Access, Argument, BufferIndex, Launch, Mode};
 use crate::plan::Machine;
 use crate::plan::dag::Dag;
 use crate::plan::ir::{Rewriter, Work, WorkId, WorkOp, ids, liveness};
 use crate::plan::machine::eligible::Eligibility;
-use crate::types::DeviceKind;
-use crate::types::ElementType;
+use crate::types::{DeviceKind, Division, ElementType};
 
 /// More stages than this gain little, and cost registers and time to build.
 const MAX_STAGES: usize = 32;
@@ -60,7 +60,8 @@ struct Sharing {
     written: bool,
     /// Whether a work item may reach another's elements.
     scattered: bool,
-    lanes: usize,
+    /// That of the first access.
+    division: Option<Division>,
 }
 
 struct Fusion<'w> {
@@ -105,8 +106,9 @@ pub(super) fn fuse(optimizer: &mut Optimizer<'_>, work: &Work) -> Fused {
     Fused { work: Some(new.finish()), nodes: fused }
 }
 
-fn is_element(access: &Access) -> bool {
-    access.pattern() == Some(Pattern::Element)
+/// Whether each work item of a launch has elements of its own in an access.
+fn is_by_item(work: &Work, launch: &Launch, access: &Access) -> bool {
+    Division::of(work.buffer(access.buffer), launch, access).is_some_and(|division| division.is_by_item())
 }
 
 impl<'w> Fusion<'w> {
@@ -118,7 +120,11 @@ impl<'w> Fusion<'w> {
         nodes: Range<u32>,
         most_bytes: usize,
     ) -> Option<Self> {
-        let wanted = |id: WorkId| work.node(id).launch().filter(|_| work.accesses(id).iter().any(is_element));
+        let wanted = |id: WorkId| {
+            work.node(id)
+                .launch()
+                .filter(|launch| work.accesses(id).iter().any(|access| is_by_item(work, launch, access)))
+        };
         nodes.clone().filter_map(|id| wanted(WorkId(id))).nth(1)?;
         let dag = Dag::of(work, ids(&nodes));
         let mut member = |vertex, id, launch| {
@@ -253,7 +259,8 @@ impl<'w> Fusion<'w> {
     /// Returns which of the vertices leads, if they can be one launch.
     fn check(&self, vertices: &[u32]) -> Result<usize, Reason> {
         let members: Vec<_> = vertices.iter().filter_map(|&vertex| self.member(vertex)).collect();
-        let buffers = self.sharing(&members);
+        let stages = flat::aligned(members.iter().map(|member| &member.stage));
+        let buffers = self.sharing(&stages);
         if let Some((&buffer, _)) = buffers.iter().find(|(_, it)| it.users > 1 && it.written && it.scattered)
         {
             let name = self.work.buffer_name(buffer);
@@ -275,10 +282,10 @@ impl<'w> Fusion<'w> {
         if is_on_cpu && members.iter().any(loops) && !members.iter().all(loops) {
             return Err("on a CPU, the loop in one would keep the other from being vectorised".into());
         }
-        let lead = lead(&members).ok_or("their launches differ in shape")?;
+        let lead = lead(&stages).ok_or("their launches differ in shape")?;
         let private_bytes =
             members.iter().map(|it| it.stage.callee.kernel.private_bytes).fold(0, u64::saturating_add);
-        let local = &members[lead].stage.launch.local;
+        let local = &stages[lead].launch.local;
         if !self.machine.devices.iter().all(|device| private::fits(private_bytes, local, device)) {
             return Err("their private arrays are too large".into());
         }
@@ -286,19 +293,21 @@ impl<'w> Fusion<'w> {
     }
 
     /// How some members use each of their buffers.
-    fn sharing(&self, members: &[&Member]) -> BTreeMap<BufferIndex, Sharing> {
+    fn sharing(&self, stages: &[Cow<'_, Stage>]) -> BTreeMap<BufferIndex, Sharing> {
         let mut buffers = BTreeMap::new();
-        for accesses in members.iter().map(|member| &member.stage.accesses) {
-            for (index, access) in accesses.iter().enumerate() {
+        for Stage { accesses, divisions, .. } in stages.iter().map(AsRef::as_ref) {
+            for (index, (access, division)) in accesses.iter().zip(divisions).enumerate() {
                 if self.work.buffer(access.buffer).len == 0 {
                     continue;
                 }
-                let fresh = Sharing { users: 0, written: false, scattered: false, lanes: access.lanes() };
+                let fresh =
+                    Sharing { users: 0, written: false, scattered: false, division: division.clone() };
                 let sharing = buffers.entry(access.buffer).or_insert(fresh);
                 let is_first_use = accesses[..index].iter().all(|earlier| earlier.buffer != access.buffer);
                 sharing.users += usize::from(is_first_use);
                 sharing.written |= access.mode.writes();
-                sharing.scattered |= !is_element(access) || access.lanes() != sharing.lanes;
+                sharing.scattered |=
+                    !division.as_ref().is_some_and(Division::is_by_item) || *division != sharing.division;
                 // Each kernel may declare its own struct, and compilers assume that different structs do not alias.
                 sharing.scattered |= matches!(self.work.buffer(access.buffer).ty, ElementType::Record(_));
             }
@@ -396,7 +405,8 @@ impl<'w> Fusion<'w> {
             }
             let members = || vertices.iter().filter_map(|&vertex| self.member(vertex));
             let lead = self.check(vertices).expect("every group was checked");
-            let wide = Wide { stages: members().map(|member| member.stage.clone()).collect(), lead, dead };
+            let stages = flat::aligned(members().map(|member| &member.stage));
+            let wide = Wide { stages: stages.into_iter().map(Cow::into_owned).collect(), lead, dead };
             let writes = ids.iter().flat_map(|&id| work.accesses(id)).filter(|access| access.mode.writes());
             new.work.unstored.extend(writes.map(|access| access.buffer).filter(|it| wide.dead.contains(it)));
             let (op, accesses) = wide.node(work, None, &mut optimizer.generated);
@@ -409,10 +419,10 @@ impl<'w> Fusion<'w> {
 }
 
 /// The member whose launch covers all the others. One with a `local` is preferred.
-fn lead(members: &[&Member]) -> Option<usize> {
-    let launch = |index: usize| &members[index].stage.launch;
-    let covers_all = |&index: &usize| members.iter().all(|each| covers(launch(index), &each.stage));
-    (0..members.len()).filter(covers_all).min_by_key(|&index| launch(index).local.is_empty())
+fn lead(stages: &[Cow<'_, Stage>]) -> Option<usize> {
+    let launch = |index: usize| &stages[index].launch;
+    let covers_all = |&index: &usize| stages.iter().all(|stage| covers(launch(index), stage));
+    (0..stages.len()).filter(covers_all).min_by_key(|&index| launch(index).local.is_empty())
 }
 
 /// Whether a stage can run within this launch, its other work items skipping it, and not notice.

@@ -9,6 +9,7 @@ mod callee;
 mod chain;
 mod context;
 mod duration;
+mod flat;
 mod fuse;
 mod generated;
 mod guard;

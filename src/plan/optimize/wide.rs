@@ -6,21 +6,26 @@ use std::fmt::Write;
 use std::ops::Range;
 use std::rc::Rc;
 
+use smallvec::{SmallVec, smallvec};
+
 use super::callee::{Callee, Callees, prefix};
 use super::generated::{Generated, Parameters, ulong};
 use crate::clc::copy::{self, Variant};
 use crate::clc::{Asks, Parameter, Reason, Space};
-use crate::graph::{Access, Argument, BufferIndex, Grid, Launch, Pattern, Scalar};
+use crate::graph::{Access, Argument, BufferIndex, Launch, Scalar};
 use crate::plan::ir::{AccessSum, Work, WorkId, WorkOp, position};
-use crate::types::ElementType;
+use crate::types::{Bands, Division, ElementType};
 
 /// A launch of one of the user's kernels.
 #[derive(Clone)]
 pub(super) struct Stage {
     pub callee: Rc<Callee>,
     pub launch: Launch,
-    /// Only with the patterns that say plainly which elements a work item touches.
     pub accesses: Vec<Access>,
+    /// For each access, which elements each work item touches, if that is plain.
+    pub divisions: Vec<Option<Division>>,
+    /// How many work items its kernel is to see along a single axis, if `launch` has folded them into rows.
+    pub flat_items: Option<usize>,
 }
 
 /// Some of a launch's last axis.
@@ -33,7 +38,7 @@ pub(super) struct Part {
     pub has_windows: bool,
 }
 
-/// Stages whose conflicts are all between accesses with the pattern `Element`.
+/// Stages whose conflicts are all between accesses of one work item.
 pub(super) struct Wide {
     pub stages: Vec<Stage>,
     /// The stage whose launch covers those of the others.
@@ -46,6 +51,7 @@ impl Stage {
     pub fn new(callees: &mut Callees, work: &Work, id: WorkId, launch: &Launch) -> Result<Self, Reason> {
         let callee = callees.of(launch)?;
         let mut accesses = work.accesses(id).to_vec();
+        let mut divisions = vec![None; accesses.len()];
         for (parameter, argument) in callee.kernel.parameters.iter().zip(&launch.arguments) {
             let Argument::Buffer(index) = argument else { continue };
             let access = &mut accesses[*index as usize];
@@ -55,16 +61,15 @@ impl Stage {
             }
             let lanes = lanes(parameter, buffer.ty);
             *access = access.with_width(lanes.unwrap_or(1));
-            let plain = lanes.is_some() && Grid::new(buffer, launch, access).is_some();
-            *access = access.with_pattern(access.pattern().filter(|_| plain));
+            divisions[*index as usize] = lanes.and_then(|_| Division::of(buffer, launch, access));
         }
-        Ok(Self { callee, launch: launch.clone(), accesses })
+        Ok(Self { callee, launch: launch.clone(), accesses, divisions, flat_items: None })
     }
 
-    /// Each buffer argument's position and access.
-    fn buffers(&self) -> impl Iterator<Item = (usize, &Access)> {
+    /// Each buffer argument's position, and the index of its access.
+    fn buffers(&self) -> impl Iterator<Item = (usize, usize)> {
         self.launch.arguments.iter().enumerate().filter_map(|(position, argument)| match argument {
-            Argument::Buffer(index) => Some((position, &self.accesses[*index as usize])),
+            Argument::Buffer(index) => Some((position, *index as usize)),
             _ => None,
         })
     }
@@ -83,12 +88,14 @@ fn lanes(parameter: &Parameter, ty: ElementType) -> Option<usize> {
 /// How the stages use one buffer.
 struct Usage {
     first: Access,
+    /// That of the first access.
+    division: Option<Division>,
     count: usize,
     /// The most elements in a vector that it is reached by.
     lanes: usize,
     written: bool,
-    /// Whether every access has a pattern.
-    patterned: bool,
+    /// Whether a part of the launch needs only a window of it.
+    fits_window: bool,
     /// Whether each work item can keep its element in a variable.
     fits_register: bool,
 }
@@ -102,6 +109,12 @@ impl Wide {
         self.stages.iter().flat_map(|stage| &stage.accesses)
     }
 
+    /// Each access, with how it moves along the launch's last axis if it does.
+    pub fn bands(&self) -> impl Iterator<Item = (&Access, Option<Bands>)> {
+        let divisions = self.stages.iter().flat_map(|stage| &stage.divisions);
+        self.accesses().zip(divisions.map(|division| division.as_ref()?.bands()))
+    }
+
     /// Whether a stage has barriers or local memory.
     pub fn cooperates(&self) -> bool {
         self.stages.iter().any(|stage| stage.callee.kernel.cooperates)
@@ -110,13 +123,17 @@ impl Wide {
     fn usages(&self, work: &Work) -> BTreeMap<BufferIndex, Usage> {
         let mut usages = BTreeMap::new();
         for stage in &self.stages {
-            for (position, &access) in stage.buffers() {
+            for (position, index) in stage.buffers() {
+                let access = stage.accesses[index];
+                let division = &stage.divisions[index];
+                let value_bytes = access.lanes() * work.buffer(access.buffer).ty.size();
                 let fresh = Usage {
                     first: access,
+                    division: division.clone(),
                     count: 0,
                     lanes: 1,
                     written: false,
-                    patterned: true,
+                    fits_window: true,
                     fits_register: true,
                 };
                 let usage = usages.entry(access.buffer).or_insert(fresh);
@@ -124,8 +141,11 @@ impl Wide {
                 usage.count += 1;
                 usage.lanes = usage.lanes.max(access.lanes());
                 usage.written |= access.mode.writes();
-                usage.patterned &= access.pattern().is_some();
-                usage.fits_register &= access.pattern() == Some(Pattern::Element)
+                // A window is aligned only for the parameter's own type.
+                let stays_aligned = access.pattern().is_some() || !stage.callee.kernel.casts_pointers;
+                let bands = division.as_ref().and_then(Division::bands);
+                usage.fits_window &= stays_aligned && bands.is_some_and(|bands| bands.period.is_none());
+                usage.fits_register &= matches!(division, Some(Division::Cells { bytes, .. }) if *bytes == value_bytes)
                     && access.range() == usage.first.range()
                     && parameter.element == Some(cell(work.buffer(access.buffer).ty, usage.first.lanes()))
                     && parameter.only_indexed
@@ -157,8 +177,14 @@ impl Wide {
         let usages = self.usages(work);
         let mut sum = AccessSum::default();
         for stage in &self.stages {
-            let clip = |access: &Access| part.map_or(*access, |part| reach(work, lead, access, &part.range));
-            sum.add(work, &stage.accesses.iter().map(clip).collect::<Vec<_>>());
+            let clip = |(access, division): (&Access, &Option<Division>)| match (
+                part,
+                division.as_ref().and_then(Division::bands),
+            ) {
+                (Some(part), Some(bands)) => reach(work, lead, access, &bands, &part.range),
+                _ => smallvec![*access],
+            };
+            sum.add(work, &stage.accesses.iter().zip(&stage.divisions).flat_map(clip).collect::<Vec<_>>());
         }
         let registers = usages.iter().filter(|(_, usage)| usage.fits_register);
         let mut whole = AccessSum::default();
@@ -193,17 +219,18 @@ impl Wide {
             if work.buffer(buffer).image().is_some() {
                 continue;
             }
-            let is_window = usage.patterned && part.is_some_and(|part| part.has_windows);
+            let is_window = usage.fits_window && part.is_some_and(|part| part.has_windows);
             let pointer =
                 (!unstored.contains(&buffer)).then(|| code.pointer(index, buffer, &accesses, is_window));
             let name = match pointer {
                 Some(pointer) if !usage.fits_register => pointer,
-                pointer => code.register(index, &usage.first, pointer, whole.needs(buffer)),
+                pointer => code.register(index, usage, pointer, whole.needs(buffer)),
             };
             names.insert(buffer, name);
         }
         for stage in &self.stages {
-            let registers = stage.buffers().filter(|(_, access)| usages[&access.buffer].fits_register);
+            let registers =
+                stage.buffers().filter(|&(_, index)| usages[&stage.accesses[index].buffer].fits_register);
             let variant = Variant { registers: registers.map(|each| each.0).collect(), alone, unroll: None };
             let function = generated.function(&stage.callee, variant);
             code.call(stage, &function, &names, &usages, &accesses);
@@ -219,19 +246,21 @@ impl Wide {
 }
 
 /// What the work items in `part` of the launch's last axis touch of an access.
-fn reach(work: &Work, launch: &Launch, access: &Access, part: &Range<usize>) -> Access {
-    let Some(grid) = Grid::new(work.buffer(access.buffer), launch, access) else { return *access };
+fn reach(
+    work: &Work,
+    launch: &Launch,
+    access: &Access,
+    bands: &Bands,
+    part: &Range<usize>,
+) -> SmallVec<[Access; 2]> {
     let offset = launch.offset.last().unwrap_or(&0);
-    let stride = grid.stride(launch);
-    let [mut start, mut end] =
-        [part.start, part.end].map(|at| at.saturating_add(*offset).saturating_mul(stride));
-    if let Some(Pattern::Halo(rows)) = access.pattern() {
-        let row = grid.row();
-        start = (start / row).saturating_sub(rows) * row;
-        end = end.div_ceil(row).saturating_add(rows).saturating_mul(row);
-    }
-    let [start, end] = [start, end].map(|at| at.clamp(access.start, access.end));
-    access.moved(access.buffer, start..end)
+    let size = work.buffer(access.buffer).ty.size() as i128;
+    let element = |byte: i128| (byte / size).clamp(access.start as i128, access.end as i128) as usize;
+    let bytes = bands.reach(part.start.saturating_add(*offset)..part.end.saturating_add(*offset));
+    bytes
+        .into_iter()
+        .map(|bytes| access.moved(access.buffer, element(bytes.start)..element(bytes.end)))
+        .collect()
 }
 
 /// The scalar type and the width of the vector that `lanes` elements make.
@@ -303,10 +332,12 @@ impl Code<'_> {
     }
 
     /// Returns the name of a variable for the work item's element, which ends up behind `pointer`.
-    fn register(&mut self, index: usize, access: &Access, pointer: Option<String>, loads: bool) -> String {
-        let buffer = self.work.buffer(access.buffer);
-        let grid = Grid::new(buffer, self.lead, access).expect("a register has a plain pattern");
-        let (scalar, width) = cell(buffer.ty, grid.lanes);
+    fn register(&mut self, index: usize, usage: &Usage, pointer: Option<String>, loads: bool) -> String {
+        let access = &usage.first;
+        let Some(Division::Cells { inner_extents, .. }) = &usage.division else {
+            unreachable!("a register holds a cell")
+        };
+        let (scalar, width) = cell(self.work.buffer(access.buffer).ty, access.lanes());
         let ty = vector(scalar.c_name(), width);
         _ = writeln!(self.body, "    {ty} r{index} = 0;");
         let Some(pointer) = pointer else { return format!("r{index}") };
@@ -319,13 +350,13 @@ impl Code<'_> {
         let mut tests = Vec::new();
         let mut reach = end(axes - 1);
         for axis in (0..axes - 1).rev() {
-            let extent = grid.shape[axes - 1 - axis];
+            let extent = inner_extents[axis];
             let name = self.parameters.number(extent);
             tests.extend((end(axis) > extent).then(|| format!("it.id[{axis}] < {name}")));
             (element, reach) =
                 (format!("({element} * {name} + it.id[{axis}])"), reach.saturating_mul(extent));
         }
-        let [start, end] = [access.start, access.end].map(|at| at / grid.lanes);
+        let [start, end] = [access.start, access.end].map(|at| at / access.lanes());
         tests.extend((access.start > 0).then(|| format!("{element} >= {}", self.parameters.number(start))));
         tests.extend((reach > end).then(|| format!("{element} < {}", self.parameters.number(end))));
         let guard = guard(&tests);
@@ -385,7 +416,25 @@ impl Code<'_> {
             })
             .collect();
         let guard = guard(&tests);
-        _ = writeln!(self.body, "{before}    {guard}{function}({});", arguments.join(", "));
+        let mut call = format!("{function}({});", arguments.join(", "));
+        if let Some(items) = stage.flat_items {
+            call = self.unfolded(&call, &stage.launch, items);
+        }
+        _ = writeln!(self.body, "{before}    {guard}{call}");
+    }
+
+    /// A statement that makes `call` as if the work item were one of `items` along a single axis.
+    fn unfolded(&mut self, call: &str, folded: &Launch, items: usize) -> String {
+        let [width, height] = [0, 1].map(|axis| self.parameters.number(folded.global[axis]));
+        let row = if folded.global.len() == 3 { format!("(z * {height} + y)") } else { "y".into() };
+        let spare =
+            (items < folded.work_items()).then(|| format!("it.id[0] < {}", self.parameters.number(items)));
+        let guard = guard(spare.as_slice());
+        format!(
+            "{{\n        size_t x = it.id[0], y = it.id[1], z = it.id[2];\n        \
+             it.id[0] = {row} * {width} + x; it.id[1] = 0; it.id[2] = 0;\n        {guard}{call}\n        \
+             it.id[0] = x; it.id[1] = y; it.id[2] = z;\n    }}"
+        )
     }
 
     /// The argument for a buffer. A compiler that sees a float pass from one stage or pointer to another may skip

@@ -19,6 +19,7 @@ pub use self::violation::{AccessViolation, Breach};
 use super::{Pipeline, Result, Runtime};
 use crate::graph::{Access, Graph, HostCall, HostFunction, Mode, NodeId, Op};
 use crate::opencl::Context;
+use crate::plan::Options;
 
 /// How many of its launches a node inside a loop is examined for.
 const ROUNDS_EXAMINED: u32 = 3;
@@ -37,7 +38,8 @@ impl Runtime {
         prepare: impl FnOnce(&mut Pipeline) -> Result<()>,
     ) -> Result<Vec<AccessViolation>> {
         self.check_alone("checking accesses")?;
-        let plan = self.plan(graph)?;
+        let options = Options { refuses_faults: false, ..self.settings().options.clone() };
+        let plan = self.plan_with(graph, &options)?;
         let mut devices = FxHashMap::default();
         for (id, _, device) in plan.launches() {
             devices.extend(plan.work.origins(id).map(|origin| (origin, device)));

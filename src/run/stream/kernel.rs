@@ -1,6 +1,7 @@
 //! Launches kernels. What was checked for one launch of a kernel is not checked again for the next.
 
 use std::collections::hash_map::Entry;
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
@@ -12,6 +13,7 @@ use super::{Accesses, NODE, Result, Stream};
 use crate::graph::{
     Access, Argument, KernelArgs, KernelBuilder, Launch, Mistake, Node, NodeKind, Op, Pin, Program, Subject,
 };
+use crate::plan::infer::{Answer, Call, KernelReading, readings};
 use crate::plan::machine::eligible::Eligibility;
 use crate::plan::{bind, check_values};
 use crate::run::compile;
@@ -134,7 +136,9 @@ impl Stream {
         // A repeat is not bound again, and may name buffers of other shapes.
         let may_repeat = !bind::depends_on_shapes(&self.kernels.known[index].signature);
         let form = LaunchForm::of(self.graph.declared(), self.described()).filter(|_| may_repeat);
-        self.bind(index, &mut accesses).map_err(|mistake| self.refuse(Subject::Node(NODE), mistake))?;
+        let answer =
+            self.bind(index, &mut accesses).map_err(|mistake| self.refuse(Subject::Node(NODE), mistake))?;
+        let form = form.map(|form| form.inferred(&answer, &accesses));
         let (site, kernel) = self.place_kernel(index, &accesses)?;
         let device = site.device().expect("kernels run on devices");
         let parameters = self.parameters(&accesses, site, device)?;
@@ -209,12 +213,18 @@ impl Stream {
             }
             Err(mistake) => return Err(self.refuse(Subject::Node(NODE), mistake)),
         };
-        let Kernels { indices, known, last, .. } = &mut self.kernels;
+        let Kernels { indices, known, last, builds, readings: programs, .. } = &mut self.kernels;
+        let program = programs.entry(launch.program).or_insert_with(|| {
+            let source = &data.programs[launch.program as usize].source;
+            compile::read_headers(source, builds);
+            readings(source, builds)
+        });
         last.push(None);
         indices[launch.program as usize].insert(launch.kernel.clone(), known.len());
         known.push(KnownKernel {
             name: (*launch.kernel).into(),
             signature,
+            reading: KernelReading::new(program, &launch.kernel),
             objects: vec![None; self.keys.devices],
             judged: None,
         });
@@ -222,12 +232,19 @@ impl Stream {
     }
 
     #[inline]
-    fn bind(&mut self, index: usize, accesses: &mut Accesses) -> Result<(), Mistake> {
+    fn bind(&mut self, index: usize, accesses: &mut Accesses) -> Result<Arc<Answer>, Mistake> {
         let data = self.graph.edit();
         let Op::Kernel(mut launch) = std::mem::replace(&mut data.node_mut(NODE).op, Op::Nothing) else {
             unreachable!("a launch is being described")
         };
-        let bound = bind::kernel(data, &self.kernels.known[index].signature, &mut launch, accesses);
+        let KnownKernel { signature, reading, .. } = &mut self.kernels.known[index];
+        let bound = bind::kernel(data, signature, &mut launch, accesses).and_then(|()| {
+            let mut call = Call { data, launch: &mut launch, declared: &data.accesses, accesses };
+            let answer = reading.read_next(&call);
+            reading.check(&call, &answer)?;
+            reading.refine(&mut call, &answer);
+            Ok(answer)
+        });
         accesses.iter_mut().for_each(|access| *access = bind::settled(data, &launch, *access));
         data.node_mut(NODE).op = Op::Kernel(launch);
         bound

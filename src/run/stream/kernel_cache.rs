@@ -1,5 +1,6 @@
 //! What a stream remembers of its programs, its kernels and the last launch of each.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
@@ -7,6 +8,7 @@ use rustc_hash::FxHashMap;
 use super::task::StreamTask;
 use crate::graph::{Access, Argument, Pin, Program};
 use crate::opencl;
+use crate::plan::infer::{KernelReading, Readings};
 use crate::plan::machine::builds::Builds;
 use crate::types::{ElementType, Number, Sampling, Signature, Site};
 
@@ -20,6 +22,7 @@ pub(super) struct Kernels {
     pub builds: Builds,
     /// By program and device. Asking the context again would read the headers again.
     pub built: FxHashMap<(u32, usize), opencl::Program>,
+    pub readings: FxHashMap<u32, Readings>,
     /// By program and name, an index into `known`.
     pub indices: Vec<FxHashMap<String, usize>>,
     pub known: Vec<KnownKernel>,
@@ -29,6 +32,7 @@ pub(super) struct Kernels {
 pub(super) struct KnownKernel {
     pub name: Arc<str>,
     pub signature: Signature,
+    pub reading: KernelReading,
     /// By device, its index in the store.
     pub objects: Vec<Option<u32>>,
     /// The last demands that were judged, and the devices that can meet them, fastest first.
@@ -63,6 +67,10 @@ pub(super) struct BufferOperand {
     pub access: Access,
     pub ty: ElementType,
     pub len: usize,
+    /// A buffer with fewer elements might be overrun.
+    pub least_len: usize,
+    /// The elements outside this were inferred not to be touched.
+    pub reach: Range<usize>,
 }
 
 pub(super) struct NumberOperand {
@@ -70,6 +78,8 @@ pub(super) struct NumberOperand {
     /// Known once the launch is bound.
     pub ty: Option<ElementType>,
     pub value: Number,
+    /// Whether what was inferred holds only for this value.
+    pub is_decisive: bool,
 }
 
 /// The last launch of a kernel, and the task that it became.

@@ -1,8 +1,8 @@
 //! Enqueues a launch that is like its kernel's last, without checking and placing it again.
 //!
 //! Invariant: a launch is taken only if no check could judge it otherwise and none of its data has to
-//! move. It may differ in its numbers and ranges, and may name other buffers of the same type that are no
-//! longer.
+//! move. It may differ in its numbers and ranges, unless an access was inferred from them, and may name
+//! other buffers of the same type that are no longer. Only the search for faults is not made again.
 
 use super::kernel_cache::{BufferOperand, LastLaunch, LaunchForm, NumberOperand};
 use super::pace::{CostHint, magnitude};
@@ -10,6 +10,7 @@ use super::task::{StreamTask, Work};
 use super::{NODE, Stream};
 use crate::graph::{Access, Argument, BufferDecl, Declarations, Launch, Mode, Term};
 use crate::plan::hazard::{Effect, Use};
+use crate::plan::infer::Answer;
 use crate::run::engine::command::{Command, Parameter, Value};
 use crate::types::{Number, Site};
 
@@ -52,11 +53,15 @@ impl LaunchForm {
                     if !plain || access.start >= access.end {
                         return None;
                     }
-                    buffers.push(BufferOperand { position, access, ty: buffer.ty, len: buffer.len });
+                    let BufferDecl { ty, len, .. } = *buffer;
+                    buffers.push(BufferOperand { position, access, ty, len, least_len: 0, reach: 0..len });
                 }
-                Argument::Scalar(_) => {
-                    numbers.push(NumberOperand { position, ty: None, value: *number(argument)? })
-                }
+                Argument::Scalar(_) => numbers.push(NumberOperand {
+                    position,
+                    ty: None,
+                    value: *number(argument)?,
+                    is_decisive: false,
+                }),
                 other => others.push((position, other.clone())),
             }
         }
@@ -64,6 +69,22 @@ impl LaunchForm {
         let name = data.text(data.node(NODE).name).into();
         let options = data.node(NODE).options();
         Some(Self { sizes, name, pin: options.pin, cost_us: options.cost_us, buffers, numbers, others })
+    }
+
+    /// Takes in what the kernel's text showed, and the `accesses` as they were bound.
+    pub fn inferred(mut self, answer: &Answer, accesses: &[Access]) -> Self {
+        for (operand, bound) in self.buffers.iter_mut().zip(accesses) {
+            let reached = answer.reach(operand.position).map(|bytes| bytes.div_ceil(operand.ty.size()));
+            operand.least_len = reached.filter(|&reached| reached <= operand.len).unwrap_or(0);
+            if bound.range() != operand.access.range() {
+                operand.least_len = operand.least_len.max(bound.end);
+                operand.reach = bound.range();
+            }
+        }
+        for operand in &mut self.numbers {
+            operand.is_decisive = answer.depends_on(operand.position);
+        }
+        self
     }
 
     /// Keeps it with the launch as it was bound, and its task.
@@ -101,10 +122,13 @@ impl LaunchForm {
         parameters: &mut [Parameter],
         changes: &mut Changes,
     ) -> Option<()> {
-        for NumberOperand { position, ty, value } in &mut self.numbers {
+        for NumberOperand { position, ty, value, is_decisive } in &mut self.numbers {
             let new = *number(&arguments[*position])?;
             // Equal floats may differ in their sign.
             if !matches!((new, *value), (Number::Int(new), Number::Int(old)) if new == old) {
+                if *is_decisive && new != *value {
+                    return None;
+                }
                 let Parameter::Value(Value::Constant(bytes)) = &mut parameters[*position] else {
                     return None;
                 };
@@ -123,11 +147,12 @@ impl Stream {
         let Some(mut last) = self.kernels.last[kernel].take() else { return false };
         let Some(changes) = self.adapt(&mut last) else { return false };
         let task = last.task.take().expect("it was adapted");
-        // The node is not bound, so only the task knows whether a bare buffer is written.
-        for (index, _) in
+        // The node is not bound, so only the task knows what is written of a bare buffer.
+        for (index, touch) in
             task.touches.iter().enumerate().filter(|(_, touch)| changes.holders && touch.writes())
         {
-            self.note_write(&{ self.graph.declared().accesses[index] }, last.site);
+            let access = self.graph.declared().accesses[index];
+            self.note_write(&access.moved(access.buffer, touch.what.range.clone()), last.site);
         }
         if let (_, Some(task)) = self.order(task, None) {
             last.task = Some(task);
@@ -178,19 +203,22 @@ impl Stream {
         let buffer = self.graph.declared().buffer(access.buffer);
         let slot = &self.slots[access.buffer.index()];
         let key = self.keys.of(access.buffer, site);
+        let range = access.start.max(operand.reach.start)..access.end.min(operand.reach.end);
         let alike = access.is_like(&operand.access)
-            && (access.start < access.end && access.end <= buffer.len && buffer.len <= operand.len)
+            && (range.start < range.end && access.end <= buffer.len)
+            && (operand.least_len..=operand.len).contains(&buffer.len)
             && buffer.ty == operand.ty
             && is_plain(buffer, access);
-        let is_ready = alike && self.copies[key].whole && slot.home.is_none() && slot.listeners.is_empty();
+        let is_in_place = || self.copies[key].whole || slot.held_at(&range, site) == range.len();
+        let is_ready = alike && is_in_place() && slot.home.is_none() && slot.listeners.is_empty();
         if !is_ready {
             return None;
         }
         changes.holders |= what.effect != Effect::Read && slot.sole != Some(site);
-        changes.cost_hint |= what.range.end - what.range.start != access.end - access.start;
+        changes.cost_hint |= what.range.end - what.range.start != range.end - range.start;
         what.key = key;
         what.len = buffer.len;
-        what.range = access.range();
+        what.range = range;
         Some(key as u32)
     }
 }

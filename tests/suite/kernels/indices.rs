@@ -4,13 +4,13 @@
 //! run with nothing inferred shows.
 
 use clflow::plan::Split;
-use clflow::{Options, view};
+use clflow::{Graph, Machine, Options, Plan, view};
 use fastrand::Rng;
 use serde_json::{Map, Value, json};
 
 use super::graph::cautious;
 use super::{open, run};
-use crate::support::seeds;
+use crate::support::{runtime, seeds};
 
 const KERNELS: usize = 10;
 const ROWS: usize = 24;
@@ -22,7 +22,7 @@ int first_multiple(int from, int of) { for (int k = 0; k < 5; k++) if ((from + k
 uint at(global uint* p, int i) { return p[i]; }
 ";
 
-fn pick<'t>(rng: &mut Rng, choices: &[&'t str]) -> &'t str {
+pub fn pick<'t>(rng: &mut Rng, choices: &[&'t str]) -> &'t str {
     choices[rng.usize(..choices.len())]
 }
 
@@ -71,7 +71,7 @@ fn index(rng: &mut Rng) -> String {
 
 fn statement(rng: &mut Rng, depth: usize) -> String {
     let variable = pick(rng, &["a", "b"]);
-    let inside = "int j = INDEX; if (j >= 0 && j < w * h)".replace("INDEX", &index(rng));
+    let inside = "int j = INDEX; if (INSIDE(j))".replace("INDEX", &index(rng));
     match rng.u8(..if depth == 0 { 5 } else { 9 }) {
         0 => format!("{variable} = {} % 1000;", integer(rng, 2)),
         1 | 2 => {
@@ -97,8 +97,24 @@ fn statement(rng: &mut Rng, depth: usize) -> String {
     }
 }
 
+/// It touches `in` and `marks` only where the macro `INSIDE` holds of the index.
+fn kernel_text(rng: &mut Rng, number: usize) -> String {
+    let body: Vec<_> = (0..rng.u8(1..4)).map(|_| statement(rng, 2)).collect();
+    format!(
+        "kernel void k{number}(global uint* in, global uint* out, global uint* marks, global uint* table, int w, int h) {{
+            int x = get_global_id(0), y = get_global_id(1), i = y * w + x, a = 1, b = y;
+            if (x >= w || y >= h) return;
+            uint sum = 1;
+            {}
+            {}
+        }}\n",
+        body.join("\n"),
+        pick(rng, &["out[i] = sum;", "out[i] = sum;", "out[i] += sum;", "if (x) out[i] = sum;"])
+    )
+}
+
 fn generate(rng: &mut Rng) -> Value {
-    let mut source = HELPERS.to_owned();
+    let mut source = format!("#define INSIDE(j) (j >= 0 && j < w * h)\n{HELPERS}");
     let mut buffers = Map::new();
     let mut nodes = Vec::new();
     buffers.insert(
@@ -106,18 +122,7 @@ fn generate(rng: &mut Rng) -> Value {
         json!({ "type": "u32", "data": (0..9).map(|_| rng.u32(..)).collect::<Vec<_>>() }),
     );
     for kernel in 0..KERNELS {
-        let body: Vec<_> = (0..rng.u8(1..4)).map(|_| statement(rng, 2)).collect();
-        source += &format!(
-            "kernel void k{kernel}(global uint* in, global uint* out, global uint* marks, global uint* table, int w, int h) {{
-                int x = get_global_id(0), y = get_global_id(1), i = y * w + x, a = 1, b = y;
-                if (x >= w || y >= h) return;
-                uint sum = 1;
-                {}
-                {}
-            }}\n",
-            body.join("\n"),
-            pick(rng, &["out[i] = sum;", "out[i] = sum;", "out[i] += sum;", "if (x) out[i] = sum;"])
-        );
+        source += &kernel_text(rng, kernel);
         let names = ["in", "out", "marks"].map(|name| format!("{name}{kernel}"));
         for name in &names {
             let data: Vec<_> = (0..ROWS * COLUMNS).map(|_| rng.u32(..)).collect();
@@ -150,4 +155,53 @@ fn inferred_accesses_cover_what_kernels_touch() {
         [plain_path, path].iter().for_each(|path| std::fs::remove_file(path).unwrap());
     }
     assert!(reports.contains("overwrite `out") && !reports.contains("assumed"), "{reports}");
+}
+
+/// A graph that launches these kernels, and the `table` that each is given.
+fn launches(inside: &str, kernels: &str, numbers: &[usize]) -> (Graph, Vec<clflow::Buffer<u32>>) {
+    let mut graph = Graph::new();
+    // SAFETY: a graph is run only with an `INSIDE` that keeps its kernels within their buffers.
+    let program = unsafe { graph.program("main", format!("#define INSIDE(j) {inside}\n{HELPERS}{kernels}")) };
+    let mut tables = Vec::new();
+    for number in numbers {
+        let [input, out, marks] = ["in", "out", "marks"]
+            .map(|name| graph.buffer::<u32>(&format!("{name}{number}"), [ROWS, COLUMNS]));
+        let table = graph.output::<u32>(&format!("table{number}"), [9 + ROWS * COLUMNS]);
+        let args =
+            (input.read_write(), out.read_write(), marks.read_write(), table.read_write(), COLUMNS, ROWS);
+        graph.kernel(program, &format!("k{number}")).global([24, ROWS + 4]).local([8, 4]).args(args);
+        tables.push(table);
+    }
+    (graph, tables)
+}
+
+#[test]
+fn a_work_item_that_is_blamed_really_leaves_its_buffer() {
+    let mut blamed_in_all = 0;
+    for seed in seeds(2) {
+        let rng = &mut Rng::with_seed(seed);
+        let kernels: String = (0..2 * KERNELS).map(|number| kernel_text(rng, number)).collect();
+        let blame = |number: usize| {
+            let refusal =
+                Plan::new(&launches("1", &kernels, &[number]).0, &Machine::with_gpus(1), &Options::new())
+                    .err()?;
+            let message = refusal.to_string();
+            let ids = message.split(['[', ']']).nth(1).unwrap().split(", ").map(|id| id.parse().unwrap());
+            Some((number, <[usize; 2]>::try_from(ids.collect::<Vec<_>>()).unwrap()))
+        };
+        let (numbers, items): (Vec<_>, Vec<_>) = (0..2 * KERNELS).filter_map(blame).unzip();
+        // In place of a stray access, each work item now sets a flag of its own.
+        let (graph, tables) = launches("(j >= 0 && j < w * h || !(table[9 + i] = 1))", &kernels, &numbers);
+        let mut pipeline = runtime(1).compile(&graph).unwrap();
+        pipeline.run().unwrap();
+        for ((number, [x, y]), table) in numbers.iter().zip(items).zip(tables) {
+            assert_eq!(
+                pipeline.get(table).unwrap()[9 + y * COLUMNS + x],
+                1,
+                "[{x}, {y}] of k{number}:\n{kernels}"
+            );
+        }
+        blamed_in_all += numbers.len();
+    }
+    assert!(blamed_in_all > 0);
 }

@@ -1,5 +1,6 @@
 //! Random kernels give the same bits with the optimiser as without it, on whichever driver is there.
 
+mod divisions;
 mod graph;
 mod indices;
 mod source;

@@ -76,7 +76,7 @@ fn launches_of_other_sizes_fuse_and_keep_their_own_geometry() {
 }
 
 #[test]
-fn two_dimensional_launches_larger_than_their_buffers_fuse_but_not_with_flat_ones() {
+fn two_dimensional_launches_larger_than_their_buffers_fuse_even_with_flat_ones() {
     let ((mut graph, program), shape) = (graph(), [45, 50]);
     let all = [floats(&mut graph, "a", &shape), graph.output("b", shape), graph.output("c", shape)];
     for pair in all.windows(2) {
@@ -89,7 +89,7 @@ fn two_dimensional_launches_larger_than_their_buffers_fuse_but_not_with_flat_one
         1,
         2250,
     ));
-    assert_launches(&compare(&graph), 2);
+    assert_launches(&compare(&graph), 1);
 }
 
 #[test]

@@ -68,5 +68,8 @@ fn a_write_counts_even_through_const_or_for_another_compiler() {
 #[test]
 fn a_kernel_that_cannot_be_read_may_write_everything() {
     let plan = Plan::new(&stages(&["jump"]), &Machine::with_gpus(1), &Options::new()).unwrap();
-    assert_says(&plan, "assumed, because its kernel uses `goto`: read_write `b0`, read_write `b1`");
+    assert_says(
+        &plan,
+        "assumed, because its kernel uses `goto` (<source>:22): read_write `b0`, read_write `b1`",
+    );
 }

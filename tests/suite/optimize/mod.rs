@@ -2,6 +2,7 @@
 
 mod batch;
 mod chain;
+mod divisions;
 mod fuse;
 mod infer;
 mod meaning;

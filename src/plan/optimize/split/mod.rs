@@ -17,12 +17,12 @@ use super::context::Optimizer;
 use super::private;
 use super::wide::{Stage, Wide};
 use crate::clc::{Asks, Reason};
-use crate::graph::{Access, Pattern, Pin};
+use crate::graph::{Access, Launch, Pin};
 
 use crate::plan::Split;
 use crate::plan::ir::{Directives, Rewriter, Work, WorkId, WorkOp, ids};
 use crate::plan::machine::eligible::Eligibility;
-use crate::types::ElementType;
+use crate::types::{Bands, ElementType};
 
 /// Below this many work items nobody expects a split, so none is explained.
 const LARGE: usize = 1 << 16;
@@ -44,7 +44,7 @@ pub(super) fn split(
         let Some(launch) = work.node(id).launch() else { continue };
         let wide = match fused.remove(&id) {
             Some(wide) => Ok(wide),
-            None if work.accesses(id).iter().all(|access| access.pattern().is_none()) => continue,
+            None if work.accesses(id).iter().all(|access| !access.is_divided()) => continue,
             None => Stage::new(&mut optimizer.callees, work, id, launch).map(|stage| Wide {
                 stages: vec![stage],
                 lead: 0,
@@ -99,7 +99,7 @@ fn write_parts(
 ) {
     let whole = work.node(id).directives();
     let extent = *wide.launch().global.last().expect("a launch has an axis") as f64;
-    for (device, part) in launches(work, optimizer.machine, wide, cuts) {
+    for (device, part) in launches(optimizer.machine, wide, cuts) {
         let cost_us = whole.cost_us.map(|cost| cost * part.range.len() as f64 / extent);
         let (op, accesses) = wide.node(work, Some(&part), &mut optimizer.generated);
         new.push(op, Directives { pin: Some(Pin::Index(device)), cost_us, ..whole }, accesses, &[id]);
@@ -107,14 +107,25 @@ fn write_parts(
     optimizer.notes.say(work, id, format!("split over {} devices", cuts.len()));
 }
 
+/// Whether the two sides of a cut between work-groups have no element in common.
+fn part_cleanly(bands: &Bands, launch: &Launch) -> bool {
+    let group = launch.local.last().copied().unwrap_or(1);
+    let offset = launch.offset.last().copied().unwrap_or(0);
+    bands.are_disjoint() && group.is_multiple_of(bands.items) && offset.is_multiple_of(bands.items)
+}
+
 /// The devices that could run parts of a node, if it can be split.
 fn devices(judge: &Eligibility<'_>, id: WorkId, wide: &Wide) -> Result<Vec<usize>, Reason> {
     let work = judge.work;
     let accesses = || wide.accesses().filter(|access| work.buffer(access.buffer).len > 0);
-    let written = |buffer| accesses().any(|access| access.buffer == buffer && access.mode.writes());
-    if let Some(access) =
-        accesses().find(|each| each.pattern() != Some(Pattern::Element) && written(each.buffer))
-    {
+    let is_shared = |written: &Access, bands: &Option<Bands>| {
+        let mut others = wide.bands().filter(|(other, _)| other.buffer == written.buffer);
+        !bands.as_ref().is_some_and(|bands| part_cleanly(bands, wide.launch()))
+            || others.any(|(_, other)| other != *bands)
+    };
+    let mut writes =
+        wide.bands().filter(|(access, _)| access.mode.writes() && work.buffer(access.buffer).len > 0);
+    if let Some((access, _)) = writes.find(|(access, bands)| is_shared(access, bands)) {
         return Err(format!("it does not use `{}` only element by element", work.buffer_name(access.buffer)));
     }
     if wide
@@ -157,7 +168,7 @@ fn families<'c>(work: &Work, candidates: &'c [Splittable]) -> Vec<Vec<&'c Splitt
         swapped.union(work.accesses(id)[0].buffer.0, work.accesses(id)[1].buffer.0);
     }
     for (index, each) in candidates.iter().enumerate() {
-        for access in each.wide.accesses().filter(|access| access.pattern().is_some()) {
+        for (access, _) in each.wide.bands().filter(|(_, bands)| bands.is_some()) {
             sets.union(index, *users.entry((swapped.find(access.buffer.0), &each.devices)).or_insert(index));
         }
     }

@@ -4,11 +4,11 @@ use std::ops::Range;
 
 use super::shares::Share;
 use crate::clc::Reason;
-use crate::graph::{Access, Grid, Pattern};
+use crate::graph::Access;
 use crate::plan::Machine;
 use crate::plan::ir::Work;
 use crate::plan::optimize::wide::{Part, Wide};
-use crate::types::DeviceKind;
+use crate::types::{Bands, DeviceKind};
 
 /// A part has edges only if it is this many times as thick as one. In a thinner one little is left to run
 /// while the halo travels.
@@ -33,12 +33,12 @@ pub(super) fn cut(work: &Work, wide: &Wide, shares: &[Share]) -> Result<Vec<Cut>
     let launch = wide.launch();
     let extent = launch.global[launch.global.len() - 1];
     let offset = launch.offset.last().copied().unwrap_or(0);
-    let reached = |access: &Access| {
-        let grid = Grid::new(work.buffer(access.buffer), launch, access)?;
-        Some(access.end.div_ceil(grid.stride(launch)))
+    let reached = |(access, bands): (&Access, Option<Bands>)| {
+        let Bands { items, stride, .. } = bands?;
+        Some((access.end * work.buffer(access.buffer).ty.size()).div_ceil(stride).saturating_mul(items))
     };
     // The work items past this touch nothing.
-    let busy = wide.accesses().filter_map(reached).max().unwrap_or(0).saturating_sub(offset).min(extent);
+    let busy = wide.bands().filter_map(reached).max().unwrap_or(0).saturating_sub(offset).min(extent);
     let coarsest = if launch.global.len() == 1 { ITEM_GRAIN } else { ROW_GRAIN };
     let free_grain = (busy / shares.len() / GRAINS_PER_DEVICE).next_power_of_two().min(coarsest);
     let grain = launch.local.last().copied().unwrap_or(free_grain);
@@ -62,8 +62,8 @@ pub(super) fn cut(work: &Work, wide: &Wide, shares: &[Share]) -> Result<Vec<Cut>
 
 /// Each launch of a node that has these cuts, with its device. Next to a cut between hosts, the work items
 /// that read the halo get a launch of their own, so that the rest can run while the halo crosses the network.
-pub(super) fn launches(work: &Work, machine: &Machine, wide: &Wide, cuts: &[Cut]) -> Vec<(usize, Part)> {
-    let thickness = edge_thickness(work, wide);
+pub(super) fn launches(machine: &Machine, wide: &Wide, cuts: &[Cut]) -> Vec<(usize, Part)> {
+    let thickness = edge_thickness(wide);
     let mut edges = Vec::new();
     let mut interiors = Vec::new();
     for (index, &Cut { device, ref range }) in cuts.iter().enumerate() {
@@ -91,18 +91,22 @@ pub(super) fn launches(work: &Work, machine: &Machine, wide: &Wide, cuts: &[Cut]
 }
 
 /// How much of the last axis, next to a cut, reads the halo.
-fn edge_thickness(work: &Work, wide: &Wide) -> usize {
+fn edge_thickness(wide: &Wide) -> usize {
     let launch = wide.launch();
-    let reach = |access: &Access| {
-        let Pattern::Halo(rows) = access.pattern()? else { return None };
-        let grid = Grid::new(work.buffer(access.buffer), launch, access)?;
+    let reach = |bands: Bands| {
         // A launch of one axis may be cut inside a row.
-        let steps = grid.row() / grid.stride(launch);
-        Some(rows.saturating_add(usize::from(steps > 1)).saturating_mul(steps))
+        let is_cut_inside = !launch.local.last().unwrap_or(&1).is_multiple_of(bands.items);
+        (bands.halo().div_ceil(bands.stride) + usize::from(is_cut_inside)).saturating_mul(bands.items)
     };
     let free_grain = if launch.global.len() == 1 { ITEM_GRAIN } else { EDGE_ROW_GRAIN };
     let grain = launch.local.last().copied().unwrap_or(free_grain);
-    wide.accesses().filter_map(reach).max().unwrap_or(0).div_ceil(grain).saturating_mul(grain)
+    wide.bands()
+        .filter_map(|(_, bands)| bands.filter(|it| !it.are_disjoint()))
+        .map(reach)
+        .max()
+        .unwrap_or(0)
+        .div_ceil(grain)
+        .saturating_mul(grain)
 }
 
 /// How much of the last axis a device launches for its part.

@@ -3,7 +3,7 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::clc::Reason;
-use crate::graph::{BufferIndex, Grid, Pattern};
+use crate::graph::BufferIndex;
 use crate::plan::cost::{self, Evidence, KernelTime};
 use crate::plan::ir::WorkId;
 use crate::plan::machine::eligible::Eligibility;
@@ -149,15 +149,11 @@ impl<'a> Apportioner<'a> {
         // The nodes and buffers of which each device needs only its own part.
         let mut divided = FxHashSet::default();
         for node in family {
-            for access in node.wide.accesses() {
-                let Some(pattern) = access.pattern() else { continue };
+            for (access, bands) in node.wide.bands() {
+                let Some(bands) = bands else { continue };
                 divided.insert((node.id, access.buffer));
-                let buffer = work.buffer(access.buffer);
-                if let Pattern::Halo(rows) = pattern
-                    && let Some(grid) = Grid::new(buffer, node.wide.launch(), access)
-                {
-                    let bytes = rows.saturating_mul(grid.row() * buffer.ty.size());
-                    time += self.weights[node.id.index()] * 2.0 * trip(bytes);
+                if !bands.are_disjoint() {
+                    time += self.weights[node.id.index()] * 2.0 * trip(bands.halo());
                 }
             }
         }
