@@ -29,6 +29,9 @@
 //!
 //! Start with [`Graph`], [`Runtime`] and [`Pipeline`]. The manual is in the package's `docs` folder.
 
+// Some of what is private serves only the command.
+#![cfg_attr(not(feature = "cli"), allow(dead_code))]
+
 mod clc;
 #[cfg(feature = "cli")]
 #[doc(hidden)]

@@ -32,7 +32,7 @@ impl Mode {
 
     /// Whether the old contents must be in place.
     #[inline]
-    pub fn needs_contents(self) -> bool {
+    pub(crate) fn needs_contents(self) -> bool {
         self != Self::Overwrite
     }
 }

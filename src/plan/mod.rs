@@ -3,6 +3,11 @@
 //! [`Plan::new`] runs the stages that are done once. What must move depends on where the data is,
 //! which changes from run to run and round to round, so each block of nodes is then *lowered* for each
 //! state that it starts in. A pipeline meets few states, and keeps the result for each.
+//!
+//! ```text
+//!  Graph ─► bind ─► expand ─► optimize ─► place ─► layout ─► lower ─► simulate ─► choose ─► Plan
+//!                                                  └─────── for each proposal ──┘
+//! ```
 
 // The modules are in order, and each imports only those above it.
 
@@ -76,7 +81,7 @@ pub(crate) use bind::check_values;
 pub use block::Traffic;
 pub use dependencies::Dependencies;
 pub(crate) use machine::eligible::Eligibility;
-pub use machine::{Connection, DeviceDescription, MAX_DEVICES, Machine, MachineError, Speed};
+pub use machine::{Connection, DeviceDescription, Machine, MachineError, Speed};
 pub use options::{Chain, Options, Split};
 pub use result::Plan;
 pub use simulate::{Load, Simulation};

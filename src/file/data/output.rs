@@ -46,7 +46,7 @@ struct StagedStream {
 
 impl Outputs {
     /// The path that stands for standard output.
-    pub const STDOUT: &str = STDOUT_PATH;
+    pub(crate) const STDOUT: &str = STDOUT_PATH;
 
     /// An empty set.
     pub fn new() -> Self {
@@ -59,7 +59,7 @@ impl Outputs {
     /// # Errors
     /// If it is a folder or read-only, or its folder is missing or takes no new file, or it is a link to a
     /// file with another extension.
-    pub fn check_path(path: impl AsRef<Path>) -> Result<PathBuf, FileError> {
+    pub(crate) fn check_path(path: impl AsRef<Path>) -> Result<PathBuf, FileError> {
         let path = path.as_ref();
         let check = || match Target::of(path)? {
             Target::File(target) => temporary_beside(&target).map(|_| target),
@@ -73,7 +73,7 @@ impl Outputs {
     ///
     /// # Errors
     /// Also if the name ends in no known format.
-    pub fn check_buffer(buffer: BufferInfo<'_>, path: impl AsRef<Path>) -> Result<PathBuf, FileError> {
+    pub(crate) fn check_buffer(buffer: BufferInfo<'_>, path: impl AsRef<Path>) -> Result<PathBuf, FileError> {
         let path = path.as_ref();
         if encoding(path)? == Encoding::Png {
             png::dimensions(buffer.shape()).map_err(|error| cannot_write(path, error))?;
@@ -138,7 +138,7 @@ impl Outputs {
     ///
     /// # Errors
     /// If `write` or the stream fails for any other reason.
-    pub fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
+    pub(crate) fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
         unless_reader_left(write_buffered(io::stdout().lock(), write))
     }
 
@@ -148,7 +148,7 @@ impl Outputs {
     /// # Errors
     /// If standard output is not open.
     #[cfg(unix)]
-    pub fn reserve_stdout() -> io::Result<()> {
+    pub(crate) fn reserve_stdout() -> io::Result<()> {
         io::stdout().flush()?;
         super::descriptor::reserve_stdout()
     }

@@ -7,7 +7,7 @@ use crate::types::whole;
 use crate::types::{Capabilities, DeviceKind, KnownDriver, Site, Trust};
 
 /// The most devices, and the most hosts, in one machine.
-pub const MAX_DEVICES: usize = 4096;
+const MAX_DEVICES: usize = 4096;
 
 /// Hosts and OpenCL devices. As JSON this is a machine file, which `clflow devices --json` writes.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

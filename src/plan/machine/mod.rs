@@ -6,5 +6,5 @@ pub(crate) mod eligible;
 pub(crate) mod learned;
 mod relay;
 
-pub use description::{Connection, DeviceDescription, MAX_DEVICES, Machine, MachineError, Speed};
+pub use description::{Connection, DeviceDescription, Machine, MachineError, Speed};
 pub(crate) use relay::serving_holder;

@@ -13,7 +13,7 @@ pub struct Link {
 
 impl Link {
     /// A link that costs nothing, as from a processor to itself.
-    pub const FREE: Self = Self { bandwidth: f64::INFINITY, latency: 0.0 };
+    pub(crate) const FREE: Self = Self { bandwidth: f64::INFINITY, latency: 0.0 };
 
     /// The time that `data` takes to cross.
     #[inline]
@@ -90,7 +90,7 @@ pub struct Problem {
 }
 
 impl Problem {
-    /// A problem with no tasks, whose links are all [`Link::FREE`].
+    /// A problem with no tasks, whose links all cost nothing.
     pub fn new(processors: usize) -> Self {
         Self {
             costs: Vec::new(),
