@@ -70,6 +70,7 @@ mod manual {
         context "docs/context"
         element_types "docs/element-types"
         graph_files "docs/graph-files"
+        libraries "docs/libraries"
         migrating "docs/migrating"
         pipelines "docs/pipelines"
         placement "docs/placement"

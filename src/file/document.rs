@@ -81,7 +81,7 @@ fn part_at_fault(data: &Declarations, id: NodeId, mistake: Option<&Mistake>) -> 
         Op::Kernel(launch) => {
             launch.arguments.iter().position(|each| *each == Argument::Buffer(access as u32))
         }
-        Op::Host(_) => {
+        Op::Host(_) | Op::Foreign(_) => {
             let scalars = node.options().scalars.iter();
             Some(scalars.fold(access, |position, (scalar, _)| position + usize::from(*scalar <= position)))
         }

@@ -9,7 +9,8 @@ use super::settings::{Registered, Settings};
 use super::syntax::Num;
 use super::text::GraphText;
 use super::{Document, FileError, Format, builtin, lower};
-use crate::graph::{Callback, Completion, HostCall, HostResult};
+use crate::graph::{Callback, Completion, HostCall, HostError, HostResult};
+use crate::opencl::{Event, Foreign};
 use crate::types::Number;
 
 /// Opens graph files.
@@ -92,6 +93,17 @@ impl Loader {
         self
     }
 
+    /// Registers the library call that `foreign = "name"` makes; see [`Graph::foreign`](crate::Graph::foreign).
+    #[must_use]
+    pub fn foreign(
+        mut self,
+        name: &str,
+        function: impl Fn(Foreign<'_>) -> Result<Option<Event>, HostError> + Send + Sync + 'static,
+    ) -> Self {
+        self.settings.foreign.insert(name.to_owned(), Arc::new(function));
+        self
+    }
+
     /// Registers the callback that `on_complete = "name"` calls.
     #[must_use]
     pub fn callback(
@@ -105,7 +117,7 @@ impl Loader {
         self
     }
 
-    /// Accepts host functions and callbacks that are not registered, for a graph that will only be
+    /// Accepts host functions, library calls and callbacks that are not registered, for a graph that will only be
     /// planned, drawn or saved. Such a function fails if it runs, and such a callback does nothing.
     #[must_use]
     pub fn allow_unregistered(mut self) -> Self {
@@ -165,6 +177,7 @@ impl fmt::Debug for Loader {
         (f.debug_struct("Loader").field("set", &self.settings.values).field("load", &self.settings.loads))
             .field("save", &self.settings.saves)
             .field("hosts", &self.settings.hosts.keys())
+            .field("foreign", &self.settings.foreign.keys())
             .field("callbacks", &self.settings.callbacks.keys())
             .finish_non_exhaustive()
     }

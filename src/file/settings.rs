@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use rustc_hash::FxHashMap;
 
 use super::syntax::Num;
-use crate::graph::{Callback, HostFunction};
+use crate::graph::{Callback, ForeignFunction, HostFunction};
 
 #[derive(Clone, Default)]
 pub(super) struct Settings {
@@ -16,6 +16,7 @@ pub(super) struct Settings {
     /// Data files to write, by buffer.
     pub saves: Vec<(String, PathBuf)>,
     pub hosts: FxHashMap<String, Registered>,
+    pub foreign: FxHashMap<String, ForeignFunction>,
     pub callbacks: FxHashMap<String, Callback>,
     pub allows_unregistered: bool,
     pub shapes_only: bool,

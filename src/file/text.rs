@@ -204,7 +204,7 @@ impl GraphText {
                     if list == "nodes" || Node::BODIES.contains(&&**list) =>
                 {
                     let word = |key: &&str| self.text.get(here.get(&(*key).into())?.span.clone());
-                    let name = ["name", "kernel", "host", "graph"].iter().find_map(word);
+                    let name = ["name", "kernel", "host", "foreign", "graph"].iter().find_map(word);
                     owner = name.map_or(String::new(), |name| {
                         format!("node `{:.80}`: ", name.trim_matches(['"', '\'']))
                     });

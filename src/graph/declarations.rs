@@ -12,6 +12,7 @@ use super::{
     Access, Catalog, Launch, NodeId, NodeKind, NodeOptions, Scope, ShapeNames, SizeRule, Span, Symbol, Term,
     new_identity,
 };
+use crate::opencl::{Event, Foreign};
 use crate::types::Number;
 
 /// Named buffers, and the nodes that read and write them.
@@ -88,6 +89,8 @@ pub(crate) struct Node {
 pub(crate) enum Op {
     Kernel(Box<Launch>),
     Host(HostFunction),
+    /// A library call. Its arguments are stored as a host function's are.
+    Foreign(ForeignFunction),
     /// From the first access to the second.
     Copy,
     Fill(Box<Term>),
@@ -110,6 +113,8 @@ pub type HostError = Box<dyn std::error::Error + Send + Sync>;
 pub type HostResult = Result<(), HostError>;
 
 pub(crate) type HostFunction = Arc<dyn Fn(&mut HostCall<'_>) -> HostResult + Send + Sync>;
+
+pub(crate) type ForeignFunction = Arc<dyn Fn(Foreign<'_>) -> Result<Option<Event>, HostError> + Send + Sync>;
 
 /// The first element of a buffer's copy in host memory.
 #[derive(Clone, Copy, Debug)]
@@ -206,6 +211,7 @@ impl Node {
         match &self.op {
             Op::Kernel(_) => NodeKind::Kernel,
             Op::Host(_) => NodeKind::Host,
+            Op::Foreign(_) => NodeKind::Foreign,
             Op::Copy => NodeKind::Copy,
             Op::Fill(_) => NodeKind::Fill,
             Op::Upload => NodeKind::Upload,
@@ -318,6 +324,12 @@ impl Declarations {
             },
             (name, _) => name,
         }
+    }
+
+    /// Whether a library call is left out, because all that it would write is empty.
+    pub fn writes_only_nothing(accesses: &[Access]) -> bool {
+        let mut written = accesses.iter().filter(|access| access.mode.writes()).peekable();
+        written.peek().is_some() && written.all(|access| access.range().is_empty())
     }
 
     /// Whether this is a `while` whose first test must pass, because the node before fills its flag.

@@ -45,7 +45,9 @@ pub(crate) use callback::Callback;
 pub use callback::{Completion, Status};
 pub(crate) use catalog::{Catalog, ProgramDecl};
 pub(crate) use contents::{Contents, Data};
-pub(crate) use declarations::{Declarations, FileOrigin, HostFunction, HostMemory, Node, Op};
+pub(crate) use declarations::{
+    Declarations, FileOrigin, ForeignFunction, HostFunction, HostMemory, Node, Op,
+};
 pub use declarations::{Graph, HostCall, HostError, HostResult};
 pub use error::{GraphError, Mistake, Subject};
 pub use expr::{Condition, Expr, Param};

@@ -25,6 +25,8 @@ pub enum NodeKind {
     Subgraph,
     /// Only keeps its place in the order.
     Nothing,
+    /// A library call.
+    Foreign,
 }
 
 impl NodeKind {
@@ -43,6 +45,7 @@ impl NodeKind {
             Self::If => "if",
             Self::Subgraph => "graph",
             Self::Nothing => "nothing",
+            Self::Foreign => "foreign",
         }
     }
 }

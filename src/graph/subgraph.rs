@@ -107,7 +107,9 @@ fn include(data: &mut Declarations, name: &str, other: &Graph, bindings: Binding
         }
         match &mut node.op {
             Op::Kernel(launch) => launch.program = programs[launch.program as usize] as u32,
-            Op::Host(_) => _ = node.options_mut().function.get_or_insert_with(|| theirs.node_name(id).into()),
+            Op::Host(_) | Op::Foreign(_) => {
+                _ = node.options_mut().function.get_or_insert_with(|| theirs.node_name(id).into())
+            }
             Op::Begin(scope) => {
                 if let Scope::Repeat { index, .. } | Scope::While { index, .. } = &mut **scope
                     && let Term::Param { index: ours, .. } = params[*index as usize]

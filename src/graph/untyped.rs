@@ -8,9 +8,9 @@ use std::ops::Range;
 use std::path::PathBuf;
 
 use super::{
-    Access, Argument, BufferDecl, BufferId, Condition, Contents, Declarations, Expr, Graph, HostFunction,
-    Launch, Mistake, Mode, NodeId, NodeKind, NodeOptions, Op, Param, ParamKind, Pattern, Place, Program,
-    Scope, SizeRule, Subject, Term, Tiling,
+    Access, Argument, BufferDecl, BufferId, Condition, Contents, Declarations, Expr, ForeignFunction, Graph,
+    HostFunction, Launch, Mistake, Mode, NodeId, NodeKind, NodeOptions, Op, Param, ParamKind, Pattern, Place,
+    Program, Scope, SizeRule, Subject, Term, Tiling,
 };
 use crate::types::{ElementType, ImageFormat, ImageSize, Number, Source};
 
@@ -255,6 +255,18 @@ impl Builder<'_> {
         node
     }
 
+    /// A library call. `arguments` declares those as for a host node.
+    pub(crate) fn foreign(
+        &mut self,
+        name: &str,
+        function: ForeignFunction,
+        arguments: impl FnOnce(&mut Self),
+    ) -> NodeId {
+        let node = self.0.add_node(name, Op::Foreign(function));
+        arguments(self);
+        node
+    }
+
     pub(crate) fn host_scalar(&mut self, value: Term) {
         self.check_params(&value);
         let node = self.0.last_node();
@@ -299,7 +311,7 @@ impl Builder<'_> {
 
     /// Names a node. A host node's function keeps the name that it had.
     pub(crate) fn rename(&mut self, node: NodeId, name: &str) {
-        if matches!(self.0.node(node).op, Op::Host(_)) {
+        if matches!(self.0.node(node).op, Op::Host(_) | Op::Foreign(_)) {
             let function = self.0.text(self.0.node(node).name).to_owned();
             self.options(node).function.get_or_insert(function);
         }

@@ -139,6 +139,7 @@ fn node(data: &Declarations, id: NodeId, open: &mut Vec<NodeId>) -> Result<(), M
     }
     match &node.op {
         Op::Host(_) => disjoint(data, accesses),
+        Op::Foreign(_) => foreign(data, accesses),
         Op::Kernel(launch) => kernel(data, launch, open),
         Op::Fill(value) => in_scope(data, value, open),
         Op::Swap => swap(data, accesses[0].buffer, accesses[1].buffer),
@@ -240,6 +241,17 @@ fn disjoint(data: &Declarations, accesses: &[Access]) -> Result<(), Mistake> {
         }
     }
     Ok(())
+}
+
+/// OpenCL has no memory object of no bytes.
+fn foreign(data: &Declarations, accesses: &[Access]) -> Result<(), Mistake> {
+    match accesses.iter().find(|access| access.range().is_empty()) {
+        Some(empty) if !Declarations::writes_only_nothing(accesses) => invalid(format!(
+            "it uses no elements of `{}`, so that has no memory object",
+            data.buffer_name(empty.buffer)
+        )),
+        _ => Ok(()),
+    }
 }
 
 fn kernel(data: &Declarations, launch: &Launch, open: &[NodeId]) -> Result<(), Mistake> {

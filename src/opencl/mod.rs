@@ -47,6 +47,7 @@ mod error;
 mod event;
 #[cfg(feature = "_fault-injection")]
 mod faults;
+mod foreign;
 mod handlers;
 mod image;
 mod include;
@@ -77,6 +78,7 @@ pub use context::Context;
 pub use device::{Device, Platform, devices, platforms};
 pub use error::{Error, Result};
 pub use event::Event;
+pub use foreign::Foreign;
 pub use handlers::HandlerId;
 pub use image::{Image, Pitch};
 pub(crate) use kernel::Given;

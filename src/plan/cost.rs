@@ -54,7 +54,7 @@ pub(crate) fn estimate(work: &Work, id: WorkId, machine: &Machine, site: Site) -
             machine.devices[device].speed.launch_us + kernel(work, id, machine, device).micros
         }
         (_, _, Some(hint)) => hint,
-        (WorkOp::Copy | WorkOp::CopyBox(_) | WorkOp::Fill(_), Some(device), _) => {
+        (WorkOp::Copy | WorkOp::CopyBox(_) | WorkOp::Fill(_) | WorkOp::Foreign, Some(device), _) => {
             let speed = machine.devices[device].speed;
             speed.launch_us + bytes / (1e3 * speed.memory_gb_s)
         }

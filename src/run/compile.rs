@@ -21,7 +21,7 @@ pub(super) trait Workshop {
 }
 
 pub(super) fn needs_devices(graph: &Graph) -> bool {
-    let on_device = |op: &Op| matches!(op, Op::Kernel(_) | Op::Upload);
+    let on_device = |op: &Op| matches!(op, Op::Kernel(_) | Op::Foreign(_) | Op::Upload);
     let data = graph.declared();
     !data.is_known_plain()
         && data.nodes.iter().any(|node| on_device(&node.op) || node.options().pin.is_some())

@@ -172,7 +172,7 @@ impl<'t> Run<'t> {
                 (loads.entry(step.site).or_default(), covered.entry(step.site).or_default());
             add(&mut load.busy, extend(busy));
             match step.activity {
-                Activity::Node(NodeKind::Kernel | NodeKind::Host) => {
+                Activity::Node(NodeKind::Kernel | NodeKind::Foreign | NodeKind::Host) => {
                     add(&mut load.computing, extend(computing));
                     add(&mut load.tasks, weigh(1));
                 }

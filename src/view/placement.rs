@@ -78,6 +78,7 @@ impl<'p> Reasons<'p> {
             (WorkOp::Kernel(_), None) if self.plan.graph.kind(node) == NodeKind::Kernel => {
                 self.of_kernel(doer, first)
             }
+            (WorkOp::Foreign, None) => "a library call, placed by its data and its `cost_us`".into(),
             (_, None) => "follows its data".into(),
         };
         format!("{form}{reason}")

@@ -89,7 +89,7 @@ fn usages(data: &Declarations, families: &[usize]) -> Vec<Usage> {
         let mut written =
             accesses.iter().filter(|access| access.mode.writes()).map(|it| families[it.buffer.index()]);
         // What a node updates in place is of use only if the node has some other effect.
-        let has_more_effects = matches!(op, Op::Host(_))
+        let has_more_effects = matches!(op, Op::Host(_) | Op::Foreign(_))
             || written.next().is_some_and(|first| written.any(|other| other != first));
         for access in accesses {
             let usage = &mut usages[families[access.buffer.index()]];

@@ -117,7 +117,7 @@ pub(super) const CATEGORIES: [&str; 3] = ["kernel", "transfer", "host"];
 
 pub(super) fn category_index(work: Activity) -> usize {
     match work {
-        Activity::Node(NodeKind::Kernel) => 0,
+        Activity::Node(NodeKind::Kernel | NodeKind::Foreign) => 0,
         Activity::Node(NodeKind::Host) => 2,
         _ => 1,
     }

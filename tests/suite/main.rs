@@ -21,6 +21,7 @@ mod faults;
 mod file_loading;
 mod file_running;
 mod file_saving;
+mod foreign;
 mod frames;
 mod imports;
 mod kernels;

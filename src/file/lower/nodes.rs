@@ -14,6 +14,7 @@ use crate::file::syntax::{self, Names, Node, Num};
 use crate::graph::{
     Argument, Builder, Callback, Mistake, Mode, NodeId, NodeOptions, Operand, Pin, Scalar, Term,
 };
+use crate::opencl::Foreign;
 use crate::types::{Element, ElementType};
 
 impl<'a> Lowering<'a> {
@@ -34,6 +35,8 @@ impl<'a> Lowering<'a> {
             self.launch(node, kernel)?;
         } else if let Some(function) = &node.host {
             self.host(node, function, options.get_or_insert_default())?;
+        } else if let Some(function) = &node.foreign {
+            self.foreign(node, function, options.get_or_insert_default())?;
         } else if let Some(path) = &node.graph {
             self.subgraph(node, path)?;
         } else if !self.transfer(node)? {
@@ -112,18 +115,7 @@ impl<'a> Lowering<'a> {
             }
             None => return Err(unknown("registered host function", name, settings.hosts.keys())).at("host"),
         };
-        let operands = self.operands(node, if only_reads { Mode::Read } else { Mode::Inferred })?;
-        let suits_a_host = |operand: &Operand| match operand {
-            Operand::Buffer(_) => true,
-            Operand::Value(Argument::Scalar(scalar)) => scalar.lanes.len() == 1,
-            Operand::Value(_) => false,
-        };
-        if let Some(index) = operands.iter().position(|operand| !suits_a_host(operand)) {
-            return fail("a host function takes only buffers and numbers").at(index).at("args");
-        }
-        if let Some(index) = casts(node).next() {
-            return fail("only a kernel's argument can be cast").at(index).at("args");
-        }
+        let operands = self.function_operands(node, if only_reads { Mode::Read } else { Mode::Inferred })?;
         if only_reads && name == "assert_equal" && operands.len() != 2 {
             return fail("`assert_equal` takes 2 arguments").at("args");
         }
@@ -132,19 +124,48 @@ impl<'a> Lowering<'a> {
             .uses
             .extend(uses.filter(|shared| !options.uses.iter().any(|own| own == shared)).map(str::to_owned));
         let arguments = |builder: &mut Builder<'_>| {
-            for operand in operands {
-                match operand {
-                    Operand::Buffer(used) => builder.access(used),
-                    Operand::Value(Argument::Scalar(mut scalar)) => {
-                        builder.host_scalar(scalar.lanes.remove(0))
-                    }
-                    Operand::Value(_) => unreachable!("it was refused above"),
-                }
-            }
+            declare_operands(builder, operands);
             function
         };
         self.add(node, |builder| builder.host("", arguments));
         Ok(())
+    }
+
+    fn foreign(&mut self, node: &Node, name: &str, options: &mut NodeOptions) -> Outcome {
+        let settings = self.shared.settings;
+        let function = match settings.foreign.get(name) {
+            Some(function) => function.clone(),
+            None if settings.allows_unregistered => {
+                let why = format!("no library call is registered as `{name}`");
+                Arc::new(move |_: Foreign<'_>| Err(why.clone().into()))
+            }
+            None => {
+                return Err(unknown("registered library call", name, settings.foreign.keys())).at("foreign");
+            }
+        };
+        let operands = self.function_operands(node, Mode::Inferred)?;
+        options.function = Some(name.to_owned());
+        self.add(node, |builder| {
+            builder.foreign("", function, |builder| declare_operands(builder, operands))
+        });
+        Ok(())
+    }
+
+    /// The `args` of a host function or a library call.
+    fn function_operands(&self, node: &Node, bare: Mode) -> Outcome<SmallVec<[Operand; 8]>> {
+        let operands = self.operands(node, bare)?;
+        let is_plain = |operand: &Operand| match operand {
+            Operand::Buffer(_) => true,
+            Operand::Value(Argument::Scalar(scalar)) => scalar.lanes.len() == 1,
+            Operand::Value(_) => false,
+        };
+        if let Some(index) = operands.iter().position(|operand| !is_plain(operand)) {
+            return fail("a function takes only buffers and numbers").at(index).at("args");
+        }
+        if let Some(index) = casts(node).next() {
+            return fail("only a kernel's argument can be cast").at(index).at("args");
+        }
+        Ok(operands)
     }
 
     /// Returns whether `node` is a copy, fill, upload, download or swap.
@@ -268,4 +289,14 @@ impl<'a> Lowering<'a> {
 fn casts(node: &Node) -> impl Iterator<Item = usize> {
     let arguments = node.args.iter().flatten().enumerate();
     arguments.filter(|(_, argument)| argument.is_cast()).map(|(position, _)| position)
+}
+
+fn declare_operands(builder: &mut Builder<'_>, operands: SmallVec<[Operand; 8]>) {
+    for operand in operands {
+        match operand {
+            Operand::Buffer(used) => builder.access(used),
+            Operand::Value(Argument::Scalar(mut scalar)) => builder.host_scalar(scalar.lanes.remove(0)),
+            Operand::Value(_) => unreachable!("`function_operands` refuses it"),
+        }
+    }
 }

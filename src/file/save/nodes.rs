@@ -95,10 +95,10 @@ impl Writer<'_> {
         let target = |index: usize| self.target(accesses[index].buffer);
         match &entry.op {
             Op::Kernel(launch) => self.launch(launch, accesses, &mut node)?,
-            Op::Host(_) => {
+            Op::Host(_) | Op::Foreign(_) => {
                 let function = entry.options().function.as_deref().unwrap_or(self.data.text(entry.name));
                 if function.is_empty() {
-                    return Err("its host function has no name".into());
+                    return Err("its function has no name".into());
                 }
                 if node.name.as_deref() == Some(function) && !self.followed.contains(&id) {
                     node.name = None;
@@ -107,7 +107,9 @@ impl Writer<'_> {
                 for (position, term) in &entry.options().scalars {
                     args.insert(*position, syntax::Argument::Bare(self.number(term)?));
                 }
-                (node.host, node.args) = (Some(function.into()), Some(args.into()));
+                let key = if matches!(entry.op, Op::Host(_)) { &mut node.host } else { &mut node.foreign };
+                *key = Some(function.into());
+                node.args = Some(args.into());
             }
             Op::Copy => {
                 let at = (accesses[1].start > 0).then(|| Number::from(accesses[1].start).into());

@@ -142,7 +142,7 @@ table! {
 }
 
 table! {
-    /// One piece of work. It has exactly one of kernel, host, copy, fill, upload, download, swap,
+    /// One piece of work. It has exactly one of kernel, host, foreign, copy, fill, upload, download, swap,
     /// repeat, while, if, graph and group.
     Node {
         /// Its name, unique in the file.
@@ -151,13 +151,15 @@ table! {
         kernel: Text,
         /// Calls the host function registered under this name.
         host: Text,
+        /// Gives a device's queue to the library call registered under this name.
+        foreign: Text,
         /// Work items along one to three axes, the fastest-varying first.
         global: List<Num>,
         /// The size of a work-group.
         local: List<Num>,
         /// The global id of the first work item.
         offset: List<Num>,
-        /// The arguments of the kernel or host function.
+        /// The arguments of the kernel, host function or library call.
         args: List<Argument>,
         /// Copies elements from one buffer to another.
         copy: Box<Copy>,
@@ -230,6 +232,7 @@ impl Node {
         let kinds = [
             (self.kernel.is_some(), "kernel", Kernel),
             (self.host.is_some(), "host", Host),
+            (self.foreign.is_some(), "foreign", Foreign),
             (self.copy.is_some(), "copy", Copy),
             (self.fill.is_some(), "fill", Fill),
             (self.upload.is_some(), "upload", Upload),
@@ -258,7 +261,7 @@ impl Node {
             (self.global.is_some(), "global", &["kernel"]),
             (self.local.is_some(), "local", &["kernel"]),
             (self.offset.is_some(), "offset", &["kernel"]),
-            (self.args.is_some(), "args", &["kernel", "host"]),
+            (self.args.is_some(), "args", &["kernel", "host", "foreign"]),
             (self.unroll.is_some(), "unroll", &["repeat"]),
             (self.max.is_some(), "max", &["while"]),
             (self.index.is_some(), "index", &["repeat", "while"]),

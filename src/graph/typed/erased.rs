@@ -102,23 +102,28 @@ impl Builder<'_> {
         // Taken first, since a panic in the caller's iterator must not leave half a node.
         let args: Vec<_> = args.into_iter().collect();
         self.host(name, |builder| {
-            for arg in args {
-                match arg {
-                    Arg::Buffer(used) => builder.access(used),
-                    Arg::Between(used, start, end) => {
-                        builder.access(used);
-                        builder.narrow_last(start, end);
-                    }
-                    Arg::Scalar(value) => builder.host_scalar(value.0),
-                    _ => {
-                        let node = Subject::Node(builder.0.last_node());
-                        let why = "a host function takes only buffers and scalars";
-                        builder.0.report(node, Mistake::Invalid(why.into()));
-                    }
-                }
-            }
+            builder.function_arguments(args);
             Arc::new(function)
         })
+    }
+
+    /// Declares the arguments of a host function or a library call.
+    pub(super) fn function_arguments(&mut self, args: Vec<Arg>) {
+        for arg in args {
+            match arg {
+                Arg::Buffer(used) => self.access(used),
+                Arg::Between(used, start, end) => {
+                    self.access(used);
+                    self.narrow_last(start, end);
+                }
+                Arg::Scalar(value) => self.host_scalar(value.0),
+                _ => {
+                    let node = Subject::Node(self.0.last_node());
+                    let why = "a function takes only buffers and scalars";
+                    self.0.report(node, Mistake::Invalid(why.into()));
+                }
+            }
+        }
     }
 
     /// Begins the second arm of the innermost branch.

@@ -5,6 +5,7 @@ pub(super) mod access;
 pub(super) mod buffer;
 pub(super) mod control;
 pub(super) mod erased;
+mod foreign;
 pub(super) mod host_args;
 pub(super) mod kernel_args;
 pub(super) mod nodes;

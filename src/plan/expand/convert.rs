@@ -121,6 +121,8 @@ fn leaf(op: &Op, accesses: &[Access]) -> WorkOp {
         Op::Copy | Op::Fill(_) if accesses[0].range().is_empty() => WorkOp::Nothing,
         Op::Kernel(launch) => WorkOp::Kernel(launch.clone()),
         Op::Host(_) => WorkOp::Host,
+        Op::Foreign(_) if Declarations::writes_only_nothing(accesses) => WorkOp::Nothing,
+        Op::Foreign(_) => WorkOp::Foreign,
         Op::Copy => WorkOp::Copy,
         Op::Fill(value) => WorkOp::Fill(value.clone()),
         Op::Upload => WorkOp::Upload,

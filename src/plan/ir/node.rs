@@ -17,6 +17,8 @@ pub(crate) enum WorkOp {
     Kernel(Box<Launch>),
     /// Calls the function of the user's node that it serves.
     Host,
+    /// The same for a library call, which is on a device and gets its operands whole.
+    Foreign,
     /// From the first operand to the second.
     Copy,
     /// A box of elements from the first operand to the second, for tiles.
@@ -65,6 +67,12 @@ impl WorkNode {
         }
     }
 
+    /// Whether the access with this index needs its whole buffer on the device, not only its range.
+    pub fn needs_whole_buffer(&self, access: usize) -> bool {
+        matches!(self.op, WorkOp::Foreign)
+            || self.launch().is_some_and(|launch| launch.needs_whole_buffer(access))
+    }
+
     pub fn as_loop(&self) -> Option<&Loop> {
         match &self.op {
             WorkOp::Loop(found) => Some(found),
@@ -95,6 +103,7 @@ impl WorkNode {
         match &self.op {
             WorkOp::Kernel(_) => NodeKind::Kernel,
             WorkOp::Host | WorkOp::Combine(_) | WorkOp::Notify(_) => NodeKind::Host,
+            WorkOp::Foreign => NodeKind::Foreign,
             WorkOp::Copy | WorkOp::CopyBox(_) => NodeKind::Copy,
             WorkOp::Fill(_) => NodeKind::Fill,
             WorkOp::Upload => NodeKind::Upload,
@@ -109,6 +118,11 @@ impl WorkNode {
 }
 
 impl WorkOp {
+    /// Whether it runs any of the user's code on the host.
+    pub fn calls_back(&self) -> bool {
+        matches!(self, Self::Host | Self::Foreign | Self::Notify(_))
+    }
+
     /// Whether it only waits: the transfers before it do all that there is to do.
     #[inline]
     pub fn only_waits(&self) -> bool {

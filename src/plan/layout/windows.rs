@@ -37,7 +37,7 @@ pub(super) fn reach(work: &Work, placement: &Placement, machine: &Machine) -> Re
         let node = work.node(id);
         let site = placement.site(id);
         for (index, access) in work.accesses(id).iter().enumerate() {
-            let is_whole = node.launch().is_some_and(|launch| launch.needs_whole_buffer(index));
+            let is_whole = node.needs_whole_buffer(index);
             let range = if is_whole { 0..work.buffer(access.buffer).len } else { access.range() };
             let class = class[access.buffer.index()] as usize;
             lanes[class] = lanes[class].max(access.lanes());

@@ -22,19 +22,30 @@ pub(crate) struct Demand<'n> {
     pin: Option<Pin>,
     launch: Option<&'n Launch>,
     copies_or_fills: bool,
+    is_foreign: bool,
 }
 
 impl<'n> From<&'n WorkNode> for Demand<'n> {
     fn from(node: &'n WorkNode) -> Self {
         let copies_or_fills = matches!(node.op, WorkOp::Copy | WorkOp::Fill(_));
-        Self { pin: node.directives().pin, launch: node.launch(), copies_or_fills }
+        Self {
+            pin: node.directives().pin,
+            launch: node.launch(),
+            copies_or_fills,
+            is_foreign: matches!(node.op, WorkOp::Foreign),
+        }
     }
 }
 
 impl<'n> From<&'n Node> for Demand<'n> {
     fn from(node: &'n Node) -> Self {
         let copies_or_fills = matches!(node.op, Op::Copy | Op::Fill(_));
-        Self { pin: node.options().pin, launch: node.launch(), copies_or_fills }
+        Self {
+            pin: node.options().pin,
+            launch: node.launch(),
+            copies_or_fills,
+            is_foreign: matches!(node.op, Op::Foreign(_)),
+        }
     }
 }
 
@@ -201,7 +212,8 @@ impl<W: Deref<Target = Catalog>> Eligibility<'_, W> {
         let mut needs: smallvec::SmallVec<[_; 8]> = (accesses.iter().enumerate())
             .map(|(index, access)| {
                 let buffer = self.work.buffer(access.buffer);
-                let is_whole = demand.launch.is_some_and(|launch| launch.needs_whole_buffer(index));
+                let is_whole =
+                    demand.is_foreign || demand.launch.is_some_and(|launch| launch.needs_whole_buffer(index));
                 let len = if is_whole { buffer.len } else { access.range().len() };
                 (access.buffer, std::cmp::Reverse(len * buffer.ty.size()))
             })

@@ -95,7 +95,7 @@ impl Choices {
             })
         };
         Ok(Some(match node.op {
-            WorkOp::Kernel(_) => devices()?,
+            WorkOp::Kernel(_) | WorkOp::Foreign => devices()?,
             WorkOp::Copy | WorkOp::Fill(_) if images() => Able::Site(Site::HOST),
             WorkOp::Copy | WorkOp::CopyBox(_) | WorkOp::Fill(_) | WorkOp::Upload if pin.is_some() => {
                 devices()?

@@ -98,5 +98,5 @@ pub(super) fn sees_outside(work: &Work, unit: &Unit) -> bool {
 /// The accesses of each host node, if any has an `after` or `uses`. A kernel sees only its buffers.
 fn hosts_with_tokens<'w>(work: &'w Work, unit: &Unit) -> impl Iterator<Item = &'w [Access]> {
     let nodes = ids(&unit.nodes).take_while(|_| !unit.tokens.is_empty());
-    nodes.filter(|&id| matches!(work.node(id).op, WorkOp::Host)).map(|id| work.accesses(id))
+    nodes.filter(|&id| matches!(work.node(id).op, WorkOp::Host | WorkOp::Foreign)).map(|id| work.accesses(id))
 }

@@ -126,7 +126,9 @@ fn keep_nodes(graph: &Graph, taken: &FxHashSet<NodeId>) -> Graph {
             }
             Op::Else => open[open.len() - 1],
             Op::End => open.pop().expect("brackets match"),
-            Op::Host(_) => taken.contains(&id) && old.accesses(id).iter().any(|access| access.mode.writes()),
+            Op::Host(_) | Op::Foreign(_) => {
+                taken.contains(&id) && old.accesses(id).iter().any(|access| access.mode.writes())
+            }
             _ => taken.contains(&id),
         };
         let node = data.node_mut(id);

@@ -3,6 +3,7 @@
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
+use super::foreign::ForeignCall;
 use super::host::constant;
 use super::resources::Resources;
 use crate::graph::{Access, Argument, BufferIndex, HostError, HostMemory, Launch, Scalar, Term};
@@ -81,6 +82,7 @@ pub(in crate::run) enum Command {
     Fill(Region, Value),
     /// From host memory that never changes.
     Write(Region, HostMemory),
+    Foreign(Box<ForeignCall>),
     Wait,
 }
 
@@ -162,11 +164,11 @@ impl Command {
         resources: &mut Resources,
     ) -> Result<Self> {
         let work = &plan.work;
-        let node = match step.action {
+        let id = match step.action {
             Action::Transfer(index) => {
                 return Self::transfer(plan, &block.transfers[index as usize], resources);
             }
-            Action::Run(node) if !work.node(node).op.only_waits() => work.node(node),
+            Action::Run(node) if !work.node(node).op.only_waits() => node,
             _ => return Ok(Self::Wait),
         };
         let operands: SmallVec<[_; 8]> = block.operands(&plan.work, step).collect();
@@ -174,8 +176,12 @@ impl Command {
             region(plan, resources, operands[index].0.buffer, &operands[index].0.range(), operands[index].1)
         };
         let ty = operands.first().map(|(access, _)| work.buffer(access.buffer).ty);
-        Ok(match &node.op {
+        Ok(match &work.node(id).op {
             WorkOp::Kernel(launch) => return Self::launch(plan, launch, &operands, device, resources),
+            WorkOp::Foreign => {
+                let call = ForeignCall::new(plan, id, |index| operand(index).map(|region| region.memory))?;
+                Self::Foreign(Box::new(call))
+            }
             WorkOp::Copy => Self::Copy([operand(0)?, operand(1)?]),
             WorkOp::Fill(value) => {
                 let region = operand(0)?;
@@ -190,7 +196,7 @@ impl Command {
                 let sides = [side(operand(0)?, shape.pitches[0]), side(operand(1)?, shape.pitches[1])];
                 Self::CopyBox(sides, [shape.size[0] * size, shape.size[1], shape.size[2]])
             }
-            _ => unreachable!("only kernels, copies and fills are placed on devices"),
+            _ => unreachable!("only kernels, library calls, copies and fills are placed on devices"),
         })
     }
 
@@ -313,6 +319,7 @@ impl Command {
                 // SAFETY: the resources keep this many bytes there, unchanged.
                 unsafe { queue.write(memory(*which), *offset, from.0, *len, waits, signals) }?
             }
+            Self::Foreign(call) => call.enqueue(memory, values, queue, waits, signals)?,
             Self::Wait if waits.is_empty() && !signals => None,
             Self::Wait => queue.barrier(waits, signals)?,
         })

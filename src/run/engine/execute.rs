@@ -42,7 +42,9 @@ impl BlockExecution<'_> {
         let step = match self.steps.block.sequence.as_ref().map(|all| (all, all.tasks[id as usize])) {
             None => id,
             Some((_, Task::Host(step))) => step,
-            Some((sequence, Task::Submit(device))) => return self.submit(sequence, id, device),
+            Some((sequence, Task::Submit(device))) => {
+                return self.failures.alert.scope.enter(|| self.submit(sequence, id, device));
+            }
             Some((_, Task::Await(step))) => return self.wait(step),
         };
         self.failures.alert.scope.enter(|| self.host_step(step));
@@ -176,13 +178,20 @@ impl BlockExecution<'_> {
         let start = self.recording.map(Recording::now);
         let command = &self.steps.commands[id as usize];
         if let Err(cause) = self.enqueue(sequence, id, device, command, signals || start.is_some()) {
-            self.fail(id, false, cause);
+            // A library may have enqueued part of its work.
+            self.fail(id, matches!(command, Command::Foreign(_)), cause);
             return false;
         }
         if let Some((recording, start)) = self.recording.zip(start) {
             let mut kept = self.steps.events[id as usize].write();
             let event = if signals { kept.clone() } else { kept.take() };
-            recording.device(id, sequence.slots[id as usize].queue, start, event);
+            recording.device(
+                id,
+                sequence.slots[id as usize].queue,
+                start,
+                matches!(command, Command::Foreign(_)),
+                event,
+            );
         }
         true
     }

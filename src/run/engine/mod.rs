@@ -10,6 +10,7 @@ mod distributed;
 mod exchange;
 mod execute;
 mod failures;
+mod foreign;
 mod frame;
 mod history;
 mod host;
@@ -53,7 +54,6 @@ use self::resources::Resources;
 pub(super) use self::spares::{Lease, Spares};
 use self::update::Updates;
 use crate::plan::block::Block;
-use crate::plan::ir::WorkOp;
 use crate::plan::{Plan, Profile, State, Traffic};
 use crate::run::learn::Learner;
 use crate::run::programs::BuiltPrograms;
@@ -141,7 +141,7 @@ impl Engine {
 
     /// Whether a run calls any of the user's code.
     pub fn calls_back(&self) -> bool {
-        self.plan.work.nodes().any(|node| matches!(node.op, WorkOp::Host | WorkOp::Notify(_)))
+        self.plan.work.nodes().any(|node| node.op.calls_back())
     }
 
     /// Waits for all that is in flight. If that fails, no output can be trusted.

@@ -66,9 +66,9 @@ impl Recording {
     }
 
     /// Records a command that was enqueued just after `start`, unless it has no event.
-    pub fn device(&self, step: u32, queue: u8, start: u64, event: Option<Event>) {
+    pub fn device(&self, step: u32, queue: u8, start: u64, is_foreign: bool, event: Option<Event>) {
         let Some(event) = event else { return };
-        let submission = Submission { device: event.device(), at: start, is_foreign: false };
+        let submission = Submission { device: event.device(), at: start, is_foreign };
         let progress = Progress::Enqueued(submission, event);
         self.steps.lock().push(RecordedStep { step, lane: queue.into(), progress });
     }

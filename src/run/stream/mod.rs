@@ -44,9 +44,9 @@ pub use self::buffer_record::{ListenerId, Notice};
 use self::host_pool::HostPool;
 pub use self::kernel::KernelLaunch;
 use self::kernel_cache::Kernels;
-pub use self::operations::Foreign;
 pub use self::pipeline::PipelineRun;
 use self::schedule::Scheduler;
+pub use crate::opencl::Foreign;
 
 use self::task::{Keys, TaskId, on_device};
 pub use self::wait::StreamCanceller;

@@ -10,22 +10,10 @@ use crate::graph::{
     Access, Buffer, BufferId, BufferIndex, BufferUse, Builder, Bytes, Declarations, HostArgs, HostCall,
     HostError, HostResult, Mistake, Mode, NodeKind, Op, Pin, Read, Subject, Write, bind_once,
 };
-use crate::opencl::{self, Event, Memory, Queue};
+use crate::opencl::{self, Event, Foreign, Queue};
 use crate::run::engine::command::{Command, Value};
 use crate::run::engine::fill;
 use crate::types::{Number, Site, Storable};
-
-/// What [foreign work](Stream::foreign) is given. Each part has a `raw` method for a C API.
-#[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub struct Foreign<'a> {
-    /// An in-order queue of the device. What is enqueued here follows `waits` already.
-    pub queue: &'a Queue,
-    /// The whole buffer or image of each access, in order.
-    pub memory: &'a [Memory],
-    /// The events that work on any other queue must wait for.
-    pub waits: &'a [&'a Event],
-}
 
 impl Stream {
     /// Calls `function` with slices of `args`, as [`Graph::host`](crate::Graph::host) does, on one of
@@ -204,8 +192,11 @@ impl Stream {
             }
         };
         let memory = accesses.iter().map(memory).collect::<Result<Vec<_>>>()?;
-        let call =
-            move |queue: &Queue, start: &Event| function(Foreign { queue, memory: &memory, waits: &[start] });
+        let shape = |access: &Access| self.graph.declared().buffer(access.buffer).shape().to_vec();
+        let shapes: Vec<_> = accesses.iter().map(shape).collect();
+        let call = move |queue: &Queue, start: &Event| {
+            function(Foreign { queue, memory: &memory, shapes: &shapes, scalars: &[], waits: &[start] })
+        };
         let work = Work::Foreign(site.device().expect("a pin names devices"), Box::new(call));
         self.enqueue(NodeKind::Kernel, name.into(), site, &accesses, work);
         Ok(())

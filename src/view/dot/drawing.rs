@@ -185,6 +185,7 @@ fn vertex_attributes(vertex: &Vertex) -> String {
         Shape::Buffer => ("cylinder, margin=\"0.1,0.09\"", "#ffffff", "#666666"),
         Shape::Node(kind) => match kind {
             NodeKind::Kernel => ("box", "#d6e6f7", "#2f6aa3"),
+            NodeKind::Foreign => ("component", "#d6e6f7", "#2f6aa3"),
             NodeKind::Host => ("ellipse, margin=0", "#d9f0dd", "#2e7d46"),
             NodeKind::Upload | NodeKind::Download => ("polygon, skew=0.1", "#fde8c8", "#b9770e"),
             NodeKind::Copy | NodeKind::Swap => ("note", "#fdf3d0", "#a08410"),

@@ -354,3 +354,8 @@ fn sizes_follow_the_inputs_of_the_first_rank() {
         crate::sizes::Chain::new().check(&runtime);
     });
 }
+
+#[test]
+fn a_library_call_is_made_on_the_rank_of_its_device() {
+    on_ranks(&[2], |cluster| crate::foreign::check_history(&crate::foreign::history(1), &runtime(cluster)));
+}

@@ -1,6 +1,7 @@
 //! Declares a random graph, and with each node what it does to the model.
 
 use clflow::graph::{Expr, NodeBuilder, NodeId, Program};
+use clflow::opencl::Foreign;
 use clflow::{Buffer, Graph, Local, Param, ReduceOp};
 use fastrand::Rng;
 
@@ -397,9 +398,16 @@ impl Generator {
         let other = self.beside(&from, true);
         let whole =
             |each: &Operand| each.handle == self.wholes[each.buffer].handle && self.tiled[each.buffer];
+        let source = from.handle.read().range(a..a + n);
+        let library_copy = move |call: Foreign<'_>| {
+            Ok(call.queue.copy(&call.memory[0], 4 * a, &call.memory[1], 4 * b, 4 * n, &[], n % 2 == 0)?)
+        };
         let (node, effect): (_, Effect) = match kind {
             10 => (
-                graph.copy_range(from.handle.read().range(a..a + n), to.handle, b),
+                match (a + b) % 2 {
+                    0 => graph.foreign("copy", (source, to.handle.overwrite().range(b..b + n)), library_copy),
+                    _ => graph.copy_range(source, to.handle, b),
+                },
                 Box::new(move |model| {
                     let input = model.get(&from);
                     model.update(&to, b..b + n, |at, _| input[a + at - b]);

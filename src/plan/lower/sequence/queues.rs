@@ -135,6 +135,7 @@ impl<'b> Queues<'b> {
             },
             Action::Run(node) => match work.node(node).op {
                 WorkOp::Kernel(_) if self.arrangement.placement.is_worth_an_event(node) => Weight::Heavy,
+                WorkOp::Foreign => Weight::Heavy,
                 WorkOp::Copy | WorkOp::CopyBox(_) | WorkOp::Fill(_)
                     if cost::bytes(work, &work.accesses(node)[0]) >= 16 * LARGE =>
                 {

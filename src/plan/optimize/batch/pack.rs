@@ -49,7 +49,8 @@ impl<'w> Packs<'w> {
         let batched: FxHashSet<_> = tasks.iter().map(|task| task.id).collect();
         let mut taken = vec![false; work.buffers.len()];
         for id in work.node_ids().filter(|id| {
-            matches!(work.node(*id).op, WorkOp::Kernel(_) | WorkOp::Swap) && !batched.contains(id)
+            matches!(work.node(*id).op, WorkOp::Kernel(_) | WorkOp::Foreign | WorkOp::Swap)
+                && !batched.contains(id)
         }) {
             work.accesses(id).iter().for_each(|access| taken[access.buffer.index()] = true);
         }
