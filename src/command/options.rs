@@ -26,10 +26,10 @@ pub struct GraphOptions {
     /// Overrides a param, or binds a name that shapes use
     #[arg(long, value_name = "NAME=VALUE", value_parser = assignment)]
     pub set: Vec<(String, String)>,
-    /// Takes a buffer's contents from a .npy, .png or .bin file; `run` also takes a folder of frames
+    /// Takes a buffer's contents from a data file, `a.npz:key`, or `-` for standard input; `run` also takes a folder of frames
     #[arg(long, value_name = "BUFFER=FILE", value_parser = assignment)]
     pub load: Vec<(String, String)>,
-    /// Makes a buffer an output, written to a .npy, .png or .bin file, or to a folder for each frame
+    /// Makes a buffer an output, written to a .npy, .npz, .png, .jpg, .tif or .bin file, or to a folder for each frame
     #[arg(long, value_name = "BUFFER=FILE", value_parser = assignment)]
     pub save: Vec<(String, String)>,
 }

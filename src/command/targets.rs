@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use crate::file::{Document, FileError, Outputs, printable};
+use crate::file::{Document, FileError, Outputs, printable, split_key};
 use crate::graph::{BufferInfo, Subject};
 use parking_lot::Mutex;
 
@@ -113,7 +113,7 @@ impl Claims {
 
     pub fn read(&self, path: &Path, purpose: Use) {
         // A file that is missing cannot be lost.
-        if let Ok(real) = path.canonicalize() {
+        if let Ok(real) = split_key(path).0.canonicalize() {
             self.0.lock().insert(real, purpose);
         }
     }
@@ -125,7 +125,10 @@ impl Claims {
         if !is_stdout && is_pipe_or_device(&target) {
             return Ok(());
         }
-        let replaced = match self.0.lock().insert(target.clone(), purpose) {
+        let mut claims = self.0.lock();
+        // One key of an archive is a target of its own, but a frame's archive must not change at all.
+        let frame = claims.get(split_key(&target).0).copied().filter(|&earlier| earlier == Use::Frame);
+        let replaced = match frame.or_else(|| claims.insert(target.clone(), purpose)) {
             None => return Ok(()),
             // That is how state is kept from one command to the next.
             Some(Use::Data) if purpose == Use::Result => return Ok(()),

@@ -4,11 +4,13 @@ use std::fmt;
 use std::path::Path;
 use std::sync::{Arc, Weak};
 
+use rustc_hash::FxHashMap;
+
 use super::FileError;
 use super::error::Step;
 use super::text::GraphText;
 use crate::graph::{
-    Access, Argument, Contents, Declarations, Graph, GraphError, Mistake, NodeId, Op, Subject,
+    Access, Argument, BufferIndex, Contents, Declarations, Graph, GraphError, Mistake, NodeId, Op, Subject,
 };
 
 /// Where a node or buffer was declared.
@@ -26,6 +28,8 @@ pub(super) struct Built {
     pub graph: Graph,
     pub nodes: Vec<Origin>,
     pub buffers: Vec<Origin>,
+    /// For each buffer of an entry with a `count`, that entry's name.
+    pub lists: FxHashMap<BufferIndex, String>,
 }
 
 impl Built {
@@ -56,7 +60,8 @@ impl Built {
             (Some(None), Subject::Buffer(buffer)) => {
                 let id = data.buffer(buffer.id).tile_of().unwrap_or(buffer.id);
                 let section = if data.buffer(id).image().is_some() { "images" } else { "buffers" };
-                vec![Step::Key(data.buffer_name(id).into()), section.into()]
+                let entry = self.lists.get(&id).cloned().unwrap_or_else(|| data.buffer_name(id).into());
+                vec![Step::Key(entry), section.into()]
             }
             _ => Vec::new(),
         };

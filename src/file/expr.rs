@@ -71,9 +71,9 @@ fn next<'a>(rest: &mut &'a str) -> Token<'a> {
     token
 }
 
-/// Calls `visit` with each name of a value in `text`, and whether it is inside an `extent`.
+/// Calls `visit` with each name of a value in `text`, and whether it is inside an `extent` or brackets.
 pub(super) fn for_each_name<'a>(mut text: &'a str, mut visit: impl FnMut(&'a str, bool)) {
-    // Parentheses that are open inside the outermost `extent`, counting its own.
+    // Parentheses and brackets that are open inside the outermost of those, counting its own.
     let mut depth = 0usize;
     loop {
         match next(&mut text) {
@@ -89,7 +89,8 @@ pub(super) fn for_each_name<'a>(mut text: &'a str, mut visit: impl FnMut(&'a str
             Token::Name(_) if text.trim_start().starts_with('(') => {}
             Token::Name(name) => visit(name, depth > 0),
             Token::Symbol("(") if depth > 0 => depth += 1,
-            Token::Symbol(")") => depth = depth.saturating_sub(1),
+            Token::Symbol("[") => depth += 1,
+            Token::Symbol(")" | "]") => depth = depth.saturating_sub(1),
             _ => {}
         }
     }
@@ -346,7 +347,7 @@ impl<'a> Parser<'a> {
         if function == "value" {
             return self.element();
         }
-        let mut buffer = "";
+        let mut buffer = String::new();
         if function == "extent" {
             buffer = self.buffer_name()?;
             self.expect(Token::Symbol(","), "`,`")?;
@@ -369,7 +370,7 @@ impl<'a> Parser<'a> {
             ("extent", 0 | 1) => {
                 let index = |term| size(constant(term)?);
                 let extent =
-                    self.meanings.extent(buffer, index(&first)?, rest.first().map(index).transpose()?)?;
+                    self.meanings.extent(&buffer, index(&first)?, rest.first().map(index).transpose()?)?;
                 return Ok(Term::Number(extent.into()));
             }
             ("pow", _) => return fail("`pow` takes a value and an exponent"),
@@ -381,16 +382,23 @@ impl<'a> Parser<'a> {
         rest.into_iter().try_fold(first, |left, right| self.binary(op, left, right))
     }
 
-    fn buffer_name(&mut self) -> Outcome<&'a str> {
+    /// Reads a name, and any position in brackets after it, which it works out.
+    fn buffer_name(&mut self) -> Outcome<String> {
         let Token::Name(name) = self.token else { return self.unexpected("a buffer's name") };
         self.advance();
-        Ok(name)
+        if !self.take("[") {
+            return Ok(name.to_owned());
+        }
+        let position = self.either()?;
+        self.expect(Token::Symbol("]"), "`]`")?;
+        let position = if self.is_ignored { 0 } else { size(constant(&position)?)? };
+        Ok(format!("{name}[{position}]"))
     }
 
     /// Reads what follows `value(`.
     fn element(&mut self) -> Outcome<Term> {
         let name = self.buffer_name()?;
-        let buffer = self.meanings.source(name)?;
+        let buffer = self.meanings.source(&name)?;
         let index = if self.take(",") { self.either()? } else { self.count(Term::Number(0.into()))? };
         if self.token == Token::Symbol(",") {
             return fail("`value` takes a buffer and one index, which counts its elements flat");

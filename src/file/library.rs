@@ -1,7 +1,7 @@
 //! Parses a graph file and those that it includes, each once, and works out what does not depend on
 //! any value: the order of nodes, which loops must be unrolled, and which names set the structure.
 //!
-//! A name is *structural* if a size, range, tile or pin depends on it. Such a param is fixed when the
+//! A name is *structural* if a size, range, tile, pin, define or choice of buffer depends on it. Such a param is fixed when the
 //! file is loaded, and a loop with such an index is unrolled.
 
 use std::path::PathBuf;
@@ -10,7 +10,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::error::{At, Fault, Outcome, Step, fail, over_limit};
 use super::expr::for_each_name;
-use super::syntax::{Argument, File, Node, Num, Pattern, Target, Text};
+use super::syntax::{Argument, Define, Entries, File, Node, Num, Pattern, Target, Text};
 use super::text::GraphText;
 use super::{FileError, FileErrorKind, limits};
 
@@ -184,6 +184,13 @@ fn note<'a>(found: &mut NameSet, numbers: impl IntoIterator<Item = &'a Num>, str
     }
 }
 
+/// Adds the names that pick a buffer from a list, as `i` does in `blurred[i]`.
+fn note_position(found: &mut NameSet, buffer: &str) {
+    if buffer.contains('[') {
+        note(found, [&Num::Text(buffer.into())], false);
+    }
+}
+
 fn own_names(node: &Node, found: &mut NameSet) {
     note(found, [&node.global, &node.local, &node.offset].into_iter().flatten().flatten(), true);
     note(found, [&node.device, &node.priority, &node.cost_us].into_iter().flatten().map(|own| &**own), true);
@@ -200,8 +207,12 @@ fn own_names(node: &Node, found: &mut NameSet) {
         .chain(node.copy.iter().flat_map(|copy| [&copy.from, &copy.to]))
         .chain(node.bind.iter().flat_map(|bind| bind.iter()).map(|(_, ours)| ours));
     for target in targets {
-        if let Target::Tile(of) = target {
-            note(found, &of.tile, true);
+        match target {
+            Target::Whole(name) => note_position(found, name),
+            Target::Tile(of) => {
+                note_position(found, &of.buffer);
+                note(found, &of.tile, true);
+            }
         }
     }
     if let Some(copy) = &node.copy {
@@ -210,13 +221,15 @@ fn own_names(node: &Node, found: &mut NameSet) {
     if let Some(fill) = &node.fill {
         note(found, fill.range.iter().flat_map(|range| &range.0).chain(fill.tile.iter().flatten()), true);
         note(found, [&fill.value], false);
+        note_position(found, &fill.buffer);
     }
     for argument in node.args.iter().flatten() {
         match argument {
             Argument::Bare(value) => note(found, [value], false),
             Argument::Vector(lanes) => note(found, lanes, false),
-            Argument::Whole(..) => {}
+            Argument::Whole(_, name) => note_position(found, name),
             Argument::Table(table) => {
+                table.accesses().for_each(|(_, _, name)| note_position(found, name));
                 note(
                     found,
                     table.range.iter().flat_map(|range| &range.0).chain(table.tile.iter().flatten()),
@@ -232,13 +245,23 @@ fn own_names(node: &Node, found: &mut NameSet) {
     }
 }
 
-/// Adds the names that buffers and images depend on, then those that structural params do.
+/// Adds the names that buffers, images and defines depend on, then those that structural params do.
 fn declarations(file: &File, found: &mut NameSet) {
     let buffers = file.buffers.iter().map(|(_, buffer)| ([&buffer.shape, &buffer.tiles], buffer.storage()));
     let images = file.images.iter().map(|(_, image)| ([&image.size, &None], image.storage()));
     for (lists, storage) in buffers.chain(images) {
-        note(found, lists.into_iter().flatten().flatten().chain(storage.fill), true);
+        note(found, lists.into_iter().flatten().flatten().chain(storage.fill).chain(storage.count), true);
+        for path in storage.load.into_iter().chain(storage.save).filter(|_| storage.count.is_some()) {
+            let expressions = path.split('{').skip(1).filter_map(|rest| rest.split('}').next());
+            expressions.for_each(|text| note(found, [&Num::Text(text.into())], true));
+        }
         note(found, storage.data.into_iter().flat_map(|data| data.flatten()), true);
+    }
+    for (_, define) in file.programs.iter().flat_map(|(_, program)| &program.defines).flat_map(Entries::iter)
+    {
+        if let Define::Number(value) = define {
+            note(found, [value], true);
+        }
     }
     note(found, file.params.iter().map(|(_, value)| value), false);
     let params: FxHashMap<_, _> = file.params.iter().collect();

@@ -23,5 +23,9 @@ pub const DETAIL_BYTES: usize = 256 << 20;
 pub const AXES: usize = 32;
 /// Bytes in one buffer.
 pub const BUFFER_BYTES: u64 = 1 << 40;
-/// Bytes of pixels in one PNG.
-pub const PNG_BYTES: u64 = 1 << 32;
+/// Bytes of pixels in one picture, or in one page of a TIFF.
+pub const PICTURE_BYTES: u64 = 1 << 32;
+/// The same, by its first name.
+pub const PNG_BYTES: u64 = PICTURE_BYTES;
+/// Bytes of standard input, all of which is held in memory.
+pub const STDIN_BYTES: u64 = 1 << 33;

@@ -1,7 +1,7 @@
 //! Graph files and data files.
 //!
 //! A [`Loader`] turns a TOML or JSON file into a [`Document`], which holds the [`Graph`](crate::Graph);
-//! [`save`] goes the other way. [`Array`] and [`Outputs`] read and write `.npy`, `.png` and `.bin`.
+//! [`save`] goes the other way. [`Array`] and [`Outputs`] read and write data files.
 //!
 //! ```
 //! use clflow::file::{Format, Loader};
@@ -36,6 +36,8 @@ mod syntax;
 mod text;
 
 pub use data::{Array, ConvertError, Header, Outputs};
+#[cfg(feature = "cli")]
+pub(crate) use data::{Encoding, split_key};
 pub use document::Document;
 pub use error::{FileError, FileErrorKind};
 pub use loader::{GraphSource, Loader};

@@ -29,6 +29,8 @@ pub(crate) struct Catalog {
 pub(crate) struct ProgramDecl {
     pub name: String,
     pub source: Source,
+    /// Macros whose values follow shape names. They join the source's options once those have values.
+    pub defines: Vec<(String, Term)>,
     /// As a buffer's.
     pub stamp: u32,
 }
@@ -185,7 +187,7 @@ impl Catalog {
     }
 
     pub fn add_program(&mut self, name: String, source: Source) -> Program {
-        self.programs.push(ProgramDecl { name, source, stamp: self.stamp });
+        self.programs.push(ProgramDecl { name, source, defines: Vec::new(), stamp: self.stamp });
         Program { graph: self.identity ^ self.stamp, index: self.programs.len() as u32 - 1 }
     }
 

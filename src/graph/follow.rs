@@ -2,8 +2,10 @@
 
 use super::sizes::size;
 use super::{
-    Binary, BufferId, Builder, Dims, LaunchSize, Mistake, NodeId, ParamKind, Place, SizeRule, Subject, Term,
+    Binary, BufferId, Builder, Dims, Expr, LaunchSize, Mistake, NodeId, ParamKind, Place, Program, SizeRule,
+    Subject, Term,
 };
+use crate::types::Source;
 
 impl Builder<'_> {
     /// Sets one of the sizes of a launch.
@@ -52,18 +54,36 @@ impl Builder<'_> {
         number.unwrap_or(1)
     }
 
-    /// A number for a size while its names have no values. Fails if no values could make it one.
-    pub(crate) fn stand_in(&self, term: &Term) -> Result<usize, Mistake> {
+    /// Defines a macro for a program. Where `value` follows shape names, each new value costs a build.
+    pub fn define(&mut self, program: Program, name: &str, value: Expr) {
+        let checked = match self.is_ours(program) {
+            true => Source::check_macro_name(name).map_err(Mistake::Invalid),
+            false => Err(Mistake::Foreign("program")),
+        };
+        match checked.and_then(|()| self.check_follows_sizes(&value.0)) {
+            Ok(()) => self.0.programs[program.index as usize].defines.push((name.to_owned(), value.0)),
+            Err(mistake) => self.0.report(Subject::Graph, mistake),
+        }
+    }
+
+    /// Refuses an expression of anything but this graph's shape names.
+    pub(crate) fn check_follows_sizes(&self, term: &Term) -> Result<(), Mistake> {
         if term.reads_buffers() {
-            return Err(Mistake::Invalid("this size cannot be a buffer's value".into()));
+            return Err(Mistake::Invalid("this size or define cannot be a buffer's value".into()));
         }
         if term.any_param(&mut |graph, index| self.0.resolve_param(graph, index).is_none()) {
             return Err(Mistake::Foreign("param"));
         }
         if term.any_param(&mut |_, index| self.0.params[index as usize].kind != ParamKind::Size) {
-            let why = "a size can use shape names, but no param or counter; declare it with `Graph::size`";
+            let why = "a size or define can use shape names, but no param or counter; declare it with `Graph::size`";
             return Err(Mistake::Invalid(why.into()));
         }
+        Ok(())
+    }
+
+    /// A number for a size while its names have no values. Fails if no values could make it one.
+    pub(crate) fn stand_in(&self, term: &Term) -> Result<usize, Mistake> {
+        self.check_follows_sizes(term)?;
         if term.is_constant() {
             return size(term, &[]);
         }

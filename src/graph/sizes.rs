@@ -40,6 +40,7 @@ impl Declarations {
         // A subgraph's names may all have been replaced by numbers, which leaves rules and extents.
         self.params.iter().any(|param| param.kind == ParamKind::Size)
             || !self.size_rules.is_empty()
+            || self.programs.iter().any(|program| !program.defines.is_empty())
             || !self.subgraphs.is_empty() && self.buffers.iter().any(|buffer| !buffer.extents().is_empty())
     }
 
@@ -132,6 +133,12 @@ impl Resizable {
         }
         for rule in std::mem::take(&mut data.size_rules) {
             apply(&mut data, &rule, &numbers).map_err(|it| self.graph.error(Subject::Node(rule.node), it))?;
+        }
+        for program in &mut data.catalog.programs {
+            for (name, term) in std::mem::take(&mut program.defines) {
+                let value = term.evaluate(&numbers).map_err(|it| self.graph.error(Subject::Graph, it))?;
+                program.source = program.source.clone().define(&name, value);
+            }
         }
         let is_size = |index: u32| declared.params[index as usize].kind == ParamKind::Size;
         for term in data.nodes.iter_mut().flat_map(|node| node.terms_mut()) {

@@ -4,7 +4,8 @@ use rustc_hash::FxHashMap;
 
 use super::{
     Buffer, BufferDecl, BufferId, BufferIndex, BufferInfo, Builder, Contents, Declarations, Expr, Graph,
-    Mistake, NodeBuilder, NodeId, NodeKind, Op, ParamKind, Place, Scope, SizeRule, Subject, Term,
+    Mistake, NodeBuilder, NodeId, NodeKind, Op, ParamKind, Place, ProgramDecl, Scope, SizeRule, Subject,
+    Term,
 };
 use crate::types::{Storable, did_you_mean};
 
@@ -90,13 +91,8 @@ fn include(data: &mut Declarations, name: &str, other: &Graph, bindings: Binding
         return Ok(());
     }
     check_values_hold(data, theirs, &buffers, &params)?;
-    let programs: Vec<_> = (theirs.programs.iter())
-        .map(|program| {
-            data.programs.iter().position(|ours| ours.source == program.source).unwrap_or_else(|| {
-                data.add_program(format!("{name}.{}", program.name), program.source.clone()).index as usize
-            })
-        })
-        .collect();
+    let programs = theirs.programs.iter().map(|program| our_program(data, name, program, &params));
+    let programs = programs.collect::<Result<Vec<_>, _>>()?;
 
     let (first, labels) = (data.nodes.len() as u32, other.labels());
     for id in theirs.node_ids() {
@@ -166,6 +162,27 @@ fn check_values_hold(
         }
     }
     Ok(())
+}
+
+/// The index of one of their programs among ours, which get it unless they have the same.
+fn our_program(
+    data: &mut Declarations,
+    prefix: &str,
+    theirs: &ProgramDecl,
+    params: &[Term],
+) -> Result<usize, Mistake> {
+    let mut defines = theirs.defines.clone();
+    for (_, term) in &mut defines {
+        term.substitute(&|index| params[index as usize].clone());
+        Builder(data).check_follows_sizes(term)?;
+    }
+    let known = data.programs.iter().position(|ours| ours.source == theirs.source && ours.defines == defines);
+    Ok(known.unwrap_or_else(|| {
+        let index =
+            data.add_program(format!("{prefix}.{}", theirs.name), theirs.source.clone()).index as usize;
+        data.programs[index].defines = defines;
+        index
+    }))
 }
 
 /// One of their sizes, in our names.

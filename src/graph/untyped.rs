@@ -170,6 +170,10 @@ impl Builder<'_> {
         Program { graph: self.0.identity ^ self.0.programs[index as usize].stamp, index }
     }
 
+    pub(super) fn is_ours(&self, program: Program) -> bool {
+        (program.index as usize) < self.0.programs.len() && self.program_at(program.index) == program
+    }
+
     /// Keeps a mistake in a setting of `buffer`, which need not be this graph's.
     pub(crate) fn report_setting(&mut self, buffer: BufferId, mistake: Mistake) {
         let is_ours = self.0.resolve_any(buffer).is_ok();
@@ -198,9 +202,7 @@ impl Builder<'_> {
     pub(crate) fn kernel(&mut self, program: Program, kernel: &str) -> NodeId {
         let launch = Launch { program: program.index, kernel: kernel.to_owned(), ..Launch::default() };
         let node = self.0.add_node("", Op::Kernel(Box::new(launch)));
-        let is_ours =
-            (program.index as usize) < self.0.programs.len() && self.program_at(program.index) == program;
-        if !is_ours {
+        if !self.is_ours(program) {
             self.report(Mistake::Foreign("program"));
         }
         node
@@ -345,10 +347,20 @@ impl Builder<'_> {
             self.report(Mistake::Foreign("param"));
         }
         if term.reads_buffers()
-            && let Some(mistake) = term.buffers().find_map(|buffer| self.0.resolve_any(buffer).err())
+            && let Some(mistake) = term.buffers().find_map(|buffer| self.check_source(buffer).err())
         {
             self.report(mistake);
         }
+    }
+
+    /// Checks a buffer whose value an expression uses.
+    fn check_source(&self, buffer: BufferId) -> Result<(), Mistake> {
+        let ty = self.0.resolve_any(buffer)?.ty;
+        if ty.is_number() {
+            return Ok(());
+        }
+        let name = self.0.buffer_name(buffer.id);
+        Err(Mistake::Invalid(format!("a value or condition needs a plain number, but `{name}` holds {ty}")))
     }
 
     fn node<const N: usize>(&mut self, op: Op, uses: [BufferUse; N]) -> NodeId {

@@ -151,7 +151,6 @@ fn node(data: &Declarations, id: NodeId, open: &mut Vec<NodeId>) -> Result<(), M
         }
         Op::Begin(_) if open.len() == MAX_NESTING => Err(Mistake::NestedTooDeep { limit: MAX_NESTING }),
         Op::Begin(scope) => {
-            accesses.iter().try_for_each(|flag| condition(data, flag.buffer))?;
             if let Scope::Repeat { rounds, .. } | Scope::While { rounds, .. } = &**scope {
                 in_scope(data, rounds, open)?;
             }
@@ -166,15 +165,6 @@ fn node(data: &Declarations, id: NodeId, open: &mut Vec<NodeId>) -> Result<(), M
             Ok(())
         }
         _ => Ok(()),
-    }
-}
-
-fn condition(data: &Declarations, flag: BufferIndex) -> Result<(), Mistake> {
-    match data.buffer(flag).ty {
-        ty if ty.is_number() => Ok(()),
-        ty => {
-            invalid(format!("a condition needs a plain number, but `{}` holds {ty}", data.buffer_name(flag)))
-        }
     }
 }
 

@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 
 use rustc_hash::FxBuildHasher;
 
+use super::Number;
+
 /// The OpenCL C text of a program, its build options, and the file that it came from.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Source {
@@ -39,6 +41,37 @@ impl Source {
     #[must_use]
     pub fn options(self, options: &str) -> Self {
         Self { options: options.to_owned(), ..self }
+    }
+
+    /// Adds `-D name=value` to the options that it has so far. A float keeps its point, and so is a `double`.
+    #[must_use]
+    pub fn define(self, name: &str, value: impl Into<Number>) -> Self {
+        let text = match value.into() {
+            Number::Float(value) if value.is_nan() => "NAN".into(),
+            Number::Float(value) if value.is_infinite() => value.to_string().replace("inf", "INFINITY"),
+            Number::Int(value) if value > i64::MAX.into() => format!("{value}ul"),
+            value => value.to_string(),
+        };
+        self.define_text(name, &text)
+    }
+
+    /// Refuses a name that would make other options of a define.
+    pub(crate) fn check_macro_name(name: &str) -> Result<(), String> {
+        let is_word = name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+        let starts_well = name.starts_with(|c: char| !c.is_ascii_digit());
+        if is_word && starts_well { Ok(()) } else { Err(format!("`{name}` cannot be the name of a macro")) }
+    }
+
+    pub(crate) fn define_text(self, name: &str, text: &str) -> Self {
+        let options = format!("{} -D {name}={text}", self.options);
+        self.options(options.trim_start())
+    }
+
+    /// A program of several files, as if each followed the one before. They are its headers, and so are
+    /// read when it is built.
+    pub fn of_files(paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Self {
+        let include = |path: &Path| format!("#include \"{}\"\n", path.display());
+        Self::new(paths.into_iter().map(|path| include(path.as_ref())).collect::<String>())
     }
 
     /// Names the file that the text came from, which is not read. Build logs give this name, and

@@ -209,7 +209,7 @@ fn bad_usage_and_bad_targets_are_refused_before_the_run() {
         ("--set gain", "NAME=VALUE"),
         ("--load x=absent.npy", "absent.npy"),
         ("--load z=absent.npy", "no buffer named `z`"),
-        ("--save y=y.txt", ".npy, .png or .bin"),
+        ("--save y=y.txt", ".npy, .npz, .png, .jpg, .tif or .bin"),
         ("--save y=y.png", "[height, width]"),
         ("--save y=absent/y.npy", "no folder"),
         ("--save x=./y.npy", "two outputs"),

@@ -33,7 +33,7 @@ fn png(folder: &TempDir, color: ColorType, depth: BitDepth, row: &[u8]) -> PathB
     path
 }
 
-fn load<T: Element>(path: &Path, shape: &[usize]) -> Result<Vec<T>, String> {
+pub fn load<T: Element>(path: &Path, shape: &[usize]) -> Result<Vec<T>, String> {
     let mut graph = Graph::new();
     graph.buffer::<T>("x", shape);
     let array = Array::load_for(graph.buffer_info("x").unwrap(), path).map_err(|error| error.to_string())?;

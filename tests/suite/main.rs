@@ -10,6 +10,7 @@ mod clones;
 mod cluster;
 mod conditions;
 mod context;
+mod conventions;
 mod costs;
 mod data_files;
 mod drivers;
@@ -22,6 +23,8 @@ mod file_loading;
 mod file_running;
 mod file_saving;
 mod foreign;
+#[cfg(feature = "cli")]
+mod formats;
 mod frames;
 mod imports;
 mod kernels;

@@ -5,26 +5,22 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use crate::command::stderr::say;
+use crate::file::Encoding;
 
-const FORMATS: [&str; 3] = ["npy", "png", "bin"];
+const KINDS: &str = Encoding::EXTENSIONS;
 /// Formats of pictures and arrays that cannot be read. Such a file is surely meant as a frame.
-const FOREIGN_FORMATS: [&str; 30] = [
+const FOREIGN_FORMATS: [&str; 25] = [
     "avif", "bmp", "dcm", "dng", "dpx", "exr", "fit", "fits", "gif", "h5", "hdf5", "hdr", "heic", "jp2",
-    "jpeg", "jpg", "jxl", "mat", "npz", "pbm", "pfm", "pgm", "pnm", "ppm", "raw", "tga", "tif", "tiff",
-    "webp", "yuv",
+    "jxl", "mat", "pbm", "pfm", "pgm", "pnm", "ppm", "raw", "tga", "webp", "yuv",
 ];
 /// The most files that one message names.
 const NAMED: usize = 5;
 /// The most bytes in a file's name.
 const LONGEST_NAME: usize = 255;
 
-pub fn format_of(path: &Path) -> Option<&'static str> {
-    extension_among(path, &FORMATS)
-}
-
-fn extension_among(path: &Path, known: &[&'static str]) -> Option<&'static str> {
-    let extension = path.extension()?;
-    known.iter().copied().find(|known| extension.eq_ignore_ascii_case(known))
+fn is_foreign(path: &Path) -> bool {
+    path.extension()
+        .is_some_and(|found| FOREIGN_FORMATS.iter().any(|known| found.eq_ignore_ascii_case(known)))
 }
 
 /// The data files that are not hidden, in the order that people number them: 9 before 10.
@@ -36,25 +32,31 @@ pub fn frames_in(folder: &str) -> Result<Vec<PathBuf>, String> {
     let mut entries: Vec<PathBuf> = entries.map_err(|error| format!("cannot read it: {error}"))?;
     entries.retain(|path| !name(path).starts_with('.'));
     entries.sort_by_cached_key(|path| (numbered(&name(path)), path.clone()));
-    let (frames, others): (Vec<_>, Vec<_>) =
-        entries.into_iter().partition(|path| format_of(path).is_some() && !path.is_dir());
-
     // An original may lie beside the frame that it was converted to.
-    let stems: HashSet<_> = frames.iter().map(|path| path.file_stem()).collect();
-    let is_lost_frame = |path: &PathBuf| {
-        extension_among(path, &FOREIGN_FORMATS).is_some() && !stems.contains(&path.file_stem())
+    let format = |path: &PathBuf| Encoding::of(path).ok().filter(|_| !path.is_dir());
+    let is_plain =
+        |path: &&PathBuf| matches!(format(path), Some(Encoding::Npy | Encoding::Png | Encoding::Raw));
+    let converted: HashSet<_> = entries.iter().filter(is_plain).map(|path| path.with_extension("")).collect();
+    let is_frame = |path: &PathBuf| {
+        is_plain(&path) || format(path).is_some() && !converted.contains(&path.with_extension(""))
     };
+    let (frames, others): (Vec<_>, Vec<_>) = entries.into_iter().partition(is_frame);
+
+    let stems: HashSet<_> = frames.iter().map(|path| path.file_stem()).collect();
+    let is_lost_frame = |path: &PathBuf| is_foreign(path) && !stems.contains(&path.file_stem());
     let (lost, skipped): (Vec<_>, Vec<_>) = others.into_iter().partition(is_lost_frame);
     if !lost.is_empty() {
         let names = names(&lost);
-        return Err(format!("cannot read {names}; convert to .npy, .png or .bin, or move out of the folder"));
+        return Err(format!("cannot read {names}; convert to {KINDS}, or move out of the folder"));
     }
     if !skipped.is_empty() {
         let names = names(&skipped);
-        say(format_args!("warning: {folder}: skipping {names}; only .npy, .png and .bin files are frames"));
+        say(format_args!(
+            "warning: {folder}: skipping {names}; a frame is a {KINDS} file, one for each name"
+        ));
     }
     if frames.is_empty() {
-        return Err("it has no .npy, .png or .bin files".into());
+        return Err(format!("it has no {KINDS} files"));
     }
     Ok(frames)
 }

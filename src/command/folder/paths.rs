@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use crate::ElementType;
-use crate::file::{Document, Loader, Outputs};
+use crate::file::{Document, Encoding, Loader, Outputs};
 use crate::graph::BufferInfo;
 
 use super::list;
@@ -110,7 +110,7 @@ impl Folders {
         &self.loads[0].1[frame]
     }
 
-    /// Where a frame's `buffer` is saved. In a folder, a PNG stays one if the buffer is an image.
+    /// Where a frame's `buffer` is saved. In a folder, a picture stays one if the buffer is too, and loses nothing.
     pub(super) fn target(&self, frame: usize, buffer: BufferInfo<'_>, place: &str) -> PathBuf {
         let source = self.source(frame);
         let stem = source.file_stem().unwrap_or_default();
@@ -118,9 +118,14 @@ impl Folders {
             let parts: Vec<_> = place.split(PLACEHOLDER).map(OsString::from).collect();
             return parts.join(stem).into();
         }
-        let is_image = matches!(buffer.element_type(), ElementType::U8 | ElementType::U16)
-            && matches!(buffer.shape(), [_, _] | [_, _, 1..=4]);
-        let format = list::format_of(source).filter(|&format| format != "png" || is_image).unwrap_or("npy");
+        let is_picture = matches!(buffer.shape(), [_, _] | [_, _, 1..=4]);
+        let is_image = is_picture && matches!(buffer.element_type(), ElementType::U8 | ElementType::U16);
+        let format = match Encoding::of(source) {
+            Ok(Encoding::Png | Encoding::Jpeg) if is_image => "png",
+            Ok(Encoding::Tiff) if is_picture && buffer.element_type().is_number() => "tif",
+            Ok(Encoding::Raw) => "bin",
+            _ => "npy",
+        };
         Path::new(place).join([stem, OsStr::new(format)].join(OsStr::new(".")))
     }
 }

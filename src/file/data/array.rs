@@ -60,8 +60,9 @@ impl Array {
         (byte_count(ty, &shape) == Some(bytes.len())).then_some(Self { ty, shape, bytes })
     }
 
-    /// Reads a file in its own type and shape. A PNG is `[height, width]` if grey, else
-    /// `[height, width, channels]`; a `.bin` is a list of bytes.
+    /// Reads a file in its own type and shape. A picture is `[height, width]` if grey, else
+    /// `[height, width, channels]`, after its pages if it has several; a `.bin` is a list of bytes. The path
+    /// `a.npz:key` is one array of an archive, and `-` is standard input.
     ///
     /// # Errors
     /// If it is missing, damaged, over a [limit](crate::file::limits) or of no known format.

@@ -1,13 +1,16 @@
 //! Reads a data file in two steps: its header, which settles the type and the shape, then its elements.
 
-use std::fs::File;
 use std::io;
 use std::path::Path;
 
 use super::dtype::Dtype;
+use super::picture::Pixels;
 use super::raw::Elements;
 use super::shape::{byte_count, match_shape, shape_for};
-use super::{Encoding, npy, png};
+use super::source::{Source, is_stdin};
+use super::{Encoding, npy, png, split_key};
+#[cfg(feature = "formats")]
+use super::{jpeg, npz, tiff};
 use crate::file::{FileError, FileErrorKind};
 use crate::graph::Data;
 use crate::types::{ElementType, ImageFormat};
@@ -51,33 +54,66 @@ pub(in crate::file) struct Input {
 }
 
 enum Body {
-    Plain(Elements, File),
-    Png(Box<png::Pixels>),
+    /// With what gives their file, which an archive has first to unpack.
+    Plain(Elements, Box<dyn FnOnce() -> io::Result<Source>>),
+    Picture(Pixels),
+}
+
+impl Body {
+    fn open(path: &Path, wanted: Wanted<'_>) -> Result<Self, Unusable> {
+        let (file, key) = split_key(path);
+        let named = (!is_stdin(path)).then(|| Encoding::of(path)).transpose().map_err(io::Error::other)?;
+        let mut source = Source::open(file)?;
+        // Pictures from the web often have the wrong extension.
+        let encoding = if named == Some(Encoding::Raw) { named } else { source.sniff()?.or(named) };
+        let encoding = encoding.expect("standard input has a signature");
+        if let Some(key) = key.filter(|_| encoding != Encoding::Npz) {
+            return Err(
+                io::Error::other(format!("it is not a .npz archive, so it has no key `{key}`")).into()
+            );
+        }
+        let size = source.size()?;
+        let picture = |picture| Self::Picture(Pixels::new(picture, wanted.shape, wanted.format));
+        Ok(match encoding {
+            Encoding::Npy => Self::Plain(npy::open(&mut source, size)?, Box::new(|| Ok(source))),
+            Encoding::Raw => Self::Plain(open_raw(size, wanted)?, Box::new(|| Ok(source))),
+            Encoding::Png => picture(png::open(source)?),
+            #[cfg(feature = "formats")]
+            Encoding::Jpeg => picture(jpeg::open(source)?),
+            #[cfg(feature = "formats")]
+            Encoding::Tiff => picture(tiff::open(source)?),
+            #[cfg(feature = "formats")]
+            Encoding::Npz => {
+                let (elements, unpack) = npz::open(source, key)?;
+                Self::Plain(elements, Box::new(unpack))
+            }
+            #[cfg(not(feature = "formats"))]
+            _ => return Err(super::encoding::left_out().into()),
+        })
+    }
+
+    /// What to add to the message of a shape that does not fit.
+    fn remark(&self) -> String {
+        match self {
+            Self::Picture(pixels) if pixels.picture.size.pages > 1 => {
+                format!("; the file has {} pages, which are its first axis", pixels.picture.size.pages)
+            }
+            _ => String::new(),
+        }
+    }
 }
 
 impl Input {
     pub fn open(path: &Path, wanted: Wanted<'_>) -> Result<Self, Unusable> {
-        let encoding = Encoding::of(path).map_err(io::Error::other)?;
-        let metadata = path
-            .metadata()
-            .map_err(|error| io::Error::new(error.kind(), format!("cannot read it: {error}")))?;
-        if !metadata.is_file() {
-            return Err(io::Error::other("it is not a regular file").into());
-        }
-        let (mut file, size) = (File::open(path)?, metadata.len());
-        let body = match encoding {
-            Encoding::Npy => Body::Plain(npy::open(&mut file, size)?, file),
-            Encoding::Png => Body::Png(Box::new(png::Pixels::open(file, size, wanted.shape, wanted.format)?)),
-            Encoding::Raw => Body::Plain(open_raw(size, wanted)?, file),
-        };
+        let body = Body::open(path, wanted)?;
         let (ty, found) = match &body {
             Body::Plain(elements, _) => (elements.dtype.ty, &elements.shape),
-            Body::Png(pixels) => (pixels.ty, &pixels.shape),
+            Body::Picture(pixels) => (pixels.picture.ty, &pixels.shape),
         };
         let shape = wanted.shape.map_or_else(|| Ok(found.clone()), |shape| match_shape(found, shape));
         Ok(Self {
             ty: wanted.ty.unwrap_or(ty),
-            shape: shape.map_err(Unusable::Shape)?,
+            shape: shape.map_err(|why| Unusable::Shape(why + &body.remark()))?,
             format: wanted.format,
             body,
         })
@@ -85,8 +121,8 @@ impl Input {
 
     pub fn read(self) -> io::Result<Vec<u8>> {
         match self.body {
-            Body::Plain(elements, file) => elements.read(&file, self.ty),
-            Body::Png(pixels) => pixels.read(self.ty),
+            Body::Plain(elements, source) => elements.read(&source()?, self.ty),
+            Body::Picture(pixels) => pixels.read(self.ty),
         }
     }
 
@@ -96,7 +132,7 @@ impl Input {
             return self.read().map(Data::Held);
         };
         let shown = path.to_owned();
-        let path = std::path::absolute(path)?;
+        let path = if is_stdin(path) { path.to_owned() } else { std::path::absolute(path)? };
         let Self { ty, shape, format, .. } = self;
         let shape: Vec<_> = shape.into_iter().map(Some).collect();
         Ok(Data::deferred(len, move || {

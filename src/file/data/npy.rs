@@ -11,7 +11,7 @@ use super::shape::byte_count;
 use crate::file::limits;
 use crate::types::ElementType;
 
-pub(super) const MAGIC: &[u8] = b"\x93NUMPY";
+const MAGIC: &[u8] = b"\x93NUMPY";
 /// NumPy itself refuses over 10,000 bytes unless it is told to trust the file.
 const MAX_HEADER: usize = 1 << 20;
 /// The most that version 1 can say is the length of its header.

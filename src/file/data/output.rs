@@ -3,31 +3,34 @@
 //! Each is first written under a temporary name beside its target. No target changes until all have
 //! been written, and dropping the set removes the temporaries.
 
-use std::borrow::Cow;
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
+use indexmap::IndexMap;
+use rustc_hash::FxBuildHasher;
 use tempfile::NamedTempFile;
 
 use super::array::image_format;
-use super::bulk::reorder;
 use super::target::{STDOUT_PATH, Stream, Target};
-use super::{Array, Encoding, byte_count, npy, png};
+use super::writer::Form;
+use super::{Array, Encoding, byte_count, split_key};
 use crate::file::{FileError, FileErrorKind};
 use crate::graph::BufferInfo;
 use crate::types::temporary::{self, Tracked};
-use crate::types::{ElementType, ImageFormat};
 
 /// Files that appear together on [`commit`](Self::commit), or not at all.
 ///
 /// The path `-` is standard output, which gets data as `.npy`. It, and any other file that is named by
-/// its descriptor, as in `/dev/stderr`, is written to where it stands and never replaced.
+/// its descriptor, as in `/dev/stderr`, is written to where it stands and never replaced. The path
+/// `a.npz:key` sets one array of an archive, which keeps its others.
 #[derive(Debug, Default)]
 #[must_use = "nothing is saved until `commit`"]
 pub struct Outputs {
     files: Vec<StagedFile>,
     streams: Vec<StagedStream>,
+    /// For each `.npz`, its new arrays as `.npy` files, by key. It is written once they are all known.
+    archives: IndexMap<PathBuf, IndexMap<String, Vec<u8>, FxBuildHasher>, FxBuildHasher>,
 }
 
 #[derive(Debug)]
@@ -60,7 +63,7 @@ impl Outputs {
     /// If it is a folder or read-only, or its folder is missing or takes no new file, or it is a link to a
     /// file with another extension.
     pub(crate) fn check_path(path: impl AsRef<Path>) -> Result<PathBuf, FileError> {
-        let path = path.as_ref();
+        let (path, _) = split_key(path.as_ref());
         let check = || match Target::of(path)? {
             Target::File(target) => temporary_beside(&target).map(|_| target),
             Target::Stream(Stream::Stdout) => Ok(Self::STDOUT.into()),
@@ -70,15 +73,19 @@ impl Outputs {
     }
 
     /// As [`check_path`](Self::check_path), and refuses a format that cannot hold `buffer`'s shape.
+    /// For an archive, it returns the file with the buffer's key.
     ///
     /// # Errors
     /// Also if the name ends in no known format.
     pub(crate) fn check_buffer(buffer: BufferInfo<'_>, path: impl AsRef<Path>) -> Result<PathBuf, FileError> {
         let path = path.as_ref();
-        if encoding(path)? == Encoding::Png {
-            png::dimensions(buffer.shape()).map_err(|error| cannot_write(path, error))?;
+        let encoding = encoding(path)?;
+        form_of(buffer).check(encoding).map_err(|error| cannot_write(path, error))?;
+        let mut target = Self::check_path(path)?;
+        if encoding == Encoding::Npz {
+            target.as_mut_os_string().push(format!(":{}", split_key(path).1.unwrap_or(&buffer.name())));
         }
-        Self::check_path(path)
+        Ok(target)
     }
 
     /// Adds a data file that holds `bytes`, the contents of `buffer`.
@@ -91,7 +98,7 @@ impl Outputs {
         bytes: &[u8],
         path: impl AsRef<Path>,
     ) -> Result<(), FileError> {
-        self.add_data(buffer.element_type(), buffer.shape(), bytes, image_format(buffer), path.as_ref())
+        self.add_data(&buffer.name(), form_of(buffer), bytes, path.as_ref())
     }
 
     /// Adds a data file that holds `array`.
@@ -99,7 +106,9 @@ impl Outputs {
     /// # Errors
     /// If the file cannot be written, or its format cannot hold the array.
     pub fn add_array(&mut self, array: &Array, path: impl AsRef<Path>) -> Result<(), FileError> {
-        self.add_data(array.element_type(), array.shape(), array.bytes(), None, path.as_ref())
+        let form = Form { ty: array.element_type(), shape: array.shape(), format: None };
+        // NumPy gives this key to an array with no name.
+        self.add_data("arr_0", form, array.bytes(), path.as_ref())
     }
 
     /// Adds a file that holds whatever `write` writes.
@@ -157,7 +166,12 @@ impl Outputs {
     ///
     /// # Errors
     /// If a stream or a rename fails. The files before it keep their new contents.
-    pub fn commit(self) -> Result<(), FileError> {
+    #[cfg_attr(not(feature = "formats"), expect(unused_mut))]
+    pub fn commit(mut self) -> Result<(), FileError> {
+        #[cfg(feature = "formats")]
+        for (path, arrays) in std::mem::take(&mut self.archives) {
+            self.add(&path, |out| super::npz::write(out, &path, &arrays))?;
+        }
         for staged in self.streams {
             staged.write().map_err(|error| cannot_write(&staged.path, error))?;
         }
@@ -166,29 +180,22 @@ impl Outputs {
         temporary::uninterrupted(rename_all).map_err(|error| cannot_write(&first, error))?
     }
 
-    fn add_data(
-        &mut self,
-        ty: ElementType,
-        shape: &[usize],
-        bytes: &[u8],
-        format: Option<ImageFormat>,
-        path: &Path,
-    ) -> Result<(), FileError> {
+    /// `name` is the key in an archive whose path gives none.
+    fn add_data(&mut self, name: &str, form: Form<'_>, bytes: &[u8], path: &Path) -> Result<(), FileError> {
+        let Form { ty, shape, .. } = form;
         if byte_count(ty, shape) != Some(bytes.len()) {
             return Err(FileError::new(path, format!("{} bytes are not a {ty}{shape:?}", bytes.len())));
         }
         let encoding = encoding(path)?;
-        self.add(path, |out| match encoding {
-            Encoding::Npy => npy::write(out, ty, shape, bytes),
-            Encoding::Png => png::write(out, ty, shape, bytes, format),
-            Encoding::Raw => {
-                let mut bytes = Cow::Borrowed(bytes);
-                if cfg!(target_endian = "big") {
-                    reorder(bytes.to_mut(), ty, false);
-                }
-                out.write_all(&bytes)
-            }
-        })
+        if encoding != Encoding::Npz {
+            return self.add(path, |out| form.write(out, encoding, bytes));
+        }
+        let (archive, key) = split_key(path);
+        let mut entry = Vec::new();
+        form.write(&mut entry, encoding, bytes).map_err(|error| cannot_write(path, error))?;
+        let arrays = self.archives.entry(Self::check_path(archive)?).or_default();
+        arrays.insert(key.unwrap_or(name).to_owned(), entry);
+        Ok(())
     }
 }
 
@@ -238,6 +245,10 @@ fn unless_reader_left(written: io::Result<()>) -> io::Result<()> {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         other => other,
     }
+}
+
+fn form_of(buffer: BufferInfo<'_>) -> Form<'_> {
+    Form { ty: buffer.element_type(), shape: buffer.shape(), format: image_format(buffer) }
 }
 
 fn encoding(path: &Path) -> Result<Encoding, FileError> {

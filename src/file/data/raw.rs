@@ -1,10 +1,10 @@
 //! Elements that lie uncompressed in a file: all of a `.bin`, and what follows the header of a `.npy`.
 
-use std::fs::File;
 use std::io;
 
 use super::bulk::{self, PART};
 use super::dtype::Dtype;
+use super::source::Source;
 use crate::types::ElementType;
 
 /// How a file holds its elements.
@@ -18,21 +18,21 @@ pub(super) struct Elements {
 
 impl Elements {
     /// Reads them as native, row-major elements of type `to`.
-    pub fn read(&self, file: &File, to: ElementType) -> io::Result<Vec<u8>> {
+    pub fn read(&self, source: &Source, to: ElementType) -> io::Result<Vec<u8>> {
         let ty = self.dtype.ty;
         let axes: Vec<_> = self.shape.iter().copied().filter(|&extent| extent != 1).collect();
         if !self.column_major || axes.len() < 2 || axes.contains(&0) {
-            return self.read_in_order(file, to);
+            return self.read_in_order(source, to);
         }
-        let bytes = bulk::to_row_major(&self.read_in_order(file, ty)?, ty, &axes)?;
+        let bytes = bulk::to_row_major(&self.read_in_order(source, ty)?, ty, &axes)?;
         if to.matches(ty) { Ok(bytes) } else { bulk::convert(&bytes, ty, to).map_err(io::Error::other) }
     }
 
-    fn read_in_order(&self, file: &File, to: ElementType) -> io::Result<Vec<u8>> {
+    fn read_in_order(&self, source: &Source, to: ElementType) -> io::Result<Vec<u8>> {
         let ty = self.dtype.ty;
         let read = |index: usize, target: &mut [u8]| {
             let at = self.start + (index * PART * ty.size()) as u64;
-            read_at(file, at, target).map_err(|error| match error.kind() {
+            source.read_at(at, target).map_err(|error| match error.kind() {
                 io::ErrorKind::UnexpectedEof => io::Error::other("it became shorter while it was read"),
                 _ => error,
             })?;
@@ -50,18 +50,4 @@ impl Elements {
         })?;
         Ok(bytes)
     }
-}
-
-#[cfg(unix)]
-fn read_at(file: &File, at: u64, target: &mut [u8]) -> io::Result<()> {
-    std::os::unix::fs::FileExt::read_exact_at(file, target, at)
-}
-
-#[cfg(not(unix))]
-fn read_at(mut file: &File, at: u64, target: &mut [u8]) -> io::Result<()> {
-    use std::io::{Read, Seek};
-    static CURSOR: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
-    let _alone = CURSOR.lock();
-    file.seek(io::SeekFrom::Start(at))?;
-    file.read_exact(target)
 }

@@ -1,6 +1,6 @@
 //! Reads the arguments of a kernel or host function, and the buffers that other nodes name.
 
-use super::lowering::{Lowering, Meaning};
+use super::lowering::Lowering;
 use crate::file::error::{At, Outcome, fail, unknown};
 use crate::file::expr;
 use crate::file::syntax::{self, ArgumentTable, Num, Pair, REDUCTIONS, Target, Values};
@@ -11,10 +11,12 @@ impl Lowering<'_> {
     /// A buffer that comes with no mode gets `bare`.
     pub(super) fn argument(&self, argument: &syntax::Argument, bare: Mode) -> Outcome<Operand> {
         match argument {
-            syntax::Argument::Bare(number) => match self.names.get(number.text()) {
-                Some(&Meaning::Buffer(buffer)) => Ok(Operand::Buffer(self.whole(buffer, bare))),
-                _ => Ok(Operand::Value(Argument::Scalar(Scalar::single(None, self.term(number)?)))),
-            },
+            syntax::Argument::Bare(Num::Text(name)) if self.names_buffer(name) => {
+                Ok(Operand::Buffer(self.whole(self.buffer(name)?, bare)))
+            }
+            syntax::Argument::Bare(number) => {
+                Ok(Operand::Value(Argument::Scalar(Scalar::single(None, self.term(number)?))))
+            }
             syntax::Argument::Vector(lanes) => self.vector(None, lanes.iter()).map(Operand::Value),
             syntax::Argument::Whole(mode, name) => Ok(Operand::Buffer(self.whole(self.buffer(name)?, *mode))),
             syntax::Argument::Table(table) => self.table(table, bare),

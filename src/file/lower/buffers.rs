@@ -4,23 +4,28 @@
 //! only a length comes after data that has a shape, so that it can use those names too.
 
 use std::borrow::Cow;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rustc_hash::FxHashMap;
 
-use super::given::{Given, Supplied};
+use super::given::{Given, Supplied, split_member};
 use super::lowering::{Loaded, Lowering, Meaning};
-use crate::file::data::{Encoding, Input, Unusable, Wanted, byte_count, match_shape, shape_for};
+use crate::file::data::{
+    Encoding, Input, Unusable, Wanted, byte_count, is_stdin, match_shape, shape_for, split_key,
+};
 use crate::file::error::{At, Fault, Outcome, fail, over_limit};
 use crate::file::settings::Settings;
 use crate::file::syntax::{Num, Storage, Values};
 use crate::file::{Outputs, expr, limits};
-use crate::graph::{Contents, Data, Mistake, Term};
+use crate::graph::{BufferIndex, Contents, Data, Mistake, Term};
 use crate::types::{ElementType, ImageFormat, ImageSize, Number};
 
 /// A buffer or image on its way to being declared.
+#[derive(Clone)]
 struct Entry<'a, 'g> {
     name: &'a str,
+    /// Its position, if it is one of a list.
+    member: Option<usize>,
     storage: Storage<'a>,
     supplied: Option<&'g Supplied<'a>>,
     ty: Option<ElementType>,
@@ -37,6 +42,10 @@ struct Entry<'a, 'g> {
 impl<'a> Entry<'a, '_> {
     fn place<T>(&self, outcome: Outcome<T>) -> Outcome<T> {
         outcome.at(self.name).at(if self.format.is_some() { "images" } else { "buffers" })
+    }
+
+    fn buffer_name(&self) -> Cow<'a, str> {
+        self.member.map_or(self.name.into(), |position| format!("{}[{position}]", self.name).into())
     }
 
     fn axes_key(&self) -> &'static str {
@@ -65,7 +74,7 @@ impl<'a> Lowering<'a> {
     pub(super) fn buffers(&mut self, given: &Given<'a>) -> Outcome {
         let mut entries = self.entries(given)?;
         for flat in [false, true] {
-            for entry in &mut entries {
+            for entry in entries.iter_mut().filter(|entry| entry.storage.count.is_none()) {
                 let outcome = self.bind_shape(entry, flat);
                 entry.place(outcome)?;
             }
@@ -75,11 +84,49 @@ impl<'a> Lowering<'a> {
             tiles = tiles.saturating_add(self.known_tiles(entry)?);
             entry.place(check_buffer_count(tiles).at("tiles"))?;
         }
-        for (name, entry) in (self.unit.file.params.0.len()..).zip(&mut entries) {
-            let outcome = self.declare_buffer(entry, name);
-            entry.place(outcome)?;
+        // Lists go last, so that the others keep their handles when a `count` follows the inputs.
+        entries.sort_by_key(|entry| entry.storage.count.is_some());
+        for entry in &mut entries {
+            let outcome = match entry.storage.count {
+                Some(count) => self.declare_list(entry, count, given).map(Meaning::Buffers),
+                None if entry.storage.index.is_some() => fail("`index` goes with `count`").at("index"),
+                None => self.declare_buffer(entry).map(Meaning::Buffer),
+            };
+            self.names.insert(entry.name, entry.place(outcome)?);
         }
-        Ok(())
+        // Only now is it known which members a list has.
+        given.contents.iter().try_for_each(|(name, _)| self.buffer(name).map(drop))
+    }
+
+    fn declare_list<'g>(
+        &mut self,
+        entry: &Entry<'a, 'g>,
+        count: &'a Num,
+        given: &'g Given<'a>,
+    ) -> Outcome<Vec<BufferIndex>> {
+        // A param has one value, so it must be worked out before the index has any.
+        self.prepare(count, 0)?;
+        entry.axes.into_iter().chain(entry.tiles).flatten().try_for_each(|number| self.prepare(number, 0))?;
+        let count = self.size(count).at("count")?;
+        check_buffer_count(self.data().buffers.len().saturating_add(count)).at("count")?;
+        let mut members = Vec::with_capacity(count);
+        for position in 0..count {
+            let supplied =
+                given.contents.iter().rfind(|(name, _)| split_member(name) == Some((entry.name, position)));
+            let mut member =
+                Entry { member: Some(position), supplied: supplied.map(|(_, it)| it), ..entry.clone() };
+            if let Some(index) = entry.storage.index {
+                self.declare(index, Meaning::Value(Term::Number(position.into()))).at("index")?;
+            }
+            self.bind_shape(&mut member, false)?;
+            self.bind_shape(&mut member, true)?;
+            members.push(self.declare_buffer(&mut member)?);
+            self.built.lists.insert(members[position], entry.name.to_owned());
+            if let Some(index) = entry.storage.index {
+                self.names.swap_remove(index);
+            }
+        }
+        Ok(members)
     }
 
     fn entries<'g>(&self, given: &'g Given<'a>) -> Outcome<Vec<Entry<'a, 'g>>> {
@@ -87,7 +134,18 @@ impl<'a> Lowering<'a> {
             given.contents.iter().map(|(name, supplied)| (*name, supplied)).collect();
         let entry = |name: &'a str, storage, ty, format, axes, tiles| {
             let supplied = supplied.get(name).copied();
-            Entry { name, storage, supplied, ty, format, axes, tiles, found: None, loaded: None }
+            Entry {
+                name,
+                member: None,
+                storage,
+                supplied,
+                ty,
+                format,
+                axes,
+                tiles,
+                found: None,
+                loaded: None,
+            }
         };
         let mut entries = Vec::with_capacity(self.unit.file.buffers.0.len());
         for (name, buffer) in self.unit.file.buffers.iter() {
@@ -128,7 +186,7 @@ impl<'a> Lowering<'a> {
         if usize::from(load.is_some()) + usize::from(data.is_some()) + usize::from(fill.is_some()) > 1 {
             return fail("give only one of `load`, `data` and `fill`");
         }
-        let path = self.data_file(entry);
+        let path = self.data_file(entry)?;
         let is_flat = match (&path, entry.supplied, data) {
             (Some(path), ..) => Encoding::of(path) == Ok(Encoding::Raw),
             (_, Some(_), _) => false,
@@ -186,6 +244,9 @@ impl<'a> Lowering<'a> {
         if let Some(loaded) = self.shared.loaded.borrow().get(&key) {
             return Ok(loaded.clone());
         }
+        if self.shared.settings.shapes_only && is_stdin(path) {
+            return unread_stdin(wanted);
+        }
         let unusable = |why: Unusable| Fault::naming(why.in_file(path));
         let input = Input::open(path, wanted).map_err(|why| match why {
             Unusable::Shape(why) => unusable(Unusable::Shape(self.with_causes(entry, why))),
@@ -224,12 +285,25 @@ impl<'a> Lowering<'a> {
         message
     }
 
-    fn data_file(&self, entry: &Entry<'a, '_>) -> Option<Cow<'a, Path>> {
-        match entry.supplied {
+    fn data_file(&self, entry: &Entry<'a, '_>) -> Outcome<Option<Cow<'a, Path>>> {
+        Ok(match entry.supplied {
             Some(Supplied::File(path)) => Some(Cow::Borrowed(path)),
             Some(Supplied::Bound { .. } | Supplied::Kept(_)) => None,
-            None => entry.storage.load.map(|path| self.unit.text.beside(path).into()),
-        }
+            None => entry
+                .storage
+                .load
+                .map(|path| self.data_path(entry, path))
+                .transpose()
+                .at("load")?
+                .map(Cow::Owned),
+        })
+    }
+
+    /// What a `load` or `save` means. Only in a list do braces hold an expression.
+    fn data_path(&self, entry: &Entry<'a, '_>, written: &str) -> Outcome<PathBuf> {
+        let path = if entry.member.is_some() { self.fill_in(written)?.into() } else { Cow::from(written) };
+        let is_stream = split_key(Path::new(&*path)).0 == Path::new(Outputs::STDOUT);
+        Ok(if is_stream { PathBuf::from(&*path) } else { self.unit.text.beside(&path) })
     }
 
     /// What is known so far of the entry's shape.
@@ -276,8 +350,8 @@ impl<'a> Lowering<'a> {
         }
     }
 
-    /// `name` is the entry's index in the namespace.
-    fn declare_buffer(&mut self, entry: &mut Entry<'a, '_>, name: usize) -> Outcome {
+    fn declare_buffer(&mut self, entry: &mut Entry<'a, '_>) -> Outcome<BufferIndex> {
+        let name = entry.buffer_name();
         let shape = self.shape(entry).at(entry.axes_key())?;
         let Some(ty) = entry.ty else { return fail("it needs a `type`, such as \"f32\"") };
         if byte_count(ty, &shape).is_none_or(|bytes| bytes as u64 > limits::BUFFER_BYTES) {
@@ -286,23 +360,21 @@ impl<'a> Lowering<'a> {
                 .at(entry.axes_key());
         }
         let buffer = match (entry.format, &shape[..shape.len() - entry.channels().iter().len()]) {
-            (None, _) => self.builder().buffer(entry.name, ty, &shape),
-            (Some(format), &[height, width]) => {
-                self.builder().image(entry.name, format, [width, height].into())
-            }
+            (None, _) => self.builder().buffer(&name, ty, &shape),
+            (Some(format), &[height, width]) => self.builder().image(&name, format, [width, height].into()),
             (Some(format), &[depth, height, width]) => {
-                self.builder().image(entry.name, format, ImageSize::from([width, height, depth]))
+                self.builder().image(&name, format, ImageSize::from([width, height, depth]))
             }
             _ => return fail("an image's `size` is [width, height] or [width, height, depth]").at("size"),
         };
-        self.names[name] = Meaning::Buffer(buffer.id);
+        if entry.member.is_none() {
+            // Its own `tiles` and `data` may use its extent.
+            self.names.insert(entry.name, Meaning::Buffer(buffer.id));
+        }
 
         let contents = self.contents(entry, ty)?;
-        let load = self.data_file(entry).map(Cow::into_owned);
-        let save = entry.storage.save.map(|path| match path {
-            Outputs::STDOUT => path.into(),
-            _ => self.unit.text.beside(path),
-        });
+        let load = self.data_file(entry)?.map(Cow::into_owned);
+        let save = entry.storage.save.map(|path| self.data_path(entry, path)).transpose().at("save")?;
         let mut builder = self.builder();
         if entry.storage.input {
             builder.mark_input(buffer);
@@ -321,7 +393,8 @@ impl<'a> Lowering<'a> {
             let grid = self.sizes(tiles).at("tiles")?;
             self.builder().tile(buffer, &grid).at("tiles")?;
         }
-        check_buffer_count(self.data().buffers.len())
+        check_buffer_count(self.data().buffers.len())?;
+        Ok(buffer.id)
     }
 
     /// How many tiles the entry has, as far as can be told before any is made.
@@ -372,6 +445,17 @@ impl<'a> Lowering<'a> {
         ty.encode(value, bytes).ok_or_else(|| Mistake::DoesNotFit { value: value.to_string(), ty })?;
         Ok(value)
     }
+}
+
+/// On a cluster, only the first rank has the standard input that the command was given.
+fn unread_stdin(wanted: Wanted<'_>) -> Outcome<Loaded> {
+    let shape = wanted.shape.and_then(|shape| shape.iter().copied().collect::<Option<Vec<_>>>());
+    let Some((ty, shape)) = wanted.ty.zip(shape) else {
+        return fail(
+            "only the first rank can read standard input, so give this buffer its `type` and whole `shape`",
+        );
+    };
+    Ok(Loaded { ty, shape, contents: Contents::Unread })
 }
 
 pub(super) fn check_buffer_count(count: usize) -> Outcome {

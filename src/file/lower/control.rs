@@ -63,10 +63,11 @@ impl<'a> Lowering<'a> {
     }
 
     fn condition(&self, condition: &Target) -> Outcome<Condition> {
-        let Target::Whole(text) = condition else { return Ok(self.handle(condition)?.into()) };
-        match self.names.get(text.as_str()) {
-            Some(Meaning::Buffer(_)) => Ok(self.handle(condition)?.into()),
-            _ => Ok(Condition(self.term(&Num::Text(text.clone()))?)),
+        match condition {
+            Target::Whole(text) if !self.names_buffer(text) => {
+                Ok(Condition(self.term(&Num::Text(text.clone()))?))
+            }
+            _ => Ok(self.handle(condition)?.into()),
         }
     }
 

@@ -26,10 +26,17 @@ pub(super) enum Supplied<'a> {
     },
 }
 
+/// The list and the position that a name such as `blurred[2]` gives.
+pub(super) fn split_member(name: &str) -> Option<(&str, usize)> {
+    let (list, position) = name.strip_suffix(']')?.rsplit_once('[')?;
+    Some((list, position.parse().ok()?))
+}
+
 /// Refuses a name that is no buffer or image of the file.
 pub(super) fn check_declared(unit: &Unit, buffer: &str) -> Outcome {
     let declared = unit.file.buffers.names().chain(unit.file.images.names());
-    if declared.clone().any(|name| name == buffer) {
+    let list = split_member(buffer).map(|(list, _)| list);
+    if declared.clone().any(|name| name == buffer || Some(name) == list) {
         Ok(())
     } else {
         Err(unknown("buffer", buffer, declared))

@@ -68,6 +68,8 @@ pub(super) type Names<'a> = IndexMap<&'a str, Meaning<'a>, FxBuildHasher>;
 pub(super) enum Meaning<'a> {
     Value(Term),
     Buffer(BufferIndex),
+    /// An entry with a `count`.
+    Buffers(Vec<BufferIndex>),
     /// A param that nothing has needed yet. It may depend on shape names, and shapes on it.
     Param(&'a Num),
     /// A param whose value is being worked out.

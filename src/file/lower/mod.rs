@@ -10,6 +10,7 @@ mod buffers;
 mod control;
 mod given;
 mod instance;
+mod lists;
 mod lowering;
 mod names;
 mod nodes;

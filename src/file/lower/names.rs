@@ -180,12 +180,15 @@ impl<'a> Lowering<'a> {
         match self.names.get(name) {
             Some(Meaning::Buffer(id)) => Ok(*id),
             Some(Meaning::Undeclared) => fail(format!("`{name}` must be declared before its extent is used")),
+            Some(Meaning::Buffers(_)) => fail(format!("`{name}` has a `count`; pick one, as in `{name}[0]`")),
             Some(_) => fail(format!("`{name}` is a number, but a buffer is needed")),
-            None => Err(unknown(
-                "buffer",
-                name,
-                self.unit.file.buffers.names().chain(self.unit.file.images.names()),
-            )),
+            None => self.member(name).unwrap_or_else(|| {
+                Err(unknown(
+                    "buffer",
+                    name,
+                    self.unit.file.buffers.names().chain(self.unit.file.images.names()),
+                ))
+            }),
         }
     }
 }

@@ -6,10 +6,11 @@ use std::path::Path;
 use super::lowering::Lowering;
 use crate::clc::Outline;
 use crate::file::error::{At, Fault, Outcome, fail, line_at, unknown};
-use crate::file::syntax::Program;
+use crate::file::expr::{self, Meanings};
+use crate::file::syntax::{Define, Entries, Names, Program, Verbatim};
 use crate::file::{FileError, limits, text};
 use crate::graph::ProgramDecl;
-use crate::types::Source;
+use crate::types::{Source, did_you_mean};
 
 impl<'a> Lowering<'a> {
     pub(super) fn programs(&mut self) -> Outcome {
@@ -17,15 +18,53 @@ impl<'a> Lowering<'a> {
             let source = self.source(name, program).at(name).at("programs")?;
             let options = program.options.as_deref().unwrap_or_default();
             let source = source.options(options).rebase_includes(&self.unit.text.beside(""));
+            let source = self.with_defines(source, program).at("defines").at(name).at("programs")?;
             self.builder().program(name, source);
         }
         Ok(())
     }
 
+    fn with_defines(&self, source: Source, program: &Program) -> Outcome<Source> {
+        let mut defines = program.defines.iter().flat_map(Entries::iter);
+        defines.try_fold(source, |source, (name, value)| self.define(source, name, value).at(name))
+    }
+
+    fn define(&self, source: Source, name: &str, value: &Define) -> Outcome<Source> {
+        Source::check_macro_name(name)?;
+        match value {
+            // Drivers disagree on quotes in options.
+            Define::Text(Verbatim { text }) if text.contains(|c: char| c.is_whitespace() || c == '"') => {
+                fail(
+                    "a define's `text` cannot hold a space or a quote; put it in a file at the start of `path`",
+                )
+            }
+            Define::Text(Verbatim { text }) => Ok(source.define_text(name, text)),
+            Define::Number(number) => match expr::lone_name(number.text()) {
+                Some(word) if self.value(word).is_err() && !self.names.contains_key(word) => {
+                    let hint = did_you_mean(word, self.names.keys());
+                    fail(format!(
+                        "`{word}` is no param or shape name; for OpenCL C, write {{ text = \"{word}\" }}{hint}"
+                    ))
+                }
+                _ => Ok(source.define(name, self.constant(number)?)),
+            },
+        }
+    }
+
     fn source(&self, name: &str, program: &Program) -> Outcome<Source> {
         let graph = &self.unit.text;
-        match (&program.path, &program.source) {
-            (Some(path), None) => {
+        let label = || {
+            let file = graph.path.file_name().unwrap_or_default().to_string_lossy();
+            graph.beside(&format!("{file} (programs.{})", name.replace(['/', '\\'], "_")))
+        };
+        match (program.path.as_ref().map(Names::as_slice), &program.source) {
+            (Some(paths @ [_, _, ..]), None) => {
+                for (index, path) in paths.iter().enumerate() {
+                    self.program_text(&graph.beside(path)).map_err(Fault::naming).at(index).at("path")?;
+                }
+                Ok(Source::of_files(paths.iter().map(|path| path.as_str())).path(label()))
+            }
+            (Some([path]), None) => {
                 let path = graph.beside(path);
                 let text = self.program_text(&path).map_err(Fault::naming).at("path")?;
                 Ok(Source::new(text).path(path))
@@ -33,11 +72,7 @@ impl<'a> Lowering<'a> {
             // Blank lines in front make a build log's lines those of the graph file.
             (None, Some(source)) => Ok(match graph.text.find(&**source) {
                 Some(at) => Source::new("\n".repeat(line_at(&graph.text, at) - 1) + source).path(&graph.path),
-                None => {
-                    let file = graph.path.file_name().unwrap_or_default().to_string_lossy();
-                    let label = format!("{file} (programs.{})", name.replace(['/', '\\'], "_"));
-                    Source::new(&**source).path(graph.beside(&label))
-                }
+                None => Source::new(&**source).path(label()),
             }),
             _ => fail("give either `path` or `source`"),
         }
@@ -109,7 +144,7 @@ fn defining_program(programs: &[ProgramDecl], kernel: &str) -> Outcome<usize> {
     match found[..] {
         [only] => Ok(only),
         [] => {
-            let hint = crate::types::did_you_mean(kernel, outlines.iter().flat_map(Outline::kernels));
+            let hint = did_you_mean(kernel, outlines.iter().flat_map(Outline::kernels));
             fail(format!(
                 "no program has a kernel `{kernel}` in its text (if a macro makes it, write {}){hint}",
                 qualified(0)

@@ -12,7 +12,7 @@ use std::path::Path;
 
 use self::names::{Taken, params};
 use self::nodes::numbers;
-use super::syntax::{self, File, Num, Text, Values};
+use super::syntax::{self, File, Names, Num, Text, Values};
 use super::{FileError, Format, Outputs, limits, text};
 use crate::graph::{BufferInfo, Contents, Graph, ProgramDecl};
 use crate::types::{ElementType, Number};
@@ -133,7 +133,9 @@ fn declare(file: &mut File, buffer: BufferInfo<'_>, entry: syntax::Buffer) {
         let syntax::Buffer { load, data, fill, input, output, save, .. } = entry;
         let size: Vec<_> = [size.width, size.height].into_iter().chain(size.depth).collect();
         let (format, size) = (Some(format.to_string().into()), Some(numbers(&size)));
-        file.images.0.push((name, syntax::Image { format, size, load, data, fill, input, output, save }));
+        let image =
+            syntax::Image { format, size, load, data, fill, input, output, save, ..Default::default() };
+        file.images.0.push((name, image));
     } else {
         let (r#type, shape) = (Some(declared.ty.to_string().into()), Some(numbers(declared.shape())));
         let tiles = declared.tiling().map(|tiling| numbers(&tiling.grid));
@@ -148,7 +150,7 @@ fn program(program: &ProgramDecl, folder: &Path) -> Result<syntax::Program, Stri
     let (mut entry, mut options) = (syntax::Program::default(), source.options.clone());
     match &source.path {
         Some(path) if text::read(path, limits::PROGRAM_BYTES).is_ok_and(|text| text == source.text) => {
-            entry.path = Some(relative(path, folder)?);
+            entry.path = Some(Names::One(relative(path, folder)?));
         }
         path => {
             entry.source = Some(source.text.trim_start_matches('\n').into());

@@ -9,8 +9,8 @@ mod value;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 pub(super) use value::{
-    Argument, ArgumentTable, Entries, Halo, List, Names, Num, Pair, Pattern, REDUCTIONS, Target, Text,
-    TileOf, Values,
+    Argument, ArgumentTable, Define, Entries, Halo, List, Names, Num, Pair, Pattern, REDUCTIONS, Target,
+    Text, TileOf, Values, Verbatim,
 };
 
 use crate::graph::NodeKind;
@@ -49,12 +49,14 @@ pub(crate) struct File {
 table! {
     /// An OpenCL C program: give `path` or `source`.
     Program {
-        /// Its file. `#include` finds files beside it.
-        path: Text,
+        /// Its file, or several that are read in order as one. `#include` finds files beside each.
+        path: Names,
         /// Its text.
         source: Text,
         /// Compiler options, such as `-D RADIUS=2`.
         options: Text,
+        /// Macros, whose values may follow params and shape names.
+        defines: Entries<Define>,
     }
 }
 
@@ -65,7 +67,11 @@ macro_rules! stored {
             $(#[$doc])*
             $name {
                 $($own)*
-                /// A .npy, .png or .bin file that it starts as.
+                /// Declares this many, called `name[0]`, `name[1]` and so on.
+                count: Num,
+                /// With `count`, names the position of each, for its shape and for braces in its paths.
+                index: Text,
+                /// A .npy, .npz:key, .png, .jpg, .tif or .bin file that it starts as, or `-` for standard input.
                 load: Text,
                 /// The values that it starts as.
                 data: Values,
@@ -75,7 +81,7 @@ macro_rules! stored {
                 input: bool,
                 /// It can be read after a run.
                 output: bool,
-                /// A .npy, .png or .bin file to write it to after the last run.
+                /// A .npy, .npz:key, .png, .jpg, .tif or .bin file to write it to after the last run.
                 save: Text,
             }
         }
@@ -83,6 +89,8 @@ macro_rules! stored {
         impl $name {
             pub fn storage(&self) -> Storage<'_> {
                 Storage {
+                    count: self.count.as_ref(),
+                    index: self.index.as_deref(),
                     load: self.load.as_deref(),
                     data: self.data.as_ref(),
                     fill: self.fill.as_ref(),
@@ -98,6 +106,8 @@ macro_rules! stored {
 /// Where the contents of a buffer or image come from and go.
 #[derive(Clone, Copy)]
 pub(super) struct Storage<'a> {
+    pub count: Option<&'a Num>,
+    pub index: Option<&'a str>,
     pub load: Option<&'a str>,
     pub data: Option<&'a Values>,
     pub fill: Option<&'a Num>,

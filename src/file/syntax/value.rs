@@ -145,6 +145,21 @@ pub(crate) struct Halo {
     pub halo: Num,
 }
 
+/// A macro's value: a number or an expression, or `{ text = "float" }`.
+#[derive(Debug, Serialize, JsonSchema)]
+#[serde(untagged)]
+pub(crate) enum Define {
+    Number(Num),
+    Text(Verbatim),
+}
+
+/// OpenCL C, which is passed on as it is.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Verbatim {
+    pub text: Text,
+}
+
 /// A name, or a list of names.
 #[derive(Debug, Serialize, JsonSchema)]
 #[serde(untagged)]
@@ -323,6 +338,8 @@ forms!(Argument, "a buffer's name, a number or a table", number: Argument::Bare,
     text: |text| Argument::Bare(Num::Text(text)), list: Argument::Vector, table: Argument::table);
 forms!(Target, "a buffer's name", text: Target::Whole, table: Target::Tile);
 forms!(Pattern, "\"element\" or { halo = rows }", text: Pattern::Word, table: Pattern::Halo);
+forms!(Define, "a number, an expression or { text = \"..\" }", number: Define::Number,
+    text: |text| Define::Number(Num::Text(text)), table: Define::Text);
 forms!(Names, "a name or a list of names", text: Names::One, list: Names::List);
 
 /// A table of named things, in the file's order. A name that comes twice is refused.

@@ -1,6 +1,6 @@
 //! Declares params and programs.
 
-use crate::graph::{Graph, GraphError, Param, ParamKind, Program};
+use crate::graph::{Expr, Graph, GraphError, Param, ParamKind, Program};
 use crate::types::{Element, Source};
 
 impl Graph {
@@ -26,5 +26,11 @@ impl Graph {
     /// its node declares.
     pub unsafe fn program(&mut self, name: &str, source: impl Into<Source>) -> Program {
         self.builder().program(name, source.into())
+    }
+
+    /// Defines a macro for a program, as `-D` does. Its value may follow [shape names](Self::size), and
+    /// each new value then costs a build.
+    pub fn define(&mut self, program: Program, name: &str, value: impl Into<Expr>) {
+        self.builder().define(program, name, value.into());
     }
 }

@@ -167,6 +167,6 @@ fn a_frame_in_a_format_that_cannot_be_read_is_refused() {
     let folder = with_frames(SCALE, &[("1.npy", &[1]), ("3.npy", &[3])]);
     folder.write("in/1.tif", "the original of 1.npy");
     assert!(folder.expect(0, "run g.toml --load x=in").err.contains("skipping 1.tif;"));
-    folder.write("in/2.JPG", "a frame");
-    assert!(folder.expect(2, "run g.toml --load x=in").err.contains("cannot read 2.JPG;"));
+    folder.write("in/2.WEBP", "a frame");
+    assert!(folder.expect(2, "run g.toml --load x=in").err.contains("cannot read 2.WEBP;"));
 }

@@ -1,5 +1,7 @@
 //! Declares a random graph, and with each node what it does to the model.
 
+mod elements;
+
 use clflow::graph::{Expr, NodeBuilder, NodeId, Program};
 use clflow::opencl::Foreign;
 use clflow::{Buffer, Graph, Local, Param, ReduceOp};
@@ -158,6 +160,7 @@ impl Generator {
         let mut body = Body::default();
         for _ in 0..nodes {
             match self.kinds[self.rng.usize(..self.kinds.len())] {
+                6 if self.rng.bool() => self.unusual(graph, &mut body),
                 0 | 6 => self.ranged(graph, &mut body),
                 kind @ 1..=5 => self.patterned(graph, &mut body, kind),
                 7 => (0..self.rng.u8(1..5))

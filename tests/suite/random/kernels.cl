@@ -50,3 +50,35 @@ kernel void accumulate(global const uint* in, uint n, global uint* into, uint bi
 kernel void parity(global const uint* in, global uint* flag) { *flag = *in >> 1 & 1; }
 
 kernel void decrement(global uint* flag) { --*flag; }
+
+kernel void masked(global uint* x, uint n, global const uint* mask) {
+    size_t i = get_global_id(0);
+    if (i < n) x[i] += mask ? mask[i] : 11;
+}
+
+kernel void bytes(global uchar* x, uint n) {
+    size_t i = get_global_id(0);
+    if (i < n) x[i] += 3;
+}
+
+typedef struct { uint once, twice, key; } Triple;
+
+kernel void to_triples(global const uint* in, global Triple* out, uint n) {
+    size_t i = get_global_id(0);
+    if (i < n) out[i] = (Triple){in[i], 2 * in[i], 9};
+}
+
+kernel void from_triples(global const Triple* in, global uint* out, uint n) {
+    size_t i = get_global_id(0);
+    if (i < n) out[i] = (in[i].once + in[i].twice) ^ in[i].key;
+}
+
+kernel void to_complex(global const uint* in, global float2* out, uint n) {
+    size_t i = get_global_id(0);
+    if (i < n) out[i] = (float2)((float)(in[i] & 0xffff), (float)(in[i] >> 16));
+}
+
+kernel void from_complex(global const float2* in, global uint* out, uint n) {
+    size_t i = get_global_id(0);
+    if (i < n) out[i] = (uint)in[i].x << 16 | (uint)in[i].y;
+}
