@@ -42,7 +42,7 @@ pub struct Arguments {
 
 pub fn main(arguments: &Arguments, watch: &Watch) -> Outcome {
     watch.saves_at_the_end();
-    let ranks = Ranks::join(arguments.mpi)?;
+    let ranks = Ranks::join(arguments.mpi, watch)?;
     let folders = ranks.together(|| arguments.folders())?;
     let job = Job { arguments, folders, ranks, watch };
     let ranks = &job.ranks;
@@ -103,7 +103,7 @@ impl Arguments {
 struct Job<'a> {
     arguments: &'a Arguments,
     folders: Option<Folders>,
-    ranks: Ranks,
+    ranks: Ranks<'a>,
     watch: &'a Watch,
 }
 

@@ -113,10 +113,15 @@ impl Watch {
         Ok(())
     }
 
+    /// Fixes the exit status. A stop that comes later ends the process with it, and says nothing.
+    pub fn settle(&self, status: u8) {
+        *self.status.lock() = Some(status);
+    }
+
     /// Reports how the command ended, and returns its exit status.
     pub fn finish(&self, outcome: Outcome) -> u8 {
         let status = outcome.as_ref().map_or_else(Failure::status, |()| 0);
-        *self.status.lock() = Some(status);
+        self.settle(status);
         // A build for a better plan may still be going on.
         remove_temporaries();
         if let Err(failure) = outcome {
