@@ -13,6 +13,7 @@ use crate::clc::moved::{Destination, literal};
 use crate::clc::preprocess::CONTRACT_ON;
 use crate::clc::syntax::{Callee, ExpressionKind, Function, Span, SymbolId, SymbolKind};
 use crate::clc::{Kernel, Parameter, Token, Unit, print};
+use crate::types::ElementType;
 
 /// What every generated program starts with.
 pub(crate) const PRELUDE: &str = include_str!("prelude.cl");
@@ -20,7 +21,7 @@ pub(crate) const PRELUDE: &str = include_str!("prelude.cl");
 const ITEM_PARAMETER: &str = "const clflow_item* clflow_it";
 
 /// How a copy of a kernel differs from the others.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Variant {
     /// The parameters that point to one private variable instead of to a buffer.
     pub registers: Vec<usize>,
@@ -28,6 +29,20 @@ pub(crate) struct Variant {
     pub alone: bool,
     /// How many rounds of each innermost loop the compiler is asked to write out.
     pub unroll: Option<usize>,
+    /// The accesses that go to a stencil's patch instead of to a buffer. They may be in helpers, so such a
+    /// copy is written with no others.
+    pub sites: Vec<Site>,
+}
+
+/// An expression `name[index]` that names a cell of a stencil's grid.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Site {
+    /// Its first and last tokens.
+    pub name: usize,
+    pub bracket: usize,
+    pub element: (ElementType, usize),
+    /// The kernel's parameter that `name` comes from, if it is always the same.
+    pub parameter: Option<usize>,
 }
 
 /// A function to make of a kernel. Its parameters are the work item, a pointer to a `NAME_locals` if the
@@ -48,13 +63,22 @@ struct Writer<'u> {
     askers: FxHashSet<SymbolId>,
     /// A pragma of the program's scope that starts each body instead, so that it reaches no other program.
     body_pragma: Option<&'u str>,
+    sites: &'u [Site],
     out: Vec<Token>,
 }
 
 /// Appends the copies of some of a program's kernels to `text`.
 pub(crate) fn write(unit: &Unit, prefix: &str, copies: &[KernelCopy<'_>], text: &mut String) {
     let used = unit.used_by(copies.iter().map(|copy| copy.kernel.item));
-    let mut writer = Writer { unit, prefix, askers: askers(unit, &used), body_pragma: None, out: Vec::new() };
+    let sites = copies.first().map_or(&[][..], |copy| &copy.variant.sites);
+    let mut writer = Writer {
+        unit,
+        prefix,
+        askers: askers(unit, &used, sites),
+        sites,
+        body_pragma: None,
+        out: Vec::new(),
+    };
     for (index, item) in unit.items.iter().enumerate() {
         let first = &*unit.tokens[item.span.start];
         // A program that shares with none may have other pragmas, which undo this one.
@@ -70,20 +94,28 @@ pub(crate) fn write(unit: &Unit, prefix: &str, copies: &[KernelCopy<'_>], text: 
     print(&writer.out, text);
 }
 
+/// The OpenCL C name of a vector, or of the scalar if `width` is 1.
+pub(crate) fn vector(scalar: &str, width: usize) -> String {
+    if width > 1 { format!("{scalar}{width}") } else { scalar.into() }
+}
+
 /// The type of a parameter that is passed by value, as [`write`] spells it.
 pub(crate) fn type_of(unit: &Unit, prefix: &str, parameter: &Parameter) -> String {
     let mut writer =
-        Writer { unit, prefix, askers: FxHashSet::default(), body_pragma: None, out: Vec::new() };
+        Writer { unit, prefix, askers: FxHashSet::default(), sites: &[], body_pragma: None, out: Vec::new() };
     writer.copy(parameter.span.start..unit[parameter.symbol].token, &Edits::default());
     writer.out.join(" ")
 }
 
-/// The functions among `items` that ask about the work item, or call one that does.
-fn askers(unit: &Unit, items: &BTreeSet<usize>) -> FxHashSet<SymbolId> {
+/// The functions among `items` that ask about the work item or hold a site, or call one that does.
+fn askers(unit: &Unit, items: &BTreeSet<usize>, sites: &[Site]) -> FxHashSet<SymbolId> {
     let mut callers = FxHashMap::<SymbolId, Vec<SymbolId>>::default();
     let mut unread = Vec::new();
     for &item in items {
         let Some(function) = &unit.items[item].function else { continue };
+        if sites.iter().any(|site| unit.items[item].span.contains(&site.name)) {
+            unread.push(function.symbol);
+        }
         for expression in unit.expressions_in(item) {
             match expression.kind {
                 ExpressionKind::Call { callee: Callee::Builtin(Builtin::Query(_)), .. } => {
@@ -169,7 +201,24 @@ impl Writer<'_> {
                 _ => {}
             }
         }
+        self.use_patch(item, &mut edits);
         edits
+    }
+
+    /// Sends an item's sites to the patch. Its loops are unrolled, so that each cell is at a constant distance.
+    fn use_patch(&self, item: usize, edits: &mut Edits) {
+        let tokens = &self.unit.tokens;
+        let span = self.unit.items[item].span.clone();
+        for site in self.sites.iter().filter(|site| span.contains(&site.name)) {
+            let parameter = site.parameter.map_or("CLFLOW_ANY".into(), |parameter| parameter.to_string());
+            let ty = vector(site.element.0.c_name(), site.element.1);
+            edits.insert(site.name, format!("CLFLOW_CELL({ty}, {parameter}, ({}", tokens[site.name]));
+            edits.insert(site.bracket, "]))".into());
+        }
+        let is_plain_loop = |&token: &usize| &*tokens[token] == "for" && !tokens[token - 1].starts_with('#');
+        for token in span.filter(|_| !self.sites.is_empty()).filter(is_plain_loop) {
+            edits.insert(token, "_Pragma(\"unroll\") for".into());
+        }
     }
 
     /// Copies a pragma, a declaration or a helper.
@@ -180,6 +229,9 @@ impl Writer<'_> {
             function.kernel_marks.iter().for_each(|mark| drop_all(mark.clone(), &mut edits));
             if self.askers.contains(&function.symbol) {
                 self.add_item_parameter(function, &mut edits);
+            }
+            if !self.sites.is_empty() {
+                self.say(&["__attribute__((always_inline))"]);
             }
         }
         match item.function.as_ref().and_then(|function| function.body.as_ref()) {

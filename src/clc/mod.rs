@@ -27,6 +27,7 @@ mod pointers;
 mod preprocess;
 pub(crate) mod specialize;
 mod splice;
+pub(crate) mod stencil;
 pub(crate) mod syntax;
 #[cfg(test)]
 mod tests;

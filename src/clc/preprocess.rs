@@ -34,6 +34,12 @@ pub(crate) struct Dialect {
 }
 
 impl Dialect {
+    /// Whether the compiler might round floats differently wherever the code around them differs.
+    pub fn may_reorder_floats(&self) -> bool {
+        self.only_for.is_some()
+            || ["math", "mad-enable", "signed-zeros"].iter().any(|it| self.options.contains(it))
+    }
+
     /// The options for generated code, whose warnings would only repeat those of its source.
     pub fn quiet_options(&self) -> String {
         format!("{} -w", self.options).trim().to_owned()

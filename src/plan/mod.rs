@@ -82,7 +82,7 @@ pub use block::Traffic;
 pub use dependencies::Dependencies;
 pub(crate) use machine::eligible::Eligibility;
 pub use machine::{Connection, DeviceDescription, Machine, MachineError, Speed};
-pub use options::{Chain, Options, Split};
+pub use options::{Chain, FuseStencils, Options, Split};
 pub use result::Plan;
 pub use simulate::{Load, Simulation};
 pub(crate) use state::State;

@@ -30,6 +30,19 @@ pub enum Chain {
     Never,
 }
 
+/// When kernels that read their neighbours are fused, across kernels and the rounds of a loop.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum FuseStencils {
+    /// On CPUs, when there is enough work to repay a build.
+    #[default]
+    Auto,
+    /// Whenever that is safe, on the drivers that are trusted with it.
+    Always,
+    /// Never.
+    Never,
+}
+
 /// How to plan. None of these changes a result.
 #[derive(Clone, Debug)]
 pub struct Options {
@@ -41,6 +54,7 @@ pub struct Options {
     pub(crate) any_size: bool,
     pub(crate) split: Split,
     pub(crate) chain: Chain,
+    pub(crate) stencils: FuseStencils,
     pub(crate) memory_limit: Option<u64>,
     pub(crate) queues: u8,
     pub(crate) download_outputs: bool,
@@ -57,6 +71,7 @@ impl Default for Options {
             any_size: false,
             split: Split::Auto,
             chain: Chain::Auto,
+            stencils: FuseStencils::Auto,
             memory_limit: None,
             queues: 16,
             download_outputs: true,
@@ -97,6 +112,12 @@ impl Options {
     #[must_use]
     pub fn chain(self, chain: Chain) -> Self {
         Self { chain, ..self }
+    }
+
+    /// When stencils are fused.
+    #[must_use]
+    pub fn fuse_stencils(self, stencils: FuseStencils) -> Self {
+        Self { stencils, ..self }
     }
 
     /// Uses at most this many bytes of each device's memory, evicting data to the host as needed.

@@ -27,6 +27,8 @@ pub(crate) struct Trust {
     /// Its compiler fuses a product into a sum only within one expression, so that the code around a copy
     /// of a kernel cannot change how that rounds.
     pub steady_rounding: bool,
+    /// A copy of a kernel that is given constant ids and made-up 64-bit addresses computes the same bits.
+    pub stencils: bool,
 }
 
 /// Faults and habits that the OpenCL layer works around.
@@ -64,6 +66,7 @@ impl Trust {
         moved_pointers: false,
         waiting_groups: false,
         steady_rounding: false,
+        stencils: false,
     };
     /// Everything that happens within one work-group.
     const WITHIN_GROUPS: Self = Self {
@@ -72,6 +75,7 @@ impl Trust {
         moved_pointers: true,
         waiting_groups: false,
         steady_rounding: true,
+        stencils: true,
     };
 }
 
@@ -91,7 +95,7 @@ impl Quirks {
 }
 
 const NVIDIA: KnownDriver = KnownDriver {
-    trust: Trust { waiting_groups: true, steady_rounding: false, ..Trust::WITHIN_GROUPS },
+    trust: Trust { waiting_groups: true, steady_rounding: false, stencils: false, ..Trust::WITHIN_GROUPS },
     quirks: Quirks {
         mixes_build_logs: true,
         late_events: true,

@@ -16,7 +16,7 @@ const MAX_FACTS: usize = 2;
 
 /// The integers from `low` to `high`, both included.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Interval {
+pub(in crate::clc) struct Interval {
     pub low: i128,
     pub high: i128,
 }

@@ -36,7 +36,7 @@ pub(super) struct Pointer<'u> {
 
 /// In the order in which C prefers them for the result of an operator.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum IntegerType {
+pub(in crate::clc) enum IntegerType {
     Char,
     UnsignedChar,
     Short,
@@ -95,8 +95,13 @@ impl IntegerType {
     }
 }
 
-/// The type and value of an integer literal. `None` for any other.
+/// An integer literal. `None` for any other.
 pub(super) fn literal(token: &str) -> Option<Integer> {
+    typed_literal(token).map(|(value, ty)| Integer { form: value.into(), ty })
+}
+
+/// The value and type of an integer literal. `None` for any other.
+pub(in crate::clc) fn typed_literal(token: &str) -> Option<(i128, IntegerType)> {
     let value = i128::from(operators::integer(token)? as u64);
     let is_unsigned = token.contains(['u', 'U']);
     let is_long = token.contains(['l', 'L']);
@@ -108,7 +113,7 @@ pub(super) fn literal(token: &str) -> Option<Integer> {
         (IntegerType::UnsignedLong, is_unsigned || !is_decimal),
     ];
     let (ty, _) = choices.into_iter().find(|&(ty, is_allowed)| is_allowed && value <= ty.exact().high)?;
-    Some(Integer { form: value.into(), ty })
+    Some((value, ty))
 }
 
 /// The bytes of a type, if all devices agree on them.

@@ -44,8 +44,8 @@ pub(super) fn prefix(program: usize) -> String {
 }
 
 impl Callees {
-    /// `chains` says whether counted loops might be chained.
-    pub fn new(work: &Work, builds: &Builds, machine: &Machine, chains: bool) -> Self {
+    /// `chains` says whether counted loops might be chained, and `wants_all` whether any launch might be taken.
+    pub fn new(work: &Work, builds: &Builds, machine: &Machine, chains: bool, wants_all: bool) -> Self {
         let mut sources = FxHashMap::default();
         let programs = work.programs.iter().enumerate();
         let firsts: Vec<_> =
@@ -62,8 +62,10 @@ impl Callees {
         for id in work.node_ids() {
             let in_loop = in_loop[id.index()];
             let patterned = || work.accesses(id).iter().any(|access| access.is_divided());
-            if let Some(launch) =
-                work.node(id).launch().filter(|launch| in_loop || is_narrow(launch) || patterned())
+            if let Some(launch) = work
+                .node(id)
+                .launch()
+                .filter(|launch| wants_all || in_loop || is_narrow(launch) || patterned())
             {
                 *launches.entry(firsts[launch.program as usize]).or_default() += 1;
             }

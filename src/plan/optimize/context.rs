@@ -3,6 +3,7 @@
 use super::callee::Callees;
 use super::generated::Generated;
 use super::notes::Notes;
+use super::stencils::Stencils;
 use crate::plan::ir::Work;
 use crate::plan::machine::builds::Builds;
 use crate::plan::machine::eligible::Eligibility;
@@ -17,6 +18,7 @@ pub(super) struct Optimizer<'a> {
     pub options: &'a Options,
     pub builds: &'a Builds,
     pub callees: Callees,
+    pub stencils: Stencils,
     pub generated: Generated,
     pub notes: Notes,
 }

@@ -12,6 +12,8 @@ use crate::clc::{Asks, Dialect, Unit};
 use crate::graph::{Argument, Scalar, Term};
 use crate::types::{ElementType, Source};
 
+const STENCIL_PRELUDE: &str = include_str!("stencil/prelude.cl");
+
 pub(super) struct Generated {
     /// The index that their launches have for a program, until they are linked.
     pub program: u32,
@@ -226,19 +228,27 @@ impl Generated {
             self.kernels[name].text.write(name, &mut kernels);
             calls.extend(self.kernels[name].calls.iter().copied());
         }
-        let mut programs = BTreeMap::<usize, Vec<&Function>>::new();
-        for function in calls.into_iter().map(|id| &self.functions[id]) {
-            programs.entry(function.callee.program).or_default().push(function);
-        }
+        // By the prefix of their helpers. Each copy for a stencil has helpers of its own.
+        let mut programs = BTreeMap::<String, Vec<&Function>>::new();
         let mut text = PRELUDE.to_owned();
-        for (&program, functions) in &programs {
+        if calls.iter().any(|&id| !self.functions[id].variant.sites.is_empty()) {
+            text += STENCIL_PRELUDE;
+        }
+        for function in calls.into_iter().map(|id| &self.functions[id]) {
+            let is_shared = function.variant.sites.is_empty();
+            let prefix =
+                if is_shared { prefix(function.callee.program) } else { format!("{}_", function.name) };
+            programs.entry(prefix).or_default().push(function);
+        }
+        for (prefix, functions) in &programs {
+            let Callee { program, unit, .. } = &*functions[0].callee;
             let copies = functions.iter().map(|Function { name, callee, variant }| KernelCopy {
                 name,
                 kernel: &callee.kernel,
                 variant,
             });
             _ = writeln!(text, "\n// From program {program}.");
-            copy::write(&functions[0].callee.unit, &prefix(program), &copies.collect::<Vec<_>>(), &mut text);
+            copy::write(unit, prefix, &copies.collect::<Vec<_>>(), &mut text);
         }
         text += &kernels;
         let units = programs.values().map(|functions| &*functions[0].callee.unit);

@@ -8,6 +8,7 @@ mod batch;
 mod callee;
 mod chain;
 mod context;
+mod counter;
 mod duration;
 mod flat;
 mod fuse;
@@ -20,6 +21,8 @@ mod notes;
 mod private;
 mod rename;
 mod split;
+mod stencil;
+mod stencils;
 mod step;
 mod swaps;
 mod unroll;
@@ -32,6 +35,7 @@ use self::context::Optimizer;
 use self::generated::Generated;
 use self::link::Unbuilt;
 use self::notes::Notes;
+use self::stencils::Stencils;
 use crate::plan::ir::Work;
 use crate::plan::machine::builds::Builds;
 use crate::plan::note::Note;
@@ -94,7 +98,8 @@ fn run_passes(
         machine,
         options,
         builds,
-        callees: Callees::new(work, builds, machine, chains),
+        callees: Callees::new(work, builds, machine, chains, stencil::suits(options, machine)),
+        stencils: Stencils::default(),
         generated: Generated::new(work.programs.len() as u32),
         notes: Notes::default(),
     };
@@ -104,6 +109,8 @@ fn run_passes(
     while is_for_one_size && let Some(unrolled) = unroll::unroll(&mut optimizer, &work) {
         work = Cow::Owned(unrolled);
     }
+    work = stencil::fuse_loops(&mut optimizer, &work).map_or(work, Cow::Owned);
+    work = stencil::fuse_blocks(&mut optimizer, &work).map_or(work, Cow::Owned);
     // Splitting needs to know what each fused node consists of, so nothing may come between the two.
     let fused = fuse::fuse(&mut optimizer, &work);
     work = fused.work.map_or(work, Cow::Owned);

@@ -10,7 +10,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::callee::{Callee, Callees, prefix};
 use super::generated::{Generated, Parameters, ulong};
-use crate::clc::copy::{self, Variant};
+use crate::clc::copy::{self, Variant, vector};
 use crate::clc::{Asks, Parameter, Reason, Space};
 use crate::graph::{Access, Argument, BufferIndex, Launch, Scalar};
 use crate::plan::ir::{AccessSum, Work, WorkId, WorkOp, position};
@@ -231,7 +231,8 @@ impl Wide {
         for stage in &self.stages {
             let registers =
                 stage.buffers().filter(|&(_, index)| usages[&stage.accesses[index].buffer].fits_register);
-            let variant = Variant { registers: registers.map(|each| each.0).collect(), alone, unroll: None };
+            let variant =
+                Variant { registers: registers.map(|each| each.0).collect(), alone, ..Variant::default() };
             let function = generated.function(&stage.callee, variant);
             code.call(stage, &function, &names, &usages, &accesses);
         }
@@ -266,11 +267,6 @@ fn reach(
 /// The scalar type and the width of the vector that `lanes` elements make.
 fn cell(ty: ElementType, lanes: usize) -> (ElementType, usize) {
     (ty.scalar(), lanes * ty.size() / ty.scalar().size())
-}
-
-/// The OpenCL C name of a vector, or of the scalar if `width` is 1.
-fn vector(scalar: &str, width: usize) -> String {
-    if width > 1 { format!("{scalar}{width}") } else { scalar.into() }
 }
 
 /// What makes the statement after it depend on all these tests.

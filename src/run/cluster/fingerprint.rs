@@ -134,9 +134,9 @@ impl Digest {
 }
 
 pub(super) fn parts(data: &Declarations, settings: &RuntimeBuilder, cluster: &Cluster) -> [u64; PARTS.len()] {
-    let Options { policy, optimize, split, chain, memory_limit, queues, download_outputs, .. } =
+    let Options { policy, optimize, split, chain, stencils, memory_limit, queues, download_outputs, .. } =
         &settings.options;
-    let options = (policy.name(), optimize, split, chain, memory_limit, queues, download_outputs);
+    let options = (policy.name(), optimize, split, chain, stencils, memory_limit, queues, download_outputs);
     [
         Digest::of(|digest| {
             digest.add((env!("CARGO_PKG_VERSION"), cfg!(target_endian = "big"), usize::BITS))

@@ -79,7 +79,7 @@ fn cautious_argument(argument: &Value) -> Value {
     let declared =
         ["read", "write", "read_write", "overwrite"].into_iter().find_map(|mode| argument.get(mode));
     match declared.unwrap_or(argument).as_str() {
-        Some(buffer) if !matches!(buffer, "key" | "9 - round") => json!({ "read_write": buffer }),
+        Some(buffer) if buffer != "key" && !buffer.contains("round") => json!({ "read_write": buffer }),
         _ => argument.clone(),
     }
 }

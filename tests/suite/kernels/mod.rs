@@ -4,6 +4,7 @@ mod divisions;
 mod graph;
 mod indices;
 mod source;
+mod stencils;
 
 use std::path::PathBuf;
 

@@ -10,6 +10,7 @@ mod memory;
 mod ordinary;
 mod programs;
 mod split;
+mod stencil;
 mod tune;
 mod vectors;
 

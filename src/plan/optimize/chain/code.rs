@@ -11,10 +11,10 @@ use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::rc::Rc;
 
-use super::counter::Counter;
 use crate::graph::{Access, Argument, Catalog, Launch, Mode, Scalar, Term};
 use crate::plan::ir::{AccessSum, Work, position};
 use crate::plan::optimize::context::Optimizer;
+use crate::plan::optimize::counter::Counter;
 use crate::plan::optimize::generated::{Generated, ItemCode, Parameters};
 use crate::plan::optimize::step::WrappedNode;
 use crate::types::ElementType;

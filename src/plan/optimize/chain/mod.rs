@@ -4,15 +4,14 @@
 //! which has only a work-group's barrier to order them. Here [`code`] orders whole launches on the device.
 
 mod code;
-mod counter;
 
 use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 
 use self::code::ChainStep;
-use self::counter::Counter;
 use super::context::Optimizer;
+use super::counter::{self, Counter};
 use super::home::{Home, is_generated};
 use super::step::WrappedNode;
 use super::swaps::Permutation;

@@ -1,0 +1,288 @@
+//! Finds out whether a launch is a stencil: one in which each work item writes only its own cell of a
+//! grid, from cells at fixed distances, and all but those near the border do the same.
+//!
+//! A distance is that between two indices, so the grid is taken to be wound on itself: the cell after
+//! the end of a row starts the next, and the cell after the last is the first. A clamped, mirrored or
+//! wrapped border is then only a place where the distances are different.
+
+mod arithmetic;
+mod expression;
+mod geometry;
+mod trace;
+
+use std::array::from_fn;
+use std::collections::BTreeMap;
+
+pub(crate) use self::geometry::{Affine, Cuboid, Margin, Point};
+use self::trace::{Action, Launched, Tap, Trace};
+use super::copy::Site;
+use super::footprint::Geometry;
+use super::syntax::ExpressionKind;
+use super::{Kernel, Parameter, Reason, Space, Unit};
+use crate::types::ElementType;
+
+/// A read that reaches further than this along an axis is not of a neighbour.
+const MAX_RADIUS: i64 = 32;
+/// Generated code adds a grid's size to an index twice over, in an `int`.
+const MAX_CELLS: i64 = 1 << 29;
+
+/// A launch to be read as a stencil.
+pub(crate) struct Candidate<'c> {
+    pub unit: &'c Unit,
+    pub kernel: &'c Kernel,
+    pub geometry: Geometry<'c>,
+    /// For each parameter, its value if it is a fixed integer.
+    pub integers: &'c [Option<i128>],
+    /// For each parameter, how many targets its buffer holds. 0 if it takes none.
+    pub lengths: &'c [i64],
+}
+
+/// What a launch does to a grid. Its points are cells.
+#[derive(Debug)]
+pub(crate) struct Stencil {
+    pub extents: Point,
+    /// The global id, along each axis of the launch, of a cell's work item.
+    pub ids: [Affine; 3],
+    /// No work item outside this has any effect.
+    pub active: Cuboid,
+    /// The work items in this differ only in where they read and write.
+    pub interior: Cuboid,
+    /// Whether a work item reaches round the end of an axis.
+    pub wraps: bool,
+    /// For each parameter.
+    pub roles: Vec<Role>,
+    /// The expressions that name a cell of a field.
+    pub sites: Vec<Site>,
+}
+
+/// What a stencil does with a parameter.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Role {
+    /// It is a value, or a pointer that is never used.
+    None,
+    /// It points to a cell for each work item. Those within `reach` are read, and only the item's own is written.
+    Field { reach: Option<Margin>, writes: bool },
+    /// It points to anything else that is only read. In the interior, each access moves with the work item by
+    /// these slopes.
+    Table { slopes: [i128; 3] },
+    /// It is used only by atomic functions, wherever data says.
+    Accumulator,
+}
+
+/// A launch's traces, and where their work items are in a grid.
+struct Placed<'p> {
+    candidate: &'p Candidate<'p>,
+    /// Those in the active box, each with one line of its work items if it is thin.
+    lines: Vec<(Cuboid, &'p Trace)>,
+    interior: &'p Trace,
+    active: Cuboid,
+    grid: Cuboid,
+    /// The index of a work item's own cell.
+    own: Affine,
+    /// From a work item's coordinates to its cell's.
+    shift: Point,
+}
+
+impl Candidate<'_> {
+    /// `flat_extents` are those of the grid that a launch of one axis is taken to run through, row by row.
+    pub fn read(&self, flat_extents: Option<Point>) -> Result<Stencil, Reason> {
+        let Kernel { parameters, cooperates, casts_pointers, .. } = self.kernel;
+        let is_plain =
+            |parameter: &Parameter| parameter.element.is_some_and(|(ty, _)| ty != ElementType::F16);
+        if *cooperates || *casts_pointers {
+            return Err("its kernel uses barriers or local memory, or casts a pointer".into());
+        }
+        if !parameters.iter().all(is_plain) {
+            return Err("its kernel takes an image, a struct or a `half`".into());
+        }
+        let mut launch = self.launch().ok_or("its launch is too large")?;
+        let mut ids = [0, 1, 2].map(Affine::coordinate);
+        if let Some(extents) = flat_extents {
+            let grid = Cuboid::of_extents(extents);
+            let spare = Cuboid { start: [grid.volume(), 0, 0], ..launch };
+            let covers_grid = launch.start == [0; 3] && launch.volume() >= grid.volume();
+            if !covers_grid || self.trace(ids, spare)?.iter().any(has_effect) {
+                return Err("its launch does not match its grid".into());
+            }
+            ids = [Affine::index(extents), 0.into(), 0.into()];
+            launch = grid;
+        }
+        let traces = self.trace(ids, launch)?;
+        let placed = Placed::new(self, &traces)?;
+        placed.stencil(ids)
+    }
+
+    /// The global ids of its work items.
+    fn launch(&self) -> Option<Cuboid> {
+        let Geometry { global, offset, .. } = self.geometry;
+        let items = global.iter().try_fold(1_usize, |items, &size| items.checked_mul(size))?;
+        let is_small = global.iter().chain(offset).chain([&items]).all(|&size| size <= MAX_CELLS as usize);
+        let point =
+            |sizes: &[usize], beyond| from_fn(|axis| sizes.get(axis).map_or(beyond, |&size| size as i64));
+        is_small.then(|| Cuboid::of_extents(point(global, 1)).moved(point(offset, 0)))
+    }
+
+    fn trace(&self, ids: [Affine; 3], whole: Cuboid) -> Result<Vec<Trace>, Reason> {
+        let Self { unit, kernel, geometry, integers, .. } = *self;
+        Launched { unit, kernel, geometry, integers, ids }.trace(whole)
+    }
+}
+
+fn has_effect(trace: &Trace) -> bool {
+    trace.taps.iter().any(|tap| tap.action != Action::Read)
+}
+
+/// Divides a box on the border into lines along it. In a clamped or mirrored border, each line has its own
+/// distances.
+fn lines_of(cuboid: Cuboid, interior: Cuboid) -> Vec<Cuboid> {
+    let is_thin = |&axis: &usize| cuboid.extents()[axis] <= MAX_RADIUS.min(interior.extents()[axis] - 1);
+    let mut lines = vec![cuboid];
+    for axis in (0..3).filter(is_thin) {
+        lines = lines.iter().flat_map(|line| line.slices(axis)).collect();
+    }
+    lines
+}
+
+/// The shortest way from one cell to another whose index is `distance` more.
+fn offset_between(distance: i128, extents: Point) -> Point {
+    let mut rest = distance;
+    extents.map(|extent| {
+        let extent = i128::from(extent);
+        let along = (rest + extent / 2).rem_euclid(extent) - extent / 2;
+        rest = (rest - along) / extent;
+        along as i64
+    })
+}
+
+/// The extents of the grid of `cells` in which an index has these slopes.
+fn extents_by_slopes(slopes: [i128; 3], cells: i64) -> Option<Point> {
+    let cells = i128::from(cells);
+    let [1, row, plane] = slopes else { return None };
+    let row = if row == 0 { cells } else { row };
+    let plane = if plane == 0 { cells } else { plane };
+    let fits = 0 < row && row <= plane && plane <= cells && plane % row == 0 && cells % plane == 0;
+    fits.then(|| [row, plane / row, cells / plane].map(|extent| extent as i64))
+}
+
+impl<'p> Placed<'p> {
+    fn new(candidate: &'p Candidate<'p>, traces: &'p [Trace]) -> Result<Self, Reason> {
+        const NO_GRID: &str = "its work items do not each write one cell of a grid";
+        let effective = || traces.iter().filter(|trace| has_effect(trace));
+        let active = effective().map(|trace| trace.cuboid).reduce(Cuboid::hull).ok_or(NO_GRID)?;
+        let interior = effective().max_by_key(|trace| trace.cuboid.volume()).ok_or(NO_GRID)?;
+        // A kernel that only accumulates is placed by what it reads.
+        let moving = || interior.taps.iter().filter(|tap| tap.place.offset.slopes != [0; 3]);
+        let anchor =
+            moving().find(|tap| tap.action == Action::Write).or(moving().next()).ok_or(NO_GRID)?.place;
+        let cells = candidate.lengths[anchor.parameter];
+        let extents = extents_by_slopes(anchor.offset.slopes, cells).filter(|_| cells <= MAX_CELLS);
+        let extents = extents.ok_or(NO_GRID)?;
+        let grid = Cuboid::of_extents(extents);
+        let shift = offset_between(anchor.offset.constant, extents);
+        if !grid.contains(&active.moved(shift)) {
+            return Err(NO_GRID.into());
+        }
+        let index = Affine::index(extents);
+        let own = index.plus(index.at(shift).into());
+        let mut lines = Vec::new();
+        for trace in traces.iter().filter(|trace| trace.cuboid.intersection(&active).volume() > 0) {
+            lines.extend(lines_of(trace.cuboid, interior.cuboid).into_iter().map(|line| (line, trace)));
+        }
+        Ok(Self { candidate, lines, interior, active, grid, own, shift })
+    }
+
+    fn stencil(&self, ids: [Affine; 3]) -> Result<Stencil, Reason> {
+        let roles = (0..self.candidate.lengths.len()).map(|parameter| self.role(parameter));
+        let roles: Vec<_> = roles.collect::<Result<_, _>>()?;
+        let is_field = |tap: &Tap| matches!(roles[tap.place.parameter], Role::Field { .. });
+        let leaves_grid = |line: &Cuboid, tap: &Tap| {
+            let cells = line.moved(self.shift).intersection(&self.grid);
+            self.offset(line, tap).is_some_and(|offset| !self.grid.contains(&cells.moved(offset)))
+        };
+        let back = self.shift.map(|distance| -distance);
+        Ok(Stencil {
+            extents: self.grid.end,
+            ids: ids.map(|id| Affine { constant: id.at(back), ..id }),
+            active: self.active.moved(self.shift),
+            interior: self.interior.cuboid.moved(self.shift),
+            wraps: self.taps().any(|(line, tap)| is_field(tap) && leaves_grid(line, tap)),
+            sites: self.sites(&roles)?,
+            roles,
+        })
+    }
+
+    fn taps(&self) -> impl Iterator<Item = (&Cuboid, &'p Tap)> {
+        self.lines.iter().flat_map(|(line, trace)| trace.taps.iter().map(move |tap| (line, tap)))
+    }
+
+    /// How far a tap is from the work item's own cell, if it is of a neighbour's.
+    fn offset(&self, line: &Cuboid, tap: &Tap) -> Option<Point> {
+        let cells = self.grid.volume();
+        let (low, high) = tap.place.offset.bounds(line).into_inner();
+        let is_cell = self.candidate.lengths[tap.place.parameter] == cells && 0 <= low && high < cells.into();
+        let distance = tap.place.offset.minus(self.own).value_in(line);
+        let offset = offset_between(distance.filter(|_| is_cell && !tap.place.is_indirect)?, self.grid.end);
+        offset.iter().all(|distance| distance.abs() <= MAX_RADIUS).then_some(offset)
+    }
+
+    fn role(&self, parameter: usize) -> Result<Role, Reason> {
+        let Candidate { unit, kernel, .. } = self.candidate;
+        let taps = || self.taps().filter(|(_, tap)| tap.place.parameter == parameter);
+        let does = |action| taps().any(|(_, tap)| tap.action == action);
+        if kernel.parameters[parameter].space != Space::Global || taps().next().is_none() {
+            return Ok(Role::None);
+        }
+        let near = |(line, tap): (&Cuboid, &Tap)| match (tap.action, self.offset(line, tap)?) {
+            (Action::Read, offset) => Some(Some(Margin::reaching(offset))),
+            (Action::Write, [0, 0, 0]) => Some(None),
+            _ => None,
+        };
+        if let Some(reaches) = taps().map(near).collect::<Option<Vec<_>>>() {
+            let reach = reaches.into_iter().flatten().reduce(Margin::max);
+            return Ok(Role::Field { reach, writes: does(Action::Write) });
+        }
+        let inner_taps = self.interior.taps.iter().filter(|tap| tap.place.parameter == parameter);
+        let mut all_slopes = inner_taps.map(|tap| tap.place.offset.slopes);
+        let slopes = all_slopes.next().unwrap_or_default();
+        let moves_as_one = all_slopes.all(|others| others == slopes);
+        match (does(Action::Read), does(Action::Write), does(Action::Atomic)) {
+            (true, false, false) if moves_as_one => Ok(Role::Table { slopes }),
+            (false, false, true) if moves_as_one && slopes == [0; 3] => Ok(Role::Accumulator),
+            _ => {
+                let name = unit.name(kernel.parameters[parameter].symbol);
+                Err(format!("it uses `{name}` neither near a work item's own cell nor as a table"))
+            }
+        }
+    }
+
+    fn sites(&self, roles: &[Role]) -> Result<Vec<Site>, Reason> {
+        let Candidate { unit, kernel, .. } = self.candidate;
+        let is_field = |parameter: usize| matches!(roles[parameter], Role::Field { .. });
+        let mut sites = BTreeMap::<usize, Site>::new();
+        for (_, tap) in self.taps().filter(|(_, tap)| is_field(tap.place.parameter)) {
+            let parameter = tap.place.parameter;
+            let brackets = match &unit[tap.site].kind {
+                ExpressionKind::Index { base, brackets, .. }
+                    if matches!(unit[*base].kind, ExpressionKind::Name(_))
+                        && unit.meanings[brackets.start - 1].is_some() =>
+                {
+                    brackets
+                }
+                _ => return Err("it reaches a cell other than as `name[index]`".into()),
+            };
+            let element = kernel.parameters[parameter].element.expect("every parameter is plain");
+            let name = brackets.start - 1;
+            let site = Site { name, bracket: brackets.end - 1, element, parameter: Some(parameter) };
+            let known = sites.entry(name).or_insert(site);
+            known.parameter = known.parameter.filter(|&known| known == parameter);
+        }
+        let is_shared = |tap: &Tap| match &unit[tap.site].kind {
+            ExpressionKind::Index { brackets, .. } => sites.contains_key(&(brackets.start - 1)),
+            _ => false,
+        };
+        if self.taps().any(|(_, tap)| !is_field(tap.place.parameter) && is_shared(tap)) {
+            return Err("one of its helpers reads both a grid and a table".into());
+        }
+        Ok(sites.into_values().collect())
+    }
+}

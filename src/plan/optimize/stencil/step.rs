@@ -1,0 +1,165 @@
+//! One node of a group of stencils, and what it does to the group's fields.
+
+use std::rc::Rc;
+
+use crate::clc::Reason;
+use crate::clc::stencil::{Margin, Point, Role, Stencil};
+use crate::graph::{Access, Argument, BufferIndex, Launch, Mode};
+use crate::plan::ir::{Work, WorkId, WorkOp};
+use crate::plan::optimize::callee::Callee;
+use crate::plan::optimize::context::Optimizer;
+
+#[derive(Clone)]
+pub(super) struct Step {
+    pub id: WorkId,
+    pub kind: StepKind,
+}
+
+#[derive(Clone)]
+pub(super) enum StepKind {
+    Kernel(Stage),
+    Copy { from: BufferIndex, to: BufferIndex },
+    Swap([BufferIndex; 2]),
+}
+
+/// A launch that is a stencil.
+#[derive(Clone)]
+pub(super) struct Stage {
+    pub callee: Rc<Callee>,
+    pub stencil: Rc<Stencil>,
+    pub launch: Launch,
+    /// The parameters that it uses.
+    pub operands: Vec<Operand>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Operand {
+    pub parameter: usize,
+    pub access: Access,
+    pub role: Role,
+}
+
+/// A step's write to a field.
+pub(super) struct Write {
+    pub buffer: BufferIndex,
+    /// Whether nothing is left of what was there.
+    pub replaces: bool,
+}
+
+fn is_whole(work: &Work, access: &Access) -> bool {
+    let buffer = work.buffer(access.buffer);
+    access.range() == (0..buffer.len) && buffer.image().is_none()
+}
+
+impl Step {
+    /// `grids` are the extents that a launch of one axis may be running through.
+    pub fn new(
+        optimizer: &mut Optimizer<'_>,
+        work: &Work,
+        id: WorkId,
+        grids: &[Point],
+    ) -> Result<Self, Reason> {
+        let kind = match (&work.node(id).op, work.accesses(id)) {
+            (WorkOp::Kernel(launch), _) => StepKind::Kernel(Stage::new(optimizer, work, id, launch, grids)?),
+            (WorkOp::Copy, [from, to, ..]) if is_whole(work, from) && is_whole(work, to) => {
+                StepKind::Copy { from: from.buffer, to: to.buffer }
+            }
+            (WorkOp::Swap, [first, second, ..]) if is_whole(work, first) => {
+                StepKind::Swap([first.buffer, second.buffer])
+            }
+            _ => return Err("it is no kernel, whole copy or swap".into()),
+        };
+        Ok(Self { id, kind })
+    }
+
+    pub fn stage(&self) -> Option<&Stage> {
+        if let StepKind::Kernel(stage) = &self.kind { Some(stage) } else { None }
+    }
+
+    pub fn operands(&self) -> &[Operand] {
+        self.stage().map_or(&[], |stage| &stage.operands)
+    }
+
+    /// The two fields of a copy or a swap.
+    pub fn pair(&self) -> Option<[BufferIndex; 2]> {
+        match self.kind {
+            StepKind::Kernel(_) => None,
+            StepKind::Copy { from, to } => Some([from, to]),
+            StepKind::Swap(both) => Some(both),
+        }
+    }
+
+    /// The fields that it reads, and how far from each cell. A swap has none.
+    pub fn reads(&self) -> Vec<(BufferIndex, Margin)> {
+        if let StepKind::Copy { from, .. } = self.kind {
+            return vec![(from, Margin::default())];
+        }
+        let read = |operand: &Operand| match operand.role {
+            Role::Field { reach, .. } => Some((operand.access.buffer, reach?)),
+            _ => None,
+        };
+        self.operands().iter().filter_map(read).collect()
+    }
+
+    /// A swap has none.
+    pub fn writes(&self, work: &Work) -> Vec<Write> {
+        let stage = match &self.kind {
+            StepKind::Kernel(stage) => stage,
+            StepKind::Copy { to, .. } => return vec![Write { buffer: *to, replaces: true }],
+            StepKind::Swap(_) => return Vec::new(),
+        };
+        let is_everywhere = stage.stencil.active.extents() == stage.stencil.extents;
+        let write = |Operand { access, .. }: &Operand| Write {
+            buffer: access.buffer,
+            replaces: is_everywhere && access.mode == Mode::Overwrite && is_whole(work, access),
+        };
+        stage
+            .operands
+            .iter()
+            .filter(|it| matches!(it.role, Role::Field { writes: true, .. }))
+            .map(write)
+            .collect()
+    }
+
+    /// Whether each of its work items must run exactly once.
+    pub fn accumulates(&self) -> bool {
+        self.operands().iter().any(|operand| operand.role == Role::Accumulator)
+    }
+}
+
+impl Stage {
+    fn new(
+        optimizer: &mut Optimizer<'_>,
+        work: &Work,
+        id: WorkId,
+        launch: &Launch,
+        grids: &[Point],
+    ) -> Result<Self, Reason> {
+        let callee = optimizer.callees.of(launch)?;
+        if callee.unit.dialect.may_reorder_floats() || callee.unit.contracts_across_statements() {
+            return Err("its program lets the compiler round as it likes".into());
+        }
+        let accesses = work.accesses(id);
+        let mut read = |extents| optimizer.stencils.read(work, &callee, launch, accesses, extents);
+        let mut flat_grids = grids.iter().filter(|_| launch.global.len() == 1);
+        let stencil = match flat_grids.find_map(|&extents| read(Some(extents)).ok()) {
+            Some(stencil) => stencil,
+            None => read(None)?,
+        };
+        let mut operands = Vec::new();
+        for (parameter, (argument, &role)) in launch.arguments.iter().zip(&stencil.roles).enumerate() {
+            if let (Argument::Buffer(index), false) = (argument, role == Role::None) {
+                operands.push(Operand { parameter, access: accesses[*index as usize], role });
+            }
+        }
+        let breaks_promise = |operand: &Operand| match operand.role {
+            Role::Field { writes: true, .. } => matches!(operand.access.mode, Mode::Read | Mode::Reduce(_)),
+            Role::Accumulator => operand.access.mode == Mode::Read,
+            _ => false,
+        };
+        if operands.iter().any(breaks_promise) {
+            return Err("it does not use its buffers as declared".into());
+        }
+        Ok(Self { callee, stencil, launch: launch.clone(), operands })
+    }
+}

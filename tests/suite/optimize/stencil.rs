@@ -1,0 +1,105 @@
+//! Which stencils are fused, and what that saves. The random ones in `kernels` test the results further.
+
+use clflow::file::Loader;
+use clflow::plan::FuseStencils;
+use clflow::{Options, view};
+
+use crate::support::builder;
+
+const KERNELS: &str = "
+#define XY int x = get_global_id(0), y = get_global_id(1);
+#define AT(i, j) in[clamp(y + (j), 0, n - 1) * n + clamp(x + (i), 0, n - 1)]
+kernel void start(global float* out, int n) { XY out[y * n + x] = (x * 7 + y * 13) % 31; }
+kernel void blur(global float* in, global float* out, int n) {
+    XY out[y * n + x] = 0.2f * (AT(0, 0) + AT(-2, 0) + AT(2, 0) + AT(0, -2) + AT(0, 2));
+}
+kernel void placed(global float* in, global float* out, int n) { XY out[y * n + x] = AT(1, 0) + x; }
+kernel void weighted(global float* in, global float* out, int n) {
+    XY float sum = 0;
+    for (int i = -2; i <= 2; i++) sum += exp(-0.3f * i * i) * AT(i, 0);
+    out[y * n + x] = sum;
+}
+kernel void flipped(global float* in, global float* out, int n) { XY out[y * n + x] = in[x * n + y]; }
+kernel void count(global float* in, global uint* bins) { atomic_inc(bins + (int)in[get_global_id(0)]); }
+";
+
+/// What a run of a graph gave.
+struct Outcome {
+    outputs: Vec<Vec<u8>>,
+    launches: u64,
+    report: String,
+}
+
+fn launch(kernel: &str, from: &str, to: &str) -> String {
+    format!(r#"{{ kernel = "{kernel}", global = ["n", "n"], args = ["{from}", "{to}", "n"] }}"#)
+}
+
+/// `a` has a pattern of numbers before `nodes` run.
+fn run(side: usize, nodes: &str, options: Options) -> Outcome {
+    let text = format!(
+        r#"
+        nodes = [{{ kernel = "start", global = ["n", "n"], args = ["a", "n"] }}, {nodes}]
+        params = {{ n = {side}, steps = 7 }}
+        programs.main.source = '''{KERNELS}'''
+        [buffers]
+        a = {{ type = "f32", shape = ["n", "n"], output = true }}
+        t = {{ type = "f32", shape = ["n", "n"] }}
+        out = {{ type = "f32", shape = ["n", "n"], output = true }}
+        bins = {{ type = "u32", shape = [32], output = true }}
+        "#
+    );
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("graph.toml");
+    std::fs::write(&path, text).unwrap();
+    // SAFETY: each kernel stays within its buffers.
+    let document = unsafe { Loader::new().open(path.as_path()) }.unwrap();
+    let graph = document.graph();
+    let mut pipeline = builder(1).options(options).build().unwrap().compile(graph).unwrap();
+    let launches = pipeline.run().unwrap().traffic.launches;
+    let outputs = graph.buffers().filter(|buffer| buffer.is_output());
+    let outputs = outputs.map(|buffer| pipeline.get_bytes(buffer.id()).unwrap().to_vec()).collect();
+    Outcome { outputs, launches, report: view::plan_text(pipeline.plan()) }
+}
+
+/// Also checks the results against those with no optimiser.
+fn fuse(nodes: &str) -> Outcome {
+    let fused = run(200, nodes, Options::new().fuse_stencils(FuseStencils::Always));
+    assert!(fused.outputs == run(200, nodes, Options::new().optimize(false)).outputs, "{}", fused.report);
+    fused
+}
+
+#[test]
+fn a_producer_its_consumer_and_a_histogram_take_one_launch() {
+    let count = r#"{ kernel = "count", global = ["n * n"], args = ["out", "bins"] }"#;
+    let fused = fuse(&[&launch("blur", "a", "t"), &launch("blur", "t", "out"), count].join(", "));
+    assert_eq!(fused.launches, 2, "{}", fused.report);
+}
+
+#[test]
+fn rounds_share_a_launch_whether_they_swap_or_copy() {
+    for between in [r#"{ swap = ["a", "t"] }"#, r#"{ copy = { from = "t", to = "a" } }"#] {
+        let fused =
+            fuse(&format!(r#"{{ repeat = "steps", body = [{}, {between}] }}"#, launch("blur", "a", "t")));
+        assert!(fused.launches <= 3 && fused.report.contains("fused as stencils"), "{}", fused.report);
+    }
+}
+
+#[test]
+fn a_kernel_that_a_patch_would_change_is_left_alone_and_the_plan_says_why() {
+    for (kernel, why) in [
+        ("placed", "uses its place for more than finding its neighbours"),
+        ("weighted", "might round its constants differently"),
+        ("flipped", "`t` changes, and is not used only near"),
+    ] {
+        let fused = fuse(&[launch("blur", "a", "t"), launch(kernel, "t", "out")].join(", "));
+        assert!(fused.launches == 3 && fused.report.contains(why), "{}", fused.report);
+    }
+}
+
+#[test]
+fn by_default_only_enough_work_is_fused() {
+    let nodes = [launch("blur", "a", "t"), launch("blur", "t", "out")].join(", ");
+    assert_eq!(run(200, &nodes, Options::new()).launches, 3);
+    assert_eq!(run(1100, &nodes, Options::new()).launches, 2);
+    assert_eq!(run(1100, &nodes, Options::new().fuse_stencils(FuseStencils::Never)).launches, 3);
+}
