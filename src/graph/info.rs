@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::{
     BufferId, BufferIndex, Declarations, Graph, GraphError, Mistake, NodeId, NodeKind, Op, Param, ParamKind,
-    Subject,
+    Scope, Subject,
 };
 use crate::types::{ElementType, Number, did_you_mean};
 
@@ -141,6 +141,15 @@ impl Graph {
     pub fn nodes(&self) -> impl Iterator<Item = NodeId> {
         let data = self.declared();
         data.node_ids().filter(|&id| !matches!(data.node(id).op, Op::Else | Op::End))
+    }
+
+    /// Whether data decides how often some loop goes round, so that one run says little of the next's length.
+    pub fn has_open_ended_loops(&self) -> bool {
+        let is_open_ended = |scope: &Scope| match scope {
+            Scope::Repeat { rounds, .. } => rounds.reads_buffers(),
+            other => other.kind() == NodeKind::While,
+        };
+        self.declared().nodes.iter().any(|node| matches!(&node.op, Op::Begin(scope) if is_open_ended(scope)))
     }
 
     /// What `node` does.

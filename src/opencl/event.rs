@@ -36,8 +36,27 @@ impl Context {
     /// # Safety
     /// `raw` must be a valid `cl_event`.
     pub unsafe fn adopt_event(&self, device: usize, raw: RawHandle) -> Result<Event> {
+        // SAFETY: the caller vouches for it.
+        unsafe { Event::adopt(self.session(device)?, raw) }
+    }
+}
+
+impl Queue {
+    /// As [`Context::adopt_event`], for this queue's device.
+    ///
+    /// # Safety
+    /// `raw` must be a valid `cl_event`.
+    pub unsafe fn adopt_event(&self, raw: RawHandle) -> Result<Event> {
+        // SAFETY: the caller vouches for it.
+        unsafe { Event::adopt(&self.object().session, raw) }
+    }
+}
+
+impl Event {
+    /// # Safety
+    /// `raw` must be a valid `cl_event`, or null.
+    unsafe fn adopt(session: &Arc<Session>, raw: RawHandle) -> Result<Self> {
         ensure!(!raw.is_null(), "the cl_event is null");
-        let session = self.session(device)?;
         let driver = session.driver();
         let theirs = ManuallyDrop::new(cl::Event::new(raw));
         session.check_adoptable(driver.call("clGetEventInfo", || theirs.context())?, "cl_event")?;
@@ -50,11 +69,9 @@ impl Context {
             }
         }
         driver.call("clRetainEvent", || status(driver.entry.api.clRetainEvent(raw)))?;
-        Ok(Event::new(raw, Origin::Foreign(session.clone())))
+        Ok(Self::new(raw, Origin::Foreign(session.clone())))
     }
-}
 
-impl Event {
     #[inline]
     fn new(raw: RawHandle, origin: Origin) -> Self {
         let event = Self { native: ManuallyDrop::new(cl::Event::new(raw)), origin };

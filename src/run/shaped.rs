@@ -99,6 +99,22 @@ impl Pipeline {
         }
     }
 
+    /// The shape to give an input so that it agrees with what has been set since the last run: its
+    /// [`shape`](Self::shape), but with the new value of each name.
+    ///
+    /// # Errors
+    /// As [`shape`](Self::shape), if that is needed for some axis.
+    pub fn next_shape(&self, buffer: BufferId) -> Result<Vec<usize>> {
+        let (Some(sizes), Some(axes)) = (&self.sizes, self.axes(self.resolve_any(buffer)?)) else {
+            return self.shape(buffer).map(<[_]>::to_vec);
+        };
+        let extent = |(position, axis): (usize, &Axis)| {
+            let given = if let Axis::Name(name) = *axis { sizes.given_value(name) } else { axis.fixed() };
+            given.map_or_else(|| self.shape(buffer).map(|shape| shape[position]), Ok)
+        };
+        axes.iter().enumerate().map(extent).collect()
+    }
+
     /// Takes the sizes of the inputs now, as the next run would. Then [`plan`](Self::plan) is for those.
     ///
     /// # Errors

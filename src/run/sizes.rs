@@ -139,6 +139,16 @@ impl Sizes {
         self.spare.extend(released.map(|waiting| waiting.memory));
     }
 
+    /// The value that has been given to a name since the last run, by itself or as an axis.
+    pub fn given_value(&self, name: usize) -> Option<usize> {
+        let extent = |waiting: &Waiting| {
+            let axes = self.graph.names.axes(waiting.buffer)?;
+            let position = axes.iter().position(|axis| matches!(axis, Axis::Name(it) if *it == name))?;
+            Some(waiting.shape[position])
+        };
+        self.chosen[name].or_else(|| self.waiting.iter().find_map(extent))
+    }
+
     pub fn choose(&mut self, name: usize, value: usize) {
         self.chosen[name] = Some(value);
     }

@@ -5,9 +5,12 @@
 use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-/// Calls user code, and returns the message of its panic as an error.
+type Cause = Box<dyn std::error::Error + Send + Sync>;
+
+/// Calls user code, and returns the message of its panic as an error. A payload that is itself a boxed error
+/// is kept, which is how a binding's callback fails with its language's exception.
 #[inline]
-pub(crate) fn catch<T>(call: impl FnOnce() -> T) -> Result<T, String> {
+pub(crate) fn catch<T>(call: impl FnOnce() -> T) -> Result<T, Cause> {
     catch_unwind(AssertUnwindSafe(call)).map_err(describe)
 }
 
@@ -20,7 +23,11 @@ pub(crate) fn discard<T>(value: T) {
 }
 
 #[cold]
-fn describe(payload: Box<dyn Any + Send>) -> String {
+fn describe(payload: Box<dyn Any + Send>) -> Cause {
+    let payload = match payload.downcast::<Cause>() {
+        Ok(cause) => return *cause,
+        Err(other) => other,
+    };
     let literal = payload.downcast_ref::<&str>().copied();
     let formatted = payload.downcast_ref::<String>().map(String::as_str);
     let message = match literal.or(formatted) {
@@ -28,5 +35,5 @@ fn describe(payload: Box<dyn Any + Send>) -> String {
         None => "it panicked".into(),
     };
     discard(payload);
-    message
+    message.into()
 }

@@ -7,13 +7,14 @@ use crate::opencl::{Event, Foreign, Memory, Queue};
 use crate::plan::Plan;
 use crate::plan::ir::WorkId;
 use crate::run::error::catch;
-use crate::types::Number;
+use crate::types::{ElementType, Number};
 
 pub(in crate::run) struct ForeignCall {
     function: ForeignFunction,
     /// By their indices among the resources, which may give another memory for each frame.
     memories: Vec<u32>,
     shapes: Vec<Vec<usize>>,
+    types: Vec<ElementType>,
     scalars: Vec<Term>,
 }
 
@@ -28,6 +29,7 @@ impl ForeignCall {
             function: function.clone(),
             memories: (0..accesses.len()).map(memory).collect::<Result<_, _>>()?,
             shapes: accesses.iter().map(|access| data.buffer(access.buffer).shape().to_vec()).collect(),
+            types: accesses.iter().map(|access| data.buffer(access.buffer).ty).collect(),
             scalars: data.node(origin).options().scalars.iter().map(|(_, term)| term.clone()).collect(),
         })
     }
@@ -47,8 +49,14 @@ impl ForeignCall {
         let start = queue.barrier(waits, true)?.expect("an event was asked for");
         // A driver need not start a queue's work for the sake of another queue that waits for it.
         queue.flush()?;
-        let call =
-            Foreign { queue, memory: &memory, shapes: &self.shapes, scalars: &scalars, waits: &[&start] };
+        let call = Foreign {
+            queue,
+            memory: &memory,
+            shapes: &self.shapes,
+            types: &self.types,
+            scalars: &scalars,
+            waits: &[&start],
+        };
         let end = catch(|| (self.function)(call))??;
         Ok(queue.barrier(end.as_ref().as_slice(), signals)?)
     }

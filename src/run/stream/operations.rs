@@ -194,8 +194,17 @@ impl Stream {
         let memory = accesses.iter().map(memory).collect::<Result<Vec<_>>>()?;
         let shape = |access: &Access| self.graph.declared().buffer(access.buffer).shape().to_vec();
         let shapes: Vec<_> = accesses.iter().map(shape).collect();
+        let types: Vec<_> =
+            accesses.iter().map(|access| self.graph.declared().buffer(access.buffer).ty).collect();
         let call = move |queue: &Queue, start: &Event| {
-            function(Foreign { queue, memory: &memory, shapes: &shapes, scalars: &[], waits: &[start] })
+            function(Foreign {
+                queue,
+                memory: &memory,
+                shapes: &shapes,
+                types: &types,
+                scalars: &[],
+                waits: &[start],
+            })
         };
         let work = Work::Foreign(site.device().expect("a pin names devices"), Box::new(call));
         self.enqueue(NodeKind::Kernel, name.into(), site, &accesses, work);

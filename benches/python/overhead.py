@@ -1,0 +1,146 @@
+"""What the Python package costs beside PyOpenCL: a small call, the import, and declaring many nodes.
+
+    python benches/python/overhead.py [DEVICE]
+
+DEVICE is an index from `clflow devices`. By default it is the first GPU, or else the first device.
+"""
+
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+from numpy.typing import NDArray
+
+import clflow
+
+SOURCE = """
+kernel void scale(global const float* x, global float* y, float gain) {
+    y[get_global_id(0)] = gain * x[get_global_id(0)];
+}
+kernel void square(global const float* x, global float* y) {
+    y[get_global_id(0)] = x[get_global_id(0)] * x[get_global_id(0)];
+}
+kernel void shift(global const float* x, global float* y) { y[get_global_id(0)] = x[get_global_id(0)] + 1; }
+"""
+LENGTH = 1000
+NODES = 100_000
+# The ways take turns, so that a change in the machine's speed reaches all alike. The first turn warms up.
+TURNS = 6
+CALLS_PER_TURN = 2000
+IMPORTS = 9
+
+Call = Callable[[NDArray[np.float32]], NDArray[Any]]
+
+
+def with_clflow(device: int) -> Call:
+    graph = clflow.Graph()
+    kernels = graph.program(SOURCE)
+    x, y = graph.input("x", np.float32, "n"), graph.output("y", np.float32, "n")
+    a, b = graph.buffer("a", np.float32, "n"), graph.buffer("b", np.float32, "n")
+    kernels.scale("n", None, x, a, 3.0)
+    kernels.square("n", None, a, b)
+    kernels.shift("n", None, b, y)
+    pipeline = graph.compile(devices=device)
+    return lambda x: pipeline.run(x=x)["y"]
+
+
+def with_pyopencl(device: int, *, pinned: bool) -> Call:
+    """Allocates and sets every argument ahead, and waits only once."""
+    context = cl.Context(
+        [[each for platform in cl.get_platforms() for each in platform.get_devices()][device]]
+    )
+    queue = cl.CommandQueue(context)
+    program = cl.Program(context, SOURCE).build()
+    x, a, b, y = (cl.Buffer(context, cl.mem_flags.READ_WRITE, 4 * LENGTH) for _ in range(4))
+    kernels = [cl.Kernel(program, name) for name in ("scale", "square", "shift")]
+    kernels[0].set_args(x, a, np.float32(3))
+    kernels[1].set_args(a, b)
+    kernels[2].set_args(b, y)
+    staging = cl.Buffer(context, cl.mem_flags.ALLOC_HOST_PTR, 8 * LENGTH)
+    flags = cl.map_flags.WRITE
+    up, down = cl.enqueue_map_buffer(queue, staging, flags, 0, (2, LENGTH), np.dtype(np.float32))[0]
+
+    def call(given: NDArray[np.float32], keeps_alive: object = (a, b)) -> NDArray[Any]:
+        if pinned:
+            up[:] = given
+        # Dropping this event would wait for it.
+        upload = cl.enqueue_copy(queue, x, up if pinned else given, is_blocking=False)
+        for kernel in kernels:
+            cl.enqueue_nd_range_kernel(queue, kernel, (LENGTH,), None)
+        result: NDArray[Any] = down if pinned else np.empty(LENGTH, np.float32)
+        cl.enqueue_copy(queue, result, y)
+        del upload
+        return result.copy() if pinned else result
+
+    return call
+
+
+def time_calls(ways: dict[str, Call]) -> dict[str, float]:
+    """The median seconds of a call of each."""
+    given = np.arange(LENGTH, dtype=np.float32)
+    times: dict[str, list[float]] = {name: [] for name in ways}
+    for _ in range(TURNS):
+        for name, call in ways.items():
+            np.testing.assert_allclose(call(given), (3 * given) ** 2 + 1)
+            for _ in range(CALLS_PER_TURN):
+                start = time.perf_counter()
+                call(given)
+                times[name].append(time.perf_counter() - start)
+    return {name: statistics.median(each[CALLS_PER_TURN:]) for name, each in times.items()}
+
+
+def time_import(module: str) -> float:
+    """The median seconds that a new interpreter takes to import it, after NumPy."""
+    code = f"import time, numpy; start = time.perf_counter(); import {module}; print(time.perf_counter() - start)"
+    return statistics.median(
+        float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(IMPORTS)
+    )
+
+
+def time_declaring() -> dict[str, float]:
+    """The seconds to declare many nodes of each kind."""
+    graph = clflow.Graph()
+    kernels = graph.program(SOURCE)
+    x, y = graph.buffer("x", np.float32, LENGTH), graph.buffer("y", np.float32, LENGTH)
+    kinds: dict[str, Callable[[], object]] = {
+        "kernels": lambda: kernels.scale((LENGTH,), None, x, y, 2.0),
+        "host functions": lambda: graph.host(print, x.read(), y.overwrite()),
+    }
+    times = {}
+    for kind, declare in kinds.items():
+        start = time.perf_counter()
+        for _ in range(NODES):
+            declare()
+        times[kind] = time.perf_counter() - start
+    return times
+
+
+def main() -> None:
+    devices = clflow.devices()
+    usual = next((device for device in devices if device.kind == "gpu"), devices[0])
+    device = devices[int(sys.argv[1])] if len(sys.argv) > 1 else usual
+    print(f"on {device.name}")
+    calls = time_calls(
+        {
+            "clflow": with_clflow(device.index),
+            "PyOpenCL": with_pyopencl(device.index, pinned=False),
+            "PyOpenCL, pinned": with_pyopencl(device.index, pinned=True),
+        }
+    )
+    for name, seconds in calls.items():
+        print(
+            f"three kernels on {LENGTH} floats, {name}: {seconds * 1e6:.1f} us, {seconds / calls['clflow']:.2f}x"
+        )
+    for module in ("clflow", "pyopencl"):
+        print(f"import {module}, after NumPy: {time_import(module) * 1e3:.1f} ms")
+    for kind, seconds in time_declaring().items():
+        print(f"declaring {NODES} {kind}: {seconds:.2f} s")
+
+
+if __name__ == "__main__":
+    main()
