@@ -32,7 +32,8 @@ impl Plan {
     ) -> Result<Self, GraphError> {
         let Bound { graph, mut notes } = bind(graph, builds, options.refuses_faults)?;
         let expanded = expand(&graph, machine, options);
-        let Optimized { work: optimized, notes: mut remarks } = optimize(&expanded, machine, options, builds);
+        let Optimized { work: optimized, notes: mut remarks, pays_after } =
+            optimize(&expanded, machine, options, builds);
 
         let arrange = |work: Work| {
             let judge = Eligibility { work: &work, machine, builds: builds.for_graph(&work), options };
@@ -62,6 +63,7 @@ impl Plan {
             placement,
             layout,
             notes,
+            optimizing_pays_after: pays_after,
             builds: builds.clone(),
         })
     }

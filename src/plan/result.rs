@@ -26,6 +26,8 @@ pub struct Plan {
     pub(crate) placement: Placement,
     pub(crate) layout: Layout,
     pub(crate) notes: Vec<Note>,
+    /// How many runs would repay the build for something that the optimiser left undone.
+    pub(crate) optimizing_pays_after: Option<f64>,
     /// What was known of its programs when it was made.
     pub(crate) builds: Builds,
 }
@@ -104,6 +106,11 @@ impl Plan {
 
 /// What the executor and the views ask.
 impl Plan {
+    /// How many runs would repay a plan that costs more to set up.
+    pub(crate) fn pays_after(&self) -> Option<f64> {
+        self.placement.pays_after().into_iter().chain(self.optimizing_pays_after).reduce(f64::min)
+    }
+
     #[inline]
     pub(crate) fn arrangement(&self) -> Arrangement<'_> {
         let Self { work, machine, options, placement, layout, .. } = self;

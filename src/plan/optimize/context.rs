@@ -21,6 +21,8 @@ pub(super) struct Optimizer<'a> {
     pub stencils: Stencils,
     pub generated: Generated,
     pub notes: Notes,
+    /// As in [`Optimized`](super::Optimized).
+    pub pays_after: Option<f64>,
 }
 
 impl<'a> Optimizer<'a> {
@@ -34,6 +36,16 @@ impl<'a> Optimizer<'a> {
             builds: self.builds.for_graph(work),
             options: self.options,
         }
+    }
+
+    /// Whether the runs that are expected would repay an outlay. If not, a later plan is to think again.
+    pub fn repays(&mut self, outlay_us: f64, saved_us_per_run: f64) -> bool {
+        let runs = outlay_us / saved_us_per_run;
+        let repays = self.machine.learned.runs.is_none_or(|expected| runs <= expected);
+        if !repays {
+            self.pays_after = Some(self.pays_after.map_or(runs, |other| other.min(runs)));
+        }
+        repays
     }
 
     pub fn always_splits(&self) -> bool {

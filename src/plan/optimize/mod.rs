@@ -60,6 +60,8 @@ pub(super) struct Optimized {
     /// `None` if no pass changed anything.
     pub work: Option<Work>,
     pub notes: Vec<Note>,
+    /// How many runs would repay the build for something that was left undone.
+    pub pays_after: Option<f64>,
 }
 
 /// Runs the passes, and again without the nodes of each generated kernel that is known not to build.
@@ -82,7 +84,7 @@ pub(super) fn optimize(work: &Work, machine: &Machine, options: &Options, builds
             notes.extend(unbuilt.nodes.first().map(|&node| Note { node, text }));
         }
         if !any_new {
-            return Optimized { work: None, notes };
+            return Optimized { notes, ..Optimized::default() };
         }
     }
 }
@@ -102,6 +104,7 @@ fn run_passes(
         stencils: Stencils::default(),
         generated: Generated::new(work.programs.len() as u32),
         notes: Notes::default(),
+        pays_after: None,
     };
     // Borrowed until a pass changes it.
     let mut work = Cow::Borrowed(work);
@@ -121,10 +124,10 @@ fn run_passes(
         }
     }
     let Cow::Owned(mut work) = work else {
-        return Ok(Optimized { work: None, notes: optimizer.notes.list });
+        return Ok(Optimized { work: None, notes: optimizer.notes.list, pays_after: optimizer.pays_after });
     };
     link::link(&mut work, &optimizer.generated, &optimizer.callees.dialect, builds)?;
-    Ok(Optimized { work: Some(work), notes: optimizer.notes.list })
+    Ok(Optimized { work: Some(work), notes: optimizer.notes.list, pays_after: optimizer.pays_after })
 }
 
 /// What to say instead of `notes` when the optimised work cannot be used.

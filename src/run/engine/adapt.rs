@@ -188,7 +188,7 @@ impl Engine {
         let options =
             if self.plan.options.any_size { &self.runtime.settings().options } else { &self.plan.options };
         let draft = Draft::after(&self.runtime, &self.plan, options, outlook)?;
-        let (machine, mut pays_after) = (draft.plan.machine.clone(), draft.plan.placement.pays_after());
+        let (machine, mut pays_after) = (draft.plan.machine.clone(), draft.plan.pays_after());
         let mut pays = demanded;
         if let Some(outlook) = outlook {
             let old = self.plan.predict_on(&machine);

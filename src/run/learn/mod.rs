@@ -140,7 +140,8 @@ impl Learner {
         {
             return None;
         }
-        let adapts = plan.placement.had_choice() || may_split(plan) || !is_chain(plan);
+        let adapts =
+            plan.placement.had_choice() || may_split(plan) || !is_chain(plan) || plan.pays_after().is_some();
         let merges = plan.merges_launches();
         let review_price = RUN_PER_NODE * plan.graph.declared().nodes.len() as f64;
         let mut learner = Box::new(Self {
@@ -199,7 +200,7 @@ impl Learner {
         self.least = Measured::default();
         self.basis = plan.machine.clone();
         self.review_at = f64::INFINITY;
-        self.review_after(plan.placement.pays_after(), total);
+        self.review_after(plan.pays_after(), total);
     }
 
     /// The engine has changed plans. If the new one turns out slower than `former`, it goes back.

@@ -150,27 +150,33 @@ fn a_while_loop_ends_in_the_same_round() {
 
 #[test]
 fn by_default_only_short_kernels_on_a_known_gpu_are_chained() {
-    let chained = |graph: &Graph, platform: &str, options: Options| {
+    let chained = |graph: &Graph, platform: &str, chain: Chain| {
+        let may_chain = platform == "NVIDIA CUDA" && chain != Chain::Never;
+        let options = Options::new().chain(chain);
         let mut machine = Machine::with_gpus(1);
         machine.devices[0].platform = platform.into();
         let plan = Plan::new(graph, &machine, &options).unwrap();
         assert_eq!(plan.verify(), Ok(()));
-        view::plan_text(&plan).contains("chained")
+        let report = view::plan_text(&plan);
+        let is_chained = report.contains("chained");
+        // Where a loop could have been, the plan says why it was not.
+        assert!(is_chained || !may_chain || report.contains("not run as a chain: "), "{report}");
+        is_chained
     };
     let [short, long] = [N, 1 << 22].map(|len| ping_pong(len, 100).0);
-    assert!(chained(&short, "NVIDIA CUDA", Options::new()));
-    assert!(!chained(&short, "NVIDIA CUDA", Options::new().chain(Chain::Never)));
-    assert!(!chained(&long, "NVIDIA CUDA", Options::new()));
-    assert!(!chained(&short, "Portable Computing Language", Options::new()));
+    assert!(chained(&short, "NVIDIA CUDA", Chain::Auto));
+    assert!(!chained(&short, "NVIDIA CUDA", Chain::Never));
+    assert!(!chained(&long, "NVIDIA CUDA", Chain::Auto));
+    assert!(!chained(&short, "Portable Computing Language", Chain::Auto));
     for (rounds, local, wanted) in [(9, 256, true), (9, 32, false), (1, 256, false)] {
         let (mut graph, program) = graph();
         let x = words(&mut graph, "x", &[1]);
         graph.repeat(rounds, |graph, _| {
             _ = graph.kernel(program, "spin").global([N]).local([local]).args((x, 5))
         });
-        assert_eq!(chained(&graph, "NVIDIA CUDA", Options::new()), wanted, "{rounds} of {local}");
+        assert_eq!(chained(&graph, "NVIDIA CUDA", Chain::Auto), wanted, "{rounds} of {local}");
     }
-    assert!(!chained(&short, "another", Options::new().chain(Chain::Always)));
+    assert!(!chained(&short, "another", Chain::Always));
 }
 
 #[test]

@@ -1,10 +1,10 @@
 //! Which stencils are fused, and what that saves. The random ones in `kernels` test the results further.
 
-use clflow::file::Loader;
+use clflow::file::{Document, Loader};
 use clflow::plan::FuseStencils;
-use clflow::{Options, view};
+use clflow::{Options, Runtime, view};
 
-use crate::support::builder;
+use crate::support::{builder, context};
 
 const KERNELS: &str = "
 #define XY int x = get_global_id(0), y = get_global_id(1);
@@ -35,7 +35,7 @@ fn launch(kernel: &str, from: &str, to: &str) -> String {
 }
 
 /// `a` has a pattern of numbers before `nodes` run.
-fn run(side: usize, nodes: &str, options: Options) -> Outcome {
+fn open(side: usize, nodes: &str) -> Document {
     let text = format!(
         r#"
         nodes = [{{ kernel = "start", global = ["n", "n"], args = ["a", "n"] }}, {nodes}]
@@ -52,7 +52,11 @@ fn run(side: usize, nodes: &str, options: Options) -> Outcome {
     let path = folder.path().join("graph.toml");
     std::fs::write(&path, text).unwrap();
     // SAFETY: each kernel stays within its buffers.
-    let document = unsafe { Loader::new().open(path.as_path()) }.unwrap();
+    unsafe { Loader::new().open(path.as_path()) }.unwrap()
+}
+
+fn run(side: usize, nodes: &str, options: Options) -> Outcome {
+    let document = open(side, nodes);
     let graph = document.graph();
     let mut pipeline = builder(1).options(options).build().unwrap().compile(graph).unwrap();
     let launches = pipeline.run().unwrap().traffic.launches;
@@ -102,4 +106,16 @@ fn by_default_only_enough_work_is_fused() {
     assert_eq!(run(200, &nodes, Options::new()).launches, 3);
     assert_eq!(run(1100, &nodes, Options::new()).launches, 2);
     assert_eq!(run(1100, &nodes, Options::new().fuse_stencils(FuseStencils::Never)).launches, 3);
+}
+
+#[test]
+fn a_pipeline_that_learns_does_not_start_with_a_build_that_few_runs_would_not_repay() {
+    let nodes = [launch("blur", "a", "t"), launch("blur", "t", "out")].join(", ");
+    let document = open(1100, &nodes);
+    let cache = tempfile::tempdir().unwrap();
+    let context = context(1);
+    context.set_cache_dir(Some(cache.path().to_owned()));
+    let plan = Runtime::builder().devices(context).build().unwrap().plan(document.graph()).unwrap();
+    let report = view::plan_text(&plan);
+    assert!(report.contains("until more runs would repay the build"), "{report}");
 }

@@ -16,7 +16,7 @@ use super::home::{Home, is_generated};
 use super::step::WrappedNode;
 use super::swaps::Permutation;
 use super::{batch, private};
-use crate::clc::Asks;
+use crate::clc::{Asks, Reason};
 use crate::graph::{Access, Argument, Binary, Term, Unary};
 use crate::plan::cost::{self, Evidence};
 use crate::plan::dag::DagBuilder;
@@ -76,10 +76,13 @@ pub(super) fn suits(options: &Options, device: &DeviceDescription) -> bool {
 
 pub(super) fn chain(optimizer: &mut Optimizer<'_>, work: &Work) -> Option<Work> {
     optimizer.machine.devices.iter().find(|device| suits(optimizer.options, device))?;
-    let chosen: FxHashMap<_, _> = work
-        .loops()
-        .filter_map(|(id, found)| Some((id, (found, Chaining::of(optimizer, work, id, found)?))))
-        .collect();
+    let mut chosen = FxHashMap::default();
+    for (id, found) in work.loops() {
+        match Chaining::of(optimizer, work, id, found) {
+            Ok(chaining) => _ = chosen.insert(id, (found, chaining)),
+            Err(why) => optimizer.notes.say(work, id, format!("not run as a chain: {why}")),
+        }
+    }
     if chosen.is_empty() {
         return None;
     }
@@ -103,24 +106,26 @@ fn is_swap(work: &Work, id: WorkId) -> bool {
 }
 
 impl Chaining {
-    fn of(optimizer: &mut Optimizer<'_>, work: &Work, id: WorkId, found: &Loop) -> Option<Self> {
-        let body = chainable_body(work, found)?;
+    fn of(optimizer: &mut Optimizer<'_>, work: &Work, id: WorkId, found: &Loop) -> Result<Self, Reason> {
+        let body =
+            chainable_body(work, found).ok_or("its body has more than kernels, fills, copies and swaps")?;
         let nodes: Vec<_> = ids(&body).filter(|&id| !is_swap(work, id)).collect();
         let uses_image = |access: &Access| work.buffer(access.buffer).image().is_some();
         if nodes.len() > MAX_STEPS || work.summed_accesses(id).iter().any(uses_image) {
-            return None;
+            return Err(format!("its body has over {MAX_STEPS} nodes, or uses an image"));
         }
-        let home = home(optimizer, work, &nodes)?;
-        let steps: Vec<_> =
-            nodes.iter().map(|&id| WrappedNode::new(optimizer, work, id, false)).collect::<Option<_>>()?;
-        let mut round: Vec<_> = steps
-            .into_iter()
-            .map(|step| ChainStep::new(step, &optimizer.generated))
-            .collect::<Option<_>>()?;
+        let home =
+            home(optimizer, work, &nodes).ok_or("its nodes do not all run on one device that can chain")?;
+        let mut round = Vec::new();
+        for &id in &nodes {
+            let step = WrappedNode::new(optimizer, work, id, false);
+            let step = step.and_then(|step| ChainStep::new(step, &optimizer.generated));
+            round.push(step.ok_or("one of its nodes cannot be copied into a generated kernel")?);
+        }
         let always = optimizer.options.chain == Chain::Always;
         let group = fit(&mut round, &optimizer.machine.devices[home.device], always)?;
         if !always && !round.iter().all(|link| is_short(optimizer, work, link, home.device)) {
-            return None;
+            return Err("one of its kernels takes several times as long as a launch, or may".into());
         }
 
         // Rounds can share a launch only if they are all alike, and their number is known before the first.
@@ -142,14 +147,15 @@ impl Chaining {
             most_periods = (most_periods as u64).min(rounds / period as u64) as usize;
         }
         if most_periods == 0 || !code::fits(&links, optimizer, work, home.device) {
-            return None;
+            return Err("it has too few rounds, or too many arguments for one launch".into());
         }
         let periods = period.map(|_| most_periods);
         let units = optimizer.machine.devices[home.device].capabilities.compute_units as usize;
         let is_wide = !always && links.iter().any(|link| link.tickets > NARROW_GROUPS_PER_UNIT * units);
         let saves_launches = links.len() * periods.unwrap_or(1) >= if is_wide { LEAST_WIDE_RUN } else { 2 };
         let chaining = Self { body, home, links, group, period: period.unwrap_or(1), periods };
-        (saves_launches && (always || chaining.pays(optimizer, work, &nodes))).then_some(chaining)
+        let pays = saves_launches && (always || chaining.pays(optimizer, work, &nodes));
+        pays.then_some(chaining).ok_or_else(|| "that would save too few launches".into())
     }
 
     fn rounds_per_launch(&self) -> usize {
@@ -292,7 +298,7 @@ fn home(optimizer: &Optimizer<'_>, work: &Work, nodes: &[WorkId]) -> Option<Home
 }
 
 /// Chooses the work-group, and how many of them each step takes.
-fn fit(links: &mut [ChainStep], device: &DeviceDescription, always: bool) -> Option<usize> {
+fn fit(links: &mut [ChainStep], device: &DeviceDescription, always: bool) -> Result<usize, Reason> {
     let own =
         |link: &ChainStep| link.code.cooperates.then(|| link.step.launch.local.iter().product::<usize>());
     let limits = &device.capabilities;
@@ -302,7 +308,7 @@ fn fit(links: &mut [ChainStep], device: &DeviceDescription, always: bool) -> Opt
     let private_bytes = links.iter().map(|link| link.code.private_bytes).fold(0, u64::saturating_add);
     // Each round of a period has its own copy of the code.
     if !private::fits(private_bytes.saturating_mul(MAX_PERIOD as u64), &[group], device) {
-        return None;
+        return Err("its kernels' private arrays are too large".into());
     }
     for link in links {
         let launch = &link.step.launch;
@@ -312,17 +318,21 @@ fn fit(links: &mut [ChainStep], device: &DeviceDescription, always: bool) -> Opt
         let is_known = code.asks < Asks::Groups || !launch.local.is_empty() || launch.work_items() == 1;
         let is_wrappable = !code.cooperates || device.trust().wrapped_barriers && !code.diverges;
         if !is_known || !is_wrappable || own(link).is_some_and(|own| own != group) {
-            return None;
+            return Err(
+                "its kernels need work-groups or barriers that one launch cannot give them all".into()
+            );
         }
         // A kernel that may be slow must not be crowded onto fewer compute units than it would have had.
         let own_items: usize = launch.local.iter().product();
         let is_crowded = code.loops
             && !launch.local.is_empty()
             && (launch.work_items() / own_items).min(limits.compute_units as usize) > groups;
-        (always || groups <= most * strides && !is_crowded).then_some(())?;
+        if !always && (groups > most * strides || is_crowded) {
+            return Err("one of its kernels is too wide".into());
+        }
         link.tickets = if code.cooperates { groups } else { groups.min(most) };
     }
-    (group <= largest).then_some(group)
+    (group <= largest).then_some(group).ok_or_else(|| format!("a work-group has over {largest} items"))
 }
 
 /// A kernel with a loop may take any time. That costs a chain nothing, unless another device might have

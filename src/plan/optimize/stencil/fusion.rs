@@ -1,0 +1,258 @@
+//! Finds the groups of stencils that are worth one launch, and appends that launch.
+
+use std::collections::BTreeMap;
+
+use indexmap::IndexSet;
+use rustc_hash::FxBuildHasher;
+
+use super::code::{MOST_PARAMETERS, Recipe, Rounds};
+use super::group::Group;
+use super::patch::Patch;
+use super::step::{Stage, Step, StepKind};
+use super::uses::Uses;
+use crate::clc::Reason;
+use crate::clc::stencil::Point;
+use crate::graph::{Access, Argument, Mode, Pattern};
+use crate::plan::cost::{self, Evidence, KernelTime};
+use crate::plan::ir::{Directives, Loop, NodeRange, Rewriter, Work, WorkId, WorkOp, ids};
+use crate::plan::optimize::context::Optimizer;
+use crate::plan::optimize::counter;
+use crate::plan::optimize::home::{Home, is_generated};
+use crate::plan::{FuseStencils, Machine};
+
+/// The most nodes in one launch. Each kernel adds to the time to build it.
+pub(super) const MAX_STEPS: usize = 16;
+/// Below this many steps on cells, which take a millisecond or two, a group is not looked at.
+const LEAST_WORK: i64 = 1 << 21;
+/// Cells on a border take many times as long as others, so at most one in this many may be there.
+const BORDER_SHARE: i64 = 16;
+/// How many times as fast fused stencils are predicted to be. Those of the benchmarks gain this or more.
+const SPEEDUP: f64 = 2.0;
+/// What building the fused kernel takes on a CPU.
+const BUILD_US: f64 = 500e3;
+/// The least that a stencil which is not vectorised takes for a cell. The cost model knows only of memory.
+const CELL_US: f64 = 1e-3;
+
+/// A group that is to be one launch.
+pub(super) struct Fusion {
+    pub group: Group,
+    pub patch: Patch,
+    home: Home,
+}
+
+/// Whether a node is a launch of the user's that would do enough work if there were `times` as much.
+pub(super) fn is_large(optimizer: &Optimizer<'_>, work: &Work, id: WorkId, times: i64) -> bool {
+    let launch = work.node(id).launch().filter(|_| !is_generated(work, id));
+    launch.is_some_and(|launch| is_worthwhile(optimizer, (launch.work_items() as i64).saturating_mul(times)))
+}
+
+fn is_worthwhile(optimizer: &Optimizer<'_>, work: i64) -> bool {
+    work >= LEAST_WORK || optimizer.options.stencils == FuseStencils::Always
+}
+
+/// The grids that the launches of one axis among some nodes may run through: those of the other launches, and
+/// the shapes of their buffers.
+fn grids(optimizer: &mut Optimizer<'_>, work: &Work, nodes: &[WorkId]) -> Vec<Point> {
+    let mut grids = Vec::new();
+    for &id in nodes.iter().filter(|&&id| work.node(id).launch().is_some_and(|it| it.global.len() > 1)) {
+        let step = Step::new(optimizer, work, id, &[]);
+        grids.extend(step.ok().and_then(|step| Some(step.stage()?.stencil.extents)));
+    }
+    for access in nodes.iter().flat_map(|&id| work.accesses(id)).filter(|access| access.mode.writes()) {
+        match *work.buffer(access.buffer).shape() {
+            [height, width] => grids.push([width, height, 1].map(|extent| extent as i64)),
+            [depth, height, width] => grids.push([width, height, depth].map(|extent| extent as i64)),
+            _ => {}
+        }
+    }
+    let distinct: IndexSet<_, FxBuildHasher> = grids.into_iter().collect();
+    distinct.into_iter().filter(|extents| !extents.contains(&0)).take(MAX_STEPS).collect()
+}
+
+impl Fusion {
+    /// `rounds` is how often the steps run, if they are a loop's whole body.
+    fn new(
+        optimizer: &Optimizer<'_>,
+        work: &Work,
+        uses: &Uses,
+        block: &NodeRange,
+        steps: Vec<Step>,
+        rounds: Option<i64>,
+    ) -> Result<Self, Reason> {
+        let home = home(optimizer, work, &steps)?;
+        let own = steps[0].id.0..steps[0].id.0 + steps.len() as u32;
+        let group = Group::new(work, steps, rounds.is_some(), |it| uses.is_temporary(work, it, &own, block))?;
+        let stages = || group.steps.iter().filter_map(Step::stage);
+        let argument_counts = || stages().map(|stage| stage.launch.arguments.len());
+        // A field may take two pointers. A kernel with wider arguments than this is refused by its build.
+        let argument_bytes = 8 * (argument_counts().sum::<usize>() + group.fields.len());
+        if group.steps.len() > MAX_STEPS
+            || argument_counts().any(|count| count > MOST_PARAMETERS)
+            || argument_bytes > optimizer.argument_bytes()
+        {
+            return Err("the fused kernel would be too large".into());
+        }
+        let border = |stage: &Stage| stage.stencil.active.volume() - stage.stencil.interior.volume();
+        let is_mostly_interior = stages().all(|stage| border(stage) * BORDER_SHARE <= group.cells());
+        if !is_mostly_interior && optimizer.options.stencils != FuseStencils::Always {
+            return Err("too many of its cells are on a border".into());
+        }
+        let device = &optimizer.machine.devices[home.device];
+        let patch = Patch::choose(&group, rounds.unwrap_or(1), device).ok_or("no patch fits local memory")?;
+        Ok(Self { group, patch, home })
+    }
+
+    /// `None` if the loop is plainly not one of stencils that would gain.
+    pub fn of_loop(
+        optimizer: &mut Optimizer<'_>,
+        work: &Work,
+        uses: &Uses,
+        found: &Loop,
+    ) -> Result<Option<Self>, Reason> {
+        let is_counted = !found.is_while() && !work.varies_in_run(&found.rounds);
+        let rounds = found.rounds.count(&work.param_values()).map_or(0, |rounds| rounds.min(1 << 32) as i64);
+        let Some(body) =
+            found.body.as_block().filter(|body| is_counted && rounds > 1 && body.len() <= MAX_STEPS)
+        else {
+            return Ok(None);
+        };
+        let nodes: Vec<_> = ids(&body).collect();
+        if !nodes.iter().any(|&id| is_large(optimizer, work, id, rounds * nodes.len() as i64)) {
+            return Ok(None);
+        }
+        let grids = grids(optimizer, work, &nodes);
+        let mut steps = Vec::new();
+        for id in nodes {
+            let name = work.node(id).launch().map_or(work.node(id).kind().word(), |launch| &launch.kernel);
+            steps.push(Step::new(optimizer, work, id, &grids).map_err(|why| format!("of `{name}`, {why}"))?);
+        }
+        let mut arguments = steps.iter().filter_map(Step::stage).flat_map(|stage| &stage.launch.arguments);
+        if arguments.any(|it| matches!(it, Argument::Scalar(it) if !counter::can_follow(work, it, found, 1)))
+        {
+            return Err("a scalar follows the counter, and is no integer that grows evenly".into());
+        }
+        let fusion = Self::new(optimizer, work, uses, &body, steps, Some(rounds))?;
+        let shares_launches = !fusion.group.growth.is_zero() && fusion.patch.rounds > 1;
+        Ok((shares_launches && fusion.repays_build(optimizer, work, uses)).then_some(fusion))
+    }
+
+    /// Takes the longest run that can be fused from each node on.
+    pub fn in_block(optimizer: &mut Optimizer<'_>, work: &Work, uses: &Uses, block: &NodeRange) -> Vec<Self> {
+        let is_candidate =
+            |id| matches!(work.node(id).op, WorkOp::Copy) || is_large(optimizer, work, id, MAX_STEPS as i64);
+        let nodes: Vec<_> = ids(block).filter(|&id| is_candidate(id)).collect();
+        let grids = grids(optimizer, work, &nodes);
+        let mut fusions = Vec::<Self>::new();
+        for id in nodes {
+            let step = match Step::new(optimizer, work, id, &grids) {
+                Ok(step) => step,
+                Err(why) => {
+                    let reads_neighbours =
+                        work.accesses(id).iter().any(|it| matches!(it.pattern(), Some(Pattern::Halo(_))));
+                    if reads_neighbours {
+                        optimizer.notes.say(work, id, format!("not fused as a stencil: {why}"));
+                    }
+                    continue;
+                }
+            };
+            let follows =
+                |fusion: &&mut Self| fusion.group.steps.last().is_some_and(|last| last.id.0 + 1 == id.0);
+            if let Some(last) = fusions.last_mut().filter(follows) {
+                let steps = [&last.group.steps[..], std::slice::from_ref(&step)].concat();
+                match Self::new(optimizer, work, uses, block, steps, None) {
+                    Ok(longer) => {
+                        *last = longer;
+                        continue;
+                    }
+                    Err(why) if last.group.has_neighbours() => {
+                        optimizer.notes.say(
+                            work,
+                            id,
+                            format!("not fused with the stencils before it: {why}"),
+                        );
+                    }
+                    Err(_) => {}
+                }
+            }
+            fusions.extend(Self::new(optimizer, work, uses, block, vec![step], None));
+        }
+        fusions.retain(|fusion| {
+            let group = &fusion.group;
+            group.has_neighbours()
+                && is_worthwhile(optimizer, group.cells() * group.steps.len() as i64)
+                && fusion.repays_build(optimizer, work, uses)
+        });
+        fusions
+    }
+
+    /// The microseconds that its kernels take in launches of their own.
+    fn time_apart(&self, machine: &Machine, work: &Work) -> f64 {
+        let least = CELL_US * self.group.cells() as f64;
+        let kernels = self.group.steps.iter().filter(|step| step.stage().is_some());
+        let time = |step: &Step| match cost::kernel(work, step.id, machine, self.home.device) {
+            KernelTime { micros, evidence: Evidence::Measured | Evidence::Hint } => micros,
+            KernelTime { micros, .. } => micros.max(least),
+        };
+        kernels.map(time).sum()
+    }
+
+    fn repays_build(&self, optimizer: &mut Optimizer<'_>, work: &Work, uses: &Uses) -> bool {
+        let first = self.group.steps[0].id;
+        let apart_us = uses.weights[first.index()] * self.time_apart(optimizer.machine, work);
+        let is_demanded = optimizer.options.stencils == FuseStencils::Always;
+        let repays = is_demanded || optimizer.repays(BUILD_US, apart_us - apart_us / SPEEDUP);
+        if !repays {
+            optimizer.notes.say(
+                work,
+                first,
+                "not fused as a stencil until more runs would repay the build".into(),
+            );
+        }
+        repays
+    }
+
+    /// Appends the launch, and a swap for each field that it has stored in a spare.
+    pub fn emit(
+        &self,
+        optimizer: &mut Optimizer<'_>,
+        work: &Work,
+        new: &mut Rewriter<'_>,
+        rounds: Option<Rounds>,
+    ) {
+        let Self { group, patch, home } = self;
+        let mut spares = BTreeMap::new();
+        for (&buffer, field) in &group.fields {
+            if field.is_stored && field.load.is_some_and(|load| patch.overlaps(group, load)) {
+                let declared = work.buffer(buffer);
+                let name = format!("{} (next)", work.buffer_name(buffer));
+                spares
+                    .insert(buffer, new.work.catalog_mut().add_buffer(&name, declared.ty, declared.shape()));
+            }
+        }
+        let recipe = Recipe { work, group, patch: *patch, rounds, spares };
+        let (launch, accesses) = recipe.launch(&mut optimizer.generated);
+        let served: Vec<_> = group.steps.iter().map(|step| step.id).collect();
+        let cost_us = self.time_apart(optimizer.machine, work) * patch.rounds as f64 / SPEEDUP;
+        new.push(WorkOp::Kernel(Box::new(launch)), home.directives(Some(cost_us)), accesses, &served);
+        for (buffer, spare) in recipe.spares {
+            let both =
+                [buffer, spare].map(|side| Access::new(side, Mode::ReadWrite, 0..work.buffer(buffer).len));
+            new.push(WorkOp::Swap, Directives::default(), both, &served);
+        }
+    }
+}
+
+/// Where the steps all run.
+fn home(optimizer: &Optimizer<'_>, work: &Work, steps: &[Step]) -> Result<Home, Reason> {
+    let judge = optimizer.judge(work);
+    let first = steps.iter().find(|step| step.stage().is_some()).ok_or("it has no kernel")?;
+    let home = Home::of(&judge, first.id).ok_or("no one device can run it")?;
+    let agrees = |step: &Step| match step.kind {
+        StepKind::Kernel(_) => Home::of(&judge, step.id) == Some(home),
+        _ => work.node(step.id).directives().pin.is_none_or(|pin| Some(pin) == home.pin),
+    };
+    match steps.iter().all(agrees) {
+        true => Ok(home.among_alike(optimizer.machine)),
+        false => Err("their devices or priorities differ".into()),
+    }
+}
