@@ -29,6 +29,8 @@ pub(crate) struct Parameter {
     pub space: Space,
     /// The element type and vector width of the value or of what it points to.
     pub element: Option<(ElementType, usize)>,
+    /// If that is a struct instead, which of its program's.
+    pub aggregate: Option<usize>,
     /// Whether it is only ever used as `name[..]`, so that a variable can stand for an element.
     pub only_indexed: bool,
     pub span: Span,
@@ -268,9 +270,14 @@ fn parameter(
         Shape::Number { element, lanes } => Some((element, lanes)),
         _ => None,
     };
+    let aggregate = match *data {
+        Shape::Aggregate { is_array: false, fields, .. } => fields,
+        _ => None,
+    };
     Ok(Parameter {
         space,
         element,
+        aggregate,
         only_indexed: !is_hidden && uses.get(&symbol).is_none_or(|uses| uses.is_only_indexed()),
         span: declared.span.clone(),
         symbol,

@@ -12,7 +12,7 @@ use smallvec::SmallVec;
 
 use super::context::Optimizer;
 use super::home::Home;
-use super::wide::{Stage, Wide};
+use super::wide::{Stage, StructId, Wide};
 use super::{batch, flat, private};
 use crate::clc::{Asks, Reason};
 use crate::graph::{Access, Argument, BufferIndex, Launch, Mode};
@@ -60,8 +60,11 @@ struct Sharing {
     written: bool,
     /// Whether a work item may reach another's elements.
     scattered: bool,
-    /// That of the first access.
+    /// Whether they may take its records for different types, which compilers assume not to alias.
+    mixes_types: bool,
+    /// Those of the first access.
     division: Option<Division>,
+    seen_as: Option<StructId>,
 }
 
 struct Fusion<'w> {
@@ -261,10 +264,14 @@ impl<'w> Fusion<'w> {
         let members: Vec<_> = vertices.iter().filter_map(|&vertex| self.member(vertex)).collect();
         let stages = flat::aligned(members.iter().map(|member| &member.stage));
         let buffers = self.sharing(&stages);
-        if let Some((&buffer, _)) = buffers.iter().find(|(_, it)| it.users > 1 && it.written && it.scattered)
-        {
-            let name = self.work.buffer_name(buffer);
-            return Err(format!("they do not both use `{name}` element by element"));
+        for (&buffer, sharing) in buffers.iter().filter(|(_, it)| it.users > 1 && it.written) {
+            let name = || self.work.buffer_name(buffer);
+            if sharing.scattered {
+                return Err(format!("they do not both use `{}` element by element", name()));
+            }
+            if sharing.mixes_types {
+                return Err(format!("they do not both use `{}` as the same struct of one program", name()));
+            }
         }
         if members.iter().any(|member| member.home != members[0].home) {
             return Err("their devices or priorities differ".into());
@@ -295,21 +302,29 @@ impl<'w> Fusion<'w> {
     /// How some members use each of their buffers.
     fn sharing(&self, stages: &[Cow<'_, Stage>]) -> BTreeMap<BufferIndex, Sharing> {
         let mut buffers = BTreeMap::new();
-        for Stage { accesses, divisions, .. } in stages.iter().map(AsRef::as_ref) {
+        for stage in stages {
+            let Stage { accesses, divisions, .. } = &**stage;
             for (index, (access, division)) in accesses.iter().zip(divisions).enumerate() {
                 if self.work.buffer(access.buffer).len == 0 {
                     continue;
                 }
-                let fresh =
-                    Sharing { users: 0, written: false, scattered: false, division: division.clone() };
+                let seen_as = stage.struct_of(index);
+                let fresh = Sharing {
+                    users: 0,
+                    written: false,
+                    scattered: false,
+                    mixes_types: false,
+                    division: division.clone(),
+                    seen_as,
+                };
                 let sharing = buffers.entry(access.buffer).or_insert(fresh);
                 let is_first_use = accesses[..index].iter().all(|earlier| earlier.buffer != access.buffer);
                 sharing.users += usize::from(is_first_use);
                 sharing.written |= access.mode.writes();
                 sharing.scattered |=
                     !division.as_ref().is_some_and(Division::is_by_item) || *division != sharing.division;
-                // Each kernel may declare its own struct, and compilers assume that different structs do not alias.
-                sharing.scattered |= matches!(self.work.buffer(access.buffer).ty, ElementType::Record(_));
+                let is_record = matches!(self.work.buffer(access.buffer).ty, ElementType::Record(_));
+                sharing.mixes_types |= is_record && (seen_as.is_none() || seen_as != sharing.seen_as);
             }
         }
         buffers

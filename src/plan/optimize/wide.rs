@@ -28,6 +28,13 @@ pub(super) struct Stage {
     pub flat_items: Option<usize>,
 }
 
+/// One struct of the generated program. Each of the user's programs has its own, even if they look alike.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct StructId {
+    program: usize,
+    aggregate: usize,
+}
+
 /// Some of a launch's last axis.
 pub(super) struct Part {
     pub range: Range<usize>,
@@ -64,6 +71,13 @@ impl Stage {
             divisions[*index as usize] = lanes.and_then(|_| Division::of(buffer, launch, access));
         }
         Ok(Self { callee, launch: launch.clone(), accesses, divisions, flat_items: None })
+    }
+
+    /// The struct that its kernel takes an access's elements for, if any.
+    pub fn struct_of(&self, access: usize) -> Option<StructId> {
+        let (position, _) = self.buffers().find(|&(_, index)| index == access)?;
+        let aggregate = self.callee.kernel.parameters[position].aggregate?;
+        Some(StructId { program: self.callee.program, aggregate })
     }
 
     /// Each buffer argument's position, and the index of its access.

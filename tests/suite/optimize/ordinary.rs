@@ -156,6 +156,13 @@ fn local_arrays_may_come_late_and_depend_on_their_kernel() {
     }
 }
 
+#[repr(C)]
+#[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+struct Particle {
+    position: f32,
+    speed: f32,
+}
+
 const PARTICLES: &str = "
     typedef struct { float gain, offsets[3]; } Settings;
     typedef struct { float position, speed; } Particle;
@@ -184,6 +191,34 @@ fn a_pointer_to_settings_does_not_keep_kernels_from_fusing() {
         graph.kernel(program, "scale").global([N]).args((settings.read(), x.read_write().element()));
     }
     assert_launches(&compare(&graph), 1);
+}
+
+#[test]
+fn kernels_are_fused_through_a_struct_of_one_program() {
+    // In one kernel, a compiler might fuse the product that `slow` stores into the sum in `advance`.
+    const MOVING: &str = "
+        typedef struct { float position, speed; } Particle;
+        kernel void slow(global Particle* all) { all[get_global_id(0)].speed *= 0.7f; }
+        kernel void advance(global Particle* all) {
+            global Particle* own = all + get_global_id(0);
+            own->position += own->speed;
+        }";
+    let moving = |second_source: &str| {
+        let mut graph = Graph::new();
+        let first = program(&mut graph, "first", MOVING);
+        let second = program(&mut graph, "second", second_source);
+        let values: Vec<_> =
+            (0..N).map(|at| Particle { position: at as f32 / 7.0, speed: 3.1 * at as f32 }).collect();
+        let particles = graph.data("particles", [N], &values);
+        graph.mark_output(particles);
+        graph.kernel(first, "slow").global([N]).args(particles.read_write().element());
+        graph.kernel(second, "advance").global([N]).args(particles.read_write().element());
+        compare(&graph)
+    };
+    assert_launches(&moving(MOVING), 1);
+    let apart = moving(&format!("// Another program.\n{MOVING}"));
+    assert_launches(&apart, 2);
+    assert_says(&apart.0, "as the same struct of one program");
 }
 
 #[test]
