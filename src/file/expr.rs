@@ -96,6 +96,17 @@ pub(super) fn for_each_name<'a>(mut text: &'a str, mut visit: impl FnMut(&'a str
     }
 }
 
+/// Whether `text` has a `value(..)` of its own, rather than through a param.
+pub(super) fn mentions_value(mut text: &str) -> bool {
+    loop {
+        match next(&mut text) {
+            Token::End => return false,
+            Token::Name("value") if text.trim_start().starts_with('(') => return true,
+            _ => {}
+        }
+    }
+}
+
 /// The name that is all of `text`.
 pub(super) fn lone_name(mut text: &str) -> Option<&str> {
     match (next(&mut text), next(&mut text)) {

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::error::{At, Fault, Outcome, Step, fail, over_limit};
-use super::expr::for_each_name;
+use super::expr::{for_each_name, mentions_value};
 use super::syntax::{Argument, Define, Entries, File, Node, Num, Pattern, Target, Text};
 use super::text::GraphText;
 use super::{FileError, FileErrorKind, limits};
@@ -191,8 +191,15 @@ fn note_position(found: &mut NameSet, buffer: &str) {
     }
 }
 
+/// As [`note`], for numbers that set the structure unless one uses a buffer's value, when a run works all out.
+fn note_extent<'a>(found: &mut NameSet, numbers: impl IntoIterator<Item = &'a Num> + Clone) {
+    let is_computed = numbers.clone().into_iter().any(|number| mentions_value(number.text()));
+    note(found, numbers, !is_computed);
+}
+
 fn own_names(node: &Node, found: &mut NameSet) {
-    note(found, [&node.global, &node.local, &node.offset].into_iter().flatten().flatten(), true);
+    node.global.iter().flatten().for_each(|axis| note_extent(found, [axis]));
+    note(found, [&node.local, &node.offset].into_iter().flatten().flatten(), true);
     note(found, [&node.device, &node.priority, &node.cost_us].into_iter().flatten().map(|own| &**own), true);
     note(found, node.repeat.as_deref(), node.unroll == Some(true));
     note(found, node.max.as_deref(), false);
@@ -216,10 +223,11 @@ fn own_names(node: &Node, found: &mut NameSet) {
         }
     }
     if let Some(copy) = &node.copy {
-        note(found, copy.range.iter().flat_map(|range| &range.0).chain(&copy.at), true);
+        note_extent(found, copy.range.iter().flat_map(|range| &range.0).chain(&copy.at));
     }
     if let Some(fill) = &node.fill {
-        note(found, fill.range.iter().flat_map(|range| &range.0).chain(fill.tile.iter().flatten()), true);
+        note_extent(found, fill.range.iter().flat_map(|range| &range.0));
+        note(found, fill.tile.iter().flatten(), true);
         note(found, [&fill.value], false);
         note_position(found, &fill.buffer);
     }
@@ -230,11 +238,8 @@ fn own_names(node: &Node, found: &mut NameSet) {
             Argument::Whole(_, name) => note_position(found, name),
             Argument::Table(table) => {
                 table.accesses().for_each(|(_, _, name)| note_position(found, name));
-                note(
-                    found,
-                    table.range.iter().flat_map(|range| &range.0).chain(table.tile.iter().flatten()),
-                    true,
-                );
+                note_extent(found, table.range.iter().flat_map(|range| &range.0));
+                note(found, table.tile.iter().flatten(), true);
                 note(found, table.local.as_deref(), true);
                 if let Some(Pattern::Halo(rows)) = table.pattern.as_deref() {
                     note(found, [&rows.halo], true);
@@ -263,6 +268,7 @@ fn declarations(file: &File, found: &mut NameSet) {
             note(found, [value], true);
         }
     }
+    note(found, file.buffers.iter().filter_map(|(_, buffer)| buffer.used.as_ref()), false);
     note(found, file.params.iter().map(|(_, value)| value), false);
     let params: FxHashMap<_, _> = file.params.iter().collect();
     let mut waiting: Vec<_> = file.params.names().filter(|name| found.contains(*name)).collect();

@@ -2,8 +2,9 @@
 
 use std::path::PathBuf;
 
-use super::{BufferIndex, Contents, Span, Term, Tiling};
-use crate::types::{ElementType, ImageFormat, ImageSize};
+use super::term::as_size;
+use super::{BufferIndex, Contents, Mistake, Span, Term, Tiling};
+use crate::types::{ElementType, ImageFormat, ImageSize, Number};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Role {
@@ -40,6 +41,8 @@ pub(crate) struct BufferDetails {
     pub load: Option<PathBuf>,
     /// The file that the command writes it to.
     pub save: Option<PathBuf>,
+    /// How many of its rows count at the end of a run.
+    pub used: Option<Term>,
 }
 
 impl BufferDecl {
@@ -91,6 +94,24 @@ impl BufferDecl {
     #[inline]
     pub fn image(&self) -> Option<(ImageFormat, ImageSize)> {
         self.details()?.image
+    }
+
+    pub fn used(&self) -> Option<&Term> {
+        self.details()?.used.as_ref()
+    }
+
+    /// Checks what its `used` has come to.
+    pub fn used_rows(&self, used: Number) -> Result<usize, Mistake> {
+        let rows = self.shape()[0];
+        match as_size(used)? {
+            used if used <= rows => Ok(used),
+            used => Err(Mistake::Invalid(format!("{used} rows are more than the {rows} that it has"))),
+        }
+    }
+
+    /// The elements in one step along its first axis.
+    pub fn row_len(&self) -> usize {
+        self.shape().iter().skip(1).product()
     }
 
     #[inline]

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use super::{
-    Access, Catalog, Launch, NodeId, NodeKind, NodeOptions, Scope, ShapeNames, SizeRule, Span, Symbol, Term,
+    Access, Catalog, Launch, NodeId, NodeKind, NodeOptions, Scope, ShapeNames, SizeRule, Span, Term,
     new_identity,
 };
 use crate::opencl::{Event, Foreign};
@@ -188,6 +188,7 @@ static NO_OPTIONS: NodeOptions = NodeOptions {
     callbacks: Vec::new(),
     function: None,
     scalars: Vec::new(),
+    ranges: Vec::new(),
 };
 
 impl Node {
@@ -224,10 +225,7 @@ impl Node {
 
     /// The index of each param in its expressions.
     pub fn params(&self) -> Vec<u32> {
-        let symbols = self.terms().into_iter().flat_map(|term| term.symbols());
-        symbols
-            .filter_map(|symbol| if let Symbol::Param { index, .. } = symbol { Some(index) } else { None })
-            .collect()
+        self.terms().into_iter().flat_map(Term::params).collect()
     }
 
     /// Every expression in the node.
@@ -239,7 +237,23 @@ impl Node {
             _ => Vec::new(),
         };
         terms.extend(self.options().scalars.iter().map(|(_, term)| term));
+        terms.extend(self.options().ranges.iter().flat_map(|range| [&range.start, &range.end]));
         terms
+    }
+
+    /// Whether any of its expressions reads a buffer.
+    #[inline]
+    pub fn reads_values(&self) -> bool {
+        let in_operation = match &self.op {
+            Op::Kernel(launch) => launch.terms().any(Term::reads_buffers),
+            Op::Fill(value) => value.reads_buffers(),
+            Op::Begin(scope) => scope.terms().any(Term::reads_buffers),
+            _ => false,
+        };
+        let in_options = |options: &NodeOptions| {
+            !options.ranges.is_empty() || options.scalars.iter().any(|(_, term)| term.reads_buffers())
+        };
+        in_operation || self.options.as_deref().is_some_and(in_options)
     }
 
     pub fn terms_mut(&mut self) -> Vec<&mut Term> {
@@ -254,7 +268,10 @@ impl Node {
             },
             _ => Vec::new(),
         };
-        terms.extend(self.options.iter_mut().flat_map(|options| &mut options.scalars).map(|(_, term)| term));
+        if let Some(options) = &mut self.options {
+            terms.extend(options.scalars.iter_mut().map(|(_, term)| term));
+            terms.extend(options.ranges.iter_mut().flat_map(|range| [&mut range.start, &mut range.end]));
+        }
         terms
     }
 }

@@ -1,9 +1,10 @@
-//! Notes a rule for each number of a node that is declared as an expression of shape names.
+//! Notes a rule for each number of a node that is declared as an expression of shape names, and leaves
+//! to the run those that use buffers' values.
 
-use super::sizes::size;
+use super::term::size;
 use super::{
-    Binary, BufferId, Builder, Dims, Expr, LaunchSize, Mistake, NodeId, ParamKind, Place, Program, SizeRule,
-    Subject, Term,
+    Binary, Builder, ComputedAxis, ComputedRange, Dims, Expr, LaunchSize, Mistake, NodeId, ParamKind, Place,
+    Program, SizeRule, Subject, Term,
 };
 use crate::types::Source;
 
@@ -12,14 +13,26 @@ impl Builder<'_> {
     pub(crate) fn set_launch_size(&mut self, node: NodeId, size: LaunchSize, extents: Dims) {
         self.forget_launch_size(node, size);
         let axes = extents.0.into_iter().enumerate();
-        let numbers = axes.map(|(axis, it)| self.follow(node, Place::Launch { size, axis }, it.0)).collect();
+        let numbers = axes.map(|(axis, it)| self.launch_axis(node, size, axis, it.0)).collect();
         self.change_launch(node, |launch| *launch.size_mut(size) = numbers);
+    }
+
+    fn launch_axis(&mut self, node: NodeId, size: LaunchSize, axis: usize, term: Term) -> usize {
+        if size != LaunchSize::Global || !term.reads_buffers() {
+            return self.follow(node, Place::Launch { size, axis }, term);
+        }
+        self.check_params(&term);
+        self.change_launch(node, |launch| launch.computed.push(ComputedAxis { axis, size: term }));
+        0
     }
 
     /// Drops the rules for a size of the last node, which is being replaced.
     #[inline(always)]
     pub(crate) fn forget_launch_size(&mut self, node: NodeId, size: LaunchSize) {
         self.forget(node, |place| matches!(place, Place::Launch { size: old, .. } if old == size));
+        if size == LaunchSize::Global {
+            self.change_launch(node, |launch| launch.computed.clear());
+        }
     }
 
     #[inline(always)]
@@ -34,6 +47,9 @@ impl Builder<'_> {
 
     /// Sets the range of an access of the last node.
     pub(crate) fn set_range(&mut self, access: usize, start: Term, end: Term) {
+        if start.reads_buffers() || end.reads_buffers() {
+            return self.compute_range(access, start, end);
+        }
         let node = self.0.last_node();
         // It is missing if its handle was refused.
         let Some(index) = self.0.node(node).accesses.range().nth(access) else { return };
@@ -41,6 +57,19 @@ impl Builder<'_> {
         self.forget(node, |old| old == place);
         self.0.accesses[index].start = self.follow(node, Place::Start { access }, start);
         self.0.accesses[index].end = self.follow(node, place, end);
+    }
+
+    /// Leaves the range of an access of the last node to the run. Until then it covers its whole buffer.
+    pub(crate) fn compute_range(&mut self, access: usize, start: Term, end: Term) {
+        let node = self.0.last_node();
+        let Some(index) = self.0.node(node).accesses.range().nth(access) else { return };
+        self.forget(node, |old| old == Place::End { access });
+        let buffer = self.0.accesses[index].buffer;
+        self.0.accesses[index] = self.0.accesses[index].moved(buffer, 0..self.0.buffer(buffer).len);
+        self.follow_length(access);
+        self.check_params(&start);
+        self.check_params(&end);
+        self.options(node).ranges.push(ComputedRange { access, start, end });
     }
 
     /// Notes that a number in a node is `term`, and returns what stands for it meanwhile.
@@ -92,13 +121,13 @@ impl Builder<'_> {
         Ok(size(&term, &[]).unwrap_or(1).max(1))
     }
 
-    /// Makes the last access end where its buffer does, at any size.
+    /// Makes an access of the last node end where its buffer does, at any size.
     #[cold]
-    pub(super) fn follow_length(&mut self, buffer: BufferId) {
+    pub(super) fn follow_length(&mut self, access: usize) {
         let node = self.0.last_node();
-        let extents = self.0.buffer(buffer.id).extents().iter().cloned();
+        let extents = self.0.buffer(self.0.accesses(node)[access].buffer).extents().iter().cloned();
         let len = extents.reduce(|all, extent| Term::binary(Binary::Multiply, all, extent));
-        let place = Place::End { access: self.0.accesses(node).len() - 1 };
+        let place = Place::End { access };
         self.0.size_rules.extend(len.map(|term| SizeRule { node, place, term }));
     }
 }

@@ -37,6 +37,18 @@ impl<'g> BufferInfo<'g> {
         self.data.buffer(self.id).shape()
     }
 
+    /// The shape of its contents as a run gives them, which have fewer rows if it has a
+    /// [`used`](Graph::set_used).
+    pub fn shape_of(self, contents: &[u8]) -> Vec<usize> {
+        let declared = self.data.buffer(self.id);
+        let mut shape = declared.shape().to_vec();
+        if declared.used().is_some() {
+            let rows = contents.len().checked_div(declared.row_len() * declared.ty.size());
+            shape[0] = rows.unwrap_or(shape[0]).min(shape[0]);
+        }
+        shape
+    }
+
     /// Whether it must be given contents.
     pub fn is_input(self) -> bool {
         self.data.buffer(self.id).role.input

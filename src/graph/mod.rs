@@ -14,6 +14,7 @@ mod arithmetic;
 mod buffer;
 mod callback;
 mod catalog;
+mod computed;
 mod contents;
 mod declarations;
 mod error;
@@ -44,6 +45,7 @@ pub(crate) use buffer::BufferDecl;
 pub(crate) use callback::Callback;
 pub use callback::{Completion, Status};
 pub(crate) use catalog::{Catalog, ProgramDecl};
+pub(crate) use computed::{Assignment, ComputedAxis, ComputedRange};
 pub(crate) use contents::{Contents, Data};
 pub(crate) use declarations::{
     Declarations, FileOrigin, ForeignFunction, HostFunction, HostMemory, Node, Op,

@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use super::{Argument, Callback, LaunchSize, NodeId, Term};
+use super::{Argument, Callback, ComputedAxis, ComputedRange, LaunchSize, NodeId, Term};
 use crate::types::{DeviceKind, Division, ParseError};
 
 /// What a node does.
@@ -104,6 +104,8 @@ pub(crate) struct Launch {
     pub program: u32,
     pub kernel: String,
     pub global: Vec<usize>,
+    /// The axes of `global` that only a run can tell.
+    pub computed: Vec<ComputedAxis>,
     /// Empty to let the driver choose.
     pub local: Vec<usize>,
     /// Empty for none.
@@ -136,19 +138,21 @@ impl Launch {
         self.findings.as_ref()?.get(position)?.as_ref()
     }
 
-    /// Every expression among its arguments.
+    /// Every expression among its arguments and sizes.
     pub fn terms(&self) -> impl Iterator<Item = &Term> {
-        self.arguments.iter().flat_map(|argument| match argument {
+        let scalars = self.arguments.iter().flat_map(|argument| match argument {
             Argument::Scalar(scalar) => &scalar.lanes[..],
             _ => &[],
-        })
+        });
+        scalars.chain(self.computed.iter().map(|axis| &axis.size))
     }
 
     pub fn terms_mut(&mut self) -> impl Iterator<Item = &mut Term> {
-        self.arguments.iter_mut().flat_map(|argument| match argument {
+        let scalars = self.arguments.iter_mut().flat_map(|argument| match argument {
             Argument::Scalar(scalar) => &mut scalar.lanes[..],
             _ => &mut [],
-        })
+        });
+        scalars.chain(self.computed.iter_mut().map(|axis| &mut axis.size))
     }
 
     #[inline(always)]
@@ -177,6 +181,8 @@ pub(crate) struct NodeOptions {
     pub function: Option<String>,
     /// A host node's scalars, each with its position among all of its arguments.
     pub scalars: Vec<(usize, Term)>,
+    /// The ranges of its accesses that only a run can tell.
+    pub ranges: Vec<ComputedRange>,
 }
 
 /// How deep loops, branches and subgraphs can nest.

@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use super::term::size;
 use super::{
     Argument, Axis, BufferDecl, BufferIndex, Contents, Declarations, Graph, GraphError, Mistake, Op,
     ParamKind, Place, ShapeName, ShapeNames, SizeRule, Subject, Term, shape_of_len,
@@ -156,12 +157,6 @@ impl Resizable {
         let graph = Graph::from_declarations(data);
         graph.validate_numbers().map(|()| graph)
     }
-}
-
-/// The value of a term as a size or position.
-pub(super) fn size(term: &Term, numbers: &[Number]) -> Result<usize, Mistake> {
-    let value = term.evaluate(numbers)?;
-    value.to_int().and_then(|int| usize::try_from(int).ok()).ok_or(Mistake::NotASize(value))
 }
 
 fn reshape(buffer: &mut BufferDecl, numbers: &[Number]) -> Result<(), Mistake> {

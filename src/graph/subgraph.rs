@@ -85,6 +85,7 @@ fn include(data: &mut Declarations, name: &str, other: &Graph, bindings: Binding
         bind_shape_names(data, other, &bindings.buffers, &mut set);
     }
     let params = map_params(data, name, theirs, set)?;
+    let first_copy = data.buffers.len();
     let buffers = map_buffers(data, name, other, &bindings.buffers, &params)?;
     if data.mistake.is_some() {
         // A value that was set may name another graph's params or buffers.
@@ -94,12 +95,22 @@ fn include(data: &mut Declarations, name: &str, other: &Graph, bindings: Binding
     let programs = theirs.programs.iter().map(|program| our_program(data, name, program, &params));
     let programs = programs.collect::<Result<Vec<_>, _>>()?;
 
+    let adopt = |data: &Declarations, term: &mut Term| {
+        term.replace_buffers(|buffer| data.handle(our_buffer(data, theirs, &buffers, buffer)));
+        term.substitute(&|index| params[index as usize].clone());
+    };
+    for &copy in buffers.values().filter(|ours| ours.index() >= first_copy) {
+        if let Some(mut rows) = data.buffer(copy).used().cloned() {
+            adopt(data, &mut rows);
+            data.buffer_mut(copy).details_mut().used = Some(rows);
+        }
+    }
+
     let (first, labels) = (data.nodes.len() as u32, other.labels());
     for id in theirs.node_ids() {
         let mut node = theirs.node(id).clone();
         for term in node.terms_mut() {
-            term.replace_buffers(|buffer| data.handle(our_buffer(data, theirs, &buffers, buffer)));
-            term.substitute(&|index| params[index as usize].clone());
+            adopt(data, term);
         }
         match &mut node.op {
             Op::Kernel(launch) => launch.program = programs[launch.program as usize] as u32,

@@ -170,6 +170,12 @@ impl Term {
         !matches!(self, Self::Number(_)) && self.symbols().any(passes)
     }
 
+    /// The index of each param that it uses.
+    pub fn params(&self) -> impl Iterator<Item = u32> {
+        self.symbols()
+            .filter_map(|symbol| if let Symbol::Param { index, .. } = symbol { Some(index) } else { None })
+    }
+
     /// The buffer of each element that it reads.
     pub fn buffers(&self) -> impl Iterator<Item = BufferId> {
         self.symbols()
@@ -219,6 +225,15 @@ impl Term {
             }
         }
     }
+}
+
+/// The value of a term as a size or position.
+pub(super) fn size(term: &Term, values: &[Number]) -> Result<usize, Mistake> {
+    term.evaluate(values).and_then(as_size)
+}
+
+pub(super) fn as_size(value: Number) -> Result<usize, Mistake> {
+    value.to_int().and_then(|int| usize::try_from(int).ok()).ok_or(Mistake::NotASize(value))
 }
 
 /// A number as a number of rounds.

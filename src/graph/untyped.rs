@@ -151,6 +151,14 @@ impl Builder<'_> {
         self.change(buffer, |found| found.details_mut().save = Some(file));
     }
 
+    /// Says how many rows of a buffer, along its first axis, count at the end of a run.
+    pub fn set_used(&mut self, buffer: BufferId, rows: Expr) {
+        match self.foreign_handle(&rows.0) {
+            Some(mistake) => self.report_setting(buffer, mistake),
+            None => self.change(buffer, |found| found.details_mut().used = Some(rows.0)),
+        }
+    }
+
     /// Divides a buffer into `grid` tiles.
     pub(crate) fn tile(&mut self, buffer: BufferId, grid: &[usize]) -> Result<Tiling, Mistake> {
         self.whole(buffer)?;
@@ -332,7 +340,7 @@ impl Builder<'_> {
                 let follows_names = !found.extents().is_empty();
                 self.0.add_access(used.access);
                 if follows_names && used.access.end == Access::TO_THE_END {
-                    self.follow_length(used.buffer);
+                    self.follow_length(self.0.accesses(self.0.last_node()).len() - 1);
                 }
             }
             Ok(_) => self.report(Mistake::Foreign("buffer")),
@@ -343,24 +351,17 @@ impl Builder<'_> {
     /// Checks that an expression of the last node uses only this graph's params and buffers.
     #[inline]
     pub(crate) fn check_params(&mut self, term: &Term) {
-        if term.any_param(&mut |graph, index| self.0.resolve_param(graph, index).is_none()) {
-            self.report(Mistake::Foreign("param"));
-        }
-        if term.reads_buffers()
-            && let Some(mistake) = term.buffers().find_map(|buffer| self.check_source(buffer).err())
-        {
+        if let Some(mistake) = self.foreign_handle(term) {
             self.report(mistake);
         }
     }
 
-    /// Checks a buffer whose value an expression uses.
-    fn check_source(&self, buffer: BufferId) -> Result<(), Mistake> {
-        let ty = self.0.resolve_any(buffer)?.ty;
-        if ty.is_number() {
-            return Ok(());
+    #[inline]
+    fn foreign_handle(&self, term: &Term) -> Option<Mistake> {
+        if term.any_param(&mut |graph, index| self.0.resolve_param(graph, index).is_none()) {
+            return Some(Mistake::Foreign("param"));
         }
-        let name = self.0.buffer_name(buffer.id);
-        Err(Mistake::Invalid(format!("a value or condition needs a plain number, but `{name}` holds {ty}")))
+        term.reads_buffers().then(|| term.buffers().find_map(|buffer| self.0.resolve_any(buffer).err()))?
     }
 
     fn node<const N: usize>(&mut self, op: Op, uses: [BufferUse; N]) -> NodeId {

@@ -27,7 +27,9 @@ impl Graph {
         }
         for (id, buffer) in data.buffer_ids().zip(&data.buffers) {
             if buffer.details().is_some() {
-                contents(data, id).map_err(|mistake| self.error(data.subject(id), mistake))?;
+                contents(data, id)
+                    .and_then(|()| used(data, id))
+                    .map_err(|mistake| self.error(data.subject(id), mistake))?;
             }
         }
         names(data).map_err(|mistake| self.error(Subject::Graph, mistake))?;
@@ -55,9 +57,12 @@ impl Declarations {
         self.plain.0.load(Ordering::Relaxed)
     }
 
-    /// Checks one node that is inside no loop, branch or subgraph.
+    /// Checks one node that is to run by itself, as on a stream.
     #[inline]
     pub fn check_node(&self, id: NodeId) -> Result<(), Mistake> {
+        if self.node(id).reads_values() {
+            return Err(Mistake::ValueOutsideRun);
+        }
         node(self, id, &mut Vec::new())
     }
 }
@@ -133,9 +138,10 @@ fn node(data: &Declarations, id: NodeId, open: &mut Vec<NodeId>) -> Result<(), M
             return invalid("`cost_us` must be a number of microseconds, 0 or more");
         }
         options.scalars.iter().try_for_each(|(_, term)| in_scope(data, term, open))?;
-    }
-    if !matches!(node.op, Op::Begin(_)) && node.terms().iter().any(|term| term.reads_buffers()) {
-        return invalid("a buffer's value can only be a condition or a number of rounds");
+        for range in &options.ranges {
+            [&range.start, &range.end].into_iter().try_for_each(|term| in_scope(data, term, open))?;
+            check_not_image(data, accesses[range.access].buffer)?;
+        }
     }
     match &node.op {
         Op::Host(_) => disjoint(data, accesses),
@@ -266,6 +272,7 @@ fn kernel(data: &Declarations, launch: &Launch, open: &[NodeId]) -> Result<(), M
     {
         return invalid(format!("argument {} is cast, but only a buffer can be", position + 1));
     }
+    launch.computed.iter().try_for_each(|axis| in_scope(data, &axis.size, open))?;
     for argument in &launch.arguments {
         match argument {
             Argument::Scalar(scalar) if ![1, 2, 3, 4, 8, 16].contains(&scalar.lanes.len()) => {
@@ -282,13 +289,34 @@ fn kernel(data: &Declarations, launch: &Launch, open: &[NodeId]) -> Result<(), M
     Ok(())
 }
 
+fn check_not_image(data: &Declarations, buffer: BufferIndex) -> Result<(), Mistake> {
+    if data.buffer(buffer).image().is_some() {
+        let name = data.buffer_name(buffer);
+        return invalid(format!("`{name}` is an image, so it can only be read or written whole"));
+    }
+    Ok(())
+}
+
+fn used(data: &Declarations, id: BufferIndex) -> Result<(), Mistake> {
+    let Some(rows) = data.buffer(id).used() else { return Ok(()) };
+    check_not_image(data, id)?;
+    if data.buffer(id).shape().is_empty() {
+        return invalid("`used` counts along the first axis, and it has none");
+    }
+    in_scope(data, rows, &[])?;
+    data.fixed_value(rows).map_or(Ok(()), |rows| data.buffer(id).used_rows(rows).map(drop))
+}
+
 /// A loop's counter has a value only inside that loop, and a buffer only at its own elements.
 fn in_scope(data: &Declarations, term: &Term, open: &[NodeId]) -> Result<(), Mistake> {
     for read in data.value_reads(term) {
-        let buffer = data.buffer(read.buffer);
-        if buffer.image().is_some() && buffer.len > 1 {
+        let ty = data.buffer(read.buffer).ty;
+        if !ty.is_number() {
             let name = data.buffer_name(read.buffer);
-            return invalid(format!("`{name}` is an image, so it can only be read or written whole"));
+            return invalid(format!("a value or condition needs a plain number, but `{name}` holds {ty}"));
+        }
+        if data.buffer(read.buffer).len > 1 {
+            check_not_image(data, read.buffer)?;
         }
         read.index.map(|index| data.element_index(read.buffer, index)).transpose()?;
     }

@@ -2,7 +2,9 @@
 
 use std::convert::Infallible;
 
-use super::{Access, BufferIndex, Catalog, Declarations, Mistake, Mode, NodeId, Operation, ParamKind, Term};
+use super::{
+    Access, BufferIndex, Catalog, Declarations, Mistake, Mode, NodeId, Op, Operation, ParamKind, Term,
+};
 use crate::types::{Element, Number};
 
 /// One `value(buffer, index)` in an expression.
@@ -63,6 +65,14 @@ impl Catalog {
 }
 
 impl Declarations {
+    /// What a node's expressions read, and then its accesses. Those of a loop or branch are the same thing.
+    pub fn accesses_with_values(&self, node: NodeId) -> impl Iterator<Item = Access> {
+        let declared = self.node(node);
+        let has_more = !matches!(declared.op, Op::Begin(_)) && declared.reads_values();
+        let values = if has_more { self.value_accesses(declared.terms()) } else { Vec::new() };
+        values.into_iter().chain(self.accesses(node).iter().copied())
+    }
+
     /// Gives the last node, a loop or branch, the accesses that its condition and count stand for.
     pub(super) fn add_value_accesses(&mut self, node: NodeId) {
         for access in self.value_accesses(self.node(node).terms()) {

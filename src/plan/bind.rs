@@ -3,9 +3,11 @@
 //! Afterwards no access is `Inferred`, an `Overwrite` covers only what is really replaced, and each
 //! scalar of a kernel that a driver has described has a type. Node and buffer ids do not change.
 
+use smallvec::SmallVec;
+
 use crate::graph::{
-    Access, Argument, BufferDecl, Declarations, Graph, GraphError, Grid, Launch, Mistake, Mode, Op, Pattern,
-    Scalar, Scope, Subject,
+    Access, Argument, BufferDecl, ComputedAxis, Declarations, Graph, GraphError, Grid, Launch, Mistake, Mode,
+    NodeId, Op, Pattern, Scalar, Scope, Subject, Term,
 };
 use crate::plan::infer::{Call, Inference, Programs};
 use crate::plan::machine::builds::{Builds, ProgramBuilds};
@@ -53,34 +55,58 @@ pub(super) fn bind(graph: &Graph, builds: &Builds, refuses_faults: bool) -> Resu
 /// gives a value that fits.
 pub(crate) fn check_values(bound: &Graph, values: &[Number]) -> Result<(), GraphError> {
     let data = bound.declared();
-    let fits = |scalar: &Scalar| match scalar.ty {
-        _ if scalar.lanes.iter().any(|lane| data.varies_in_run(lane)) => Ok(()),
-        Some(_) => scalar.encode(values).map(drop),
-        None => scalar.lanes.iter().try_for_each(|lane| lane.evaluate(values).map(drop)),
-    };
     for id in data.node_ids().take_while(|_| !data.is_known_plain()) {
-        let checked = match &data.node(id).op {
-            Op::Kernel(launch) => {
-                (1..).zip(&launch.arguments).try_for_each(|(position, argument)| match argument {
-                    Argument::Scalar(scalar) => fits(scalar)
-                        .map_err(|mistake| Mistake::Invalid(format!("argument {position}: {mistake}"))),
-                    _ => Ok(()),
-                })
-            }
-            Op::Fill(value) => {
-                fits(&Scalar::single(Some(data.buffer(data.accesses(id)[0].buffer).ty), (**value).clone()))
-            }
-            Op::Begin(scope) => match &**scope {
-                Scope::Repeat { rounds, .. } | Scope::While { rounds, .. } if !data.varies_in_run(rounds) => {
-                    rounds.count(values).map(drop)
-                }
-                _ => continue,
-            },
-            _ => continue,
-        };
+        let checked = check_scalars(data, id, values, |term| !data.varies_in_run(term));
         checked.map_err(|mistake| bound.error(Subject::Node(id), mistake))?;
     }
     Ok(())
+}
+
+/// Checks all the numbers of a node that is about to run.
+pub(crate) fn check_computed(data: &Declarations, id: NodeId, values: &[Number]) -> Result<(), Mistake> {
+    let node = data.node(id);
+    if let Some(launch) = node.launch().filter(|launch| !launch.computed.is_empty()) {
+        let mut global = SmallVec::<[usize; 3]>::from_slice(&launch.global);
+        ComputedAxis::fill_in(&launch.computed, &mut global, &launch.local, values)?;
+    }
+    for range in &node.options().ranges {
+        let buffer = data.accesses(id)[range.access].buffer;
+        range.within(data.buffer(buffer).len, || data.buffer_name(buffer).into(), values)?;
+    }
+    check_scalars(data, id, values, |_| true)
+}
+
+/// Checks that those of a node's scalars and counts that are known give values that fit.
+fn check_scalars(
+    data: &Declarations,
+    id: NodeId,
+    values: &[Number],
+    is_known: impl Fn(&Term) -> bool,
+) -> Result<(), Mistake> {
+    let fits = |scalar: &Scalar| match scalar.ty {
+        _ if !scalar.lanes.iter().all(&is_known) => Ok(()),
+        Some(_) => scalar.encode(values).map(drop),
+        None => scalar.lanes.iter().try_for_each(|lane| lane.evaluate(values).map(drop)),
+    };
+    match &data.node(id).op {
+        Op::Kernel(launch) => {
+            (1..).zip(&launch.arguments).try_for_each(|(position, argument)| match argument {
+                Argument::Scalar(scalar) => fits(scalar)
+                    .map_err(|mistake| Mistake::Invalid(format!("argument {position}: {mistake}"))),
+                _ => Ok(()),
+            })
+        }
+        Op::Fill(value) => {
+            fits(&Scalar::single(Some(data.buffer(data.accesses(id)[0].buffer).ty), (**value).clone()))
+        }
+        Op::Begin(scope) => match &**scope {
+            Scope::Repeat { rounds, .. } | Scope::While { rounds, .. } if is_known(rounds) => {
+                rounds.count(values).map(drop)
+            }
+            _ => Ok(()),
+        },
+        _ => Ok(()),
+    }
 }
 
 pub(crate) fn signature<'b>(

@@ -205,6 +205,9 @@ pub(crate) fn values(work: &Work, machine: &Machine) -> Vec<Number> {
 
 /// How often each region of a loop or branch is expected to run, given [`values`].
 pub(crate) fn rounds(control: &WorkNode, values: &[Number]) -> f64 {
+    if matches!(control.op, WorkOp::Evaluate(_)) {
+        return 1.0;
+    }
     // Each arm of a branch is taken to be as likely as the other.
     let Some(found) = control.as_loop() else { return 0.5 };
     let count = found.rounds.count(values);

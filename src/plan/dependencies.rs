@@ -111,14 +111,15 @@ impl Dependencies {
     /// The accesses of a node and of those inside it, with tiled buffers as their tiles.
     pub(crate) fn accesses(&self, node: NodeId) -> impl Iterator<Item = Access> {
         let data = self.tokens.graph.declared();
-        let all = (node.0..=self.extents[node.index()].0).flat_map(|id| data.accesses(NodeId(id)));
+        let all =
+            (node.0..=self.extents[node.index()].0).flat_map(|id| data.accesses_with_values(NodeId(id)));
         // Each repeat of an access to a tiled buffer would list all its tiles again.
         let mut seen = FxHashSet::default();
-        let is_new = move |access: &&Access| {
+        let is_new = move |access: &Access| {
             data.buffer(access.buffer).tiling().is_none()
                 || seen.insert((access.buffer, access.mode, access.range()))
         };
-        all.filter(is_new).flat_map(|access| data.spread(*access))
+        all.filter(is_new).flat_map(|access| data.spread(access))
     }
 
     /// Whether an entry of the node list has a vertex.

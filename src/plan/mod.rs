@@ -77,7 +77,7 @@ pub(crate) mod timeline;
 // What must run again after a change.
 pub(crate) mod redo;
 
-pub(crate) use bind::check_values;
+pub(crate) use bind::{check_computed, check_values};
 pub use block::Traffic;
 pub use dependencies::Dependencies;
 pub(crate) use machine::eligible::Eligibility;

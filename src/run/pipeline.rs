@@ -196,7 +196,7 @@ impl Pipeline {
     /// # Errors
     /// As [`set_with`](Self::set_with).
     pub fn set_bytes_with(&mut self, buffer: BufferId, fill: impl FnOnce(&mut [u8])) -> Result<()> {
-        let shape = smallvec::SmallVec::<[_; 4]>::from_slice(self.shape(buffer)?);
+        let shape = smallvec::SmallVec::<[_; 4]>::from_slice(self.full_shape(buffer)?);
         self.set_shaped_with(buffer, &shape, fill)
     }
 
@@ -230,7 +230,7 @@ impl Pipeline {
     pub fn get_bytes(&self, buffer: BufferId) -> Result<&[u8]> {
         if let Some(sizes) = &self.sizes {
             let id = self.resolve_output(buffer)?;
-            self.shape(buffer)?;
+            self.full_shape(buffer)?;
             if let Some(waiting) = sizes.waiting(id) {
                 return Ok(waiting.bytes());
             }

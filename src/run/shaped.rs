@@ -86,7 +86,21 @@ impl Pipeline {
     ///
     /// # Errors
     /// If the buffer is another graph's, or no input has given its names values yet.
-    pub fn shape(&self, buffer: BufferId) -> Result<&[usize]> {
+    pub fn shape(&self, buffer: BufferId) -> Result<Vec<usize>> {
+        let mut shape = self.full_shape(buffer)?.to_vec();
+        let id = self.resolve_any(buffer)?;
+        let is_waiting = self.sizes.as_ref().is_some_and(|sizes| sizes.waiting(id).is_some());
+        if self.plan.graph.declared().buffer(id).used().is_some()
+            && !is_waiting
+            && let Ok(Some(rows)) = self.try_settled()?.used_rows(id)
+        {
+            shape[0] = rows;
+        }
+        Ok(shape)
+    }
+
+    /// As [`shape`](Self::shape), with the rows that are not used.
+    pub(super) fn full_shape(&self, buffer: BufferId) -> Result<&[usize]> {
         let id = self.resolve_any(buffer)?;
         let data = self.plan.graph.declared();
         match self.sizes.as_ref().map(|sizes| (sizes.waiting(id), sizes.is_unknown(id))) {
@@ -159,8 +173,9 @@ impl Pipeline {
         let Some(axes) = self.axes(id) else { return Ok(None) };
         let data = self.plan.graph.declared();
         let len = len.div_ceil(data.buffer(id).ty.size());
-        let last =
-            || self.shape(buffer).ok().filter(|it| it.iter().product::<usize>() == len).map(<[_]>::to_vec);
+        let last = || {
+            self.full_shape(buffer).ok().filter(|it| it.iter().product::<usize>() == len).map(<[_]>::to_vec)
+        };
         let shape = shape_of_len(axes, len).or_else(last).ok_or_else(|| {
             let why =
                 format!("{len} elements do not tell its shape, {}; use `set_shaped`", self.describe(id));

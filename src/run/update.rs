@@ -54,7 +54,7 @@ impl Pipeline {
     /// # Errors
     /// As [`inspect`](Self::inspect).
     pub fn inspect_bytes(&mut self, buffer: BufferId) -> Result<Vec<u8>> {
-        self.shape(buffer)?;
+        self.full_shape(buffer)?;
         let buffer = self.resolve_any(buffer)?;
         if let Some(waiting) = self.sizes.as_ref().and_then(|sizes| sizes.waiting(buffer)) {
             return Ok(waiting.bytes().to_vec());

@@ -50,4 +50,5 @@ mod support;
 mod tiles;
 mod untyped;
 mod update;
+mod values;
 mod view;

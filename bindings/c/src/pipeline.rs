@@ -269,7 +269,7 @@ pub unsafe extern "C" fn clflow_pipeline_shape(
         let extents = compiled.pipeline.shape(compiled.buffer(buffer)?)?;
         let what = format!("axes in `{}`", buffer.get("buffer")?);
         // SAFETY: the caller vouches for the room.
-        unsafe { give_array(extents, shape, capacity, axes, &what) }
+        unsafe { give_array(&extents, shape, capacity, axes, &what) }
     })
 }
 

@@ -98,7 +98,8 @@ impl Outputs {
         bytes: &[u8],
         path: impl AsRef<Path>,
     ) -> Result<(), FileError> {
-        self.add_data(&buffer.name(), form_of(buffer), bytes, path.as_ref())
+        let form = Form { shape: &buffer.shape_of(bytes), ..form_of(buffer) };
+        self.add_data(&buffer.name(), form, bytes, path.as_ref())
     }
 
     /// Adds a data file that holds `array`.

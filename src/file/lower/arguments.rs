@@ -94,7 +94,7 @@ impl Lowering<'_> {
         BufferUse::new(self.data().handle(buffer), mode)
     }
 
-    /// An access to a buffer or one of its tiles, whole or in a range.
+    /// An access to a buffer or one of its tiles, whole or in a range. A computed range is left to the caller.
     pub(super) fn part(
         &self,
         buffer: BufferIndex,
@@ -103,9 +103,9 @@ impl Lowering<'_> {
         range: Option<&Pair<Num>>,
     ) -> Outcome<BufferUse> {
         let buffer = tile.map_or(Ok(buffer), |tile| self.tile(buffer, tile)).at("tile")?;
-        match range {
-            Some(range) => Ok(self.whole(buffer, mode).with_range(self.range(range).at("range")?)),
-            None => Ok(self.whole(buffer, mode)),
+        match (range, self.computed_range(range)?) {
+            (Some(range), None) => Ok(self.whole(buffer, mode).with_range(self.range(range).at("range")?)),
+            _ => Ok(self.whole(buffer, mode)),
         }
     }
 

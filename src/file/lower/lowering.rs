@@ -123,6 +123,7 @@ impl<'a> Lowering<'a> {
         self.buffers(given)?;
         self.remaining_params()?;
         self.built.buffers.resize(self.data().buffers.len(), Origin { unit: self.file, node: None });
+        self.used_rows(given)?;
         self.samplers()?;
         self.programs()?;
         self.check_unrolled_size()?;

@@ -21,5 +21,6 @@ mod samplers;
 mod size;
 mod sizes;
 mod subgraph;
+mod values;
 
 pub(super) use self::sizes::{on_deep_stack, root};

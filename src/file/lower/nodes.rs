@@ -42,12 +42,13 @@ impl<'a> Lowering<'a> {
         } else if !self.transfer(node)? {
             self.control(node)?;
         }
+        self.computed_ranges(node)?;
         if let Some(options) = options {
             let mut builder = self.builder();
             let declared = builder.options(id);
-            // A host node's scalars came with its arguments.
-            let scalars = std::mem::take(&mut declared.scalars);
-            *declared = NodeOptions { scalars, ..*options };
+            // These came with its arguments.
+            let NodeOptions { scalars, ranges, .. } = std::mem::take(declared);
+            *declared = NodeOptions { scalars, ranges, ..*options };
         }
         Ok(())
     }
@@ -75,14 +76,15 @@ impl<'a> Lowering<'a> {
     fn launch(&mut self, node: &'a Node, kernel: &'a str) -> Outcome {
         let (program, kernel) = self.kernel(kernel).at("kernel")?;
         let sizes = |list: &Option<Box<[Num]>>, key| self.sizes(list.as_deref().unwrap_or_default()).at(key);
-        let global = sizes(&node.global, "global")?;
+        let global = self.global_size(node.global.as_deref().unwrap_or_default()).at("global")?;
         let local = sizes(&node.local, "local")?;
         let offset = sizes(&node.offset, "offset")?;
         let operands = self.operands(node, Mode::Inferred)?;
         self.add(node, |builder| {
             let id = builder.kernel(builder.program_at(program), kernel);
             builder.change_launch(id, |launch| {
-                launch.global = global;
+                launch.global = global.numbers;
+                launch.computed = global.computed;
                 launch.local = local;
                 launch.offset = offset;
                 launch.arguments.reserve_exact(operands.len());
@@ -191,6 +193,9 @@ impl<'a> Lowering<'a> {
     }
 
     fn copy(&mut self, node: &Node, copy: &syntax::Copy) -> Outcome {
+        if self.computed_copy(node, copy)? {
+            return Ok(());
+        }
         let source = self.target(&copy.from).at("from")?;
         let from = self.part(source, Mode::Read, None, copy.range.as_deref())?;
         let at = copy.at.as_ref().map_or(Ok(0), |at| self.size(at)).at("at")?;
@@ -208,6 +213,9 @@ impl<'a> Lowering<'a> {
         }
         let target = self.part(buffer, Mode::Overwrite, fill.tile.as_deref(), fill.range.as_deref())?;
         self.add(node, |builder| builder.fill(target, value));
+        if let Some([start, end]) = self.computed_range(fill.range.as_deref())? {
+            self.builder().compute_range(0, start, end);
+        }
         Ok(())
     }
 

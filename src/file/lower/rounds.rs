@@ -25,7 +25,7 @@ enum Usage {
     State,
     /// All of it is certainly replaced before any other use.
     Temporary,
-    /// The same, but it is an output, so that each round's can be read.
+    /// The same, but it is an output or counts the rows of one, so that each round's can be read.
     Result,
 }
 
@@ -46,10 +46,12 @@ impl OwnBuffer {
     pub fn all(graph: &Graph, is_bound: impl Fn(&str) -> bool) -> Vec<Self> {
         let data = graph.declared();
         let replaced = replaced_first(data);
+        let used = data.buffers.iter().filter_map(BufferDecl::used);
+        let counters: Vec<_> = used.flat_map(|rows| rows.buffers()).map(|counter| counter.id).collect();
         let usage = |info: &BufferInfo<'_>| match replaced.get(&info.id) {
             None => Usage::Constant,
             Some(false) => Usage::State,
-            Some(true) if info.is_output() => Usage::Result,
+            Some(true) if info.is_output() || counters.contains(&info.id) => Usage::Result,
             Some(true) => Usage::Temporary,
         };
         let own = || graph.buffers().filter(|info| !is_bound(&info.name()));
@@ -139,11 +141,12 @@ fn replaced_first(data: &Declarations) -> FxHashMap<BufferIndex, bool> {
     let mut conditional = Vec::new();
     for id in data.node_ids() {
         let node = data.node(id);
-        for access in data.accesses(id) {
+        for access in &data.accesses_with_values(id).collect::<Vec<_>>() {
             let (first_user, replaced) =
                 first_uses.entry(whole(access)).or_insert_with(|| (id, !conditional.contains(&true)));
             if *first_user == id {
-                *replaced &= replaces(access, data.buffer(whole(access)), node.launch());
+                *replaced &=
+                    replaces(access, data.buffer(whole(access)), node.launch()) && !node.reads_values();
             }
             if access.mode.writes() {
                 written.push(whole(access));

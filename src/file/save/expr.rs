@@ -6,6 +6,7 @@ use rustc_hash::FxHashMap;
 
 use crate::file::expr::{check, too_many_terms};
 use crate::file::limits;
+use crate::file::syntax::Num;
 use crate::graph::{Binary, BufferIndex, Operation, Symbol, Term, Unary};
 
 /// The params and buffers of a graph, as expressions write them.
@@ -14,6 +15,14 @@ pub(super) struct Spellings {
     pub params: Vec<String>,
     /// Those that can be written.
     pub buffers: FxHashMap<BufferIndex, String>,
+}
+
+/// A term as a file holds it.
+pub(super) fn number(term: &Term, names: &Spellings) -> Result<Num, String> {
+    match term {
+        Term::Number(number) => Ok((*number).into()),
+        _ => Ok(Num::Text(print_checked(term, names)?.into())),
+    }
 }
 
 /// As [`print()`], but refuses a term that a file may not hold.

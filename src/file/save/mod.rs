@@ -54,6 +54,12 @@ pub fn save(graph: &Graph, path: impl AsRef<Path>) -> Result<(), FileError> {
         declare(&mut file, buffer, entry);
     }
     let params = params(data, &mut taken, &mut file.params).map_err(refuse)?;
+    for (buffer, (_, entry)) in
+        graph.buffers().filter(|it| data.buffer(it.id).image().is_none()).zip(&mut file.buffers.0)
+    {
+        let used = data.buffer(buffer.id).used();
+        entry.used = used.map(|rows| expr::number(rows, &params.written)).transpose().map_err(refuse)?;
+    }
     let mut taken = Taken::default();
     for program in &data.programs {
         file.programs

@@ -144,7 +144,35 @@ impl Writer<'_> {
             }
             _ => return Err("only the planner makes such a node".into()),
         }
+        self.computed(id, &mut node)?;
         Ok(node)
+    }
+
+    /// Puts in the sizes and ranges that a run works out.
+    fn computed(&self, id: NodeId, node: &mut Node) -> Result<(), String> {
+        let entry = self.data.node(id);
+        if let Some((launch, global)) = entry.launch().zip(node.global.as_mut()) {
+            for computed in &launch.computed {
+                global[computed.axis] = self.number(&computed.size)?;
+            }
+        }
+        for computed in &entry.options().ranges {
+            let range = Some(Box::new(Pair([self.number(&computed.start)?, self.number(&computed.end)?])));
+            match (&mut node.copy, &mut node.fill, &mut node.args) {
+                (Some(copy), ..) if computed.access == 0 => copy.range = range,
+                (Some(copy), ..) => copy.at = Some(self.number(&computed.start)?),
+                (_, Some(fill), _) => fill.range = range,
+                (.., Some(arguments)) => {
+                    let at = position(entry, computed.access);
+                    let is_cast = entry.launch().is_some_and(|launch| launch.casts.contains(&at));
+                    let mut table = self.access_table(&self.data.accesses(id)[computed.access], is_cast);
+                    table.range = range;
+                    arguments[at] = syntax::Argument::Table(Box::new(table));
+                }
+                _ => unreachable!("no other node has a range"),
+            }
+        }
+        Ok(())
     }
 
     fn options(&self, id: NodeId) -> Result<Node, String> {
@@ -215,6 +243,14 @@ impl Writer<'_> {
     }
 
     fn access(&self, access: &Access, is_cast: bool) -> syntax::Argument {
+        let table = self.access_table(access, is_cast);
+        match &table.buffer {
+            Some(name) if !table.narrows() && !is_cast => syntax::Argument::Bare(Num::Text(name.clone())),
+            _ => syntax::Argument::Table(Box::new(table)),
+        }
+    }
+
+    fn access_table(&self, access: &Access, is_cast: bool) -> ArgumentTable {
         let (name, tile) = self.locate(access.buffer);
         let pattern = access.pattern().map(|pattern| match pattern {
             Pattern::Element => Box::new(syntax::Pattern::Word("element".into())),
@@ -228,9 +264,6 @@ impl Writer<'_> {
             ..ArgumentTable::default()
         };
         let key = match access.mode {
-            Mode::Inferred if !table.narrows() && !is_cast => {
-                return syntax::Argument::Bare(Num::Text(name));
-            }
             Mode::Inferred => &mut table.buffer,
             Mode::Read => &mut table.read,
             Mode::Write => &mut table.write,
@@ -242,7 +275,7 @@ impl Writer<'_> {
             }
         };
         *key = Some(name);
-        syntax::Argument::Table(Box::new(table))
+        table
     }
 
     /// The name of the whole buffer, and the position of a tile in it.
@@ -274,11 +307,18 @@ impl Writer<'_> {
     }
 
     fn number(&self, term: &Term) -> Result<Num, String> {
-        if let Term::Number(number) = term {
-            return Ok((*number).into());
+        expr::number(term, &self.params.written)
+    }
+}
+
+/// Which of the arguments of a kernel or host function is the access with this index.
+fn position(node: &crate::graph::Node, access: usize) -> usize {
+    match node.launch() {
+        Some(launch) => {
+            let found = launch.arguments.iter().position(|it| *it == Argument::Buffer(access as u32));
+            found.expect("each access of a kernel is an argument")
         }
-        let text = expr::print_checked(term, &self.params.written)?;
-        Ok(Num::Text(text.into()))
+        None => node.options().scalars.iter().fold(access, |at, (scalar, _)| at + usize::from(*scalar <= at)),
     }
 }
 

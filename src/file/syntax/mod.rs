@@ -126,6 +126,8 @@ stored! {
         shape: List<Num>,
         /// How many separately placed tiles it has along each axis.
         tiles: List<Num>,
+        /// How many of its rows are downloaded, saved and returned, such as `value(count)`.
+        used: Num,
     }
 }
 

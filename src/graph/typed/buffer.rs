@@ -133,6 +133,13 @@ impl Graph {
         buffer
     }
 
+    /// Says how many rows of `buffer`, along its first axis, count at the end of a run, and returns it. Only
+    /// those are downloaded and returned, and more than it has fail the run.
+    pub fn set_used<T: Copy>(&mut self, buffer: Buffer<T>, rows: impl Into<Expr>) -> Buffer<T> {
+        self.builder().set_used(buffer.id(), rows.into());
+        buffer
+    }
+
     /// Gives `buffer` its starting contents, and returns it.
     pub fn initialize<T: Storable>(&mut self, buffer: Buffer<T>, data: &[T]) -> Buffer<T> {
         let contents = Data::Held(bytemuck::cast_slice(data).to_vec());

@@ -41,7 +41,7 @@ impl Graph {
         self.typed_image(name, format, image)
     }
 
-    /// As [`copy_range`](Self::copy_range), with positions that follow shape names.
+    /// As [`copy_range`](Self::copy_range), with positions that follow shape names or buffers' values.
     pub fn copy_between<T: Storable>(
         &mut self,
         from: Between<Read<T>>,
@@ -52,7 +52,7 @@ impl Graph {
         self.declare(|builder| builder.copy_between(access.untyped(), [start, end], to.id(), at.into()))
     }
 
-    /// As [`fill_range`](Self::fill_range), with a range that follows shape names.
+    /// As [`fill_range`](Self::fill_range), with a range that follows shape names or buffers' values.
     pub fn fill_between<T: Storable>(
         &mut self,
         target: Between<Write<T>>,
@@ -104,8 +104,10 @@ impl Builder<'_> {
     pub fn copy_between(&mut self, from: BufferUse, range: [Expr; 2], to: BufferId, at: Expr) -> NodeId {
         let node = self.copy(from, to, 0);
         let [start, end] = range;
-        self.set_range(1, at.0.clone(), (at + end.clone() - start.clone()).0);
-        self.set_range(0, start.0, end.0);
+        let is_computed = [&start, &end, &at].iter().any(|position| position.0.reads_buffers());
+        let set_range = if is_computed { Self::compute_range } else { Self::set_range };
+        set_range(self, 1, at.0.clone(), (at + end.clone() - start.clone()).0);
+        set_range(self, 0, start.0, end.0);
         node
     }
 
@@ -159,7 +161,7 @@ pub struct Between<A> {
 macro_rules! between {
     ($($name:ident)*) => {$(
         impl<T> $name<T> {
-            /// As [`range`](Self::range), for positions that may be expressions of shape names.
+            /// As [`range`](Self::range), for positions that may use shape names or buffers' values.
             pub fn between(self, start: impl Into<Expr>, end: impl Into<Expr>) -> Between<Self> {
                 Between { access: self, start: start.into(), end: end.into() }
             }

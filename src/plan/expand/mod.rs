@@ -7,6 +7,7 @@ mod convert;
 mod order;
 mod reduce;
 mod tiles;
+mod values;
 
 pub(crate) use convert::convert;
 pub(crate) use order::{Token, Tokens};

@@ -43,8 +43,9 @@ impl Gatherer<'_, '_> {
         let accesses = self.work.accesses(id);
         let spread = |index: usize| work.spread(accesses[index]);
         let tiled = accesses.first().is_some_and(|first| work.buffer(first.buffer).tiling().is_some());
+        let has_computed_ranges = work.node(id).directives().has_computed_ranges;
         match work.node(id).op {
-            WorkOp::Fill(_) | WorkOp::Upload | WorkOp::Download if tiled => {
+            WorkOp::Fill(_) | WorkOp::Upload | WorkOp::Download if tiled && !has_computed_ranges => {
                 spread(0).for_each(|tile| self.keep(id, &[&[tile], &accesses[1..]].concat()));
             }
             WorkOp::Swap if tiled => {

@@ -120,14 +120,14 @@ impl KernelReading {
                 call.data.fixed_value(&scalar.lanes[0])?.to_int().map(Given::Integer)
             }
             _ => {
-                let operand = call.operand(position)?;
+                let operand = call.operand(position).filter(|_| launch.computed.is_empty())?;
                 call.cells(operand, self.width(operand)?).map(Given::Cells)
             }
         };
         Question {
-            sizes: Some(
-                [&launch.global, &launch.local, &launch.offset].map(|sizes| SmallVec::from_slice(sizes)),
-            ),
+            sizes: launch.computed.is_empty().then(|| {
+                [&launch.global, &launch.local, &launch.offset].map(|sizes| SmallVec::from_slice(sizes))
+            }),
             given: (0..launch.arguments.len())
                 .map(|position| given(position).unwrap_or(Given::Unknown))
                 .collect(),
@@ -193,6 +193,14 @@ impl KernelReading {
             let width = self.width(operand).unwrap_or(access.lanes());
             *access = refined(access.with_width(width), &footprints[position], operand, call.launch);
         }
+    }
+
+    /// As [`check`](Self::check), however many launches came before.
+    pub fn check_afresh(&mut self, call: &Call<'_>) -> Result<(), Mistake> {
+        self.known.clear();
+        self.searched.clear();
+        let answer = self.read(call);
+        self.check(call, &answer)
     }
 
     /// Refuses a launch that breaks a promise in every reading. It comes before [`refine`](Self::refine).

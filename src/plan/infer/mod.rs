@@ -6,6 +6,7 @@
 mod access;
 mod call;
 mod kernel;
+mod overrun;
 mod programs;
 mod promise;
 mod words;
@@ -14,6 +15,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 pub(crate) use self::call::Call;
 pub(crate) use self::kernel::{Answer, KernelReading};
+pub(crate) use self::overrun::OverrunChecks;
 pub(super) use self::programs::Programs;
 pub(crate) use self::programs::{Readings, readings};
 use crate::graph::{BufferIndex, Declarations, Mistake, Mode, NodeId};

@@ -19,7 +19,7 @@ mod work;
 
 pub(crate) use elements::Elements;
 pub(crate) use node::{Directives, WorkNode, WorkOp};
-pub(crate) use region::{Branch, Item, Loop, LoopKind, NodeRange, Region, WorkId, ids};
+pub(crate) use region::{Branch, Evaluate, Item, Loop, LoopKind, NodeRange, Region, WorkId, ids};
 pub(crate) use rewrite::Rewriter;
 pub(crate) use sum::{AccessSum, position};
 pub(crate) use unit::Unit;

@@ -1,6 +1,6 @@
 //! The nodes of the work.
 
-use super::region::{Branch, Loop, LoopKind, Region};
+use super::region::{Branch, Evaluate, Loop, LoopKind, Region};
 use crate::graph::{Block3, Launch, NodeId, NodeKind, Pin, ReduceOp, Span, Term};
 
 #[derive(Clone)]
@@ -33,9 +33,10 @@ pub(crate) enum WorkOp {
     Combine(ReduceOp),
     /// Fires the callbacks of this node of the user's graph.
     Notify(NodeId),
-    /// The operands of these two are the elements that their conditions and counts may read.
+    /// The operands of these three are the elements that their expressions may read.
     Loop(Box<Loop>),
     Branch(Box<Branch>),
+    Evaluate(Box<Evaluate>),
 }
 
 /// What the user, or a pass, has said about where and when to run a node.
@@ -44,6 +45,8 @@ pub(crate) struct Directives {
     pub pin: Option<Pin>,
     pub priority: i32,
     pub cost_us: Option<f64>,
+    /// Whether a run cuts some of its operands down; see [`Work::computed_ranges`](super::Work::computed_ranges).
+    pub has_computed_ranges: bool,
 }
 
 impl WorkNode {
@@ -80,18 +83,19 @@ impl WorkNode {
         }
     }
 
-    /// The regions that it holds, in the order of their nodes. Only a loop or branch has any.
+    /// The regions that it holds, in the order of their nodes. Only a control has any.
     pub fn regions(&self) -> impl Iterator<Item = &Region> {
         let both = match &self.op {
-            WorkOp::Loop(found) => Some([&found.guarded, &found.body]),
-            WorkOp::Branch(branch) => Some([&branch.then, &branch.otherwise]),
-            _ => None,
+            WorkOp::Loop(found) => [Some(&found.guarded), Some(&found.body)],
+            WorkOp::Branch(branch) => [Some(&branch.then), Some(&branch.otherwise)],
+            WorkOp::Evaluate(evaluate) => [Some(&evaluate.body), None],
+            _ => [None, None],
         };
         both.into_iter().flatten()
     }
 
     pub fn is_control(&self) -> bool {
-        matches!(self.op, WorkOp::Loop(_) | WorkOp::Branch(_))
+        matches!(self.op, WorkOp::Loop(_) | WorkOp::Branch(_) | WorkOp::Evaluate(_))
     }
 
     /// Whether its accesses stand for data at its site, rather than only ordering it.
@@ -109,7 +113,7 @@ impl WorkNode {
             WorkOp::Upload => NodeKind::Upload,
             WorkOp::Download => NodeKind::Download,
             WorkOp::Swap => NodeKind::Swap,
-            WorkOp::Nothing => NodeKind::Nothing,
+            WorkOp::Nothing | WorkOp::Evaluate(_) => NodeKind::Nothing,
             WorkOp::Loop(found) if found.kind == LoopKind::Repeat => NodeKind::Repeat,
             WorkOp::Loop(_) => NodeKind::While,
             WorkOp::Branch(_) => NodeKind::If,

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::graph::Term;
+use crate::graph::{Assignment, Term};
 
 /// A node of the work. Ids follow the order of the program, and a loop or branch comes just before the
 /// nodes inside it.
@@ -34,7 +34,7 @@ pub(crate) struct Region {
 pub(crate) enum Item {
     /// Nodes that overlap as far as their accesses allow. None is a loop or branch.
     Block(NodeRange),
-    /// A loop or branch.
+    /// A loop, a branch or an evaluation.
     Control(WorkId),
 }
 
@@ -68,6 +68,14 @@ pub(crate) struct Branch {
     /// Runs if that holds.
     pub then: Region,
     pub otherwise: Region,
+}
+
+/// Works out the buffers' values that one of the user's nodes uses, and then runs it.
+#[derive(Clone, Debug)]
+pub(crate) struct Evaluate {
+    pub assignments: Vec<Assignment>,
+    /// That node, and whatever serves it.
+    pub body: Region,
 }
 
 impl Region {

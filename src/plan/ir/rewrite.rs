@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::node::{Directives, WorkNode, WorkOp};
-use super::region::{Branch, Item, Loop, NodeRange, Region, WorkId, ids};
+use super::region::{Branch, Evaluate, Item, Loop, NodeRange, Region, WorkId, ids};
 use super::work::Work;
 use crate::graph::{Access, NodeId, Span};
 
@@ -36,7 +36,7 @@ impl<'w> Rewriter<'w> {
         });
     }
 
-    /// Lets `replace` append what stands for each loop in `chosen`, and keeps all else.
+    /// Lets `replace` append what stands for each loop, or other control, in `chosen`, and keeps all else.
     pub fn replace_loops<T>(
         &mut self,
         mut chosen: FxHashMap<WorkId, T>,
@@ -83,7 +83,11 @@ impl<'w> Rewriter<'w> {
                     let otherwise = copy(&branch.otherwise);
                     WorkOp::Branch(Box::new(Branch { condition: branch.condition.clone(), then, otherwise }))
                 }
-                _ => unreachable!("a region lists only loops and branches as controls"),
+                WorkOp::Evaluate(evaluate) => {
+                    let assignments = evaluate.assignments.clone();
+                    WorkOp::Evaluate(Box::new(Evaluate { assignments, body: copy(&evaluate.body) }))
+                }
+                _ => unreachable!("a region lists no other node as a control"),
             }
         });
     }

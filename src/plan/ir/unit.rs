@@ -94,7 +94,10 @@ impl Unit {
                     otherwise.within(&access).for_each(|common| sum.replaced.add(&common));
                 }
             }
-            _ => unreachable!("a region lists only loops and branches as controls"),
+            WorkOp::Evaluate(evaluate) => {
+                Self::all(work, &evaluate.body, by_tile).iter().for_each(|unit| sum.add(unit));
+            }
+            _ => unreachable!("a region lists no other node as a control"),
         }
         sum.finish(id)
     }

@@ -7,10 +7,11 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::{SmallVec, smallvec};
 
 use super::node::{WorkNode, WorkOp};
-use super::region::{Item, Loop, NodeRange, Region, WorkId, ids};
+use super::region::{Evaluate, Item, Loop, NodeRange, Region, WorkId, ids};
 use super::sum::AccessSum;
 use crate::graph::{
-    Access, Block3, BufferIndex, Catalog, Contents, Graph, HostFunction, Launch, Mode, NodeId, NodeKind, Op,
+    Access, Block3, BufferIndex, Catalog, ComputedRange, Contents, Declarations, Graph, HostFunction, Launch,
+    Mode, NodeId, NodeKind, Op,
 };
 use crate::types::Adjacency;
 
@@ -205,6 +206,14 @@ impl Work {
         candidates.filter_map(|id| Some((id, self.node(id).as_loop()?)))
     }
 
+    /// Every evaluation at any depth.
+    pub fn evaluations(&self) -> impl Iterator<Item = (WorkId, &Evaluate)> {
+        self.node_ids().take_while(|_| !self.is_known_plain()).filter_map(|id| match &self.node(id).op {
+            WorkOp::Evaluate(evaluate) => Some((id, &**evaluate)),
+            _ => None,
+        })
+    }
+
     /// Every block at any depth, in order.
     pub fn blocks(&self) -> Vec<NodeRange> {
         self.blocks_in(&self.body)
@@ -235,6 +244,21 @@ impl Work {
         listed.iter().map(|&origin| NodeId(origin)).chain(itself)
     }
 
+    /// The user's graph, with params for the expressions that an [`Evaluate`] works out.
+    #[inline]
+    pub fn declared(&self) -> &Declarations {
+        self.source.declared()
+    }
+
+    /// The ranges that a run cuts a node's operands down to.
+    #[inline]
+    pub fn computed_ranges(&self, node: WorkId) -> &[ComputedRange] {
+        if !self.node(node).directives().has_computed_ranges {
+            return &[];
+        }
+        self.origins(node).next().map_or(&[], |origin| &self.declared().node(origin).options().ranges)
+    }
+
     /// Whether a node does what its `origin` declares, rather than only serving it.
     pub fn performs(&self, node: WorkId, origin: NodeId) -> bool {
         let own = self.node(node).kind();
@@ -254,7 +278,12 @@ impl Work {
 
     /// The params in the expressions of the user's nodes that `node` serves.
     pub fn params_of(&self, node: WorkId) -> impl Iterator<Item = u32> {
-        self.origins(node).flat_map(|origin| self.source.declared().node(origin).params())
+        let assignments = match &self.node(node).op {
+            WorkOp::Evaluate(evaluate) => &evaluate.assignments[..],
+            _ => &[],
+        };
+        let assigned = assignments.iter().flat_map(|assignment| assignment.value.params());
+        self.origins(node).flat_map(|origin| self.source.declared().node(origin).params()).chain(assigned)
     }
 
     /// Whether a buffer is the user's, rather than a token or one that a pass has added.

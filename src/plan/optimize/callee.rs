@@ -51,21 +51,24 @@ impl Callees {
         let firsts: Vec<_> =
             programs.map(|(index, each)| *sources.entry(&each.source).or_insert(index)).collect();
         let mut launches = BTreeMap::<usize, usize>::new();
-        let mut in_loop = vec![false; work.node_count()];
+        let mut may_be_wrapped = vec![false; work.node_count()];
         for (_, found) in work.loops().filter(|(_, found)| chains || found.is_while()) {
             for item in found.body.items() {
                 if let Item::Block(nodes) = item {
-                    ids(nodes).for_each(|id| in_loop[id.index()] = true);
+                    ids(nodes).for_each(|id| may_be_wrapped[id.index()] = true);
                 }
             }
         }
+        for nodes in work.evaluations().filter_map(|(_, evaluate)| evaluate.body.as_block()) {
+            ids(&nodes).for_each(|id| may_be_wrapped[id.index()] = true);
+        }
         for id in work.node_ids() {
-            let in_loop = in_loop[id.index()];
+            let may_be_wrapped = may_be_wrapped[id.index()];
             let patterned = || work.accesses(id).iter().any(|access| access.is_divided());
             if let Some(launch) = work
                 .node(id)
                 .launch()
-                .filter(|launch| wants_all || in_loop || is_narrow(launch) || patterned())
+                .filter(|launch| wants_all || may_be_wrapped || is_narrow(launch) || patterned())
             {
                 *launches.entry(firsts[launch.program as usize]).or_default() += 1;
             }
@@ -92,10 +95,13 @@ impl Callees {
         }
     }
 
-    /// The kernel of a launch that has a pattern, is narrow or is in a loop, if a copy can take its arguments.
+    /// The kernel of a launch that has a pattern, is narrow, is in a loop or uses a value, if a copy can take its arguments.
     pub fn of(&mut self, launch: &Launch) -> Result<Rc<Callee>, Reason> {
         if launch.is_verbatim {
             return Err("its generated kernel did not build".into());
+        }
+        if !launch.computed.is_empty() {
+            return Err("its size is a buffer's value".into());
         }
         if !launch.casts.is_empty() {
             // In one kernel with others, the compiler would assume that pointers to different types do not alias.

@@ -220,6 +220,18 @@ impl Generated {
         self.kernel("guarded", &local, &parameters, &(test.to_owned() + &body))
     }
 
+    /// Adds a kernel like the one with this name, in which the scalar at this position is instead a pointer to
+    /// `element`s. A last parameter says which of them it is.
+    pub fn loading(&mut self, name: &str, position: usize, element: ElementType) -> String {
+        let KernelText { local, mut parameters, body } = self.kernels[name].text.clone();
+        let scalar = parameters[position].clone();
+        parameters[position] = format!("global const {}* values{position}", element.c_name());
+        parameters.push(format!("ulong at{position}"));
+        self.pending.clone_from(&self.kernels[name].calls);
+        let load = format!("    {scalar} = values{position}[at{position}];\n");
+        self.kernel("loading", &local, &parameters, &(load + &body))
+    }
+
     /// A program of the kernels with these names.
     pub fn source<'n>(&self, names: impl IntoIterator<Item = &'n String>, dialect: &Dialect) -> Source {
         let mut kernels = String::new();

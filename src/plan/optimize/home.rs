@@ -50,7 +50,7 @@ impl Home {
     }
 
     pub fn directives(self, cost_us: Option<f64>) -> Directives {
-        Directives { pin: self.pin, priority: self.priority, cost_us }
+        Directives { pin: self.pin, priority: self.priority, cost_us, ..Directives::default() }
     }
 }
 

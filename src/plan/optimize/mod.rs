@@ -16,6 +16,7 @@ mod generated;
 mod guard;
 mod home;
 mod link;
+mod load;
 mod narrow;
 mod notes;
 mod private;
@@ -46,6 +47,8 @@ type Pass = fn(&mut Optimizer<'_>, &Work) -> Option<Work>;
 
 /// The passes that follow unrolling, fusion and splitting, in order.
 const LATER_PASSES: &[Pass] = &[
+    // First, since it joins blocks.
+    load::load_values,
     chain::chain,
     // Before batching, which can then run the renamed nodes side by side.
     rename::rename,

@@ -153,6 +153,9 @@ fn keep_contents(graph: &mut Graph, target: BufferIndex, initial: &BTreeSet<Buff
         let buffer = data.buffer_mut(id);
         buffer.role.input = false;
         buffer.role.output = id == output;
+        if buffer.used().is_some() {
+            buffer.details_mut().used = None;
+        }
         if buffer.details().is_some() && !kept.contains(&id) {
             buffer.details_mut().contents = Contents::Zeros;
         }

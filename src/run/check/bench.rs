@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use crate::graph::{Access, Argument, Declarations, HostError, Launch, NodeId};
+use crate::graph::{Access, Argument, Declarations, HostError, Launch};
 use crate::opencl::{Context, Kernel, Memory, Queue};
 use crate::run::launch::nd_range;
 use crate::types::{ElementType, Number, ParameterKind, Signature, Source};
@@ -47,11 +47,11 @@ impl<'a> Bench<'a> {
         context: &'a Context,
         device: usize,
         data: &'a Declarations,
-        node: NodeId,
+        launch: &'a Launch,
+        accesses: &[Access],
         buffers: &[Access],
         values: &[Number],
     ) -> Result<Self, HostError> {
-        let launch = data.node(node).launch().expect("only kernels are examined");
         let kernel = context
             .program(device, &data.programs[launch.program as usize].source)?
             .kernel(&launch.kernel)?;
@@ -76,7 +76,7 @@ impl<'a> Bench<'a> {
             });
         }
         let copy = |access: &Access| (buffers.partition_point(|whole| whole.buffer < access.buffer), *access);
-        let accesses = data.accesses(node).iter().map(copy).collect();
+        let accesses = accesses.iter().map(copy).collect();
         let values = values.to_vec();
         let queue = context.queue(device, false)?;
         Ok(Self { data, launch, accesses, copies, context, device, values, queue, kernel, chooser: None })

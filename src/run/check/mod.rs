@@ -17,7 +17,10 @@ use rustc_hash::FxHashMap;
 use self::bench::Bench;
 pub use self::violation::{AccessViolation, Breach};
 use super::{Pipeline, Result, Runtime};
-use crate::graph::{Access, Graph, HostCall, HostFunction, Mode, NodeId, Op};
+use crate::graph::{
+    Access, ComputedAxis, ComputedRange, Declarations, Graph, HostArg, HostCall, HostError, HostFunction,
+    Launch, Mode, NodeId, Op, Term,
+};
 use crate::opencl::Context;
 use crate::plan::Options;
 
@@ -59,6 +62,10 @@ impl Runtime {
             }
             if let Some(&device) = devices.get(&id).filter(|_| node.launch().is_some()) {
                 accesses = whole_buffers(&plan.graph, id);
+                // The function gets the value of each of the kernel's expressions that reads a buffer.
+                let computed = bound.node(id).terms().into_iter().filter(|term| term.reads_buffers());
+                node.options_mut().scalars = (accesses.len()..).zip(computed.cloned()).collect();
+                node.options_mut().ranges.clear();
                 node.op = Op::Host(examiner(
                     self.context()?,
                     device,
@@ -96,6 +103,36 @@ fn whole_buffers(graph: &Graph, node: NodeId) -> Vec<Access> {
         .collect()
 }
 
+/// A kernel's launch and accesses, with the numbers that buffers' values give them in this call.
+fn as_computed(
+    data: &Declarations,
+    id: NodeId,
+    call: &HostCall<'_>,
+) -> Result<(Launch, Vec<Access>), HostError> {
+    let mut node = data.node(id).clone();
+    let numbers = call.arguments()?.into_iter().filter_map(|argument| match argument {
+        HostArg::Scalar(number) => Some(number),
+        HostArg::Buffer(..) => None,
+    });
+    for (term, number) in node.terms_mut().into_iter().filter(|term| term.reads_buffers()).zip(numbers) {
+        *term = Term::Number(number);
+    }
+    let mut accesses = data.accesses(id).to_vec();
+    let ranges = &node.options().ranges;
+    ranges.iter().for_each(|it| accesses[it.access] = whole(data, accesses[it.access]));
+    ComputedRange::narrow(ranges, &mut accesses, |id| data.buffer_name(id).into(), call.values())?;
+    let mut launch = node.launch().expect("only kernels are examined").clone();
+    if !launch.computed.is_empty() {
+        ComputedAxis::fill_in(&launch.computed, &mut launch.global, &launch.local, call.values())?;
+    }
+    Ok((launch, accesses))
+}
+
+/// Inference may have narrowed an access.
+fn whole(data: &Declarations, access: Access) -> Access {
+    access.moved(access.buffer, 0..data.buffer(access.buffer).len)
+}
+
 /// The host function that stands in for a kernel.
 fn examiner(
     context: &Context,
@@ -113,7 +150,11 @@ fn examiner(
         let data = graph.declared();
         let buffers = whole_buffers(&graph, node);
         let contents: Vec<_> = (0..buffers.len()).map(|index| call.bytes(index).to_vec()).collect();
-        let mut bench = Bench::new(&context, device, data, node, &buffers, call.values())?;
+        let (launch, accesses) = as_computed(data, node, call)?;
+        if launch.work_items() == 0 {
+            return Ok(());
+        }
+        let mut bench = Bench::new(&context, device, data, &launch, &accesses, &buffers, call.values())?;
         let before = bench.guarded(&contents);
         let after = bench.launch(&before, None)?;
         if rounds.fetch_add(1, Relaxed) < ROUNDS_EXAMINED {

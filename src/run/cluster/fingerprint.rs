@@ -70,6 +70,7 @@ impl Digest {
                 buffer.shape(),
                 buffer.image(),
                 buffer.tiling(),
+                buffer.used(),
             ));
         }
     }
@@ -94,6 +95,7 @@ impl Digest {
                 WorkOp::Fill(value) => self.add(value),
                 WorkOp::Loop(found) => self.add(found),
                 WorkOp::Branch(branch) => self.add(branch),
+                WorkOp::Evaluate(evaluate) => self.add(evaluate),
                 _ => {}
             }
         }
@@ -124,10 +126,19 @@ impl Digest {
                 Op::Begin(scope) => self.add(scope),
                 _ => {}
             }
-            if let Some(NodeOptions { pin, after, uses, priority, cost_us, callbacks, function, scalars }) =
-                node.options.as_deref()
+            if let Some(NodeOptions {
+                pin,
+                after,
+                uses,
+                priority,
+                cost_us,
+                callbacks,
+                function,
+                scalars,
+                ranges,
+            }) = node.options.as_deref()
             {
-                self.add((pin, after, uses, priority, cost_us, callbacks.len(), function, scalars));
+                self.add((pin, after, uses, priority, cost_us, callbacks.len(), function, scalars, ranges));
             }
         }
     }

@@ -299,9 +299,10 @@ impl Engine {
     fn adopt(&mut self, plan: Arc<Plan>, trial: Option<Trial>) -> Result<()> {
         let mut new = Self::new(&self.runtime, plan.clone(), self.resources.built.clone())?;
         for buffer in self.lasting().collect::<Vec<_>>() {
-            new.write(buffer, self.read(buffer)?)?;
+            new.write(buffer, self.read_whole(buffer)?)?;
         }
         new.ledger.inherit(&self.ledger);
+        new.used = self.used.handed_on();
         new.peak = self.peak_with(&plan.bytes_per_device());
         if self.runtime.settings().profile {
             new.recorder = self.recorder.take();

@@ -6,7 +6,9 @@ use smallvec::SmallVec;
 use super::foreign::ForeignCall;
 use super::host::constant;
 use super::resources::Resources;
-use crate::graph::{Access, Argument, BufferIndex, HostError, HostMemory, Launch, Scalar, Term};
+use crate::graph::{
+    Access, Argument, BufferIndex, ComputedAxis, ComputedRange, HostError, HostMemory, Launch, Scalar, Term,
+};
 use crate::opencl::{Event, Given, Kernel, Memory, NdRange, Queue, Rect, Sampler};
 use crate::plan::Plan;
 use crate::plan::block::{Action, Block, Step, Transfer};
@@ -51,12 +53,14 @@ pub(in crate::run) struct Region {
     pub len: usize,
 }
 
+#[derive(Clone)]
 pub(in crate::run) enum Value {
     Constant(SmallVec<[u8; 16]>),
     /// Depends on params.
     Varying(Box<Scalar>),
 }
 
+#[derive(Clone)]
 pub(in crate::run) enum Parameter {
     Memory(Option<u32>),
     Value(Value),
@@ -84,6 +88,25 @@ pub(in crate::run) enum Command {
     Write(Region, HostMemory),
     Foreign(Box<ForeignCall>),
     Wait,
+    /// A launch, copy or fill of which a run works out how much it covers.
+    Computed(Box<Command>, Extent),
+}
+
+/// What a [`Command::Computed`] works out.
+pub(in crate::run) enum Extent {
+    Global(Vec<ComputedAxis>),
+    /// With the bytes in an element.
+    Ranges(Vec<ComputedRange>, usize),
+}
+
+impl Region {
+    /// The part that is computed for the operand at this position, if any is, and otherwise all.
+    fn narrowed(self, operand: usize, extent: &Extent, values: &[Number]) -> Result<Self, HostError> {
+        let Extent::Ranges(ranges, size) = extent else { return Ok(self) };
+        let Some(range) = ranges.iter().find(|range| range.access == operand) else { return Ok(self) };
+        let elements = range.within(self.len / size, || "its buffer".into(), values)?;
+        Ok(Self { offset: self.offset + elements.start * size, len: elements.len() * size, ..self })
+    }
 }
 
 impl Value {
@@ -176,17 +199,26 @@ impl Command {
             region(plan, resources, operands[index].0.buffer, &operands[index].0.range(), operands[index].1)
         };
         let ty = operands.first().map(|(access, _)| work.buffer(access.buffer).ty);
+        let ranges = work.computed_ranges(id);
+        let computed = |whole| {
+            let size = ty.expect("a copy or fill has operands").size();
+            Self::Computed(Box::new(whole), Extent::Ranges(ranges.to_vec(), size))
+        };
         Ok(match &work.node(id).op {
             WorkOp::Kernel(launch) => return Self::launch(plan, launch, &operands, device, resources),
             WorkOp::Foreign => {
                 let call = ForeignCall::new(plan, id, |index| operand(index).map(|region| region.memory))?;
                 Self::Foreign(Box::new(call))
             }
-            WorkOp::Copy => Self::Copy([operand(0)?, operand(1)?]),
+            WorkOp::Copy if ranges.is_empty() => Self::Copy([operand(0)?, operand(1)?]),
+            WorkOp::Copy => computed(Self::Copy([operand(0)?, operand(1)?])),
             WorkOp::Fill(value) => {
                 let region = operand(0)?;
                 let value = Value::new(&Scalar::single(ty, (**value).clone()));
-                Self::fill(plan, region, value, device, resources)?
+                match ranges {
+                    [] => Self::fill(plan, region, value, device, resources)?,
+                    _ => computed(Self::Fill(region, value)),
+                }
             }
             WorkOp::CopyBox(shape) => {
                 let size = ty.expect("a copy has operands").size();
@@ -254,7 +286,11 @@ impl Command {
             });
         }
         let (kernel, range) = resources.launch(plan, launch, device)?;
-        Ok(Self::Launch { kernel, parameters, range })
+        let command = Self::Launch { kernel, parameters, range };
+        Ok(match &launch.computed[..] {
+            [] => command,
+            axes => Self::Computed(Box::new(command), Extent::Global(axes.to_vec())),
+        })
     }
 
     /// Enqueues the command, and returns its event if `signals`.
@@ -322,7 +358,57 @@ impl Command {
             Self::Foreign(call) => call.enqueue(memory, values, queue, waits, signals)?,
             Self::Wait if waits.is_empty() && !signals => None,
             Self::Wait => queue.barrier(waits, signals)?,
+            Self::Computed(whole, extent) => {
+                // SAFETY: the caller vouches for the whole, of which this is a part.
+                unsafe {
+                    whole.narrowed(extent, values)?.enqueue_once(resources, values, queue, waits, signals)
+                }?
+            }
         })
+    }
+
+    /// Breaks the recursion of [`enqueue`](Self::enqueue), which is inlined.
+    ///
+    /// # Safety
+    ///
+    /// As for that.
+    #[inline(never)]
+    unsafe fn enqueue_once(
+        self,
+        resources: &impl Objects,
+        values: &[Number],
+        queue: &Queue,
+        waits: &[&Event],
+        signals: bool,
+    ) -> Result<Option<Event>, HostError> {
+        // SAFETY: the caller vouches for the same.
+        unsafe { self.enqueue(resources, values, queue, waits, signals) }
+    }
+
+    /// The command for these values of the params. One with nothing to do only waits.
+    fn narrowed(&self, extent: &Extent, values: &[Number]) -> Result<Self, HostError> {
+        let (command, is_empty) = match (self, extent) {
+            (Self::Launch { kernel, parameters, range }, Extent::Global(axes)) => {
+                let mut range = *range;
+                let dims = usize::from(range.dims);
+                let local = range.local.as_ref().map_or(&[][..], |local| &local[..dims]);
+                ComputedAxis::fill_in(axes, &mut range.global[..dims], local, values)?;
+                (
+                    Self::Launch { kernel: *kernel, parameters: parameters.clone(), range },
+                    range.global.contains(&0),
+                )
+            }
+            (Self::Copy([from, to]), _) => {
+                let from = from.narrowed(0, extent, values)?;
+                (Self::Copy([from, to.narrowed(1, extent, values)?]), from.len == 0)
+            }
+            (Self::Fill(region, value), _) => {
+                let region = region.narrowed(0, extent, values)?;
+                (Self::Fill(region, value.clone()), region.len == 0)
+            }
+            _ => unreachable!("only launches, copies and fills are computed"),
+        };
+        Ok(if is_empty { Self::Wait } else { command })
     }
 }
 

@@ -123,6 +123,7 @@ impl Engine {
         }
         self.ledger.history.set.insert(buffer);
         self.ledger.gathered.clear();
+        self.used.forget(self.plan.work.buffer(buffer).tile_of().unwrap_or(buffer));
         if !self.ledger.unset.is_empty() || !self.ledger.spoiled.is_empty() {
             for part in parts(&self.plan.work, buffer) {
                 self.ledger.unset.remove(&part);
@@ -131,20 +132,41 @@ impl Engine {
         }
     }
 
-    /// Brings one of the user's buffers to the host. The bytes stay as they are until the next run,
-    /// `write` or `edit`.
+    /// Brings the used rows of one of the user's buffers to the host. The bytes stay as they are until the
+    /// next run, `write` or `edit`.
     pub fn read(&mut self, buffer: BufferIndex) -> Result<&[u8]> {
-        self.check_unspoiled(buffer)?;
-        if self.member.is_some() {
-            self.check_delivered(buffer)?;
-        }
+        self.check_readable(buffer)?;
+        let bytes = self.used_len(buffer)? * self.plan.work.buffer(buffer).ty.size();
+        Ok(&self.read_after(buffer, Self::fetch_used)?[..bytes])
+    }
+
+    /// As [`read`](Self::read), with the rows that are not used.
+    pub fn read_whole(&mut self, buffer: BufferIndex) -> Result<&[u8]> {
+        self.check_readable(buffer)?;
         self.read_as_it_is(buffer)
     }
 
-    /// As [`read`](Self::read), even if it is spoiled. In a cluster it must be on this host already.
+    /// As [`read_whole`](Self::read_whole), even if it is spoiled. In a cluster it must be on this host already.
     pub(super) fn read_as_it_is(&mut self, buffer: BufferIndex) -> Result<&[u8]> {
+        if self.plan.work.buffer(buffer).used().is_some() {
+            // Its tiles may have been gathered with only the used rows in them.
+            self.ledger.gathered.remove(&buffer);
+        }
+        self.read_after(buffer, Self::fetch)
+    }
+
+    fn check_readable(&mut self, buffer: BufferIndex) -> Result<()> {
+        self.check_unspoiled(buffer)?;
+        if self.member.is_some() { self.check_delivered(buffer) } else { Ok(()) }
+    }
+
+    fn read_after(
+        &mut self,
+        buffer: BufferIndex,
+        fetch: fn(&mut Self, BufferIndex, &mut Traffic) -> Result<()>,
+    ) -> Result<&[u8]> {
         if self.member.is_none() {
-            let fetched = self.fetch(buffer, &mut Traffic::default());
+            let fetched = fetch(self, buffer, &mut Traffic::default());
             self.drain().and(fetched)?;
         }
         self.host_copy(buffer)

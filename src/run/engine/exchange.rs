@@ -82,7 +82,7 @@ impl Engine {
             return Ok(Queue::complete(queue.copy(from, place.offset, to, 0, len, &[], true))?);
         }
         let queue = queue.clone();
-        Ok(queue.write_blocking(to, 0, self.read(buffer)?)?)
+        Ok(queue.write_blocking(to, 0, self.read_whole(buffer)?)?)
     }
 
     pub(super) fn is_current(&self, place: &DevicePlace, device: usize) -> bool {

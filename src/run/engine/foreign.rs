@@ -22,7 +22,7 @@ impl ForeignCall {
     /// `memory` locates the node's operand at some position.
     pub fn new<E>(plan: &Plan, node: WorkId, memory: impl FnMut(usize) -> Result<u32, E>) -> Result<Self, E> {
         let origin = plan.work.origins(node).next().expect("a library call is the user's");
-        let data = plan.graph.declared();
+        let data = plan.work.declared();
         let Op::Foreign(function) = &data.node(origin).op else { unreachable!("it serves only itself") };
         let accesses = data.accesses(origin);
         Ok(Self {

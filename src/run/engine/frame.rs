@@ -46,6 +46,8 @@ pub(crate) struct FrameOutput {
     pub buffer: BufferIndex,
     /// An error if an earlier failure has spoiled it, and no frame has written it since.
     pub contents: Result<Lease>,
+    /// How many of its bytes count.
+    pub used_bytes: usize,
 }
 
 impl FrameInFlight {
@@ -160,12 +162,13 @@ impl Engine {
         self.in_flight.let_downloads_trail();
         self.run(values, 1, alert, traffic)?;
         for &buffer in &framing.outputs {
+            let used_bytes = self.used_len(buffer)? * self.plan.work.buffer(buffer).ty.size();
             let contents = match self.check_unspoiled(buffer) {
                 Ok(()) => Ok(self.spares.lease(buffer)?),
                 Err(spoiled) => Err(spoiled),
             };
             // The frame owns the lease before any transfer uses it.
-            frame.outputs.push(FrameOutput { buffer, contents });
+            frame.outputs.push(FrameOutput { buffer, contents, used_bytes });
             if let Some(FrameOutput { contents: Ok(lease), .. }) = frame.outputs.last_mut() {
                 self.hand_over(lease, traffic)?;
             }
@@ -176,9 +179,10 @@ impl Engine {
 
     /// Puts an output in `lease`, or starts the transfers that will.
     fn hand_over(&mut self, lease: &mut Lease, traffic: &mut Traffic) -> Result<()> {
-        self.fetch(lease.buffer, traffic)?;
+        self.fetch_used(lease.buffer, traffic)?;
         let storage = self.cache.state().storage(lease.buffer);
         if self.is_one_storage(lease.buffer)
+            && self.used_rows(lease.buffer)?.is_none()
             && self.plan.layout.is_tracked(storage)
             && self.cache.state().residency[storage.index()].only_at(Site::HOST).is_empty()
         {
@@ -189,7 +193,7 @@ impl Engine {
         } else {
             self.drain()?;
             let contents = self.read(lease.buffer)?;
-            lease.bytes_mut().copy_from_slice(contents);
+            lease.bytes_mut()[..contents.len()].copy_from_slice(contents);
         }
         Ok(())
     }

@@ -3,7 +3,8 @@
 use smallvec::SmallVec;
 
 use crate::graph::{
-    Access, Block3, BufferDecl, Contents, HostCall, HostMemory, HostResult, Mode, ReduceOp, Scalar,
+    Access, Block3, BufferDecl, ComputedRange, Contents, HostCall, HostMemory, HostResult, Mode, ReduceOp,
+    Scalar,
 };
 use crate::plan::Plan;
 use crate::plan::block::Transfer;
@@ -42,13 +43,42 @@ impl Host<'_> {
     /// Their host copies must be allocated, and nothing that conflicts with them may be running.
     #[inline(always)]
     pub unsafe fn run(&self, node: WorkId, located: &[Access]) -> HostResult {
+        match self.plan.work.computed_ranges(node) {
+            // SAFETY: the caller vouches for these accesses.
+            [] => unsafe { self.run_on(node, located) },
+            // SAFETY: the same.
+            ranges => unsafe { self.run_within(node, located, ranges) },
+        }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`run`](Self::run).
+    #[inline(never)]
+    unsafe fn run_within(&self, node: WorkId, located: &[Access], ranges: &[ComputedRange]) -> HostResult {
+        let mut narrowed = located.to_vec();
+        ComputedRange::narrow(
+            ranges,
+            &mut narrowed,
+            |id| self.plan.work.buffer_name(id).into(),
+            self.values,
+        )?;
+        // SAFETY: each is part of one that the caller vouches for.
+        unsafe { self.run_on(node, &narrowed) }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`run`](Self::run).
+    #[inline(always)]
+    unsafe fn run_on(&self, node: WorkId, located: &[Access]) -> HostResult {
         match &self.plan.work.node(node).op {
             WorkOp::Host => {
                 let (function, origin) = self.plan.work.function(node);
                 // SAFETY: passes keep a host node's operands first and of the same size; the caller
                 // vouches for the memory, and validation has shown that they do not alias.
                 let mut call = unsafe {
-                    HostCall::new(self.plan.graph.declared(), origin, located, self.memory, self.values)
+                    HostCall::new(self.plan.work.declared(), origin, located, self.memory, self.values)
                 };
                 catch(|| function(&mut call))?
             }

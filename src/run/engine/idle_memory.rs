@@ -18,6 +18,12 @@ pub(super) struct Section {
     pub range: Range<usize>,
 }
 
+impl Section {
+    pub fn of(access: &Access) -> Self {
+        Self { buffer: access.buffer, range: access.range() }
+    }
+}
+
 pub(super) struct IdleMemory<'e> {
     plan: &'e Plan,
     state: &'e State,

@@ -17,6 +17,7 @@ mod host;
 mod idle_memory;
 mod in_flight;
 mod inspect;
+mod known_values;
 mod ledger;
 mod lineage;
 mod notify;
@@ -30,6 +31,8 @@ mod spares;
 mod spoilage;
 mod stock;
 mod update;
+mod used;
+mod used_rows;
 mod values;
 mod walk;
 
@@ -44,6 +47,7 @@ pub(super) use self::frame::{FrameInFlight, FrameOutput};
 use self::host::Host;
 pub(super) use self::host::fill;
 use self::in_flight::InFlight;
+use self::known_values::KnownValues;
 use self::ledger::Ledger;
 pub(super) use self::lineage::Lineage;
 use self::notify::Notifier;
@@ -53,7 +57,9 @@ use self::record::Recorder;
 use self::resources::Resources;
 pub(super) use self::spares::{Lease, Spares};
 use self::update::Updates;
+use self::used_rows::UsedRows;
 use crate::plan::block::Block;
+use crate::plan::infer::OverrunChecks;
 use crate::plan::{Plan, Profile, State, Traffic};
 use crate::run::learn::Learner;
 use crate::run::programs::BuiltPrograms;
@@ -87,6 +93,9 @@ pub(super) struct Engine {
     member: Option<Box<RankState>>,
     /// The value of each param, and of each loop's counter.
     values: Vec<Number>,
+    known: KnownValues,
+    overruns: OverrunChecks,
+    used: UsedRows,
     runs: u64,
 }
 
@@ -134,6 +143,9 @@ impl Engine {
             updates: None,
             member: None,
             values: Vec::new(),
+            known: KnownValues::default(),
+            overruns: OverrunChecks::default(),
+            used: UsedRows::new(plan.graph.declared()),
             runs: 0,
             plan,
         }

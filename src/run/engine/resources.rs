@@ -216,7 +216,8 @@ impl Resources {
     /// The kernel and the sizes to enqueue for a launch.
     pub fn launch(&mut self, plan: &Plan, launch: &Launch, device: usize) -> Result<(u32, NdRange)> {
         if !self.tuned.is_empty()
-            && let Some((kernel, choice)) = self.tuned.get(&FamilyId::new(launch, device))
+            && let Some((kernel, choice)) =
+                FamilyId::new(launch, device).and_then(|family| self.tuned.get(&family))
         {
             return Ok((*kernel, choice.range(launch)));
         }

@@ -3,15 +3,17 @@
 //! The block before has downloaded each element whose index was known when planning, and any other is
 //! fetched here. Every rank of a cluster learns each element, so all take the same way or fail alike.
 
+use std::ops::Range;
+
 use smallvec::SmallVec;
 
 use super::Engine;
 use super::failures::Failures;
 use super::idle_memory::Section;
 use super::prepared::Job;
-use crate::graph::{Access, BufferIndex, Evaluated, Mistake, Mode, NodeId, Operation, Term};
-use crate::plan::{State, Traffic};
-use crate::run::Result;
+use crate::graph::{Access, Assignment, BufferIndex, Evaluated, Mistake, Mode, NodeId, Operation, Term};
+use crate::plan::{State, Traffic, check_computed};
+use crate::run::{Error, Result};
 use crate::types::{Number, Site};
 
 /// An element that an expression has read.
@@ -21,12 +23,20 @@ struct Sample {
     value: Number,
 }
 
-/// Evaluates the expressions of one of the user's nodes, and fails it with all that they have read.
+/// Whose expressions are evaluated.
+#[derive(Clone, Copy)]
+pub(super) enum Owner {
+    Node(NodeId),
+    /// The `used` of this buffer.
+    Buffer(BufferIndex),
+}
+
+/// Evaluates the expressions of one node or buffer, and fails the run with all that they have read.
 pub(super) struct Evaluation<'a> {
     engine: &'a mut Engine,
     failures: &'a Failures<'a>,
     traffic: &'a mut Traffic,
-    node: NodeId,
+    owner: Owner,
     samples: SmallVec<[Sample; 2]>,
 }
 
@@ -35,9 +45,9 @@ impl<'a> Evaluation<'a> {
         engine: &'a mut Engine,
         failures: &'a Failures<'a>,
         traffic: &'a mut Traffic,
-        node: NodeId,
+        owner: Owner,
     ) -> Self {
-        Self { engine, failures, traffic, node, samples: SmallVec::new() }
+        Self { engine, failures, traffic, owner, samples: SmallVec::new() }
     }
 
     pub fn number(&mut self, term: &Term) -> Result<Number> {
@@ -49,7 +59,16 @@ impl<'a> Evaluation<'a> {
         self.check(evaluated)
     }
 
-    /// Fails the node if there is a mistake.
+    /// Sets the params that stand for a node's expressions, and checks that they suit it.
+    pub fn assign(&mut self, node: NodeId, assignments: &[Assignment]) -> Result<()> {
+        for Assignment { param, value } in assignments {
+            self.engine.values[*param as usize] = self.number(value)?;
+        }
+        let suits = self.engine.check_computed(node, assignments);
+        self.check(suits)
+    }
+
+    /// Fails the run if there is a mistake.
     pub fn check<T>(&self, outcome: Result<T, Mistake>) -> Result<T> {
         outcome.map_err(|mistake| {
             let plan = &self.engine.plan;
@@ -62,7 +81,12 @@ impl<'a> Evaluation<'a> {
                 true => mistake,
                 false => Mistake::Invalid(format!("{mistake} ({})", samples.join(", "))),
             };
-            self.failures.fail_origins(plan, vec![self.node], mistake.into())
+            match self.owner {
+                Owner::Node(node) => self.failures.fail_origins(plan, vec![node], mistake.into()),
+                Owner::Buffer(id) => {
+                    Error::failed(format!("the `used` of `{}`", plan.work.buffer_name(id)), mistake)
+                }
+            }
         })
     }
 
@@ -87,6 +111,15 @@ impl<'a> Evaluation<'a> {
 }
 
 impl Engine {
+    fn check_computed(&mut self, node: NodeId, assigned: &[Assignment]) -> Result<(), Mistake> {
+        let data = self.plan.work.declared();
+        check_computed(data, node, &self.values)?;
+        if self.plan.options.refuses_faults {
+            self.overruns.check(data, &self.plan.builds, node, assigned, &self.values)?;
+        }
+        Ok(())
+    }
+
     /// One element of one of the user's buffers.
     fn element(
         &mut self,
@@ -95,33 +128,51 @@ impl Engine {
         failures: &Failures<'_>,
         traffic: &mut Traffic,
     ) -> Result<Number> {
-        let work = &self.plan.work;
-        let ty = work.buffer(buffer).ty;
-        let in_tile = work.spread(Access::new(buffer, Mode::Read, index..index + 1)).next();
-        let in_tile = in_tile.expect("an element is in some tile");
-        let piece = &work.pieces(in_tile.buffer)[0];
-        let at = piece.range.start + in_tile.start;
-        let section = Section { buffer: piece.buffer, range: at..at + 1 };
-
-        self.peek(&section, failures, traffic)?;
-        if self.member.is_some() {
-            return Ok(ty.decode(&self.share_element(&section, ty.size())?));
+        let ty = self.plan.work.buffer(buffer).ty;
+        let element = self.stored(buffer, index..index + 1)[0];
+        if let Some(value) = self.known.get(&element) {
+            return Ok(value);
         }
-        self.drain()?;
-        Ok(ty.decode(self.idle_memory()?.read(&section)?))
+        self.peek(&element, failures, traffic)?;
+        let section = Section::of(&element);
+        let value = if self.member.is_some() {
+            ty.decode(&self.share_element(&section, ty.size())?)
+        } else {
+            self.drain()?;
+            ty.decode(self.idle_memory()?.read(&section)?)
+        };
+        self.known.add(element, value);
+        Ok(value)
+    }
+
+    /// Where some elements of one of the user's buffers are kept, which may be in tiles and packs.
+    pub(super) fn stored(&self, buffer: BufferIndex, range: Range<usize>) -> SmallVec<[Access; 1]> {
+        let work = &self.plan.work;
+        let in_pack = |part: Access| {
+            let piece = &work.pieces(part.buffer)[0];
+            part.moved(piece.buffer, piece.range.start + part.start..piece.range.start + part.end)
+        };
+        let parts = work.spread(Access::new(buffer, Mode::Read, range));
+        parts.filter(|part| !part.range().is_empty()).map(in_pack).collect()
     }
 
     /// Starts bringing some elements to the first host, unless they are there. The state takes no note of
     /// it, or each index would lead to a state of its own, for which all blocks would be lowered anew.
-    fn peek(&mut self, section: &Section, failures: &Failures<'_>, traffic: &mut Traffic) -> Result<()> {
+    pub(super) fn peek(
+        &mut self,
+        elements: &Access,
+        failures: &Failures<'_>,
+        traffic: &mut Traffic,
+    ) -> Result<()> {
         self.cache.set(&self.plan, &mut self.ledger.changed);
         let state = self.cache.state().clone();
-        let storage = state.storage(section.buffer);
-        let missing = || state.residency[storage.index()].missing(&section.range, Site::HOST, |all| all[0]);
+        let storage = state.storage(elements.buffer);
+        let missing =
+            || state.residency[storage.index()].missing(&elements.range(), Site::HOST, |all| all[0]);
         if !self.plan.layout.is_tracked(storage) || missing().is_empty() {
             return Ok(());
         }
-        let job = self.enter(&Job::Bring(storage, section.range.clone()))?;
+        let job = self.enter(&Job::Bring(storage, elements.range()))?;
         self.execute(job, failures, traffic)?;
         self.cache.move_to(State::clone(&state));
         Ok(())

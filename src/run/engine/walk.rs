@@ -3,10 +3,10 @@
 use super::Engine;
 use super::failures::Failures;
 use super::prepared::Job;
-use super::values::Evaluation;
-use crate::graph::{Mistake, Term, count, is_true};
+use super::values::{Evaluation, Owner};
+use crate::graph::{Mistake, NodeId, Term, count, is_true};
 use crate::plan::Traffic;
-use crate::plan::ir::{Branch, Item, Loop, LoopKind, NodeRange, Region, WorkId, WorkOp};
+use crate::plan::ir::{Branch, Evaluate, Item, Loop, LoopKind, NodeRange, Region, WorkId, WorkOp};
 use crate::plan::redo::Selection;
 use crate::run::Result;
 use crate::run::alert::Alert;
@@ -45,6 +45,7 @@ impl Engine {
         let failures = Failures::new(alert);
         self.values.clear();
         self.values.extend_from_slice(values);
+        self.known.clear();
         let mut walk = RegionWalk { engine: self, failures: &failures, traffic, next: 0, looping: None };
         for run in 1..=times {
             let _span = tracing::debug_span!("run", index = walk.engine.runs).entered();
@@ -57,11 +58,14 @@ impl Engine {
             let mut result = walked.and_then(|()| walk.engine.share_outcome(failures.so_far()));
             if run < times {
                 result = result.and_then(|()| walk.pace());
+            } else {
+                result = result.and_then(|()| walk.engine.count_used_rows(&failures, walk.traffic));
             }
             walk.engine.runs += 1;
             if let Err(error) = result {
                 failures.fail(error.clone());
                 _ = walk.engine.drain();
+                walk.engine.used.spoil(&error);
                 let rest = walk.looping.unwrap_or(walk.next);
                 let end = plan.work.node_count() as u32;
                 walk.engine.spoil_nodes(if run < times { 0 } else { rest }..end, &error);
@@ -115,6 +119,7 @@ impl RegionWalk<'_> {
             }
         }
         self.next = nodes.end;
+        self.engine.known.forget_written(&self.engine.plan.work, nodes);
         self.engine.execute(index, self.failures, self.traffic)?;
         if self.engine.ledger.any_spoiled() {
             self.engine.heal_nodes(job.nodes());
@@ -127,14 +132,25 @@ impl RegionWalk<'_> {
         match &plan.work.node(node).op {
             WorkOp::Loop(found) => self.run_loop(node, found),
             WorkOp::Branch(branch) => self.run_branch(node, branch),
-            _ => unreachable!("a region lists only loops and branches as controls"),
+            WorkOp::Evaluate(evaluate) => self.run_evaluated(node, evaluate),
+            _ => unreachable!("a region lists no other node as a control"),
         }
     }
 
-    /// For the expressions of a loop or branch.
+    fn run_evaluated(&mut self, node: WorkId, evaluate: &Evaluate) -> Result<()> {
+        let origin = self.origin(node);
+        self.evaluation(node).assign(origin, &evaluate.assignments)?;
+        self.region(&evaluate.body)
+    }
+
+    fn origin(&self, control: WorkId) -> NodeId {
+        self.engine.plan.work.origins(control).next().expect("a control serves one of the user's nodes")
+    }
+
+    /// For the expressions of a control.
     fn evaluation(&mut self, node: WorkId) -> Evaluation<'_> {
-        let origin = self.engine.plan.work.origins(node).next().expect("a loop or branch is the user's");
-        Evaluation::new(self.engine, self.failures, self.traffic, origin)
+        let owner = Owner::Node(self.origin(node));
+        Evaluation::new(self.engine, self.failures, self.traffic, owner)
     }
 
     fn holds(&mut self, node: WorkId, condition: &Term) -> Result<bool> {

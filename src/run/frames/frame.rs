@@ -92,7 +92,7 @@ impl Finished<'_> {
         let output = self.outputs.iter().find(|output| output.buffer == buffer);
         let output = output.ok_or_else(|| self.pipeline.invalid("a frame gives whole outputs, not tiles"))?;
         let lease = output.contents.as_ref().map_err(Clone::clone)?;
-        Ok(lease.bytes())
+        Ok(&lease.bytes()[..output.used_bytes])
     }
 }
 

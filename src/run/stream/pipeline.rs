@@ -177,7 +177,7 @@ impl LinkedCopy {
             CopyMemory::Host(start) => {
                 // SAFETY: the store keeps this many bytes there, and the scheduler keeps all others away.
                 let target = unsafe { std::slice::from_raw_parts_mut(start.0, self.bytes) };
-                target.copy_from_slice(engine.read(self.inner)?);
+                target.copy_from_slice(engine.read_whole(self.inner)?);
                 Ok(())
             }
         }

@@ -59,9 +59,17 @@ pub(super) struct SampleBuffer {
 }
 
 impl FamilyId {
-    pub fn new(launch: &Launch, device: usize) -> Self {
-        let Launch { program, kernel, global, local, .. } = launch;
-        Self { program: *program, kernel: kernel.clone(), axes: global.len(), local: local.clone(), device }
+    /// `None` for a launch of a computed size, since what is tuned holds only for sizes that are known.
+    pub fn new(launch: &Launch, device: usize) -> Option<Self> {
+        let Launch { program, kernel, global, local, computed, .. } = launch;
+        let id = || Self {
+            program: *program,
+            kernel: kernel.clone(),
+            axes: global.len(),
+            local: local.clone(),
+            device,
+        };
+        computed.is_empty().then(id)
     }
 }
 
@@ -71,8 +79,11 @@ pub(super) fn families(plan: &Plan) -> Vec<Family> {
     let mut members = IndexMap::<FamilyId, Vec<NodeId>, FxBuildHasher>::default();
     let mut devices = FxHashSet::default();
     for (_, launch, device) in plan.launches() {
-        if (launch.program as usize) < data.programs.len() && members.len() < MAX_FAMILIES {
-            members.entry(FamilyId::new(launch, device)).or_default();
+        if (launch.program as usize) < data.programs.len()
+            && members.len() < MAX_FAMILIES
+            && let Some(family) = FamilyId::new(launch, device)
+        {
+            members.entry(family).or_default();
             devices.insert(device);
         }
     }
@@ -80,7 +91,10 @@ pub(super) fn families(plan: &Plan) -> Vec<Family> {
     for id in data.node_ids().take_while(|_| !devices.is_empty()) {
         let Some(launch) = data.node(id).launch() else { continue };
         for &device in &devices {
-            members.get_mut(&FamilyId::new(launch, device)).into_iter().for_each(|nodes| nodes.push(id));
+            FamilyId::new(launch, device)
+                .and_then(|family| members.get_mut(&family))
+                .into_iter()
+                .for_each(|nodes| nodes.push(id));
         }
     }
     let values = typical_values(data);

@@ -95,6 +95,11 @@ fn updates_redo_only_what_has_changed_on_two_ranks() {
 }
 
 #[test]
+fn values_and_used_rows_reach_every_rank() {
+    on_ranks(&[2], |cluster| crate::values::compacts(&runtime(cluster), 1));
+}
+
+#[test]
 fn data_goes_straight_between_two_ranks_and_host_nodes_run_where_they_are_pinned() {
     on_ranks(&[3], |cluster| {
         let ((mut graph, program), rank) = (graph(), cluster.rank() as u32);

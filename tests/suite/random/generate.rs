@@ -2,12 +2,13 @@
 
 mod elements;
 
-use clflow::graph::{Expr, NodeBuilder, NodeId, Program};
+use clflow::graph::{NodeBuilder, NodeId, Program};
 use clflow::opencl::Foreign;
 use clflow::{Buffer, Graph, Local, Param, ReduceOp};
 use fastrand::Rng;
 
 use super::model::{Body, Effect, Model, Operand};
+use super::values::{Counted, Twin, Values};
 use crate::support::Log;
 
 /// Every launch uses this work-group size, because some drivers compile again for each.
@@ -22,11 +23,10 @@ pub struct Case {
     pub wholes: Vec<Operand>,
     pub inputs: Vec<Operand>,
     pub outputs: Vec<Operand>,
+    /// An output that is not among `outputs`.
+    pub counted: Option<Counted>,
     pub log: Log,
 }
-
-/// What a scalar is in the model.
-type Value = Box<dyn Fn(&Model) -> u32>;
 
 struct Generator {
     rng: Rng,
@@ -41,7 +41,7 @@ struct Generator {
     /// How often, in 100, a node gets each of the options.
     fuss: u8,
     stateless: bool,
-    counters: Vec<Param<u64>>,
+    values: Values,
     earlier: Vec<NodeId>,
     last_written: Option<Operand>,
     log: Log,
@@ -120,6 +120,10 @@ pub fn generate_with(seed: u64, devices: usize, bias: Bias) -> Case {
         if rng.bool() { (0..16).collect() } else { (0..4).map(|_| rng.u8(..16)).chain([1, 1, 2]).collect() };
     let kinds = if bias.kinds.is_empty() { kinds } else { bias.kinds.to_vec() };
     let (fuss, nodes, log) = ([0, 3, 20][rng.usize(..3)], rng.usize(1..30), Log::default());
+    // Values keep most passes from working, so the graphs that are made for one have none.
+    let share = if bias.kinds.is_empty() { [0, 10, 0, 40][seed as usize % 4] } else { 0 };
+    let operands = [&wholes[..], &tiles].concat();
+    let values = Values { rng: Rng::with_seed(seed), share, param, operands, counters: vec![] };
     let mut generator = Generator {
         rng,
         devices,
@@ -131,14 +135,22 @@ pub fn generate_with(seed: u64, devices: usize, bias: Bias) -> Case {
         kinds,
         fuss,
         stateless: bias.stateless,
-        counters: vec![],
+        values,
         earlier: vec![],
         last_written: None,
         log: log.clone(),
     };
     let mut body = generator.body(&mut graph, nodes, 0);
     body.effects.splice(..0, start.effects);
-    Case { graph, model, body, param, wholes: generator.wholes, inputs, outputs, log }
+    let is_hidden =
+        |whole: &&Operand| share > 0 && outputs.iter().all(|output| output.buffer != whole.buffer);
+    let counted = generator.wholes.iter().find(is_hidden).cloned().map(|output| {
+        let rows = generator.values.element().modulo(output.len() / output.width + 1);
+        graph.mark_output(output.handle);
+        graph.set_used(output.handle, rows.expr.clone());
+        Counted { output, rows }
+    });
+    Case { graph, model, body, param, wholes: generator.wholes, inputs, outputs, counted, log }
 }
 
 /// Overwrites a buffer with a new input, and returns that.
@@ -195,16 +207,23 @@ impl Generator {
         found.unwrap_or_else(|| other.clone())
     }
 
-    /// A constant, the param or a loop's counter.
-    fn scalar(&mut self) -> (Expr, Value) {
-        let (constant, depth) = (self.rng.u32(..1000), self.counters.len());
+    /// A constant, the param, a loop's index or a buffer's value.
+    fn scalar(&mut self) -> Twin {
+        let (constant, depth) = (self.rng.u32(..1000), self.values.counters.len());
         match self.rng.u8(..4) {
-            0 => (self.param + constant, Box::new(move |model| model.param + constant)),
-            1 if depth > 0 => {
-                (self.counters[depth - 1] * 2, Box::new(move |model| model.counters[depth - 1] * 2))
-            }
-            _ => (constant.into(), Box::new(move |_| constant)),
+            3 if self.values.is_wanted() => self.values.element().modulo(1000),
+            _ if self.values.is_wanted() => self.values.element(),
+            0 => Twin::new(self.param + constant, move |model| model.param + constant),
+            1 if depth > 0 => Twin::new(self.values.counters[depth - 1].clone() * 2, move |model| {
+                model.counters[depth - 1] * 2
+            }),
+            _ => Twin::constant(constant as usize),
         }
+    }
+
+    /// How many of `n` elements a node moves between two operands: all, or as many as a buffer says.
+    fn length(&mut self, n: usize, from: &Operand, to: &Operand) -> Twin {
+        self.values.up_to(n).filter(|_| from.buffer != to.buffer).unwrap_or(Twin::constant(n))
     }
 
     /// Gives the node random options, and adds its effect to the body.
@@ -248,13 +267,15 @@ impl Generator {
     }
 
     fn ranged(&mut self, graph: &mut Graph, body: &mut Body) {
-        let ((from, to), (k, value), how) = (self.pair(), self.scalar(), self.rng.usize(..3));
+        let ((from, to), k, how) = (self.pair(), self.scalar(), self.rng.usize(..3));
         let (a, b, n) = self.ranges(&from, &to);
-        let out = [Buffer::overwrite, Buffer::read_write, Buffer::write][how](to.handle).range(b..b + n);
-        let node = graph.kernel(self.program, "ranged").global([n.next_multiple_of(GROUP)]).local([GROUP]);
-        let node = node.args((out, b, from.handle.read().range(a..a + n), a, n, how, k));
+        let length = self.length(n, &from, &to);
+        let n = || length.expr.clone();
+        let out = [Buffer::overwrite, Buffer::read_write, Buffer::write][how](to.handle).between(b, n() + b);
+        let node = graph.kernel(self.program, "ranged").global(n().round_up(GROUP)).local([GROUP]);
+        let node = node.args((out, b, from.handle.read().between(a, n() + a), a, n(), how, k.expr.clone()));
         let effect = move |model: &mut Model| {
-            let (input, k) = (model.get(&from), value(model));
+            let (input, k, n) = (model.get(&from), k.value(model), length.value(model) as usize);
             model.update(&to, b..b + n, |at, old| match (how, at - b) {
                 (2, i) if i % 2 == 1 => old,
                 (_, i) => (if how == 1 { old.wrapping_mul(3) } else { i as u32 })
@@ -266,7 +287,7 @@ impl Generator {
     }
 
     fn patterned(&mut self, graph: &mut Graph, body: &mut Body, kind: u8) {
-        let (a, (k, value)) = (self.source(), self.scalar());
+        let (a, k) = (self.source(), self.scalar());
         let (b, out) =
             (self.beside(&a, true), if self.rng.u8(..5) == 0 { a.clone() } else { self.beside(&a, true) });
         // Now and then the launch stops short, and the rest must survive.
@@ -329,11 +350,13 @@ impl Generator {
                     a.handle.read().element(),
                     out.handle.overwrite().element(),
                     len,
-                    k,
+                    k.expr.clone(),
                 )),
                 Box::new(move |model| {
-                    let (input, k) = (model.get(&a), value(model));
-                    model.update(&out, 0..n, |i, _| input[i].wrapping_mul(5).wrapping_add(k + i as u32));
+                    let (input, k) = (model.get(&a), k.value(model));
+                    model.update(&out, 0..n, |i, _| {
+                        input[i].wrapping_mul(5).wrapping_add(k).wrapping_add(i as u32)
+                    });
                 }),
             ),
         };
@@ -383,21 +406,24 @@ impl Generator {
         let mix = move |old: u32, input: u32, param: u32| {
             (if update { old.rotate_left(5) } else { 1 }) ^ input ^ param
         };
-        let args = (from.handle.read().range(a..a + n), self.param, out.range(b..b + n));
+        let length = self.length(n, &from, &to);
+        let n = || length.expr.clone();
+        let args = (from.handle.read().between(a, n() + a), self.param, out.between(b, n() + b));
         let node = graph.host("mix", args, move |(input, param, out)| {
             out.iter_mut().zip(input).for_each(|(out, &input)| *out = mix(*out, input, param));
             Ok(())
         });
         let effect = move |model: &mut Model| {
-            let (input, param) = (model.get(&from), model.param);
+            let (input, param, n) = (model.get(&from), model.param, length.value(model) as usize);
             model.update(&to, b..b + n, |at, old| mix(old, input[a + at - b], param));
         };
         self.finish(node, false, body, Box::new(effect));
     }
 
     fn transfer(&mut self, graph: &mut Graph, body: &mut Body, kind: u8) {
-        let ((from, to), (k, value)) = (self.pair(), self.scalar());
+        let ((from, to), k) = (self.pair(), self.scalar());
         let (a, b, n) = self.ranges(&from, &to);
+        let length = self.length(n, &from, &to);
         let other = self.beside(&from, true);
         let whole =
             |each: &Operand| each.handle == self.wholes[each.buffer].handle && self.tiled[each.buffer];
@@ -407,19 +433,26 @@ impl Generator {
         };
         let (node, effect): (_, Effect) = match kind {
             10 => (
-                match (a + b) % 2 {
-                    0 => graph.foreign("copy", (source, to.handle.overwrite().range(b..b + n)), library_copy),
-                    _ => graph.copy_range(source, to.handle, b),
+                match ((a + b) % 2, length.expr == n.into()) {
+                    (0, true) => {
+                        graph.foreign("copy", (source, to.handle.overwrite().range(b..b + n)), library_copy)
+                    }
+                    (_, true) => graph.copy_range(source, to.handle, b),
+                    _ => graph.copy_between(
+                        from.handle.read().between(a, length.expr.clone() + a),
+                        to.handle,
+                        b,
+                    ),
                 },
                 Box::new(move |model| {
-                    let input = model.get(&from);
+                    let (input, n) = (model.get(&from), length.value(model) as usize);
                     model.update(&to, b..b + n, |at, _| input[a + at - b]);
                 }),
             ),
             11 => (
-                graph.fill_range(to.handle.overwrite().range(b..b + n), k),
+                graph.fill_between(to.handle.overwrite().between(b, length.expr.clone() + b), k.expr.clone()),
                 Box::new(move |model| {
-                    let value = value(model);
+                    let (value, n) = (k.value(model), length.value(model) as usize);
                     model.update(&to, b..b + n, |_, _| value);
                 }),
             ),
@@ -442,42 +475,44 @@ impl Generator {
         let flag = graph.buffer::<u32>("", [1]);
         let (mut body, mut otherwise) = (Body::default(), Body::default());
         let kind = self.rng.u8(..3);
-        let mut looped = |graph: &mut Graph, counter| {
-            self.counters.push(counter);
+        let is_computed = self.values.is_wanted() || self.values.is_wanted();
+        let computed_rounds = self.values.up_to(3).filter(|_| kind == 0);
+        let count = computed_rounds.unwrap_or(Twin::constant(rounds as usize));
+        let (from, step) = if kind == 0 && is_computed { (9, self.values.rng.i32(-3..3)) } else { (0, 1) };
+        let mut looped = |graph: &mut Graph, index| {
+            self.values.counters.push(index);
             body = self.body(graph, nodes, depth + 1);
-            self.counters.pop();
+            self.values.counters.pop();
         };
         let (node, tested) = match kind {
-            0 => (graph.repeat(rounds, looped), None),
+            0 => (graph.repeat_from(count.expr.clone(), from, step, looped), None),
             1 => {
                 graph.fill(flag, rounds);
-                let round = |graph: &mut Graph, counter| {
-                    looped(graph, counter);
+                let round = |graph: &mut Graph, counter: Param<u64>| {
+                    looped(graph, counter.into());
                     graph.kernel(program, "decrement").global([1]).args(flag.read_write());
                 };
-                (graph.repeat_while(flag, 3, round), None)
+                let condition = if is_computed { flag.value().at_least(1) } else { flag.value() };
+                (graph.repeat_while(condition, 3, round), None)
             }
             _ => {
                 let tested = self.source();
-                graph
-                    .kernel(program, "parity")
-                    .global([1])
-                    .args((tested.handle.read().range(..1), flag.overwrite()));
+                let input = tested.handle.read().range(..1);
+                graph.kernel(program, "parity").global([1]).args((input, flag.overwrite()));
+                let parity = Twin::new(flag.value(), move |model| model.get(&tested)[0] >> 1 & 1);
+                let condition = if is_computed { self.values.condition() } else { parity };
                 let this = std::cell::RefCell::new(&mut *self);
                 let then = |graph: &mut Graph| body = this.borrow_mut().body(graph, nodes, depth + 1);
-                (
-                    graph.branch(flag, then, |graph| otherwise = this.borrow_mut().body(graph, 2, depth + 1)),
-                    Some(tested),
-                )
+                let other = |graph: &mut Graph| otherwise = this.borrow_mut().body(graph, 2, depth + 1);
+                (graph.branch(condition.expr.clone(), then, other), Some(condition))
             }
         };
         outer.watched.extend(body.watched.iter().chain(&otherwise.watched).cloned());
-        let effect =
-            move |model: &mut Model| match tested.as_ref().map(|tested| model.get(tested)[0] >> 1 & 1) {
-                None => body.repeat(model, rounds),
-                Some(1) => (body.run(model), otherwise.skip(model)).0,
-                Some(_) => (body.skip(model), otherwise.run(model)).0,
-            };
+        let effect = move |model: &mut Model| match tested.as_ref().map(|tested| tested.value(model)) {
+            None => body.repeat(model, count.value(model), from, step),
+            Some(1) => (body.run(model), otherwise.skip(model)).0,
+            Some(_) => (body.skip(model), otherwise.run(model)).0,
+        };
         self.finish(node, false, outer, Box::new(effect));
     }
 }

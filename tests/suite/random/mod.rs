@@ -4,6 +4,7 @@ pub mod generate;
 pub mod model;
 mod passes;
 pub mod update;
+mod values;
 
 use clflow::plan::{Chain, Split, policy};
 use clflow::{Machine, Options, Plan, Runtime};
@@ -34,7 +35,7 @@ pub fn compare(runtime: &Runtime, case: Case, rng: &mut Rng, seed: u64) {
 
 /// As [`compare`], in a cluster, where only the first rank has callbacks.
 pub fn compare_on_rank(rank: usize, runtime: &Runtime, case: Case, rng: &mut Rng, seed: u64) {
-    let Case { graph, mut model, body, param, inputs, outputs, log, .. } = case;
+    let Case { graph, mut model, body, param, inputs, outputs, counted, log, .. } = case;
     let mut pipeline = runtime.compile(&graph).unwrap_or_else(|error| panic!("seed {seed}: {error}"));
     for run in 0..4 {
         for input in &inputs {
@@ -69,6 +70,7 @@ pub fn compare_on_rank(rank: usize, runtime: &Runtime, case: Case, rng: &mut Rng
             let found = pipeline.get(output.handle).unwrap();
             assert_eq!(found, model.buffers[output.buffer], "seed {seed}, run {run}, b{}", output.buffer);
         }
+        counted.iter().for_each(|it| it.compare(&pipeline, &model, &format!("seed {seed}, run {run}")));
     }
 }
 

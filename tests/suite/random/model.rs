@@ -26,7 +26,7 @@ impl Operand {
 pub struct Model {
     pub buffers: Vec<Vec<u32>>,
     pub param: u32,
-    /// The counter of each loop that is running.
+    /// The index of each loop that is running.
     pub counters: Vec<u32>,
     /// What the callbacks are told.
     pub log: Vec<String>,
@@ -73,9 +73,9 @@ impl Body {
         model.log.extend(self.watched.iter().map(|name| format!("{name}: skipped")));
     }
 
-    pub fn repeat(&self, model: &mut Model, rounds: u32) {
+    pub fn repeat(&self, model: &mut Model, rounds: u32, from: i32, step: i32) {
         for round in 0..rounds {
-            model.counters.push(round);
+            model.counters.push((from + step * round as i32) as u32);
             self.run(model);
             model.counters.pop();
         }

@@ -13,7 +13,7 @@ use crate::support::{builder, seeds};
 pub fn compare_updates(rank: usize, builder: RuntimeBuilder, devices: usize, seed: u64) {
     let rng = &mut Rng::with_seed(!seed);
     let bias = Bias { stateless: rng.u8(..4) > 0, wide: rng.u8(..3) == 0, ..Bias::default() };
-    let Case { graph, mut model, body, param, wholes, inputs, outputs, log } =
+    let Case { graph, mut model, body, param, wholes, inputs, outputs, counted, log } =
         generate_with(seed, devices, bias);
     let options = if bias.wide { options(rng).memory_limit(u64::MAX) } else { options(rng) };
     let runtime = builder.threads(rng.usize(1..4)).options(options).build().unwrap();
@@ -47,6 +47,7 @@ pub fn compare_updates(rank: usize, builder: RuntimeBuilder, devices: usize, see
             let found = pipeline.get(output.handle).unwrap();
             assert_eq!(found, model.buffers[output.buffer], "{place}, b{}", output.buffer);
         }
+        counted.iter().for_each(|counted| counted.compare(&pipeline, &model, &place));
         compare_contents(&mut pipeline, &model, &wholes[rng.usize(..wholes.len())], bias, &place);
     }
 }

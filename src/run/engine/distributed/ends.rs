@@ -12,6 +12,7 @@ use crate::run::alert::Alert;
 use crate::run::cluster::{Cause, Purpose, Tag, blame};
 use crate::run::engine::Engine;
 use crate::run::engine::contents::section;
+use crate::run::engine::idle_memory::Section;
 use crate::run::{Error, Result};
 use crate::types::Number;
 
@@ -134,30 +135,45 @@ impl Engine {
     /// Brings the outputs that can be trusted to rank 0, and from there to the others if they read them.
     fn deliver(&mut self, traffic: &mut Traffic) -> Result<()> {
         let plan = self.plan.clone();
-        let outputs: Vec<_> =
-            output_parts(&plan).filter(|&part| self.check_unspoiled(part).is_ok()).collect();
+        let mut outputs = Vec::new();
+        let mut in_part = Vec::new();
+        for output in output_parts(&plan).filter(|&part| self.check_unspoiled(part).is_ok()) {
+            match self.used_rows(output) {
+                Ok(None) => outputs.push(output),
+                Ok(Some(_)) => in_part.push(output),
+                Err(_) => {}
+            }
+        }
         self.collect(&outputs, traffic)?;
-        self.share(&outputs)
+        let mut sections: Vec<_> = outputs.iter().flat_map(|&output| self.sections(output)).collect();
+        for &output in &in_part {
+            self.fetch_used(output, traffic)?;
+            sections.extend(self.stored(output, 0..self.used_len(output)?).iter().map(Section::of));
+        }
+        if !in_part.is_empty() {
+            self.settle(Purpose::End, |_| Ok(0))?;
+        }
+        self.share(&sections)
     }
 
-    /// As [`read`](Self::read), for any buffer, if every rank calls this. The others get any bytes.
+    /// As [`read_whole`](Self::read_whole), for any buffer, if every rank calls this. The others get any bytes.
     pub(in crate::run::engine) fn read_on_first_rank(&mut self, buffer: BufferIndex) -> Result<&[u8]> {
         if self.member.is_none() {
-            return self.read(buffer);
+            return self.read_whole(buffer);
         }
         self.check_unspoiled(buffer)?;
         self.collect(&[buffer], &mut Traffic::default())?;
-        self.host_copy(buffer)
+        self.read_as_it_is(buffer)
     }
 
-    /// As [`read`](Self::read), for any buffer, if every rank calls this.
+    /// As [`read_whole`](Self::read_whole), for any buffer, if every rank calls this.
     pub(in crate::run::engine) fn read_on_every_rank(&mut self, buffer: BufferIndex) -> Result<&[u8]> {
         if self.member.is_some() {
             self.collect(&[buffer], &mut Traffic::default())?;
-            self.share(&[buffer])?;
+            self.share(&self.sections(buffer))?;
             self.ledger.gathered.clear();
         }
-        self.read(buffer)
+        self.read_whole(buffer)
     }
 
     /// Brings some of the user's buffers to rank 0.
@@ -171,15 +187,18 @@ impl Engine {
         Ok(())
     }
 
-    /// Copies them from rank 0 to the others, if those read outputs.
-    fn share(&mut self, buffers: &[BufferIndex]) -> Result<()> {
+    /// Where all of one of the user's buffers is kept.
+    fn sections(&self, buffer: BufferIndex) -> Vec<Section> {
+        self.plan.work.pieces(buffer).iter().map(section).collect()
+    }
+
+    /// Copies elements from rank 0 to the others, if those read outputs.
+    fn share(&mut self, sections: &[Section]) -> Result<()> {
         if !self.member().shares_outputs {
             return Ok(());
         }
-        let plan = self.plan.clone();
-        let pieces = buffers.iter().flat_map(|&part| plan.work.pieces(part));
         let slices: Result<Vec<_>> =
-            pieces.map(|piece| self.idle_memory()?.locate(&section(&piece))).collect();
+            sections.iter().map(|section| self.idle_memory()?.locate(section)).collect();
         self.agree(Purpose::End, slices.as_ref().map(|_| 0).map_err(Clone::clone))?;
         // SAFETY: nothing is in flight. Whatever a rank holds there is stale, or is the same.
         unsafe { self.member().channel.broadcast(&slices?) };
