@@ -10,6 +10,8 @@ pub mod cg;
 pub mod cholesky;
 #[path = "../../examples/heat/main.rs"]
 pub mod heat;
+#[path = "../../examples/keypoints/main.rs"]
+pub mod keypoints;
 #[path = "../../examples/matmul/main.rs"]
 pub mod matmul;
 #[path = "../../examples/video/main.rs"]

@@ -39,8 +39,12 @@ impl Hand {
         }
     }
 
+    pub fn buffer(&self, bytes: usize) -> Memory {
+        self.context.allocate(0, bytes).unwrap()
+    }
+
     pub fn buffers<const N: usize>(&self, bytes: usize) -> [Memory; N] {
-        std::array::from_fn(|_| self.context.allocate(0, bytes).unwrap())
+        std::array::from_fn(|_| self.buffer(bytes))
     }
 
     pub fn staging(&self, bytes: usize) -> Staging {
@@ -78,10 +82,19 @@ impl Hand {
 
     /// Copies `memory` to `host`, and waits.
     pub fn down<'h, T: bytemuck::Pod>(&self, memory: &Memory, host: &'h mut Staging) -> &'h [T] {
-        // SAFETY: it writes all of `host`, which is borrowed until the wait is over.
-        unsafe { self.queue.read(memory, 0, host.0.as_ptr(), host.0.size(), &[], false) }.unwrap();
-        self.queue.finish().unwrap();
+        let bytes = host.0.size();
+        self.down_in_part([(memory, host, bytes)]);
         host.view()
+    }
+
+    /// Copies so many bytes of each memory to its host, and waits once.
+    pub fn down_in_part<const N: usize>(&self, parts: [(&Memory, &mut Staging, usize); N]) {
+        for (memory, host, bytes) in parts {
+            assert!(bytes <= host.0.size());
+            // SAFETY: it writes within `host`, which is borrowed until the wait is over.
+            unsafe { self.queue.read(memory, 0, host.0.as_ptr(), bytes, &[], false) }.unwrap();
+        }
+        self.queue.finish().unwrap();
     }
 }
 

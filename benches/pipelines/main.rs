@@ -5,6 +5,7 @@
 
 mod examples;
 mod hand;
+mod keypoints;
 mod loops;
 mod streams;
 mod tiled;
@@ -71,6 +72,7 @@ fn main() {
         ("frames", streams::frames as fn(&Bench)),
         ("video", streams::video),
         ("canny", loops::canny),
+        ("keypoints", keypoints::keypoints),
         ("heat", loops::heat),
         ("cg", loops::cg),
         ("cholesky", tiled::cholesky),

@@ -7,7 +7,7 @@ use clflow::file::{Array, Loader};
 use clflow::plan::Split;
 use clflow::{Graph, Machine, Options, Plan, Runtime, view};
 
-use self::all::{canny, cg, cholesky, heat, matmul, video};
+use self::all::{canny, cg, cholesky, heat, keypoints, matmul, video};
 use crate::support::{builder, context, runtime};
 
 /// Runs the graph and its file on the same inputs, and compares one output.
@@ -42,6 +42,22 @@ fn canny_finds_what_a_flood_fill_does() {
     let (graph, ..) = canny::declare(edges.shape()[1], edges.shape()[0]);
     let photo = Array::load_for(graph.buffer_info("photo").unwrap(), canny::SCENE).unwrap();
     compare_with_file("canny", graph, &[], &[("photo", photo.bytes())], "edges");
+}
+
+#[test]
+fn one_pipeline_finds_the_keypoints_of_photos_of_any_size() {
+    let (scene, scene_w, _) = keypoints::grey(keypoints::SCENE).unwrap();
+    let graph = keypoints::declare().unwrap();
+    let mut pipeline = runtime(2).compile(&graph).unwrap();
+    let mut noise = fastrand::Rng::with_seed(1);
+    let corner = scene.chunks(scene_w).take(150).flat_map(|row| &row[..203]).copied().collect();
+    for (pixels, w, h, least) in [
+        (corner, 203, 150, 1),
+        ((0..40 * 33).map(|_| noise.u8(..)).collect(), 40, 33, 10),
+        (vec![7; 6], 3, 2, 0),
+    ] {
+        assert!(keypoints::detect(&graph, &mut pipeline, &pixels, w, h).unwrap() >= least);
+    }
 }
 
 #[test]
