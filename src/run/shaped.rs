@@ -99,8 +99,11 @@ impl Pipeline {
         Ok(shape)
     }
 
-    /// As [`shape`](Self::shape), with the rows that are not used.
-    pub(super) fn full_shape(&self, buffer: BufferId) -> Result<&[usize]> {
+    /// As [`shape`](Self::shape), with the rows that are not [used](crate::Graph::set_used).
+    ///
+    /// # Errors
+    /// As [`shape`](Self::shape).
+    pub fn full_shape(&self, buffer: BufferId) -> Result<&[usize]> {
         let id = self.resolve_any(buffer)?;
         let data = self.plan.graph.declared();
         match self.sizes.as_ref().map(|sizes| (sizes.waiting(id), sizes.is_unknown(id))) {
@@ -120,11 +123,11 @@ impl Pipeline {
     /// As [`shape`](Self::shape), if that is needed for some axis.
     pub fn next_shape(&self, buffer: BufferId) -> Result<Vec<usize>> {
         let (Some(sizes), Some(axes)) = (&self.sizes, self.axes(self.resolve_any(buffer)?)) else {
-            return self.shape(buffer).map(<[_]>::to_vec);
+            return self.full_shape(buffer).map(<[_]>::to_vec);
         };
         let extent = |(position, axis): (usize, &Axis)| {
             let given = if let Axis::Name(name) = *axis { sizes.given_value(name) } else { axis.fixed() };
-            given.map_or_else(|| self.shape(buffer).map(|shape| shape[position]), Ok)
+            given.map_or_else(|| self.full_shape(buffer).map(|shape| shape[position]), Ok)
         };
         axes.iter().enumerate().map(extent).collect()
     }

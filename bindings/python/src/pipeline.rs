@@ -162,7 +162,7 @@ impl Pipeline {
         let buffer = self.names.buffer(name)?;
         let (bytes, shape) = self.work(py, move |pipeline| {
             let bytes = pipeline.inspect_bytes(buffer.id)?;
-            let shape = values::used_shape(buffer.ty, pipeline.shape(buffer.id)?, &bytes);
+            let shape = values::used_shape(buffer.ty, pipeline.full_shape(buffer.id)?, &bytes);
             Ok((bytes, shape))
         })?;
         arrays::from_bytes(py, buffer.ty, &shape, &bytes)

@@ -173,7 +173,7 @@ impl Values {
                     pipeline.set_from(*buffer, &array.beside(pipeline, *buffer)?)?;
                 }
                 Value::Filler(buffer, filler) => {
-                    let shape = pipeline.shape(buffer.id)?.to_vec();
+                    let shape = pipeline.full_shape(buffer.id)?.to_vec();
                     let mut filled = Ok(());
                     pipeline.set_bytes_with(buffer.id, |bytes| {
                         filled = fill(filler, Lent::writable(buffer.ty, shape, bytes));
@@ -240,7 +240,7 @@ impl Values {
 
 /// Gives a buffer a shape, ahead of the contents that something else will bring.
 pub fn reshape(pipeline: &mut Pipeline, buffer: BufferId, shape: &[usize]) -> clflow::Result<()> {
-    if pipeline.shape(buffer).is_ok_and(|current| current == shape) {
+    if pipeline.full_shape(buffer).is_ok_and(|current| current == shape) {
         return Ok(());
     }
     pipeline.set_shaped_with(buffer, shape, |_| {})
@@ -254,7 +254,7 @@ pub fn fill(filler: &Py<PyAny>, target: Lent) -> Result<(), Failure> {
 /// Brings an output to the host.
 pub fn read(pipeline: &Pipeline, buffer: Named) -> clflow::Result<Lent> {
     let bytes = pipeline.get_bytes(buffer.id)?;
-    Ok(Lent::readable(buffer.ty, used_shape(buffer.ty, pipeline.shape(buffer.id)?, bytes), bytes))
+    Ok(Lent::readable(buffer.ty, used_shape(buffer.ty, pipeline.full_shape(buffer.id)?, bytes), bytes))
 }
 
 /// The shape of a buffer's `bytes`, which may be only the rows that are used.
