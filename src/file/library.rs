@@ -1,8 +1,8 @@
 //! Parses a graph file and those that it includes, each once, and works out what does not depend on
 //! any value: the order of nodes, which loops must be unrolled, and which names set the structure.
 //!
-//! A name is *structural* if a size, range, tile, pin, define or choice of buffer depends on it. Such a param is fixed when the
-//! file is loaded, and a loop with such an index is unrolled.
+//! A name is *structural* if a size, range, tile, pin, define or choice of buffer depends on it. Such a
+//! param is fixed when the file is loaded, and a loop with such an index is unrolled.
 
 use std::path::PathBuf;
 

@@ -82,10 +82,8 @@ pub enum Mistake {
     ArgumentCount { kernel: String, parameters: String, wanted: usize, given: usize },
     #[error("argument {position} (`{parameter}`) takes {wanted}, but was given {given}")]
     Argument { position: usize, parameter: String, wanted: String, given: String },
-    #[error(
-        "argument {position} (`{parameter}`) points to `{pointee}`, which the elements of `{buffer}` do not fit: {why}"
-    )]
-    Layout { position: usize, parameter: String, pointee: String, buffer: String, why: String },
+    #[error("argument {position} (`{parameter}`) cannot take `{buffer}`: {why}")]
+    Layout { position: usize, parameter: String, buffer: String, why: String },
     #[error("no device can run it: {0}")]
     NoDevice(String),
     #[error("`global` {global:?} must be a multiple of `local` {local:?}; round it up")]

@@ -52,9 +52,8 @@ impl<'p> RecordChecks<'p> {
                 return Err(Mistake::Layout {
                     position: position + 1,
                     parameter: parameter.name.clone(),
-                    pointee: parameter.type_name.clone(),
                     buffer: data.buffer_name(buffer).into(),
-                    why,
+                    why: format!("its elements are not laid out as `{}` is; {why}", parameter.type_name),
                 });
             }
         }

@@ -70,7 +70,8 @@ fn a_bad_npy_is_refused_before_anything_is_allocated() {
         (header("|u1", "False", "(3,)"), "4 bytes follow"),
         (header("<c32", "False", "(1,)"), "`<c32`"),
         (header("|O", "False", "(1,)"), "Python objects"),
-        ("(".repeat(100_000), "nest deeper"),
+        ("(".repeat(100_000), "nest too deep"),
+        ("{".repeat(12) + "1" + &"}".repeat(12), "nest too deep"),
         (header("<f4", "False", "(-1,)"), "damaged"),
         ("{'descr': [('a', '<U1')], 'fortran_order': False, 'shape': (1,)}".into(), "field `a`"),
     ] {

@@ -136,6 +136,21 @@ fn complex_numbers_are_filled_and_summed_but_never_ordered() {
 }
 
 #[test]
+fn structs_are_tiled_and_paged() {
+    let (mut graph, program) = graph();
+    let all = graph.data("all", [N], &particles(N, 0.0, 0));
+    graph.mark_output(all);
+    let tiles = graph.tile(all, [8]);
+    for tile in 0..8 {
+        graph.kernel(program, "advance").global([N / 8]).args((tiles.at([tile]).read_write().element(), 2));
+    }
+    let tight = builder(1).options(Options::new().memory_limit(8 << 10)).build().unwrap();
+    let mut pipeline = tight.compile(&graph).unwrap();
+    pipeline.run().unwrap();
+    assert_eq!(pipeline.get(all).unwrap(), particles(N, 2.0, 1));
+}
+
+#[test]
 fn a_layout_that_does_not_fit_is_refused_by_its_field() {
     let body = "kind: u8, at: float3, spin: c64[2]";
     for (kernel, ty, cause) in [

@@ -15,6 +15,7 @@ use zip::write::SimpleFileOptions;
 
 use crate::cli::{Folder, expect};
 use crate::data_files::load;
+use crate::support::seeds;
 
 fn refusal(path: impl AsRef<Path>) -> String {
     Array::load(path).unwrap_err().to_string()
@@ -63,6 +64,18 @@ fn a_jpeg_that_is_cut_short_or_claims_too_much_is_refused() {
         fs::write(&path, bytes).unwrap();
         assert!(refusal(&path).contains("too short for its 61680 x 61680 pixels"));
     }
+}
+
+#[test]
+fn stray_bytes_between_a_jpegs_headers_do_no_harm() {
+    let folder = TempDir::new().unwrap();
+    let path = jpeg(&folder, 1, false);
+    let whole = Array::load(&path).unwrap();
+    let mut bytes = fs::read(&path).unwrap();
+    let table = bytes.windows(2).position(|marker| marker == [0xff, 0xdb]).unwrap();
+    bytes.splice(table..table, [0; 9]);
+    fs::write(&path, bytes).unwrap();
+    assert_eq!(Array::load(&path).unwrap(), whole);
 }
 
 #[test]
@@ -125,6 +138,100 @@ fn a_tiff_of_floats_adapts_its_channels_but_has_no_white() {
     graph.image::<u8>("x", "rgba/unorm8".parse().unwrap(), [2, 1]);
     let error = Array::load_for(graph.buffer_info("x").unwrap(), &path).unwrap_err();
     assert!(error.to_string().contains("no set white"), "{error}");
+}
+
+/// A TIFF with these tags, whose strips or tiles are `chunks`. `place` has the tags that locate those.
+fn bare_tiff(
+    folder: &TempDir,
+    tags: &[(Tag, &[u16])],
+    place: [Tag; 2],
+    chunks: &[Vec<u8>],
+    about: &str,
+) -> PathBuf {
+    tiff(folder, |encoder| {
+        let mut page = encoder.image_directory().unwrap();
+        let starts: Vec<_> = chunks.iter().map(|chunk| page.write_data(&chunk[..]).unwrap() as u32).collect();
+        let lengths: Vec<_> = chunks.iter().map(|chunk| chunk.len() as u32).collect();
+        page.write_tag(place[0], &starts[..]).unwrap();
+        page.write_tag(place[1], &lengths[..]).unwrap();
+        page.write_tag(Tag::ImageDescription, about).unwrap();
+        tags.iter().for_each(|&(tag, values)| page.write_tag(tag, values).unwrap());
+        page.finish().unwrap();
+    })
+}
+
+#[test]
+fn a_tiff_in_planes_of_padded_tiles_gives_whole_pixels() {
+    let tags: [(Tag, &[u16]); 8] = [
+        (Tag::ImageWidth, &[17]),
+        (Tag::ImageLength, &[18]),
+        (Tag::BitsPerSample, &[8; 3]),
+        (Tag::PhotometricInterpretation, &[2]),
+        (Tag::SamplesPerPixel, &[3]),
+        (Tag::PlanarConfiguration, &[2]),
+        (Tag::TileWidth, &[16]),
+        (Tag::TileLength, &[16]),
+    ];
+    let folder = TempDir::new().unwrap();
+    let tiles: Vec<_> = (0..12).map(|tile| vec![tile; 256]).collect();
+    let path = bare_tiff(&folder, &tags, [Tag::TileOffsets, Tag::TileByteCounts], &tiles, "a scan");
+    let expected = (0..18 * 17 * 3).map(|at| (at % 3 * 4 + at / 3 / 17 / 16 * 2 + at / 3 % 17 / 16) as u8);
+    assert_eq!(load::<u8>(&path, &[18, 17, 3]), Ok(expected.collect()));
+}
+
+#[test]
+fn a_tiffs_description_tells_a_mask_from_a_scan_and_shows_missing_pages() {
+    let tags: [(Tag, &[u16]); 3] =
+        [(Tag::ImageWidth, &[3]), (Tag::ImageLength, &[1]), (Tag::PhotometricInterpretation, &[0])];
+    let folder = TempDir::new().unwrap();
+    let bits = |about| {
+        bare_tiff(&folder, &tags, [Tag::StripOffsets, Tag::StripByteCounts], &[vec![0b1100_0000]], about)
+    };
+    assert_eq!(load::<u8>(&bits("a scan"), &[1, 3]), Ok(vec![0, 0, 1]));
+    assert_eq!(load::<u8>(&bits(r#"{"shape": [1, 3]}"#), &[1, 3]), Ok(vec![1, 1, 0]));
+    assert!(refusal(bits("ImageJ=1.54\nimages=40\n")).contains("describes 40 pages"));
+    assert!(refusal(bits(r#"{"shape": [40, 1, 3], "truncated": true}"#)).contains("describes 40 pages"));
+}
+
+#[test]
+fn a_band_beside_rgb_is_never_dropped() {
+    let tags: [(Tag, &[u16]); 6] = [
+        (Tag::ImageWidth, &[1]),
+        (Tag::ImageLength, &[1]),
+        (Tag::BitsPerSample, &[8; 4]),
+        (Tag::PhotometricInterpretation, &[2]),
+        (Tag::SamplesPerPixel, &[4]),
+        (Tag::ExtraSamples, &[0]),
+    ];
+    let folder = TempDir::new().unwrap();
+    let path =
+        bare_tiff(&folder, &tags, [Tag::StripOffsets, Tag::StripByteCounts], &[vec![1; 4]], "infrared");
+    assert!(refusal(path).contains("bands beside RGB"));
+}
+
+#[test]
+fn no_damaged_file_makes_a_reader_panic() {
+    let folder = TempDir::new().unwrap();
+    let stack =
+        tiff(&folder, |encoder| (0..2).for_each(|_| encoder.write_image::<Gray16>(3, 2, &[7; 6]).unwrap()));
+    let samples = [
+        fs::read(stack).unwrap(),
+        fs::read(jpeg(&folder, 6, true)).unwrap(),
+        npz(folder.path(), &[("a", &[1])]),
+    ];
+    let path = folder.path().join("damaged.tif");
+    let mut refused = 0;
+    for seed in seeds(900) {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let mut bytes = samples[seed as usize % samples.len()].clone();
+        for _ in 0..rng.u8(1..4) {
+            let at = rng.usize(4..bytes.len());
+            bytes[at] = [0, 1, 255, rng.u8(..)][rng.usize(..4)];
+        }
+        fs::write(&path, bytes).unwrap();
+        refused += usize::from(Array::load(&path).is_err());
+    }
+    assert!(refused > 0);
 }
 
 #[test]

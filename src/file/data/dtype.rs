@@ -7,8 +7,9 @@ use py_literal::Value;
 use super::bulk::reorder;
 use crate::types::{ElementType, Field, ParseError};
 
-/// Brackets inside one another. The parser's time doubles with each, and this allows records five deep.
-const MAX_BRACKETS: usize = 12;
+/// The parser may read what is in brackets twice, and what is in braces four times, so its work is bounded
+/// in bytes read. This allows thousands of fields, or records seven deep.
+const MOST_PARSED_BYTES: u64 = 1 << 22;
 
 const IS_BIG_ENDIAN: bool = cfg!(target_endian = "big");
 
@@ -199,15 +200,19 @@ pub(super) fn shape(tuple: &Value) -> Option<Vec<usize>> {
 
 /// Parses a Python literal.
 pub(super) fn literal(text: &str) -> Result<Value, String> {
-    let mut depth = 0_usize;
+    let mut doublings = 0_u32;
+    let mut work = 0_u64;
     for byte in text.bytes() {
         match byte {
-            b'(' | b'[' | b'{' if depth == MAX_BRACKETS => {
-                return Err(format!("its brackets nest deeper than the limit of {MAX_BRACKETS}"));
-            }
-            b'(' | b'[' | b'{' => depth += 1,
-            b')' | b']' | b'}' => depth = depth.saturating_sub(1),
+            b'(' | b'[' => doublings += 1,
+            b'{' => doublings += 2,
+            b')' | b']' => doublings = doublings.saturating_sub(1),
+            b'}' => doublings = doublings.saturating_sub(2),
             _ => {}
+        }
+        work += 1 << doublings;
+        if work > MOST_PARSED_BYTES {
+            return Err("it is too long, or its brackets nest too deep".into());
         }
     }
     // Python 2 wrote an `L` after each extent.

@@ -21,14 +21,17 @@ const MOST_PIXELS_IN_A_BYTE: usize = 512;
 const QUALITY: u8 = 95;
 
 fn damaged(error: DecodeErrors) -> io::Error {
-    io::Error::other(format!("it is not a readable JPEG: {}", error.to_string().trim().replace('"', "")))
+    io::Error::other(match error {
+        DecodeErrors::IllegalMagicBytes(_) => "despite its name it is not a JPEG; convert it to one".into(),
+        DecodeErrors::ExhaustedData => "it is not a whole JPEG; it is cut short".into(),
+        _ => format!("it is not a readable JPEG: {}", error.to_string().trim().replace('"', "")),
+    })
 }
 
 pub(super) fn open(source: Source) -> io::Result<Picture> {
     let file_bytes = source.size()?;
-    // Unless it is strict, the decoder fills in what a damaged file lacks.
     let options = DecoderOptions::default()
-        .set_strict_mode(true)
+        .set_strict_mode(false)
         .set_max_width(LONGEST_SIDE)
         .set_max_height(LONGEST_SIDE);
     let mut decoder = JpegDecoder::new_with_options(BufReader::with_capacity(256 << 10, source), options);
@@ -36,7 +39,8 @@ pub(super) fn open(source: Source) -> io::Result<Picture> {
     let (width, height) = decoder.dimensions().expect("the headers have been read");
     let space =
         if decoder.input_colorspace() == Some(ColorSpace::Luma) { ColorSpace::Luma } else { ColorSpace::RGB };
-    decoder.set_options(options.jpeg_set_out_colorspace(space));
+    // Stray bytes between headers are harmless, but from here on a lenient decoder would make up what is missing.
+    decoder.set_options(options.set_strict_mode(true).jpeg_set_out_colorspace(space));
     let size = Size { pages: 1, height, width, channels: space.num_components() };
     size.check(ElementType::U8, (width * height / MOST_PIXELS_IN_A_BYTE) as u64, file_bytes)?;
     let orientation = decoder.exif().and_then(|exif| orientation(exif)).unwrap_or(1);

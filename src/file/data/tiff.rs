@@ -7,10 +7,9 @@ use tiff::encoder::TiffEncoder;
 use tiff::tags::{CompressionMethod, ExtraSamples, PhotometricInterpretation, SampleFormat, Tag};
 use tiff::{ColorType, TiffError, TiffResult};
 
-use super::bulk::{to_row_major, zeroed};
+use super::bulk::zeroed;
 use super::picture::{Picture, Samples, Size};
 use super::source::Source;
-use crate::file::limits;
 use crate::types::ElementType;
 
 /// More than LZW, the best of the general methods, packs into a byte. A blank fax is within it too.
@@ -47,8 +46,9 @@ fn damaged(error: TiffError) -> io::Error {
 pub(super) fn open(source: Source) -> io::Result<Picture> {
     let file_bytes = source.size()?;
     let mut most = Limits::default();
-    // One strip may be a whole page.
-    most.intermediate_buffer_size = file_bytes.min(limits::PICTURE_BYTES).max(1 << 27) as usize;
+    // One strip may be a whole page. A tag's values are within the same limits, so they follow the file's size.
+    most.decoding_buffer_size = most.decoding_buffer_size.max(file_bytes.try_into().unwrap_or(usize::MAX));
+    most.intermediate_buffer_size = most.decoding_buffer_size;
     let mut reader = Decoder::new(BufReader::new(source)).map_err(damaged)?.with_limits(most);
     let first = Page::read(&mut reader)?;
     let orientation = tag(&mut reader, Tag::Orientation)?.unwrap_or(1);
@@ -56,7 +56,10 @@ pub(super) fn open(source: Source) -> io::Result<Picture> {
         reader.find_tag_unsigned_vec(Tag::ExtraSamples).map_err(damaged)?.unwrap_or_default();
     let is_grey_and_alpha = first.size.channels == 2 && matches!(extra[..], [1 | 2]);
     let is_colour = is_grey_and_alpha || !matches!(first.color, ColorType::Multiband { .. });
-    let promised = imagej_pages(&mut reader);
+    let description = Description::read(&mut reader);
+    // tifffile marks an array of booleans as white on 0, and the decoder inverts such a picture.
+    let is_white_on_zero = tag(&mut reader, Tag::PhotometricInterpretation)? == Some(0);
+    let is_inverted_mask = description.is_array && is_white_on_zero && first.color == ColorType::Gray(1);
 
     let mut pages = 0;
     let mut fewest_bytes = 0_u64;
@@ -73,8 +76,8 @@ pub(super) fn open(source: Source) -> io::Result<Picture> {
         fewest_bytes = fewest_bytes.saturating_add(stored);
         page.size.check(page.ty, fewest_bytes, file_bytes)
     })?;
-    if let Some(promised) = promised.filter(|&promised| promised > pages) {
-        let why = format!("ImageJ saved {promised} pages, but listed {pages}; export the stack as OME-TIFF");
+    if let Some(promised) = description.pages.filter(|&promised| promised > pages) {
+        let why = format!("it describes {promised} pages, but lists {pages}; export the stack as OME-TIFF");
         return Err(io::Error::other(why));
     }
 
@@ -85,6 +88,9 @@ pub(super) fn open(source: Source) -> io::Result<Picture> {
         for_each_page(&mut reader, |reader| {
             targets.next().map_or(Ok(()), |target| first.decode(reader, target))
         })?;
+        if is_inverted_mask {
+            bytes.iter_mut().for_each(|bit| *bit ^= 1);
+        }
         Ok(bytes)
     };
     let size = Size { pages, ..first.size };
@@ -130,10 +136,26 @@ fn tag(reader: &mut Reader, tag: Tag) -> io::Result<Option<u32>> {
     reader.find_tag_unsigned(tag).map_err(damaged)
 }
 
-/// ImageJ lists only the first page of a stack of over 4 GiB, and gives their number in its description.
-fn imagej_pages(reader: &mut Reader) -> Option<usize> {
-    let description = reader.get_tag_ascii_string(Tag::ImageDescription).ok()?;
-    description.strip_prefix("ImageJ=")?.lines().find_map(|line| line.strip_prefix("images=")?.parse().ok())
+/// What a file's description says that its tags do not.
+#[derive(Default)]
+struct Description {
+    /// ImageJ and tifffile list only the first page of a very large stack, and give its length here.
+    pages: Option<usize>,
+    /// Whether tifffile wrote it from an array.
+    is_array: bool,
+}
+
+impl Description {
+    fn read(reader: &mut Reader) -> Self {
+        let text = reader.get_tag_ascii_string(Tag::ImageDescription).unwrap_or_default();
+        if text.starts_with("ImageJ=") {
+            let pages = text.lines().find_map(|line| line.strip_prefix("images=")?.parse().ok());
+            return Self { pages, is_array: false };
+        }
+        let json: serde_json::Value = serde_json::from_str(&text).unwrap_or_default();
+        let first_extent = json["shape"][0].as_u64().map(|extent| extent as usize);
+        Self { pages: first_extent.filter(|_| json["truncated"] == true), is_array: first_extent.is_some() }
+    }
 }
 
 impl Page {
@@ -155,6 +177,10 @@ impl Page {
             ColorType::Gray(_) | ColorType::RGB(_) | ColorType::RGBA(_) | ColorType::Multiband { .. } => {}
             _ => return Err(refuse(&format!("the colours {color:?}"))),
         }
+        // The decoder would drop them.
+        if tag(reader, Tag::SamplesPerPixel)?.is_some_and(|samples| samples > color.num_samples().into()) {
+            return Err(io::Error::other("it has bands beside RGB and alpha; save them all as grey bands"));
+        }
         let layout = reader.image_buffer_layout().map_err(damaged)?;
         let ty = layout
             .sample_type
@@ -171,25 +197,42 @@ impl Page {
     }
 
     fn decode(&self, reader: &mut Reader, target: &mut [u8]) -> io::Result<()> {
-        let Size { height, width, channels, .. } = self.size;
         let bits = usize::from(self.color.bit_depth());
-        if bits >= 8 && !self.is_planar {
-            reader.read_image_bytes(target).map_err(damaged)?;
+        if self.is_planar {
+            self.decode_planes(reader, target)?;
+        } else if bits < 8 {
+            let mut packed = zeroed(self.bytes)?;
+            reader.read_image_bytes(&mut packed).map_err(damaged)?;
+            unpack(&packed, bits, self.size.width, target);
         } else {
-            let mut stored = zeroed(self.bytes)?;
-            reader.read_image_bytes(&mut stored).map_err(damaged)?;
-            if self.is_planar {
-                target.copy_from_slice(&to_row_major(
-                    &stored[..target.len()],
-                    self.ty,
-                    &[height * width, channels],
-                )?);
-            } else {
-                unpack(&stored, bits, width, target);
-            }
+            reader.read_image_bytes(target).map_err(damaged)?;
         }
         if matches!(self.color, ColorType::YCbCr(_)) {
             target.as_chunks_mut().0.iter_mut().for_each(|pixel| *pixel = to_rgb(*pixel));
+        }
+        Ok(())
+    }
+
+    /// Goes strip by strip or tile by tile. Given a whole page, the decoder lets the padding of one plane's
+    /// tiles run into the next plane.
+    fn decode_planes(&self, reader: &mut Reader, target: &mut [u8]) -> io::Result<()> {
+        let Size { height, width, channels, .. } = self.size;
+        let sample = self.ty.size();
+        let (chunk_width, chunk_height) = reader.chunk_dimensions();
+        let corners = (0..height)
+            .step_by(chunk_height as usize)
+            .flat_map(|top| (0..width).step_by(chunk_width as usize).map(move |left| (top, left)));
+        let chunks = (0..channels).flat_map(|channel| corners.clone().map(move |corner| (channel, corner)));
+        for (index, (channel, (top, left))) in (0..).zip(chunks) {
+            let mut chunk = reader.read_chunk(index).map_err(damaged)?;
+            let chunk = chunk.as_buffer(0);
+            let row_bytes = (width - left).min(chunk_width as usize) * sample;
+            for (y, row) in (top..height).zip(chunk.as_bytes().chunks_exact(row_bytes)) {
+                for (x, value) in (left..).zip(row.chunks_exact(sample)) {
+                    target[((y * width + x) * channels + channel) * sample..][..sample]
+                        .copy_from_slice(value);
+                }
+            }
         }
         Ok(())
     }

@@ -35,9 +35,8 @@ args = [{ read = "x" }, { read = "z" }]
 device = 1
 "#;
 
-/// Runs one rank for each of the graphs with their options.
-#[track_caller]
-fn run(folder: &Folder, status: i32, ranks: &[&str]) -> Ended {
+/// Has one rank for each of the graphs with their options.
+fn launcher(folder: &Folder, ranks: &[&str]) -> Command {
     let mut command = Command::new(MPIRUN);
     for (rank, line) in ranks.iter().enumerate() {
         command.args((rank > 0).then_some(":")).args([
@@ -49,7 +48,13 @@ fn run(folder: &Folder, status: i32, ranks: &[&str]) -> Ended {
         ]);
         command.args(["--devices", "0"]).args(line.split(' '));
     }
-    let ended = expect(status, command.current_dir(folder.path()));
+    command.current_dir(folder.path());
+    command
+}
+
+#[track_caller]
+fn run(folder: &Folder, status: i32, ranks: &[&str]) -> Ended {
+    let ended = expect(status, &mut launcher(folder, ranks));
     assert_eq!(ended.err.matches("error:").count(), usize::from(status != 0), "{}", ended.err);
     ended
 }
@@ -90,4 +95,24 @@ fn all_ranks_stop_with_one_message_and_status_and_save_nothing() {
         assert!(ended.err.contains(words), "{}", ended.err);
     }
     assert!(!folder.path().join("y.npy").exists());
+}
+
+#[test]
+fn records_from_standard_input_reach_another_rank() {
+    const GRAPH: &str = "
+        programs.main.source = 'typedef struct { int a, b, c; } T; kernel void sum(global T* t) { t[1].c = t->a + t->b; }'
+        buffers.t = { type = '{a: i32, b: i32, c: i32}', shape = [2], load = '-', save = 'out.npy' }
+        nodes = [{ kernel = 'sum', global = [1], args = ['t'], device = 1 }]";
+    let folder = Folder::new(GRAPH);
+    let input = folder.path().join("in.npy");
+    Array::new([2], &[[1, 2, 3], [4, 5, 6]]).unwrap().save(&input).unwrap();
+    let piped = |status| {
+        expect(status, launcher(&folder, &["g.toml"; 2]).stdin(std::fs::File::open(&input).unwrap()))
+    };
+    piped(0);
+    let saved = Array::load(folder.path().join("out.npy")).unwrap();
+    assert_eq!(saved.to_vec::<[i32; 3]>().unwrap(), [[1, 2, 3], [4, 5, 3]]);
+
+    folder.write("g.toml", &GRAPH.replace("[2]", "['n']"));
+    assert!(piped(2).err.contains("only the first rank can read standard input"));
 }
