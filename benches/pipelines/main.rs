@@ -7,6 +7,7 @@ mod examples;
 mod hand;
 mod keypoints;
 mod loops;
+mod snapshots;
 mod streams;
 mod tiled;
 #[path = "../gpu/timing.rs"]
@@ -74,6 +75,7 @@ fn main() {
         ("canny", loops::canny),
         ("keypoints", keypoints::keypoints),
         ("heat", loops::heat),
+        ("ripples", snapshots::ripples),
         ("cg", loops::cg),
         ("cholesky", tiled::cholesky),
         ("matmul", tiled::matmul),

@@ -4,7 +4,7 @@
 //! A name is *structural* if a size, range, tile, pin, define or choice of buffer depends on it. Such a
 //! param is fixed when the file is loaded, and a loop with such an index is unrolled.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -13,6 +13,7 @@ use super::expr::{for_each_name, mentions_value};
 use super::syntax::{Argument, Define, Entries, File, Node, Num, Pattern, Target, Text};
 use super::text::GraphText;
 use super::{FileError, FileErrorKind, limits};
+use crate::types::PathPattern;
 
 type NameSet = FxHashSet<String>;
 
@@ -208,7 +209,7 @@ fn own_names(node: &Node, found: &mut NameSet) {
             note(found, [&Num::Text(text.clone())], false);
         }
     }
-    let single = [&node.upload, &node.download, &node.r#while, &node.r#if].into_iter().flatten();
+    let single = [&node.upload, &node.download, &node.save, &node.r#while, &node.r#if].into_iter().flatten();
     let targets = (single.map(|target| &**target))
         .chain(node.swap.iter().flat_map(|pair| &pair.0))
         .chain(node.copy.iter().flat_map(|copy| [&copy.from, &copy.to]))
@@ -221,6 +222,10 @@ fn own_names(node: &Node, found: &mut NameSet) {
                 note(found, &of.tile, true);
             }
         }
+    }
+    if let Some(Ok((_, contents))) = node.path.as_deref().map(|path| PathPattern::parse(path, Path::new("")))
+    {
+        contents.into_iter().for_each(|text| note(found, [&Num::Text(text.into())], false));
     }
     if let Some(copy) = &node.copy {
         note_extent(found, copy.range.iter().flat_map(|range| &range.0).chain(&copy.at));

@@ -31,6 +31,7 @@ mod outline;
 mod printable;
 mod save;
 mod settings;
+mod snapshot;
 mod standalone;
 mod syntax;
 mod text;

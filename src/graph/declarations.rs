@@ -187,6 +187,7 @@ static NO_OPTIONS: NodeOptions = NodeOptions {
     cost_us: None,
     callbacks: Vec::new(),
     function: None,
+    saves_to: None,
     scalars: Vec::new(),
     ranges: Vec::new(),
 };

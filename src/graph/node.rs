@@ -5,7 +5,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use super::{Argument, Callback, ComputedAxis, ComputedRange, LaunchSize, NodeId, Term};
-use crate::types::{DeviceKind, Division, ParseError};
+use crate::types::{DeviceKind, Division, ParseError, PathPattern};
 
 /// What a node does.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -179,6 +179,8 @@ pub(crate) struct NodeOptions {
     pub callbacks: Vec<Callback>,
     /// The name of a host node's function, where the node has another.
     pub function: Option<String>,
+    /// Where a `save` node writes. Its scalars fill the gaps.
+    pub saves_to: Option<Arc<PathPattern>>,
     /// A host node's scalars, each with its position among all of its arguments.
     pub scalars: Vec<(usize, Term)>,
     /// The ranges of its accesses that only a run can tell.

@@ -13,7 +13,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::hazard::{Effect, Tracker, Use};
-use super::ir::{Work, WorkId};
+use super::ir::{Unit, Work, WorkId};
 use crate::graph::{Access, BufferIndex, Catalog};
 use crate::types::Adjacency;
 
@@ -50,6 +50,17 @@ impl Dag {
         let mut builder = DagBuilder::new();
         for id in nodes {
             builder.push(work, id, work.accesses(id));
+        }
+        builder.finish()
+    }
+}
+
+impl Dag<usize> {
+    /// The graph of these units, which it names by their indices.
+    pub fn of_units(work: &Work, units: &[Unit]) -> Self {
+        let mut builder = DagBuilder::new();
+        for (index, unit) in units.iter().enumerate() {
+            builder.push(work, index, &[&unit.reads[..], &unit.writes, &unit.tokens].concat());
         }
         builder.finish()
     }

@@ -74,6 +74,8 @@ mod planner;
 
 pub(crate) mod timeline;
 
+pub(crate) mod lockstep;
+
 // What must run again after a change.
 pub(crate) mod redo;
 

@@ -243,8 +243,8 @@ impl Pipeline {
 
     /// Runs the graph, on this thread as far as one thread is enough, and waits for it.
     ///
-    /// After a failure, the nodes that depend on the failed one are skipped, as is all that follows the
-    /// next loop or branch. Buffers keep what the other nodes wrote, and the next run goes ahead.
+    /// After a failure, the nodes that depend on the failed one are skipped, as is all that has not
+    /// started by the next loop or branch. Buffers keep what the other nodes wrote, and the next run goes ahead.
     ///
     /// # Errors
     /// The first failure, or a refusal if an input has no contents or a param's value does not fit.

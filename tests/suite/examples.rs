@@ -184,3 +184,46 @@ fn the_examples_need_no_annotations() {
         });
     }
 }
+
+/// The ripples' heights after each step, by the rules of their kernels.
+fn ripples_on_the_host(n: usize) -> impl Iterator<Item = Vec<f32>> {
+    let mut now = vec![0.0f32; n * n];
+    let mut other = now.clone();
+    (1..).map(move |step| {
+        (0..n).for_each(|y| now[y * n] = (std::f32::consts::TAU * step as f32 / 32.0).sin());
+        for (at, height) in other.iter_mut().enumerate() {
+            let (y, x) = (at / n, at % n);
+            let beside = [x.saturating_sub(1), (x + 1).min(n - 1)].map(|x| now[y * n + x]);
+            let above_and_below = [y.saturating_sub(1), (y + 1).min(n - 1)].map(|y| now[y * n + x]);
+            let around: f32 = beside.iter().chain(&above_and_below).sum();
+            let is_wall = x == n / 4 && !(n / 16..n / 8).contains(&y.abs_diff(n / 2));
+            *height = if is_wall { 0.0 } else { now[at] + around / 4.0 - *height };
+        }
+        std::mem::swap(&mut now, &mut other);
+        now.clone()
+    })
+}
+
+#[test]
+fn each_snapshot_of_the_ripples_is_that_of_its_step() {
+    for devices in [1, 2] {
+        let folder = tempfile::TempDir::new().unwrap();
+        for name in ["graph.toml", "kernels.cl"] {
+            let original = format!("{}/examples/ripples/{name}", env!("CARGO_MANIFEST_DIR"));
+            std::fs::copy(original, folder.path().join(name)).unwrap();
+        }
+        let loader = Loader::new().set("n", 48).set("steps", 80).set("every", 15);
+        // SAFETY: the example's kernels keep within their buffers.
+        let document = unsafe { loader.open(&folder.path().join("graph.toml")) }.unwrap();
+        let runtime = builder(devices).options(Options::new().split(Split::Always)).build().unwrap();
+        runtime.compile(document.graph()).unwrap().run().unwrap();
+
+        assert_eq!(std::fs::read_dir(folder.path().join("snap")).unwrap().count(), 5);
+        for (step, expected) in (1..=80).zip(ripples_on_the_host(48)).filter(|(step, _)| step % 15 == 0) {
+            let saved = Array::load(folder.path().join(format!("snap/height-{step:05}.npy"))).unwrap();
+            let saved = saved.to_vec::<f32>().unwrap();
+            assert!(saved.iter().zip(&expected).all(|(a, b)| (a - b).abs() < 1e-3), "step {step}");
+            assert!(step < 75 || saved[24 * 48 + 24].abs() > 1e-3, "the waves have passed the slits");
+        }
+    }
+}

@@ -66,6 +66,11 @@ impl Log {
         move |done| log.0.lock().unwrap().push((done.node.to_owned(), done.status))
     }
 
+    /// Records something as if a node of that name were done.
+    pub fn note(&self, text: String) {
+        self.0.lock().unwrap().push((text, Status::Done));
+    }
+
     /// Empties the log, and returns each entry as `name: status`, sorted.
     pub fn take(&self) -> Vec<String> {
         let mut all: Vec<_> =

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
 
 use clflow::file::{Format, Loader};
-use clflow::graph::Program;
+use clflow::graph::{HostResult, Program};
 use clflow::{Buffer, Graph, Options, Param, Pipeline};
 
 use crate::support::{Log, builder, graph, runtime};
@@ -207,20 +207,23 @@ fn a_host_node_is_called_if_its_data_changed_or_it_uses_something_else() {
     let calls: Arc<[AtomicU32; 4]> = Arc::default();
     let count = |which: usize| {
         let calls = calls.clone();
-        move || _ = calls[which].fetch_add(1, SeqCst)
+        move || -> HostResult {
+            calls[which].fetch_add(1, SeqCst);
+            Ok(())
+        }
     };
     // These two kernels share a launch.
     let inputs = [0, 1].map(|which| {
         let (x, t) = (graph.input::<u32>("", [4]), graph.buffer::<u32>("", [4]));
         graph.kernel(program, "scale").global([4]).args((x, t, 2));
         let count = count(which);
-        graph.host("show", t.read(), move |_| Ok(count())).uses("screen");
+        graph.host("show", t.read(), move |_| count()).uses("screen");
         x
     });
     let (poll, follow) = (count(2), count(3));
     let frame = graph.buffer::<u32>("frame", [1]);
-    let camera = graph.host("poll", frame.overwrite(), move |_| Ok(poll())).uses("camera").id();
-    graph.host("follow", (), move |()| Ok(follow())).after(camera);
+    let camera = graph.host("poll", frame.overwrite(), move |_| poll()).uses("camera").id();
+    graph.host("follow", (), move |()| follow()).after(camera);
 
     let mut pipeline = runtime(1).compile(&graph).unwrap();
     inputs.iter().for_each(|&x| pipeline.set(x, &[1; 4]).unwrap());

@@ -79,13 +79,17 @@ impl Outputs {
     /// Also if the name ends in no known format.
     pub(crate) fn check_buffer(buffer: BufferInfo<'_>, path: impl AsRef<Path>) -> Result<PathBuf, FileError> {
         let path = path.as_ref();
-        let encoding = encoding(path)?;
-        form_of(buffer).check(encoding).map_err(|error| cannot_write(path, error))?;
+        Self::check_format(buffer, path)?;
         let mut target = Self::check_path(path)?;
-        if encoding == Encoding::Npz {
+        if encoding(path)? == Encoding::Npz {
             target.as_mut_os_string().push(format!(":{}", split_key(path).1.unwrap_or(&buffer.name())));
         }
         Ok(target)
+    }
+
+    /// Refuses a format that cannot hold `buffer`.
+    pub(in crate::file) fn check_format(buffer: BufferInfo<'_>, path: &Path) -> Result<(), FileError> {
+        form_of(buffer).check(encoding(path)?).map_err(|error| cannot_write(path, error))
     }
 
     /// Adds a data file that holds `bytes`, the contents of `buffer`.

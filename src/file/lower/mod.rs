@@ -20,6 +20,7 @@ mod rounds;
 mod samplers;
 mod size;
 mod sizes;
+mod snapshot;
 mod subgraph;
 mod values;
 

@@ -37,6 +37,8 @@ impl<'a> Lowering<'a> {
             self.host(node, function, options.get_or_insert_default())?;
         } else if let Some(function) = &node.foreign {
             self.foreign(node, function, options.get_or_insert_default())?;
+        } else if let Some(target) = &node.save {
+            self.snapshot(node, target, options.get_or_insert_default())?;
         } else if let Some(path) = &node.graph {
             self.subgraph(node, path)?;
         } else if !self.transfer(node)? {

@@ -40,7 +40,10 @@ impl Size {
     /// The names and constants that each copy of a node holds, without those of the nodes inside it.
     pub fn detail_of(node: &Node) -> Self {
         let lists = [&node.uses, &node.on_complete].into_iter().flatten().flat_map(|names| names.as_slice());
-        let names = [&node.name, &node.kernel, &node.host, &node.index].into_iter().flatten().chain(lists);
+        let names = [&node.name, &node.kernel, &node.host, &node.index, &node.path]
+            .into_iter()
+            .flatten()
+            .chain(lists);
         let name_bytes: usize = names.map(|name| name.len()).sum();
         let argument_bytes: usize = node.args.iter().flatten().map(argument_bytes).sum();
         // More than three are a mistake, but one that is found only in the finished graph.

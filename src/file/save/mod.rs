@@ -10,7 +10,7 @@ mod toml_text;
 
 use std::path::Path;
 
-use self::names::{Taken, params};
+use self::names::{Taken, params, relative};
 use self::nodes::numbers;
 use super::syntax::{self, File, Names, Num, Text, Values};
 use super::{FileError, Format, Outputs, limits, text};
@@ -66,7 +66,7 @@ pub fn save(graph: &Graph, path: impl AsRef<Path>) -> Result<(), FileError> {
             .0
             .push((taken.fresh(&program.name).into(), self::program(program, folder).map_err(refuse)?));
     }
-    nodes::write(graph, &params, &mut file).map_err(refuse)?;
+    nodes::write(graph, &params, folder, &mut file).map_err(refuse)?;
 
     let text = match Format::of(path) {
         Format::Toml => toml_text::print(&file).map_err(|error| refuse(error.to_string()))?,
@@ -83,13 +83,6 @@ pub fn save(graph: &Graph, path: impl AsRef<Path>) -> Result<(), FileError> {
 fn json(file: &File) -> serde_json::Result<String> {
     let compact = serde_json::to_string(file)?;
     Ok(if compact.len() > 1 << 20 { compact } else { serde_json::to_string_pretty(file)? } + "\n")
-}
-
-/// `path` as a file in `folder` must write it.
-fn relative(path: &Path, folder: &Path) -> Result<Text, String> {
-    let full = std::path::absolute(path).map_err(|error| format!("{}: {error}", path.display()))?;
-    let text = full.strip_prefix(folder).unwrap_or(&full).to_str();
-    text.map(Text::from).ok_or_else(|| format!("the path {} is not UTF-8", path.display()))
 }
 
 fn data_file_name(graph: &Path, buffer: BufferInfo<'_>) -> String {

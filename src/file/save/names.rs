@@ -1,10 +1,12 @@
 //! Gives everything in a saved file a name of its own.
 
+use std::path::Path;
+
 use rustc_hash::FxHashSet;
 
 use super::expr::{self, Spellings};
 use crate::file::expr::is_plain_name;
-use crate::file::syntax::{Entries, Num};
+use crate::file::syntax::{Entries, Num, Text};
 use crate::graph::{Declarations, ParamKind};
 
 #[derive(Default)]
@@ -72,4 +74,11 @@ fn spelled(name: &str) -> Option<String> {
         true => Some(name.to_owned()),
         false => (!name.contains('`')).then(|| format!("`{name}`")),
     }
+}
+
+/// `path` as a file in `folder` must write it.
+pub(super) fn relative(path: &Path, folder: &Path) -> Result<Text, String> {
+    let full = std::path::absolute(path).map_err(|error| format!("{}: {error}", path.display()))?;
+    let text = full.strip_prefix(folder).unwrap_or(&full).to_str();
+    text.map(Text::from).ok_or_else(|| format!("the path {} is not UTF-8", path.display()))
 }

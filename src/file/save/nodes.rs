@@ -1,13 +1,15 @@
 //! Turns the graph's flat list of nodes back into the nested nodes of a file.
 
+use std::path::Path;
+
 use rustc_hash::FxHashSet;
 
 use super::expr;
-use super::names::ParamNames;
-use crate::file::limits;
+use super::names::{ParamNames, relative};
 use crate::file::syntax::{
     self, ArgumentTable, File, Halo, List, Names, Node, Num, Pair, REDUCTIONS, Target, Text, Values,
 };
+use crate::file::{limits, snapshot};
 use crate::graph::{
     Access, Argument, BufferIndex, Declarations, Graph, Labels, Launch, Mode, NodeId, NodeKind, Op, Pattern,
     Pin, Scalar, Scope, Term,
@@ -18,6 +20,8 @@ struct Writer<'g> {
     data: &'g Declarations,
     labels: Labels,
     params: &'g ParamNames,
+    /// That of the file.
+    folder: &'g Path,
     programs: Vec<&'g str>,
     /// The nodes that some `after` names.
     followed: FxHashSet<NodeId>,
@@ -26,12 +30,18 @@ struct Writer<'g> {
 }
 
 /// Fills in the nodes and samplers of `file`, whose programs are there already.
-pub(super) fn write(graph: &Graph, params: &ParamNames, file: &mut File) -> Result<(), String> {
+pub(super) fn write(
+    graph: &Graph,
+    params: &ParamNames,
+    folder: &Path,
+    file: &mut File,
+) -> Result<(), String> {
     let data = graph.declared();
     let mut writer = Writer {
         data,
         labels: graph.labels(),
         params,
+        folder,
         programs: file.programs.names().collect(),
         followed: data.nodes.iter().flat_map(|node| node.options().after.iter().copied()).collect(),
         samplers: Vec::new(),
@@ -95,6 +105,7 @@ impl Writer<'_> {
         let target = |index: usize| self.target(accesses[index].buffer);
         match &entry.op {
             Op::Kernel(launch) => self.launch(launch, accesses, &mut node)?,
+            Op::Host(_) if entry.options().saves_to.is_some() => self.snapshot(id, &mut node)?,
             Op::Host(_) | Op::Foreign(_) => {
                 let function = entry.options().function.as_deref().unwrap_or(self.data.text(entry.name));
                 if function.is_empty() {
@@ -194,6 +205,18 @@ impl Writer<'_> {
             on_complete: names(callbacks.ok_or(unnamed)?),
             ..Node::default()
         })
+    }
+
+    fn snapshot(&self, id: NodeId, node: &mut Node) -> Result<(), String> {
+        let options = self.data.node(id).options();
+        let pattern = options.saves_to.as_ref().expect("it is a `save` node");
+        let contents =
+            options.scalars.iter().map(|(_, term)| expr::print_checked(term, &self.params.written));
+        let folder = relative(&pattern.folder().join("."), self.folder)?;
+        node.path = Some(pattern.text(&folder, &contents.collect::<Result<Vec<_>, _>>()?).into());
+        node.save = Some(Box::new(self.target(self.data.accesses(id)[0].buffer)));
+        node.uses = names(options.uses.iter().filter(|name| *name != snapshot::FILES));
+        Ok(())
     }
 
     fn launch(&mut self, launch: &Launch, accesses: &[Access], node: &mut Node) -> Result<(), String> {

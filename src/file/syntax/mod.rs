@@ -155,7 +155,7 @@ table! {
 
 table! {
     /// One piece of work. It has exactly one of kernel, host, foreign, copy, fill, upload, download, swap,
-    /// repeat, while, if, graph and group.
+    /// save, repeat, while, if, graph and group.
     Node {
         /// Its name, unique in the file.
         name: Text,
@@ -183,6 +183,10 @@ table! {
         download: Box<Target>,
         /// Exchanges the contents of two buffers without copying.
         swap: Box<Pair<Target>>,
+        /// Writes a buffer to the data file at `path`.
+        save: Box<Target>,
+        /// The file to `save` to, whose folder is made if need be. Braces hold an expression, as in `u-{i:04}.npy`.
+        path: Text,
         /// Runs `body` this many times.
         repeat: Box<Num>,
         /// Writes out every round of a `repeat`, even where its index does not require that.
@@ -250,6 +254,7 @@ impl Node {
             (self.upload.is_some(), "upload", Upload),
             (self.download.is_some(), "download", Download),
             (self.swap.is_some(), "swap", Swap),
+            (self.save.is_some(), "save", Host),
             (self.repeat.is_some(), "repeat", Repeat),
             (self.r#while.is_some(), "while", While),
             (self.r#if.is_some(), "if", If),
@@ -269,11 +274,12 @@ impl Node {
                 Some(second),
             ));
         }
-        let keys: [(bool, &str, &[&str]); 13] = [
+        let keys: [(bool, &str, &[&str]); 14] = [
             (self.global.is_some(), "global", &["kernel"]),
             (self.local.is_some(), "local", &["kernel"]),
             (self.offset.is_some(), "offset", &["kernel"]),
             (self.args.is_some(), "args", &["kernel", "host", "foreign"]),
+            (self.path.is_some(), "path", &["save"]),
             (self.unroll.is_some(), "unroll", &["repeat"]),
             (self.max.is_some(), "max", &["while"]),
             (self.index.is_some(), "index", &["repeat", "while"]),
@@ -299,6 +305,9 @@ impl Node {
             if given.is_some() && self.index.is_none() {
                 return Err((format!("`{key}` needs an `index` that it applies to"), Some(key)));
             }
+        }
+        if self.save.is_some() && self.path.is_none() {
+            return Err(("`save` needs the `path` of a data file".into(), Some(word)));
         }
         Ok(kind)
     }

@@ -5,6 +5,8 @@ mod sequence;
 use std::ops::Range;
 use std::sync::Arc;
 
+use fixedbitset::FixedBitSet;
+
 pub(crate) use self::sequence::{Sequence, Slot, Task};
 use crate::graph::{Access, BufferIndex};
 use crate::plan::ir::{Work, WorkId};
@@ -147,6 +149,18 @@ impl Block {
     ) -> impl Iterator<Item = (Access, Option<View>)> + 'a {
         let views = self.views.get(step.located as usize..).unwrap_or(&[]).iter().copied();
         self.accesses(work, step).iter().copied().zip(views.chain(std::iter::repeat(None)))
+    }
+
+    /// The steps on a host, and all that those wait for.
+    pub fn leads_to_host(&self) -> FixedBitSet {
+        let mut found = FixedBitSet::with_capacity(self.steps.len());
+        for (id, step) in self.steps.iter().enumerate().rev() {
+            if found[id] || !step.elided && step.site.device().is_none() {
+                found.insert(id);
+                found.extend(self.needs.row(id as u32).iter().map(|&need| need as usize));
+            }
+        }
+        found
     }
 
     pub fn traffic(&self, arrangement: Arrangement<'_>) -> Traffic {

@@ -5,6 +5,7 @@
 
 mod convert;
 mod order;
+mod overlap;
 mod reduce;
 mod tiles;
 mod values;
@@ -18,6 +19,7 @@ use crate::plan::{Machine, Options};
 
 pub(super) fn expand(graph: &Graph, machine: &Machine, options: &Options) -> Work {
     let mut work = convert(graph, options.download_outputs);
+    work = overlap::overlap(&work, machine.devices.len()).unwrap_or(work);
     if work.buffers.iter().any(|buffer| buffer.tiling().is_some()) {
         work = tiles::gather_and_scatter(&work);
     }

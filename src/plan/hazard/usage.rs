@@ -37,4 +37,9 @@ impl Use {
         };
         Self { key: access.buffer.index(), len, range, effect }
     }
+
+    pub fn conflicts_with(&self, other: &Self) -> bool {
+        let overlaps = self.range.start.max(other.range.start) < self.range.end.min(other.range.end);
+        self.key == other.key && overlaps && (self.effect != other.effect || self.effect == Effect::Write)
+    }
 }

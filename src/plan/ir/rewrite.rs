@@ -50,21 +50,39 @@ impl<'w> Rewriter<'w> {
         });
     }
 
+    /// Keeps every node. For each region, `order` lists those that are directly in it.
+    pub fn reorder(&mut self, order: &dyn Fn(&Region) -> Vec<WorkId>) {
+        self.reorder_region(self.old.body(), order);
+    }
+
+    fn reorder_region(&mut self, region: &Region, order: &dyn Fn(&Region) -> Vec<WorkId>) {
+        for id in order(region) {
+            if self.old.node(id).is_control() {
+                self.copy_control(id, &mut |new, inner| new.reorder_region(inner, order));
+            } else {
+                self.keep(id);
+            }
+        }
+    }
+
     /// Copies each item at any depth, unless `replaces` has dealt with it and says so.
     fn copy_region(&mut self, region: &Region, replaces: &mut dyn FnMut(&mut Self, &Item) -> bool) {
         for item in region.items() {
             match item {
                 _ if replaces(self, item) => {}
                 Item::Block(nodes) => self.keep_all(nodes),
-                Item::Control(id) => self.copy_control(*id, replaces),
+                Item::Control(id) => {
+                    self.copy_control(*id, &mut |new, inner| new.copy_region(inner, replaces))
+                }
             }
         }
     }
 
-    fn copy_control(&mut self, id: WorkId, replaces: &mut dyn FnMut(&mut Self, &Item) -> bool) {
+    /// `fill` appends what stands for each of its regions.
+    fn copy_control(&mut self, id: WorkId, fill: &mut dyn FnMut(&mut Self, &Region)) {
         let old = self.old;
         self.replace_control(id, |new| {
-            let mut copy = |region| new.region(|new| new.copy_region(region, replaces));
+            let mut copy = |region| new.region(|new| fill(new, region));
             match &old.node(id).op {
                 WorkOp::Loop(found) => {
                     let guarded = copy(&found.guarded);

@@ -73,7 +73,7 @@ impl Unit {
         }
     }
 
-    fn of_control(work: &Work, id: WorkId, by_tile: bool) -> Self {
+    pub fn of_control(work: &Work, id: WorkId, by_tile: bool) -> Self {
         let mut sum = Sum::default();
         sum.add(&Self::of_node(work, id, by_tile));
         match &work.node(id).op {

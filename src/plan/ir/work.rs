@@ -200,6 +200,21 @@ impl Work {
         }
     }
 
+    /// Whether a node writes nothing but tokens.
+    pub fn only_reads(&self, id: WorkId) -> bool {
+        self.accesses(id).iter().all(|access| !access.mode.writes() || self.buffer(access.buffer).len == 0)
+    }
+
+    /// The item of its body that a node is in, at any depth.
+    pub fn outermost(&self, id: WorkId) -> &Item {
+        let first = |item: &Item| match item {
+            Item::Block(nodes) => nodes.start,
+            Item::Control(control) => control.0,
+        };
+        let items = self.body.items();
+        &items[items.partition_point(|item| first(item) <= id.0) - 1]
+    }
+
     /// Every loop at any depth, each before those inside it.
     pub fn loops(&self) -> impl Iterator<Item = (WorkId, &Loop)> {
         let candidates = self.node_ids().take_while(|_| !self.is_known_plain());

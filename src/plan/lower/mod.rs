@@ -3,7 +3,8 @@
 //! Nodes are visited in the order of issue. Before each, whatever it reads and its site lacks is
 //! brought there, so every byte moves at most once to each memory between two writes. A step needs
 //! what conflicts with it in two senses: on buffers, as the user declared, and on the memory that it
-//! really touches, which orders transfers and the reuse of allocations.
+//! really touches, which orders transfers and the reuse of allocations. Only the second sense holds a later
+//! step back for a host node that writes no buffer.
 
 mod emitter;
 mod pager;
@@ -197,6 +198,11 @@ impl<'p> Lowering<'p> {
         let Emitter { steps, found, .. } = &mut self.emitter;
         self.declared.conflicts(&self.uses, found, &mut |_, waits: &[u32]| steps.join(waits));
         let step = self.emitter.push(step, node.op.only_waits(), &physical);
+        if locates && matches!(node.op, WorkOp::Host) && self.work.only_reads(id) {
+            // It has the host's copy, so a device may change its own meanwhile, as when a snapshot is saved.
+            let layout = self.arrangement.layout;
+            self.uses.retain(|each| !layout.is_tracked(BufferIndex(each.key as u32)));
+        }
         self.declared.record(&self.uses, &step);
     }
 

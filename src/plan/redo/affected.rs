@@ -5,10 +5,17 @@
 use fixedbitset::FixedBitSet;
 use rustc_hash::FxHashSet;
 
-use super::Changes;
-use crate::graph::{Access, Graph, Mode};
+use crate::graph::{Access, BufferIndex, Graph, Mode};
 use crate::plan::expand;
 use crate::plan::ir::{Elements, Unit, Work, WorkOp, ids};
+
+/// What the caller has changed since the last run. Both lists ascend.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Changes {
+    /// The user's buffers or tiles that were set.
+    pub buffers: Vec<BufferIndex>,
+    pub params: Vec<u32>,
+}
 
 /// The graph as declared, in units.
 pub(super) struct Declared {

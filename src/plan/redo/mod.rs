@@ -13,20 +13,12 @@ mod affected;
 mod recipe;
 mod select;
 
+pub(crate) use self::affected::Changes;
 use self::affected::Declared;
 pub(crate) use self::recipe::Recipe;
 pub(crate) use self::select::Selection;
-use crate::graph::BufferIndex;
 use crate::plan::Plan;
 use crate::plan::ir::Unit;
-
-/// What the caller has changed since the last run. Both lists ascend.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Changes {
-    /// The user's buffers or tiles that were set.
-    pub buffers: Vec<BufferIndex>,
-    pub params: Vec<u32>,
-}
 
 /// What is worked out once for a plan.
 pub(crate) struct Redo {

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use fixedbitset::FixedBitSet;
 use rustc_hash::FxHashSet;
 
-use super::Changes;
+use super::affected::Changes;
 use crate::graph::{Access, BufferIndex, Mode};
 use crate::plan::Plan;
 use crate::plan::ir::{Elements, Item, Unit, WorkId, WorkOp, ids};

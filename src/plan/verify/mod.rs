@@ -17,7 +17,7 @@ pub use self::violation::Violation;
 use self::violation::require;
 use crate::graph::{Access, Mode};
 use crate::plan::block::{Action, Block, Step};
-use crate::plan::ir::WorkId;
+use crate::plan::ir::{WorkId, WorkOp};
 use crate::plan::layout::Arrangement;
 use crate::plan::state::State;
 
@@ -119,9 +119,13 @@ fn declared_order(
     for later in 0..nodes.len() {
         let (done, rest) = ancestors.split_at_mut(later);
         for earlier in (0..later).rev() {
+            // What a mere onlooker on the host sees is safe from a later write, unless their memory is the same.
+            let only_looks =
+                matches!(work.node(nodes[earlier]).op, WorkOp::Host) && work.only_reads(nodes[earlier]);
             let mut pairs = work
                 .accesses(nodes[earlier])
                 .iter()
+                .filter(|access| !(only_looks && arrangement.layout.is_tracked(access.buffer)))
                 .flat_map(|a| work.accesses(nodes[later]).iter().map(move |b| (a, b)));
             if !rest[0][earlier] && pairs.any(|(a, b)| conflict(a, b)) {
                 rest[0].insert(earlier);

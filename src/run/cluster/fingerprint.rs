@@ -126,6 +126,7 @@ impl Digest {
                 Op::Begin(scope) => self.add(scope),
                 _ => {}
             }
+            // Each rank may have the graph file in another folder.
             if let Some(NodeOptions {
                 pin,
                 after,
@@ -136,6 +137,7 @@ impl Digest {
                 function,
                 scalars,
                 ranges,
+                saves_to: _,
             }) = node.options.as_deref()
             {
                 self.add((pin, after, uses, priority, cost_us, callbacks.len(), function, scalars, ranges));

@@ -4,8 +4,9 @@
 //! step first checks the steps that it needs. A command that is left out is replaced by a barrier with
 //! the same waits, because other commands may have dropped their own waits on the strength of those.
 
+use std::sync::Arc;
+
 use smallvec::SmallVec;
-use tracing::span::EnteredSpan;
 
 use super::command::Command;
 use super::failures::Failures;
@@ -14,7 +15,12 @@ use super::notify::Notifier;
 use super::prepared::Steps;
 use super::record::Recording;
 use super::resources::{Resources, bits};
-use crate::graph::HostError;
+use super::trailing::contacts::contacts;
+use super::trailing::crew::Crew;
+use super::trailing::errand::Errand;
+use super::trailing::tail::Tail;
+use super::trailing::trailers::Trailers;
+use crate::graph::{HostError, Mode};
 use crate::opencl::Event;
 use crate::plan::block::{Action, Sequence, Step, Task};
 use crate::plan::ir::{WorkId, WorkOp};
@@ -30,7 +36,11 @@ pub(super) struct BlockExecution<'a> {
     pub notifier: &'a Notifier,
     pub failures: &'a Failures<'a>,
     pub recording: Option<&'a Recording>,
-    /// Whether steps are timed or traced. It is settled once, so that a step pays for neither.
+    /// `None` if there are no trailers, and this block makes none.
+    pub trailers: Option<&'a Trailers>,
+    /// The steps that become trailers, and who runs them.
+    pub tail: Option<(&'a Arc<Tail>, Crew<'a>)>,
+    /// Whether steps are timed, traced or beside trailers. It is settled once, so that a step pays for none.
     pub watched: bool,
     /// The parent of the nodes' spans, on whichever threads they run.
     pub span: &'a tracing::Span,
@@ -81,13 +91,20 @@ impl BlockExecution<'_> {
     fn watched_host_step(&self, id: u32, step: &Step) {
         let block = &*self.steps.block;
         let plan = self.host.plan;
+        if let (Some((tail, crew)), Some(trailers), Action::Run(node)) =
+            (self.tail, self.trailers, step.action)
+            && tail.has(id)
+        {
+            return self.errand(id, node, tail, trailers).into_iter().for_each(crew);
+        }
+        let is_clear = step.elided || self.follows_trailers(id, 0);
         if let Action::Run(node) = step.action
             && let WorkOp::Notify(watched) = plan.work.node(node).op
         {
-            let done = !self.failures.has_any() || self.failures.all_done(block.needs.row(id));
+            let done = is_clear && self.is_supplied(id);
             return self.timed(id, || self.notifier.fire(plan, watched, done, self.failures));
         }
-        if step.elided || self.leaves_out(id) || step.action == Action::Join {
+        if step.elided || !is_clear || self.leaves_out(id) || step.action == Action::Join {
             return;
         }
         self.timed(id, || match step.action {
@@ -100,26 +117,83 @@ impl BlockExecution<'_> {
         });
     }
 
-    /// Enters a span for a step that does one of the user's nodes, if the block has one.
+    fn is_supplied(&self, id: u32) -> bool {
+        !self.failures.has_any() || self.failures.all_done(self.steps.block.needs.row(id))
+    }
+
+    /// Waits for the trailers that a step conflicts with, having flushed the `queues` of its device. If one
+    /// is not done, this leaves the step out and returns false.
     #[inline]
-    fn enter(&self, id: u32) -> Option<EnteredSpan> {
+    fn follows_trailers(&self, id: u32, queues: u64) -> bool {
+        let Some(trailers) = self.trailers else { return true };
+        let (work, block) = (&self.host.plan.work, &*self.steps.block);
+        let step = &block.steps[id as usize];
+        let before = trailers.before(work, &contacts(work, block, step));
+        if let Some(device) = step.site.device().filter(|_| !before.is_empty()) {
+            self.flush(device, queues);
+        }
+        let mut outcome = before.iter().try_for_each(|trailer| trailer.wait());
+        if let Action::Run(node) = step.action {
+            outcome = outcome.and(trailers.wait_for_earlier_round(node));
+            trailers.overtake();
+        }
+        outcome.map_err(|cause| self.failures.leave_out(id, cause)).is_ok()
+    }
+
+    /// Makes a trailer of a step of the tail, unless it is left out.
+    fn errand(&self, id: u32, node: WorkId, tail: &Arc<Tail>, trailers: &Trailers) -> Option<Errand> {
+        let Host { plan, memory, values } = self.host;
+        let block = &*self.steps.block;
+        let step = &block.steps[id as usize];
+        let contacts = contacts(&plan.work, block, step);
+        let mut earlier = trailers.wait_for_earlier_round(node);
+        let mut follows = trailers.before(&plan.work, &contacts);
+        // The state is about to say that only the host has these elements, so the node must not be skipped.
+        if contacts.iter().any(|it| it.mode == Mode::Overwrite && plan.layout.is_tracked(it.buffer)) {
+            earlier = earlier.and(follows.drain(..).try_for_each(|trailer| trailer.wait()));
+        }
+        if matches!(plan.work.node(node).op, WorkOp::Host) {
+            if let Err(cause) = earlier {
+                self.failures.leave_out(id, cause);
+                return None;
+            }
+            if self.leaves_out(id) {
+                return None;
+            }
+            if follows.is_empty() {
+                trailers.overtake();
+            }
+        }
+        Some(Errand {
+            trailer: trailers.add(node, contacts),
+            follows,
+            is_supplied: self.is_supplied(id),
+            located: block.accesses(&plan.work, step).to_vec(),
+            memory: memory.to_vec(),
+            values: values.to_vec(),
+            tail: tail.clone(),
+            step: id,
+            recording: self.recording.cloned(),
+            span: self.node_span(id),
+        })
+    }
+
+    /// A span for a step that does one of the user's nodes, if the block has one.
+    #[inline]
+    fn node_span(&self, id: u32) -> Option<tracing::Span> {
         self.span.with_subscriber(|(parent, subscriber)| {
             let plan = self.host.plan;
             let step = self.steps.block.steps[id as usize];
             let Action::Run(node) = step.action else { return None };
             let name = plan.graph.declared().node_name(plan.work.origins(node).next()?);
             let span = || tracing::trace_span!(parent: parent, "node", name, site = %step.site);
-            Some(tracing::dispatcher::with_default(subscriber, span).entered())
+            Some(tracing::dispatcher::with_default(subscriber, span))
         })?
     }
 
     fn timed(&self, id: u32, action: impl FnOnce()) {
-        let _span = self.enter(id);
-        let start = self.recording.map(Recording::now);
-        action();
-        if let Some((recording, start)) = self.recording.zip(start) {
-            recording.host(id, start);
-        }
+        let _span = self.node_span(id).map(tracing::Span::entered);
+        Recording::time(self.recording, id, action);
     }
 
     /// Whether a step must not run. A cancelled run still downloads, since that may be a write-back,
@@ -152,7 +226,9 @@ impl BlockExecution<'_> {
             touched |= 1 << slot.queue;
             let is_checkpoint = count % CHECKPOINT == 0;
             let signals = slot.signals || is_checkpoint;
-            let enqueued = !self.leaves_out(id) && self.submit_command(sequence, id, device, signals);
+            let enqueued = !self.leaves_out(id)
+                && self.follows_trailers(id, touched)
+                && self.submit_command(sequence, id, device, signals);
             if !enqueued {
                 self.submit_barrier(sequence, id, device, signals);
             }
@@ -164,7 +240,13 @@ impl BlockExecution<'_> {
             }
         }
         // A lone task is followed by more of the same, or by a wait, which flushes.
-        for queue in bits(touched).filter(|_| sequence.tasks.len() > 1) {
+        if sequence.tasks.len() > 1 {
+            self.flush(device, touched);
+        }
+    }
+
+    fn flush(&self, device: usize, queues: u64) {
+        for queue in bits(queues) {
             if let Err(error) = self.resources.queue(device, queue).flush() {
                 self.failures.fail(error.into());
             }
@@ -174,7 +256,7 @@ impl BlockExecution<'_> {
     /// Enqueues a step's command, and says whether that worked.
     #[inline]
     fn submit_command(&self, sequence: &Sequence, id: u32, device: usize, signals: bool) -> bool {
-        let _span = self.enter(id);
+        let _span = self.node_span(id).map(tracing::Span::entered);
         let start = self.recording.map(Recording::now);
         let command = &self.steps.commands[id as usize];
         if let Err(cause) = self.enqueue(sequence, id, device, command, signals || start.is_some()) {

@@ -1,7 +1,7 @@
 //! What has gone wrong in one run.
 
 use parking_lot::Mutex;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::graph::{HostError, NodeId, Status};
 use crate::plan::Plan;
@@ -26,6 +26,8 @@ struct FailureLog {
     undone: UndoneSteps,
     /// The user's nodes that failed.
     failed: Vec<NodeId>,
+    /// Those whose callbacks have been told of a failure.
+    reported: FxHashSet<NodeId>,
 }
 
 impl<'a> Failures<'a> {
@@ -153,11 +155,20 @@ impl<'a> Failures<'a> {
         out
     }
 
+    /// Records that a step does not run, because of something in an earlier block.
+    pub fn leave_out(&self, id: u32, cause: Error) {
+        self.log.lock().undone.insert(id, false);
+        self.fail(cause);
+    }
+
     /// The status of one of the user's nodes that is not done, given the last node inside it.
     pub fn status(&self, node: NodeId, last: NodeId) -> Status {
-        let log = self.log.lock();
+        let mut log = self.log.lock();
+        let has_failed = log.failed.iter().any(|failed| (node..=last).contains(failed));
+        // The next round of a loop may have begun, and in that the node is only skipped.
+        let is_news = has_failed && log.reported.insert(node);
         match &log.first {
-            _ if log.failed.iter().any(|failed| (node..=last).contains(failed)) => Status::Failed,
+            _ if is_news => Status::Failed,
             Some(error) if error.status() == Status::Cancelled => Status::Cancelled,
             _ => Status::Skipped,
         }

@@ -1,9 +1,11 @@
 //! What an engine remembers of its last run, for [updates](super::update) and for looking at temporaries.
 
+use std::sync::Arc;
+
 use rustc_hash::FxHashSet;
 
 use crate::graph::{BufferIndex, Catalog, ParamKind};
-use crate::plan::redo::Changes;
+use crate::plan::redo::{Changes, Redo, Selection};
 use crate::types::Number;
 
 /// Buffers here are the user's, whole or tile.
@@ -26,6 +28,13 @@ pub(super) enum LastRun {
     Good,
     /// It was good, but under another plan, which took its temporaries with it.
     OfAnotherPlan,
+}
+
+/// Made at the first update, so that a pipeline that only runs pays nothing.
+pub(super) struct Updates {
+    pub redo: Redo,
+    /// The same slider tends to move many times.
+    pub last: Option<(Changes, Arc<Selection>)>,
 }
 
 impl History {

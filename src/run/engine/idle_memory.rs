@@ -2,7 +2,8 @@
 //!
 //! During a run, tasks and transfers use those copies through raw pointers, in the order that the plan
 //! gives. An [`IdleMemory`] is the proof that none does: it is made only once the devices are drained, and
-//! it borrows the engine, so no task is running and nothing can start.
+//! it borrows the engine, so no task is running and nothing can start. Within a run, its user must first wait for the
+//! [trailers](super::trailing) that conflict with it.
 
 use std::ops::Range;
 

@@ -62,6 +62,10 @@ pub(super) struct InFlight {
     downloads: FxHashSet<DeviceCopy>,
     /// The storages whose memory, on the host and on this device, no command so far uses.
     pub renewed: Vec<DeviceCopy>,
+    /// The storages whose host copies they may use, and their tokens.
+    in_use: FxHashSet<BufferIndex>,
+    /// Whether some are of an earlier run, which the user's code in this one must follow.
+    spans_runs: bool,
     commands: usize,
     /// Rounds since loops last waited, how many they may run ahead, and when that was.
     rounds: u64,
@@ -78,6 +82,8 @@ impl InFlight {
             uploads: 1 << plan.options.queues,
             downloads: FxHashSet::default(),
             renewed: Vec::new(),
+            in_use: FxHashSet::default(),
+            spans_runs: false,
             commands: 0,
             rounds: 0,
             window: LEAST_WINDOW,
@@ -89,6 +95,28 @@ impl InFlight {
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.commands == 0
+    }
+
+    #[inline]
+    pub fn begin_run(&mut self) {
+        self.spans_runs = !self.is_empty();
+    }
+
+    /// Whether the host has to wait before it uses these storages and tokens.
+    #[inline]
+    pub fn may_use_any(&self, mut wanted: impl Iterator<Item = BufferIndex>) -> bool {
+        self.spans_runs || !self.in_use.is_empty() && wanted.any(|each| self.in_use.contains(&each))
+    }
+
+    /// Notes what a block leaves `in_use`, and whether the host `waits` for any of its commands.
+    #[inline]
+    pub fn add(&mut self, in_use: &[BufferIndex], waits: bool) {
+        self.in_use.extend(in_use);
+        // That keeps the host from getting ahead of one device, and a pause would only leave it idle.
+        if waits && self.queues.iter().filter(|&&busy| busy != 0).count() == 1 {
+            self.rounds = 0;
+            self.since = None;
+        }
     }
 
     /// Lets later blocks overtake the large downloads of each device where all their storages are renewed.
@@ -149,6 +177,10 @@ impl InFlight {
             .flat_map(move |(device, mask)| bits(mask).map(move |queue| resources.queue(device, queue)))
     }
 
+    pub fn flush(&self, resources: &Resources) -> opencl::Result<()> {
+        self.busy(resources).try_for_each(Queue::flush)
+    }
+
     /// Submits everything, and returns events that end when it has.
     pub fn ends(&self, resources: &Resources) -> opencl::Result<Vec<Event>> {
         let mut ends = Vec::new();
@@ -172,6 +204,8 @@ impl InFlight {
             self.queues.fill(0);
             self.trailing.fill(0);
             self.downloads.clear();
+            self.in_use.clear();
+            self.spans_runs = false;
             self.commands = 0;
             self.rounds = 0;
             self.since = None;

@@ -49,7 +49,7 @@ impl Engine {
             LastRun::OfAnotherPlan => layout.is_temporary(storage),
         };
         let is_written = || work.all_accesses().iter().any(|it| it.buffer == storage && it.mode.writes());
-        !work.unstored.contains(&part) && !(is_lost && is_written())
+        !(work.unstored.contains(&part) || is_lost && is_written())
     }
 
     fn recipe(&mut self, buffer: BufferIndex) -> Result<Recipe, String> {

@@ -30,6 +30,7 @@ mod salvage;
 mod spares;
 mod spoilage;
 mod stock;
+mod trailing;
 mod update;
 mod used;
 mod used_rows;
@@ -44,6 +45,7 @@ pub(super) use self::exchange::home_device;
 use self::execute::BlockExecution;
 use self::failures::{Failures, UndoneSteps};
 pub(super) use self::frame::{FrameInFlight, FrameOutput};
+use self::history::Updates;
 use self::host::Host;
 pub(super) use self::host::fill;
 use self::in_flight::InFlight;
@@ -56,10 +58,13 @@ use self::provisional::Provisional;
 use self::record::Recorder;
 use self::resources::Resources;
 pub(super) use self::spares::{Lease, Spares};
-use self::update::Updates;
+use self::trailing::crew::Crew;
+use self::trailing::trailers::Trailers;
 use self::used_rows::UsedRows;
 use crate::plan::block::Block;
 use crate::plan::infer::OverrunChecks;
+use crate::plan::ir::WorkOp;
+use crate::plan::lockstep::{Locksteps, locksteps};
 use crate::plan::{Plan, Profile, State, Traffic};
 use crate::run::learn::Learner;
 use crate::run::programs::BuiltPrograms;
@@ -72,10 +77,14 @@ pub(super) struct Engine {
     plan: Arc<Plan>,
     cache: Cache,
     in_flight: InFlight,
+    trailers: Trailers,
+    /// Whether any host node could outlast its block.
+    may_trail: bool,
+    locksteps: Locksteps,
     resources: Resources,
     /// Some of the resources may have come from here.
     spares: Arc<Spares>,
-    notifier: Notifier,
+    notifier: Arc<Notifier>,
     ledger: Ledger,
     recorder: Option<Recorder>,
     learner: Option<Box<Learner>>,
@@ -129,9 +138,13 @@ impl Engine {
             runtime: runtime.clone(),
             cache: Cache::new(State::new(plan.arrangement()), plan.work.blocks().len()),
             in_flight: InFlight::new(&plan),
+            trailers: Trailers::default(),
+            may_trail: plan.work.body().as_block().is_none()
+                && plan.work.nodes().any(|node| matches!(node.op, WorkOp::Host)),
+            locksteps: locksteps(&plan),
             spares: Spares::new(runtime, &plan, &resources),
             resources,
-            notifier: if runtime.rank() == 0 { Notifier::new(&plan) } else { Notifier::default() },
+            notifier: Arc::new(if runtime.rank() == 0 { Notifier::new(&plan) } else { Notifier::default() }),
             ledger: Ledger::default(),
             recorder: runtime.settings().profile.then(Recorder::new),
             learner: None,
@@ -156,7 +169,7 @@ impl Engine {
         self.plan.work.nodes().any(|node| node.op.calls_back())
     }
 
-    /// Waits for all that is in flight. If that fails, no output can be trusted.
+    /// Waits for the commands in flight. If that fails, no output can be trusted.
     pub fn drain(&mut self) -> Result<()> {
         let result = self.in_flight.drain(&self.resources).map_err(Into::into);
         if let Some(recorder) = &mut self.recorder {
@@ -180,12 +193,14 @@ impl Engine {
             None => self.cache.prepare(job, &self.plan, &mut self.resources)?,
             Some(_) => self.prepare_distributed(job)?,
         };
-        if self.cache.get(index).visits_host {
+        self.follow_trailers(index)?;
+        if self.must_drain_for(index) {
             self.in_flight.drain(&self.resources).or_else(|error| self.fault(error.into()))?;
         }
-        let Prepared { steps: Steps { block, .. }, large, .. } = self.cache.get(index);
+        let Prepared { steps: Steps { block, .. }, large, left_in_use, waits, .. } = self.cache.get(index);
         if let Some(sequence) = &block.sequence {
             let fenced = self.in_flight.fence(&self.resources, &sequence.queues, large, block.steps.len());
+            self.in_flight.add(left_in_use, *waits);
             fenced.or_else(|error| self.fault(error.into()))?;
         }
         Ok(index)
@@ -194,10 +209,24 @@ impl Engine {
     /// Executes a job that was entered. Its commands may still be running afterwards.
     #[inline]
     fn execute(&mut self, index: usize, failures: &Failures<'_>, traffic: &mut Traffic) -> Result<()> {
+        self.execute_with(None, index, failures, traffic)
+    }
+
+    /// The same, and with a `crew` its last host nodes may be too.
+    #[inline]
+    fn execute_with(
+        &mut self,
+        crew: Option<Crew<'_>>,
+        index: usize,
+        failures: &Failures<'_>,
+        traffic: &mut Traffic,
+    ) -> Result<()> {
         let entry = self.member.as_ref().map(|_| self.cache.state().clone());
         let prepared = self.cache.get(index);
         let recording = self.recorder.as_ref().and_then(Recorder::start);
         let span = tracing::trace_span!("block");
+        let tail = prepared.tail.as_ref().zip(crew).filter(|(tail, _)| tail.is_worth_trailing());
+        let trailers = (self.trailers.forget_done() || tail.is_some()).then_some(&self.trailers);
         let execution = BlockExecution {
             host: Host { plan: &self.plan, memory: &self.resources.host, values: &self.values },
             steps: &prepared.steps,
@@ -205,7 +234,9 @@ impl Engine {
             notifier: &self.notifier,
             failures,
             recording: recording.as_ref(),
-            watched: recording.is_some() || !span.is_disabled(),
+            trailers,
+            tail,
+            watched: recording.is_some() || trailers.is_some() || !span.is_disabled(),
             span: &span,
         };
         traffic.add(&prepared.traffic);
@@ -233,6 +264,7 @@ impl Engine {
 
     /// Follows a block of which some steps are not done.
     fn recover(&mut self, block: &Block, undone: &UndoneSteps, error: &Error, salvage: bool) {
+        self.finish_trailers();
         let ran = |step| undone.get(&step).copied().unwrap_or(true);
         self.cache.move_to(self.cache.state().after_part_of(self.plan.arrangement(), block, ran));
         self.spoil_steps(block, |step| undone.contains_key(&step), error);

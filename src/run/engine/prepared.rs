@@ -10,6 +10,8 @@ use super::command::Command;
 use super::distributed::RankSchedule;
 use super::in_flight::LargeTransfers;
 use super::resources::Resources;
+use super::trailing::contacts::left_in_use;
+use super::trailing::tail::Tail;
 use crate::graph::BufferIndex;
 use crate::opencl::Event;
 use crate::plan::block::{Action, Block, Task};
@@ -49,8 +51,12 @@ pub(super) struct Prepared {
     pub steps: Steps,
     pub replay: Replay,
     pub traffic: Traffic,
-    /// Whether any step is on the host, and so must wait for earlier blocks there.
+    /// Whether any step is on the host.
     pub visits_host: bool,
+    /// Whether the host waits for any command, and what the others may go on using.
+    pub waits: bool,
+    pub left_in_use: Vec<BufferIndex>,
+    pub tail: Option<Arc<Tail>>,
     pub large: LargeTransfers,
     pub exit: u32,
     /// In a cluster, where `steps` are only this rank's.
@@ -222,6 +228,9 @@ impl Prepared {
         let visits_host = on_host().next().is_some();
         let events = commands.iter().map(|_| RwLock::new(None)).collect();
         Ok(Self {
+            waits: block.sequence.iter().flat_map(|it| &it.tasks).any(|task| matches!(task, Task::Await(_))),
+            left_in_use: left_in_use(&plan.work, &block),
+            tail: Tail::of(plan, &block, resources.rank).map(Arc::new),
             large: LargeTransfers::of(plan, &block),
             steps: Steps { block: Arc::new(block), commands, events },
             replay,

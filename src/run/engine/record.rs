@@ -49,9 +49,11 @@ impl RecordedStep {
 }
 
 /// The times of one execution of a block.
+/// A step that outlasts the block holds a clone.
+#[derive(Clone)]
 pub(super) struct Recording {
     clock: HostClock,
-    steps: Mutex<Vec<RecordedStep>>,
+    steps: Arc<Mutex<Vec<RecordedStep>>>,
 }
 
 impl Recording {
@@ -65,6 +67,17 @@ impl Recording {
         self.steps.lock().push(RecordedStep { step, lane: thread_index() as u32, progress });
     }
 
+    /// Does a step on the host, and records it if there is a recording.
+    #[inline]
+    pub fn time<T>(recording: Option<&Self>, step: u32, action: impl FnOnce() -> T) -> T {
+        let start = recording.map(Self::now);
+        let result = action();
+        if let Some((recording, start)) = recording.zip(start) {
+            recording.host(step, start);
+        }
+        result
+    }
+
     /// Records a command that was enqueued just after `start`, unless it has no event.
     pub fn device(&self, step: u32, queue: u8, start: u64, is_foreign: bool, event: Option<Event>) {
         let Some(event) = event else { return };
@@ -75,7 +88,7 @@ impl Recording {
 
     /// Changes the steps' numbers, and drops those that get none.
     pub fn renumber(&mut self, number: impl Fn(u32) -> Option<u32>) {
-        self.steps.get_mut().retain_mut(|recorded| {
+        self.steps.lock().retain_mut(|recorded| {
             let Some(step) = number(recorded.step) else { return false };
             recorded.step = step;
             true
@@ -87,7 +100,7 @@ impl Recording {
 struct PendingExecution {
     run: u64,
     block: Arc<Block>,
-    steps: Vec<RecordedStep>,
+    recording: Recording,
 }
 
 pub(super) struct Recorder {
@@ -107,22 +120,24 @@ impl Recorder {
     }
 
     pub fn start(&self) -> Option<Recording> {
-        (!self.is_full()).then(|| Recording { clock: self.clock, steps: Mutex::default() })
+        (!self.is_full()).then(|| Recording { clock: self.clock, steps: Arc::default() })
     }
 
     pub fn add(&mut self, run: u64, block: &Arc<Block>, recording: Recording) {
-        let steps = recording.steps.into_inner();
         // An empty execution takes memory too.
-        self.timings += steps.len() + 1;
-        self.pending.push(PendingExecution { run, block: block.clone(), steps });
+        self.timings += recording.steps.lock().len() + 1;
+        self.pending.push(PendingExecution { run, block: block.clone(), recording });
     }
 
-    /// Reads the events, which must all be complete.
+    /// Reads the events, which must all be complete, up to the first execution that a step has outlasted.
     pub fn resolve(&mut self) {
-        self.pending.iter_mut().flat_map(|execution| &mut execution.steps).for_each(RecordedStep::read_event);
-        let all_steps = self.pending.iter().flat_map(|execution| &execution.steps);
-        let clock = CommonClock::fit(all_steps.filter_map(RecordedStep::measurement));
-        for PendingExecution { run, block, steps } in self.pending.drain(..) {
+        let over = self.pending.iter().take_while(|it| Arc::strong_count(&it.recording.steps) == 1).count();
+        let take_steps =
+            |execution: &PendingExecution| std::mem::take(&mut *execution.recording.steps.lock());
+        let mut all_steps: Vec<_> = self.pending[..over].iter().map(take_steps).collect();
+        all_steps.iter_mut().flatten().for_each(RecordedStep::read_event);
+        let clock = CommonClock::fit(all_steps.iter().flatten().filter_map(RecordedStep::measurement));
+        for (PendingExecution { run, block, .. }, steps) in self.pending.drain(..over).zip(all_steps) {
             let mut timings: Vec<_> = steps.iter().filter_map(|step| step.timing(&clock)).collect();
             timings.sort_unstable_by_key(|timing| timing.step);
             self.finished.push(Execution { run, block, timings });

@@ -4,18 +4,12 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::Engine;
+use super::history::Updates;
 use crate::plan::Traffic;
-use crate::plan::redo::{Changes, Redo, Selection};
+use crate::plan::redo::{Redo, Selection};
 use crate::run::Result;
 use crate::run::alert::Alert;
 use crate::types::Number;
-
-/// Made at the first update, so that a pipeline that only runs pays nothing.
-pub(super) struct Updates {
-    pub redo: Redo,
-    /// The same slider tends to move many times.
-    last: Option<(Changes, Arc<Selection>)>,
-}
 
 impl Engine {
     /// Gives what one [`run`](Self::run) would.

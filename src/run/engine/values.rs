@@ -135,6 +135,7 @@ impl Engine {
         }
         self.peek(&element, failures, traffic)?;
         let section = Section::of(&element);
+        self.wait_for_writers(&section)?;
         let value = if self.member.is_some() {
             ty.decode(&self.share_element(&section, ty.size())?)
         } else {

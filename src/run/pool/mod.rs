@@ -41,7 +41,7 @@ use std::{fmt, io};
 
 pub(crate) use self::countdown::Countdown;
 pub(crate) use self::replay::Replay;
-pub(crate) use self::thread_group::ThreadGroup;
+pub(crate) use self::thread_group::{STACK_BYTES, ThreadGroup};
 use self::threads::Threads;
 pub(crate) use self::threads::thread_index;
 use self::watchdog::Watchdog;

@@ -20,7 +20,7 @@ use super::sys::{SpinWait, lock};
 use crate::types::panic::catch;
 
 /// Any thread may run a user's function, so each gets the stack of a usual main thread.
-pub(super) const STACK_BYTES: usize = 8 << 20;
+pub(crate) const STACK_BYTES: usize = 8 << 20;
 
 pub(crate) trait GroupJob: Send + 'static {
     fn run(self);

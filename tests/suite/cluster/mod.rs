@@ -16,7 +16,9 @@ use clflow::{Error, Graph, Options, ReduceOp, Runtime, view};
 use fastrand::Rng;
 use serde_json::Value;
 
+use crate::overlap::simulate;
 use crate::random::generate::generate;
+use crate::random::overlap::compare_overlapped;
 use crate::random::update::compare_updates;
 use crate::random::{compare_on_rank, options};
 use crate::support::{builder, graph, rounds};
@@ -97,6 +99,14 @@ fn updates_redo_only_what_has_changed_on_two_ranks() {
 #[test]
 fn values_and_used_rows_reach_every_rank() {
     on_ranks(&[2], |cluster| crate::values::compacts(&runtime(cluster), 1));
+}
+
+#[test]
+fn snapshots_overlap_the_steps_on_either_rank() {
+    on_ranks(&[2], |cluster| {
+        (0..2).for_each(|device| simulate(&runtime(cluster), device, cluster.rank()));
+        (0..rounds(15)).for_each(|seed| compare_overlapped(cluster.rank(), together(cluster), 2, seed));
+    });
 }
 
 #[test]

@@ -14,6 +14,9 @@ use crate::support::Log;
 /// Every launch uses this work-group size, because some drivers compile again for each.
 const GROUP: usize = 8;
 
+/// The kind of a host node that writes nothing. Only a [`Bias`] asks for it.
+pub const ONLOOKER: u8 = 100;
+
 /// A random graph, with the model in its starting state.
 pub struct Case {
     pub graph: Graph,
@@ -180,6 +183,7 @@ impl Generator {
                     .map_or((), drop),
                 8 | 9 => self.host(graph, &mut body),
                 kind @ 10..=13 => self.transfer(graph, &mut body, kind),
+                ONLOOKER => self.onlooker(graph, &mut body),
                 _ if depth < 2 => self.control(graph, &mut body, depth),
                 _ => {}
             }
@@ -417,6 +421,19 @@ impl Generator {
             let (input, param, n) = (model.get(&from), model.param, length.value(model) as usize);
             model.update(&to, b..b + n, |at, old| mix(old, input[a + at - b], param));
         };
+        self.finish(node, false, body, Box::new(effect));
+    }
+
+    /// It takes its time, as saving does, and then logs what it sees.
+    fn onlooker(&mut self, graph: &mut Graph, body: &mut Body) {
+        let (seen, log) = (self.source(), self.log.clone());
+        let pause = std::time::Duration::from_micros(self.rng.u64(..1000));
+        let node = graph.host("look", seen.handle.read(), move |seen| {
+            std::thread::sleep(pause);
+            log.note(format!("{seen:?}"));
+            Ok(())
+        });
+        let effect = move |model: &mut Model| model.log.push(format!("{:?}: done", model.get(&seen)));
         self.finish(node, false, body, Box::new(effect));
     }
 

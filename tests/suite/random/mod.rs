@@ -2,6 +2,7 @@
 
 pub mod generate;
 pub mod model;
+pub mod overlap;
 mod passes;
 pub mod update;
 mod values;

@@ -17,7 +17,8 @@ use smallvec::SmallVec;
 
 use self::clock::{Clock, NONE, knows, learn};
 use self::queues::Queues;
-use crate::plan::block::{Action, Block, LARGE, Sequence, Slot, Task};
+use crate::plan::block::{Action, Block, LARGE, Sequence, Slot, Step, Task};
+use crate::plan::ir::{Item, WorkOp};
 use crate::plan::layout::Arrangement;
 use crate::types::Adjacency;
 
@@ -44,6 +45,8 @@ struct Hold {
 
 struct Sequencer<'b> {
     block: &'b Block,
+    /// Whether a download may have to wait for a host node of the round before.
+    may_be_held: bool,
     tasks: Vec<Task>,
     preds: Adjacency,
     commands: Vec<Vec<u32>>,
@@ -70,6 +73,7 @@ pub(super) fn sequence(arrangement: Arrangement<'_>, block: &Block) -> Sequence 
     let succs = block.needs.reversed();
     let mut builder = Sequencer {
         block,
+        may_be_held: block.steps.iter().any(|step| is_nested_host_node(arrangement, step)),
         tasks: Vec::new(),
         preds: Adjacency::default(),
         commands: Vec::new(),
@@ -88,6 +92,7 @@ pub(super) fn sequence(arrangement: Arrangement<'_>, block: &Block) -> Sequence 
     // Nothing else orders one device's transfer against another's in the next block.
     let several = arrangement.layout.devices.iter().filter(|device| !device.windows.is_empty()).count() > 1
         || arrangement.machine.hosts > 1;
+    let produced = uploads_for_next_round(arrangement, block);
     for (id, step) in (0..).zip(&block.steps) {
         match step.site.device() {
             _ if step.elided => _ = builder.waits.push([]),
@@ -102,7 +107,7 @@ pub(super) fn sequence(arrangement: Arrangement<'_>, block: &Block) -> Sequence 
                     !block.steps[succ as usize].elided && block.steps[succ as usize].site != step.site
                 };
                 let moves = matches!(step.action, Action::Transfer(index) if block.transfers[index as usize].from.is_some());
-                if succs.row(id).iter().any(elsewhere) || several && moves {
+                if succs.row(id).iter().any(elsewhere) || several && moves || produced.contains(&id) {
                     builder.await_event(id, queue);
                 }
             }
@@ -117,6 +122,30 @@ pub(super) fn sequence(arrangement: Arrangement<'_>, block: &Block) -> Sequence 
         waits,
         queues: queues.used(),
     }
+}
+
+/// The uploads of what a host node in a loop makes, if nothing else on the host waits for them. Once they
+/// are over, that node can start its next round while the kernels of this one run.
+fn uploads_for_next_round(arrangement: Arrangement<'_>, block: &Block) -> FxHashSet<u32> {
+    let is_producer = |&step: &u32| is_nested_host_node(arrangement, &block.steps[step as usize]);
+    let is_upload = |&step: &u32| match block.steps[step as usize].action {
+        Action::Transfer(index) => block.transfers[index as usize].to.device().is_some(),
+        _ => false,
+    };
+    let uploads = (0..block.steps.len() as u32).filter(is_upload);
+    let mut uploads: FxHashSet<_> =
+        uploads.filter(|&step| block.needs.row(step).iter().any(is_producer)).collect();
+    if !uploads.is_empty() {
+        let awaited = block.leads_to_host();
+        uploads.retain(|&step| !awaited[step as usize]);
+    }
+    uploads
+}
+
+fn is_nested_host_node(arrangement: Arrangement<'_>, step: &Step) -> bool {
+    let Action::Run(node) = step.action else { return false };
+    let work = arrangement.work;
+    matches!(work.node(node).op, WorkOp::Host) && matches!(work.outermost(node), Item::Control(_))
 }
 
 impl Sequencer<'_> {
@@ -173,6 +202,7 @@ impl Sequencer<'_> {
         let transfer = &self.block.transfers[index as usize];
         let last = self.commands[task as usize].last();
         transfer.to.device().is_none()
+            && !self.may_be_held
             && transfer.bytes < LARGE
             && last.is_some_and(|last| self.block.needs.row(id).contains(last))
     }

@@ -222,6 +222,9 @@ impl Fusion {
         let Self { group, patch, home } = self;
         let mut spares = BTreeMap::new();
         for (&buffer, field) in &group.fields {
+            if field.changes && !field.is_stored {
+                new.work.unstored.insert(buffer);
+            }
             if field.is_stored && field.load.is_some_and(|load| patch.overlaps(group, load)) {
                 let declared = work.buffer(buffer);
                 let name = format!("{} (next)", work.buffer_name(buffer));
