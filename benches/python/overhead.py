@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 import pyopencl as cl
+import pyopencl.array as cl_array
 from numpy.typing import NDArray
 
 import clflow
@@ -49,12 +50,45 @@ def with_clflow(device: int) -> Call:
     return lambda x: pipeline.run(x=x)["y"]
 
 
+def pyopencl_queue(device: int) -> cl.CommandQueue:
+    devices = [each for platform in cl.get_platforms() for each in platform.get_devices()]
+    return cl.CommandQueue(cl.Context([devices[device]]))
+
+
+def with_usual_pyopencl(device: int) -> Call:
+    """As it is usually written: with PyOpenCL's arrays, and arguments in each call."""
+    queue = pyopencl_queue(device)
+    program = cl.Program(queue.context, SOURCE).build()
+    scale, square, shift = program.scale, program.square, program.shift
+
+    def call(given: NDArray[np.float32]) -> NDArray[Any]:
+        x: Any = cl_array.to_device(queue, given)
+        y: Any = cl_array.empty_like(x)
+        scale(queue, x.shape, None, x.data, y.data, np.float32(3))
+        square(queue, x.shape, None, y.data, x.data)
+        shift(queue, x.shape, None, x.data, y.data)
+        return np.asarray(y.get())
+
+    return call
+
+
+def time_one_launch(device: int) -> float:
+    """The median seconds to launch one kernel and wait, with no transfer. No call through OpenCL takes less."""
+    queue = pyopencl_queue(device)
+    kernel = cl.Program(queue.context, "kernel void nothing() {}").build().nothing
+    times = []
+    for _ in range(CALLS_PER_TURN):
+        start = time.perf_counter()
+        cl.enqueue_nd_range_kernel(queue, kernel, (1,), None)
+        queue.finish()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)
+
+
 def with_pyopencl(device: int, *, pinned: bool) -> Call:
     """Allocates and sets every argument ahead, and waits only once."""
-    context = cl.Context(
-        [[each for platform in cl.get_platforms() for each in platform.get_devices()][device]]
-    )
-    queue = cl.CommandQueue(context)
+    queue = pyopencl_queue(device)
+    context = queue.context
     program = cl.Program(context, SOURCE).build()
     x, a, b, y = (cl.Buffer(context, cl.mem_flags.READ_WRITE, 4 * LENGTH) for _ in range(4))
     kernels = [cl.Kernel(program, name) for name in ("scale", "square", "shift")]
@@ -128,14 +162,16 @@ def main() -> None:
     calls = time_calls(
         {
             "clflow": with_clflow(device.index),
-            "PyOpenCL": with_pyopencl(device.index, pinned=False),
-            "PyOpenCL, pinned": with_pyopencl(device.index, pinned=True),
+            "PyOpenCL, as usual": with_usual_pyopencl(device.index),
+            "PyOpenCL, at its best": with_pyopencl(device.index, pinned=False),
+            "PyOpenCL, at its best and pinned": with_pyopencl(device.index, pinned=True),
         }
     )
     for name, seconds in calls.items():
         print(
             f"three kernels on {LENGTH} floats, {name}: {seconds * 1e6:.1f} us, {seconds / calls['clflow']:.2f}x"
         )
+    print(f"one empty launch and a wait: {time_one_launch(device.index) * 1e6:.1f} us")
     for module in ("clflow", "pyopencl"):
         print(f"import {module}, after NumPy: {time_import(module) * 1e3:.1f} ms")
     for kind, seconds in time_declaring().items():

@@ -45,6 +45,8 @@ def scalar(value: object, parse: Parse = no_names) -> Any:
 
 def listed(shape: Shape) -> tuple[Size, ...]:
     """The extents of a shape, which may be a single one."""
+    if isinstance(shape, tuple):
+        return shape
     return tuple(shape) if isinstance(shape, Sequence) and not isinstance(shape, str) else (shape,)
 
 
@@ -57,8 +59,10 @@ def kernel_argument(value: object, parse: Parse) -> Any:
     """The native form of anything that a kernel can take."""
     if isinstance(value, Argument):
         return value._operand
-    if isinstance(value, (int, float, str)):
-        return scalar(value, parse)
+    if isinstance(value, (int, float)):
+        return value
+    if isinstance(value, str):
+        return parse(value)
     if value is None:
         return Operand.null()
     if isinstance(value, (tuple, list)):
@@ -142,11 +146,11 @@ class Expr(Argument):
 class Access(Argument):
     """How a node uses a buffer. A `Buffer`'s methods make these."""
 
-    __slots__ = ("buffer",)
+    __slots__ = ("_name",)
 
-    def __init__(self, buffer: Buffer, operand: Operand) -> None:
+    def __init__(self, name: str, operand: Operand) -> None:
         super().__init__(operand)
-        self.buffer = buffer
+        self._name = name
 
 
 class Buffer(Argument):
@@ -160,12 +164,14 @@ class Buffer(Argument):
     cast: lets the kernel's parameter point to another type. The bytes are passed as they are.
     """
 
-    __slots__ = ("_id", "_parse", "dtype", "name", "shape")
+    __slots__ = ("_id", "_parse", "_plain", "dtype", "name", "shape")
 
     def __init__(self, id: BufferId, name: str, dtype: np.dtype[Any], shape: Shape, parse: Parse) -> None:
         super().__init__(Operand.access(id, "inferred", None, False, None, False))
         self._id = id
         self._parse = parse
+        # Its accesses that have only a mode, which large graphs use over and over.
+        self._plain: dict[str, Access] = {}
         self.name = name
         self.dtype = dtype
         self.shape = listed(shape)
@@ -229,15 +235,24 @@ class Buffer(Argument):
         """The element with this flat index, as it is when the node that uses the expression starts."""
         return Expr(Operand.value(self._id, scalar(index, self._parse)))
 
-    @checked
     def _access(
+        self, mode: str, start: Size | None, stop: Size | None, element: bool, halo: int | None, cast: bool
+    ) -> Access:
+        if start is not None or stop is not None or halo is not None or element or cast:
+            return self._new_access(mode, start, stop, element, halo, cast)
+        if mode not in self._plain:
+            self._plain[mode] = self._new_access(mode, start, stop, element, halo, cast)
+        return self._plain[mode]
+
+    @checked
+    def _new_access(
         self, mode: str, start: Size | None, stop: Size | None, element: bool, halo: int | None, cast: bool
     ) -> Access:
         span = None
         if start is not None or stop is not None:
             ends = (0 if start is None else start, self._size() if stop is None else stop)
             span = (scalar(ends[0], self._parse), scalar(ends[1], self._parse))
-        return Access(self, Operand.access(self._id, mode, span, element, halo, cast))
+        return Access(self.name, Operand.access(self._id, mode, span, element, halo, cast))
 
     def _size(self) -> Any:
         extents = sizes(self.shape, self._parse)

@@ -77,7 +77,7 @@ class Origins:
 
     def note(self, subject: NodeId | BufferId) -> None:
         """Records the innermost line on the stack that is not this package's."""
-        frame = sys._getframe(2)
+        frame = sys._getframe(3)
         while frame.f_back and frame.f_globals.get("__package__") == __package__:
             frame = frame.f_back
         self.lines.append((subject, frame.f_code.co_filename, frame.f_lineno))

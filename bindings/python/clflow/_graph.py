@@ -202,13 +202,17 @@ class Graph:
         return Expr(self._native.size(name))
 
     @checked
-    def program(self, source: Path, options: str | Sequence[str] = "", *, name: str = "") -> Program[Node]:
+    def program(self, source: Path, options: str | Sequence[str] = "", *, name: str = "", defines: Mapping[str, Scalar] | None = None) -> Program[Node]:
         """Declares OpenCL C, as text or as a `pathlib.Path`. It is built when the graph is compiled.
+
+        `defines` are macros, whose values may follow shape names. Each new value then costs a build.
 
         Kernels are native code. Each must stay within its buffers, and keep to the accesses that its node
         declares; `Runtime.check_accesses` tests that.
         """
         program = self._native.program(name, *read_source(source, options))
+        for macro, value in dict(defines or {}).items():
+            self._native.define(program, macro, scalar(value, self._parse))
 
         def launch(call: Launch, options: NodeOptions) -> Node:
             return Node(self._added(self._native.kernel(program, *call), options))

@@ -22,6 +22,7 @@ class Options(TypedDict, total=False):
     threads: how many threads run host nodes. By default there is one for each core.
     optimize: whether kernels are fused, batched, chained and split. They are by default.
     split, chain: when a kernel is divided over devices, and when a loop becomes one launch.
+    fuse_stencils: when stencils are fused across kernels and the rounds of a loop.
     policy: the name of the policy that places nodes.
     memory_limit: the most bytes to use on each device. Data is evicted to the host as needed.
     queues: the most queues to use on each device.
@@ -37,6 +38,7 @@ class Options(TypedDict, total=False):
     optimize: bool
     split: When
     chain: When
+    fuse_stencils: When
     policy: str
     memory_limit: int
     queues: int

@@ -234,7 +234,7 @@ class Stream:
         if not isinstance(target, (Buffer, Access)):
             raise ArgumentError(f"a buffer is needed, not {type(target).__name__}")
         access = target.overwrite() if isinstance(target, Buffer) else target
-        self._native.set(access.buffer.name, access._operand, value)
+        self._native.set(access._name, access._operand, value)
 
     @checked
     def wait(self, *accesses: Buffer | Access) -> None:

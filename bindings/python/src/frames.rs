@@ -113,6 +113,7 @@ impl Frames {
     }
 
     fn close(&self, py: Python<'_>) -> PyResult<()> {
-        self.lender.close(py)
+        // At exit they have been cancelled, and waited for as long as they will be.
+        if crate::process::is_exiting() { Ok(()) } else { self.lender.close(py) }
     }
 }

@@ -114,6 +114,10 @@ impl Graph {
         ProgramId(unsafe { self.0.program(name, source(text, options, path)) })
     }
 
+    fn define(&mut self, program: ProgramId, name: &str, value: Scalar) {
+        self.0.define(program.0, name, value.0);
+    }
+
     fn kernel(
         &mut self,
         program: ProgramId,

@@ -219,7 +219,11 @@ impl Pipeline {
     }
 
     fn take_profile(&self, py: Python<'_>) -> PyResult<Option<Profile>> {
-        Ok(self.work(py, |pipeline| Ok(pipeline.take_profile()))?.map(Record::Pipeline).map(Profile))
+        Ok(self
+            .work(py, |pipeline| Ok(pipeline.take_profile()))?
+            .map(Box::new)
+            .map(Record::Pipeline)
+            .map(Profile))
     }
 
     fn cancel(&self) -> PyResult<()> {

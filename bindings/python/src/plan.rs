@@ -33,8 +33,8 @@ impl Plan {
 }
 
 pub enum Record {
-    Pipeline(clflow::plan::Profile),
-    Stream(Timeline),
+    Pipeline(Box<clflow::plan::Profile>),
+    Stream(Box<Timeline>),
 }
 
 #[pyclass(frozen, module = "clflow._clflow")]
@@ -44,24 +44,24 @@ pub struct Profile(pub Record);
 impl Profile {
     fn report(&self, py: Python<'_>) -> String {
         py.detach(|| match &self.0 {
-            Record::Pipeline(profile) => view::report(profile),
-            Record::Stream(timeline) => view::report(timeline),
+            Record::Pipeline(profile) => view::report(&**profile),
+            Record::Stream(timeline) => view::report(&**timeline),
         })
     }
 
     fn trace(&self, py: Python<'_>) -> String {
         py.detach(|| match &self.0 {
-            Record::Pipeline(profile) => view::trace(profile),
-            Record::Stream(timeline) => view::trace(timeline),
+            Record::Pipeline(profile) => view::trace(&**profile),
+            Record::Stream(timeline) => view::trace(&**timeline),
         })
     }
 
     /// A stream has no graph, so only its schedule is drawn.
     fn dot(&self, py: Python<'_>, schedule: bool) -> String {
         py.detach(|| match &self.0 {
-            Record::Pipeline(profile) if schedule => view::measured_schedule_dot(profile),
+            Record::Pipeline(profile) if schedule => view::measured_schedule_dot(&**profile),
             Record::Pipeline(profile) => view::measured_graph_dot(profile),
-            Record::Stream(timeline) => view::measured_schedule_dot(timeline),
+            Record::Stream(timeline) => view::measured_schedule_dot(&**timeline),
         })
     }
 }

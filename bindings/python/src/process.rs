@@ -50,9 +50,13 @@ pub fn is_main_thread() -> bool {
     this_thread() == MAIN_THREAD.load(SeqCst)
 }
 
+pub fn is_exiting() -> bool {
+    EXITING.load(SeqCst)
+}
+
 /// Whether the interpreter is exiting, and the caller is a thread that it will not wait for.
 pub fn is_left_behind() -> bool {
-    EXITING.load(SeqCst) && !is_main_thread()
+    is_exiting() && !is_main_thread()
 }
 
 /// Counts one call among the [`waiting_calls`].
@@ -95,7 +99,7 @@ impl<T: Send> ProcessBound<T> {
 impl<T: Send> Drop for ProcessBound<T> {
     fn drop(&mut self) {
         // Its destructor waits for threads: a child has none of them, and at exit they may never end.
-        if self.get().is_none() || EXITING.load(SeqCst) {
+        if self.get().is_none() || is_exiting() {
             return;
         }
         // SAFETY: it is not used again.

@@ -1,7 +1,7 @@
 //! Chooses devices and options, and compiles graphs.
 
 use clflow::opencl::Context;
-use clflow::plan::{Chain, Split, policy};
+use clflow::plan::{Chain, FuseStencils, Split, policy};
 use clflow::run::{Devices, RuntimeBuilder};
 use clflow::{Machine, Options};
 use pyo3::prelude::*;
@@ -72,6 +72,10 @@ fn settings(given: &Bound<'_, PyDict>) -> PyResult<(RuntimeBuilder, Options)> {
             "split" => {
                 options =
                     options.split(when(name, value.extract()?, [Split::Auto, Split::Always, Split::Never])?);
+            }
+            "fuse_stencils" => {
+                let choices = [FuseStencils::Auto, FuseStencils::Always, FuseStencils::Never];
+                options = options.fuse_stencils(when(name, value.extract()?, choices)?);
             }
             "chain" => {
                 options =

@@ -328,7 +328,7 @@ impl Stream {
 
     fn take_profile(&self, py: Python<'_>) -> PyResult<Option<Profile>> {
         let (_, timeline) = self.wait_with(py, |stream| Ok::<_, Failure>(stream.take_profile()))?;
-        Ok(timeline.map(Record::Stream).map(Profile))
+        Ok(timeline.map(Box::new).map(Record::Stream).map(Profile))
     }
 
     fn cancel(&self, py: Python<'_>) -> PyResult<()> {

@@ -100,6 +100,15 @@ def test_every_kind_of_argument_reaches_a_kernel() -> None:
     assert_array_equal(graph.compile().run()["out"], [2, 3, 2.5, 4, 1, 5, 6.5, 7])
 
 
+def test_a_macro_may_follow_a_shape_name() -> None:
+    graph = clflow.Graph()
+    x = graph.input("x", np.int32, "n", output=True)
+    source = "kernel void last(global int* x) { x[N - 1] = N; }"
+    graph.program(source, defines={"N": "n"}).last(1, None, x)
+    pipeline = graph.compile(fuse_stencils="never")
+    assert [pipeline.run(x=[0] * n)["x"].tolist() for n in (2, 3)] == [[0, 2], [0, 0, 3]]
+
+
 def test_an_image_is_an_array_on_the_host() -> None:
     source = """kernel void flip(read_only image2d_t photo, sampler_t sampler, global float4* out) {
         int x = get_global_id(0), y = get_global_id(1);
