@@ -153,9 +153,15 @@ class Graph:
         return self.buffer(name, dtype, shape, input=True, output=output)
 
     @checked
-    def output(self, name: str, dtype: DTypeLike, shape: Shape) -> Buffer:
-        """Declares a buffer that each run returns."""
-        return self.buffer(name, dtype, shape, output=True)
+    def output(self, name: str, dtype: DTypeLike, shape: Shape, *, used: Size | None = None) -> Buffer:
+        """Declares a buffer that each run returns.
+
+        With `used`, such as `count.value()`, only so many rows of it are downloaded and returned.
+        """
+        buffer = self.buffer(name, dtype, shape, output=True)
+        if used is not None:
+            self._native.set_used(buffer._id, scalar(used, self._parse))
+        return buffer
 
     @checked
     def data(self, name: str, data: ArrayLike, *, output: bool = False) -> Buffer:
@@ -202,7 +208,14 @@ class Graph:
         return Expr(self._native.size(name))
 
     @checked
-    def program(self, source: Path, options: str | Sequence[str] = "", *, name: str = "", defines: Mapping[str, Scalar] | None = None) -> Program[Node]:
+    def program(
+        self,
+        source: Path,
+        options: str | Sequence[str] = "",
+        *,
+        name: str = "",
+        defines: Mapping[str, Scalar] | None = None,
+    ) -> Program[Node]:
         """Declares OpenCL C, as text or as a `pathlib.Path`. It is built when the graph is compiled.
 
         `defines` are macros, whose values may follow shape names. Each new value then costs a build.

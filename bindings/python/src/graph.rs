@@ -92,6 +92,10 @@ impl Graph {
         Ok(())
     }
 
+    fn set_used(&mut self, buffer: BufferId, rows: Scalar) {
+        self.0.builder().set_used(buffer.0, rows.0);
+    }
+
     fn tile(&mut self, buffer: BufferId, grid: Vec<usize>) -> Tiles {
         Tiles(self.0.tile_any(buffer.0, &grid))
     }

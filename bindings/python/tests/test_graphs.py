@@ -81,6 +81,20 @@ def test_loops_and_branches_are_with_blocks() -> None:
     assert graph.compile().run()["x"] == 1410
 
 
+def test_a_count_in_a_buffer_gives_a_launch_and_the_rows_returned() -> None:
+    graph = clflow.Graph()
+    count = graph.input("count", np.int32, 1)
+    found = graph.output("found", np.int32, (5, 2), used=count.value())
+    graph.fill(found, 0)
+    graph.program(KERNELS).add(2 * count.value(), None, found, "value(count)")
+    pipeline = graph.compile()
+    assert pipeline.run(count=[2])["found"].tolist() == [[2, 2], [2, 2]]
+    assert [frame["found"].shape for frame in pipeline.frames([{"count": [3]}, {"count": [0]}])] == [
+        (3, 2),
+        (0, 2),
+    ]
+
+
 def test_every_kind_of_argument_reaches_a_kernel() -> None:
     source = """
     typedef struct { int whole; float part; } Pair;
