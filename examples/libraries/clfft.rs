@@ -30,6 +30,7 @@ pub struct Fft {
     create_default_plan: CreateDefaultPlan,
     set_plan_batch_size: SetPlanBatchSize,
     enqueue_transform: EnqueueTransform,
+    teardown: unsafe extern "C" fn() -> i32,
     /// A plan holds for one context and shape, and a call may be given any device and size.
     plans: Mutex<HashMap<(usize, [usize; 2]), Plan>>,
 }
@@ -48,6 +49,7 @@ impl Fft {
                 create_default_plan: *library.get(b"clfftCreateDefaultPlan")?,
                 set_plan_batch_size: *library.get(b"clfftSetPlanBatchSize")?,
                 enqueue_transform: *library.get(b"clfftEnqueueTransform")?,
+                teardown: *library.get(b"clfftTeardown")?,
                 plans: Mutex::default(),
             })
         }
@@ -87,5 +89,12 @@ impl Fft {
             (self.enqueue_transform)(plan, direction, 1, &mut queue, 0, null(), null_mut(), &mut memory, null_mut(), null_mut())
         };
         check("clfftEnqueueTransform", status).map(|()| None)
+    }
+}
+
+impl Drop for Fft {
+    fn drop(&mut self) {
+        // SAFETY: no call is under way, and the plans go with `self`.
+        unsafe { (self.teardown)() };
     }
 }

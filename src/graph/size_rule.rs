@@ -74,8 +74,8 @@ pub(crate) struct ShapeNames {
 
 /// What a name counts as in the numbers of a graph that has not been given sizes.
 pub(crate) const STAND_IN: usize = 64;
-/// For graphs that refuse that: larger, with many divisors, odd, and very large.
-const OTHER_STAND_INS: [usize; 5] = [1024, 5040, 65, 1 << 16, 1 << 20];
+/// For graphs that refuse that: larger, smaller, with many divisors, odd, very large, and the least.
+const OTHER_STAND_INS: [usize; 7] = [1024, 8, 5040, 65, 1 << 16, 1 << 20, 1];
 /// A buffer with every unknown name as an axis gets at most this many elements from stand-ins.
 const MOST_STAND_IN_ELEMENTS: usize = 1 << 26;
 

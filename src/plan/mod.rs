@@ -68,6 +68,8 @@ mod choose;
 // The result, what runs the stages to make it, and what the views read of it.
 pub(crate) mod dependencies;
 
+mod template;
+
 mod result;
 
 mod planner;

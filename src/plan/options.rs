@@ -50,6 +50,8 @@ pub struct Options {
     pub(crate) optimize: bool,
     /// Whether the optimiser may make one launch of several. A pipeline turns it off if it measures a loss.
     pub(crate) merge: bool,
+    /// Whether the graph has shape names, so that the plan may be made again for other sizes.
+    pub(crate) resizable: bool,
     /// Whether it may generate only code that serves other sizes too, so that they need no build.
     pub(crate) any_size: bool,
     pub(crate) split: Split,
@@ -68,6 +70,7 @@ impl Default for Options {
             policy: Arc::new(Refine),
             optimize: true,
             merge: true,
+            resizable: false,
             any_size: false,
             split: Split::Auto,
             chain: Chain::Auto,
@@ -86,8 +89,9 @@ impl Options {
         Self::default()
     }
 
-    pub(crate) fn for_any_size(self, any_size: bool) -> Self {
-        Self { any_size, ..self }
+    /// For a graph with shape names.
+    pub(crate) fn resizable(self, any_size: bool) -> Self {
+        Self { resizable: true, any_size, ..self }
     }
 
     /// Places nodes with this policy.

@@ -1,13 +1,17 @@
 //! Runs the stages in order.
 
+use std::sync::Arc;
+
 use super::bind::{Bound, bind};
 use super::choose::{Chosen, choose};
 use super::expand::expand;
 use super::ir::Work;
+use super::layout::Layout;
 use super::machine::builds::Builds;
 use super::machine::eligible::Eligibility;
 use super::optimize::{self, Optimized, optimize};
 use super::place::{Refusal, place};
+use super::template::{Boundaries, Template};
 use super::{Machine, Options, Plan};
 use crate::graph::{Graph, GraphError, Mistake, Subject};
 
@@ -32,8 +36,12 @@ impl Plan {
     ) -> Result<Self, GraphError> {
         let Bound { graph, mut notes } = bind(graph, builds, options.refuses_faults)?;
         let expanded = expand(&graph, machine, options);
-        let Optimized { work: optimized, notes: mut remarks, pays_after } =
+        let Optimized { work: optimized, notes: mut remarks, pays_after, fusions } =
             optimize(&expanded, machine, options, builds);
+
+        let mut template = fusions
+            .filter(|_| options.resizable)
+            .map(|fusions| Template { expanded: expanded.clone(), fusions });
 
         let arrange = |work: Work| {
             let judge = Eligibility { work: &work, machine, builds: builds.for_graph(&work), options };
@@ -48,6 +56,7 @@ impl Plan {
         let (work, Chosen { placement, layout }) = match optimized.map(arrange) {
             Some(Ok(arranged)) => arranged,
             Some(Err(error)) => {
+                template = None;
                 remarks = optimize::abandoned(&remarks, &format!("the result could not run: {error}"));
                 arrange(expanded)?
             }
@@ -65,6 +74,51 @@ impl Plan {
             notes,
             optimizing_pays_after: pays_after,
             builds: builds.clone(),
+            template: template.map(Arc::new),
         })
+    }
+
+    /// Plans a valid graph as the first of some plans for other sizes that suits it: with the same generated
+    /// kernels, on the same devices. `None` if none does. All must have the machine of `self`.
+    pub(crate) fn refit<'p>(
+        &self,
+        graph: &Graph,
+        models: impl IntoIterator<Item = &'p Self>,
+    ) -> Result<Option<Self>, GraphError> {
+        let Self { machine, builds, .. } = self;
+        let Bound { graph, notes } = bind(graph, builds, self.options.refuses_faults)?;
+        let expanded = expand(&graph, machine, &self.options);
+        let follow = |model: &'p Self| {
+            let template = model.template.as_ref()?;
+            let boundaries = Boundaries::between(&template.expanded, &expanded)?;
+            let work = template.fusions.repeat(&expanded, &model.work, |access| boundaries.moved(access))?;
+            let judge = Eligibility {
+                work: &work,
+                machine,
+                builds: builds.for_graph(&work),
+                options: &model.options,
+            };
+            let can_stay = |id| {
+                let device = model.placement.site(id).device().filter(|_| work.node(id).touches_data());
+                device.is_none_or(|device| judge.check(work.node(id), work.accesses(id), device).is_ok())
+            };
+            if !work.node_ids().all(can_stay) {
+                return None;
+            }
+            let layout = Layout::new(&work, &model.placement, machine, &model.options).ok()?;
+            Some((model, work, layout))
+        };
+        Ok(models.into_iter().find_map(follow).map(|(model, work, layout)| Self {
+            graph,
+            machine: machine.clone(),
+            options: model.options.clone().resizable(true),
+            work,
+            placement: model.placement.clone(),
+            layout,
+            notes,
+            builds: builds.clone(),
+            optimizing_pays_after: None,
+            template: None,
+        }))
     }
 }

@@ -1,5 +1,7 @@
 //! The plan: what the stages decided, and what can be asked of it. Nothing changes it once it is made.
 
+use std::sync::Arc;
+
 use rustc_hash::FxHashSet;
 
 use super::block::Traffic;
@@ -10,6 +12,7 @@ use super::machine::eligible::Eligibility;
 use super::note::Note;
 use super::place::Placement;
 use super::simulate::{self, Simulation};
+use super::template::Template;
 use super::verify::{self, Violation};
 use super::{Dependencies, Machine, Options, expand, lower};
 use crate::graph::{BufferInfo, Graph, Launch, NodeId};
@@ -30,6 +33,8 @@ pub struct Plan {
     pub(crate) optimizing_pays_after: Option<f64>,
     /// What was known of its programs when it was made.
     pub(crate) builds: Builds,
+    /// `Some` if it can be [refitted](Self::refit) to other sizes.
+    pub(crate) template: Option<Arc<Template>>,
 }
 
 impl Plan {
@@ -131,6 +136,10 @@ impl Plan {
     /// The source of each program, the generated ones too.
     pub(crate) fn sources(&self) -> impl Iterator<Item = &Source> {
         self.work.programs.iter().map(|program| &program.source)
+    }
+
+    pub(crate) fn declared_sources(&self) -> impl Iterator<Item = &Source> {
+        self.sources().take(self.work.declared_programs())
     }
 
     /// Whether any launch does the work of several of the user's nodes.

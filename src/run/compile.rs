@@ -78,6 +78,9 @@ impl<'r> Draft<'r> {
         find_signatures(context, machine, graph.declared(), &mut builds)?;
         for program in &graph.declared().programs {
             read_headers(&program.source, &mut builds);
+            if options.resizable {
+                builds.keep_readings(&program.source);
+            }
         }
         let plan = Plan::with_builds(graph, machine, options, &builds)?;
         Ok(Self { context, graph: graph.clone(), builds, plan })

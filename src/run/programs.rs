@@ -15,6 +15,15 @@ use crate::types::Source;
 pub(crate) struct BuiltPrograms(Arc<Mutex<FxHashMap<(Source, usize), Program>>>);
 
 impl BuiltPrograms {
+    /// Lets go of the programs that are not wanted, once there are more than the context keeps anyway.
+    pub fn trim(&self, is_wanted: impl Fn(&Source) -> bool) {
+        const MOST: usize = 64;
+        let mut programs = self.0.lock();
+        if programs.len() > MOST {
+            programs.retain(|(source, _), _| is_wanted(source));
+        }
+    }
+
     pub fn get(&self, context: &Context, device: usize, source: &Source) -> Result<Program> {
         let key = (source.clone(), device);
         if let Some(program) = self.0.lock().get(&key) {

@@ -2,7 +2,7 @@
 
 use super::{Pipeline, Result};
 use crate::graph::{
-    Axis, Buffer, BufferDecl, BufferId, BufferIndex, Mistake, ParamKind, Subject, shape_of_len,
+    Axis, Buffer, BufferDecl, BufferId, BufferIndex, Graph, Mistake, ParamKind, Subject, shape_of_len,
 };
 use crate::types::{Storable, did_you_mean};
 
@@ -151,6 +151,21 @@ impl Pipeline {
             self.take_plan();
         }
         followed
+    }
+
+    /// The graph as it was declared, at the sizes of the inputs.
+    pub(super) fn graph_for_inputs(&mut self) -> Result<Graph> {
+        self.follow_inputs()?;
+        Ok(self.sizes.as_ref().map_or_else(|| Ok(self.plan.graph.clone()), |sizes| sizes.current_graph())?)
+    }
+
+    /// Gives its contents and params to a pipeline with the same buffers. Neither may have run.
+    pub(super) fn hand_inputs_to(&self, other: &mut Self) -> Result<()> {
+        other.values = self.values();
+        other.params_changed = true;
+        let mut engine = self.try_settled()?;
+        engine.check_inputs()?;
+        engine.hand_contents_to(&mut *other.try_settled()?)
     }
 
     /// Goes on with the latest plan, which may be for other sizes. Params that were set keep their values.

@@ -9,9 +9,9 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::engine::Engine;
-use super::replan::{self, Effort};
+use super::replan::{Effort, Replanner};
 use super::{Error, Result, Runtime};
-use crate::graph::{Axis, BufferIndex, Contents, Graph, Mistake, Resizable, Subject};
+use crate::graph::{Axis, BufferIndex, Contents, Graph, GraphError, Mistake, Resizable, Subject};
 use crate::plan::Plan;
 
 /// The plans of this many earlier sizes are kept, so that a few sizes can take turns for nothing.
@@ -32,6 +32,7 @@ pub(super) struct Sizes {
     chosen: Vec<Option<usize>>,
     /// Copies that have served, for their memory.
     spare: Vec<Vec<u128>>,
+    replanner: Replanner,
     /// The latest is first.
     earlier: VecDeque<(Vec<usize>, Arc<Plan>)>,
 }
@@ -74,7 +75,7 @@ impl Sizes {
     /// Plans for the starting values of the names. For stand-ins it only builds what any size can use.
     pub fn start(runtime: &Runtime, graph: Resizable) -> Result<Self> {
         let is_known = graph.names.all_known();
-        let options = runtime.settings().options.clone().for_any_size(!is_known);
+        let options = runtime.settings().options.clone().resizable(!is_known);
         let (values, plan) = graph.names.try_starts(|values| {
             let is_lowered = is_known && !graph.graph.declared().has_shape_names();
             let at_start = if is_lowered { graph.graph.clone() } else { graph.at(&values)? };
@@ -87,6 +88,7 @@ impl Sizes {
         Self {
             has_stand_ins: !graph.names.all_known(),
             chosen: vec![None; values.len()],
+            replanner: Replanner::new(&first),
             graph,
             first,
             first_values: values.clone(),
@@ -102,6 +104,10 @@ impl Sizes {
     pub fn instance(&self, latest: &Arc<Plan>) -> Self {
         let first = if self.values == self.first_values { latest } else { &self.first };
         Self::new(self.graph.clone(), first.clone(), self.first_values.clone())
+    }
+
+    pub fn current_graph(&self) -> Result<Graph, GraphError> {
+        self.graph.at(&self.values)
     }
 
     /// Whether a buffer's shape is only a stand-in.
@@ -178,7 +184,7 @@ impl Sizes {
                 Some(plan) => plan.clone(),
                 None => {
                     let effort = if self.has_stand_ins { Effort::Full } else { Effort::NoBuilds };
-                    Arc::new(replan::resized(runtime, &current, &graph, effort)?)
+                    self.replanner.plan(runtime, &current, &graph, effort)?
                 }
             };
             engine.resize(plan, &replaced.into_iter().map(BufferIndex).collect::<Vec<_>>())?;

@@ -309,3 +309,78 @@ fn a_failed_call_of_the_driver_during_a_change_of_size_loses_nothing() {
     pipeline.run().unwrap();
     assert_eq!(pipeline.get(chain.sum).unwrap(), [30_006]);
 }
+
+#[test]
+fn accesses_are_checked_at_the_size_of_the_inputs() {
+    let chain = Chain::new();
+    let found = runtime(1).check_accesses(&chain.graph, |pipeline| pipeline.set(chain.x, &ramp(5)));
+    assert!(found.unwrap().is_empty());
+}
+
+#[test]
+fn a_flat_launch_stays_fused_with_one_of_rows_at_any_size() {
+    let source = "kernel void bump(global const uint* in, global uint* out, uint n) {
+        uint i = get_global_id(0);
+        if (i < n) out[i] = in[i] + 1;
+    }
+    kernel void add_row(global const uint* in, global uint* out, uint w) {
+        uint x = get_global_id(0), y = get_global_id(1);
+        if (x < w) out[y * w + x] = in[y * w + x] + 10 * y;
+    }";
+    let mut graph = Graph::new();
+    // SAFETY: both kernels test their bounds.
+    let program = unsafe { graph.program("main", source) };
+    let (h, w) = (graph.size("h"), graph.size("w"));
+    let x = graph.input::<u32>("x", dims![h, w]);
+    let [t, y] = ["t", "y"].map(|name| graph.output::<u32>(name, dims![h, w]));
+    graph.kernel(program, "bump").global(h * w).args((x, t, h * w));
+    graph.kernel(program, "add_row").global(dims![w.round_up(8), h]).local([8, 1]).args((t, y, w));
+    let mut pipeline = runtime(1).compile(&graph).unwrap();
+    for [h, w] in [[32, 32], [3, 5], [7, 16], [20, 9]] {
+        pipeline.set_shaped(x, [h, w], &ramp(h * w)).unwrap();
+        assert_eq!(pipeline.run().unwrap().traffic.launches, 1, "{h} by {w}");
+        let expected: Vec<_> = (0..h * w).map(|at| (at + 2 + 10 * (at / w)) as u32).collect();
+        assert_eq!(pipeline.get(y).unwrap(), expected);
+    }
+}
+
+#[test]
+fn planning_again_gives_a_later_size_the_whole_optimiser() {
+    let (graph, [a, b, sum]) = adder();
+    let runtime = builder(2).options(Options::new().split(Split::Always)).build().unwrap();
+    let mut pipeline = runtime.compile(&graph).unwrap();
+    let launches = |pipeline: &mut Pipeline, n: usize| {
+        pipeline.set(a, &ramp(n)).unwrap();
+        pipeline.set(b, &ramp(n)).unwrap();
+        let launches = pipeline.run().unwrap().traffic.launches;
+        assert_eq!(pipeline.get(sum).unwrap()[n - 1], 2 * n as u32);
+        launches
+    };
+    assert_eq!(launches(&mut pipeline, 4096), 2);
+    assert_eq!(launches(&mut pipeline, 8192), 1);
+    assert!(pipeline.replan().unwrap());
+    assert_eq!(launches(&mut pipeline, 8192), 2);
+    // Both plans are kept.
+    assert_eq!([4096, 8192].map(|n| launches(&mut pipeline, n)), [2, 2]);
+}
+
+#[test]
+fn an_image_follows_its_input() {
+    let mut graph = Graph::new();
+    let (h, w) = (graph.size("h"), graph.size("w"));
+    let source = "kernel void first_column(read_only image2d_t image, global uint* out) {
+        out[get_global_id(0)] = read_imageui(image, (int2)(0, get_global_id(0))).x;
+    }";
+    // SAFETY: it is launched over the image's rows.
+    let program = unsafe { graph.program("main", source) };
+    let image = graph.sized_image::<u32>("image", "rgba/u32".parse().unwrap(), dims![w, h]);
+    graph.mark_input(image);
+    let column = graph.output::<u32>("column", h);
+    graph.kernel(program, "first_column").global(h).args((image.read(), column));
+    let mut pipeline = runtime(1).compile(&graph).unwrap();
+    for (shape, expected) in [([2, 3, 4], &[1, 13][..]), ([3, 2, 4], &[1, 9, 17])] {
+        pipeline.set_shaped(image, shape, &ramp(24)).unwrap();
+        pipeline.run().unwrap();
+        assert_eq!(pipeline.get(column).unwrap(), expected);
+    }
+}

@@ -7,12 +7,12 @@ use smallvec::SmallVec;
 
 use super::access::refined;
 use super::call::{Call, Operand};
-use super::programs::Readings;
 use super::promise::promise;
 use super::words;
 use crate::clc::Reason;
 use crate::clc::footprint::{Footprint, Geometry, Given, Promise, Reader};
 use crate::graph::{Argument, Finding, Mistake};
+use crate::plan::machine::builds::Readings;
 use crate::types::ElementType;
 
 /// A kernel is followed for at most this many different launches. The rest share what holds for any, so

@@ -17,7 +17,6 @@ pub(crate) use self::call::Call;
 pub(crate) use self::kernel::{Answer, KernelReading};
 pub(crate) use self::overrun::OverrunChecks;
 pub(super) use self::programs::Programs;
-pub(crate) use self::programs::{Readings, readings};
 use crate::graph::{BufferIndex, Declarations, Mistake, Mode, NodeId};
 use crate::plan::note::Note;
 

@@ -8,9 +8,8 @@ use smallvec::SmallVec;
 
 use super::call::Call;
 use super::kernel::KernelReading;
-use super::programs::{Readings, readings};
 use crate::graph::{Assignment, ComputedAxis, Declarations, Mistake, NodeId, Term};
-use crate::plan::machine::builds::Builds;
+use crate::plan::machine::builds::{Builds, Readings};
 use crate::types::Number;
 
 /// How many passed launches are remembered. One number needs only one, and each costs time to compare with.
@@ -46,7 +45,7 @@ impl OverrunChecks {
         };
         let new = || {
             let source = &data.programs[launch.program as usize].source;
-            let program = self.programs.entry(launch.program).or_insert_with(|| readings(source, builds));
+            let program = self.programs.entry(launch.program).or_insert_with(|| builds.readings(source));
             NodeCheck { reading: KernelReading::new(program, &launch.kernel), passed: Vec::new() }
         };
         self.nodes.entry(node).or_insert_with(new).check(data, node, assigned, values)

@@ -1,17 +1,11 @@
 //! Reads a graph's programs, each when it is first needed.
 
 use std::cell::OnceCell;
-use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use crate::clc::{Reason, Unit};
 use crate::graph::Declarations;
-use crate::plan::machine::builds::Builds;
-use crate::types::Source;
-
-/// Each way in which compilers may read a program.
-pub(crate) type Readings = Result<Arc<[Unit]>, Reason>;
+use crate::plan::machine::builds::{Builds, Readings};
 
 pub(in crate::plan) struct Programs<'d> {
     data: &'d Declarations,
@@ -19,10 +13,6 @@ pub(in crate::plan) struct Programs<'d> {
     /// For each program, the first with the same source.
     firsts: Vec<usize>,
     readings: Vec<OnceCell<Readings>>,
-}
-
-pub(crate) fn readings(source: &Source, builds: &Builds) -> Readings {
-    Unit::readings(source, builds.files(source)).map(Arc::from)
 }
 
 impl<'d> Programs<'d> {
@@ -40,6 +30,6 @@ impl<'d> Programs<'d> {
 
     pub fn readings(&self, program: usize) -> &Readings {
         let source = &self.data.programs[program].source;
-        self.readings[self.first(program)].get_or_init(|| readings(source, self.builds))
+        self.readings[self.first(program)].get_or_init(|| self.builds.readings(source))
     }
 }

@@ -4,17 +4,23 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
+use crate::clc::{Reason, Unit};
 use crate::graph::{Catalog, Launch};
 use crate::types::{Signature, Source, SourceFile};
 
 /// The kernels of a program that built, or the log of one that did not.
 pub(crate) type Build = Result<Arc<[Signature]>, Arc<str>>;
 
+/// Each way in which compilers may read a program.
+pub(crate) type Readings = Result<Arc<[Unit]>, Reason>;
+
 /// The outcome of each build that was tried. The planner assumes that the others would succeed.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Builds {
-    outcomes: FxHashMap<Source, Vec<Option<Build>>>,
-    files: FxHashMap<Source, Vec<SourceFile>>,
+    // Clones share these until one changes.
+    outcomes: Arc<FxHashMap<Source, Vec<Option<Build>>>>,
+    files: Arc<FxHashMap<Source, Vec<SourceFile>>>,
+    readings: Arc<FxHashMap<Source, Readings>>,
 }
 
 /// [`Builds`] by a graph's own program indices.
@@ -26,14 +32,14 @@ pub(crate) struct ProgramBuilds<'b> {
 
 impl Builds {
     pub fn record(&mut self, source: &Source, device: usize, build: Build) {
-        let devices = self.outcomes.entry(source.clone()).or_default();
+        let devices = Arc::make_mut(&mut self.outcomes).entry(source.clone()).or_default();
         devices.resize(devices.len().max(device + 1), None);
         devices[device] = Some(build);
     }
 
     /// Lets every build of a source be tried again.
     pub fn forget(&mut self, source: &Source) {
-        self.outcomes.remove(source);
+        Arc::make_mut(&mut self.outcomes).remove(source);
     }
 
     /// One entry for each device up to the last that was tried.
@@ -48,12 +54,38 @@ impl Builds {
 
     /// Takes a source and then its headers, for the optimiser to read.
     pub fn record_files(&mut self, source: &Source, files: Vec<SourceFile>) {
-        self.files.insert(source.clone(), files);
+        Arc::make_mut(&mut self.files).insert(source.clone(), files);
     }
 
     /// Nothing if the headers were not read.
     pub fn files(&self, source: &Source) -> &[SourceFile] {
         self.files.get(source).map_or(&[], Vec::as_slice)
+    }
+
+    /// Parses a source with its recorded headers, unless that is kept.
+    pub fn readings(&self, source: &Source) -> Readings {
+        let parse = || Unit::readings(source, self.files(source)).map(Arc::from);
+        self.readings.get(source).cloned().unwrap_or_else(parse)
+    }
+
+    /// Parses a source once, for the plans of all sizes.
+    pub fn keep_readings(&mut self, source: &Source) {
+        if !self.readings.contains_key(source) {
+            let readings = self.readings(source);
+            Arc::make_mut(&mut self.readings).insert(source.clone(), readings);
+        }
+    }
+
+    /// How many sources it knows.
+    pub fn count(&self) -> usize {
+        self.outcomes.len()
+    }
+
+    /// Forgets all other sources.
+    pub fn retain(&mut self, is_wanted: impl Fn(&Source) -> bool) {
+        Arc::make_mut(&mut self.outcomes).retain(|source, _| is_wanted(source));
+        Arc::make_mut(&mut self.files).retain(|source, _| is_wanted(source));
+        Arc::make_mut(&mut self.readings).retain(|source, _| is_wanted(source));
     }
 
     pub fn for_graph(&self, catalog: &Catalog) -> ProgramBuilds<'_> {

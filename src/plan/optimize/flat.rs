@@ -2,17 +2,14 @@
 
 use std::borrow::Cow;
 
+use super::limits::{folded_size, row};
 use super::wide::Stage;
 use crate::clc::Asks;
 use crate::types::Division;
 
 /// The stages, with those of one axis folded where that lets them match the others.
 pub(super) fn aligned<'s>(stages: impl Iterator<Item = &'s Stage> + Clone) -> Vec<Cow<'s, Stage>> {
-    let mut divisions = stages.clone().flat_map(|stage| stage.divisions.iter().flatten());
-    let row = divisions.find_map(|division| match division {
-        Division::Cells { inner_extents, .. } if !inner_extents.is_empty() => Some(inner_extents),
-        _ => None,
-    });
+    let row = row(stages.clone().flat_map(|stage| stage.divisions.iter().flatten()));
     stages
         .map(|stage| row.and_then(|row| folded(stage, row)).map_or(Cow::Borrowed(stage), Cow::Owned))
         .collect()
@@ -26,7 +23,7 @@ fn folded(stage: &Stage, inner_extents: &[usize]) -> Option<Stage> {
     }
     let mut folded = stage.clone();
     folded.flat_items = Some(items);
-    folded.launch.global = [inner_extents, &[items.div_ceil(inner_extents.iter().product())]].concat();
+    folded.launch.global = folded_size(items, inner_extents);
     folded.launch.local.clear();
     folded.launch.offset.clear();
     for division in &mut folded.divisions {

@@ -12,6 +12,7 @@ use smallvec::SmallVec;
 
 use super::context::Optimizer;
 use super::home::Home;
+use super::refit::{Emitted, FusedLaunch, FusedStage, Fusions};
 use super::wide::{Stage, StructId, Wide};
 use super::{batch, flat, private};
 use crate::clc::{Asks, Reason};
@@ -76,6 +77,7 @@ struct Fusion<'w> {
     groups: Vec<u32>,
     most_arguments: usize,
     most_bytes: usize,
+    is_resizable: bool,
 }
 
 #[derive(Default)]
@@ -84,6 +86,8 @@ pub(super) struct Fused {
     pub work: Option<Work>,
     /// What each fused node of that work consists of.
     pub nodes: FxHashMap<WorkId, Wide>,
+    /// Complete only if the graph has shape names.
+    pub fusions: Fusions,
 }
 
 pub(super) fn fuse(optimizer: &mut Optimizer<'_>, work: &Work) -> Fused {
@@ -102,11 +106,16 @@ pub(super) fn fuse(optimizer: &mut Optimizer<'_>, work: &Work) -> Fused {
     let mut fused = FxHashMap::default();
     let mut found = found.into_iter();
     let mut new = Rewriter::new(work);
-    new.rewrite_blocks(|new, nodes| match found.next().flatten() {
-        Some(block) => block.emit(optimizer, work, new, &scratch, &mut fused),
-        None => new.keep_all(&nodes),
+    let mut fusions = Fusions::default();
+    new.rewrite_blocks(|new, nodes| {
+        let emitted =
+            found.next().flatten().map(|block| block.emit(optimizer, work, new, &scratch, &mut fused));
+        if emitted.is_none() {
+            new.keep_all(&nodes);
+        }
+        fusions.0.push(emitted);
     });
-    Fused { work: Some(new.finish()), nodes: fused }
+    Fused { work: Some(new.finish()), nodes: fused, fusions }
 }
 
 /// Whether each work item of a launch has elements of its own in an access.
@@ -157,6 +166,7 @@ impl<'w> Fusion<'w> {
             groups,
             most_arguments: optimizer.argument_bytes(),
             most_bytes,
+            is_resizable: optimizer.options.resizable,
         };
         let refusals = block.group();
         let batched = block.leave_narrow_ones_to_batching(optimizer);
@@ -345,7 +355,11 @@ impl<'w> Fusion<'w> {
         let own_arguments: usize =
             members.iter().flat_map(|each| &each.stage.launch.arguments).map(size).sum();
         // Each buffer may add two numbers for its bounds, and a split adds a few more.
-        let arguments = own_arguments + 16 * buffers.len() + 64;
+        let mut arguments = own_arguments + 16 * buffers.len() + 64;
+        if self.is_resizable {
+            // Then no two share a number, and each stage and buffer has one for each axis.
+            arguments += 8 * members[0].stage.launch.global.len() * (members.len() + buffers.len());
+        }
         let declared = || buffers.keys().map(|&buffer| self.work.buffer(buffer));
         let images = declared().filter(|buffer| buffer.image().is_some()).count();
         let slow = members.iter().filter(|member| member.stage.callee.kernel.loops).count();
@@ -389,7 +403,8 @@ impl<'w> Fusion<'w> {
         new: &mut Rewriter<'_>,
         scratch: &[bool],
         fused: &mut FxHashMap<WorkId, Wide>,
-    ) {
+    ) -> Vec<Emitted> {
+        let mut emitted = Vec::new();
         let order = self.dag.contract(&self.groups);
         let ids = |vertices: &[u32]| {
             vertices.iter().filter_map(|&vertex| self.dag.node(vertex)).collect::<Vec<_>>()
@@ -415,7 +430,8 @@ impl<'w> Fusion<'w> {
         for (vertices, dead) in order.rows().zip(dead.into_iter().rev()) {
             let ids = ids(vertices);
             if ids.len() < 2 {
-                ids.into_iter().for_each(|id| _ = new.keep(id));
+                ids.iter().for_each(|&id| _ = new.keep(id));
+                emitted.extend(ids.into_iter().map(Emitted::Kept));
                 continue;
             }
             let members = || vertices.iter().filter_map(|&vertex| self.member(vertex));
@@ -424,13 +440,27 @@ impl<'w> Fusion<'w> {
             let wide = Wide { stages: stages.into_iter().map(Cow::into_owned).collect(), lead, dead };
             let writes = ids.iter().flat_map(|&id| work.accesses(id)).filter(|access| access.mode.writes());
             new.work.unstored.extend(writes.map(|access| access.buffer).filter(|it| wide.dead.contains(it)));
-            let (op, accesses) = wide.node(work, None, &mut optimizer.generated);
+            let (op, accesses) = if optimizer.options.resizable {
+                let (op, accesses, kernels) = wide.node_for_any_size(work, &mut optimizer.generated);
+                let stages =
+                    ids.iter().zip(&wide.stages).map(|(&node, stage)| summary(node, stage)).collect();
+                emitted.push(Emitted::Fused(Box::new(FusedLaunch { stages, lead, kernels })));
+                (op, accesses)
+            } else {
+                wide.node(work, None, &mut optimizer.generated)
+            };
             let cost = ids.iter().filter_map(|&id| work.node(id).directives().cost_us).reduce(|a, b| a + b);
             let home = members().next().expect("a group has members").home;
             fused.insert(new.push(op, home.directives(cost), accesses, &ids), wide);
             optimizer.notes.say(work, ids[0], format!("fused into one launch of {} kernels", ids.len()));
         }
+        emitted
     }
+}
+
+/// What must still hold of a stage at another size.
+fn summary(node: WorkId, stage: &Stage) -> FusedStage {
+    FusedStage { node, geometry: stage.geometry(), sees_size: stage.callee.kernel.asks != Asks::GlobalId }
 }
 
 /// The member whose launch covers all the others. One with a `local` is preferred.

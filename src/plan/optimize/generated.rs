@@ -24,6 +24,8 @@ pub(super) struct Generated {
     names: FxHashMap<KernelText, String>,
     /// By name, the kernels whose work items could be run by another.
     item_codes: FxHashMap<String, Rc<ItemCode>>,
+    /// By name, a kernel that is built whenever this one is.
+    twins: FxHashMap<String, String>,
     /// The functions asked for since the last kernel.
     pending: Vec<usize>,
 }
@@ -134,6 +136,7 @@ impl Generated {
             kernels: FxHashMap::default(),
             names: FxHashMap::default(),
             item_codes: FxHashMap::default(),
+            twins: FxHashMap::default(),
             pending: Vec::new(),
         }
     }
@@ -198,6 +201,11 @@ impl Generated {
         name
     }
 
+    /// Puts two kernels into every program that has either.
+    pub fn pair(&mut self, first: &str, second: &str) {
+        self.twins.extend([(first.into(), second.into()), (second.into(), first.into())]);
+    }
+
     pub fn item_code(&self, name: &str) -> Option<Rc<ItemCode>> {
         self.item_codes.get(name).cloned()
     }
@@ -236,7 +244,8 @@ impl Generated {
     pub fn source<'n>(&self, names: impl IntoIterator<Item = &'n String>, dialect: &Dialect) -> Source {
         let mut kernels = String::new();
         let mut calls = BTreeSet::new();
-        for name in names {
+        let with_twins = names.into_iter().flat_map(|name| [name, self.twins.get(name).unwrap_or(name)]);
+        for name in with_twins.collect::<BTreeSet<_>>() {
             self.kernels[name].text.write(name, &mut kernels);
             calls.extend(self.kernels[name].calls.iter().copied());
         }

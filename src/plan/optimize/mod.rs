@@ -15,11 +15,13 @@ mod fuse;
 mod generated;
 mod guard;
 mod home;
+mod limits;
 mod link;
 mod load;
 mod narrow;
 mod notes;
 mod private;
+mod refit;
 mod rename;
 mod split;
 mod stencil;
@@ -36,6 +38,7 @@ use self::context::Optimizer;
 use self::generated::Generated;
 use self::link::Unbuilt;
 use self::notes::Notes;
+pub(super) use self::refit::Fusions;
 use self::stencils::Stencils;
 use crate::plan::ir::Work;
 use crate::plan::machine::builds::Builds;
@@ -58,19 +61,26 @@ const LATER_PASSES: &[Pass] = &[
 ];
 
 /// What the passes made of some work.
-#[derive(Default)]
 pub(super) struct Optimized {
     /// `None` if no pass changed anything.
     pub work: Option<Work>,
     pub notes: Vec<Note>,
     /// How many runs would repay the build for something that was left undone.
     pub pays_after: Option<f64>,
+    /// How to do the same for other sizes, if no pass but fusion changed anything.
+    pub fusions: Option<Fusions>,
+}
+
+impl Optimized {
+    fn unchanged(notes: Vec<Note>) -> Self {
+        Self { work: None, notes, pays_after: None, fusions: Some(Fusions::default()) }
+    }
 }
 
 /// Runs the passes, and again without the nodes of each generated kernel that is known not to build.
 pub(super) fn optimize(work: &Work, machine: &Machine, options: &Options, builds: &Builds) -> Optimized {
     if !options.optimize || work.programs.is_empty() || machine.devices.is_empty() {
-        return Optimized::default();
+        return Optimized::unchanged(Vec::new());
     }
     let mut work = Cow::Borrowed(work);
     let mut notes = Vec::new();
@@ -87,7 +97,7 @@ pub(super) fn optimize(work: &Work, machine: &Machine, options: &Options, builds
             notes.extend(unbuilt.nodes.first().map(|&node| Note { node, text }));
         }
         if !any_new {
-            return Optimized { notes, ..Optimized::default() };
+            return Optimized::unchanged(notes);
         }
     }
 }
@@ -115,22 +125,30 @@ fn run_passes(
     while is_for_one_size && let Some(unrolled) = unroll::unroll(&mut optimizer, &work) {
         work = Cow::Owned(unrolled);
     }
-    work = stencil::fuse_loops(&mut optimizer, &work).map_or(work, Cow::Owned);
-    work = stencil::fuse_blocks(&mut optimizer, &work).map_or(work, Cow::Owned);
+    if is_for_one_size {
+        work = stencil::fuse_loops(&mut optimizer, &work).map_or(work, Cow::Owned);
+        work = stencil::fuse_blocks(&mut optimizer, &work).map_or(work, Cow::Owned);
+    }
     // Splitting needs to know what each fused node consists of, so nothing may come between the two.
     let fused = fuse::fuse(&mut optimizer, &work);
+    let mut fusions = matches!(work, Cow::Borrowed(_)).then_some(fused.fusions);
     work = fused.work.map_or(work, Cow::Owned);
     if is_for_one_size {
-        work = split::split(&mut optimizer, &work, fused.nodes).map_or(work, Cow::Owned);
+        let mut later = split::split(&mut optimizer, &work, fused.nodes);
         for pass in LATER_PASSES {
-            work = pass(&mut optimizer, &work).map_or(work, Cow::Owned);
+            later = pass(&mut optimizer, later.as_ref().unwrap_or(&work)).or(later);
         }
+        fusions = fusions.filter(|_| later.is_none());
+        work = later.map_or(work, Cow::Owned);
     }
     let Cow::Owned(mut work) = work else {
-        return Ok(Optimized { work: None, notes: optimizer.notes.list, pays_after: optimizer.pays_after });
+        return Ok(Optimized {
+            pays_after: optimizer.pays_after,
+            ..Optimized::unchanged(optimizer.notes.list)
+        });
     };
     link::link(&mut work, &optimizer.generated, &optimizer.callees.dialect, builds)?;
-    Ok(Optimized { work: Some(work), notes: optimizer.notes.list, pays_after: optimizer.pays_after })
+    Ok(Optimized { work: Some(work), notes: optimizer.notes.list, pays_after: optimizer.pays_after, fusions })
 }
 
 /// What to say instead of `notes` when the optimised work cannot be used.

@@ -10,6 +10,8 @@ use smallvec::{SmallVec, smallvec};
 
 use super::callee::{Callee, Callees, prefix};
 use super::generated::{Generated, Parameters, ulong};
+use super::limits::{Geometry, Limit, Measure, Provenance};
+use super::refit::Forms;
 use crate::clc::copy::{self, Variant, vector};
 use crate::clc::{Asks, Parameter, Reason, Space};
 use crate::graph::{Access, Argument, BufferIndex, Launch, Scalar};
@@ -80,6 +82,18 @@ impl Stage {
         Some(StructId { program: self.callee.program, aggregate })
     }
 
+    pub fn geometry(&self) -> Geometry {
+        let by_item = |(access, division): (&Access, &Option<Division>)| {
+            Some((*access, division.clone().filter(Division::is_by_item)?))
+        };
+        Geometry {
+            global: self.launch.global[..].into(),
+            offset: self.launch.offset[..].into(),
+            flat_items: self.flat_items,
+            divided: self.accesses.iter().zip(&self.divisions).filter_map(by_item).collect(),
+        }
+    }
+
     /// Each buffer argument's position, and the index of its access.
     fn buffers(&self) -> impl Iterator<Item = (usize, usize)> {
         self.launch.arguments.iter().enumerate().filter_map(|(position, argument)| match argument {
@@ -99,11 +113,28 @@ fn lanes(parameter: &Parameter, ty: ElementType) -> Option<usize> {
     }
 }
 
+/// Which of its limits a kernel tests.
+#[derive(Clone, Copy, PartialEq)]
+enum Tests {
+    /// Those that could fail at these sizes. A test keeps a CPU's compiler from vectorising.
+    Needed,
+    /// With these two, each number that may follow a size has a parameter to itself.
+    None,
+    All,
+}
+
+struct Written {
+    launch: Launch,
+    accesses: Vec<Access>,
+    provenances: Vec<(usize, Provenance)>,
+    /// Whether any work item is beyond a limit.
+    can_fail: bool,
+}
+
 /// How the stages use one buffer.
 struct Usage {
     first: Access,
     /// That of the first access.
-    division: Option<Division>,
     count: usize,
     /// The most elements in a vector that it is reached by.
     lanes: usize,
@@ -143,7 +174,6 @@ impl Wide {
                 let value_bytes = access.lanes() * work.buffer(access.buffer).ty.size();
                 let fresh = Usage {
                     first: access,
-                    division: division.clone(),
                     count: 0,
                     lanes: 1,
                     written: false,
@@ -179,6 +209,19 @@ impl Wide {
         (WorkOp::Kernel(Box::new(launch)), accesses)
     }
 
+    /// As [`node`](Self::node) for every work item, with a kernel that [serves any size](super::refit).
+    pub fn node_for_any_size(&self, work: &Work, generated: &mut Generated) -> (WorkOp, Vec<Access>, Forms) {
+        let exact = self.generate(work, None, false, Tests::None, generated).launch.kernel;
+        let Written { mut launch, accesses, provenances, can_fail } =
+            self.generate(work, None, false, Tests::All, generated);
+        generated.pair(&exact, &launch.kernel);
+        let forms = Forms { exact, checked: launch.kernel.clone(), provenances };
+        if !can_fail {
+            launch.kernel.clone_from(&forms.exact);
+        }
+        (WorkOp::Kernel(Box::new(launch)), accesses, forms)
+    }
+
     /// As [`node`](Self::node). `alone` says that no other kernel will run in the launch.
     pub fn write(
         &self,
@@ -187,6 +230,18 @@ impl Wide {
         alone: bool,
         generated: &mut Generated,
     ) -> (Launch, Vec<Access>) {
+        let Written { launch, accesses, .. } = self.generate(work, part, alone, Tests::Needed, generated);
+        (launch, accesses)
+    }
+
+    fn generate(
+        &self,
+        work: &Work,
+        part: Option<&Part>,
+        alone: bool,
+        tests: Tests,
+        generated: &mut Generated,
+    ) -> Written {
         let lead = self.launch();
         let usages = self.usages(work);
         let mut sum = AccessSum::default();
@@ -215,6 +270,11 @@ impl Wide {
         let mut code = Code {
             work,
             lead,
+            wide: self,
+            geometries: self.stages.iter().map(Stage::geometry).collect(),
+            tests,
+            provenances: Vec::new(),
+            can_fail: false,
             parameters: Parameters::new("a"),
             locals: None,
             body: String::new(),
@@ -242,21 +302,21 @@ impl Wide {
             };
             names.insert(buffer, name);
         }
-        for stage in &self.stages {
+        for (index, stage) in self.stages.iter().enumerate() {
             let registers =
                 stage.buffers().filter(|&(_, index)| usages[&stage.accesses[index].buffer].fits_register);
             let variant =
                 Variant { registers: registers.map(|each| each.0).collect(), alone, ..Variant::default() };
             let function = generated.function(&stage.callee, variant);
-            code.call(stage, &function, &names, &usages, &accesses);
+            code.call(index, &function, &names, &usages, &accesses);
         }
 
-        let Code { parameters, locals, body, end, .. } = code;
+        let Code { parameters, locals, body, end, provenances, can_fail, .. } = code;
         let kind = if self.stages.len() > 1 { "fused" } else { "part" };
         launch.kernel =
             generated.item_kernel(kind, &launch.local, &parameters, locals, body + &end, part.is_none());
         launch.arguments = parameters.arguments;
-        (launch, accesses)
+        Written { launch, accesses, provenances, can_fail }
     }
 }
 
@@ -292,6 +352,11 @@ fn guard(tests: &[String]) -> String {
 struct Code<'a> {
     work: &'a Work,
     lead: &'a Launch,
+    wide: &'a Wide,
+    geometries: Vec<Geometry>,
+    tests: Tests,
+    provenances: Vec<(usize, Provenance)>,
+    can_fail: bool,
     parameters: Parameters,
     /// The type of the variables in local memory.
     locals: Option<String>,
@@ -344,31 +409,23 @@ impl Code<'_> {
     /// Returns the name of a variable for the work item's element, which ends up behind `pointer`.
     fn register(&mut self, index: usize, usage: &Usage, pointer: Option<String>, loads: bool) -> String {
         let access = &usage.first;
-        let Some(Division::Cells { inner_extents, .. }) = &usage.division else {
-            unreachable!("a register holds a cell")
-        };
         let (scalar, width) = cell(self.work.buffer(access.buffer).ty, access.lanes());
         let ty = vector(scalar.c_name(), width);
         _ = writeln!(self.body, "    {ty} r{index} = 0;");
         let Some(pointer) = pointer else { return format!("r{index}") };
         let axes = self.lead.global.len();
         let pointer = format!("((global {ty}*){pointer})");
-        // A test keeps a CPU's compiler from vectorising, so only those are made that could fail.
-        let end =
-            |axis: usize| self.lead.offset.get(axis).unwrap_or(&0).saturating_add(self.lead.global[axis]);
         let mut element = format!("it.id[{}]", axes - 1);
         let mut tests = Vec::new();
-        let mut reach = end(axes - 1);
         for axis in (0..axes - 1).rev() {
-            let extent = inner_extents[axis];
-            let name = self.parameters.number(extent);
-            tests.extend((end(axis) > extent).then(|| format!("it.id[{axis}] < {name}")));
-            (element, reach) =
-                (format!("({element} * {name} + it.id[{axis}])"), reach.saturating_mul(extent));
+            let limit = Limit::Extent { access: *access, axis };
+            let can_fail = self.measure(limit).can_fail;
+            let name = self.number(limit);
+            tests.extend(self.makes_test(can_fail).then(|| format!("it.id[{axis}] < {name}")));
+            element = format!("({element} * {name} + it.id[{axis}])");
         }
-        let [start, end] = [access.start, access.end].map(|at| at / access.lanes());
-        tests.extend((access.start > 0).then(|| format!("{element} >= {}", self.parameters.number(start))));
-        tests.extend((reach > end).then(|| format!("{element} < {}", self.parameters.number(end))));
+        tests.extend(self.test(&format!("{element} >="), Limit::Start(*access)));
+        tests.extend(self.test(&format!("{element} <"), Limit::End(*access)));
         let guard = guard(&tests);
         if loads {
             _ = writeln!(self.body, "    {guard}r{index} = {pointer}[{element}];");
@@ -377,14 +434,50 @@ impl Code<'_> {
         format!("r{index}")
     }
 
+    fn measure(&mut self, limit: Limit) -> Measure {
+        let measure = limit.measure(&self.geometries, self.wide.lead);
+        self.can_fail |= measure.can_fail;
+        measure
+    }
+
+    fn makes_test(&self, can_fail: bool) -> bool {
+        self.tests == Tests::All || self.tests == Tests::Needed && can_fail
+    }
+
+    /// Completes a `comparison` with a limit, if the kernel makes that test.
+    fn test(&mut self, comparison: &str, limit: Limit) -> Option<String> {
+        let can_fail = self.measure(limit).can_fail;
+        if self.tests == Tests::Needed && !can_fail {
+            return None;
+        }
+        let name = self.number(limit);
+        self.makes_test(can_fail).then(|| format!("{comparison} {name}"))
+    }
+
+    /// The name of the parameter that holds a limit.
+    fn number(&mut self, limit: Limit) -> String {
+        let value = self.measure(limit).value;
+        self.follow("ulong", ulong(value), Provenance::Limit(limit))
+    }
+
+    /// The name of the parameter for an argument that may follow the graph's sizes.
+    fn follow(&mut self, ty: &str, argument: Argument, provenance: Provenance) -> String {
+        if self.tests == Tests::Needed {
+            return self.parameters.pass(ty, argument);
+        }
+        self.provenances.push((self.parameters.arguments.len(), provenance));
+        self.parameters.add(ty, argument)
+    }
+
     fn call(
         &mut self,
-        stage: &Stage,
+        index: usize,
         function: &str,
         names: &BTreeMap<BufferIndex, String>,
         usages: &BTreeMap<BufferIndex, Usage>,
         accesses: &[Access],
     ) {
+        let stage = &self.wide.stages[index];
         let Callee { unit, kernel, program, .. } = &*stage.callee;
         let mut arguments = vec!["&it".to_owned()];
         let mut before = String::new();
@@ -394,6 +487,7 @@ impl Code<'_> {
         }
         for (at, argument) in stage.launch.arguments.iter().enumerate() {
             let declared = || copy::type_of(unit, &prefix(*program), &kernel.parameters[at]);
+            let provenance = Provenance::Stage { stage: index, argument: at };
             arguments.push(match argument {
                 Argument::Buffer(access) => {
                     let buffer = stage.accesses[*access as usize].buffer;
@@ -407,38 +501,37 @@ impl Code<'_> {
                 Argument::Scalar(Scalar { ty: Some(ty), lanes })
                     if kernel.parameters[at].element == Some((*ty, lanes.len())) =>
                 {
-                    self.parameters.pass(&vector(ty.c_name(), lanes.len()), argument.clone())
+                    self.follow(&vector(ty.c_name(), lanes.len()), argument.clone(), provenance)
                 }
                 Argument::Null => {
                     format!("(global void*){}", self.parameters.add("global char*", Argument::Null))
                 }
                 Argument::Local(_) => {
+                    self.provenances.push((self.parameters.arguments.len(), provenance));
                     format!("(local void*){}", self.parameters.add("local long16*", argument.clone()))
                 }
-                _ => self.parameters.pass(&declared(), argument.clone()),
+                _ => self.follow(&declared(), argument.clone(), provenance),
             });
         }
-        let shorter = (stage.launch.global.iter().zip(&self.lead.global).enumerate())
-            .filter(|(_, (own, all))| own < all);
-        let tests: Vec<_> = shorter
-            .map(|(axis, (&own, _))| {
-                format!("it.id[{axis}] - it.offset[{axis}] < {}", self.parameters.number(own))
-            })
-            .collect();
+        let axes = if index == self.wide.lead { 0 } else { stage.launch.global.len() };
+        let test = |axis| {
+            self.test(&format!("it.id[{axis}] - it.offset[{axis}] <"), Limit::Items { stage: index, axis })
+        };
+        let tests: Vec<_> = (0..axes).filter_map(test).collect();
         let guard = guard(&tests);
         let mut call = format!("{function}({});", arguments.join(", "));
-        if let Some(items) = stage.flat_items {
-            call = self.unfolded(&call, &stage.launch, items);
+        if stage.flat_items.is_some() {
+            call = self.unfolded(&call, index);
         }
         _ = writeln!(self.body, "{before}    {guard}{call}");
     }
 
     /// A statement that makes `call` as if the work item were one of `items` along a single axis.
-    fn unfolded(&mut self, call: &str, folded: &Launch, items: usize) -> String {
-        let [width, height] = [0, 1].map(|axis| self.parameters.number(folded.global[axis]));
+    fn unfolded(&mut self, call: &str, stage: usize) -> String {
+        let folded = &self.wide.stages[stage].launch;
+        let [width, height] = [0, 1].map(|axis| self.number(Limit::Items { stage, axis }));
         let row = if folded.global.len() == 3 { format!("(z * {height} + y)") } else { "y".into() };
-        let spare =
-            (items < folded.work_items()).then(|| format!("it.id[0] < {}", self.parameters.number(items)));
+        let spare = self.test("it.id[0] <", Limit::FlatItems { stage });
         let guard = guard(spare.as_slice());
         format!(
             "{{\n        size_t x = it.id[0], y = it.id[1], z = it.id[2];\n        \

@@ -41,6 +41,21 @@ impl Runtime {
         prepare: impl FnOnce(&mut Pipeline) -> Result<()>,
     ) -> Result<Vec<AccessViolation>> {
         self.check_alone("checking accesses")?;
+        if graph.sizes().iter().all(|(_, start)| start.is_some()) {
+            return self.check_at_one_size(graph, prepare);
+        }
+        // Only its inputs tell the sizes to examine it at.
+        let mut prepared = self.compile(graph)?;
+        prepare(&mut prepared)?;
+        let graph = prepared.graph_for_inputs()?;
+        self.check_at_one_size(&graph, |harness| prepared.hand_inputs_to(harness))
+    }
+
+    fn check_at_one_size(
+        &self,
+        graph: &Graph,
+        prepare: impl FnOnce(&mut Pipeline) -> Result<()>,
+    ) -> Result<Vec<AccessViolation>> {
         let options = Options { refuses_faults: false, ..self.settings().options.clone() };
         let plan = self.plan_with(graph, &options)?;
         let mut devices = FxHashMap::default();

@@ -185,8 +185,9 @@ impl Engine {
         }
         let (_span, start) = (tracing::debug_span!("review").entered(), Instant::now());
         let outlook = self.learner.as_ref().filter(|_| !demanded).map(|learner| learner.outlook());
+        let own = &self.plan.options;
         let options =
-            if self.plan.options.any_size { &self.runtime.settings().options } else { &self.plan.options };
+            &Options { any_size: false, optimize: self.runtime.settings().options.optimize, ..own.clone() };
         let draft = Draft::after(&self.runtime, &self.plan, options, outlook)?;
         let (machine, mut pays_after) = (draft.plan.machine.clone(), draft.plan.pays_after());
         let mut pays = demanded;
@@ -296,11 +297,17 @@ impl Engine {
         })
     }
 
-    fn adopt(&mut self, plan: Arc<Plan>, trial: Option<Trial>) -> Result<()> {
-        let mut new = Self::new(&self.runtime, plan.clone(), self.resources.built.clone())?;
+    /// Copies the lasting buffers to an engine that has the same ones.
+    pub fn hand_contents_to(&mut self, new: &mut Self) -> Result<()> {
         for buffer in self.lasting().collect::<Vec<_>>() {
             new.write(buffer, self.read_whole(buffer)?)?;
         }
+        Ok(())
+    }
+
+    fn adopt(&mut self, plan: Arc<Plan>, trial: Option<Trial>) -> Result<()> {
+        let mut new = Self::new(&self.runtime, plan.clone(), self.resources.built.clone())?;
+        self.hand_contents_to(&mut new)?;
         new.ledger.inherit(&self.ledger);
         new.used = self.used.handed_on();
         new.peak = self.peak_with(&plan.bytes_per_device());

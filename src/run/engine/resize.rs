@@ -61,6 +61,7 @@ impl Engine {
         let mut new = agreed.and(successor)?;
 
         new.resources.take_over(&mut self.resources, &self.plan, &new.plan);
+        new.resources.built.trim(|source| !new.plan.builds.of(source).is_empty());
         new.member = self.member.take();
         new.member.iter_mut().for_each(|member| member.forget_delivery());
         new.peak = self.peak_with(&[]);

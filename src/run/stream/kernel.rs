@@ -13,7 +13,7 @@ use super::{Accesses, NODE, Result, Stream};
 use crate::graph::{
     Access, Argument, KernelArgs, KernelBuilder, Launch, Mistake, Node, NodeKind, Op, Pin, Program, Subject,
 };
-use crate::plan::infer::{Answer, Call, KernelReading, readings};
+use crate::plan::infer::{Answer, Call, KernelReading};
 use crate::plan::machine::eligible::Eligibility;
 use crate::plan::{bind, check_values};
 use crate::run::compile;
@@ -217,7 +217,7 @@ impl Stream {
         let program = programs.entry(launch.program).or_insert_with(|| {
             let source = &data.programs[launch.program as usize].source;
             compile::read_headers(source, builds);
-            readings(source, builds)
+            builds.readings(source)
         });
         last.push(None);
         indices[launch.program as usize].insert(launch.kernel.clone(), known.len());

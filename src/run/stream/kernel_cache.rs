@@ -8,8 +8,8 @@ use rustc_hash::FxHashMap;
 use super::task::StreamTask;
 use crate::graph::{Access, Argument, Pin, Program};
 use crate::opencl;
-use crate::plan::infer::{KernelReading, Readings};
-use crate::plan::machine::builds::Builds;
+use crate::plan::infer::KernelReading;
+use crate::plan::machine::builds::{Builds, Readings};
 use crate::types::{ElementType, Number, Sampling, Signature, Site};
 
 #[derive(Default)]

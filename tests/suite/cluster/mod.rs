@@ -374,3 +374,13 @@ fn sizes_follow_the_inputs_of_the_first_rank() {
 fn a_library_call_is_made_on_the_rank_of_its_device() {
     on_ranks(&[2], |cluster| crate::foreign::check_history(&crate::foreign::history(1), &runtime(cluster)));
 }
+
+#[test]
+fn random_graphs_follow_their_sizes_on_two_ranks() {
+    on_ranks(&[2], |cluster| {
+        for seed in 0..rounds(6) {
+            let runtime = together(cluster).options(options(&mut Rng::with_seed(!seed)));
+            crate::random::sizes::compare(&runtime.build().unwrap(), 2, seed);
+        }
+    });
+}

@@ -4,6 +4,7 @@ pub mod generate;
 pub mod model;
 pub mod overlap;
 mod passes;
+pub mod sizes;
 pub mod update;
 mod values;
 
