@@ -1,11 +1,13 @@
-//! Calls the user's host functions and callbacks.
+//! Calls the user's host functions, library calls and callbacks.
 
 use std::ffi::{c_char, c_int, c_void};
 
-use clflow::graph::{BufferInfo, Completion, HostCall, HostResult, HostView};
+use clflow::graph::{BufferInfo, Completion, HostCall, HostError, HostResult, HostView};
+use clflow::opencl::{Event, Foreign};
 use clflow::{Number, Status};
 
 use crate::error::{Result, replace_last_error};
+use crate::pipeline::ClMem;
 use crate::pointer::{required, to_c};
 
 /// One argument of a host function, which lasts for the call.
@@ -29,6 +31,30 @@ pub struct clflow_view {
 /// thread, and beside other nodes. It must not throw or longjmp out.
 pub type clflow_host_function =
     Option<unsafe extern "C-unwind" fn(args: *const clflow_view, count: usize, user: *mut c_void) -> c_int>;
+
+/// What a `cl_command_queue` points to.
+pub enum ClQueue {}
+
+/// What your own OpenCL code is given when its turn on a device comes. It lasts for the call.
+#[repr(C)]
+pub struct clflow_turn {
+    /// An in-order cl_command_queue. Enqueue all of your work here, and do not wait for it.
+    pub queue: *mut ClQueue,
+    /// The cl_mem of each buffer among the arguments, in order. It may have more bytes than the buffer.
+    pub memory: *const *mut ClMem,
+    /// How many elements each of those buffers has.
+    pub lengths: *const usize,
+    /// How many buffers there are.
+    pub memory_count: usize,
+    /// The arguments that are scalars, in order.
+    pub scalars: *const clflow_view,
+    /// How many of those there are.
+    pub scalar_count: usize,
+}
+
+/// Enqueues OpenCL work, such as a library's. It is called, and fails, as a host function does.
+pub type clflow_foreign_function =
+    Option<unsafe extern "C-unwind" fn(turn: *const clflow_turn, user: *mut c_void) -> c_int>;
 
 /// How a node ended.
 #[repr(C)]
@@ -91,16 +117,45 @@ pub(crate) fn host(
     let user = User(user);
     Ok(move |call: &mut HostCall<'_>| {
         let views: Vec<_> = call.views()?.into_iter().map(clflow_view::new).collect();
-        // The function's own errors are kept apart from those of the thread that it borrows.
-        let outer = replace_last_error(None);
         // SAFETY: the caller vouched for the function, and `call` lends the views until it returns.
-        let code = unsafe { function(views.as_ptr(), views.len(), user.get()) };
-        match (code, replace_last_error(outer)) {
-            (0, _) => Ok(()),
-            (_, Some(reason)) => Err(reason.to_string_lossy().into()),
-            (_, None) => Err(format!("it returned {code}").into()),
-        }
+        outcome(|| unsafe { function(views.as_ptr(), views.len(), user.get()) })
     })
+}
+
+pub(crate) fn foreign(
+    function: clflow_foreign_function,
+    user: *mut c_void,
+) -> Result<impl Fn(Foreign<'_>) -> std::result::Result<Option<Event>, HostError> + Send + Sync + 'static> {
+    let function = required(function, "function")?;
+    let user = User(user);
+    Ok(move |call: Foreign<'_>| {
+        let memory: Vec<*mut ClMem> = call.memory.iter().map(|memory| memory.raw().cast()).collect();
+        let lengths: Vec<usize> = call.shapes.iter().map(|shape| shape.iter().product()).collect();
+        let scalars: Vec<_> =
+            call.scalars.iter().map(|&value| clflow_view::new(HostView::Scalar(value))).collect();
+        let turn = clflow_turn {
+            queue: call.queue.raw().cast(),
+            memory: memory.as_ptr(),
+            lengths: lengths.as_ptr(),
+            memory_count: memory.len(),
+            scalars: scalars.as_ptr(),
+            scalar_count: scalars.len(),
+        };
+        // SAFETY: the caller vouched for the function, and all that `turn` points to outlives the call.
+        outcome(|| unsafe { function(&turn, user.get()) }).map(|()| None)
+    })
+}
+
+/// Calls a function of the user's. Its errors are kept apart from those of the thread that it borrows.
+fn outcome(call: impl FnOnce() -> c_int) -> HostResult {
+    let outer = replace_last_error("");
+    let code = call();
+    let reason = replace_last_error(&outer);
+    match code {
+        0 => Ok(()),
+        _ if reason.is_empty() => Err(format!("it returned {code}").into()),
+        _ => Err(reason.into()),
+    }
 }
 
 pub(crate) fn callback(

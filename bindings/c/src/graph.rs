@@ -195,6 +195,18 @@ pub unsafe extern "C" fn clflow_graph_data(
     })
 }
 
+/// Says how many rows of an output, along its first axis, count at the end of a run. Only those are read
+/// back. `rows` is an expression such as "value(count)".
+#[unsafe(no_mangle)]
+pub extern "C" fn clflow_graph_used(graph: *mut clflow_graph, buffer: Text, rows: Text) -> clflow_status {
+    edit(graph, |draft| {
+        let buffer = draft.buffer(buffer)?;
+        let rows = draft.graph.parse_expression(rows.get("rows")?)?;
+        draft.graph.builder().set_used(buffer, rows);
+        Ok(())
+    })
+}
+
 /// Declares a param that starts as an integer. Expressions can use it, and a pipeline can change it.
 #[unsafe(no_mangle)]
 pub extern "C" fn clflow_graph_param_int(graph: *mut clflow_graph, name: Text, value: i64) -> clflow_status {

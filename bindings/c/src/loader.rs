@@ -7,7 +7,7 @@ use clflow::file::Loader;
 use parking_lot::Mutex;
 
 use crate::error::{Failure, Result, clflow_status, guard};
-use crate::function::{self, clflow_callback, clflow_host_function};
+use crate::function::{self, clflow_callback, clflow_foreign_function, clflow_host_function};
 use crate::graph::clflow_graph;
 use crate::handle::{self, Object};
 use crate::pointer::Text;
@@ -85,6 +85,21 @@ pub unsafe extern "C" fn clflow_loader_host(
         let name = name.get("name")?;
         let function = function::host(function, user)?;
         change(loader, |loader| loader.host(name, function))
+    })
+}
+
+/// Registers the function that `foreign = "name"` calls. `user` is as for clflow_graph_host.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn clflow_loader_foreign(
+    loader: *mut clflow_loader,
+    name: Text,
+    function: clflow_foreign_function,
+    user: *mut c_void,
+) -> clflow_status {
+    guard(|| {
+        let name = name.get("name")?;
+        let function = function::foreign(function, user)?;
+        change(loader, |loader| loader.foreign(name, function))
     })
 }
 

@@ -6,7 +6,7 @@ use clflow::graph::{Dims, NodeBuilder, NodeId, Pin};
 
 use crate::argument::{clflow_arg, clflow_dims, resolve_all};
 use crate::error::{Failure, Result, clflow_status};
-use crate::function::{self, clflow_callback, clflow_host_function};
+use crate::function::{self, clflow_callback, clflow_foreign_function, clflow_host_function};
 use crate::graph::{Draft, clflow_graph, edit};
 use crate::pointer::{Text, required};
 
@@ -56,8 +56,7 @@ pub unsafe extern "C" fn clflow_graph_kernel(
         let launch = required(launch, "launch")?;
         let program = draft.program(launch.program)?;
         let kernel = launch.kernel.get("kernel")?;
-        let in_kernel =
-            |failure: Failure| Failure::refused(format!("kernel `{kernel}`: {}", failure.message));
+        let in_kernel = |failure: Failure| failure.of("kernel", kernel);
         let global = launch_size(launch.global, draft).map_err(in_kernel)?;
         let local = launch_size(launch.local, draft).map_err(in_kernel)?;
         let offset = launch_size(launch.offset, draft).map_err(in_kernel)?;
@@ -83,9 +82,29 @@ pub unsafe extern "C" fn clflow_graph_host(
         let name = name.get("name")?;
         let function = function::host(function, user)?;
         // SAFETY: the caller vouches for them.
-        let args = unsafe { resolve_all(args, arg_count, draft) };
-        let args = args.map_err(|failure| Failure::refused(format!("node `{name}`: {}", failure.message)))?;
+        let args =
+            unsafe { resolve_all(args, arg_count, draft) }.map_err(|failure| failure.of("node", name))?;
         Ok(draft.graph.builder().host_call(name, args, function))
+    })
+}
+
+/// As clflow_graph_host, for a function that enqueues OpenCL work of its own on the buffers in `args`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn clflow_graph_foreign(
+    graph: *mut clflow_graph,
+    name: Text,
+    function: clflow_foreign_function,
+    user: *mut c_void,
+    args: *const clflow_arg,
+    arg_count: usize,
+) -> clflow_status {
+    add(graph, |draft| {
+        let name = name.get("name")?;
+        let function = function::foreign(function, user)?;
+        // SAFETY: the caller vouches for them.
+        let args =
+            unsafe { resolve_all(args, arg_count, draft) }.map_err(|failure| failure.of("node", name))?;
+        Ok(draft.graph.builder().foreign_call(name, args, function))
     })
 }
 

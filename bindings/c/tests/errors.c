@@ -103,6 +103,14 @@ static void bad_data_is_refused_and_nothing_is_overwritten(void) {
     OK(clflow_pipeline_free(pipeline));
 }
 
+static void an_earlier_message_can_still_be_read(void) {
+    const char *early = clflow_last_error();
+    char name[5000] = "";
+    memset(name, 'x', sizeof name - 1);
+    EXPECT(clflow_fail("short") != 0 && strcmp(early, "short") == 0);
+    EXPECT(clflow_fail(name) != 0 && strcmp(clflow_last_error(), name) == 0 && strcmp(early, "short") == 0);
+}
+
 typedef enum { EXPLAIN, RETURN_SEVEN, REENTER, CANCEL, SUCCEED } Deed;
 
 typedef struct {
@@ -186,6 +194,7 @@ static void a_pipeline_can_be_freed_while_threads_use_it(void) {
 }
 
 int main(void) {
+    an_earlier_message_can_still_be_read();
     bad_handles_are_errors();
     bad_arguments_are_refused();
     a_bad_graph_does_not_compile();

@@ -161,6 +161,37 @@ static void a_file_takes_settings_data_and_functions_and_has_a_report(void) {
     OK(clflow_pipeline_free(pipeline));
 }
 
+// Sets the second half of a buffer to a scalar.
+static int fill_half(const clflow_turn *turn, void *user) {
+    EXPECT(user == NULL && turn->memory_count == 1 && turn->scalar_count == 1);
+    const int value = (int)turn->scalars[0].integer;
+    const size_t half = turn->lengths[0] / 2 * sizeof value;
+    return clEnqueueFillBuffer(turn->queue, turn->memory[0], &value, sizeof value, half, half, 0, NULL, NULL);
+}
+
+static void other_opencl_code_takes_its_turn(void) {
+    write_file("half.toml",
+               "buffers.x = { type = \"i32\", shape = [4], output = true }\n"
+               "nodes = [{ foreign = \"half\", args = [{ write = \"x\" }, 3] }]\n");
+    clflow_loader *loader = NULL;
+    clflow_graph *graph = NULL;
+    OK(clflow_loader_new(&loader));
+    OK(clflow_loader_foreign(loader, "half", fill_half, NULL));
+    OK(clflow_loader_open(loader, "half.toml", &graph));
+    OK(clflow_loader_free(loader));
+
+    const clflow_arg args[] = {clflow_write("y"), clflow_int(5)};
+    OK(clflow_graph_program(graph, "main", KERNELS, NULL));
+    OK(clflow_graph_buffer(graph, "y", "int", clflow_exprs("4"), CLFLOW_OUTPUT));
+    OK(add(graph, "y", "4", clflow_int(1)));
+    OK(clflow_graph_foreign(graph, "half again", fill_half, NULL, args, COUNT(args)));
+    OK(add(graph, "y", "4", clflow_int(10)));
+    clflow_pipeline *pipeline = compile(graph);
+    OK(clflow_pipeline_run(pipeline, NULL));
+    EXPECT(holds(pipeline, "x", 0, 0, 3, 3) && holds(pipeline, "y", 11, 11, 15, 15));
+    OK(clflow_pipeline_free(pipeline));
+}
+
 static cl_mem buffer_of(cl_context context, int *data, size_t count) {
     cl_mem memory = clCreateBuffer(context, CL_MEM_COPY_HOST_PTR, count * sizeof *data, data, NULL);
     EXPECT(memory != NULL);
@@ -184,6 +215,11 @@ static void a_context_and_its_buffers_are_shared(void) {
     clflow_pipeline *pipeline = NULL;
     OK(clflow_graph_buffer(graph, "y", "int", clflow_exprs("n"), CLFLOW_INPUT | CLFLOW_OUTPUT));
     OK(add(graph, "y", "n", clflow_expr("10 * n")));
+    OK(clflow_graph_buffer(graph, "count", "int", clflow_exprs("1"), 0));
+    OK(clflow_graph_fill(graph, clflow_buffer("count"), clflow_expr("n / 2")));
+    OK(clflow_graph_fill(graph, clflow_buffer("x"), clflow_int(0)));
+    OK(add(graph, "x", "value(count)", clflow_expr("value(y)")));
+    OK(clflow_graph_used(graph, "x", "value(count)"));
     OK(compile_with(&(clflow_options){.context = context}, graph, &pipeline));
     REFUSED(clflow_pipeline_set_mem(pipeline, "y", foreign), "cl_mem");
     REFUSED(clflow_pipeline_set_mem(pipeline, "x", half), "`x`");
@@ -196,6 +232,11 @@ static void a_context_and_its_buffers_are_shared(void) {
     OK(clflow_pipeline_set_mem(pipeline, "y", half));
     OK(clflow_pipeline_run(pipeline, NULL));
     OK(clflow_pipeline_get_mem(pipeline, "y", whole));
+    // Only the one row that is used.
+    size_t size = 0;
+    OK(clflow_pipeline_get(pipeline, "x", NULL, 0, &size));
+    OK(clflow_pipeline_get_mem(pipeline, "x", whole));
+    EXPECT(size == sizeof(int));
     OK(clflow_pipeline_free(pipeline));
     EXPECT(clEnqueueReadBuffer(queue, whole, CL_TRUE, 0, sizeof data, data, 0, NULL, NULL) == CL_SUCCESS);
     EXPECT(memcmp(data, (int[]){21, 22, 3, 4}, sizeof data) == 0);
@@ -218,6 +259,7 @@ int main(void) {
     an_update_runs_only_what_changed();
     sizes_follow_inputs();
     a_file_takes_settings_data_and_functions_and_has_a_report();
+    other_opencl_code_takes_its_turn();
     a_context_and_its_buffers_are_shared();
     return EXIT_SUCCESS;
 }
