@@ -15,8 +15,9 @@
 #include <stddef.h>
 #include <stdint.h>
 
-// What cl_context and cl_mem point to, so that OpenCL's own headers are not needed.
+// What cl_context, cl_command_queue and cl_mem point to, so that OpenCL's own headers are not needed.
 struct _cl_context;
+struct _cl_command_queue;
 struct _cl_mem;
 
 // A buffer that must be given contents before the first run.
@@ -130,6 +131,25 @@ typedef struct clflow_view {
 // thread, and beside other nodes. It must not throw or longjmp out.
 typedef int (*clflow_host_function)(const struct clflow_view *args, size_t count, void *user);
 
+// What your own OpenCL code is given when its turn on a device comes. It lasts for the call.
+typedef struct clflow_turn {
+    // An in-order cl_command_queue. Enqueue all of your work here, and do not wait for it.
+    struct _cl_command_queue *queue;
+    // The cl_mem of each buffer among the arguments, in order. It may have more bytes than the buffer.
+    struct _cl_mem *const *memory;
+    // How many elements each of those buffers has.
+    const size_t *lengths;
+    // How many buffers there are.
+    size_t memory_count;
+    // The arguments that are scalars, in order.
+    const struct clflow_view *scalars;
+    // How many of those there are.
+    size_t scalar_count;
+} clflow_turn;
+
+// Enqueues OpenCL work, such as a library's. It is called, and fails, as a host function does.
+typedef int (*clflow_foreign_function)(const struct clflow_turn *turn, void *user);
+
 // Hears that a node has ended. It is called as a host function is.
 typedef void (*clflow_callback)(const char *node, enum clflow_ending ending, void *user);
 
@@ -160,11 +180,10 @@ typedef struct clflow_stats {
 extern "C" {
 #endif // __cplusplus
 
-// Why the last call that failed on this thread did, or "". The text lasts until this thread next calls
-// another function of the library.
+// Why the last call that failed on this thread did, or "". The thread's next failure may replace the text.
 const char *clflow_last_error(void);
 
-// Gives the reason for a host function's failure, as in `return clflow_fail("no peak");`.
+// Gives the reason that a function of yours fails, as in `return clflow_fail("no peak");`.
 int clflow_fail(const char* reason);
 
 // A buffer whose use is read from the kernel's text.
@@ -244,6 +263,10 @@ enum clflow_status clflow_graph_data(struct clflow_graph *graph,
                                      const void *data,
                                      size_t size);
 
+// Says how many rows of an output, along its first axis, count at the end of a run. Only those are read
+// back. `rows` is an expression such as "value(count)".
+enum clflow_status clflow_graph_used(struct clflow_graph *graph, const char* buffer, const char* rows);
+
 // Declares a param that starts as an integer. Expressions can use it, and a pipeline can change it.
 enum clflow_status clflow_graph_param_int(struct clflow_graph *graph, const char* name, int64_t value);
 
@@ -262,6 +285,14 @@ enum clflow_status clflow_graph_host(struct clflow_graph *graph,
                                      void *user,
                                      const struct clflow_arg *args,
                                      size_t arg_count);
+
+// As clflow_graph_host, for a function that enqueues OpenCL work of its own on the buffers in `args`.
+enum clflow_status clflow_graph_foreign(struct clflow_graph *graph,
+                                        const char* name,
+                                        clflow_foreign_function function,
+                                        void *user,
+                                        const struct clflow_arg *args,
+                                        size_t arg_count);
 
 // Adds a node that sets a buffer, or a range of one, to a number or an expression.
 enum clflow_status clflow_graph_fill(struct clflow_graph *graph,
@@ -335,6 +366,12 @@ enum clflow_status clflow_loader_host(struct clflow_loader *loader,
                                       const char* name,
                                       clflow_host_function function,
                                       void *user);
+
+// Registers the function that `foreign = "name"` calls. `user` is as for clflow_graph_host.
+enum clflow_status clflow_loader_foreign(struct clflow_loader *loader,
+                                         const char* name,
+                                         clflow_foreign_function function,
+                                         void *user);
 
 // Registers the callback that `on_complete = "name"` calls. `user` is as for clflow_graph_host.
 enum clflow_status clflow_loader_callback(struct clflow_loader *loader,

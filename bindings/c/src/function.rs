@@ -3,7 +3,7 @@
 use std::ffi::{c_char, c_int, c_void};
 
 use clflow::graph::{BufferInfo, Completion, HostCall, HostError, HostResult, HostView};
-use clflow::opencl::{Event, Foreign};
+use clflow::opencl::{Event, Foreign, Memory};
 use clflow::{Number, Status};
 
 use crate::error::{Result, replace_last_error};
@@ -129,13 +129,13 @@ pub(crate) fn foreign(
     let function = required(function, "function")?;
     let user = User(user);
     Ok(move |call: Foreign<'_>| {
-        let memory: Vec<*mut ClMem> = call.memory.iter().map(|memory| memory.raw().cast()).collect();
+        let memory = call.memory.iter().map(Memory::raw).collect::<clflow::opencl::Result<Vec<_>>>()?;
         let lengths: Vec<usize> = call.shapes.iter().map(|shape| shape.iter().product()).collect();
         let scalars: Vec<_> =
             call.scalars.iter().map(|&value| clflow_view::new(HostView::Scalar(value))).collect();
         let turn = clflow_turn {
-            queue: call.queue.raw().cast(),
-            memory: memory.as_ptr(),
+            queue: call.queue.raw()?.cast(),
+            memory: memory.as_ptr().cast(),
             lengths: lengths.as_ptr(),
             memory_count: memory.len(),
             scalars: scalars.as_ptr(),

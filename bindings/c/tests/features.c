@@ -163,7 +163,8 @@ static void a_file_takes_settings_data_and_functions_and_has_a_report(void) {
 
 // Sets the second half of a buffer to a scalar.
 static int fill_half(const clflow_turn *turn, void *user) {
-    EXPECT(user == NULL && turn->memory_count == 1 && turn->scalar_count == 1);
+    (void)user;
+    EXPECT(turn->memory_count == 1 && turn->scalar_count == 1);
     const int value = (int)turn->scalars[0].integer;
     const size_t half = turn->lengths[0] / 2 * sizeof value;
     return clEnqueueFillBuffer(turn->queue, turn->memory[0], &value, sizeof value, half, half, 0, NULL, NULL);

@@ -116,6 +116,9 @@ fn on_slow_call(study: &Study<'_>, call: &CriticalCall) -> Option<Advice> {
     let count = call.count.round() as usize;
     let (noun, remedy) = match step.activity {
         Activity::Node(NodeKind::Kernel) if step.form != Form::Added => ("launch", on_tuning(study, call)?),
+        Activity::Node(NodeKind::Foreign) => {
+            ("call", "It is a library's work, so look to that library's own tuning.".into())
+        }
         Activity::Node(NodeKind::Host) if step.form == Form::Added => {
             ("call", "All that follows waits for it, so keep it short.".into())
         }

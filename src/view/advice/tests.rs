@@ -203,7 +203,7 @@ fn tiny_kernels_are_not_worth_tuning() {
 }
 
 #[test]
-fn a_slow_host_function_or_callback_is_named() {
+fn a_slow_host_function_callback_or_library_call_is_named() {
     let after_a_kernel = || {
         let mut made = Made::new(1);
         made.then(kernel("k"), 0, 10);
@@ -216,6 +216,8 @@ fn a_slow_host_function_or_callback_is_named() {
         .advises(&["in 2 calls…one after another"]);
     let callback = TimelineStep { form: Form::Added, ..host("callback of k") };
     after_a_kernel().then(callback, 0, 990).advises(&["`callback of k`…keep it short"]);
+    let library = TimelineStep::new("gemm", Activity::Node(NodeKind::Foreign), GPU);
+    after_a_kernel().then(library, 0, 990).advises(&["`gemm` takes 99%…a library's work"]);
 }
 
 #[test]
