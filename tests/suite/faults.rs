@@ -162,7 +162,7 @@ fn plan_and_why_name_the_line_that_stands_in_the_way() {
         }
     }
     let plan = Plan::new(
-        &graph("out[2 * get_group_id(0) + i % 2] = 1;", bare),
+        &graph("out[2 * get_group_id(0) + (i > 5)] = 1;", bare),
         &Machine::with_gpus(1),
         &Options::new(),
     )

@@ -26,6 +26,7 @@ mod foreign;
 #[cfg(feature = "cli")]
 mod formats;
 mod frames;
+mod fuzzed_kernels;
 mod imports;
 mod kernels;
 mod loops;

@@ -5,7 +5,7 @@ use super::expression::int;
 use super::linear::{Interval, Linear};
 use super::memory::{Surely, Touch};
 use super::path::{Fork, Outcome};
-use super::value::{Integer, IntegerType, Pointer, Value, advance, size_of};
+use super::value::{Integer, IntegerType, Pointer, Value};
 use crate::clc::Reason;
 use crate::clc::builtins::{Builtin, Query};
 use crate::clc::syntax::{Callee, ExpressionId, Function, SymbolId};
@@ -116,7 +116,7 @@ impl<'u> Interpreter<'u> {
         let write = Touch::store(None, Surely::None);
         for (position, value) in values.iter().enumerate() {
             let Value::Pointer(pointer) = value else { continue };
-            let one = size_of(pointer.target);
+            let one = self.size_of(pointer.target);
             let index = values.get(position.wrapping_sub(1));
             match name {
                 "prefetch" => {}
@@ -146,8 +146,11 @@ impl<'u> Interpreter<'u> {
         let (Ok(lanes), Some(index)) = (form.parse::<i128>(), index) else {
             return self.record(pointer, touch);
         };
-        let bytes = size_of(pointer.target).map(|size| size * lanes);
-        self.record(&advance(pointer.clone(), index, lanes), Touch { bytes, surely: Surely::All, ..touch });
+        let bytes = self.size_of(pointer.target).map(|size| size * lanes);
+        self.record(
+            &self.advance(pointer.clone(), index, lanes),
+            Touch { bytes, surely: Surely::All, ..touch },
+        );
     }
 
     /// The result of the built-in functions that indices are made with.

@@ -1,11 +1,12 @@
 //! Follows an expression's effects, and finds what is known of its value.
 
 use super::Interpreter;
+use super::linear::{Interval, Linear};
 use super::memory::{Surely, Touch};
 use super::path::{Fork, Outcome};
-use super::value::{Integer, IntegerType, Pointer, Value, is_comparison, literal, size_of};
+use super::value::{Integer, IntegerType, Pointer, Value, is_comparison, literal};
 use crate::clc::Reason;
-use crate::clc::syntax::{ExpressionId, ExpressionKind, Shape, SymbolId, SymbolKind};
+use crate::clc::syntax::{ExpressionId, ExpressionKind, Shape, SymbolId, SymbolKind, Type};
 
 /// Something that can be read or assigned.
 enum Place<'u> {
@@ -21,10 +22,10 @@ pub(super) fn int<'u>(value: i128) -> Value<'u> {
     Value::Integer(Integer { form: value.into(), ty: IntegerType::Int })
 }
 
-/// A vector of three has a fourth lane, which an access need not touch.
+/// A struct has padding and a vector of three a fourth lane, which an access need not touch.
 fn coverage(pointer: &Pointer<'_>, is_whole: bool) -> Surely {
-    let has_spare_lane = matches!(pointer.target.shape, Shape::Number { lanes: 3, .. });
-    if is_whole && !has_spare_lane { Surely::All } else { Surely::Some }
+    let has_gaps = matches!(pointer.target.shape, Shape::Number { lanes: 3, .. } | Shape::Aggregate { .. });
+    if is_whole && !has_gaps { Surely::All } else { Surely::Some }
 }
 
 impl<'u> Interpreter<'u> {
@@ -219,16 +220,23 @@ impl<'u> Interpreter<'u> {
         if matches!(pointer.target.shape, Shape::Number { .. }) {
             return Place::Buffer { pointer, is_whole: false };
         }
-        // Devices lay structs out differently.
         match self.unit.field(pointer.target, name) {
             Some(target) => {
-                Place::Buffer { pointer: Pointer { offset: None, target, ..pointer }, is_whole: true }
+                let offset = self.somewhere_in(&pointer, target);
+                Place::Buffer { pointer: Pointer { offset, target, ..pointer }, is_whole: true }
             }
             None => {
                 self.escape(&Value::Pointer(pointer));
                 Place::Elsewhere
             }
         }
+    }
+
+    /// The offset of a field, which only has to be known to lie within its struct.
+    fn somewhere_in(&mut self, whole: &Pointer<'u>, field: &Type) -> Option<Linear> {
+        let spare = Some(self.size_of(whole.target)? - self.size_of(field)?).filter(|&spare| spare >= 0)?;
+        let offset = whole.offset.as_ref()?.plus(&self.unknowns.fresh(Interval::new(0, spare)));
+        Some(offset).filter(Linear::is_small)
     }
 
     fn load(&mut self, place: &Place<'u>) -> Value<'u> {
@@ -243,7 +251,7 @@ impl<'u> Interpreter<'u> {
                 Some(target) => return Value::Pointer(Pointer { offset: None, target, ..*pointer }),
                 None => self.escape(&Value::Pointer(pointer.clone())),
             },
-            _ => self.record(pointer, Touch::load(size_of(pointer.target), coverage(pointer, is_whole))),
+            _ => self.record(pointer, Touch::load(self.size_of(pointer.target), coverage(pointer, is_whole))),
         }
         self.any(pointer.target)
     }
@@ -257,7 +265,7 @@ impl<'u> Interpreter<'u> {
         }
         self.escape(&value);
         if let Place::Buffer { pointer, is_whole } = place {
-            self.record(pointer, Touch::store(size_of(pointer.target), coverage(pointer, *is_whole)));
+            self.record(pointer, Touch::store(self.size_of(pointer.target), coverage(pointer, *is_whole)));
         }
         Value::Other
     }

@@ -9,7 +9,6 @@ use std::ops::Range;
 
 use super::linear::{Interval, Linear, Unknowns};
 use super::memory::{OwnCell, Surely, Visit};
-use super::value::size_of;
 use super::{Footprint, Geometry, Given, Interpreter, Reader};
 use crate::clc::Location;
 
@@ -87,10 +86,9 @@ impl Promise {
         if visit.touch.writes && !self.may_write {
             return Some(FaultKind::WritesReadOnly);
         }
-        let (offset, size) = visit.place()?;
-        let first = offset.as_constant()?;
-        let last = first + size - 1;
-        let outside = |allowed: Interval| match visit.touch.surely {
+        let Interval { low: first, high: last } = visit.bounded_bytes(unknowns)?;
+        let is_exact = visit.touch.bytes == Some(last - first + 1);
+        let outside = |allowed: Interval| match if is_exact { visit.touch.surely } else { Surely::Some } {
             Surely::All if first < allowed.low => Some(first),
             Surely::All if last > allowed.high => Some(first.max(allowed.high + 1)),
             _ => (last < allowed.low || first > allowed.high).then_some(first),
@@ -137,7 +135,7 @@ impl Reader<'_> {
             let Some(promise) = promises[parameter].as_ref().filter(|_| !usage.footprint.has_escaped) else {
                 continue;
             };
-            let own = usage.own.as_ref().filter(|own| self.points_to(parameter, own));
+            let own = self.cell_in(&all, parameter);
             let mut visits =
                 usage.visits.iter().filter(|visit| promise.suspects(visit, own, &all.unknowns)).peekable();
             suspects.extend(visits.peek().map(|_| (parameter, promise)));
@@ -149,11 +147,12 @@ impl Reader<'_> {
                 }
             }
         }
-        witnesses.into_iter().take(MAX_WITNESSES).find_map(|item| {
-            let one = self.follow(Some(geometry), Some(&item), given).ok()?;
+        // If one takes too many steps, so would the others.
+        let follow = |item: Vec<i128>| Some((self.follow(Some(geometry), Some(&item), given).ok()?, item));
+        witnesses.into_iter().take(MAX_WITNESSES).map_while(follow).find_map(|(one, item)| {
             suspects.iter().find_map(|&(parameter, promise)| {
                 let usage = &one.usages[parameter];
-                let own = usage.own.as_ref().filter(|own| self.points_to(parameter, own));
+                let own = self.cell_in(&one, parameter);
                 let mut certain = usage
                     .visits
                     .iter()
@@ -172,9 +171,10 @@ impl Reader<'_> {
         })
     }
 
-    /// Whether a parameter points to whole cells. If not, nothing relies on its pattern.
-    fn points_to(&self, parameter: usize, own: &OwnCell) -> bool {
-        self.target(parameter).and_then(size_of) == Some(own.cells.bytes as i128)
+    /// A work item's own cell, if the parameter points to whole cells. If not, nothing relies on its pattern.
+    fn cell_in<'i>(&self, followed: &'i Interpreter<'_>, parameter: usize) -> Option<&'i OwnCell> {
+        let size = followed.size_of(self.target(parameter)?)?;
+        followed.usages[parameter].own.as_ref().filter(|own| own.cells.bytes as i128 == size)
     }
 }
 

@@ -32,7 +32,7 @@ use self::statement::Jumps;
 use self::value::{Integer, Pointer, Value};
 pub(super) use self::value::{IntegerType, typed_literal};
 use super::syntax::{AddressSpace, Function, Shape, StatementKind, SymbolId, Type};
-use super::{Location, Reason, Unit};
+use super::{Location, Reason, Unit, layout};
 use crate::types::{Division, ElementType};
 
 /// How many expressions and statements are followed for one launch, and how deep they may nest. Real
@@ -106,12 +106,20 @@ pub(crate) struct Reader<'u> {
     unit: &'u Unit,
     function: &'u Function,
     unfollowed: FxHashSet<SymbolId>,
+    sized_structs: Vec<SizedStruct<'u>>,
+}
+
+/// A struct whose size has been confirmed. Devices may lay others out differently.
+struct SizedStruct<'u> {
+    shape: &'u Shape,
+    bytes: i128,
 }
 
 struct Interpreter<'u> {
     unit: &'u Unit,
     /// The variables that may change in ways that are not followed.
     unfollowed: &'u FxHashSet<SymbolId>,
+    sized_structs: &'u [SizedStruct<'u>],
     geometry: Option<Geometry<'u>>,
     /// The global id along each axis.
     ids: Vec<Linear>,
@@ -173,7 +181,7 @@ impl<'u> Reader<'u> {
             return Err(obscurity);
         }
         let unfollowed = items.into_iter().flat_map(|item| unfollowed_variables(unit, item)).collect();
-        Ok(Self { unit, function, unfollowed })
+        Ok(Self { unit, function, unfollowed, sized_structs: Vec::new() })
     }
 
     /// One for each parameter. With no `geometry`, they hold for every launch with such arguments.
@@ -225,6 +233,20 @@ impl<'u> Reader<'u> {
     pub fn target_numbers(&self, parameter: usize) -> Option<(ElementType, usize)> {
         let Shape::Number { element, lanes } = self.target(parameter)?.shape else { return None };
         Some((element, lanes))
+    }
+
+    /// The size that the text gives the struct that a parameter points to.
+    pub fn struct_bytes(&self, parameter: usize) -> Option<usize> {
+        let is_struct = matches!(self.target(parameter)?.shape, Shape::Aggregate { .. });
+        let kernel = self.unit.name(self.function.symbol);
+        Some(is_struct.then(|| layout::pointee(self.unit, kernel, parameter))??.size())
+    }
+
+    /// Says that the compiler agrees with [`struct_bytes`](Self::struct_bytes).
+    pub fn confirm_struct(&mut self, parameter: usize) {
+        if let Some((target, bytes)) = self.target(parameter).zip(self.struct_bytes(parameter)) {
+            self.sized_structs.push(SizedStruct { shape: &target.shape, bytes: bytes as i128 });
+        }
     }
 
     pub fn parameters(&self) -> usize {
@@ -298,6 +320,7 @@ impl<'u> Interpreter<'u> {
         Self {
             unit: reader.unit,
             unfollowed: &reader.unfollowed,
+            sized_structs: &reader.sized_structs,
             geometry,
             usages: given.iter().map(usage).collect(),
             ids,

@@ -116,14 +116,27 @@ pub(in crate::clc) fn typed_literal(token: &str) -> Option<(i128, IntegerType)> 
     Some((value, ty))
 }
 
-/// The bytes of a type, if all devices agree on them.
-pub(super) fn size_of(ty: &Type) -> Option<i128> {
-    matches!(ty.shape, Shape::Number { .. }).then(|| ty.bytes().into())
-}
-
 impl<'u> Interpreter<'u> {
     pub(super) fn bounds(&self, form: &Linear) -> Interval {
         self.unknowns.bounds(form, &self.path.facts)
+    }
+
+    /// The bytes of a type, if all devices agree on them.
+    pub(super) fn size_of(&self, ty: &Type) -> Option<i128> {
+        match ty.shape {
+            Shape::Number { .. } => Some(ty.bytes().into()),
+            _ => self.sized_structs.iter().find(|known| *known.shape == ty.shape).map(|known| known.bytes),
+        }
+    }
+
+    /// Moves a pointer by `scale` times some of its targets.
+    pub(super) fn advance(&self, pointer: Pointer<'u>, steps: &Value<'u>, scale: i128) -> Pointer<'u> {
+        let moved = || {
+            let Value::Integer(steps) = steps else { return None };
+            let bytes = steps.form.times(scale * self.size_of(pointer.target)?)?;
+            Some(pointer.offset.as_ref()?.plus(&bytes)).filter(Linear::is_small)
+        };
+        Pointer { offset: moved(), ..pointer }
     }
 
     pub(super) fn any_integer(&mut self, ty: IntegerType) -> Integer {
@@ -170,9 +183,9 @@ impl<'u> Interpreter<'u> {
             // A distance or a comparison.
             (_, Value::Pointer(_), Value::Pointer(_)) => Value::Other,
             ("+", Value::Pointer(pointer), steps) | ("+", steps, Value::Pointer(pointer)) => {
-                Value::Pointer(advance(pointer, &steps, 1))
+                Value::Pointer(self.advance(pointer, &steps, 1))
             }
-            ("-", Value::Pointer(pointer), steps) => Value::Pointer(advance(pointer, &steps, -1)),
+            ("-", Value::Pointer(pointer), steps) => Value::Pointer(self.advance(pointer, &steps, -1)),
             _ => Value::Other,
         }
     }
@@ -255,14 +268,4 @@ impl<'u> Interpreter<'u> {
 
 pub(super) fn is_comparison(operator: Operator) -> bool {
     matches!(operator, "<" | ">" | "<=" | ">=" | "==" | "!=")
-}
-
-/// Moves a pointer by `sign` times some of its targets.
-pub(super) fn advance<'u>(pointer: Pointer<'u>, steps: &Value<'u>, sign: i128) -> Pointer<'u> {
-    let moved = || {
-        let Value::Integer(steps) = steps else { return None };
-        let bytes = steps.form.times(sign * size_of(pointer.target)?)?;
-        Some(pointer.offset.as_ref()?.plus(&bytes)).filter(Linear::is_small)
-    };
-    Pointer { offset: moved(), ..pointer }
 }

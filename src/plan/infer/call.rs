@@ -20,6 +20,7 @@ pub(super) struct Operand<'c> {
     pub index: usize,
     pub buffer: &'c BufferDecl,
     pub is_bare: bool,
+    pub is_cast: bool,
 }
 
 impl<'c> Call<'c> {
@@ -32,6 +33,7 @@ impl<'c> Call<'c> {
             index,
             buffer: self.data.buffer(access.buffer),
             is_bare: access.mode == Mode::Inferred,
+            is_cast: self.launch.casts.contains(&position),
         })
     }
 

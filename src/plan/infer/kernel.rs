@@ -26,13 +26,19 @@ const MAX_SEARCHES: usize = 16;
 pub(crate) struct KernelReading {
     name: String,
     readings: Readings,
-    /// For each parameter, the type and lanes of the numbers that it points to in each reading.
-    targets: Vec<Option<Vec<(ElementType, usize)>>>,
+    /// For each parameter, what it points to in each reading.
+    targets: Vec<Option<Vec<Target>>>,
     known: FxHashMap<Question, Arc<Answer>>,
     searched: FxHashSet<(Question, Vec<Option<Promise>>)>,
     /// The positions of the integers that are taken to have any value.
     varying: Vec<usize>,
     last: Option<Arc<Answer>>,
+}
+
+#[derive(Clone, Copy)]
+enum Target {
+    Numbers { ty: ElementType, lanes: usize },
+    Struct { bytes: usize },
 }
 
 /// All that an answer depends on.
@@ -43,6 +49,9 @@ struct Question {
     given: Vec<Given>,
     /// The positions of the bare buffers.
     bare: SmallVec<[usize; 8]>,
+    /// The positions of the records that are as large as their parameters' structs seem to be. Binding has
+    /// checked them against the compiler's.
+    records: Vec<usize>,
 }
 
 pub(crate) struct Answer {
@@ -61,7 +70,35 @@ fn readers<'u>(readings: &'u Readings, kernel: &str) -> Result<Vec<Reader<'u>>, 
     defining.into_iter().map(|unit| Reader::new(unit, kernel)).collect()
 }
 
+impl Target {
+    fn of(reader: &Reader<'_>, parameter: usize) -> Option<Self> {
+        match reader.target_numbers(parameter) {
+            Some((ty, lanes)) => Some(Self::Numbers { ty, lanes }),
+            None => reader.struct_bytes(parameter).map(|bytes| Self::Struct { bytes }),
+        }
+    }
+
+    /// How many of a buffer's elements make one, if that is plain.
+    fn width(self, operand: Operand<'_>) -> Option<usize> {
+        match (self, operand.buffer.ty) {
+            (Self::Numbers { ty, lanes }, element) => element.count_in(ty, lanes),
+            (Self::Struct { bytes }, record @ ElementType::Record(_)) => {
+                (record.size() == bytes && !operand.is_cast).then_some(1)
+            }
+            (Self::Struct { .. }, _) => None,
+        }
+    }
+}
+
 impl Question {
+    fn readers<'u>(&self, readings: &'u Readings, kernel: &str) -> Result<Vec<Reader<'u>>, Reason> {
+        let mut readers = readers(readings, kernel)?;
+        for reader in &mut readers {
+            self.records.iter().for_each(|&position| reader.confirm_struct(position));
+        }
+        Ok(readers)
+    }
+
     fn geometry(&self) -> Option<Geometry<'_>> {
         self.sizes.as_ref().map(|[global, local, offset]| Geometry { global, local, offset })
     }
@@ -93,7 +130,7 @@ impl Answer {
 impl KernelReading {
     pub fn new(readings: &Readings, name: &str) -> Self {
         let readers = readers(readings, name).unwrap_or_default();
-        let targets = |parameter| readers.iter().map(|reader| reader.target_numbers(parameter)).collect();
+        let targets = |parameter| readers.iter().map(|reader| Target::of(reader, parameter)).collect();
         Self {
             name: name.into(),
             readings: readings.clone(),
@@ -108,7 +145,7 @@ impl KernelReading {
     /// How many of a buffer's elements make each of its parameter's targets, if every reading agrees.
     fn width(&self, operand: Operand<'_>) -> Option<usize> {
         let targets = self.targets.get(operand.position)?.as_ref()?;
-        let mut widths = targets.iter().map(|&(ty, lanes)| operand.buffer.ty.count_in(ty, lanes));
+        let mut widths = targets.iter().map(|target| target.width(operand));
         let first = widths.next()?;
         first.filter(|_| widths.all(|width| width == first))
     }
@@ -124,7 +161,11 @@ impl KernelReading {
                 call.cells(operand, self.width(operand)?).map(Given::Cells)
             }
         };
+        let is_record = |operand: &Operand<'_>| {
+            matches!(operand.buffer.ty, ElementType::Record(_)) && self.width(*operand).is_some()
+        };
         Question {
+            records: call.operands().filter(is_record).map(|operand| operand.position).collect(),
             sizes: launch.computed.is_empty().then(|| {
                 [&launch.global, &launch.local, &launch.offset].map(|sizes| SmallVec::from_slice(sizes))
             }),
@@ -162,7 +203,8 @@ impl KernelReading {
             question.given.fill(Given::Unknown);
         }
         let answer = self.known.entry(question).or_insert_with_key(|question| {
-            let footprints = readers(&self.readings, &self.name).and_then(|all| question.footprints(&all));
+            let footprints =
+                question.readers(&self.readings, &self.name).and_then(|all| question.footprints(&all));
             let finding = |position: usize| {
                 let footprint = footprints.as_ref().map(|all| &all[position]);
                 Finding {
@@ -220,7 +262,7 @@ impl KernelReading {
         if self.searched.contains(&search) {
             return Ok(());
         }
-        let readers = readers(&self.readings, &self.name).unwrap_or_default();
+        let readers = question.readers(&self.readings, &self.name).unwrap_or_default();
         let faults = readers.iter().map(|reader| reader.fault(geometry, &question.given, &search.1));
         match faults.collect::<Option<Vec<_>>>().as_deref() {
             Some([fault, ..]) => {

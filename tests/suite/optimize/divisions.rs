@@ -1,6 +1,7 @@
 //! Kernels fuse and split by how their text divides a buffer, whatever shape that was declared with.
 
-use clflow::Graph;
+use bytemuck::{Pod, Zeroable};
+use clflow::{Graph, Machine, Options, Plan};
 
 use super::{assert_launches, assert_says, compare, compare_split, floats};
 
@@ -84,4 +85,35 @@ fn halos_rows_and_blocks_are_split() {
         // Two rows each way, and the eight that the spare work items would wrap round to.
         assert!(moved <= 12 * 4 * W as u64, "{kernel} moves {moved} bytes");
     }
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+struct Body {
+    mass: f32,
+    hits: i32,
+    speed: [f32; 2],
+}
+
+#[test]
+fn structs_are_divided_as_numbers_are() {
+    let text = "typedef struct { float mass; int hits; float speed[2]; } Body;
+        kernel void weigh(global Body* from, global Body* to) {
+            global Body* own = to + get_global_id(0);
+            own->mass = 2 * from[get_global_id(0)].mass + 1;
+            atomic_inc(&own->hits);
+        }";
+    let graph = |items: usize| {
+        let mut graph = Graph::new();
+        // SAFETY: it runs only with a work item for each element.
+        let program = unsafe { graph.program("main", text) };
+        let [from, to] = ["from", "to"].map(|name| graph.output::<Body>(name, [W * H]));
+        graph.kernel(program, "weigh").global([items]).args((from, to));
+        graph
+    };
+    let (plan, _) = compare_split(&graph(W * H), 2);
+    assert_says(&plan, "read `from` by element, read_write `to` by element");
+    assert_says(&plan, "split over 2 devices");
+    let error = Plan::new(&graph(W * H + 1), &Machine::with_gpus(1), &Options::new()).unwrap_err();
+    assert!(error.to_string().contains("reads element 3072 of `from`"), "{error}");
 }
