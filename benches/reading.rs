@@ -1,15 +1,15 @@
-//! What reading kernels adds to planning. It needs no driver.
+//! What reading kernels adds to planning, and to a launch on a stream.
 //!
 //! ```text
 //! cargo bench --bench reading -- [LAUNCHES]
 //! ```
 //!
 //! It times a program of 10,000 lines against one of ten, and a graph of a million launches with bare
-//! arguments against the same with annotated ones. Each time is the best of a few.
+//! arguments against the same with annotated ones; then, with a driver, likewise a repeated launch. Each time is the best of a few.
 
 use std::time::Instant;
 
-use clflow::{Graph, Machine, Options, Plan};
+use clflow::{Graph, Machine, Options, Plan, Runtime};
 
 const LINES_PER_KERNEL: usize = 10;
 const SIDE: usize = 64;
@@ -59,7 +59,29 @@ fn planning_ms(graph: &Graph, options: &Options, tries: usize) -> f64 {
     (0..tries).map(time).fold(f64::INFINITY, f64::min)
 }
 
-fn main() {
+/// How long a stream takes over a tiny launch with a counter.
+fn launch_ns(runtime: &Runtime, is_annotated: bool) -> clflow::Result<f64> {
+    const LAUNCHES: u32 = 100_000;
+    let mut stream = runtime.stream()?;
+    // SAFETY: its one work item writes the buffer's one element.
+    let program =
+        unsafe { stream.program("main", "kernel void put(global uint* x, uint step) { *x = step; }") };
+    let x = stream.buffer::<u32>("x", [1])?;
+    let mut best = f64::INFINITY;
+    for _ in 0..5 {
+        let start = Instant::now();
+        for step in 0..LAUNCHES {
+            let launch = stream.kernel(program, "put").global([1]);
+            if is_annotated { launch.args((x.overwrite(), step)) } else { launch.args((x, step)) }
+                .enqueue()?;
+        }
+        stream.finish()?;
+        best = best.min(start.elapsed().as_secs_f64() * 1e9 / f64::from(LAUNCHES));
+    }
+    Ok(best)
+}
+
+fn main() -> clflow::Result<()> {
     // The optimiser would read the program a second time.
     let plain = Options::new().optimize(false);
     let [short, long] =
@@ -73,4 +95,12 @@ fn main() {
         "planning {launches} launches: {annotated:.0} ms annotated, {bare:.0} ms bare, {:.2}x",
         bare / annotated
     );
+
+    let runtime = Runtime::new()?;
+    println!(
+        "a launch on a stream: {:.0} ns annotated, {:.0} ns bare",
+        launch_ns(&runtime, true)?,
+        launch_ns(&runtime, false)?
+    );
+    Ok(())
 }

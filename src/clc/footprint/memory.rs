@@ -159,11 +159,15 @@ impl OwnCell {
         self.inner_axes().all(|(id, extent)| unknowns.bounds(id, &visit.facts).high < extent)
     }
 
+    /// The bytes that a visit may reach, counted from the cell's start.
+    fn bytes_of(&self, visit: &Visit, unknowns: &Unknowns) -> Option<Interval> {
+        Some(visit.bytes_from(&self.index.times(self.cells.bytes as i128)?, unknowns))
+    }
+
     pub fn holds(&self, visit: &Visit, unknowns: &Unknowns) -> bool {
-        let size = self.cells.bytes as i128;
-        let is_inside =
-            |start: Linear| Interval::new(0, size - 1).contains(visit.bytes_from(&start, unknowns));
-        self.index.times(size).is_some_and(is_inside) && self.exists_at(visit, unknowns)
+        let whole = Interval::new(0, self.cells.bytes as i128 - 1);
+        self.bytes_of(visit, unknowns).is_some_and(|bytes| whole.contains(bytes))
+            && self.exists_at(visit, unknowns)
     }
 
     /// How many rows from the work item's own a visit may lie.
@@ -210,11 +214,13 @@ impl<'u> Interpreter<'u> {
         let own = own.as_ref();
         let cell = own.filter(|own| footprint.is_own_cell && own.holds(&visit, unknowns));
 
-        let written_below = &mut self.path.written_below[pointer.parameter];
-        *reads_old |= touch.reads && *written_below < i128::MAX;
-        let fills_cell = cell.is_some_and(|own| touch.bytes == Some(own.cells.bytes as i128));
-        if fills_cell && touch.writes && touch.surely == Surely::All {
-            *written_below = i128::MAX;
+        let written = &mut self.path.written[pointer.parameter];
+        *reads_old |= touch.reads && !written.is_complete();
+        if let Some(own) = cell.filter(|_| touch.writes && touch.surely == Surely::All)
+            && let Some(part) = own.bytes_of(&visit, unknowns)
+            && touch.bytes == Some(part.high - part.low + 1)
+        {
+            written.add(part, own.cells.bytes as i128);
         }
         let range = bytes.low..bytes.high + 1;
         footprint.bytes = match visits.is_empty() {
@@ -247,7 +253,7 @@ impl<'u> Interpreter<'u> {
             let has_no_cell = own.inner_axes().any(|(id, extent)| self.bounds(id).low >= extent);
             let is_excused = has_no_cell || self.bounds(&own.rank).low > 0;
             let lowest = if is_excused { i128::MAX } else { self.bounds(&own.index).low };
-            let written_below = &mut self.path.written_below[parameter];
+            let written_below = &mut self.path.written[parameter].below;
             *written_below = lowest.max(*written_below);
         }
     }

@@ -353,7 +353,7 @@ impl<'u> Interpreter<'u> {
 
     fn replaced_below(&self, parameter: usize) -> i128 {
         // If no path gets to the end, nothing is known to be written.
-        let written_below = if self.path.is_live { self.path.written_below[parameter] } else { 0 };
+        let written_below = if self.path.is_live { self.path.written[parameter].below } else { 0 };
         self.usages[parameter].replaced_below(written_below, &self.unknowns)
     }
 

@@ -21,10 +21,19 @@ pub(super) struct Path<'u> {
     pub variables: Vec<(SymbolId, Value<'u>)>,
     /// None of these is negative.
     pub facts: Vec<Linear>,
-    /// For each parameter, the work items whose own cells lie below this have written them.
-    pub written_below: Vec<i128>,
+    /// For each parameter.
+    pub written: Vec<Written>,
     /// An undecided condition halves it and a join adds it up, so it is whole only if no way was left out.
     weight: u64,
+}
+
+/// What the work items on a path have certainly written of their own cells in one buffer.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Written {
+    /// The cells below this are written whole.
+    pub below: i128,
+    /// A bit for each byte that is written of every cell, if a cell has no more bytes than this has bits.
+    bytes: u128,
 }
 
 /// A path, and what an expression or a function gives on it.
@@ -39,10 +48,40 @@ pub(super) struct Fork<'u> {
     pub no: Path<'u>,
 }
 
+impl Written {
+    pub fn is_complete(self) -> bool {
+        self.below == i128::MAX
+    }
+
+    /// Takes in a store to these `bytes` of each work item's cell.
+    pub fn add(&mut self, bytes: Interval, cell_bytes: i128) {
+        let bits_below = |end: i128| u128::MAX.unbounded_shl(end as u32) ^ u128::MAX;
+        let has_bits = cell_bytes <= u128::BITS.into();
+        if has_bits {
+            self.bytes |= bits_below(bytes.high + 1) ^ bits_below(bytes.low);
+        }
+        if bytes == Interval::new(0, cell_bytes - 1) || has_bits && self.bytes == bits_below(cell_bytes) {
+            self.below = i128::MAX;
+        }
+    }
+
+    /// What holds on either of two paths.
+    fn or(self, other: Self) -> Self {
+        let bytes = |written: Self| if written.is_complete() { u128::MAX } else { written.bytes };
+        let below = self.below.min(other.below);
+        Self { below, bytes: if below == i128::MAX { 0 } else { bytes(self) & bytes(other) } }
+    }
+}
+
 impl Path<'_> {
     /// Where a kernel with so many parameters starts.
     pub fn entry(parameters: usize) -> Self {
-        Self { is_live: true, written_below: vec![0; parameters], weight: CERTAIN, ..Self::default() }
+        Self {
+            is_live: true,
+            written: vec![Written::default(); parameters],
+            weight: CERTAIN,
+            ..Self::default()
+        }
     }
 
     pub fn is_certain(&self) -> bool {
@@ -140,12 +179,12 @@ impl<'u> Interpreter<'u> {
             variables.push((*symbol, self.either([(first, &one.facts), (second, &other.facts)])));
         }
         let shared = one.facts.iter().zip(&other.facts).take_while(|(first, second)| first == second);
-        let written = one.written_below.iter().zip(&other.written_below);
+        let written = one.written.iter().zip(&other.written);
         Path {
             is_live: true,
             variables,
             facts: shared.map(|(fact, _)| fact.clone()).collect(),
-            written_below: written.map(|(first, second)| *first.min(second)).collect(),
+            written: written.map(|(first, second)| first.or(*second)).collect(),
             weight: one.weight.saturating_add(other.weight),
         }
     }

@@ -91,6 +91,12 @@ fn kernel(rng: &mut Rng, name: &str, ids: &str, is_in_place: bool) -> String {
             "if (y > 2) out[to] = sum;",
         ],
     );
+    // Every other element is then free for a second store.
+    let beside = if target == "2 * i" {
+        pick(rng, &["", "out[to + 1] = i;", "out[to + 1] = i;", "if (x) out[to + 1] = i;"])
+    } else {
+        ""
+    };
     format!(
         "kernel void {name}(global uint* in, global uint* out, int w, int h) {{
             {ids} if (x < w && y < h) {{
@@ -98,7 +104,7 @@ fn kernel(rng: &mut Rng, name: &str, ids: &str, is_in_place: bool) -> String {
                 uint sum = i;
                 if (a >= 0 && a < w * h) sum += 3 * in[a];
                 if (b >= 0 && b < w * h) sum ^= in[b];
-                if (to >= 0 && to < w * h) {{ {store} }}
+                if (to >= 0 && to < w * h) {{ {store} {beside} }}
             }}
         }}\n"
     )

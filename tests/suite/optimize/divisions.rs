@@ -87,6 +87,31 @@ fn halos_rows_and_blocks_are_split() {
     }
 }
 
+#[test]
+fn several_stores_may_overwrite_together() {
+    for (stores, mode) in [
+        ("p[2] = 1; if (p[3] > 0) p[0] = 1; else p[0] = 2; p[1] = 1;", "read_write"),
+        ("p[2] = 1; if (i % 5) p[0] = 1; else p[0] = 2; p[1] = 1;", "overwrite"),
+        ("vstore2(1, 0, p + 1); p[0] = 1; p[1] += p[0];", "overwrite"),
+        ("p[0] = 1; p[1] = p[2]; p[2] = 1;", "read_write"),
+        ("p[0] = 1; p[2] = 1;", "write"),
+        ("p[0] = 1; p[1] = 1; if (i % 5) p[2] = 1;", "write"),
+        ("p[0] = 1; p[1] = 1; p[1 + (i > 5)] = 1;", "write"),
+        ("if (i % 5) p[0] = 1; else p[1] = 1; p[2] = 1;", "write"),
+    ] {
+        let text = format!(
+            "kernel void k(global float* out) {{ int i = get_global_id(0); global float* p = out + 3 * i; if (i < 100) {{ {stores} }} }}"
+        );
+        let mut graph = Graph::new();
+        // SAFETY: it is only planned.
+        let program = unsafe { graph.program("main", text) };
+        let out = graph.output::<f32>("out", [600]);
+        graph.kernel(program, "k").global([128]).args(out);
+        let plan = Plan::new(&graph, &Machine::with_gpus(1), &Options::new()).unwrap();
+        assert_says(&plan, &format!("inferred: {mode} `out`"));
+    }
+}
+
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 struct Body {
