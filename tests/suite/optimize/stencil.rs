@@ -25,7 +25,8 @@ kernel void count(global float* in, global uint* bins) { atomic_inc(bins + (int)
 
 /// What a run of a graph gave.
 struct Outcome {
-    outputs: Vec<Vec<u8>>,
+    /// What each buffer then held, even one that was fused away.
+    contents: Vec<Vec<u8>>,
     launches: u64,
     report: String,
 }
@@ -60,15 +61,14 @@ fn run(side: usize, nodes: &str, options: Options) -> Outcome {
     let graph = document.graph();
     let mut pipeline = builder(1).options(options).build().unwrap().compile(graph).unwrap();
     let launches = pipeline.run().unwrap().traffic.launches;
-    let outputs = graph.buffers().filter(|buffer| buffer.is_output());
-    let outputs = outputs.map(|buffer| pipeline.get_bytes(buffer.id()).unwrap().to_vec()).collect();
-    Outcome { outputs, launches, report: view::plan_text(pipeline.plan()) }
+    let contents = graph.buffers().map(|buffer| pipeline.inspect_bytes(buffer.id()).unwrap()).collect();
+    Outcome { contents, launches, report: view::plan_text(pipeline.plan()) }
 }
 
 /// Also checks the results against those with no optimiser.
 fn fuse(nodes: &str) -> Outcome {
     let fused = run(200, nodes, Options::new().fuse_stencils(FuseStencils::Always));
-    assert!(fused.outputs == run(200, nodes, Options::new().optimize(false)).outputs, "{}", fused.report);
+    assert!(fused.contents == run(200, nodes, Options::new().optimize(false)).contents, "{}", fused.report);
     fused
 }
 
