@@ -300,6 +300,12 @@ class Graph:
         return Node(self._added(self._native.download(whole(buffer)), options))
 
     @checked
+    def snapshot(self, buffer: Buffer, path: Path, *numbers: Scalar, **options: Unpack[NodeOptions]) -> Node:
+        """Writes a buffer to a data file during the run, as in `snapshot(u, "snap/u-{:04}.npy", i)`."""
+        values = [scalar(number, self._parse) for number in numbers]
+        return Node(self._added(self._native.snapshot(whole(buffer), os.fspath(path), values), options))
+
+    @checked
     def subgraph(
         self,
         other: Graph,

@@ -181,6 +181,10 @@ impl Graph {
         self.declare(|builder| builder.swap(first.0, second.0))
     }
 
+    fn snapshot(&mut self, buffer: BufferId, path: &str, numbers: Vec<Scalar>) -> NodeId {
+        self.declare(|builder| builder.save(buffer.0, path, exprs(numbers)))
+    }
+
     fn subgraph(
         &mut self,
         name: &str,

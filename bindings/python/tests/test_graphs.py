@@ -214,6 +214,16 @@ def test_a_saved_graph_loads_again(tmp_path: Path) -> None:
     assert_array_equal(clflow.load(tmp_path / "graph.toml").compile().run(step=5)["x"], [6, 7])
 
 
+def test_snapshots_are_saved_during_a_run(tmp_path: Path) -> None:
+    graph = clflow.Graph()
+    x = graph.buffer("x", np.int32, 1)
+    with graph.repeat(3) as i:
+        graph.fill(x, 10 * i)
+        graph.snapshot(x, tmp_path / "snap/x-{:02}.npy", i)
+    graph.compile().run()
+    assert [np.load(tmp_path / f"snap/x-0{i}.npy")[0] for i in range(3)] == [0, 10, 20]
+
+
 def test_the_edge_detector_takes_photos_of_any_size(tmp_path: Path) -> None:
     photo = clflow.load_array(ROOT / "examples/edges/scene.png")
     pipeline = clflow.load(ROOT / "examples/edges/graph.toml").compile()
