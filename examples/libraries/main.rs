@@ -14,7 +14,7 @@ const MIXER: [[f32; 3]; 3] = [[0.5, 0.5, 0.0], [0.0, 1.0, -0.5], [0.25, 0.0, 0.5
 const ROUNDS: u32 = 3;
 const TOLERANCE: f32 = 1e-3;
 
-pub fn main() -> Result<(), HostError> {
+pub(crate) fn main() -> Result<(), HostError> {
     let (blas, fft) = (clblast::Blas::load()?, clfft::Fft::load()?);
     let loader = Loader::new().set("rounds", ROUNDS);
     let loader =
