@@ -120,12 +120,18 @@ pub(crate) struct Launch {
 }
 
 /// What a kernel's text shows of a bare buffer, beyond its access.
-#[derive(Debug)]
 pub(crate) struct Finding {
     /// It holds only for an access that refers to it.
     pub division: Option<Division>,
     /// Why it has that access, for the user. It starts with "inferred" or "assumed".
     pub grounds: String,
+}
+
+/// Leaves out the grounds, which name files, so that equal plans read alike wherever their sources are.
+impl fmt::Debug for Finding {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.division.fmt(f)
+    }
 }
 
 impl Launch {

@@ -17,7 +17,7 @@ pub(super) struct Step {
 
 #[derive(Clone)]
 pub(super) enum StepKind {
-    Kernel(Stage),
+    Kernel(Box<Stage>),
     Copy { from: BufferIndex, to: BufferIndex },
     Swap([BufferIndex; 2]),
 }
@@ -60,7 +60,9 @@ impl Step {
         grids: &[Point],
     ) -> Result<Self, Reason> {
         let kind = match (&work.node(id).op, work.accesses(id)) {
-            (WorkOp::Kernel(launch), _) => StepKind::Kernel(Stage::new(optimizer, work, id, launch, grids)?),
+            (WorkOp::Kernel(launch), _) => {
+                StepKind::Kernel(Box::new(Stage::new(optimizer, work, id, launch, grids)?))
+            }
             (WorkOp::Copy, [from, to, ..]) if is_whole(work, from) && is_whole(work, to) => {
                 StepKind::Copy { from: from.buffer, to: to.buffer }
             }
