@@ -167,7 +167,10 @@ fn ranges_scalars_and_local_memory_follow_names_of_several_axes() {
     graph.copy_between(flipped.read().between((h - 1) * w, h * w), ends, 0);
     graph.fill_between(ends.overwrite().between(w, w * 2), h);
     let first_row = (flipped.read().between(0, w), ends.overwrite().between(w * 2, w * 3));
-    graph.host("first", first_row, |(row, out)| Ok(out.copy_from_slice(row)));
+    graph.host("first", first_row, |(row, out)| {
+        out.copy_from_slice(row);
+        Ok(())
+    });
 
     let mut pipeline = runtime(1).compile(&graph).unwrap();
     assert!(message(pipeline.set(photo, &ramp(6))).contains("[h, w]; use `set_shaped`"));

@@ -326,7 +326,10 @@ fn values_serve_beside_shape_names() {
     let head = y.overwrite().between(0, count.value());
     graph.kernel(program, "scale").global(count.value()).args((x, head, count.value()));
     graph.copy_between(x.read().between(n - 1, n), y, count.value());
-    graph.host("mark", y.read_write().between(count.value() + 1, n * 2), |rest| Ok(rest[0] += 1));
+    graph.host("mark", y.read_write().between(count.value() + 1, n * 2), |rest| {
+        rest[0] += 1;
+        Ok(())
+    });
     graph.set_used(y, count.value() + n);
 
     let runtime = runtime(2);

@@ -165,7 +165,12 @@ impl Generator {
         match self.rng.u8(..3) {
             0 => self.pin(graph.copy_between(source, self.buffers[to], 0)),
             1 => self.pin(graph.foreign("copy", (source, target), library_copy)),
-            _ => _ = graph.host("copy", (source, target), |(from, to)| Ok(to.copy_from_slice(from))),
+            _ => {
+                _ = graph.host("copy", (source, target), |(from, to)| {
+                    to.copy_from_slice(from);
+                    Ok(())
+                })
+            }
         }
         Box::new(move |model| {
             let source = model.buffers[from].clone();
