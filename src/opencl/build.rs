@@ -49,6 +49,13 @@ impl Context {
         })
     }
 
+    /// Whether the disk cache has neither this program nor a note that it was wanted. It then has the note.
+    pub(crate) fn note_first_request(&self, device: usize, source: &Source) -> bool {
+        let digest = Snapshot::take(source).ok().and_then(|snapshot| snapshot.digest());
+        let Some((dir, digest)) = self.cache_dir().zip(digest) else { return true };
+        CacheFile::new(&dir, &self.devices()[device].fingerprint(), digest).reserve()
+    }
+
     /// Loads what [`Program::binary`] gave for the same model of device and the same driver. Damaged
     /// bytes, or those of another device, are an error.
     pub fn program_from_binary(&self, device: usize, binary: &[u8]) -> Result<Program> {

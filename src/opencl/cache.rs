@@ -82,7 +82,13 @@ impl CacheFile {
         io::Read::read_to_end(&mut io::Read::take(&mut file, MAX_CACHE_BYTES), &mut bytes).ok()?;
         // This only steers eviction, and a read-only cache is still of use.
         let _ = file.set_modified(SystemTime::now());
-        Some(bytes)
+        Some(bytes).filter(|bytes| !bytes.is_empty())
+    }
+
+    /// Leaves an empty file, which loads as no program, unless there is one. Returns whether there was none.
+    pub fn reserve(&self) -> bool {
+        let created = fs::create_dir_all(&self.folder).and_then(|()| fs::File::create_new(&self.path));
+        !created.is_err_and(|error| error.kind() == io::ErrorKind::AlreadyExists)
     }
 
     pub fn store(&self, bytes: &[u8]) -> io::Result<()> {

@@ -86,7 +86,7 @@ fn preloaded_library() -> Option<PathBuf> {
 /// Whether this process was forked from one that had loaded OpenCL. It then has the drivers' locks and
 /// queues but none of their threads, so any call might wait for ever.
 #[inline]
-pub(super) fn is_forked() -> bool {
+pub(crate) fn is_forked() -> bool {
     FORKED.load(Relaxed)
 }
 

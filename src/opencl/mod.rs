@@ -83,6 +83,7 @@ pub use handlers::HandlerId;
 pub use image::{Image, Pitch};
 pub(crate) use kernel::Given;
 pub use kernel::Kernel;
+pub(crate) use library::is_forked;
 pub use library::use_preloaded_library;
 pub(crate) use memory::Extent;
 pub use memory::{KernelAccess, Memory};

@@ -54,6 +54,8 @@ pub struct Options {
     pub(crate) resizable: bool,
     /// Whether it may generate only code that serves other sizes too, so that they need no build.
     pub(crate) any_size: bool,
+    /// Whether the plan only stands in for an optimised one, whose program has yet to be built.
+    pub(crate) is_interim: bool,
     pub(crate) split: Split,
     pub(crate) chain: Chain,
     pub(crate) stencils: FuseStencils,
@@ -72,6 +74,7 @@ impl Default for Options {
             merge: true,
             resizable: false,
             any_size: false,
+            is_interim: false,
             split: Split::Auto,
             chain: Chain::Auto,
             stencils: FuseStencils::Auto,

@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use rustc_hash::FxHashSet;
 
+use super::compiler_thread::CompilerThread;
 use super::{Result, Runtime, learn};
 use crate::graph::{Declarations, Graph, Op, Pin};
 use crate::opencl::{self, Context};
@@ -27,14 +28,20 @@ pub(super) fn needs_devices(graph: &Graph) -> bool {
         && data.nodes.iter().any(|node| on_device(&node.op) || node.options().pin.is_some())
 }
 
-pub(super) fn plan(runtime: &Runtime, graph: &Graph, options: &Options) -> Result<Plan> {
+/// `finish` makes the plan from the draft, if there are devices to build for.
+pub(super) fn plan(
+    runtime: &Runtime,
+    graph: &Graph,
+    options: &Options,
+    finish: impl FnOnce(Draft<'_>) -> Result<Plan>,
+) -> Result<Plan> {
     let _span = tracing::debug_span!("plan").entered();
     let graph = &graph.at_start()?;
     if !needs_devices(graph) {
         return Ok(Plan::with_builds(graph, &runtime.host_machine(), options, &Builds::default())?);
     }
     let runs = learn::first_outlook(runtime.settings().learn);
-    Draft::new(runtime, graph, options, runs, Builds::default())?.finish()
+    finish(Draft::new(runtime, graph, options, runs, Builds::default())?)
 }
 
 /// Reads a program's headers for the planner. A later plan keeps those that the first was built with.
@@ -101,11 +108,22 @@ impl<'r> Draft<'r> {
         )
     }
 
-    /// How many builds of generated programs it needs.
-    pub fn generated(&self) -> usize {
+    /// The same graph on the same machine.
+    pub fn with_options(&self, options: &Options) -> Result<Self> {
+        Self::on(self.context, &self.plan.machine, options, &self.graph, self.builds.clone())
+    }
+
+    /// The builds of generated programs that it needs, each with its device.
+    pub fn generated(&self) -> Vec<(&Source, usize)> {
         let declared =
             |source: &Source| self.graph.declared().programs.iter().any(|each| each.source == *source);
-        untried(&self.plan, &self.builds).into_iter().filter(|(source, _)| !declared(source)).count()
+        untried(&self.plan, &self.builds).into_iter().filter(|(source, _)| !declared(source)).collect()
+    }
+
+    /// As [`finish`](Self::finish), for a draft that was made for the devices of `context`.
+    pub fn finish_in_background(self, context: Context) -> CompilerThread<Result<Plan>> {
+        let Self { graph, builds, plan, .. } = self;
+        CompilerThread::start(move |_| Draft { context: &context, graph, builds, plan }.finish())
     }
 
     pub fn finish(mut self) -> Result<Plan> {

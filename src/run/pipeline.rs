@@ -5,7 +5,7 @@ use std::sync::Arc;
 use parking_lot::{Mutex, MutexGuard};
 
 use super::background::{self, Amount, Background, RunRequest};
-use super::engine::{Engine, Lineage};
+use super::engine::{Engine, Lineage, Occasion};
 use super::handle::Ticket;
 use super::programs::BuiltPrograms;
 use super::sizes::Sizes;
@@ -54,7 +54,7 @@ impl Runtime {
     pub fn compile(&self, graph: &Graph) -> Result<Pipeline> {
         let _span = tracing::debug_span!("compile").entered();
         match Resizable::of(graph) {
-            None => Pipeline::new(self, Arc::new(self.plan(graph)?)),
+            None => Pipeline::new(self, Arc::new(self.first_plan(graph, &self.settings().options)?)),
             Some(graph) => Pipeline::following(self, Sizes::start(self, graph)?, BuiltPrograms::default()),
         }
     }
@@ -130,7 +130,7 @@ impl Pipeline {
     pub fn replan(&mut self) -> Result<bool> {
         self.follow_inputs()?;
         let mut engine = self.try_settled()?;
-        let changed = engine.review(true)?;
+        let changed = engine.review(Occasion::Asked)?;
         let plans = engine.lineage();
         drop(engine);
         self.plans = plans;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::compile::{self, Draft, Workshop, needs_devices};
-use super::{Result, Runtime, cluster};
+use super::{Result, Runtime, cluster, interim};
 use crate::graph::Graph;
 use crate::plan::machine::builds::Builds;
 use crate::plan::{Machine, Options, Plan};
@@ -20,7 +20,15 @@ impl Runtime {
     pub(super) fn plan_with(&self, graph: &Graph, options: &Options) -> Result<Plan> {
         match self.cluster() {
             Some(cluster) => cluster::plan(self, cluster, graph, options),
-            None => compile::plan(self, graph, options),
+            None => compile::plan(self, graph, options, |draft| draft.finish()),
+        }
+    }
+
+    /// The plan for a new pipeline, which may be an [`interim`] one.
+    pub(super) fn first_plan(&self, graph: &Graph, options: &Options) -> Result<Plan> {
+        match self.cluster() {
+            Some(_) => self.plan_with(graph, options),
+            None => compile::plan(self, graph, options, |draft| interim::first_plan(self, draft)),
         }
     }
 }
@@ -101,7 +109,7 @@ fn plan(
         let any_size = options.clone().resizable(true);
         for options in [any_size.clone(), any_size.optimize(false)] {
             match Draft::on(workshop, machine, &options, graph, builds.clone()) {
-                Ok(draft) if draft.generated() == 0 => return draft.finish(),
+                Ok(draft) if draft.generated().is_empty() => return draft.finish(),
                 Ok(draft) => builds = draft.into_builds(),
                 // It may fit only if it is split.
                 Err(_) => break,

@@ -22,6 +22,7 @@ mod faults;
 mod file_loading;
 mod file_running;
 mod file_saving;
+mod first_runs;
 mod foreign;
 #[cfg(feature = "cli")]
 mod formats;

@@ -11,14 +11,14 @@ use rustc_hash::FxHashSet;
 use super::Engine;
 use super::lineage::Lineage;
 use super::prepared::Job;
-use super::provisional::Provisional;
 use super::record::Recorder;
+use super::succession::{Occasion, Provisional, Successor};
 use crate::graph::BufferIndex;
 use crate::plan::{DeviceDescription, Options, Plan, Traffic};
 use crate::run::Result;
 use crate::run::alert::Alert;
 use crate::run::compile::Draft;
-use crate::run::learn::{Due, Trial};
+use crate::run::learn::{self, Due, Trial};
 use crate::run::tune::{self, Preparation, Tuning};
 use crate::types::Number;
 
@@ -143,18 +143,20 @@ impl Engine {
             return;
         }
         if self.can_change()
-            && self.provisional.take_if(|it| it.is_steady()).is_some()
-            && let Err(error) = self.review(true)
+            && let Err(error) = self.replace_plan()
         {
-            tracing::debug!(%error, "cannot plan for a steady size");
+            tracing::debug!(%error, "cannot change plans");
         }
         while self.can_change()
+            && self.successor.is_none()
             && let Some(due) = self.learner.as_mut().and_then(|learner| learner.due())
         {
             let rests = matches!(due, Due::GoBack(_));
             let result = match due {
-                Due::Calibrate => self.runtime.calibrate().and_then(|_| self.review(false)).map(drop),
-                Due::Review => self.review(false).map(drop),
+                Due::Calibrate => {
+                    self.runtime.calibrate().and_then(|_| self.review(Occasion::Learned)).map(drop)
+                }
+                Due::Review => self.review(Occasion::Learned).map(drop),
                 Due::Tune => self.tune_in_background(),
                 Due::TryUnmerged => self.try_unmerged(),
                 Due::GoBack(plan) if self.has_room_for(&plan) => self.adopt(plan, None),
@@ -170,6 +172,33 @@ impl Engine {
         self.lap = (Instant::now(), self.runs);
     }
 
+    /// Changes to the successor once that is built, or asks for one once a provisional plan has served.
+    fn replace_plan(&mut self) -> Result<()> {
+        if let Some(Successor { plan, trial }) = self.successor.take_if(|it| it.plan.is_over()) {
+            // Nothing more is sought for this plan, even if the change fails.
+            self.provisional = None;
+            self.learner.iter_mut().for_each(|learner| learner.rest());
+            let plan = plan.wait().transpose()?.filter(|plan| self.may_adopt(plan));
+            return plan.map_or(Ok(()), |plan| self.adopt(Arc::new(plan), trial));
+        }
+        if self.successor.is_none() && self.provisional.as_ref().is_some_and(Provisional::has_served) {
+            let reviewed = self.review(Occasion::Served);
+            self.provisional.take_if(|_| self.successor.is_none());
+            reviewed?;
+        }
+        Ok(())
+    }
+
+    /// As [`adapt`](Self::adapt), before runs between which the plan cannot change.
+    pub fn prepare_for_many_runs(&mut self) {
+        if self.plan.options.is_interim
+            && let Err(error) = self.review(Occasion::Asked)
+        {
+            tracing::debug!(%error, "cannot replace the interim plan");
+        }
+        self.adapt();
+    }
+
     /// Not in a cluster, while outputs are spoiled, or while the user has yet to take a profile.
     fn can_change(&self) -> bool {
         let profiled =
@@ -177,18 +206,23 @@ impl Engine {
         !profiled && !self.ledger.any_spoiled() && self.member.is_none()
     }
 
-    /// Plans with what is known now, and changes to that plan if it pays or is `demanded`. Returns
-    /// whether it did. Nothing may be in flight.
-    pub fn review(&mut self, demanded: bool) -> Result<bool> {
+    /// Plans with what is known now, and changes to that plan, or starts to, if the occasion calls for it.
+    /// Returns whether it does. Nothing may be in flight.
+    pub fn review(&mut self, occasion: Occasion) -> Result<bool> {
         if !self.can_change() || self.plan.launches().next().is_none() {
             return Ok(false);
         }
         let (_span, start) = (tracing::debug_span!("review").entered(), Instant::now());
+        let demanded = occasion != Occasion::Learned;
+        self.successor = None;
         let outlook = self.learner.as_ref().filter(|_| !demanded).map(|learner| learner.outlook());
-        let own = &self.plan.options;
-        let options =
-            &Options { any_size: false, optimize: self.runtime.settings().options.optimize, ..own.clone() };
-        let draft = Draft::after(&self.runtime, &self.plan, options, outlook)?;
+        let runtime = self.runtime.clone();
+        let optimize = runtime.settings().options.optimize;
+        let options = Options { any_size: false, is_interim: false, optimize, ..self.plan.options.clone() };
+        // An interim plan gives way to the one that it stood in for.
+        let stood_in = self.plan.options.is_interim && occasion == Occasion::Served;
+        let runs = if stood_in { Some(learn::first_outlook(true)) } else { outlook };
+        let draft = Draft::after(&runtime, &self.plan, &options, runs)?;
         let (machine, mut pays_after) = (draft.plan.machine.clone(), draft.plan.pays_after());
         let mut pays = demanded;
         if let Some(outlook) = outlook {
@@ -202,14 +236,28 @@ impl Engine {
                     (runs <= outlook, Some(pays_after.map_or(runs, |other| other.min(runs))));
             }
         }
-        if pays && self.has_room_for(&draft.plan) && self.resources.programs_are_current(&self.plan) {
-            self.adopt(Arc::new(draft.finish()?), (!demanded).then_some(Trial::OfPrediction))?;
+        if pays && self.may_adopt(&draft.plan) {
+            match occasion {
+                Occasion::Learned => self.change_once_built(draft, Some(Trial::OfPrediction))?,
+                Occasion::Served => self.change_once_built(draft, None)?,
+                Occasion::Asked => self.adopt(Arc::new(draft.finish()?), None)?,
+            }
             return Ok(true);
         }
         if let Some(learner) = &mut self.learner {
             learner.kept(machine, pays_after.filter(|_| !pays), micros_since(start));
         }
         Ok(false)
+    }
+
+    /// Runs go on under the current plan while a generated program is built.
+    fn change_once_built(&mut self, draft: Draft<'_>, trial: Option<Trial>) -> Result<()> {
+        if draft.generated().is_empty() {
+            return self.adopt(Arc::new(draft.finish()?), trial);
+        }
+        let plan = draft.finish_in_background(self.runtime.context()?.clone());
+        self.successor = Some(Successor { plan, trial });
+        Ok(())
     }
 
     /// Starts the builds for tuning, or runs the trials if those are over.
@@ -229,6 +277,9 @@ impl Engine {
     /// Tunes every kernel now. Nothing may be in flight.
     pub fn tune(&mut self) -> Result<Vec<Tuning>> {
         self.preparation = None;
+        if self.plan.options.is_interim {
+            self.review(Occasion::Asked)?;
+        }
         if !tune::applies(&self.runtime, &self.plan) {
             return Ok(Vec::new());
         }
@@ -251,7 +302,7 @@ impl Engine {
     /// The microseconds that changing to a plan would take.
     fn price_of(&self, draft: &Draft<'_>) -> f64 {
         let bytes: usize = self.lasting().map(|id| self.plan.graph.declared().buffer(id).bytes()).sum();
-        CHANGE_US + CHANGE_US_PER_BYTE * bytes as f64 + CHANGE_US_PER_BUILD * draft.generated() as f64
+        CHANGE_US + CHANGE_US_PER_BYTE * bytes as f64 + CHANGE_US_PER_BUILD * draft.generated().len() as f64
     }
 
     /// Tries the kernels in launches of their own, if they might beat the merged ones by enough to pay.
@@ -260,7 +311,8 @@ impl Engine {
         let Some(learner) = &self.learner else { return Ok(()) };
         let (outlook, pace) = (learner.outlook(), learner.pace());
         let options = Options { merge: false, ..self.plan.options.clone() };
-        let draft = Draft::after(&self.runtime, &self.plan, &options, Some(outlook))?;
+        let runtime = self.runtime.clone();
+        let draft = Draft::after(&runtime, &self.plan, &options, Some(outlook))?;
         let predicted = draft.plan.predict_on(&draft.plan.machine);
         if predicted >= CLEARLY_BETTER * pace {
             return Ok(());
@@ -269,8 +321,8 @@ impl Engine {
         let price = self.price_of(&draft) + CHANGE_US_PER_KERNEL * kernels.len() as f64;
         if price > (pace - predicted) * outlook {
             self.learner.iter_mut().for_each(|learner| learner.put_off_unmerged());
-        } else if self.has_room_for(&draft.plan) && self.resources.programs_are_current(&self.plan) {
-            self.adopt(Arc::new(draft.finish()?), Some(Trial::OfDoubt))?;
+        } else if self.may_adopt(&draft.plan) {
+            self.change_once_built(draft, Some(Trial::OfDoubt))?;
         }
         Ok(())
     }
@@ -281,6 +333,10 @@ impl Engine {
         let now = self.spares.bytes_per_device().into_iter().enumerate();
         now.map(|(device, bytes)| bytes.saturating_add(at(more, device)).max(at(&self.peak, device)))
             .collect()
+    }
+
+    fn may_adopt(&self, plan: &Plan) -> bool {
+        self.has_room_for(plan) && self.resources.programs_are_current(&self.plan)
     }
 
     /// Both plans hold their memory for a moment.

@@ -22,7 +22,6 @@ mod ledger;
 mod lineage;
 mod notify;
 mod prepared;
-mod provisional;
 mod record;
 mod resize;
 mod resources;
@@ -30,6 +29,7 @@ mod salvage;
 mod spares;
 mod spoilage;
 mod stock;
+mod succession;
 mod trailing;
 mod update;
 mod used;
@@ -54,10 +54,11 @@ use self::ledger::Ledger;
 pub(super) use self::lineage::Lineage;
 use self::notify::Notifier;
 use self::prepared::{Cache, Job, Prepared, Steps};
-use self::provisional::Provisional;
 use self::record::Recorder;
 use self::resources::Resources;
 pub(super) use self::spares::{Lease, Spares};
+pub(super) use self::succession::Occasion;
+use self::succession::{Provisional, Successor};
 use self::trailing::crew::Crew;
 use self::trailing::trailers::Trailers;
 use self::used_rows::UsedRows;
@@ -88,8 +89,9 @@ pub(super) struct Engine {
     ledger: Ledger,
     recorder: Option<Recorder>,
     learner: Option<Box<Learner>>,
-    /// `Some` if it would plan again for a size that stays.
+    /// `Some` if its plan was made in haste, and is to be replaced once it has served.
     provisional: Option<Provisional>,
+    successor: Option<Successor>,
     /// The builds for tuning, while they go on beside its runs.
     preparation: Option<Preparation>,
     lineage: Arc<Lineage>,
@@ -128,6 +130,10 @@ impl Engine {
     }
 
     fn start_learning(&mut self) {
+        if self.plan.options.is_interim {
+            self.provisional = Some(Provisional::for_first_run());
+            return;
+        }
         self.learner = Learner::new(&self.runtime, &self.plan);
         self.resources.use_tuned(tune::recall(&self.runtime, &self.plan, &self.resources.built));
     }
@@ -149,6 +155,7 @@ impl Engine {
             recorder: runtime.settings().profile.then(Recorder::new),
             learner: None,
             provisional: None,
+            successor: None,
             preparation: None,
             lineage: Lineage::new(plan.clone()),
             peak: Vec::new(),

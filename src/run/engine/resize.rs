@@ -11,9 +11,9 @@ use serde::de::DeserializeOwned;
 use super::Engine;
 use super::exchange::{DevicePlace, place};
 use super::ledger::parts;
-use super::provisional::Provisional;
 use super::resources::Resources;
 use super::stock::Stock;
+use super::succession::Provisional;
 use crate::graph::{Access, BufferDecl, BufferIndex, Contents, Mode};
 use crate::plan::{Plan, State};
 use crate::run::Result;
@@ -90,7 +90,7 @@ impl Engine {
         let mut new = Self::with_resources(&self.runtime, plan.clone(), resources);
         if plan.options.any_size {
             new.provisional =
-                (self.runtime.settings().learn && self.member.is_none()).then(Provisional::default);
+                (self.runtime.settings().learn && self.member.is_none()).then(Provisional::for_new_size);
         } else {
             new.start_learning();
         }

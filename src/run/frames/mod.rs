@@ -113,7 +113,7 @@ impl Pipeline {
             return Err(self.invalid(&format!("the depth must be from 1 to {MAX_DEPTH}, not {depth}")));
         }
         self.follow_inputs()?;
-        self.try_settled()?.adapt();
+        self.try_settled()?.prepare_for_many_runs();
         let spares = self.settled().spares();
         let devices = self.plan().machine.devices.len();
         let engine = self.engine();

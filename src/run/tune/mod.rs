@@ -11,15 +11,12 @@ mod family;
 mod memo;
 mod trial;
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::thread::JoinHandle;
-
 use self::candidates::Candidates;
 pub(super) use self::candidates::Choice;
 use self::family::Family;
 pub(super) use self::family::FamilyId;
 pub(super) use self::memo::Memo;
+use super::compiler_thread::CompilerThread;
 use super::programs::BuiltPrograms;
 use super::{Result, Runtime};
 use crate::clc::Reason;
@@ -56,10 +53,7 @@ pub(super) struct Findings {
 }
 
 /// The families of one plan, whose candidates are being built on a thread of their own.
-pub(super) struct Preparation {
-    thread: Option<JoinHandle<Vec<Prepared>>>,
-    is_cancelled: Arc<AtomicBool>,
-}
+pub(super) struct Preparation(CompilerThread<Vec<Prepared>>);
 
 struct Prepared {
     kernel: String,
@@ -98,29 +92,24 @@ impl Preparation {
         let context = runtime.context()?;
         let mut families = family::families(plan);
         families.retain(|family| again || runtime.tunings().get(context, family).is_none());
-        let is_cancelled = Arc::<AtomicBool>::default();
-        let (runtime, built, should_stop) = (runtime.clone(), built.clone(), is_cancelled.clone());
+        let (runtime, built) = (runtime.clone(), built.clone());
         let prepare = move |family: Family| Prepared {
             kernel: family.sample.kernel.clone(),
             device: family.id.device,
             candidates: candidates(&runtime, &built, family),
         };
-        let work = move || {
-            families.into_iter().take_while(|_| !should_stop.load(Ordering::Relaxed)).map(prepare).collect()
-        };
-        // A compiler may need a large stack. With no thread, nothing is tuned.
-        let thread =
-            std::thread::Builder::new().name("clflow-tune".into()).stack_size(8 << 20).spawn(work).ok();
-        Ok(Self { thread, is_cancelled })
+        Ok(Self(CompilerThread::start(move |goes_on| {
+            families.into_iter().take_while(|_| goes_on()).map(prepare).collect()
+        })))
     }
 
     pub fn is_ready(&self) -> bool {
-        self.thread.as_ref().is_none_or(JoinHandle::is_finished)
+        self.0.is_over()
     }
 
     /// Waits for the builds, and runs the trials. `room` has the bytes that each device has to spare.
-    pub fn try_all(mut self, runtime: &Runtime, room: &[u64]) -> Result<Findings> {
-        let all = self.thread.take().and_then(|thread| thread.join().ok()).unwrap_or_default();
+    pub fn try_all(self, runtime: &Runtime, room: &[u64]) -> Result<Findings> {
+        let all = self.0.wait().unwrap_or_default();
         let mut findings = Findings::default();
         for Prepared { kernel, device, candidates } in all {
             let outcome = candidates.and_then(|candidates| try_one(runtime, candidates, room[device]));
@@ -136,14 +125,6 @@ impl Preparation {
             findings.report.push(Tuning { kernel, device, speedup, description });
         }
         Ok(findings)
-    }
-}
-
-/// A process that ended while a driver was compiling could crash, so this waits for the current build.
-impl Drop for Preparation {
-    fn drop(&mut self) {
-        self.is_cancelled.store(true, Ordering::Relaxed);
-        _ = self.thread.take().map(JoinHandle::join);
     }
 }
 
