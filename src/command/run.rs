@@ -61,9 +61,10 @@ pub fn main(arguments: &Arguments, watch: &Watch) -> Outcome {
         document.read_ahead();
         job.runtime()
     })?;
+    let compile = if job.folders.is_some() { Runtime::compile } else { Runtime::compile_for_one_size };
     let mut pipeline = ranks.together(|| {
         watch.build(BUILDING, || {
-            runtime.compile(document.graph()).map_err(|error| Failure::of(&document, error))
+            compile(&runtime, document.graph()).map_err(|error| Failure::of(&document, error))
         })
     })?;
     if arguments.tune {

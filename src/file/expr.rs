@@ -5,8 +5,8 @@ use super::limits;
 use crate::graph::{Binary, BufferId, Comparison, Symbol, Term, Unary};
 use crate::types::{Number, did_you_mean};
 
-const FUNCTIONS: [&str; 10] =
-    ["floor", "ceil", "min", "max", "round_up", "pow", "log2", "sqrt", "extent", "value"];
+const FUNCTIONS: [&str; 11] =
+    ["abs", "floor", "ceil", "min", "max", "round_up", "pow", "log2", "sqrt", "extent", "value"];
 
 /// The symbols of two characters. `<<` is one only so that an error can say what to write instead.
 const PAIRS: [&str; 7] = ["<=", ">=", "==", "!=", "&&", "||", "<<"];
@@ -369,6 +369,7 @@ impl<'a> Parser<'a> {
         }
         self.expect(Token::Symbol(")"), "`,` or `)`")?;
         let op = match (function, rest.len()) {
+            ("abs", 0) => return self.unary(Unary::Abs, first),
             ("floor", 0) => return self.unary(Unary::Floor, first),
             ("ceil", 0) => return self.unary(Unary::Ceil, first),
             ("sqrt", 0) => return self.unary(Unary::Sqrt, first),
@@ -385,7 +386,9 @@ impl<'a> Parser<'a> {
                 return Ok(Term::Number(extent.into()));
             }
             ("pow", _) => return fail("`pow` takes a value and an exponent"),
-            ("floor" | "ceil" | "sqrt" | "log2", _) => return fail(format!("`{function}` takes one value")),
+            ("abs" | "floor" | "ceil" | "sqrt" | "log2", _) => {
+                return fail(format!("`{function}` takes one value"));
+            }
             ("round_up", _) => return fail("`round_up` takes a value and a multiple"),
             ("extent", _) => return fail("`extent` takes a buffer, an axis and a tile's index along it"),
             _ => return fail(format!("`{function}` takes two values or more")),

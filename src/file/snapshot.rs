@@ -3,11 +3,11 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use super::data::Encoding;
+use super::data::{Encoding, split_key};
 use super::{FileError, Outputs};
 use crate::graph::{
-    Buffer, BufferId, BufferInfo, BufferUse, Builder, Expr, Graph, HostArg, HostCall, HostResult, Mistake,
-    Mode, NodeBuilder, NodeId, NodeOptions, Subject, Term,
+    Buffer, BufferId, BufferInfo, BufferUse, Builder, Declarations, Expr, Graph, HostArg, HostCall,
+    HostResult, Mistake, Mode, NodeBuilder, NodeId, NodeOptions, Subject, Term,
 };
 use crate::types::{Number, PathPattern, Storable};
 
@@ -100,6 +100,11 @@ fn write(call: &HostCall<'_>, pattern: &PathPattern) -> HostResult {
         unreachable!("its first argument is its buffer");
     };
     let path = pattern.fill(numbers.iter().flat_map(HostArg::numbers));
+    // A path with no number in it is a checkpoint, which is meant to replace what the next process loads.
+    if let Some(input) = loaded_from(buffer.data, &path).filter(|_| !numbers.is_empty()) {
+        let why = format!("it would replace the file that `{}` was loaded from", input.name());
+        return Err(FileError::new(&path, why).into());
+    }
     if let Some(folder) = path.parent() {
         let refuse = |error| FileError::new(&path, format!("cannot make its folder: {error}"));
         std::fs::create_dir_all(folder).map_err(refuse)?;
@@ -107,4 +112,15 @@ fn write(call: &HostCall<'_>, pattern: &PathPattern) -> HostResult {
     let mut outputs = Outputs::new();
     outputs.add_buffer(*buffer, bytes, &path)?;
     Ok(outputs.commit()?)
+}
+
+/// The buffer whose contents came from this file.
+fn loaded_from<'g>(data: &'g Declarations, path: &Path) -> Option<BufferInfo<'g>> {
+    let real = |path: &Path| {
+        let (file, key) = split_key(path);
+        Some((file.canonicalize().ok()?, key.map(str::to_owned)))
+    };
+    let target = real(path)?;
+    let mut buffers = data.buffer_ids().map(|id| BufferInfo { data, id });
+    buffers.find(|buffer| buffer.load_path().and_then(real).is_some_and(|source| source == target))
 }

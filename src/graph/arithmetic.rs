@@ -8,6 +8,7 @@ use crate::types::Number;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Unary {
     Negate,
+    Abs,
     Floor,
     Ceil,
     Sqrt,
@@ -92,8 +93,12 @@ impl Unary {
                 return Err(Mistake::Invalid(format!("{value} has no square root")));
             }
             (Self::Log2, _) if x <= 0.0 => return Err(Mistake::Invalid(format!("{value} has no logarithm"))),
-            (Self::Sqrt, _) => whole(x.sqrt()),
-            (Self::Log2, _) => whole(x.log2()),
+            (Self::Sqrt, Number::Int(_)) => whole(x.sqrt()),
+            (Self::Log2, Number::Int(_)) => whole(x.log2()),
+            (Self::Sqrt, _) => Number::Float(x.sqrt()),
+            (Self::Log2, _) => Number::Float(x.log2()),
+            (Self::Abs, Number::Int(value)) => Number::Int(value.saturating_abs()),
+            (Self::Abs, _) => Number::Float(x.abs()),
             (Self::Negate, Number::Int(value)) => Number::Int(value.saturating_neg()),
             (Self::Negate, Number::Float(value)) => Number::Float(-value),
             (_, Number::Int(_)) => value,

@@ -12,6 +12,15 @@ pub(crate) struct Role {
     pub input: bool,
     /// It can be read after a run.
     pub output: bool,
+    /// A plan for another size may need what a run leaves in it.
+    pub outlasts_size: bool,
+}
+
+impl Role {
+    /// Whether its contents matter outside the runs of one plan.
+    pub fn is_seen(self) -> bool {
+        self.output || self.outlasts_size
+    }
 }
 
 #[derive(Clone, Debug)]

@@ -127,6 +127,12 @@ methods! {
 }
 
 impl Expr {
+    /// Its magnitude.
+    #[must_use]
+    pub fn abs(self) -> Self {
+        Self(Term::unary(Unary::Abs, self.0))
+    }
+
     /// The next whole number at or below it.
     #[must_use]
     pub fn floor(self) -> Self {

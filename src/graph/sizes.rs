@@ -99,7 +99,19 @@ impl Resizable {
             }
             None => self.apply_rules(values),
         };
-        resized.map_err(|error| if values.is_empty() { error } else { error.about(&self.describe(values)) })
+        let explain =
+            |error: GraphError| if values.is_empty() { error } else { error.about(&self.describe(values)) };
+        resized.map(|graph| self.keep_fixed_shapes(graph)).map_err(explain)
+    }
+
+    /// Marks the buffers of one of its graphs that every size shares. A run may overwrite one at this size, and
+    /// read at another what is left.
+    pub fn keep_fixed_shapes(&self, mut graph: Graph) -> Graph {
+        let is_fixed = |&id: &BufferIndex| !self.names.names.is_empty() && self.names.axes(id).is_none();
+        for id in graph.declared().buffer_ids().filter(is_fixed).collect::<Vec<_>>() {
+            graph.edit().buffer_mut(id).role.outlasts_size = true;
+        }
+        graph
     }
 
     /// As in ``"where `h` is 3 and `w` is 4"``.

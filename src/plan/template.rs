@@ -41,7 +41,7 @@ impl Boundaries {
         }
         let mut all = Vec::with_capacity(2 * (old.buffers.len() + old.all_accesses().len()));
         for (buffer, (before, after)) in old.buffer_ids().zip(old.buffers.iter().zip(&new.buffers)) {
-            if before.ty != after.ty || before.role.output != after.role.output {
+            if before.ty != after.ty || before.role.is_seen() != after.role.is_seen() {
                 return None;
             }
             all.extend([

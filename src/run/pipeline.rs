@@ -52,11 +52,15 @@ impl Runtime {
     /// # Errors
     /// As [`plan`](Self::plan), and if memory cannot be allocated or deferred data cannot be read.
     pub fn compile(&self, graph: &Graph) -> Result<Pipeline> {
+        let Some(graph) = Resizable::of(graph) else { return self.compile_for_one_size(graph) };
         let _span = tracing::debug_span!("compile").entered();
-        match Resizable::of(graph) {
-            None => Pipeline::new(self, Arc::new(self.first_plan(graph, &self.settings().options)?)),
-            Some(graph) => Pipeline::following(self, Sizes::start(self, graph)?, BuiltPrograms::default()),
-        }
+        Pipeline::following(self, Sizes::start(self, graph)?, BuiltPrograms::default())
+    }
+
+    /// As [`compile`](Self::compile), but shape names keep their starting values.
+    pub(crate) fn compile_for_one_size(&self, graph: &Graph) -> Result<Pipeline> {
+        let _span = tracing::debug_span!("compile").entered();
+        Pipeline::new(self, Arc::new(self.first_plan(graph, &self.settings().options)?))
     }
 
     /// Checks and plans a graph, and builds its programs. It allocates no buffers.

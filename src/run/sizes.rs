@@ -78,10 +78,10 @@ impl Sizes {
         let options = runtime.settings().options.clone().resizable(!is_known);
         let (values, plan) = graph.names.try_starts(|values| {
             let is_lowered = is_known && !graph.graph.declared().has_shape_names();
-            let at_start = if is_lowered { graph.graph.clone() } else { graph.at(&values)? };
+            let at_start =
+                if is_lowered { graph.keep_fixed_shapes(graph.graph.clone()) } else { graph.at(&values)? };
             // Other sizes are to find the generated program built.
-            let may_change = !values.is_empty() && !runtime.settings().runs_once;
-            let plan_for = if may_change { Runtime::plan_with } else { Runtime::first_plan };
+            let plan_for = if values.is_empty() { Runtime::first_plan } else { Runtime::plan_with };
             plan_for(runtime, &at_start, &options).map(|plan| (values, plan))
         })?;
         Ok(Self::new(graph, Arc::new(plan), values))

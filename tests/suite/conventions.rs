@@ -130,7 +130,7 @@ const SOURCES: [(&str, &str); 4] = [
 fn defines_follow_params_and_shape_names_in_sources_that_keep_their_own_headers() {
     let folder = TempDir::new().unwrap();
     let files = [&[("g.toml", DEFINES)][..], &SOURCES].concat();
-    let document = open_in(&folder, Loader::new().set("gain", 8.0), &files).unwrap();
+    let document = open_in(&folder, Loader::new().set("gain", 8), &files).unwrap();
     assert_eq!(ints(&document, &run(&document), "x"), [2, 37, 10, 0]);
 
     let elsewhere = TempDir::new().unwrap();
@@ -212,4 +212,23 @@ fn a_define_follows_the_inputs_in_rust_through_a_subgraph_and_in_a_file() {
             assert_eq!(pipeline.get(x).unwrap()[0], 2 * len as i32);
         }
     }
+}
+
+#[test]
+fn a_branch_that_a_size_rules_out_may_hold_what_that_size_cannot() {
+    let text = r#"
+programs.main.source = "kernel void add(global int* x, int by) { x[get_global_id(0)] += by; }"
+buffers.x = { type = "i32", shape = ["n"], data = [1, 2, 3], output = true }
+[[nodes]]
+if = "n > 4"
+body = [{ kernel = "add", global = ["n - 4"], args = ["x", 100] }]
+else = [{ kernel = "add", global = ["n"], args = ["x", "abs(n - 5)"] }]
+"#;
+    let document = open_in(&TempDir::new().unwrap(), Loader::new(), &[("g.toml", text)]).unwrap();
+    let mut pipeline = run(&document);
+    assert_eq!(ints(&document, &pipeline, "x"), [3, 4, 5]);
+    let x = document.graph().find::<i32>("x").unwrap();
+    pipeline.set(x, &[0; 5]).unwrap();
+    pipeline.run().unwrap();
+    assert_eq!(pipeline.get(x).unwrap(), [100, 0, 0, 0, 0]);
 }

@@ -387,3 +387,42 @@ fn an_image_follows_its_input() {
         assert_eq!(pipeline.get(column).unwrap(), expected);
     }
 }
+
+/// The last element of `out` after a run at each of these sizes, whose inputs hold the size throughout.
+fn lasts(graph: &Graph, x: Buffer<u32>, out: Buffer<u32>, sizes: &[u32]) -> Vec<u32> {
+    let mut pipeline = runtime(1).compile(graph).unwrap();
+    let run = |&size: &u32| {
+        pipeline.set(x, &vec![size; size as usize]).unwrap();
+        pipeline.run().unwrap();
+        pipeline.get(out).unwrap().last().copied().unwrap_or(0)
+    };
+    sizes.iter().map(run).collect()
+}
+
+#[test]
+fn state_survives_a_size_at_which_nothing_touches_it() {
+    for follows_a_name in [false, true] {
+        let (mut graph, program) = graph();
+        let n = graph.size("n");
+        let x = graph.input::<u32>("x", n);
+        let sum = graph.buffer::<u32>("sum", dims![if follows_a_name { n.max(1).min(1) } else { 1.into() }]);
+        let [seen, other] = ["seen", "other"].map(|name| graph.output::<u32>(name, [1]));
+        let unrelated = graph.buffer::<u32>("unrelated", [1]);
+        graph.kernel(program, "scale").global([1]).args((unrelated, other, 2));
+        graph.kernel(program, "total").global(n).args((x, sum));
+        graph.kernel(program, "scale").global(n.min(1)).args((sum, seen, 1));
+        assert_eq!(lasts(&graph, x, seen, &[2, 0, 2]), [4, 4, 8]);
+    }
+}
+
+#[test]
+fn a_fixed_buffer_keeps_what_a_size_that_filled_it_left() {
+    let (mut graph, program) = graph();
+    let n = graph.size("n");
+    let x = graph.input::<u32>("x", n);
+    let slots = graph.buffer::<u32>("slots", [4]);
+    let seen = graph.output::<u32>("seen", [4]);
+    graph.kernel(program, "scale").global(n).args((x, slots, 1));
+    graph.kernel(program, "scale").global([4]).args((slots, seen, 1));
+    assert_eq!(lasts(&graph, x, seen, &[3, 4, 2]), [0, 4, 4]);
+}

@@ -134,3 +134,22 @@ fn only_the_used_rows_are_saved_and_a_value_can_name_the_file() {
     assert_eq!(saved(&folder.path().join("out")), named(&[("1.npy", 2), ("2.npy", 4)]));
     assert_eq!(Array::load(folder.path().join("out/2.npy")).unwrap().shape(), [2, 2]);
 }
+
+#[test]
+fn a_numbered_snapshot_does_not_replace_an_input_but_a_checkpoint_does() {
+    let restart = |path: &str| {
+        let folder = TempDir::new().unwrap();
+        let input = folder.path().join("u-3.npy");
+        Array::new(vec![2, 600], &[100_u32; 1200]).unwrap().save(&input).unwrap();
+        let text = COUNTING.replace("SAVE", &format!("{{ save = 'u', path = '{path}' }}"));
+        fs::write(folder.path().join("g.toml"), text.replace("600] }", "600], load = 'u-3.npy' }")).unwrap();
+        let outcome = runtime(1).compile(&open(&folder.path().join("g.toml")).unwrap()).unwrap().run();
+        (
+            outcome.map(drop).map_err(|error| error.to_string()),
+            Array::load(input).unwrap().to_vec::<u32>().unwrap()[0],
+        )
+    };
+    let (refusal, left) = restart("u-{i}.npy");
+    assert!(refusal.unwrap_err().contains("the file that `u` was loaded from"));
+    assert_eq!((left, restart("u-3.npy")), (100, (Ok(()), 107)));
+}

@@ -4,9 +4,9 @@ use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use crate::ElementType;
 use crate::file::{Document, Encoding, Loader, Outputs};
-use crate::graph::BufferInfo;
+use crate::graph::{BufferInfo, NodeId, Subject};
+use crate::{ElementType, Number};
 
 use super::list;
 use crate::command::failure::{Failure, Outcome};
@@ -78,11 +78,33 @@ impl Folders {
         for file in self.loads.iter().flat_map(|(_, files)| files) {
             claims.read(file, Use::Frame);
         }
+        self.check_save_nodes(document)?;
         let outputs = buffers(document, &self.saves)?;
         for frame in 0..self.count() {
             for (save, &buffer) in outputs.iter().enumerate() {
                 self.claim_one(frame, save, buffer, claims)?;
             }
+        }
+        Ok(())
+    }
+
+    /// Refuses a `save` node that could replace a frame, or what it saved for the frame before.
+    fn check_save_nodes(&self, document: &Document) -> Outcome {
+        let folder_of = |path: &Path| Path::new(".").join(path).parent()?.canonicalize().ok();
+        let sources: Vec<_> = self.loads.iter().filter_map(|(_, files)| folder_of(&files[0])).collect();
+        for (index, node) in (0..).zip(&document.graph().declared().nodes) {
+            let Some(pattern) = &node.options().saves_to else { continue };
+            let example = pattern.fill(std::iter::repeat(Number::Int(0)));
+            let differs_by_frame = node.options().scalars.iter().any(|(_, term)| term.reads_buffers());
+            let why = if folder_of(&example).is_some_and(|folder| sources.contains(&folder)) {
+                "this would save into a folder of frames"
+            } else if self.count() > 1 && !differs_by_frame {
+                "each frame would replace the files that this saved for the one before; use `--save NAME=FOLDER/`, \
+                 or put a `value()` that counts the frames in its path"
+            } else {
+                continue;
+            };
+            return Err(document.locate(Subject::Node(NodeId(index)), why).into());
         }
         Ok(())
     }

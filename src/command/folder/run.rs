@@ -8,7 +8,7 @@
 use std::thread;
 
 use crate::file::{Array, Document, FileError, Header, Outputs};
-use crate::graph::{Axis, BufferInfo};
+use crate::graph::{Access, Axis, BufferInfo, Mode};
 use crate::run::{Feed, Finished, Stats};
 use crate::{Graph, Pipeline, Plan, Runtime};
 use crossbeam::channel::{Receiver, bounded};
@@ -116,10 +116,12 @@ impl FrameRunner<'_> {
             let is_loaded = self.folders.loads.iter().any(|(loaded, _)| *loaded == name);
             let Ok(before) = old.graph().buffer_info(&name) else { continue };
             let is_kept = new.graph().buffer_info(&name).is_ok_and(|after| survives(before, after));
-            if !is_loaded && !is_kept && !before.shape().contains(&0) {
+            // Nothing depends on what such a buffer held, and each frame's contents have been saved.
+            let is_result = self.folders.saves.iter().any(|(saved, _)| *saved == name) && !is_read(before);
+            if !is_loaded && !is_kept && !is_result && !before.shape().contains(&0) {
                 return Err(Failure::refused(format!(
                     "it would change {change}; all frames must have one size and type, because `{name}` is \
-                     carried from each to the next"
+                     carried from each to the next; if it need not be, start the graph with a `fill` of it"
                 )));
             }
         }
@@ -216,6 +218,14 @@ fn feed_in_order(
         feed.send(frame)?;
     }
     Ok(())
+}
+
+/// Whether any node reads a buffer or one of its tiles.
+fn is_read(BufferInfo { data, id }: BufferInfo<'_>) -> bool {
+    let whole = |access: &Access| data.buffer(access.buffer).tile_of().unwrap_or(access.buffer);
+    data.accesses
+        .iter()
+        .any(|access| whole(access) == id && !matches!(access.mode, Mode::Write | Mode::Overwrite))
 }
 
 /// The first buffer whose type or shape differs, as in ``"`x` from f32[4] to f64[4]"``.

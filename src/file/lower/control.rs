@@ -51,8 +51,8 @@ impl<'a> Lowering<'a> {
     fn branch(&mut self, node: &'a Node, condition: Condition) -> Outcome {
         let then = node.body.as_deref().unwrap_or_default();
         let otherwise = node.r#else.as_deref().unwrap_or_default();
-        // In an unrolled round, the other arm may name a tile or range that does not exist.
-        if let (Term::Number(value), false) = (&condition.0, self.rounds.is_empty()) {
+        // At this size or in this unrolled round, the other arm may name a tile or range that does not exist.
+        if let Term::Number(value) = &condition.0 {
             self.add(node, |builder| builder.begin_group(NodeKind::Subgraph));
             return self.nodes(if is_true(*value) { then } else { otherwise });
         }

@@ -45,6 +45,13 @@ pub(super) fn literal(number: &Num) -> Outcome<Number> {
     expr::constant(&term(number, &Nothing)?)
 }
 
+/// A param that is declared as a float stays one, since a define takes its type from its value.
+fn like(declared: &Num, value: Number) -> Number {
+    let float = Number::Float(value.to_f64());
+    let is_exact = float.to_int() == value.to_int();
+    if matches!(declared, Num::Float(_)) && is_exact { float } else { value }
+}
+
 /// Refuses a name that is neither a param of the file nor an axis of one of its shapes.
 pub(super) fn check_settable(unit: &Unit, name: &str) -> Outcome {
     let shapes = unit.file.buffers.iter().map(|(_, buffer)| &buffer.shape);
@@ -67,7 +74,9 @@ impl<'a> Lowering<'a> {
         }
         for &(name, value) in given.values.iter().rev() {
             match self.names.get(name) {
-                Some(Meaning::Param(_)) => self.define_param(name, Term::Number(value)),
+                Some(&Meaning::Param(declared)) => {
+                    self.define_param(name, Term::Number(like(declared, value)))
+                }
                 None => _ = self.names.insert(name, Meaning::Value(Term::Number(value))),
                 Some(_) => {}
             }

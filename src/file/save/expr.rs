@@ -74,6 +74,7 @@ impl Printed {
                 return Self::atom(format!("-{}", operand.bracketed_if(is_weak)));
             }
             Unary::Floor => "floor",
+            Unary::Abs => "abs",
             Unary::Ceil => "ceil",
             Unary::Sqrt => "sqrt",
             Unary::Log2 => "log2",

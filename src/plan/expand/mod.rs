@@ -13,8 +13,8 @@ mod values;
 pub(crate) use convert::convert;
 pub(crate) use order::{Token, Tokens};
 
-use crate::graph::{Graph, Mode};
-use crate::plan::ir::Work;
+use crate::graph::{BufferIndex, Graph, Mode};
+use crate::plan::ir::{Work, WorkOp};
 use crate::plan::{Machine, Options};
 
 pub(super) fn expand(graph: &Graph, machine: &Machine, options: &Options) -> Work {
@@ -28,5 +28,23 @@ pub(super) fn expand(graph: &Graph, machine: &Machine, options: &Options) -> Wor
     if !declared.is_known_plain() && reduces() {
         work = reduce::privatise(&work, machine);
     }
+    if options.resizable {
+        keep_idle_buffers(&mut work, declared.buffer_ids());
+    }
     work
+}
+
+/// A buffer that nothing touches at this size looks like a temporary, but may hold state for another.
+fn keep_idle_buffers(work: &mut Work, declared: impl Iterator<Item = BufferIndex>) {
+    let mut is_used = vec![false; work.buffers.len()];
+    let active = work.node_ids().filter(|&id| !matches!(work.node(id).op, WorkOp::Nothing));
+    for access in active.flat_map(|id| work.accesses(id)).filter(|access| !access.range().is_empty()) {
+        is_used[access.buffer.index()] = true;
+    }
+    for buffer in declared {
+        if !is_used[buffer.index()] && work.buffer(buffer).len > 0 {
+            let whole = work.buffer(buffer).tile_of().unwrap_or(buffer);
+            work.catalog_mut().buffer_mut(whole).role.outlasts_size = true;
+        }
+    }
 }

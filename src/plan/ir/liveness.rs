@@ -15,8 +15,8 @@ use crate::graph::{Access, BufferIndex, Mode};
 /// in a block.
 pub(crate) fn scratch(work: &Work) -> Vec<bool> {
     // A tiled buffer's contents are in its tiles.
-    let is_output = |id| work.buffer(work.buffer(id).tile_of().unwrap_or(id)).role.output;
-    let may_be_scratch = |id| work.buffer(id).tiling().is_some() || !is_output(id);
+    let is_seen = |id| work.buffer(work.buffer(id).tile_of().unwrap_or(id)).role.is_seen();
+    let may_be_scratch = |id| work.buffer(id).tiling().is_some() || !is_seen(id);
     let mut scratch: Vec<_> = work.buffer_ids().map(may_be_scratch).collect();
     for place in work.packing.places.values() {
         scratch[place.pack.index()] = false;

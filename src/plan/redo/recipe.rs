@@ -152,6 +152,7 @@ fn keep_contents(graph: &mut Graph, target: BufferIndex, initial: &BTreeSet<Buff
     for id in data.buffer_ids() {
         let buffer = data.buffer_mut(id);
         buffer.role.input = false;
+        buffer.role.outlasts_size = false;
         buffer.role.output = id == output;
         if buffer.used().is_some() {
             buffer.details_mut().used = None;

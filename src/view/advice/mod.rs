@@ -188,7 +188,7 @@ fn on_transfers(study: &Study<'_>, moved: &Movement<'_>) -> Option<Advice> {
             words::times(up),
             cost(bytes_up)
         ),
-        (1.., 1..) => format!(
+        (1.., 1..) if down <= up => format!(
             "{name} goes to a device and back each run, {}. If a kernel replaces all of it, declare \
              `overwrite`; if a host node needs only part, give a `range`.",
             cost(bytes_up.saturating_add(bytes_down))
@@ -233,8 +233,8 @@ fn on_idle_devices(study: &Study<'_>) -> Option<String> {
     let idle: Vec<_> = devices().filter(|(_, load)| load.tasks == 0).map(|(&site, _)| site).collect();
     (!idle.is_empty() && idle.len() < devices().count()).then(|| {
         format!(
-            "No kernel runs on {}. Independent kernels can go to other devices, and a large one with \
-             `element` or `halo` accesses can be split, where that pays for its transfers.",
+            "No kernel runs on {}. Independent kernels can go to other devices, and a large one whose \
+             work items keep to their own part of each buffer can be split, where that pays for its transfers.",
             words::sites(&idle)
         )
     })

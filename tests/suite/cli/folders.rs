@@ -170,3 +170,37 @@ fn a_frame_in_a_format_that_cannot_be_read_is_refused() {
     folder.write("in/2.WEBP", "a frame");
     assert!(folder.expect(2, "run g.toml --load x=in").err.contains("cannot read 2.WEBP;"));
 }
+
+const REVERSE: &str = r#"
+programs.main.source = """
+kernel void reverse(global uchar* x, global uchar* y, int n) { y[n - 1 - get_global_id(0) % n] = x[get_global_id(0)]; }
+kernel void count(global int* frame) { frame[0]++; }"""
+buffers.x = { type = "u8", shape = ["n"], input = true }
+buffers.y = { type = "u8", shape = ["n"] }
+buffers.frame = { type = "i32", shape = [1] }
+[[nodes]]
+kernel = "reverse"
+global = ["n"]
+args = ["x", { write = "y" }, "n"]
+"#;
+
+#[test]
+fn a_result_that_no_node_reads_may_change_size() {
+    let folder = with_frames(REVERSE, &[("a.npy", &[1, 2]), ("b.npy", &[3, 4, 5])]);
+    folder.expect(0, "run g.toml --load x=in --save y=out/");
+    assert_eq!(folder.values::<u8>("out/b.npy"), [5, 4, 3]);
+}
+
+#[test]
+fn a_save_node_replaces_neither_a_frame_nor_an_earlier_frames_file() {
+    let saving = |path: &str| {
+        let nodes = "[[nodes]]\nkernel = 'count'\nglobal = [1]\nargs = ['frame']\n[[nodes]]\nsave = 'y'";
+        with_frames(&format!("{REVERSE}{nodes}\npath = '{path}'"), &[("1.npy", &[1, 2]), ("2.npy", &[3, 4])])
+    };
+    let refusal = |path| saving(path).expect(2, "run g.toml --load x=in").err;
+    assert!(refusal("in/{value(frame)}.npy").contains("into a folder of frames"));
+    assert!(refusal("y.npy").contains("each frame would replace"));
+    let folder = saving("out/{value(frame)}.npy");
+    folder.expect(0, "run g.toml --load x=in");
+    assert_eq!(names(&folder, "out"), ["1.npy", "2.npy"]);
+}

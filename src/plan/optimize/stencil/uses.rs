@@ -27,7 +27,7 @@ impl Uses {
     pub fn is_temporary(&self, work: &Work, buffer: BufferIndex, own: &NodeRange, block: &NodeRange) -> bool {
         let users = &self.nodes[&buffer];
         let declared = work.buffer(buffer);
-        let is_seen = declared.role.output || declared.tile_of().is_some();
+        let is_seen = declared.role.is_seen() || declared.tile_of().is_some();
         let is_private = !is_seen && users.iter().all(|user| own.contains(user));
         let is_used_later = users.iter().any(|user| (own.end..block.end).contains(user));
         is_private || self.is_scratch[buffer.index()] && !is_used_later
