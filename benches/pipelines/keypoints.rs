@@ -9,7 +9,7 @@ use crate::hand::Arg::{Buffer, Int};
 use crate::hand::Hand;
 
 /// The work-group of `describe`, as in the graph file.
-const GROUP: usize = 64;
+const GROUP: usize = 32;
 const POINT_BYTES: usize = size_of::<[i32; 4]>();
 
 pub fn keypoints(bench: &Bench) {
