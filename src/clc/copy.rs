@@ -34,15 +34,26 @@ pub(crate) struct Variant {
     pub sites: Vec<Site>,
 }
 
-/// An expression `name[index]` that names a cell of a stencil's grid.
+/// An expression that a stencil's copy changes. It starts with a variable's name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Site {
-    /// Its first and last tokens.
+    /// Its first token.
     pub name: usize,
-    pub bracket: usize,
-    pub element: (ElementType, usize),
-    /// The kernel's parameter that `name` comes from, if it is always the same.
-    pub parameter: Option<usize>,
+    pub kind: SiteKind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum SiteKind {
+    /// `name[index]` is a cell of the grid.
+    Cell {
+        /// Its last token.
+        bracket: usize,
+        element: (ElementType, usize),
+        /// The kernel's parameter that `name` comes from, if it is always the same.
+        parameter: Option<usize>,
+    },
+    /// The name alone is an integer that is used as data, and grows by `slopes` from one cell to the next.
+    Coordinate { c_type: &'static str, slopes: [i128; 3] },
 }
 
 /// A function to make of a kernel. Its parameters are the work item, a pointer to a `NAME_locals` if the
@@ -210,10 +221,22 @@ impl Writer<'_> {
         let tokens = &self.unit.tokens;
         let span = self.unit.items[item].span.clone();
         for site in self.sites.iter().filter(|site| span.contains(&site.name)) {
-            let parameter = site.parameter.map_or("CLFLOW_ANY".into(), |parameter| parameter.to_string());
-            let ty = vector(site.element.0.c_name(), site.element.1);
-            edits.insert(site.name, format!("CLFLOW_CELL({ty}, {parameter}, ({}", tokens[site.name]));
-            edits.insert(site.bracket, "]))".into());
+            let name = &tokens[site.name];
+            match site.kind {
+                SiteKind::Cell { bracket, element, parameter } => {
+                    let parameter = parameter.map_or("CLFLOW_ANY".into(), |parameter| parameter.to_string());
+                    let ty = vector(element.0.c_name(), element.1);
+                    edits.insert(site.name, format!("CLFLOW_CELL({ty}, {parameter}, ({name}"));
+                    edits.insert(bracket, "]))".into());
+                }
+                SiteKind::Coordinate { c_type, slopes } => {
+                    let [x, y, z] = slopes.map(|slope| slope as u64);
+                    edits.insert(
+                        site.name,
+                        format!("CLFLOW_COORDINATE({c_type}, {name}, {x}ul, {y}ul, {z}ul)"),
+                    );
+                }
+            }
         }
         let is_plain_loop = |&token: &usize| &*tokens[token] == "for" && !tokens[token - 1].starts_with('#');
         for token in span.filter(|_| !self.sites.is_empty()).filter(is_plain_loop) {

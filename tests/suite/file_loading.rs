@@ -74,7 +74,7 @@ fn a_misused_function_is_refused_with_the_cause() {
         ("pow(-8, 0.5)", "not a real number"),
         ("pow(2, 200)", "overflows"),
         ("2 ^ 9", "a power is written `pow(2, k)`"),
-        ("exp(1)", "the functions are floor, ceil"),
+        ("exp(1)", "the functions are abs, floor, ceil"),
     ] {
         let error = with_buffers(&format!("params.p = '{expression}'")).unwrap_err();
         assert!(error.message().contains(cause), "{error}");

@@ -68,6 +68,20 @@ impl IntegerType {
         })
     }
 
+    pub fn c_name(self) -> &'static str {
+        match self {
+            Self::Char => "char",
+            Self::UnsignedChar => "uchar",
+            Self::Short => "short",
+            Self::UnsignedShort => "ushort",
+            Self::Int => "int",
+            Self::UnsignedInt => "uint",
+            Self::Long => "long",
+            Self::Size => "size_t",
+            Self::UnsignedLong => "ulong",
+        }
+    }
+
     /// The values that it holds on every device.
     pub fn exact(self) -> Interval {
         let signed = |bits: u32| Interval::new(-(1 << (bits - 1)), (1 << (bits - 1)) - 1);

@@ -4,15 +4,13 @@ use super::geometry::Affine;
 use super::trace::{Integer, Pointer, Stop, Traced, Tracer, Value, refuse};
 use crate::clc::footprint::IntegerType;
 use crate::clc::operators::Operator;
-use crate::clc::syntax::{Shape, Type};
+use crate::clc::syntax::{ExpressionId, Shape, Type};
 
 /// A quotient that takes more values than this within a box is no test of a border.
 const MAX_QUOTIENTS: i128 = 3;
 
-const USES_PLACE: &str = "a work item uses its place for more than finding its neighbours";
-
 pub(super) fn int(value: impl Into<i128>) -> Value {
-    Value::Integer(Integer { form: value.into().into(), ty: IntegerType::Int })
+    Value::Integer(Integer::new(value.into(), IntegerType::Int))
 }
 
 impl Tracer<'_> {
@@ -21,16 +19,36 @@ impl Tracer<'_> {
         match form.bounds(&self.cuboid).into_inner() {
             (0.., _) => Ok(true),
             (_, ..0) => Ok(false),
-            _ => form.cut_at_zero(&self.cuboid).map_or(refuse(USES_PLACE), |cut| Err(Stop::Cut(cut))),
+            _ => {
+                Err(form.cut_at_zero(&self.cuboid).map_or(Stop::UsesPlace(None), |cut| Stop::Cut(cut, None)))
+            }
         }
+    }
+
+    /// Whether it differs between the work items of the box.
+    pub(super) fn varies(&self, integer: Integer) -> bool {
+        integer.form.value_in(&self.cuboid).is_none()
+    }
+
+    /// A name through which one of these depends on the work item's place.
+    fn name_behind(&self, integers: &[Integer]) -> Option<ExpressionId> {
+        integers.iter().filter(|&&integer| self.varies(integer)).find_map(|integer| integer.name)
+    }
+
+    /// Gives a stop the name behind the operands that caused it.
+    fn blame<T>(&self, operands: &[Integer], mut outcome: Traced<T>) -> Traced<T> {
+        if let Err(Stop::Cut(_, name @ None) | Stop::UsesPlace(name @ None)) = &mut outcome {
+            *name = self.name_behind(operands);
+        }
+        outcome
     }
 
     /// Stops following a value, which must not depend on the work item's place.
     pub(super) fn forget(&self, value: Value) -> Traced<Value> {
         match value {
-            Value::Integer(integer) if integer.form.value_in(&self.cuboid).is_none() => refuse(USES_PLACE),
+            Value::Integer(integer) if self.varies(integer) => Err(Stop::UsesPlace(integer.name)),
             Value::Pointer(_) => refuse("it uses a pointer for more than indexing"),
-            Value::Integer(_) | Value::Foldable => Ok(Value::Foldable),
+            Value::Integer(_) | Value::AnyInteger | Value::Foldable => Ok(Value::Foldable),
             Value::Data => Ok(Value::Data),
         }
     }
@@ -62,7 +80,7 @@ impl Tracer<'_> {
         let (low, high) = rest.bounds(&self.cuboid).into_inner();
         let least = low.div_euclid(divisor);
         if high.div_euclid(divisor) - least >= MAX_QUOTIENTS {
-            return refuse(USES_PLACE);
+            return Err(Stop::UsesPlace(None));
         }
         // This cuts the box unless all of it lies before the next multiple.
         self.is_not_negative(rest.minus(((least + 1) * divisor).into()))?;
@@ -70,7 +88,7 @@ impl Tracer<'_> {
     }
 
     /// The integer's value, as a form that does not wrap.
-    pub(super) fn exact(&self, Integer { form, ty }: Integer) -> Traced<Affine> {
+    pub(super) fn exact(&self, Integer { form, ty, .. }: Integer) -> Traced<Affine> {
         let limits = ty.exact();
         let below = !self.is_not_negative(form.minus(limits.low.into()))?;
         let above = !self.is_not_negative(Affine::from(limits.high).minus(form))?;
@@ -81,7 +99,7 @@ impl Tracer<'_> {
             _ if ty == IntegerType::Size || limits.low < 0 => refuse("one of its integers may overflow"),
             _ => {
                 let wraps = self.floor_quotient(form, period)?.times(period);
-                wraps.map_or(refuse(USES_PLACE), |wraps| Ok(form.minus(wraps)))
+                wraps.map(|wraps| form.minus(wraps)).ok_or(Stop::UsesPlace(None))
             }
         }
     }
@@ -90,7 +108,7 @@ impl Tracer<'_> {
     pub(super) fn convert(&self, value: Value, to: &Type) -> Traced<Value> {
         match (value, &to.shape, IntegerType::of(&to.shape)) {
             (Value::Integer(integer), _, Some(ty)) => self.convert_integer(integer, ty).map(Value::Integer),
-            (Value::Pointer(_), Shape::Pointer(_), _) => Ok(value),
+            (Value::Pointer(_), Shape::Pointer(_), _) | (Value::AnyInteger, _, Some(_)) => Ok(value),
             // A `bool`, or another type that holds these two.
             (_, Shape::OtherScalar, _) if value == int(0) || value == int(1) => Ok(value),
             _ => self.forget(value),
@@ -100,13 +118,19 @@ impl Tracer<'_> {
     pub(super) fn convert_integer(&self, integer: Integer, ty: IntegerType) -> Traced<Integer> {
         let period = |ty: IntegerType| ty.exact().high - ty.exact().low;
         let keeps_low_bits = ty == integer.ty || ty != IntegerType::Size && period(ty) <= period(integer.ty);
-        Ok(Integer { form: if keeps_low_bits { integer.form } else { self.exact(integer)? }, ty })
+        let form = if keeps_low_bits { integer.form } else { self.blame(&[integer], self.exact(integer))? };
+        Ok(Integer { form, ty, ..integer })
     }
 
     /// Any binary operator but the comma, `&&` and `||`.
     pub(super) fn apply(&self, operator: Operator, left: Value, right: Value) -> Traced<Value> {
         match (operator, left, right) {
-            (_, Value::Integer(left), Value::Integer(right)) => self.arithmetic(operator, left, right),
+            (_, Value::Integer(left), Value::Integer(right)) => {
+                self.blame(&[left, right], self.arithmetic(operator, left, right))
+            }
+            (_, Value::Integer(_) | Value::AnyInteger, Value::Integer(_) | Value::AnyInteger) => {
+                self.forget_all(&[left, right]).map(|_| Value::AnyInteger)
+            }
             ("+", Value::Pointer(pointer), steps) | ("+", steps, Value::Pointer(pointer)) => {
                 self.advance(pointer, steps, Affine::plus)
             }
@@ -139,7 +163,7 @@ impl Tracer<'_> {
             _ => self.apply_to_constant(operator, self.exact(left)?, self.exact(right)?)?,
         };
         match form.filter(Affine::is_small) {
-            Some(form) => Ok(Value::Integer(Integer { form, ty })),
+            Some(form) => Ok(Value::Integer(Integer { form, ty, name: self.name_behind(&[left, right]) })),
             None => self.forget_all(&[left, right].map(Value::Integer)),
         }
     }
@@ -149,7 +173,8 @@ impl Tracer<'_> {
     pub(super) fn sorted(&self, one: Integer, other: Integer) -> Traced<[Integer; 2]> {
         let differences = self.exact(other)?.minus(self.exact(one)?).bounds(&self.cuboid);
         let comparison = if differences.start() + differences.end() >= 0 { "<=" } else { "<" };
-        Ok(if self.compare(comparison, one, other)? { [one, other] } else { [other, one] })
+        let is_ascending = self.blame(&[one, other], self.compare(comparison, one, other))?;
+        Ok(if is_ascending { [one, other] } else { [other, one] })
     }
 
     /// Takes integers of one type.

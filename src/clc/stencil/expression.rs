@@ -1,7 +1,8 @@
 //! Traces an expression: its accesses, its assignments and its value.
 
 use super::arithmetic::int;
-use super::trace::{Action, Integer, Launched, Pointer, Tap, Traced, Tracer, Value, refuse};
+use super::geometry::Affine;
+use super::trace::{Action, Coordinate, Integer, Launched, Pointer, Tap, Traced, Tracer, Value, refuse};
 use crate::clc::builtins::{Builtin, Query};
 use crate::clc::footprint::{IntegerType, typed_literal};
 use crate::clc::operators::Operator;
@@ -42,15 +43,16 @@ impl Tracer<'_> {
         let unit = self.launched.unit;
         match unit[id].kind {
             ExpressionKind::Literal(token) => {
-                let integer =
-                    typed_literal(&unit.tokens[token]).map(|(value, ty)| Integer { form: value.into(), ty });
+                let integer = typed_literal(&unit.tokens[token]).map(|(value, ty)| Integer::new(value, ty));
                 Ok(integer.map_or(Value::Foldable, Value::Integer))
             }
-            ExpressionKind::Name(symbol) if self.slot(symbol).is_none() => self.constant(symbol),
-            ExpressionKind::Name(_)
-            | ExpressionKind::Index { .. }
-            | ExpressionKind::Member { .. }
-            | ExpressionKind::Dereference(_) => self.place(id).map(|place| self.load(place)),
+            ExpressionKind::Name(symbol) => match self.slot(symbol) {
+                Some(slot) => Ok(self.read_variable(id, slot)),
+                None => self.constant(symbol),
+            },
+            ExpressionKind::Index { .. } | ExpressionKind::Member { .. } | ExpressionKind::Dereference(_) => {
+                self.place(id).map(|place| self.load(place))
+            }
             ExpressionKind::AddressOf(operand) => match self.place(operand)? {
                 Place::Element(pointer, site) if site == operand => Ok(Value::Pointer(pointer)),
                 Place::Elsewhere => Ok(Value::Foldable),
@@ -220,13 +222,13 @@ impl Tracer<'_> {
         let axis = axis.form.value_in(&self.cuboid).and_then(|axis| usize::try_from(axis).ok());
         let size =
             |sizes: &[usize], axis: usize, beyond| (*sizes.get(axis).unwrap_or(&beyond) as i128).into();
-        let form = match (query, axis) {
+        let form: Affine = match (query, axis) {
             (Query::GlobalId, Some(axis @ 0..3)) => ids[axis],
             (Query::GlobalSize, Some(axis)) => size(geometry.global, axis, 1),
             (Query::GlobalOffset, Some(axis)) => size(geometry.offset, axis, 0),
             _ => return refuse("it asks about its work-group"),
         };
-        Ok(Value::Integer(Integer { form, ty: IntegerType::Size }))
+        Ok(Value::Integer(Integer::new(form, IntegerType::Size)))
     }
 
     /// The result of the built-in functions that borders are made with.
@@ -250,6 +252,21 @@ impl Tracer<'_> {
             _ => return Ok(None),
         };
         Ok(Some(Value::Integer(result)))
+    }
+
+    /// `name` is the expression that reads it.
+    fn read_variable(&mut self, name: ExpressionId, slot: usize) -> Value {
+        let value = self.variables[slot].1;
+        let varying = match value {
+            Value::Integer(integer) if self.varies(integer) => Some(integer),
+            _ => None,
+        };
+        if !self.launched.released.contains(&name) {
+            return varying.map_or(value, |integer| Value::Integer(Integer { name: Some(name), ..integer }));
+        }
+        let slopes = varying.map_or([0; 3], |integer| integer.form.slopes);
+        self.coordinates.push(Coordinate { name, slopes });
+        varying.map_or(value, |_| Value::AnyInteger)
     }
 
     /// Where a variable is among the tracer's, if it is followed.

@@ -13,11 +13,12 @@ mod trace;
 use std::array::from_fn;
 use std::collections::BTreeMap;
 
+use self::geometry::Cut;
 pub(crate) use self::geometry::{Affine, Cuboid, Margin, Point};
-use self::trace::{Action, Launched, Tap, Trace};
-use super::copy::Site;
-use super::footprint::Geometry;
-use super::syntax::ExpressionKind;
+use self::trace::{Action, Division, Failure, Launched, Tap, Trace, USES_PLACE};
+use super::copy::{Site, SiteKind};
+use super::footprint::{Geometry, IntegerType};
+use super::syntax::{ExpressionId, ExpressionKind};
 use super::{Kernel, Parameter, Reason, Space, Unit};
 use crate::types::ElementType;
 
@@ -25,6 +26,8 @@ use crate::types::ElementType;
 const MAX_RADIUS: i64 = 32;
 /// Generated code adds a grid's size to an index twice over, in an `int`.
 const MAX_CELLS: i64 = 1 << 29;
+/// Each name that is released takes another trace.
+const MAX_RELEASED: usize = 24;
 
 /// A launch to be read as a stencil.
 pub(crate) struct Candidate<'c> {
@@ -51,7 +54,7 @@ pub(crate) struct Stencil {
     pub wraps: bool,
     /// For each parameter.
     pub roles: Vec<Role>,
-    /// The expressions that name a cell of a field.
+    /// The expressions that name a cell of a field, or use a coordinate as data.
     pub sites: Vec<Site>,
 }
 
@@ -67,6 +70,13 @@ pub(crate) enum Role {
     Table { slopes: [i128; 3] },
     /// It is used only by atomic functions, wherever data says.
     Accumulator,
+}
+
+/// One way to read a launch as a stencil.
+struct Reading {
+    stencil: Stencil,
+    /// A name whose test divides what could be one interior.
+    inner_test: Option<ExpressionId>,
 }
 
 /// A launch's traces, and where their work items are in a grid.
@@ -101,15 +111,38 @@ impl Candidate<'_> {
             let grid = Cuboid::of_extents(extents);
             let spare = Cuboid { start: [grid.volume(), 0, 0], ..launch };
             let covers_grid = launch.start == [0; 3] && launch.volume() >= grid.volume();
-            if !covers_grid || self.trace(ids, spare)?.iter().any(has_effect) {
+            if !covers_grid || self.divide(ids, spare, &mut Vec::new())?.traces.iter().any(has_effect) {
                 return Err("its launch does not match its grid".into());
             }
             ids = [Affine::index(extents), 0.into(), 0.into()];
             launch = grid;
         }
-        let traces = self.trace(ids, launch)?;
+        let mut released = Vec::new();
+        let mut reading = self.place(ids, launch, &mut released)?;
+        // A test far from every border, as for a point source, is better left to each cell.
+        while let Some(name) = reading.inner_test.filter(|_| released.len() < MAX_RELEASED) {
+            released.push(name);
+            match self.place(ids, launch, &mut released) {
+                Ok(wider) => reading = wider,
+                Err(_) => break,
+            }
+        }
+        Ok(reading.stencil)
+    }
+
+    fn place(
+        &self,
+        ids: [Affine; 3],
+        launch: Cuboid,
+        released: &mut Vec<ExpressionId>,
+    ) -> Result<Reading, Reason> {
+        let Division { traces, cuts } = self.divide(ids, launch, released)?;
         let placed = Placed::new(self, &traces)?;
-        placed.stencil(ids)
+        let Cuboid { start, end } = placed.active;
+        let is_inner =
+            |cut: &Cut| (start[cut.axis] + MAX_RADIUS + 1..end[cut.axis] - MAX_RADIUS).contains(&cut.at);
+        let inner_test = cuts.iter().find(|(cut, _)| is_inner(cut)).map(|&(_, name)| name);
+        Ok(Reading { stencil: placed.stencil(ids)?, inner_test })
     }
 
     /// The global ids of its work items.
@@ -122,9 +155,22 @@ impl Candidate<'_> {
         is_small.then(|| Cuboid::of_extents(point(global, 1)).moved(point(offset, 0)))
     }
 
-    fn trace(&self, ids: [Affine; 3], whole: Cuboid) -> Result<Vec<Trace>, Reason> {
+    /// Adds to `released` each name through which a work item uses its place as data.
+    fn divide(
+        &self,
+        ids: [Affine; 3],
+        whole: Cuboid,
+        released: &mut Vec<ExpressionId>,
+    ) -> Result<Division, Reason> {
         let Self { unit, kernel, geometry, integers, .. } = *self;
-        Launched { unit, kernel, geometry, integers, ids }.trace(whole)
+        loop {
+            match (Launched { unit, kernel, geometry, integers, ids, released }).divide(whole) {
+                Ok(division) => return Ok(division),
+                Err(Failure::UsesPlace(name)) if released.len() < MAX_RELEASED => released.push(name),
+                Err(Failure::UsesPlace(_)) => return Err(USES_PLACE.into()),
+                Err(Failure::Refused(why)) => return Err(why),
+            }
+        }
     }
 }
 
@@ -206,7 +252,7 @@ impl<'p> Placed<'p> {
             active: self.active.moved(self.shift),
             interior: self.interior.cuboid.moved(self.shift),
             wraps: self.taps().any(|(line, tap)| is_field(tap) && leaves_grid(line, tap)),
-            sites: self.sites(&roles)?,
+            sites: [self.cell_sites(&roles)?, self.coordinate_sites()?].concat(),
             roles,
         })
     }
@@ -255,7 +301,26 @@ impl<'p> Placed<'p> {
         }
     }
 
-    fn sites(&self, roles: &[Role]) -> Result<Vec<Site>, Reason> {
+    /// The released names whose values differ within the interior.
+    fn coordinate_sites(&self) -> Result<Vec<Site>, Reason> {
+        let unit = self.candidate.unit;
+        let mut sites = BTreeMap::<usize, Site>::new();
+        for coordinate in &self.interior.coordinates {
+            let expression = &unit[coordinate.name];
+            let ExpressionKind::Name(symbol) = expression.kind else {
+                unreachable!("only names are released")
+            };
+            let c_type = IntegerType::of(&unit[symbol].ty.shape).ok_or(USES_PLACE)?.c_name();
+            let kind = SiteKind::Coordinate { c_type, slopes: coordinate.slopes };
+            let site = Site { name: expression.token, kind };
+            if *sites.entry(site.name).or_insert(site) != site {
+                return Err("one of its helpers uses different coordinates as data".into());
+            }
+        }
+        Ok(sites.into_values().collect())
+    }
+
+    fn cell_sites(&self, roles: &[Role]) -> Result<Vec<Site>, Reason> {
         let Candidate { unit, kernel, .. } = self.candidate;
         let is_field = |parameter: usize| matches!(roles[parameter], Role::Field { .. });
         let mut sites = BTreeMap::<usize, Site>::new();
@@ -272,9 +337,14 @@ impl<'p> Placed<'p> {
             };
             let element = kernel.parameters[parameter].element.expect("every parameter is plain");
             let name = brackets.start - 1;
-            let site = Site { name, bracket: brackets.end - 1, element, parameter: Some(parameter) };
-            let known = sites.entry(name).or_insert(site);
-            known.parameter = known.parameter.filter(|&known| known == parameter);
+            let cell = |parameter| Site {
+                name,
+                kind: SiteKind::Cell { bracket: brackets.end - 1, element, parameter },
+            };
+            let known = sites.entry(name).or_insert(cell(Some(parameter)));
+            if *known != cell(Some(parameter)) {
+                *known = cell(None);
+            }
         }
         let is_shared = |tap: &Tap| match &unit[tap.site].kind {
             ExpressionKind::Index { brackets, .. } => sites.contains_key(&(brackets.start - 1)),

@@ -4,7 +4,8 @@
 //! loop is gone through round by round. Where the items of a box would part ways, the box is cut and both
 //! parts are traced afresh.
 //!
-//! Invariant: within one box, a work item's place affects nothing but the offsets of its accesses.
+//! Invariant: within one box, a work item's place affects nothing but the offsets of its accesses, and the
+//! values of the names that are *released*: those that the trace has been told to treat as data.
 
 use rustc_hash::FxHashSet;
 
@@ -24,6 +25,8 @@ const MAX_BOXES: usize = 512;
 /// Keeps a debug build within a thread's stack.
 const MAX_DEPTH: usize = 160;
 
+pub(super) const USES_PLACE: &str = "a work item uses its place as data, other than through a few variables";
+
 /// A launch, with its work items laid out in a box.
 pub(super) struct Launched<'l> {
     pub unit: &'l Unit,
@@ -33,12 +36,36 @@ pub(super) struct Launched<'l> {
     pub integers: &'l [Option<i128>],
     /// The global id along each axis of the launch.
     pub ids: [Affine; 3],
+    pub released: &'l [ExpressionId],
+}
+
+/// A launch, divided into boxes whose work items all do the same.
+pub(super) struct Division {
+    pub traces: Vec<Trace>,
+    /// Each cut that a name caused.
+    pub cuts: Vec<(Cut, ExpressionId)>,
+}
+
+/// Why a launch could not be divided.
+pub(super) enum Failure {
+    /// It might be, if this name were released.
+    UsesPlace(ExpressionId),
+    Refused(Reason),
 }
 
 /// What all the work items of a box do.
 pub(super) struct Trace {
     pub cuboid: Cuboid,
     pub taps: Vec<Tap>,
+    pub coordinates: Vec<Coordinate>,
+}
+
+/// One reading of a released name.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Coordinate {
+    pub name: ExpressionId,
+    /// How its value grows from one work item of the box to the next, beyond what is data already.
+    pub slopes: [i128; 3],
 }
 
 /// One access that a work item may make.
@@ -60,6 +87,8 @@ pub(super) enum Action {
 pub(super) enum Value {
     Integer(Integer),
     Pointer(Pointer),
+    /// An integer that is not followed. Whoever works it out gets the same.
+    AnyInteger,
     /// It is not followed, but a compiler that knows the integers might work it out.
     Foldable,
     /// It comes from a buffer or from an argument that no compiler sees.
@@ -67,10 +96,24 @@ pub(super) enum Value {
 }
 
 /// Its value is that of its form, wrapped into its type.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy)]
 pub(super) struct Integer {
     pub form: Affine,
     pub ty: IntegerType,
+    /// The latest reading of a variable through which it depends on the work item's place.
+    pub name: Option<ExpressionId>,
+}
+
+impl Integer {
+    pub fn new(form: impl Into<Affine>, ty: IntegerType) -> Self {
+        Self { form: form.into(), ty, name: None }
+    }
+}
+
+impl PartialEq for Integer {
+    fn eq(&self, other: &Self) -> bool {
+        (self.form, self.ty) == (other.form, other.ty)
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -82,9 +125,10 @@ pub(super) struct Pointer {
     pub is_indirect: bool,
 }
 
-/// Why a trace ends early.
+/// Why a trace ends early. The first two have the name to blame, once that is known.
 pub(super) enum Stop {
-    Cut(Cut),
+    Cut(Cut, Option<ExpressionId>),
+    UsesPlace(Option<ExpressionId>),
     Refused(Reason),
 }
 
@@ -105,6 +149,7 @@ pub(super) struct Tracer<'l> {
     /// Those that are followed and in scope, the innermost last.
     pub variables: Vec<(SymbolId, Value)>,
     pub taps: Vec<Tap>,
+    pub coordinates: Vec<Coordinate>,
     /// The variables whose addresses are taken.
     unfollowed: &'l FxHashSet<SymbolId>,
     /// What the current function may already have returned, depending on data.
@@ -118,27 +163,32 @@ pub(super) fn refuse<T>(why: &str) -> Traced<T> {
 }
 
 impl Launched<'_> {
-    /// Divides `whole` into boxes whose work items all do the same.
-    pub fn trace(&self, whole: Cuboid) -> Result<Vec<Trace>, Reason> {
+    pub fn divide(&self, whole: Cuboid) -> Result<Division, Failure> {
         let mut items = self.unit.used_by([self.kernel.item]);
         items.insert(self.kernel.item);
         let unfollowed = items.into_iter().flat_map(|item| self.unit.addressed_in(item)).collect();
         let mut traces = Vec::new();
+        let mut cuts = Vec::new();
         let mut untraced = Vec::from_iter(Some(whole).filter(|whole| whole.volume() > 0));
         let mut total_steps = 0;
         while let Some(cuboid) = untraced.pop() {
             let mut tracer = Tracer::new(self, cuboid, &unfollowed);
             match tracer.run_kernel() {
-                Ok(()) => traces.push(Trace { cuboid, taps: tracer.taps }),
-                Err(Stop::Cut(cut)) => untraced.extend(cuboid.split(cut)),
-                Err(Stop::Refused(why)) => return Err(why),
+                Ok(()) => traces.push(Trace { cuboid, taps: tracer.taps, coordinates: tracer.coordinates }),
+                Err(Stop::Cut(cut, name)) => {
+                    untraced.extend(cuboid.split(cut));
+                    cuts.extend(name.map(|name| (cut, name)));
+                }
+                Err(Stop::UsesPlace(Some(name))) => return Err(Failure::UsesPlace(name)),
+                Err(Stop::UsesPlace(None)) => return Err(Failure::Refused(USES_PLACE.into())),
+                Err(Stop::Refused(why)) => return Err(Failure::Refused(why)),
             }
             total_steps += tracer.steps;
             if total_steps > MAX_TOTAL_STEPS || traces.len() + untraced.len() > MAX_BOXES {
-                return Err("its work items go too many different ways".into());
+                return Err(Failure::Refused("its work items go too many different ways".into()));
             }
         }
-        Ok(traces)
+        Ok(Division { traces, cuts })
     }
 }
 
@@ -149,6 +199,7 @@ impl<'l> Tracer<'l> {
             cuboid,
             variables: Vec::new(),
             taps: Vec::new(),
+            coordinates: Vec::new(),
             unfollowed,
             early_result: None,
             steps: 0,
@@ -164,7 +215,7 @@ impl<'l> Tracer<'l> {
                 (Shape::Pointer(_), _) => {
                     Value::Pointer(Pointer { parameter, offset: 0.into(), is_indirect: false })
                 }
-                (_, Some((ty, value))) => Value::Integer(Integer { form: value.into(), ty }),
+                (_, Some((ty, value))) => Value::Integer(Integer::new(value, ty)),
                 _ => Value::Data,
             }
         };

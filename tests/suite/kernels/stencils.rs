@@ -28,7 +28,7 @@ const BORDERS: [&str; 7] = [
 ];
 
 /// What a kernel does with its `sum` before it stores it.
-const ENDINGS: [&str; 7] = [
+const ENDINGS: [&str; 14] = [
     "",
     "sum = sum > 0.1f ? sum * 0.5f : gain - sum;",
     "sum += profile[x] * gain;",
@@ -36,6 +36,14 @@ const ENDINGS: [&str; 7] = [
     "if (sum > 0.3f) return;",
     "sum = sin(sum) + exp(-fabs(sum)) + atan2(sum, gain);",
     "sum = sqrt(fabs(sum)) / (1.5f + gain * gain);",
+    // These use the work item's place as data.
+    "if (x == w / 2 && y == h / 2) sum = gain;",
+    "sum *= x > w / 2 ? 0.25f : gain;",
+    "sum += x * (gain / 4096) - sin(own * gain) / 8;",
+    "int dx = x - w / 3, dy = y - z; if (dx * dx + dy * dy < w * w / 9) sum = 0.5f * sum + gain;",
+    "if ((x + y + z + step) % 2) return;",
+    "uchar low = own; short folded = 77 * x - y; sum += (low ^ folded) * (gain / 65536);",
+    "if (x == step + 3) sum += profile[(own * 7) % w];",
 ];
 
 /// `scramble` fills a field in the first run, and leaves it to carry over into the second.

@@ -14,6 +14,10 @@ kernel void blur(global float* in, global float* out, int n) {
     XY out[y * n + x] = 0.2f * (AT(0, 0) + AT(-2, 0) + AT(2, 0) + AT(0, -2) + AT(0, 2));
 }
 kernel void placed(global float* in, global float* out, int n) { XY out[y * n + x] = AT(1, 0) + x; }
+kernel void sourced(global float* in, global float* out, int n) {
+    XY out[y * n + x] = x == n / 2 && y == n / 3 ? 100.0f : 0.5f * AT(1, 0) + 0.4f * AT(0, -1);
+}
+kernel void numbered(global float* in, global float* out, int n) { XY out[y * n + x] = AT(1, 0) + get_global_id(0); }
 kernel void weighted(global float* in, global float* out, int n) {
     XY float sum = 0;
     for (int i = -2; i <= 2; i++) sum += exp(-0.3f * i * i) * AT(i, 0);
@@ -76,7 +80,7 @@ fn fuse(nodes: &str) -> Outcome {
 fn a_producer_its_consumer_and_a_histogram_take_one_launch() {
     let count = r#"{ kernel = "count", global = ["n * n"], args = ["out", "bins"] }"#;
     let fused = fuse(&[&launch("blur", "a", "t"), &launch("blur", "t", "out"), count].join(", "));
-    assert_eq!(fused.launches, 2, "{}", fused.report);
+    assert_eq!(fused.launches, 1, "{}", fused.report);
 }
 
 #[test]
@@ -91,20 +95,39 @@ fn rounds_share_a_launch_whether_they_swap_or_copy() {
 #[test]
 fn a_kernel_that_a_patch_would_change_is_left_alone_and_the_plan_says_why() {
     for (kernel, why) in [
-        ("placed", "uses its place for more than finding its neighbours"),
+        ("numbered", "uses its place as data, other than through"),
         ("weighted", "might round its constants differently"),
         ("flipped", "`t` changes, and is not used only near"),
     ] {
         let fused = fuse(&[launch("blur", "a", "t"), launch(kernel, "t", "out")].join(", "));
-        assert!(fused.launches == 3 && fused.report.contains(why), "{}", fused.report);
+        assert!(fused.launches == 2 && fused.report.contains(why), "{}", fused.report);
     }
+}
+
+#[test]
+fn coordinates_may_be_data_and_a_point_source_is_no_border() {
+    for kernel in ["placed", "sourced"] {
+        let nodes =
+            format!(r#"{{ repeat = 200, body = [{}, {{ swap = ["a", "t"] }}] }}"#, launch(kernel, "a", "t"));
+        let fused = run(200, &nodes, Options::new());
+        assert!(fused.launches < 20, "{}", fused.report);
+        assert!(fused.contents == run(200, &nodes, Options::new().optimize(false)).contents);
+    }
+}
+
+#[test]
+fn a_loop_with_a_branch_is_told_how_to_be_fused() {
+    let branch = r#"{ if = "i == 3", body = [{ copy = { from = "t", to = "out" } }] }"#;
+    let fused =
+        fuse(&format!(r#"{{ repeat = 5, index = "i", body = [{}, {branch}] }}"#, launch("blur", "a", "t")));
+    assert!(fused.report.contains("in a loop of their own"), "{}", fused.report);
 }
 
 #[test]
 fn by_default_only_enough_work_is_fused() {
     let nodes = [launch("blur", "a", "t"), launch("blur", "t", "out")].join(", ");
     assert_eq!(run(200, &nodes, Options::new()).launches, 3);
-    assert_eq!(run(1100, &nodes, Options::new()).launches, 2);
+    assert_eq!(run(1100, &nodes, Options::new()).launches, 1);
     assert_eq!(run(1100, &nodes, Options::new().fuse_stencils(FuseStencils::Never)).launches, 3);
 }
 

@@ -1,7 +1,8 @@
 //! Generates the kernel in which each work-group loads a patch, runs a group's steps on it and stores it.
 //!
 //! Each of those is a *sweep* over a box of cells. A kernel's interior cells all run it as one fixed work
-//! item, with its integers as constants, so that the compiler folds its tests and indices away.
+//! item, with its integers as constants, so that the compiler folds its tests and indices away. Where it
+//! uses a coordinate as data, the distance from that item is added back.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
@@ -245,6 +246,10 @@ impl Code<'_> {
              it.patch_width = {patch_width}; it.patch_height = {patch_height};",
             position(Affine::index(group.extents))
         );
+        for (name, start) in AXES.iter().zip(anchor) {
+            let moved = if is_interior { format!("(long){name} - {start}") } else { "0".into() };
+            _ = write!(text, " it.moved_{name} = {moved};");
+        }
         let mut arguments = vec!["&it.item".to_owned()];
         for (parameter, argument) in launch.arguments.iter().enumerate() {
             let element =

@@ -14,7 +14,7 @@ use crate::clc::Reason;
 use crate::clc::stencil::Point;
 use crate::graph::{Access, Argument, Mode, Pattern};
 use crate::plan::cost::{self, Evidence, KernelTime};
-use crate::plan::ir::{Directives, Loop, NodeRange, Rewriter, Work, WorkId, WorkOp, ids};
+use crate::plan::ir::{Directives, Item, Loop, NodeRange, Region, Rewriter, Work, WorkId, WorkOp, ids};
 use crate::plan::optimize::context::Optimizer;
 use crate::plan::optimize::counter;
 use crate::plan::optimize::home::{Home, is_generated};
@@ -44,6 +44,21 @@ pub(super) struct Fusion {
 pub(super) fn is_large(optimizer: &Optimizer<'_>, work: &Work, id: WorkId, times: i64) -> bool {
     let launch = work.node(id).launch().filter(|_| !is_generated(work, id));
     launch.is_some_and(|launch| is_worthwhile(optimizer, (launch.work_items() as i64).saturating_mul(times)))
+}
+
+fn reads_neighbours(work: &Work, id: WorkId) -> bool {
+    work.accesses(id).iter().any(|it| matches!(it.pattern(), Some(Pattern::Halo(_))))
+}
+
+/// Whether a node of a region reads its neighbours, outside any loop within it.
+fn has_stencil(work: &Work, region: &Region) -> bool {
+    region.items().iter().any(|item| match item {
+        Item::Block(nodes) => ids(nodes).any(|id| reads_neighbours(work, id)),
+        Item::Control(id) => {
+            let node = work.node(*id);
+            !matches!(node.op, WorkOp::Loop(_)) && node.regions().any(|inner| has_stencil(work, inner))
+        }
+    })
 }
 
 fn is_worthwhile(optimizer: &Optimizer<'_>, work: i64) -> bool {
@@ -111,11 +126,14 @@ impl Fusion {
     ) -> Result<Option<Self>, Reason> {
         let is_counted = !found.is_while() && !work.varies_in_run(&found.rounds);
         let rounds = found.rounds.count(&work.param_values()).map_or(0, |rounds| rounds.min(1 << 32) as i64);
-        let Some(body) =
-            found.body.as_block().filter(|body| is_counted && rounds > 1 && body.len() <= MAX_STEPS)
-        else {
-            return Ok(None);
+        let Some(body) = found.body.as_block().filter(|body| is_counted && body.len() <= MAX_STEPS) else {
+            let why = "it is no `repeat` of up to 16 kernels, copies and swaps, with no branch or `value()`; \
+                       put such steps in a loop of their own";
+            return if has_stencil(work, &found.body) { Err(why.into()) } else { Ok(None) };
         };
+        if rounds <= 1 {
+            return Ok(None);
+        }
         let nodes: Vec<_> = ids(&body).collect();
         if !nodes.iter().any(|&id| is_large(optimizer, work, id, rounds * nodes.len() as i64)) {
             return Ok(None);
@@ -147,9 +165,7 @@ impl Fusion {
             let step = match Step::new(optimizer, work, id, &grids) {
                 Ok(step) => step,
                 Err(why) => {
-                    let reads_neighbours =
-                        work.accesses(id).iter().any(|it| matches!(it.pattern(), Some(Pattern::Halo(_))));
-                    if reads_neighbours {
+                    if reads_neighbours(work, id) {
                         optimizer.notes.say(work, id, format!("not fused as a stencil: {why}"));
                     }
                     continue;

@@ -9,6 +9,8 @@ typedef struct {
     local char* cells[CLFLOW_MOST_PARAMETERS];
     // The index of that cell in the grid.
     int own;
+    // How far the cell really is from the one that the kernel is told of. In the interior, that is one fixed cell.
+    long moved_x, moved_y, moved_z;
     // The extents of the grid, and the first two of a patch.
     int width, height, depth, patch_width, patch_height;
 } clflow_stencil_item;
@@ -17,6 +19,12 @@ typedef struct {
 #define CLFLOW_FIELD(parameter) ((global void*)((ulong)((parameter) + 1) << 40))
 #define CLFLOW_CELL(type, parameter, element) \
     (*(local type*)clflow_cell((const clflow_stencil_item*)clflow_it, parameter, sizeof(type), (ulong)&element))
+#define CLFLOW_COORDINATE(type, value, x, y, z) \
+    ((type)((ulong)value + clflow_moved((const clflow_stencil_item*)clflow_it, x, y, z)))
+
+CLFLOW_INLINE ulong clflow_moved(const clflow_stencil_item* it, ulong slope_x, ulong slope_y, ulong slope_z) {
+    return slope_x * it->moved_x + slope_y * it->moved_y + slope_z * it->moved_z;
+}
 
 // Takes the shortest way along one axis out of `*distance`, which stays positive.
 CLFLOW_INLINE int clflow_along(uint* distance, uint extent) {
