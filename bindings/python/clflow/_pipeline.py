@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 
 DeviceMemory: TypeAlias = "pyopencl.array.Array | pyopencl.Buffer"
 Value: TypeAlias = "ArrayLike | DeviceMemory | Callable[[NDArray[Any]], object]"
+Item: TypeAlias = "dict[str, Value]"
 Results: TypeAlias = "dict[str, NDArray[Any]]"
 
 # One frame goes up, one computes and one comes down, while the caller takes a fourth.
@@ -99,44 +101,52 @@ class Pipeline:
         item's params are for its frame alone. Without `copy`, the outputs are views of pinned memory, which
         hold their frame only until the next is asked for. The pipeline is in use until the iterator has
         ended or is closed.
+
+        If `items` raises or an item is refused, the error comes after every earlier frame.
         """
-        remaining = iter(items)
+        remaining = map(_by_name, items)
         first = next(remaining, None)
         while first is not None:
             first = yield from self._frames_of_one_size(first, remaining, depth, copy)
 
     def _frames_of_one_size(
-        self, first: Mapping[str, Value], rest: Iterator[Mapping[str, Value]], depth: int, copy: bool
-    ) -> Generator[Results, None, Mapping[str, Value] | None]:
+        self, first: Item, rest: Iterator[Item], depth: int, copy: bool
+    ) -> Generator[Results, None, Item | None]:
         """Returns the first item that needs other sizes, if there is one."""
-        frames = self._open_frames(first, depth)
-        try:
-            misfit = None
-            in_flight = 0
-            for item in itertools.chain([first], rest):
-                if not self._send(frames, item):
-                    misfit = item
+        items = itertools.chain([first], rest)
+        in_flight = 0
+        with contextlib.closing(self._open_frames(first, depth)) as frames:
+            while True:
+                try:
+                    item = next(items, None)
+                    is_sent = item is not None and self._send(frames, item)
+                except Exception:
+                    yield from self._drain(frames, copy)
+                    raise
+                if not is_sent:
                     break
                 in_flight += 1
                 if in_flight == depth and (results := self._take(frames, copy)) is not None:
                     in_flight -= 1
                     yield results
-            if misfit is first:
+            if item is first:
                 raise ArgumentError("the arrays of one frame disagree about their sizes")
-            frames.end()
-            while (results := self._take(frames, copy)) is not None:
-                yield results
-            return misfit
-        finally:
-            frames.close()
+            yield from self._drain(frames, copy)
+            return item
+
+    def _drain(self, frames: _clflow.Frames, copy: bool) -> Iterator[Results]:
+        """Ends the frames, and yields those that are in flight."""
+        frames.end()
+        while (results := self._take(frames, copy)) is not None:
+            yield results
 
     @checked
-    def _open_frames(self, first: Mapping[str, Value], depth: int) -> _clflow.Frames:
-        return self._native.frames(depth, _by_name(first))
+    def _open_frames(self, first: Item, depth: int) -> _clflow.Frames:
+        return self._native.frames(depth, first)
 
     @checked
-    def _send(self, frames: _clflow.Frames, item: Mapping[str, Value]) -> bool:
-        return frames.send(_by_name(item))
+    def _send(self, frames: _clflow.Frames, item: Item) -> bool:
+        return frames.send(item)
 
     @checked
     def _take(self, frames: _clflow.Frames, copy: bool) -> Results | None:
@@ -276,7 +286,7 @@ def profile_of(native: _clflow.Profile | None) -> Profile:
     return Profile(native)
 
 
-def _by_name(item: Mapping[str, Value]) -> dict[str, Value]:
+def _by_name(item: Mapping[str, Value]) -> Item:
     if not isinstance(item, Mapping):
         raise ArgumentError(f"a frame is a dict of values by name, not {type(item).__name__}")
     return dict(item)

@@ -1,7 +1,7 @@
 """Frames as an iterator."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -63,4 +63,32 @@ def test_an_exception_of_the_source_is_its_own() -> None:
     with pytest.raises(ValueError, match="camera") as caught:
         list(pipeline.frames(source()))
     assert not isinstance(caught.value, clflow.Error)
+    assert pipeline.run(x=[4])["y"] == 8
+
+
+@pytest.mark.parametrize("sizes", [[1] * 6, [1, 2, 3], [1, 1, 1, 2, 2, 2]])
+@pytest.mark.parametrize(
+    ("make_last", "error"),
+    [
+        (lambda: 1 / 0, ZeroDivisionError),
+        (lambda: None, clflow.ArgumentError),
+        (lambda: {"x": ["text"]}, clflow.ArgumentError),
+        (lambda: {"gian": 1}, clflow.GraphError),
+        (lambda: {"x": lambda x: 1 / 0}, clflow.RunError),
+    ],
+)
+def test_a_failure_of_the_source_comes_after_the_frames_before_it(
+    sizes: list[int], make_last: Callable[[], Any], error: type[Exception]
+) -> None:
+    def source() -> Iterator[dict[str, Any]]:
+        for index, size in enumerate(sizes):
+            yield {"x": [index] * size}
+        yield make_last()
+
+    pipeline = scaler().compile()
+    frames = pipeline.frames(source())
+    for index, size in enumerate(sizes):
+        assert next(frames)["y"].tolist() == [2 * index] * size
+    with pytest.raises(error):
+        next(frames)
     assert pipeline.run(x=[4])["y"] == 8
