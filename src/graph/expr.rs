@@ -124,6 +124,8 @@ methods! {
     max Binary::Max;
     /// The next multiple of `other` at or above `self`.
     round_up Binary::RoundUp;
+    /// `self` to the power `other`.
+    pow Binary::Power;
 }
 
 impl Expr {

@@ -99,11 +99,53 @@ def _operator(sign: str, *, reflected: bool = False) -> Callable[[Expr, Supports
     return apply
 
 
+def _comparison(sign: str) -> Callable[[Expr, SupportsFloat | Expr], Expr]:
+    @checked
+    def compare(self: Expr, other: SupportsFloat | Expr) -> Expr:
+        return _Condition(Operand.binary(sign, self._operand, scalar(other)))
+
+    return compare
+
+
+def _connective(sign: str, *, reflected: bool = False) -> Callable[[Expr, bool | Expr], Expr]:
+    def join(self: Expr, other: bool | Expr) -> Expr:
+        left, right = (other, self) if reflected else (self, other)
+        if not all(isinstance(side, (_Condition, bool)) for side in (left, right)):
+            raise ArgumentError(
+                f"`{sign}` joins conditions, as in `(i > 0) {sign} (flag != 0)`, and does not work on bits; "
+                "to test a bit, write `(i >> bit) % 2 == 1`"
+            )
+        return _Condition(Operand.binary(sign, scalar(left), scalar(right)))
+
+    return join
+
+
+@checked
+def _shift_left(value: Any, bits: Any) -> Expr:
+    product: Expr = value * _power_of_two(bits)
+    return product
+
+
+@checked
+def _shift_right(value: Any, bits: Any) -> Expr:
+    divisor = _power_of_two(bits)
+    # A division that leaves a remainder goes through a float, which would round a large integer.
+    multiple: Expr = value - value % divisor
+    return multiple // divisor
+
+
+def _power_of_two(bits: SupportsIndex | Expr) -> Expr:
+    if not isinstance(bits, Expr) and operator.index(bits) < 0:
+        raise ArgumentError(f"a shift cannot be by {bits} bits")
+    return Expr(Operand.binary("**", 2, scalar(bits)))
+
+
 class Expr(Argument):
     """A number that is worked out when a node runs: a param, a shape name, a loop's index, a buffer's
     `value`, or arithmetic on those.
 
-    It has `+ - * / // %` and the comparisons. Join conditions with `&` and `|`. Integers stay exact.
+    It has `+ - * / // % ** << >>`, `abs` and the comparisons. Integers stay exact. `&` and `|` join
+    comparisons, and do not work on bits.
     """
 
     __slots__ = ()
@@ -116,16 +158,36 @@ class Expr(Argument):
     __truediv__, __rtruediv__ = _operator("/"), _operator("/", reflected=True)
     __floordiv__, __rfloordiv__ = _operator("//"), _operator("//", reflected=True)
     __mod__, __rmod__ = _operator("%"), _operator("%", reflected=True)
-    __lt__, __le__ = _operator("<"), _operator("<=")
-    __gt__, __ge__ = _operator(">"), _operator(">=")
-    __eq__, __ne__ = _operator("=="), _operator("!=")  # type: ignore[assignment]
-    __and__, __or__ = _operator("&"), _operator("|")
+    __pow__, __rpow__ = _operator("**"), _operator("**", reflected=True)
+    __lt__, __le__ = _comparison("<"), _comparison("<=")
+    __gt__, __ge__ = _comparison(">"), _comparison(">=")
+    __eq__, __ne__ = _comparison("=="), _comparison("!=")  # type: ignore[assignment]
+    __and__, __rand__ = _connective("&"), _connective("&", reflected=True)
+    __or__, __ror__ = _connective("|"), _connective("|", reflected=True)
+
+    def __lshift__(self, bits: SupportsIndex | Expr) -> Expr:
+        return _shift_left(self, bits)
+
+    def __rlshift__(self, value: SupportsIndex) -> Expr:
+        return _shift_left(value, self)
+
+    def __rshift__(self, bits: SupportsIndex | Expr) -> Expr:
+        return _shift_right(self, bits)
+
+    def __rrshift__(self, value: SupportsIndex) -> Expr:
+        return _shift_right(value, self)
 
     def __neg__(self) -> Expr:
         return self * -1
 
+    def __abs__(self) -> Expr:
+        return self.max(0 - self)
+
     def __bool__(self) -> bool:
-        raise ArgumentError("an expression has no value until a run; use `graph.when`, `&` or `|`")
+        raise ArgumentError(
+            "an expression has no value until a run; use `graph.when` for `if`, `&` and `|` for `and` and `or`, "
+            "and `a.max(b)` and `a.min(b)` for `max` and `min`"
+        )
 
     @checked
     def min(self, other: SupportsFloat | Expr) -> Expr:
@@ -141,6 +203,12 @@ class Expr(Argument):
     def round_up(self, multiple: SupportsFloat | Expr) -> Expr:
         """The next multiple of `multiple` at or above it, as a global size must be of a local one."""
         return Expr(Operand.binary("round_up", self._operand, scalar(multiple)))
+
+
+class _Condition(Expr):
+    """A comparison, or several that are joined. Its value is 1 or 0."""
+
+    __slots__ = ()
 
 
 class Access(Argument):

@@ -219,6 +219,7 @@ impl Operand {
             "/" => left / right,
             "//" => (left / right).floor(),
             "%" => left % right,
+            "**" => left.pow(right),
             "<" => left.less_than(right),
             "<=" => left.at_most(right),
             "==" => left.equals(right),

@@ -1,10 +1,12 @@
 """Declaring graphs, and running them."""
 
 import copy
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pytest
 from numpy.testing import assert_array_equal
 from numpy.typing import NDArray
 from support import KERNELS, ROOT, scaler
@@ -57,6 +59,33 @@ def test_sizes_ranges_and_scalars_may_be_expressions() -> None:
     graph.copy(x.read(1), y, at=n // 2)
     graph.fill(y.overwrite(0, 1), 10 * n)
     assert_array_equal(graph.compile().run(x=[1, 2, 3, 4])["y"], [40, -1, 2, 3, 4, -1])
+
+
+@pytest.mark.parametrize(("a", "b"), [(13, 2), (-13, 3), (0, 0), (2**60 + 7, 1)])
+@pytest.mark.parametrize(
+    "formula",
+    [
+        lambda a, b: a**b,
+        lambda a, b: 3**b,
+        lambda a, b: a << b,
+        lambda a, b: 5 << b,
+        lambda a, b: a >> b,
+        lambda a, b: a >> 2,
+        lambda a, b: -99 >> b,
+        lambda a, b: abs(a),
+        lambda a, b: abs(b - 2.5),
+        lambda a, b: ((a > 0) & (b > 1)) | (a == 0),
+        lambda a, b: True & (a > 0),
+    ],
+)
+def test_an_expression_has_the_value_that_python_gives(
+    formula: Callable[[Any, Any], Any], a: int, b: int
+) -> None:
+    seen: list[float] = []
+    graph = clflow.Graph()
+    graph.host(seen.append, formula(graph.param("a", a), graph.data("b", [b]).value()))
+    graph.compile().run()
+    assert seen == [formula(a, b)]
 
 
 def test_a_name_that_no_input_has_is_given_as_a_keyword() -> None:
