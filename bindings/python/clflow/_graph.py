@@ -242,7 +242,8 @@ class Graph:
     ) -> Node:
         """Calls `function` on any thread, with a NumPy view for each access and a number for each expression.
 
-        It gives its results by writing into the views. A bare buffer counts as `read_write`.
+        It gives its results by writing into the views, so returning any other array is an error. A bare buffer
+        counts as `read_write`.
         """
         arguments = [host_argument(value, self._parse) for value in args]
         return Node(

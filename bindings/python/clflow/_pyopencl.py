@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from . import _returned
 from ._errors import ArgumentError, Error
 
 if TYPE_CHECKING:
@@ -92,6 +93,7 @@ def foreign(function: Callable[..., object]) -> Callable[..., object]:
             for memory, dtype, shape in memories
         ]
         result = function(queue, *arrays, *numbers)
+        _returned.check(result, arrays)
         return result if is_event(result) else None
 
     return call

@@ -7,6 +7,7 @@ use clflow::opencl::{Event, Foreign};
 use clflow::run::Stats;
 use pyo3::ffi;
 use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
 use pyo3::types::PyTuple;
 
 use crate::arrays::{self, Form, Lent};
@@ -86,13 +87,24 @@ pub fn call_with_views(py: Python<'_>, function: &Py<PyAny>, values: Vec<HostVal
         HostValue::Scalar(number) => number_to_python(py, *number),
     };
     let arguments = PyTuple::new(py, values.iter().map(convert).collect::<PyResult<Vec<_>>>()?)?;
-    let result = call(function, &arguments).map(drop);
+    let result = call(function, &arguments).and_then(|returned| check_returned(&returned, &arguments));
     for (value, view) in values.iter().zip(&arguments) {
         if let HostValue::Array(lent) = value {
             lent.take_back(&view)?;
         }
     }
     result
+}
+
+/// Refuses a value that shows the function's results to be lost, such as an array of its own.
+fn check_returned(returned: &Bound<'_, PyAny>, arguments: &Bound<'_, PyTuple>) -> PyResult<()> {
+    static CHECK: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+    if returned.is_none() {
+        return Ok(());
+    }
+    let py = returned.py();
+    let check = CHECK.import(py, "clflow._returned", "check")?;
+    call(check.as_unbound(), &(returned, arguments).into_pyobject(py)?).map(drop)
 }
 
 /// A host function of a graph.

@@ -67,6 +67,55 @@ def test_an_exception_is_the_cause_and_the_next_run_goes_ahead(where: str) -> No
     assert pipeline.run()["x"] == 0
 
 
+CALLERS = ["host", "library call", "filler", "stream's host", "stream's library call", "stream's filler"]
+
+
+def call_as(caller: str, function: Callable[[Any], object]) -> None:
+    """Has clflow call `function` once, with an array that it may write."""
+    graph = clflow.Graph()
+    x = graph.output("x", np.float32, 4)
+    with clflow.Runtime().stream() as stream:
+        y = stream.buffer("y", np.float32, 4)
+        calls: dict[str, Callable[[], object]] = {
+            "host": lambda: (graph.host(function, x), graph.compile().run()),
+            "library call": lambda: (graph.foreign(lambda _, x: function(x), x), graph.compile().run()),
+            "filler": lambda: graph.compile().run(x=function),
+            "stream's host": lambda: stream.host(function, y),
+            "stream's library call": lambda: stream.foreign(lambda _, y: function(y), y),
+            "stream's filler": lambda: stream.set(y, function),
+        }
+        calls[caller]()
+
+
+async def fill_later(x: Any) -> None:
+    x.fill(1)
+
+
+@pytest.mark.parametrize("caller", CALLERS)
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda x: x.copy(), "none of its arguments"),
+        (lambda x: np.ones(4), "none of its arguments"),
+        (fill_later, "not `async def`"),
+    ],
+)
+def test_a_result_that_would_be_lost_is_an_error(
+    caller: str, function: Callable[[Any], object], message: str
+) -> None:
+    with pytest.raises(clflow.RunError, match=message):
+        call_as(caller, function)
+
+
+@pytest.mark.parametrize("caller", CALLERS)
+def test_a_function_may_return_a_view_or_what_is_no_array(caller: str) -> None:
+    call_as(caller, lambda x: x)
+    call_as(caller, lambda x: x[1:].reshape(3, 1))
+    call_as(caller, lambda x: x[:0])
+    call_as(caller, lambda x: np.float32(1))
+    call_as(caller, lambda x: [1, 2])
+
+
 def test_exiting_in_a_host_function_is_not_a_failure() -> None:
     def leave() -> None:
         raise SystemExit(3)
