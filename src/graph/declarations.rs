@@ -190,6 +190,7 @@ static NO_OPTIONS: NodeOptions = NodeOptions {
     saves_to: None,
     scalars: Vec::new(),
     ranges: Vec::new(),
+    ranged_accesses: Vec::new(),
 };
 
 impl Node {

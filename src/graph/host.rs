@@ -99,6 +99,19 @@ impl<'a> HostCall<'a> {
         Ok(all)
     }
 
+    /// For every argument in order, whether it is an access whose range is computed by the run or was given
+    /// to [`host_call`](super::Builder::host_call). Such a range may happen to cover the whole buffer.
+    pub fn has_ranges(&self) -> Vec<bool> {
+        let options = self.graph.node(self.node).options();
+        let is_computed = |access| options.ranges.iter().any(|range| range.access == access);
+        let has_range = |access| options.ranged_accesses.contains(&access) || is_computed(access);
+        let mut all: Vec<_> = (0..self.graph.accesses(self.node).len()).map(has_range).collect();
+        for (position, _) in &options.scalars {
+            all.insert(*position, false);
+        }
+        all
+    }
+
     fn raw(&self, access: usize) -> *mut [u8] {
         let size = self.graph.buffer(self.graph.accesses(self.node)[access].buffer).ty.size();
         let located = &self.located[access];

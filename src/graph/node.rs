@@ -191,6 +191,8 @@ pub(crate) struct NodeOptions {
     pub scalars: Vec<(usize, Term)>,
     /// The ranges of its accesses that only a run can tell.
     pub ranges: Vec<ComputedRange>,
+    /// The accesses of a function that were declared with a range, even one that covers the whole buffer.
+    pub ranged_accesses: Vec<usize>,
 }
 
 /// How deep loops, branches and subgraphs can nest.

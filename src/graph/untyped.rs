@@ -62,6 +62,11 @@ impl BufferUse {
         self.buffer
     }
 
+    /// Whether it was given a [range](Self::with_range), even one that covers the whole buffer.
+    pub fn has_range(self) -> bool {
+        self.access.end != Access::TO_THE_END
+    }
+
     /// What is done with it.
     pub fn mode(self) -> Mode {
         self.access.mode
@@ -275,6 +280,20 @@ impl Builder<'_> {
         let node = self.0.add_node(name, Op::Foreign(function));
         arguments(self);
         node
+    }
+
+    /// Gives the last node, which is a function, an access.
+    pub(crate) fn function_access(&mut self, used: BufferUse) {
+        if used.has_range() {
+            self.note_next_access_is_ranged();
+        }
+        self.access(used);
+    }
+
+    pub(super) fn note_next_access_is_ranged(&mut self) {
+        let node = self.0.last_node();
+        let access = self.0.accesses(node).len();
+        self.options(node).ranged_accesses.push(access);
     }
 
     pub(crate) fn host_scalar(&mut self, value: Term) {

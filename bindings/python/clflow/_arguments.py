@@ -225,7 +225,8 @@ class Buffer(Argument):
     """A buffer, image or tile of the graph or stream that made it.
 
     Passed bare to a graph's kernel, its use is read from the kernel's text. Its methods say so outright.
-    They cover the elements from `start` up to `stop`, counted flat, and take these keywords:
+    They cover the elements from `start` up to `stop`, counted flat. With either of those, a host
+    function gets a flat view, and with neither, one of the buffer's shape. They take these keywords:
 
     element: promises that each work item touches only the element at its own global index.
     halo: promises that each work item reads at most this many rows from its own.

@@ -132,11 +132,11 @@ impl Form {
         Self { ty: buffer.element_type(), shape: buffer.shape().to_vec() }
     }
 
-    /// The bytes of an access have the buffer's shape if they are all of it, and are otherwise flat.
-    pub fn lend(self, bytes: Bytes<'_>) -> Lent {
+    /// The bytes of an access are flat if it has a range, even one that covers all of the buffer.
+    pub fn lend(self, bytes: Bytes<'_>, has_range: bool) -> Lent {
         let Self { ty, shape } = self;
         let shape_of = |bytes: &[u8]| match bytes.len() / ty.size() {
-            len if len == shape.iter().product::<usize>() => shape,
+            len if !has_range && len == shape.iter().product::<usize>() => shape,
             len => vec![len],
         };
         match bytes {

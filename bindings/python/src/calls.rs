@@ -110,12 +110,17 @@ fn check_returned(returned: &Bound<'_, PyAny>, arguments: &Bound<'_, PyTuple>) -
 /// A host function of a graph.
 pub fn host(function: Py<PyAny>) -> impl Fn(&mut HostCall<'_>) -> HostResult + Send + Sync {
     move |call| {
-        let convert = |view| match view {
-            HostView::Read(info, bytes) => HostValue::Array(Form::of(info).lend(Bytes::Read(bytes))),
-            HostView::Write(info, bytes) => HostValue::Array(Form::of(info).lend(Bytes::Write(bytes))),
+        let convert = |(view, has_range)| match view {
+            HostView::Read(info, bytes) => {
+                HostValue::Array(Form::of(info).lend(Bytes::Read(bytes), has_range))
+            }
+            HostView::Write(info, bytes) => {
+                HostValue::Array(Form::of(info).lend(Bytes::Write(bytes), has_range))
+            }
             HostView::Scalar(number) => HostValue::Scalar(number),
         };
-        let values = call.views()?.into_iter().map(convert).collect();
+        let has_ranges = call.has_ranges();
+        let values = call.views()?.into_iter().zip(has_ranges).map(convert).collect();
         attached(|py| call_with_views(py, &function, values))
     }
 }

@@ -188,11 +188,15 @@ impl Stream {
 
     fn host(&self, py: Python<'_>, name: &str, function: Py<PyAny>, accesses: Vec<FixedUse>) -> PyResult<()> {
         let uses = uses(accesses);
-        let forms = uses.iter().map(|used| self.form(used.buffer())).collect::<PyResult<Vec<_>>>()?;
+        let describe = |used: &BufferUse| Ok((self.form(used.buffer())?, used.has_range()));
+        let forms = uses.iter().map(describe).collect::<PyResult<Vec<_>>>()?;
         self.enqueue(py, |stream| {
             stream.host(name, &uses[..], move |bytes| {
-                let values =
-                    forms.into_iter().zip(bytes).map(|(form, bytes)| HostValue::Array(form.lend(bytes)));
+                let lent = forms
+                    .into_iter()
+                    .zip(bytes)
+                    .map(|((form, has_range), bytes)| form.lend(bytes, has_range));
+                let values = lent.map(HostValue::Array);
                 calls::attached(|py| calls::call_with_views(py, &function, values.collect()))
             })
         })
@@ -260,7 +264,7 @@ impl Stream {
     fn get<'py>(&self, py: Python<'py>, source: FixedUse, copy: bool) -> PyResult<Bound<'py, PyAny>> {
         let form = self.form(source.0.buffer())?;
         let read = move |stream: &mut clflow::Stream| {
-            stream.get_bytes(source.0).map(|it| form.lend(Bytes::Read(it)))
+            stream.get_bytes(source.0).map(|it| form.lend(Bytes::Read(it), source.0.has_range()))
         };
         let (_stream, contents) = self.wait_with(py, read)?;
         contents.to_python(py, copy)
@@ -273,7 +277,7 @@ impl Stream {
         if value.is_callable() {
             let filler = value.clone().unbind();
             self.wait_with(py, move |it| {
-                values::fill(&filler, form.lend(Bytes::Write(it.get_bytes_mut(target)?)))
+                values::fill(&filler, form.lend(Bytes::Write(it.get_bytes_mut(target)?), target.has_range()))
             })?;
             return Ok(());
         }

@@ -113,6 +113,62 @@ def test_a_host_function_gets_shapes_ranges_and_modes() -> None:
     assert seen == [((4, 6), False), ((3,), False), ((2, 3), True)]
 
 
+@pytest.mark.parametrize("is_subgraph", [False, True])
+def test_a_range_is_flat_even_if_it_is_the_whole_buffer(is_subgraph: bool) -> None:
+    shapes: list[object] = []
+    graph = clflow.Graph()
+    x, count = graph.data("x", GRID), graph.data("count", [GRID.size])
+    views = [x.read(0, count.value()), x.read(), x.read(0, GRID.size), x.read(0)]
+    graph.host(lambda _, *views: shapes.extend(view.shape for view in views), 7, *views)
+    if is_subgraph:
+        inner, graph = graph, clflow.Graph()
+        graph.subgraph(inner)
+    graph.compile().run()
+    assert shapes == [(24,), (4, 6), (24,), (24,)]
+
+
+def test_a_range_that_follows_a_name_is_flat_at_every_size() -> None:
+    shapes: list[object] = []
+    graph = clflow.Graph()
+    graph.host(lambda x: shapes.append(x.shape), graph.input("x", "f4", ("h", 6)).read(0, "6 * min(h, 2)"))
+    pipeline = graph.compile()
+    for rows in (1, 2, 3):
+        pipeline.run(x=GRID[:rows])
+    assert shapes == [(6,), (12,), (12,)]
+
+
+def test_a_computed_range_in_a_file_is_flat() -> None:
+    shapes: list[object] = []
+    text = """
+        buffers.x = { type = "f32", shape = [4, 6] }
+        buffers.count = { type = "i32", shape = [1], input = true }
+        nodes = [{ host = "look", args = [{ read = "x", range = [0, "value(count)"] }] }]
+    """
+    pipeline = clflow.loads(text, hosts={"look": lambda x: shapes.append(x.shape)}).compile()
+    for count in (6, 24):
+        pipeline.run(count=[count])
+    assert shapes == [(6,), (24,)]
+
+
+def test_a_range_is_flat_on_a_stream() -> None:
+    shapes: list[object] = []
+    with clflow.Runtime().stream() as stream:
+        x = stream.data("x", GRID)
+        stream.host(lambda *views: shapes.extend(view.shape for view in views), x.read(0), x.read())
+        stream.set(x.overwrite(0), lambda view: shapes.append(view.shape))
+        assert (stream.get(x.read(0)).shape, stream.get(x.read()).shape) == ((24,), (4, 6))
+    assert shapes == [(24,), (4, 6), (24,)]
+
+
+def test_a_library_call_gets_the_whole_buffer_whatever_the_range() -> None:
+    shapes: list[object] = []
+    graph = clflow.Graph()
+    x = graph.data("x", GRID)
+    graph.foreign(lambda _, *arrays: shapes.extend(it.shape for it in arrays), x.read(0, 6), x.read(0))
+    graph.compile().run()
+    assert shapes == [(4, 6), (4, 6)]
+
+
 def test_views_outlive_their_pipeline() -> None:
     kept: list[NDArray[Any]] = []
     graph = clflow.Graph()

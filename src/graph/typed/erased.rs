@@ -111,8 +111,9 @@ impl Builder<'_> {
     pub(super) fn function_arguments(&mut self, args: Vec<Arg>) {
         for arg in args {
             match arg {
-                Arg::Buffer(used) => self.access(used),
+                Arg::Buffer(used) => self.function_access(used),
                 Arg::Between(used, start, end) => {
+                    self.note_next_access_is_ranged();
                     self.access(used);
                     self.narrow_last(start, end);
                 }

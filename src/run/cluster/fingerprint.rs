@@ -137,6 +137,7 @@ impl Digest {
                 function,
                 scalars,
                 ranges,
+                ranged_accesses: _,
                 saves_to: _,
             }) = node.options.as_deref()
             {
