@@ -37,4 +37,5 @@ pub use signature::{Parameter, ParameterKind, Signature};
 pub use site::Site;
 pub use source::Source;
 pub(crate) use source::SourceFile;
-pub(crate) use suggest::did_you_mean;
+#[doc(hidden)]
+pub use suggest::did_you_mean;

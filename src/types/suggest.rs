@@ -1,7 +1,7 @@
 //! Finds the name that a user probably meant.
 
 /// Returns "; did you mean `x`?" for the known name nearest to `typed`, or nothing if none is near.
-pub(crate) fn did_you_mean<S: AsRef<str>>(typed: &str, known: impl IntoIterator<Item = S>) -> String {
+pub fn did_you_mean<S: AsRef<str>>(typed: &str, known: impl IntoIterator<Item = S>) -> String {
     let typed = typed.to_lowercase();
     let tolerance = (typed.chars().count() / 3).clamp(1, 8);
     known

@@ -12,6 +12,16 @@ use pyo3::prelude::*;
 use crate::operand::{BufferId, NodeId};
 use crate::process::{self, ProcessBound};
 
+/// The advice in the library's messages that names Rust's API, and what Python says instead.
+const PYTHON_ADVICE: [(&str, &str); 2] = [
+    ("`Graph::size`", "`graph.size`"),
+    ("a value from `set_size`", "a value as a keyword of `run` or `set`"),
+];
+
+fn in_python_terms(error: &impl Display) -> String {
+    PYTHON_ADVICE.iter().fold(error.to_string(), |message, (rust, python)| message.replace(rust, python))
+}
+
 /// A mistake in a graph, for the package to find the line that declared its subject.
 #[pyclass(frozen, module = "clflow._clflow")]
 pub struct Mistake(pub GraphError);
@@ -19,7 +29,7 @@ pub struct Mistake(pub GraphError);
 #[pymethods]
 impl Mistake {
     fn __str__(&self) -> String {
-        self.0.to_string()
+        in_python_terms(&self.0)
     }
 
     fn subject<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyAny>>> {
@@ -81,12 +91,12 @@ pub fn argument(message: impl Display) -> PyErr {
 }
 
 pub fn graph(error: GraphError) -> PyErr {
-    with_arguments("GraphError", (error.to_string(), None::<&str>, None::<usize>, Mistake(error)))
+    with_arguments("GraphError", (in_python_terms(&error), None::<&str>, None::<usize>, Mistake(error)))
 }
 
 pub fn file(error: FileError) -> PyErr {
     let path = error.path().to_string_lossy().into_owned();
-    with_arguments("GraphError", (error.to_string(), path, error.line()))
+    with_arguments("GraphError", (in_python_terms(&error), path, error.line()))
 }
 
 pub fn driver(error: opencl::Error) -> PyErr {

@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use clflow::graph::{BufferId, HostError};
+use clflow::graph::{BufferId, BufferInfo, HostError, Mistake};
 use clflow::run::Frame;
-use clflow::{ElementType, Graph, Number, Param, Pipeline};
+use clflow::{ElementType, Graph, GraphError, Number, Param, Pipeline};
 use numpy::PyUntypedArray;
 use parking_lot::Mutex;
 use pyo3::prelude::*;
@@ -88,7 +88,7 @@ impl Names {
     }
 
     pub fn buffer(&self, name: &str) -> PyResult<Named> {
-        match self.slot(name)? {
+        match self.slot(name).map_err(error::graph)? {
             Slot::Buffer(buffer) => Ok(buffer),
             _ => Err(error::argument(format!("`{name}` is a number, not a buffer"))),
         }
@@ -99,7 +99,7 @@ impl Names {
         for (name, value) in given {
             let name: &str = name.extract()?;
             let refusal = |why: PyErr| error::argument(format!("`{name}`: {}", why.value(given.py())));
-            let value = match self.slot(name)? {
+            let value = match self.slot(name).map_err(|_| self.unknown_keyword(name))? {
                 Slot::Buffer(buffer) if value.is_callable() => Value::Filler(buffer, value.unbind()),
                 Slot::Buffer(buffer)
                     if !value.is_instance_of::<PyUntypedArray>() && DeviceArray::is(&value)? =>
@@ -117,7 +117,7 @@ impl Names {
         Ok(Values(values))
     }
 
-    fn slot(&self, name: &str) -> PyResult<Slot> {
+    fn slot(&self, name: &str) -> Result<Slot, GraphError> {
         if let Some(&slot) = self.known.lock().get(name) {
             return Ok(slot);
         }
@@ -126,25 +126,24 @@ impl Names {
         Ok(slot)
     }
 
-    fn find(&self, name: &str) -> PyResult<Slot> {
+    /// The error is that there is no such buffer.
+    fn find(&self, name: &str) -> Result<Slot, GraphError> {
         if self.graph.sizes().iter().any(|(size, _)| size == name) {
             return Ok(Slot::Size);
         }
-        let no_param = match self.graph.param_info(name) {
-            Ok(info) => return Ok(Slot::Param(info.param)),
-            Err(no_param) => no_param,
-        };
-        match self.graph.buffer_info(name) {
-            Ok(info) => Ok(Slot::Buffer(Named { id: info.id(), ty: info.element_type() })),
-            // Only one of the two may have a near name to suggest.
-            Err(_) if has_hint(&no_param) => Err(error::graph(no_param)),
-            Err(no_buffer) => Err(error::graph(no_buffer)),
+        if let Ok(info) = self.graph.param_info(name) {
+            return Ok(Slot::Param(info.param));
         }
+        let info = self.graph.buffer_info(name)?;
+        Ok(Slot::Buffer(Named { id: info.id(), ty: info.element_type() }))
     }
-}
 
-fn has_hint(error: &clflow::GraphError) -> bool {
-    matches!(error.mistake(), clflow::graph::Mistake::Unknown { hint, .. } if !hint.is_empty())
+    fn unknown_keyword(&self, name: &str) -> PyErr {
+        let inputs = self.graph.buffers().filter(|buffer| buffer.is_input()).map(BufferInfo::name);
+        let params = self.graph.params().map(|param| param.name.into());
+        let hint = clflow::did_you_mean(name, inputs.chain(params));
+        error::new("GraphError", Mistake::Unknown { what: "input or param", name: name.into(), hint })
+    }
 }
 
 impl Values {
