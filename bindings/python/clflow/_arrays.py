@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import sys
 from typing import Any
 
 import numpy as np
@@ -27,5 +28,12 @@ def dense(value: ArrayLike) -> NDArray[Any]:
     """The same values, row-major and in the machine's byte order. They are copied only if need be."""
     if _pyopencl.is_memory(value):
         raise ArgumentError("an array on the host is needed here, not PyOpenCL's")
+    if _has_masked_elements(value):
+        raise ArgumentError("a buffer has no mask; give the masked elements a value, with `array.filled(..)`")
     array = np.asarray(value)
     return np.asarray(array, array.dtype.newbyteorder("="), order="C")
+
+
+def _has_masked_elements(value: ArrayLike) -> bool:
+    # NumPy imports this module only on first use, which is slow.
+    return "numpy.ma" in sys.modules and bool(np.count_nonzero(np.ma.getmask(value)))

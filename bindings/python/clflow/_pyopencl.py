@@ -53,6 +53,25 @@ def finish(memory: object) -> None:
         queue.finish()
 
 
+def as_input(value: Any) -> Any:
+    """The same values in a form that a pipeline can take. Only PyOpenCL's arrays may need another."""
+    import numpy as np
+
+    if not is_array(value):
+        return value
+    # It has no memory object.
+    if value.size == 0:
+        return np.empty(value.shape, value.dtype)
+    if value.flags.c_contiguous and not _can_be_sub_buffer(value):
+        return value.copy(value.queue or module().CommandQueue(value.context))
+    return value
+
+
+def _can_be_sub_buffer(array: Any) -> bool:
+    offset_bits = 8 * array.offset
+    return all(offset_bits % device.mem_base_addr_align == 0 for device in array.context.devices)
+
+
 class Region(NamedTuple):
     """An array in device memory."""
 

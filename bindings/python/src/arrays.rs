@@ -71,7 +71,8 @@ impl Elements {
     /// converts data files.
     pub fn converted(name: &str, value: &Bound<'_, PyAny>, wanted: ElementType) -> PyResult<Self> {
         let py = value.py();
-        if let Ok(array) = value.cast::<PyUntypedArray>()
+        // A subclass may be more than its elements, as a masked array is.
+        if let Ok(array) = value.cast_exact::<PyUntypedArray>()
             && array.is_c_contiguous()
             && array.dtype().is_equiv_to(&dtype_of(py, wanted)?)
         {

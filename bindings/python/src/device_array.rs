@@ -22,6 +22,11 @@ impl DeviceArray {
         value.py().import("clflow._pyopencl")?.call_method1("is_memory", (value,))?.extract()
     }
 
+    /// Replaces an array that cannot be shared as it is by one with the same values, perhaps on the host.
+    pub fn as_input<'py>(value: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
+        value.py().import("clflow._pyopencl")?.call_method1("as_input", (value,))
+    }
+
     /// Waits for the work in an array's queue. A plain buffer holds `wanted`, and an array must.
     pub fn new(value: &Bound<'_, PyAny>, wanted: Option<ElementType>) -> PyResult<Self> {
         value.py().import("clflow._pyopencl")?.call_method1("finish", (value,))?;

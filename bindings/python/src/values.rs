@@ -52,6 +52,29 @@ enum Value {
     Size(usize),
 }
 
+impl Value {
+    fn contents(name: &str, buffer: Named, mut value: Bound<'_, PyAny>) -> PyResult<Self> {
+        if value.is_callable() {
+            return Ok(Self::Filler(buffer, value.unbind()));
+        }
+        if !value.is_instance_of::<PyUntypedArray>() {
+            let py = value.py();
+            let refusal = |why| refusal(py, name, why);
+            value = DeviceArray::as_input(&value).map_err(refusal)?;
+            if DeviceArray::is(&value)? {
+                let array = DeviceArray::new(&value, Some(buffer.ty)).map_err(refusal)?;
+                return Ok(Self::Device(buffer.id, array));
+            }
+        }
+        Ok(Self::Array(buffer.id, Elements::converted(name, &value, buffer.ty)?))
+    }
+}
+
+/// Says which name's value was refused.
+fn refusal(py: Python<'_>, name: &str, why: PyErr) -> PyErr {
+    error::argument(format!("`{name}`: {}", why.value(py)))
+}
+
 /// Why values were not set, or what followed failed. It needs no interpreter until it is raised.
 pub enum Failure {
     Library(clflow::Error),
@@ -98,17 +121,9 @@ impl Names {
         let mut values = Vec::with_capacity(given.len());
         for (name, value) in given {
             let name: &str = name.extract()?;
-            let refusal = |why: PyErr| error::argument(format!("`{name}`: {}", why.value(given.py())));
+            let refusal = |why| refusal(given.py(), name, why);
             let value = match self.slot(name).map_err(|_| self.unknown_keyword(name))? {
-                Slot::Buffer(buffer) if value.is_callable() => Value::Filler(buffer, value.unbind()),
-                Slot::Buffer(buffer)
-                    if !value.is_instance_of::<PyUntypedArray>() && DeviceArray::is(&value)? =>
-                {
-                    Value::Device(buffer.id, DeviceArray::new(&value, Some(buffer.ty)).map_err(refusal)?)
-                }
-                Slot::Buffer(buffer) => {
-                    Value::Array(buffer.id, Elements::converted(name, &value, buffer.ty)?)
-                }
+                Slot::Buffer(buffer) => Value::contents(name, buffer, value)?,
                 Slot::Param(param) => Value::Param(param, operand::number(&value).map_err(refusal)?),
                 Slot::Size => Value::Size(value.extract().map_err(refusal)?),
             };

@@ -66,6 +66,18 @@ def test_values_that_do_not_fit_are_refused(given: list[Any]) -> None:
     assert_array_equal(pipeline.run()["y"], [1, 2])
 
 
+@pytest.mark.parametrize("dtype", ["f4", "f8", [("a", "u1"), ("b", "f8")]])
+def test_masked_elements_are_refused(dtype: DTypeLike) -> None:
+    pipeline = echo(dtype, (2,))
+    given = np.ma.array(np.ones(2, dtype), mask=False)
+    assert_array_equal(pipeline.run(x=given)["y"], given.data)
+    given[1] = np.ma.masked
+    with pytest.raises(clflow.ArgumentError, match="`x`: a buffer has no mask"):
+        pipeline.run(x=given)
+    with pytest.raises(clflow.ArgumentError, match="no mask"):
+        clflow.Graph().data("x", given)
+
+
 def test_an_array_of_another_shape_is_refused() -> None:
     with pytest.raises(clflow.GraphError, match=r"\[4, 6\].*\[6, 4\]"):
         echo("f4", (4, 6)).run(x=GRID.T)

@@ -100,6 +100,20 @@ def test_a_pipeline_takes_and_gives_pyopencl_arrays(queue: cl.CommandQueue) -> N
         scaler().compile().run(x=array)
 
 
+@pytest.mark.parametrize("start", [1, 256, 512])
+def test_an_input_may_be_any_dense_slice_of_a_pyopencl_array(queue: cl.CommandQueue, start: int) -> None:
+    pipeline = scaler().compile(devices=queue.context)
+    numbers = np.arange(512, dtype=np.float32)
+    part = cl_array.to_device(queue, numbers)[start:]
+    for given in (part, part.with_queue(None)):
+        assert_array_equal(pipeline.run(x=given)["y"], 2 * numbers[start:], strict=True)
+
+
+def test_an_input_may_be_an_empty_pyopencl_array(queue: cl.CommandQueue) -> None:
+    pipeline = scaler().compile(devices=queue.context)
+    assert pipeline.run(x=cl_array.empty(queue, 0, np.float32))["y"].shape == (0,)
+
+
 def test_events_order_the_two_libraries(queue: cl.CommandQueue) -> None:
     array = cl_array.zeros(queue, 4, np.int32)
     add: Any = cl.Kernel(cl.Program(queue.context, KERNELS).build(), "add")
