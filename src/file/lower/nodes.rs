@@ -49,8 +49,8 @@ impl<'a> Lowering<'a> {
             let mut builder = self.builder();
             let declared = builder.options(id);
             // These came with its arguments.
-            let NodeOptions { scalars, ranges, .. } = std::mem::take(declared);
-            *declared = NodeOptions { scalars, ranges, ..*options };
+            let NodeOptions { scalars, ranges, ranged_accesses, .. } = std::mem::take(declared);
+            *declared = NodeOptions { scalars, ranges, ranged_accesses, ..*options };
         }
         Ok(())
     }
@@ -304,7 +304,7 @@ fn casts(node: &Node) -> impl Iterator<Item = usize> {
 fn declare_operands(builder: &mut Builder<'_>, operands: SmallVec<[Operand; 8]>) {
     for operand in operands {
         match operand {
-            Operand::Buffer(used) => builder.access(used),
+            Operand::Buffer(used) => builder.function_access(used),
             Operand::Value(Argument::Scalar(mut scalar)) => builder.host_scalar(scalar.lanes.remove(0)),
             Operand::Value(_) => unreachable!("`function_operands` refuses it"),
         }

@@ -32,7 +32,9 @@ pub fn save(graph: &Graph, path: impl AsRef<Path>) -> Result<(), FileError> {
     let refuse = |why: String| FileError::new(path, format!("cannot save the graph: {why}"));
     graph.validate().map_err(|error| refuse(error.to_string()))?;
     if let Some((name, _)) = graph.sizes().into_iter().find(|(_, start)| start.is_none()) {
-        return Err(refuse(format!("sizes are saved as numbers, and `{name}` has no value")));
+        return Err(refuse(format!(
+            "sizes are saved as numbers, and `{name}` has no value; declare the graph with a number for it"
+        )));
     }
     let graph = &graph.at_start().map_err(|error| refuse(error.to_string()))?;
     let target = Outputs::check_path(path)?;
