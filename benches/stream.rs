@@ -1,7 +1,8 @@
 //! Times a `Stream` on tiny kernels, beside hand-written OpenCL and StarPU.
 //!
-//! `cargo bench --bench stream -- [PEERS] [SHAPE...]` prints one JSON line for each shape. `PEERS` is a folder as
-//! for `benches/compare`; a table of ratios to each peer that it has goes to the standard error.
+//! `cargo bench --bench stream -- [target/peers] [SHAPE...]` prints one JSON line for each shape.
+//! `make -C benches/peers` fills that folder, and any other that `benches/compare` accepts will do.
+//! With a folder, a table of ratios to each peer that it has goes to the standard error.
 //! Processes differ by several percent, so the stream and `cl-inorder` take turns in fresh ones, and each
 //! gets its median.
 

@@ -1,7 +1,7 @@
 //! Eight element-wise stages on the fastest device: fused, unoptimised, and as a CUDA Graph.
 //!
-//! `cargo bench --bench optimizer -- [PEER]`, where `PEER` is `stages.cu` compiled. Each time is the
-//! mean of 20 runs back to back, with the data left on the device.
+//! `cargo bench --bench optimizer -- [target/peers/cuda-stages]`. `make -C benches/peers cuda-stages`
+//! builds that peer. Each time is the mean of 20 runs back to back, with the data left on the device.
 
 #[path = "../gpu/timing.rs"]
 mod timing;

@@ -1,4 +1,4 @@
-// Eight different element-wise stages. `stages.cu` compiles the same text for CUDA.
+// Eight different element-wise stages. `benches/peers/cuda-stages.cu` compiles the same text for CUDA.
 
 #ifdef __CUDACC__
 #define KERNEL __global__

@@ -9,6 +9,7 @@
 //! median of `PEERS_REPEATS` rounds (5) after one that warms up. Naming the buffers, giving them their
 //! contents, reading them back and dropping the graph are not timed. `pairs` times a kernel followed
 //! by a host node that waits for it. `benches/compare` prints these figures beside other schedulers'.
+//! `make -C benches/peers` builds those into `target/peers`, where `cuda-pairs` is the peer of `pairs`.
 
 mod pairs;
 mod workload;

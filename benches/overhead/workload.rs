@@ -1,4 +1,6 @@
 //! The task lists that every scheduler in the comparison runs, and their sequential result.
+//!
+//! `benches/peers/workload.hpp` repeats them for the peers, and must change with this file.
 
 const GOLDEN: u64 = 0x9e37_79b9_7f4a_7c15;
 
