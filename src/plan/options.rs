@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use crate::plan::machine::DeviceDescription;
 use crate::plan::policy::{Policy, Refine};
 
 /// When a kernel is divided over devices.
@@ -61,6 +62,8 @@ pub struct Options {
     pub(crate) stencils: FuseStencils,
     pub(crate) memory_limit: Option<u64>,
     pub(crate) queues: u8,
+    /// Whether the user chose that.
+    pub(crate) are_queues_chosen: bool,
     pub(crate) download_outputs: bool,
     /// Whether a launch that is certainly wrong is refused. The access checker runs it, to report on all.
     pub(crate) refuses_faults: bool,
@@ -70,6 +73,7 @@ impl Default for Options {
     fn default() -> Self {
         Self {
             policy: Arc::new(Refine),
+            are_queues_chosen: false,
             optimize: true,
             merge: true,
             resizable: false,
@@ -133,10 +137,16 @@ impl Options {
         Self { memory_limit: Some(bytes), ..self }
     }
 
-    /// Runs kernels on at most this many queues of each device, from 1 to 60. The default is 16.
+    /// Runs kernels on at most this many queues of each device, from 1 to 60. The default is 16, or
+    /// one for Intel's CPU runtime on up to 8 cores.
     #[must_use]
     pub fn queues(self, queues: usize) -> Self {
-        Self { queues: queues.clamp(1, 60) as u8, ..self }
+        Self { queues: queues.clamp(1, 60) as u8, are_queues_chosen: true, ..self }
+    }
+
+    /// How many of the queues for kernels a plan uses on a device.
+    pub(crate) fn queues_on(&self, device: &DeviceDescription) -> u8 {
+        if device.prefers_one_queue() && !self.are_queues_chosen { 1 } else { self.queues }
     }
 
     /// Whether every run brings its outputs to the host, overlapped with its other work, as it does

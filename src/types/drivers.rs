@@ -57,6 +57,8 @@ pub(crate) struct Quirks {
     /// It knows images and samplers only by their built-in names. Through a typedef, an image reads as
     /// garbage and a sampler crashes the launch.
     pub misses_image_typedefs: bool,
+    /// It counts the thread that waits for a queue among its workers, and so lacks a core for any other queue.
+    pub works_on_waiting_thread: bool,
 }
 
 impl Trust {
@@ -91,6 +93,7 @@ impl Quirks {
         slow_binaries: false,
         slow_kernel_creation: false,
         misses_image_typedefs: false,
+        works_on_waiting_thread: false,
     };
 }
 
@@ -119,7 +122,10 @@ const POCL_CPU: KnownDriver = KnownDriver {
 /// PoCL's drivers for GPUs and for remote devices.
 const POCL_OTHER: KnownDriver = KnownDriver { trust: Trust::NONE, ..POCL_CPU };
 
-const INTEL_CPU: KnownDriver = KnownDriver { trust: Trust::WITHIN_GROUPS, quirks: Quirks::NONE };
+const INTEL_CPU: KnownDriver = KnownDriver {
+    trust: Trust::WITHIN_GROUPS,
+    quirks: Quirks { works_on_waiting_thread: true, ..Quirks::NONE },
+};
 
 const OCLGRIND: KnownDriver =
     KnownDriver { trust: Trust::WITHIN_GROUPS, quirks: Quirks { single_threaded: true, ..Quirks::NONE } };

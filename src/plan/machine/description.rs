@@ -149,6 +149,14 @@ impl DeviceDescription {
         KnownDriver::of(&self.platform, self.kind).trust
     }
 
+    /// Whether a second queue would cost it more of its cores than overlap could win.
+    pub(crate) fn prefers_one_queue(&self) -> bool {
+        /// With more, the one that is lost is under an eighth.
+        const FEW_CORES: u32 = 8;
+        let quirks = KnownDriver::of(&self.platform, self.kind).quirks;
+        quirks.works_on_waiting_thread && self.capabilities.compute_units <= FEW_CORES
+    }
+
     /// Whether the two differ only in their hosts.
     pub(crate) fn is_like(&self, other: &Self) -> bool {
         (self.speed, self.link, self.kind, &self.name, &self.platform)

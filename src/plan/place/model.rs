@@ -61,9 +61,9 @@ impl<'a> Model<'a> {
         let dag = Dag::of(work, ids(&nodes));
         let is_kernel = |vertex| dag.node(vertex).is_some_and(|id| work.node(id).launch().is_some());
         let depths = dag.earliest_starts(|vertex| usize::from(is_kernel(vertex)));
-        let queues = f64::from(self.judge.options.queues);
         for (group, &leader) in leaders.iter().enumerate() {
             let device = &machine.devices[leader];
+            let queues = f64::from(self.judge.options.queues_on(device));
             let times: Vec<_> =
                 ids(&nodes).map(|id| cost::kernel(work, id, machine, leader).micros).collect();
             let mut time_at_depth = vec![0.0; dag.len()];
