@@ -208,11 +208,11 @@ impl Device {
     }
 
     pub(crate) fn trust(&self) -> Trust {
-        KnownDriver::of(self.platform_name(), self.kind()).trust
+        KnownDriver::of(self.platform_name(), self.name(), self.kind()).trust
     }
 
     pub(crate) fn quirks(&self) -> &'static Quirks {
-        &KnownDriver::of(self.platform_name(), self.kind()).quirks
+        &KnownDriver::of(self.platform_name(), self.name(), self.kind()).quirks
     }
 
     /// The version of its driver.

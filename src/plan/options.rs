@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use crate::plan::machine::DeviceDescription;
 use crate::plan::policy::{Policy, Refine};
 
 /// When a kernel is divided over devices.
@@ -142,11 +141,6 @@ impl Options {
     #[must_use]
     pub fn queues(self, queues: usize) -> Self {
         Self { queues: queues.clamp(1, 60) as u8, are_queues_chosen: true, ..self }
-    }
-
-    /// How many of the queues for kernels a plan uses on a device.
-    pub(crate) fn queues_on(&self, device: &DeviceDescription) -> u8 {
-        if device.prefers_one_queue() && !self.are_queues_chosen { 1 } else { self.queues }
     }
 
     /// Whether every run brings its outputs to the host, overlapped with its other work, as it does

@@ -19,6 +19,8 @@ pub(crate) struct Trust {
     pub own_barriers: bool,
     /// A kernel that has barriers may be called from generated loops and branches.
     pub wrapped_barriers: bool,
+    /// One whose barriers are in no loop or branch may be called from generated code that has none either.
+    pub copied_barriers: bool,
     /// A pointer may be moved before the start of its buffer, or to a small buffer that is packed
     /// inside another and is aligned only for its own length.
     pub moved_pointers: bool,
@@ -65,6 +67,7 @@ impl Trust {
     const NONE: Self = Self {
         own_barriers: false,
         wrapped_barriers: false,
+        copied_barriers: false,
         moved_pointers: false,
         waiting_groups: false,
         steady_rounding: false,
@@ -74,6 +77,7 @@ impl Trust {
     const WITHIN_GROUPS: Self = Self {
         own_barriers: true,
         wrapped_barriers: true,
+        copied_barriers: true,
         moved_pointers: true,
         waiting_groups: false,
         steady_rounding: true,
@@ -109,7 +113,7 @@ const NVIDIA: KnownDriver = KnownDriver {
 };
 
 /// Versions 3.1 to 7.1 miscompile, or crash on, a kernel's barriers inside generated control flow.
-const POCL_CPU: KnownDriver = KnownDriver {
+const POCL_3_CPU: KnownDriver = KnownDriver {
     trust: Trust { wrapped_barriers: false, waiting_groups: true, ..Trust::WITHIN_GROUPS },
     quirks: Quirks {
         shares_kernel_variants: true,
@@ -118,6 +122,10 @@ const POCL_CPU: KnownDriver = KnownDriver {
         ..Quirks::NONE
     },
 };
+
+/// Version 7.1 also miscompiles a few plain copies of kernels with barriers. Those between are not tested.
+const POCL_CPU: KnownDriver =
+    KnownDriver { trust: Trust { copied_barriers: false, ..POCL_3_CPU.trust }, ..POCL_3_CPU };
 
 /// PoCL's drivers for GPUs and for remote devices.
 const POCL_OTHER: KnownDriver = KnownDriver { trust: Trust::NONE, ..POCL_CPU };
@@ -148,10 +156,12 @@ const UNKNOWN: KnownDriver =
     KnownDriver { trust: Trust::NONE, quirks: Quirks { early_finish: true, ..Quirks::NONE } };
 
 impl KnownDriver {
-    /// The driver of a device, given the name of its platform.
-    pub fn of(platform: &str, kind: DeviceKind) -> &'static Self {
+    /// The driver of a device, given its name and its platform's.
+    pub fn of(platform: &str, name: &str, kind: DeviceKind) -> &'static Self {
         match (platform, kind) {
             ("NVIDIA CUDA", _) => &NVIDIA,
+            // From version 4 on, the name starts with "cpu".
+            ("Portable Computing Language", DeviceKind::Cpu) if name.starts_with("pthread") => &POCL_3_CPU,
             ("Portable Computing Language", DeviceKind::Cpu) => &POCL_CPU,
             ("Portable Computing Language", _) => &POCL_OTHER,
             ("Intel(R) OpenCL", DeviceKind::Cpu) => &INTEL_CPU,

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::plan::cost::Learned;
+use crate::plan::options::Options;
 use crate::types::whole;
 use crate::types::{Capabilities, DeviceKind, KnownDriver, Site, Trust};
 
@@ -146,15 +147,16 @@ impl DeviceDescription {
 
     /// What generated kernels may do on it.
     pub(crate) fn trust(&self) -> Trust {
-        KnownDriver::of(&self.platform, self.kind).trust
+        KnownDriver::of(&self.platform, &self.name, self.kind).trust
     }
 
-    /// Whether a second queue would cost it more of its cores than overlap could win.
-    pub(crate) fn prefers_one_queue(&self) -> bool {
-        /// With more, the one that is lost is under an eighth.
+    /// How many queues a plan may use on it for kernels.
+    pub(crate) fn queues(&self, options: &Options) -> u8 {
+        /// With more, the core that a second queue costs is under an eighth, and overlap may win that back.
         const FEW_CORES: u32 = 8;
-        let quirks = KnownDriver::of(&self.platform, self.kind).quirks;
-        quirks.works_on_waiting_thread && self.capabilities.compute_units <= FEW_CORES
+        let quirks = KnownDriver::of(&self.platform, &self.name, self.kind).quirks;
+        let prefers_one = quirks.works_on_waiting_thread && self.capabilities.compute_units <= FEW_CORES;
+        if prefers_one && !options.are_queues_chosen { 1 } else { options.queues }
     }
 
     /// Whether the two differ only in their hosts.

@@ -11,7 +11,9 @@ use super::context::Optimizer;
 use super::generated::ulong;
 use super::step::WrappedNode;
 use crate::graph::{Access, Argument, BufferDecl, Launch, Mode};
+use crate::plan::DeviceDescription;
 use crate::plan::ir::{Loop, Rewriter, Work, WorkId, WorkOp, ids, liveness};
+use crate::types::DeviceKind;
 use crate::types::ElementType;
 
 /// Beside more launches in a round than this, the wait for the flag is small.
@@ -81,7 +83,10 @@ impl Guarding {
         let devices = &optimizer.machine.devices;
         let pin = steps[0].directives.pin;
         let allowed = optimizer.judge(work).pinned(pin).ok()?;
-        let may_wrap = allowed.iter().all(|&device| devices[device].trust().wrapped_barriers);
+        // On a CPU a wait is cheap, and a wrapped kernel with barriers can take twice as long.
+        let wraps_well =
+            |device: &DeviceDescription| device.trust().wrapped_barriers && device.kind != DeviceKind::Cpu;
+        let may_wrap = allowed.iter().all(|&device| wraps_well(&devices[device]));
         let suits = |step: &WrappedNode| {
             step.directives.pin == pin
                 // A round that does nothing must not fail on a scalar that does not fit.

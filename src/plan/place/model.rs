@@ -63,7 +63,7 @@ impl<'a> Model<'a> {
         let depths = dag.earliest_starts(|vertex| usize::from(is_kernel(vertex)));
         for (group, &leader) in leaders.iter().enumerate() {
             let device = &machine.devices[leader];
-            let queues = f64::from(self.judge.options.queues_on(device));
+            let queues = f64::from(device.queues(self.judge.options));
             let times: Vec<_> =
                 ids(&nodes).map(|id| cost::kernel(work, id, machine, leader).micros).collect();
             let mut time_at_depth = vec![0.0; dag.len()];

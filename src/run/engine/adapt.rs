@@ -20,10 +20,15 @@ use crate::run::alert::Alert;
 use crate::run::compile::Draft;
 use crate::run::learn::{self, Due, Trial};
 use crate::run::tune::{self, Preparation, Tuning};
-use crate::types::Number;
+use crate::types::{DeviceKind, Number};
 
 /// A new plan must be predicted to take at most this part of the old one's time.
 const CLEARLY_BETTER: f64 = 0.92;
+/// What unmerged launches are taken to need of a merged plan's time on a CPU, whatever is predicted. There,
+/// either may be the one that the compiler vectorises.
+const HOPED_ON_CPU: f64 = 0.75;
+/// The runs after which a much slower plan is given up.
+const TRIAL_RUNS: f64 = 2.0;
 /// Microseconds to change plans, for each byte that is kept, and for each program that was generated anew.
 const CHANGE_US: f64 = 200.0;
 const CHANGE_US_PER_BYTE: f64 = 1e-3;
@@ -314,12 +319,18 @@ impl Engine {
         let runtime = self.runtime.clone();
         let draft = Draft::after(&runtime, &self.plan, &options, Some(outlook))?;
         let predicted = draft.plan.predict_on(&draft.plan.machine);
-        if predicted >= CLEARLY_BETTER * pace {
+        let is_cpu = |device: usize| self.plan.machine.devices[device].kind == DeviceKind::Cpu;
+        let hoped = match self.plan.launches().all(|(.., device)| is_cpu(device)) {
+            true => predicted.min(HOPED_ON_CPU * pace),
+            false => predicted,
+        };
+        if hoped >= CLEARLY_BETTER * pace {
             return Ok(());
         }
         let kernels: FxHashSet<_> = draft.plan.launches().map(|(_, launch, _)| &launch.kernel).collect();
-        let price = self.price_of(&draft) + CHANGE_US_PER_KERNEL * kernels.len() as f64;
-        if price > (pace - predicted) * outlook {
+        let lost_in_trial = TRIAL_RUNS * (predicted - pace).max(0.0);
+        let price = self.price_of(&draft) + CHANGE_US_PER_KERNEL * kernels.len() as f64 + lost_in_trial;
+        if price > (pace - hoped) * outlook {
             self.learner.iter_mut().for_each(|learner| learner.put_off_unmerged());
         } else if self.may_adopt(&draft.plan) {
             self.change_once_built(draft, Some(Trial::OfDoubt))?;

@@ -80,7 +80,11 @@ fn halos_rows_and_blocks_are_split() {
     ] {
         let (plan, stats) = compare_split(&stages(&[W * H], &[kernel; 2]), 2);
         assert_says(&plan, words);
-        assert_says(&plan, "split over 2 devices");
+        let may_split = kernel != "sums" || super::splits_barriers();
+        assert_says(
+            &plan,
+            if may_split { "split over 2 devices" } else { "not trusted to copy its barriers" },
+        );
         let moved = stats.traffic.bytes_between_devices;
         // Two rows each way, and the eight that the spare work items would wrap round to.
         assert!(moved <= 12 * 4 * W as u64, "{kernel} moves {moved} bytes");

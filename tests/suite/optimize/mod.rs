@@ -90,3 +90,8 @@ fn assert_says(plan: &Plan, words: &str) {
     let text = view::plan_text(plan);
     assert!(text.contains(words), "{text}");
 }
+
+/// Whether the driver is trusted to split a kernel with barriers, as PoCL is only up to version 3.
+fn splits_barriers() -> bool {
+    wraps_barriers() || context(1).devices()[0].name().starts_with("pthread")
+}

@@ -150,7 +150,8 @@ fn local_arrays_may_come_late_and_depend_on_their_kernel() {
         if wraps_barriers() {
             assert_launches(&compare(&launched(32)), 1);
         }
-        assert!(compare_split(&launched(N), 2).0.generated_source().is_some(), "{declaration}");
+        let is_split = compare_split(&launched(N), 2).0.generated_source().is_some();
+        assert_eq!(is_split, super::splits_barriers(), "{declaration}");
         let described = Plan::new(&launched(32), &Machine::with_gpus(1), &Options::new()).unwrap();
         assert_eq!(described.traffic().launches, 1, "{declaration}");
     }

@@ -71,7 +71,7 @@ fn a_kernel_with_local_memory_is_split_between_its_work_groups() {
         .global([112])
         .local([16])
         .args((from.read().element(), to.write().element()));
-    assert_eq!(compare_split(&graph, 3).1.traffic.launches, 3);
+    assert_eq!(compare_split(&graph, 3).1.traffic.launches, if super::splits_barriers() { 3 } else { 1 });
 }
 
 #[test]

@@ -72,7 +72,7 @@ impl<'b> Queues<'b> {
     }
 
     pub fn choose(&mut self, id: u32, device: usize, slots: &[Slot], clocks: &[Clock]) -> u8 {
-        let kernel_queues = self.arrangement.options.queues_on(&self.arrangement.machine.devices[device]);
+        let kernel_queues = self.arrangement.machine.devices[device].queues(self.arrangement.options);
         let weight = self.weight(id);
         let queue = match weight {
             _ if kernel_queues == 1 => 0,

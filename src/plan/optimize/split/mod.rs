@@ -16,8 +16,11 @@ use self::shares::{Apportioner, Splittable};
 use super::context::Optimizer;
 use super::private;
 use super::wide::{Stage, Wide};
+use crate::clc::Kernel;
 use crate::clc::{Asks, Reason};
 use crate::graph::{Access, Launch, Pin};
+use crate::plan::DeviceDescription;
+use crate::types::Trust;
 
 use crate::plan::Split;
 use crate::plan::ir::{Directives, Rewriter, Work, WorkId, WorkOp, ids};
@@ -135,9 +138,14 @@ fn devices(judge: &Eligibility<'_>, id: WorkId, wide: &Wide) -> Result<Vec<usize
     {
         return Err("its kernel depends on its work-groups, and `local` is left to the driver".into());
     }
-    let are_all_trusted = judge.machine.devices.iter().all(|device| device.trust().wrapped_barriers);
-    if !are_all_trusted && wide.stages.iter().any(|stage| stage.callee.kernel.nests_barriers) {
-        return Err("it has a barrier in a loop or branch, which a driver is not trusted to copy".into());
+    let may_copy = |kernel: &Kernel, trust: Trust| match kernel.nests_barriers {
+        true => trust.wrapped_barriers,
+        false => trust.copied_barriers || !kernel.cooperates,
+    };
+    let suits =
+        |device: &DeviceDescription| wide.stages.iter().all(|it| may_copy(&it.callee.kernel, device.trust()));
+    if !judge.machine.devices.iter().all(suits) {
+        return Err("a driver is not trusted to copy its barriers".into());
     }
     let private_bytes =
         wide.stages.iter().map(|it| it.callee.kernel.private_bytes).fold(0, u64::saturating_add);
