@@ -104,3 +104,20 @@ __kernel void advance(__global float* height, __global float* speed)
     int i = get_global_id(0);
     height[i] += 0.5f * speed[i];
 }
+
+// Sound from a point source, through a round lens in which it is slower. `before` becomes the next step.
+__kernel void propagate(__global float* now, __global float* before, int n, int step)
+{
+    int x = get_global_id(0);
+    int y = get_global_id(1);
+    int at = y * n + x;
+    int dx = x - n / 2;
+    int dy = y - n / 2;
+    float courant = dx * dx + dy * dy < n * n / 36 ? 0.1f : 0.25f;
+    float around = now[y * n + max(x - 1, 0)] + now[y * n + min(x + 1, n - 1)]
+        + now[max(y - 1, 0) * n + x] + now[min(y + 1, n - 1) * n + x];
+    float next = 2.0f * now[at] - before[at] + courant * (around - 4.0f * now[at]);
+    if (x == n / 4 && y == n / 2)
+        next = step % 32 < 16 ? 1.0f : -1.0f;
+    before[at] = next;
+}

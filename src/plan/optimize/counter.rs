@@ -65,7 +65,6 @@ pub(super) fn can_follow(catalog: &Catalog, scalar: &Scalar, found: &Loop, perio
     if !uses(scalar, found.counter) {
         return true;
     }
-    let ([term], Some(ty)) = (&scalar.lanes[..], scalar.ty) else { return false };
     let rounds = catalog.fixed_value(&found.rounds).and_then(Number::to_int).filter(|&rounds| rounds > 0);
     let Some(rounds) = rounds.and_then(|rounds| u64::try_from(rounds).ok()) else { return false };
     let mut values = catalog.param_values();
@@ -73,10 +72,18 @@ pub(super) fn can_follow(catalog: &Catalog, scalar: &Scalar, found: &Loop, perio
         values[found.counter as usize] = round.into();
         scalar.encode(&values).is_ok()
     };
-    !ty.is_float()
+    grows_evenly(catalog, scalar, found)
         && rounds.is_multiple_of(period as u64)
-        && slope(catalog, term, found.counter).is_some()
         && [0, rounds - 1].into_iter().all(fits)
+}
+
+/// Whether a scalar is the same in every round, or an integer that grows by the same step in each.
+pub(super) fn grows_evenly(catalog: &Catalog, scalar: &Scalar, found: &Loop) -> bool {
+    match (&scalar.lanes[..], scalar.ty) {
+        _ if !uses(scalar, found.counter) => true,
+        ([term], Some(ty)) => !ty.is_float() && slope(catalog, term, found.counter).is_some(),
+        _ => false,
+    }
 }
 
 impl Counter {
@@ -85,12 +92,17 @@ impl Counter {
     pub fn stepped(self, catalog: &Catalog, scalar: &Scalar, round: usize) -> Option<(Scalar, u64)> {
         let term = scalar.lanes.first().filter(|_| uses(scalar, self.index))?;
         let step = (slope(catalog, term, self.index)? as u64).wrapping_mul(self.period as u64);
+        Some((self.in_round(scalar, Term::Number(round.into())), step))
+    }
+
+    /// A scalar's value in a round, which counts from the start of a launch.
+    pub fn in_round(self, scalar: &Scalar, round: Term) -> Scalar {
         let param = |index| Term::Param { graph: self.graph, index };
         let launched =
             Term::binary(Binary::Multiply, param(self.index), Term::Number(self.per_launch.into()));
-        let first_round = Term::binary(Binary::Add, launched, Term::Number(round.into()));
-        let mut first = term.clone();
-        first.substitute(&|index| if index == self.index { first_round.clone() } else { param(index) });
-        Some((Scalar::single(scalar.ty, first), step))
+        let round = Term::binary(Binary::Add, launched, round);
+        let mut term = scalar.lanes[0].clone();
+        term.substitute(&|index| if index == self.index { round.clone() } else { param(index) });
+        Scalar::single(scalar.ty, term)
     }
 }

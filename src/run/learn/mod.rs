@@ -47,6 +47,8 @@ const DRIFT_US: f64 = 50e3;
 const UNMERGE_AFTER_US: f64 = 200e3;
 /// A plan that nothing speaks for must take at most this part of the time.
 const CLEAR_WIN: f64 = 0.8;
+/// A run that takes longer is hardly slowed by the timing of its steps, so two tell a plan's pace.
+const LONG_RUN_US: f64 = 20e3;
 /// About what tuning one kernel takes. A CPU's driver compiles slowly, and on the cores that runs need.
 const TUNING_US: f64 = 250e3;
 const CPU_TUNING_US: f64 = 2e6;
@@ -279,6 +281,7 @@ impl Learner {
         if let Some(former) = self.former.as_ref().filter(|_| self.plan_runs >= 2.0) {
             let settled = self.plan_runs >= f64::from(2 * TIMED_RUNS);
             let allowed = match former.trial {
+                Trial::OfDoubt if !settled && former.pace > LONG_RUN_US => 1.0,
                 _ if !settled => DRIFT,
                 Trial::OfPrediction => 1.0 + WRONG,
                 Trial::OfDoubt => CLEAR_WIN,

@@ -88,8 +88,10 @@ impl Writer {
                 _ => {}
             }
         }
+        let rounds = self.rng.usize(2..14);
         if self.is_loop {
-            nodes = vec![json!({ "repeat": self.rng.usize(2..14), "index": "round", "body": nodes })];
+            let count = if self.chance(50) { json!(rounds) } else { json!("rounds") };
+            nodes = vec![json!({ "repeat": count, "index": "round", "body": nodes })];
         }
         if self.chance(30) {
             nodes.push(self.histogram());
@@ -102,7 +104,7 @@ impl Writer {
         let nodes: Vec<_> = (0..FIELDS - 1).map(scramble).chain(nodes).collect();
         let buffers = self.buffers();
         let programs = json!({ "main": { "source": self.program } });
-        json!({ "params": { "key": 5 }, "programs": programs, "buffers": buffers, "nodes": nodes })
+        json!({ "params": { "key": 5, "rounds": rounds }, "programs": programs, "buffers": buffers, "nodes": nodes })
     }
 
     fn buffers(&mut self) -> Map<String, Value> {

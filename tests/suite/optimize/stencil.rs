@@ -18,6 +18,7 @@ kernel void sourced(global float* in, global float* out, int n) {
     XY out[y * n + x] = x == n / 2 && y == n / 3 ? 100.0f : 0.5f * AT(1, 0) + 0.4f * AT(0, -1);
 }
 kernel void numbered(global float* in, global float* out, int n) { XY out[y * n + x] = AT(1, 0) + get_global_id(0); }
+kernel void timed(global float* in, global float* out, int n, uchar t) { XY out[y * n + x] = AT(1, 0) + t; }
 kernel void weighted(global float* in, global float* out, int n) {
     XY float sum = 0;
     for (int i = -2; i <= 2; i++) sum += exp(-0.3f * i * i) * AT(i, 0);
@@ -113,6 +114,22 @@ fn coordinates_may_be_data_and_a_point_source_is_no_border() {
         assert!(fused.launches < 20, "{}", fused.report);
         assert!(fused.contents == run(200, &nodes, Options::new().optimize(false)).contents);
     }
+}
+
+#[test]
+fn an_integer_follows_the_counter_of_any_number_of_rounds_that_it_fits() {
+    let step = launch("timed", "a", "t").replace(r#""n"] }"#, r#""n", "10 * i"] }"#);
+    let nodes = format!(r#"{{ repeat = "steps", index = "i", body = [{step}, {{ swap = ["a", "t"] }}] }}"#);
+    assert!(fuse(&nodes).report.contains("rounds take one launch"));
+
+    let document = open(200, &nodes);
+    let options = Options::new().fuse_stencils(FuseStencils::Always);
+    let mut pipeline = builder(1).options(options).build().unwrap().compile(document.graph()).unwrap();
+    let param = document.graph().find_param::<i32>("steps").unwrap();
+    let mut run = |steps: i32| pipeline.set_param(param, steps).and_then(|()| pipeline.run());
+    run(26).unwrap();
+    let error = run(27).unwrap_err().to_string();
+    assert!(error.contains("260"), "{error}");
 }
 
 #[test]

@@ -12,7 +12,7 @@ use super::patch::Patch;
 use super::step::{Stage, StepKind};
 use crate::clc::copy::{Variant, vector};
 use crate::clc::stencil::{Affine, Cuboid, Margin, Role};
-use crate::graph::{Access, Argument, BufferIndex, Launch, Mode, Scalar, Term};
+use crate::graph::{Access, Argument, Binary, BufferIndex, Launch, Mode, Scalar, Term};
 use crate::plan::ir::{AccessSum, Work, position};
 use crate::plan::optimize::counter::Counter;
 use crate::plan::optimize::generated::{Generated, Parameters};
@@ -283,6 +283,9 @@ impl Code<'_> {
             && let Some((first, step)) = rounds.counter.stepped(work, scalar, 0)
         {
             let first = self.parameters.pass(ty, Argument::Scalar(first));
+            // The kernel has no use for this, but the host refuses the launch unless it fits.
+            let last_round = Term::binary(Binary::Subtract, rounds.count.clone(), Term::Number(1.into()));
+            self.parameters.pass(ty, Argument::Scalar(rounds.counter.in_round(scalar, last_round)));
             return format!("({ty})({first} + {step}ul * this_round)");
         }
         self.parameters.pass(ty, argument.clone())

@@ -145,8 +145,7 @@ impl Fusion {
             steps.push(Step::new(optimizer, work, id, &grids).map_err(|why| format!("of `{name}`, {why}"))?);
         }
         let mut arguments = steps.iter().filter_map(Step::stage).flat_map(|stage| &stage.launch.arguments);
-        if arguments.any(|it| matches!(it, Argument::Scalar(it) if !counter::can_follow(work, it, found, 1)))
-        {
+        if arguments.any(|it| matches!(it, Argument::Scalar(it) if !counter::grows_evenly(work, it, found))) {
             return Err("a scalar follows the counter, and is no integer that grows evenly".into());
         }
         let fusion = Self::new(optimizer, work, uses, &body, steps, Some(rounds))?;
