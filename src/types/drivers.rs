@@ -61,6 +61,8 @@ pub(crate) struct Quirks {
     pub misses_image_typedefs: bool,
     /// It counts the thread that waits for a queue among its workers, and so lacks a core for any other queue.
     pub works_on_waiting_thread: bool,
+    /// Its compiler vectorises across the work items of a group far better than along one item's loops.
+    pub vectorises_items: bool,
 }
 
 impl Trust {
@@ -98,6 +100,7 @@ impl Quirks {
         slow_kernel_creation: false,
         misses_image_typedefs: false,
         works_on_waiting_thread: false,
+        vectorises_items: false,
     };
 }
 
@@ -132,7 +135,7 @@ const POCL_OTHER: KnownDriver = KnownDriver { trust: Trust::NONE, ..POCL_CPU };
 
 const INTEL_CPU: KnownDriver = KnownDriver {
     trust: Trust::WITHIN_GROUPS,
-    quirks: Quirks { works_on_waiting_thread: true, ..Quirks::NONE },
+    quirks: Quirks { works_on_waiting_thread: true, vectorises_items: true, ..Quirks::NONE },
 };
 
 const OCLGRIND: KnownDriver =

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::plan::cost::Learned;
 use crate::plan::options::Options;
 use crate::types::whole;
-use crate::types::{Capabilities, DeviceKind, KnownDriver, Site, Trust};
+use crate::types::{Capabilities, DeviceKind, KnownDriver, Quirks, Site, Trust};
 
 /// The most devices, and the most hosts, in one machine.
 const MAX_DEVICES: usize = 4096;
@@ -150,12 +150,16 @@ impl DeviceDescription {
         KnownDriver::of(&self.platform, &self.name, self.kind).trust
     }
 
+    pub(crate) fn quirks(&self) -> Quirks {
+        KnownDriver::of(&self.platform, &self.name, self.kind).quirks
+    }
+
     /// How many queues a plan may use on it for kernels.
     pub(crate) fn queues(&self, options: &Options) -> u8 {
         /// With more, the core that a second queue costs is under an eighth, and overlap may win that back.
         const FEW_CORES: u32 = 8;
-        let quirks = KnownDriver::of(&self.platform, &self.name, self.kind).quirks;
-        let prefers_one = quirks.works_on_waiting_thread && self.capabilities.compute_units <= FEW_CORES;
+        let prefers_one =
+            self.quirks().works_on_waiting_thread && self.capabilities.compute_units <= FEW_CORES;
         if prefers_one && !options.are_queues_chosen { 1 } else { options.queues }
     }
 

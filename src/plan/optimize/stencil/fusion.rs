@@ -113,6 +113,11 @@ impl Fusion {
             return Err("too many of its cells are on a border".into());
         }
         let device = &optimizer.machine.devices[home.device];
+        // Such a compiler does well with the kernel as it is, and the halo of a box is most of a patch.
+        let is_box = group.extents[2] > 1;
+        if is_box && device.quirks().vectorises_items && optimizer.options.stencils != FuseStencils::Always {
+            return Err("this driver runs a grid of three axes faster as it is".into());
+        }
         let patch = Patch::choose(&group, rounds.unwrap_or(1), device).ok_or("no patch fits local memory")?;
         Ok(Self { group, patch, home })
     }

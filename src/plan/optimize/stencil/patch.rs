@@ -21,8 +21,10 @@ const LAUNCH: f64 = 50_000.0;
 /// A launch cannot be cancelled, so its steps times its cells stay below this: some tenths of a second.
 const MOST_WORK: i64 = 1 << 30;
 const MOST_ROUNDS: i64 = 1024;
-/// The work-group of a device that runs its items at once. A CPU's has one, whose loops are vectorised.
+/// The work-group of a device that runs its items at once.
 const WIDE_GROUP: [usize; 2] = [32, 4];
+/// A CPU's has one item, whose loops are vectorised, or else one for each lane of the widest vector of floats.
+const VECTOR_GROUP: [usize; 2] = [16, 1];
 
 #[derive(Clone, Copy)]
 pub(super) struct Patch {
@@ -50,7 +52,11 @@ impl Patch {
         let room = device.capabilities.local_memory.min(MOST_BYTES) as i64;
         let cell_bytes: i64 = group.fields.values().map(|field| field.cell_bytes() as i64).sum();
         let most_rounds = (MOST_WORK / (group.cells() * group.steps.len() as i64)).clamp(1, MOST_ROUNDS);
-        let work_group = if device.kind == DeviceKind::Cpu { [1, 1] } else { WIDE_GROUP };
+        let work_group = match device.kind {
+            DeviceKind::Cpu if device.quirks().vectorises_items => VECTOR_GROUP,
+            DeviceKind::Cpu => [1, 1],
+            _ => WIDE_GROUP,
+        };
         let [widths, heights, depths] = group.extents.map(doublings);
         let mut patches = Vec::new();
         for rounds in doublings(all_rounds.min(most_rounds)) {
