@@ -7,7 +7,7 @@ import pytest
 from support import ROOT
 
 
-@pytest.mark.parametrize("page", ["python.md", "pyopencl.md"])
+@pytest.mark.parametrize("page", ["../README.md", "python.md", "pyopencl.md"])
 def test_a_page_runs_from_top_to_bottom(page: str, monkeypatch: pytest.MonkeyPatch, tmp_path: Path) -> None:
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     monkeypatch.chdir(tmp_path)
