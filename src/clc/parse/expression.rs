@@ -116,6 +116,13 @@ impl Parser {
             let literal = self.push(first, ExpressionKind::Cast(ty, list), None);
             return self.postfixes(literal);
         }
+        if matches!(ty.shape, Shape::Number { lanes: 2.., .. }) && self.peek() == "(" && !self.starts_type(1)
+        {
+            let lanes = self.arguments()?;
+            let list = self.push(first, ExpressionKind::List(lanes), None);
+            let literal = self.push(first, ExpressionKind::Cast(ty, list), None);
+            return self.postfixes(literal);
+        }
         let operand = self.nested(Self::unary)?;
         let value = self.unit[operand].value.filter(|&value| ty.holds(value));
         Ok(self.push(first, ExpressionKind::Cast(ty, operand), value))
@@ -208,6 +215,12 @@ impl Parser {
         let first = self.mark();
         let name = self.word()?;
         let callee = self.callee(name);
+        let arguments = self.arguments()?;
+        Ok(self.push(first, ExpressionKind::Call { callee, name, arguments }, None))
+    }
+
+    /// A list in round brackets.
+    fn arguments(&mut self) -> Result<Vec<ExpressionId>, Reason> {
         self.expect("(")?;
         let mut arguments = Vec::new();
         while !self.eat(")") {
@@ -216,7 +229,7 @@ impl Parser {
             }
             arguments.push(self.assignment()?);
         }
-        Ok(self.push(first, ExpressionKind::Call { callee, name, arguments }, None))
+        Ok(arguments)
     }
 
     fn callee(&mut self, token: usize) -> Callee {

@@ -96,8 +96,7 @@ impl Tracer<'_> {
             }
             ExpressionKind::List(ref values) => {
                 let values = self.evaluate_all(values)?;
-                let lanes = values.iter().try_fold(Value::Data, |lanes, &value| self.either(lanes, value));
-                lanes.and_then(|lanes| self.forget(lanes))
+                values.into_iter().try_fold(Value::Data, |lanes, value| self.either(lanes, value))
             }
             ExpressionKind::Call { callee, name, ref arguments } => {
                 let values = self.evaluate_all(arguments)?;

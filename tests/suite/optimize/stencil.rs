@@ -17,6 +17,10 @@ kernel void placed(global float* in, global float* out, int n) { XY out[y * n + 
 kernel void sourced(global float* in, global float* out, int n) {
     XY out[y * n + x] = x == n / 2 && y == n / 3 ? 100.0f : 0.5f * AT(1, 0) + 0.4f * AT(0, -1);
 }
+kernel void paired(global float* in, global float* out, int n) {
+    XY float2 p = (float2)(x, y);
+    out[y * n + x] = AT(1, 0) + p.x - p.y + (int2)(y, 0).x;
+}
 kernel void numbered(global float* in, global float* out, int n) { XY out[y * n + x] = AT(1, 0) + get_global_id(0); }
 kernel void timed(global float* in, global float* out, int n, uchar t) { XY out[y * n + x] = AT(1, 0) + t; }
 kernel void weighted(global float* in, global float* out, int n) {
@@ -107,7 +111,7 @@ fn a_kernel_that_a_patch_would_change_is_left_alone_and_the_plan_says_why() {
 
 #[test]
 fn coordinates_may_be_data_and_a_point_source_is_no_border() {
-    for kernel in ["placed", "sourced"] {
+    for kernel in ["placed", "paired", "sourced"] {
         let nodes =
             format!(r#"{{ repeat = 200, body = [{}, {{ swap = ["a", "t"] }}] }}"#, launch(kernel, "a", "t"));
         let fused = run(200, &nodes, Options::new());
