@@ -19,7 +19,7 @@ static IS_EXITING: AtomicBool = AtomicBool::new(false);
 
 /// Some builds that are under way. Dropping it waits for the current one.
 pub(super) struct CompilerThread<T> {
-    thread: Option<JoinHandle<T>>,
+    thread: Option<JoinHandle<Option<T>>>,
     is_cancelled: Arc<AtomicBool>,
 }
 
@@ -27,12 +27,13 @@ impl<T: Send + 'static> CompilerThread<T> {
     /// `work` gets a function that says whether to go on, to ask between builds.
     pub fn start(work: impl FnOnce(&dyn Fn() -> bool) -> T + Send + 'static) -> Self {
         #[cfg(unix)]
-        wait_at_exit();
+        exit::register_handler();
         let is_cancelled = Arc::<AtomicBool>::default();
         let should_stop = is_cancelled.clone();
         let run = move || {
             let _share = AT_WORK.read();
-            work(&|| !should_stop.load(Ordering::Relaxed) && !IS_EXITING.load(Ordering::Relaxed))
+            let goes_on = || !should_stop.load(Ordering::Relaxed) && !IS_EXITING.load(Ordering::Relaxed);
+            goes_on().then(|| work(&goes_on))
         };
         let builder = std::thread::Builder::new().name("clflow-build".into()).stack_size(STACK_BYTES);
         Self { thread: builder.spawn(run).ok(), is_cancelled }
@@ -42,9 +43,9 @@ impl<T: Send + 'static> CompilerThread<T> {
         self.thread.as_ref().is_none_or(JoinHandle::is_finished)
     }
 
-    /// `None` if there was no thread to be had, or the work panicked.
+    /// `None` if there was no thread to be had, the process is exiting, or the work panicked.
     pub fn wait(mut self) -> Option<T> {
-        self.thread.take()?.join().ok()
+        self.thread.take()?.join().ok()?
     }
 }
 
@@ -59,21 +60,56 @@ impl<T> Drop for CompilerThread<T> {
     }
 }
 
-/// For a program that exits without dropping its pipelines, as C programs often do.
+/// Waits for the builds in a program that exits without dropping its pipelines, as C programs often do.
 #[cfg(unix)]
-fn wait_at_exit() {
-    /// A compiler that gives up may itself be what calls `exit`.
-    const PATIENCE: std::time::Duration = std::time::Duration::from_secs(30);
-    static ONCE: std::sync::Once = std::sync::Once::new();
+mod exit {
+    use std::sync::Once;
+    use std::sync::atomic::Ordering;
+    use std::time::Duration;
 
-    extern "C" fn wait() {
+    use super::{AT_WORK, IS_EXITING, is_forked};
+
+    /// A compiler that gives up may itself be what calls `exit`.
+    const PATIENCE: Duration = Duration::from_secs(30);
+
+    extern "C" fn end_builds() {
         if !is_forked() {
             IS_EXITING.store(true, Ordering::Relaxed);
-            // The lock is kept, so that no build starts afterwards.
-            std::mem::forget(AT_WORK.try_write_for(PATIENCE));
+            drop(AT_WORK.try_write_for(PATIENCE));
         }
     }
-    // SAFETY: `wait` takes no arguments and does not unwind. The driver is loaded by now, so its own handlers
-    // run after this one.
-    ONCE.call_once(|| _ = unsafe { libc::atexit(wait) });
+
+    /// For an exit on any thread. It comes before the handlers that the driver has registered by now.
+    pub fn register_handler() {
+        static ONCE: Once = Once::new();
+        // SAFETY: `end_builds` takes no arguments and does not unwind.
+        ONCE.call_once(|| _ = unsafe { libc::atexit(end_builds) });
+    }
+
+    /// A compiler registers more handlers during its first build, and those would come before ours. Only the
+    /// destructors of the exiting thread's locals come before them all.
+    #[cfg(target_os = "linux")]
+    mod main_thread {
+        struct Guard;
+
+        impl Drop for Guard {
+            fn drop(&mut self) {
+                super::end_builds();
+            }
+        }
+
+        thread_local!(static GUARD: Guard = const { Guard });
+
+        extern "C" fn guard() {
+            // The end of any other thread is not that of the process.
+            if i64::from(rustix::thread::gettid().as_raw_nonzero().get()) == i64::from(std::process::id()) {
+                GUARD.with(|_| {});
+            }
+        }
+
+        /// The loader calls this, since the main thread may never call clflow itself.
+        #[used]
+        #[unsafe(link_section = ".init_array")]
+        static ON_LOAD: extern "C" fn() = guard;
+    }
 }
