@@ -4,7 +4,7 @@
 
 use super::compile::Draft;
 use super::{Result, Runtime};
-use crate::plan::{Options, Plan};
+use crate::plan::{Chain, FuseStencils, Options, Plan, Split};
 
 /// The least that a generated program takes to build. A run that is shorter cannot repay it.
 const BUILD_US: f64 = 200e3;
@@ -15,8 +15,13 @@ const MOST_BYTES: u64 = 200 << 20;
 /// The plan that a pipeline starts with: an interim one, or else the finished `draft`.
 pub(super) fn first_plan(runtime: &Runtime, draft: Draft<'_>) -> Result<Plan> {
     let settings = runtime.settings();
+    let options = &draft.plan.options;
+    let insists = options.split == Split::Always
+        || options.chain == Chain::Always
+        || options.stencils == FuseStencils::Always;
     // A profile is to show the real plan.
-    if !settings.learn || settings.profile || draft.plan.graph.declared().nodes.len() > MOST_NODES {
+    let wants_real_plan = !settings.learn || settings.profile || insists;
+    if wants_real_plan || draft.plan.graph.declared().nodes.len() > MOST_NODES {
         return draft.finish();
     }
     let context = runtime.context()?;
@@ -26,7 +31,7 @@ pub(super) fn first_plan(runtime: &Runtime, draft: Draft<'_>) -> Result<Plan> {
     if new.count() == 0 {
         return draft.finish();
     }
-    let options = Options { optimize: false, is_interim: true, ..draft.plan.options.clone() };
+    let options = Options { optimize: false, is_interim: true, ..options.clone() };
     match draft.with_options(&options) {
         Ok(plain) if suits(runtime, &plain.plan, &draft.plan) => plain.finish(),
         // It may also fit only if it is split.

@@ -3,7 +3,8 @@
 use std::time::Instant;
 
 use clflow::opencl::Context;
-use clflow::{Buffer, Graph, Pipeline, Runtime};
+use clflow::plan::Split;
+use clflow::{Buffer, Graph, Options, Pipeline, Runtime};
 use tempfile::TempDir;
 
 use crate::support::{PATIENCE, context};
@@ -19,9 +20,13 @@ struct Cold {
 
 impl Cold {
     fn new() -> Self {
+        Self::with(Options::new())
+    }
+
+    fn with(options: Options) -> Self {
         let (context, cache) = (context(1), TempDir::new().unwrap());
         context.set_cache_dir(Some(cache.path().into()));
-        let runtime = Runtime::builder().devices(context.clone()).build().unwrap();
+        let runtime = Runtime::builder().devices(context.clone()).options(options).build().unwrap();
         Self { runtime, context, _cache: cache }
     }
 
@@ -79,4 +84,10 @@ fn tuning_and_frames_start_from_the_optimised_plan() {
     tuned.tune().unwrap();
     drop(streamed.frames(2).unwrap());
     assert_eq!((launches(&tuned), launches(&streamed)), (1, 1));
+}
+
+#[test]
+fn an_option_that_says_always_holds_from_the_first_run() {
+    let cold = Cold::with(Options::new().split(Split::Always));
+    assert_eq!(launches(&cold.counter().0), 1);
 }
