@@ -9,7 +9,7 @@ use crate::graph::Mistake;
 /// A graph or data file that cannot be read or written.
 ///
 /// It prints as `file:line:column: message`, followed by the offending text.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq)]
 pub struct FileError(Box<Details>);
 
 /// What sort of trouble a [`FileError`] is. One in a file that a graph file names keeps its kind.
@@ -113,6 +113,8 @@ impl FileError {
 pub(super) fn line_at(text: &str, offset: usize) -> usize {
     text.as_bytes()[..offset].iter().filter(|&&byte| byte == b'\n').count() + 1
 }
+
+crate::types::debug_as_display!(FileError);
 
 impl fmt::Display for FileError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -96,6 +96,18 @@ pub(super) fn for_each_name<'a>(mut text: &'a str, mut visit: impl FnMut(&'a str
     }
 }
 
+/// The whole numbers that `text` is written with.
+pub(super) fn whole_numbers(mut text: &str) -> Vec<usize> {
+    let mut numbers = Vec::new();
+    loop {
+        match next(&mut text) {
+            Token::End => return numbers,
+            Token::Number(digits) => numbers.extend(digits.parse::<usize>()),
+            _ => {}
+        }
+    }
+}
+
 /// Whether `text` has a `value(..)` of its own, rather than through a param.
 pub(super) fn mentions_value(mut text: &str) -> bool {
     loop {

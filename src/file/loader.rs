@@ -72,6 +72,13 @@ impl Loader {
         self
     }
 
+    /// Keeps `save` nodes from replacing these files.
+    #[cfg(feature = "cli")]
+    pub(crate) fn frame_files(mut self, files: Arc<crate::graph::FrameFiles>) -> Self {
+        self.settings.frame_files = Some(files);
+        self
+    }
+
     /// Makes a buffer an output, with this [`save_path`](crate::graph::BufferInfo::save_path).
     #[must_use]
     pub fn save(mut self, buffer: &str, path: impl Into<PathBuf>) -> Self {

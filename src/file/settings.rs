@@ -15,6 +15,7 @@ pub(super) struct Settings {
     pub loads: Vec<(String, PathBuf)>,
     /// Data files to write, by buffer.
     pub saves: Vec<(String, PathBuf)>,
+    pub frame_files: Option<std::sync::Arc<crate::graph::FrameFiles>>,
     pub hosts: FxHashMap<String, Registered>,
     pub foreign: FxHashMap<String, ForeignFunction>,
     pub callbacks: FxHashMap<String, Callback>,

@@ -100,18 +100,27 @@ fn write(call: &HostCall<'_>, pattern: &PathPattern) -> HostResult {
         unreachable!("its first argument is its buffer");
     };
     let path = pattern.fill(numbers.iter().flat_map(HostArg::numbers));
+    if let Some(folder) = path.parent() {
+        let refuse = |error| FileError::new(&path, format!("cannot make its folder: {error}"));
+        std::fs::create_dir_all(folder).map_err(refuse)?;
+    }
+    // Only now can a path such as `new/../in` be resolved.
+    if is_frame(buffer.data, &path) {
+        return Err(FileError::new(&path, "it would replace one of the frames").into());
+    }
     // A path with no number in it is a checkpoint, which is meant to replace what the next process loads.
     if let Some(input) = loaded_from(buffer.data, &path).filter(|_| !numbers.is_empty()) {
         let why = format!("it would replace the file that `{}` was loaded from", input.name());
         return Err(FileError::new(&path, why).into());
     }
-    if let Some(folder) = path.parent() {
-        let refuse = |error| FileError::new(&path, format!("cannot make its folder: {error}"));
-        std::fs::create_dir_all(folder).map_err(refuse)?;
-    }
     let mut outputs = Outputs::new();
     outputs.add_buffer(*buffer, bytes, &path)?;
     Ok(outputs.commit()?)
+}
+
+fn is_frame(data: &Declarations, path: &Path) -> bool {
+    let Some(frames) = &data.frame_files else { return false };
+    split_key(path).0.canonicalize().is_ok_and(|real| frames.contains(&real))
 }
 
 /// The buffer whose contents came from this file.

@@ -65,6 +65,9 @@ impl Meanings for Graph {
             Some(index) => {
                 Ok(Term::Param { graph: data.identity ^ data.params[index].stamp, index: index as u32 })
             }
+            None if self.buffer_info(name).is_ok() => {
+                fail(format!("`{name}` is a buffer; its first element is `value({name})`"))
+            }
             None => Err(unknown("param, shape name or counter", name, data.params.iter().map(|it| &it.name))),
         }
     }

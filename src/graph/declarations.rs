@@ -39,7 +39,11 @@ pub(crate) struct Declarations {
     pub size_rules: Vec<SizeRule>,
     /// `Some` while it is just what a file with shape names gave.
     pub file: Option<Arc<FileOrigin>>,
+    /// The real paths of the frames that it runs on, which no `save` node may replace.
+    pub frame_files: Option<Arc<FrameFiles>>,
 }
+
+pub(crate) type FrameFiles = rustc_hash::FxHashSet<std::path::PathBuf>;
 
 /// Makes a file's graph again for other values of its shape names.
 pub(crate) struct FileOrigin {

@@ -18,7 +18,7 @@ pub enum Subject {
 }
 
 /// A graph that cannot run as declared.
-#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[derive(Clone, PartialEq, thiserror::Error)]
 #[error("{prefix}{mistake}")]
 pub struct GraphError {
     pub(super) subject: Subject,
@@ -26,6 +26,8 @@ pub struct GraphError {
     pub(super) prefix: String,
     pub(super) mistake: Box<Mistake>,
 }
+
+crate::types::debug_as_display!(GraphError);
 
 impl GraphError {
     /// Where the mistake is.

@@ -104,7 +104,8 @@ impl Builder<'_> {
             return Err(Mistake::Foreign("param"));
         }
         if term.any_param(&mut |_, index| self.0.params[index as usize].kind != ParamKind::Size) {
-            let why = "a size or define can use shape names, but no param or counter; declare it with `Graph::size`";
+            let why = "a size or define can use shape names, but no param or counter; declare a shape name \
+                       with `Graph::size`, or declare the nodes of each round with a loop of your own";
             return Err(Mistake::Invalid(why.into()));
         }
         Ok(())

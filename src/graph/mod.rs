@@ -48,7 +48,7 @@ pub(crate) use catalog::{Catalog, ProgramDecl};
 pub(crate) use computed::{Assignment, ComputedAxis, ComputedRange};
 pub(crate) use contents::{Contents, Data};
 pub(crate) use declarations::{
-    Declarations, FileOrigin, ForeignFunction, HostFunction, HostMemory, Node, Op,
+    Declarations, FileOrigin, ForeignFunction, FrameFiles, HostFunction, HostMemory, Node, Op,
 };
 pub use declarations::{Graph, HostCall, HostError, HostResult};
 pub use error::{GraphError, Mistake, Subject};

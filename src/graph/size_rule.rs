@@ -3,6 +3,10 @@
 //! Nodes and buffers hold plain numbers, so that no later stage knows of names. A rule says how to work
 //! one of those numbers out again.
 
+use std::collections::BTreeSet;
+
+use num_integer::gcd;
+
 use super::{BufferIndex, NodeId, Term};
 
 /// One of the three sizes of a launch.
@@ -70,6 +74,8 @@ pub(crate) struct ShapeNames {
     pub names: Vec<ShapeName>,
     /// Ascending.
     pub shapes: Vec<(BufferIndex, Vec<Axis>)>,
+    /// The numbers that the graph's sizes are written with, which a name may have to be a multiple of.
+    pub factors: BTreeSet<usize>,
 }
 
 /// What a name counts as in the numbers of a graph that has not been given sizes.
@@ -78,6 +84,8 @@ pub(crate) const STAND_IN: usize = 64;
 const OTHER_STAND_INS: [usize; 7] = [1024, 8, 5040, 65, 1 << 16, 1 << 20, 1];
 /// A buffer with every unknown name as an axis gets at most this many elements from stand-ins.
 const MOST_STAND_IN_ELEMENTS: usize = 1 << 26;
+/// Each is one more attempt, which a graph with a real mistake also pays for.
+const MOST_FACTORS_TRIED: usize = 8;
 
 impl Axis {
     pub fn fixed(&self) -> Option<usize> {
@@ -115,9 +123,18 @@ impl ShapeNames {
         let halves = std::iter::successors(Some(STAND_IN), |value| Some(value / 2));
         let first = halves.take_while(|&value| value > 0).find(is_modest).unwrap_or(1);
         attempt(values(first)).or_else(|error| {
-            let mut others = OTHER_STAND_INS.into_iter().filter(|value| unknown > 0 && is_modest(value));
+            let others = OTHER_STAND_INS.into_iter().chain(self.multiples());
+            let mut others = others.filter(|value| unknown > 0 && is_modest(value));
             others.find_map(|value| attempt(values(value)).ok()).ok_or(error)
         })
+    }
+
+    /// Stand-ins that suit its factors: the largest of them, their least common multiple, and their product.
+    fn multiples(&self) -> impl Iterator<Item = usize> {
+        let factors = || self.factors.iter().copied().filter(|&factor| factor > 1);
+        let common = factors().try_fold(1_usize, |all, factor| all.checked_mul(factor / gcd(all, factor)));
+        let product = factors().try_fold(1, usize::checked_mul);
+        factors().rev().take(MOST_FACTORS_TRIED).chain(common).chain(product)
     }
 }
 

@@ -3,11 +3,12 @@
 //! Invariant: the result has only numbers, and takes the same handles. A graph that was declared in code
 //! follows its rules, and one from a file is lowered again.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::term::size;
+use super::term::{Symbol, size};
 use super::{
-    Argument, Axis, BufferDecl, BufferIndex, Contents, Declarations, Graph, GraphError, Mistake, Op,
+    Argument, Axis, BufferDecl, BufferIndex, Contents, Declarations, Graph, GraphError, Mistake, Node, Op,
     ParamKind, Place, ShapeName, ShapeNames, SizeRule, Subject, Term, shape_of_len,
 };
 use crate::types::Number;
@@ -68,7 +69,19 @@ impl Declarations {
             }
             shapes.push((id, axes));
         }
-        ShapeNames { names, shapes }
+        ShapeNames { names, shapes, factors: self.factors() }
+    }
+
+    /// The whole numbers in its work-group sizes and in the expressions of its shape names.
+    fn factors(&self) -> BTreeSet<usize> {
+        let extents = self.buffers.iter().flat_map(BufferDecl::extents);
+        let terms = extents.chain(self.size_rules.iter().map(|rule| &rule.term));
+        let in_terms = terms.flat_map(Term::symbols).filter_map(|symbol| match symbol {
+            Symbol::Number(Number::Int(value)) => usize::try_from(value).ok(),
+            _ => None,
+        });
+        let launches = self.nodes.iter().filter_map(Node::launch);
+        in_terms.chain(launches.flat_map(|launch| launch.local.iter().copied())).collect()
     }
 }
 

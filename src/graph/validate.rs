@@ -42,7 +42,7 @@ impl Graph {
             }
         }
         if let Some(&id) = open.last() {
-            let why = "it is never closed, as when a graph is cloned or a panic is caught inside its body";
+            let why = "it is never closed: its end is missing, or the graph was cloned or a panic caught in its body";
             return Err(self.error(Subject::Node(id), Mistake::Invalid(why.into())));
         }
         data.plain.0.store(plain, Ordering::Relaxed);

@@ -11,7 +11,7 @@ use crate::types::ImageFormat;
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// A failed OpenCL operation.
-#[derive(Clone, Debug, thiserror::Error)]
+#[derive(Clone, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
     /// The machine has no OpenCL library, or no driver with a device.
@@ -132,6 +132,8 @@ pub enum Error {
     )]
     Forked,
 }
+
+crate::types::debug_as_display!(Error);
 
 impl Error {
     /// Whether the device or the host ran out of memory, so that freeing some may help.

@@ -7,7 +7,10 @@ use std::ops::Range;
 use std::ptr::null_mut;
 use std::sync::Arc;
 
-use opencl3::memory::{CL_MEM_OBJECT_BUFFER, CL_MEM_READ_ONLY, CL_MEM_READ_WRITE, CL_MEM_WRITE_ONLY};
+use opencl3::memory::{
+    CL_MEM_HOST_NO_ACCESS, CL_MEM_HOST_READ_ONLY, CL_MEM_HOST_WRITE_ONLY, CL_MEM_OBJECT_BUFFER,
+    CL_MEM_READ_ONLY, CL_MEM_READ_WRITE, CL_MEM_WRITE_ONLY,
+};
 
 use super::cl::{self, ClMem, RawHandle};
 use super::error::ensure;
@@ -187,6 +190,17 @@ impl Memory {
     /// Keeps it out of [`Context::memory_objects`], through which safe code could change it.
     pub(crate) fn hide(&self) {
         self.object().unlist();
+    }
+
+    /// If its maker has limited what the host may do with it, a new buffer of `bytes` for the host to use.
+    pub(super) fn staging(&self, bytes: usize) -> Result<Option<Self>> {
+        const LIMITS: u64 = CL_MEM_HOST_NO_ACCESS | CL_MEM_HOST_READ_ONLY | CL_MEM_HOST_WRITE_ONLY;
+        if bytes == 0 || self.object().call("clGetMemObjectInfo", cl::Memory::flags)? & LIMITS == 0 {
+            return Ok(None);
+        }
+        // SAFETY: there is no host pointer.
+        unsafe { Self::buffer(&self.object().session, KernelAccess::ReadWrite, 0, bytes, null_mut()) }
+            .map(Some)
     }
 
     /// What kernels may do with it.

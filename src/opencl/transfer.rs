@@ -196,6 +196,24 @@ impl Queue {
         Self::complete(unsafe { self.read(memory, offset, to.as_mut_ptr(), to.len(), &[], true) })
     }
 
+    /// Fills the start of a buffer of the application's, even one that the host may not write.
+    pub(crate) fn write_adopted(&self, memory: &Memory, from: &[u8]) -> Result<()> {
+        let Some(staging) = memory.staging(from.len())? else { return self.write_blocking(memory, 0, from) };
+        self.write_blocking(&staging, 0, from)?;
+        Self::complete(self.copy(&staging, 0, memory, 0, from.len(), &[], true))
+    }
+
+    /// Reads all of a buffer of the application's, even one that the host may not read.
+    pub(crate) fn read_adopted(&self, memory: &Memory) -> Result<Vec<u8>> {
+        let staging = memory.staging(memory.size())?;
+        if let Some(staging) = &staging {
+            Self::complete(self.copy(memory, 0, staging, 0, memory.size(), &[], true))?;
+        }
+        let mut bytes = vec![0; memory.size()];
+        self.read_blocking(staging.as_ref().unwrap_or(memory), 0, &mut bytes)?;
+        Ok(bytes)
+    }
+
     /// Waits for the command just enqueued with an event.
     pub(crate) fn complete(enqueued: Result<Option<Event>>) -> Result<()> {
         enqueued?.map_or(Ok(()), |event| event.wait())

@@ -11,7 +11,7 @@ pub(crate) use crate::types::panic::{catch, discard};
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// A failure to compile or run a graph.
-#[derive(Clone, Debug, thiserror::Error)]
+#[derive(Clone, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
     /// The graph, or something given to it, was refused. Nothing ran.
@@ -70,6 +70,8 @@ pub enum Error {
     #[error("{0}")]
     Cluster(String),
 }
+
+crate::types::debug_as_display!(Error);
 
 impl Error {
     /// How a run with this error ended.

@@ -20,8 +20,7 @@ impl Pipeline {
         let keeps_shape =
             self.shape_for(buffer, memory.size())?.is_none_or(|shape| shape == declared.shape());
         if !keeps_shape || memory.size() != declared.bytes() || declared.image().is_some() {
-            let mut bytes = vec![0; memory.size()];
-            self.runtime.context()?.default_queue(memory.device())?.read_blocking(memory, 0, &mut bytes)?;
+            let bytes = self.runtime.context()?.default_queue(memory.device())?.read_adopted(memory)?;
             return self.set_bytes(buffer, &bytes);
         }
         self.try_settled()?.import(id, memory)?;
@@ -49,7 +48,7 @@ impl Pipeline {
         let is_waiting = self.sizes.as_ref().is_some_and(|sizes| sizes.waiting(id).is_some());
         if is_waiting || bytes != declared.bytes() || declared.image().is_some() {
             let queue = self.runtime.context()?.default_queue(memory.device())?;
-            return Ok(queue.write_blocking(memory, 0, self.get_bytes(buffer)?)?);
+            return Ok(queue.write_adopted(memory, self.get_bytes(buffer)?)?);
         }
         self.try_settled()?.export(id, memory)
     }

@@ -204,6 +204,12 @@ impl Pipeline {
         self.set_shaped_with(buffer, &shape, fill)
     }
 
+    /// Gives the pipeline of a graph that was loaded again the state that it can keep.
+    #[cfg(feature = "cli")]
+    pub(crate) fn carry_over_to(&mut self, new: &mut Self) -> Result<()> {
+        self.try_settled()?.carry_over_to(&mut *new.try_settled()?)
+    }
+
     /// Sets a param for the runs that start from now on. Nothing is planned again.
     ///
     /// # Errors
@@ -373,13 +379,28 @@ impl Pipeline {
     pub(super) fn resolve_for(&self, buffer: BufferId, bytes: &[u8]) -> Result<BufferIndex> {
         let data = self.plan.graph.declared();
         let id = self.resolve_any(buffer)?;
-        let declared = data.buffer(id);
-        if bytes.len() != declared.bytes() {
-            let buffer = data.buffer_name(id).into();
-            let given = bytes.len().div_ceil(declared.ty.size());
-            return Err(self.refuse(Mistake::WrongLength { buffer, len: declared.len, given }));
+        self.check_length(id, data.buffer(id).len, bytes.len()).map(|()| id)
+    }
+
+    /// Refuses `bytes` that are not `len` elements of a buffer.
+    pub(super) fn check_length(&self, id: BufferIndex, len: usize, bytes: usize) -> Result<()> {
+        let given = self.elements_in(id, bytes)?;
+        if given == len {
+            return Ok(());
         }
-        Ok(id)
+        let buffer = self.plan.graph.declared().buffer_name(id).into();
+        Err(self.refuse(Mistake::WrongLength { buffer, len, given }))
+    }
+
+    /// How many of a buffer's elements `bytes` are, if that is a whole number.
+    pub(super) fn elements_in(&self, id: BufferIndex, bytes: usize) -> Result<usize> {
+        let data = self.plan.graph.declared();
+        let size = data.buffer(id).ty.size();
+        if bytes.is_multiple_of(size) {
+            return Ok(bytes / size);
+        }
+        let name = data.buffer_name(id);
+        Err(self.invalid(&format!("`{name}` has elements of {size} bytes, but {bytes} bytes were given")))
     }
 
     /// The buffer behind an id, if it can be read.

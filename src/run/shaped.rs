@@ -29,13 +29,8 @@ impl Pipeline {
     pub fn set_bytes_shaped(&mut self, buffer: BufferId, shape: &[usize], bytes: &[u8]) -> Result<()> {
         let id = self.resolve_any(buffer)?;
         let len = self.check_shape(id, shape)?;
-        let data = self.plan.graph.declared();
-        let size = data.buffer(id).ty.size();
-        if bytes.len() != len * size {
-            let buffer = data.buffer_name(id).into();
-            return Err(self.refuse(Mistake::WrongLength { buffer, len, given: bytes.len().div_ceil(size) }));
-        }
-        if shape != data.buffer(id).shape() {
+        self.check_length(id, len, bytes.len())?;
+        if shape != self.plan.graph.declared().buffer(id).shape() {
             return self.set_shaped_with(buffer, shape, |target| target.copy_from_slice(bytes));
         }
         self.try_settled()?.write(id, bytes)?;
@@ -190,13 +185,15 @@ impl Pipeline {
         let id = self.resolve_any(buffer)?;
         let Some(axes) = self.axes(id) else { return Ok(None) };
         let data = self.plan.graph.declared();
-        let len = len.div_ceil(data.buffer(id).ty.size());
-        let last = || {
-            self.full_shape(buffer).ok().filter(|it| it.iter().product::<usize>() == len).map(<[_]>::to_vec)
-        };
-        let shape = shape_of_len(axes, len).or_else(last).ok_or_else(|| {
-            let why =
-                format!("{len} elements do not tell its shape, {}; use `set_shaped`", self.describe(id));
+        let len = self.elements_in(id, len)?;
+        let fits = |shape: &Vec<usize>| shape.iter().product::<usize>() == len;
+        let next = || self.next_shape(buffer).ok().filter(fits);
+        let last = || self.full_shape(buffer).ok().map(<[_]>::to_vec).filter(fits);
+        let shape = shape_of_len(axes, len).or_else(next).or_else(last).ok_or_else(|| {
+            let axes = self.describe(id);
+            let why = format!(
+                "{len} elements do not tell its shape, {axes}; use `set_shaped`, or `set_size` first"
+            );
             self.plan.graph.error(data.subject(id), Mistake::Invalid(why))
         })?;
         Ok(Some(shape))

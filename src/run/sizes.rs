@@ -82,8 +82,12 @@ impl Sizes {
                 if is_lowered { graph.keep_fixed_shapes(graph.graph.clone()) } else { graph.at(&values)? };
             // Other sizes are to find the generated program built.
             let plan_for = if values.is_empty() { Runtime::first_plan } else { Runtime::plan_with };
-            plan_for(runtime, &at_start, &options).map(|plan| (values, plan))
-        })?;
+            match plan_for(runtime, &at_start, &options) {
+                Err(Error::Graph(mistake)) => Err(mistake),
+                // No other size would mend a failed build.
+                outcome => Ok(outcome.map(|plan| (values, plan))),
+            }
+        })??;
         Ok(Self::new(graph, Arc::new(plan), values))
     }
 

@@ -1,6 +1,7 @@
 //! Plain data that every layer shares. Imports nothing from the rest of the crate.
 
 mod adjacency;
+mod debug;
 mod device;
 mod division;
 mod drivers;
@@ -21,6 +22,7 @@ mod type_text;
 pub(crate) mod whole;
 
 pub(crate) use adjacency::Adjacency;
+pub(crate) use debug::debug_as_display;
 pub use device::{Capabilities, DeviceKind};
 pub(crate) use division::{Bands, Division};
 pub(crate) use drivers::{KnownDriver, Quirks, Trust};

@@ -219,7 +219,9 @@ fn a_subgraph_takes_its_names_from_the_buffers_that_are_bound() {
         assert_eq!(pipeline.get(other).unwrap(), [6, 12]);
     }
     graph.subgraph("c", &inner.graph, Bindings::new().bind("x", fixed).bind("y", y));
-    assert!(graph.validate().unwrap_err().to_string().contains("needs 2 along axis 0 of `y`"));
+    let mut pipeline = runtime(1).compile(&graph).unwrap();
+    pipeline.set(x, &ramp(3)).unwrap();
+    assert!(pipeline.run().unwrap_err().to_string().contains("needs 2 along axis 0 of `y`"));
 }
 
 #[test]
@@ -425,4 +427,35 @@ fn a_fixed_buffer_keeps_what_a_size_that_filled_it_left() {
     graph.kernel(program, "scale").global(n).args((x, slots, 1));
     graph.kernel(program, "scale").global([4]).args((slots, seen, 1));
     assert_eq!(lasts(&graph, x, seen, &[3, 4, 2]), [0, 4, 4]);
+}
+
+#[test]
+fn a_graph_compiles_whatever_its_size_must_be_a_multiple_of() {
+    const SOURCE: &str = "kernel void first(global uint* x, global uint* y) { y[get_global_id(0)] = x[0]; }";
+    let mut graph = Graph::new();
+    // SAFETY: the kernel is launched over `y`, and `x` is not empty.
+    let program = unsafe { graph.program("main", SOURCE) };
+    let n = graph.size("n");
+    let (x, y) = (graph.input::<u32>("x", n), graph.output::<u32>("y", n / 11));
+    graph.kernel(program, "first").global(n / 11).local([100]).args((x, y));
+
+    let folder = tempfile::tempdir().unwrap();
+    let text = format!(
+        "params.group = 100
+        programs.main.source = '{SOURCE}'
+        buffers.x = {{ type = 'u32', shape = ['n'], input = true }}
+        buffers.y = {{ type = 'u32', shape = ['n / 11'], output = true }}
+        nodes = [{{ kernel = 'first', global = ['n / 11'], local = ['group'], args = ['x', 'y'] }}]"
+    );
+    fs::write(folder.path().join("g.toml"), text).unwrap();
+    // SAFETY: likewise.
+    let document = unsafe { Loader::new().open(&folder.path().join("g.toml")) }.unwrap();
+
+    for graph in [&graph, document.graph()] {
+        let [x, y] = ["x", "y"].map(|name| graph.find::<u32>(name).unwrap());
+        let mut pipeline = runtime(1).compile(graph).unwrap();
+        pipeline.set(x, &ramp(2200)).unwrap();
+        pipeline.run().unwrap();
+        assert_eq!(pipeline.get(y).unwrap(), [1; 200]);
+    }
 }

@@ -246,11 +246,14 @@ enum clflow_status clflow_graph_program(struct clflow_graph *graph,
                                         const char* source,
                                         const char* options);
 
+// Declares a shape name that is no axis of an input. It gets its value from clflow_pipeline_set_size.
+enum clflow_status clflow_graph_size(struct clflow_graph *graph, const char* name);
+
 // Declares a buffer, which starts as zeros.
 //
-// `element` is a type of OpenCL C or of a graph file, such as "float" or "u8". `shape` is row-major. In an
-// input's shape, a new name follows the data that each run is given. `roles` is 0, CLFLOW_INPUT,
-// CLFLOW_OUTPUT or both.
+// `element` is a scalar type of OpenCL C or of a graph file, such as "float" or "u8", or a struct's fields,
+// such as "{ pos: float3, id: uint }". `shape` is row-major. In an input's shape, an axis that is only a
+// new name follows the data that each run is given. `roles` is 0, CLFLOW_INPUT, CLFLOW_OUTPUT or both.
 enum clflow_status clflow_graph_buffer(struct clflow_graph *graph,
                                        const char* name,
                                        const char* element,
@@ -419,6 +422,10 @@ enum clflow_status clflow_pipeline_set_shaped(struct clflow_pipeline *pipeline,
 enum clflow_status clflow_pipeline_set_mem(struct clflow_pipeline *pipeline,
                                            const char* buffer,
                                            struct _cl_mem *memory);
+
+// Gives a shape name a value, for the runs from now on. This also tells clflow_pipeline_set and
+// clflow_pipeline_set_mem the shape of an input that has several names.
+enum clflow_status clflow_pipeline_set_size(struct clflow_pipeline *pipeline, const char* name, size_t value);
 
 // Sets a param to an integer, for the runs from now on.
 enum clflow_status clflow_pipeline_set_int(struct clflow_pipeline *pipeline,

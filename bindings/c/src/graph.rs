@@ -141,11 +141,20 @@ pub extern "C" fn clflow_graph_program(
     })
 }
 
+/// Declares a shape name that is no axis of an input. It gets its value from clflow_pipeline_set_size.
+#[unsafe(no_mangle)]
+pub extern "C" fn clflow_graph_size(graph: *mut clflow_graph, name: Text) -> clflow_status {
+    edit(graph, |draft| {
+        draft.graph.size(name.get("name")?);
+        Ok(())
+    })
+}
+
 /// Declares a buffer, which starts as zeros.
 ///
-/// `element` is a type of OpenCL C or of a graph file, such as "float" or "u8". `shape` is row-major. In an
-/// input's shape, a new name follows the data that each run is given. `roles` is 0, CLFLOW_INPUT,
-/// CLFLOW_OUTPUT or both.
+/// `element` is a scalar type of OpenCL C or of a graph file, such as "float" or "u8", or a struct's fields,
+/// such as "{ pos: float3, id: uint }". `shape` is row-major. In an input's shape, an axis that is only a
+/// new name follows the data that each run is given. `roles` is 0, CLFLOW_INPUT, CLFLOW_OUTPUT or both.
 #[unsafe(no_mangle)]
 pub extern "C" fn clflow_graph_buffer(
     graph: *mut clflow_graph,

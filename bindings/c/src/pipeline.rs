@@ -140,6 +140,17 @@ pub unsafe extern "C" fn clflow_pipeline_set_mem(
     })
 }
 
+/// Gives a shape name a value, for the runs from now on. This also tells clflow_pipeline_set and
+/// clflow_pipeline_set_mem the shape of an input that has several names.
+#[unsafe(no_mangle)]
+pub extern "C" fn clflow_pipeline_set_size(
+    pipeline: *mut clflow_pipeline,
+    name: Text,
+    value: usize,
+) -> clflow_status {
+    with(pipeline, |compiled| Ok(compiled.pipeline.set_size(name.get("name")?, value)?))
+}
+
 /// Sets a param to an integer, for the runs from now on.
 #[unsafe(no_mangle)]
 pub extern "C" fn clflow_pipeline_set_int(

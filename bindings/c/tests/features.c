@@ -254,6 +254,34 @@ static void a_context_and_its_buffers_are_shared(void) {
     clReleaseContext(context);
 }
 
+static void sizes_can_be_set_and_memory_may_be_closed_to_the_host(void) {
+    cl_platform_id platform = NULL;
+    cl_device_id device = NULL;
+    EXPECT(clGetPlatformIDs(1, &platform, NULL) == CL_SUCCESS);
+    EXPECT(clGetDeviceIDs(platform, CL_DEVICE_TYPE_ALL, 1, &device, NULL) == CL_SUCCESS);
+    cl_context context = clCreateContext(NULL, 1, &device, NULL, NULL, NULL);
+    int data[] = {1, 2, 3, 4};
+    cl_mem closed = clCreateBuffer(context, CL_MEM_HOST_NO_ACCESS | CL_MEM_COPY_HOST_PTR, sizeof data, data, NULL);
+
+    clflow_graph *graph = new_graph();
+    clflow_pipeline *pipeline = NULL;
+    OK(clflow_graph_size(graph, "part"));
+    OK(clflow_graph_buffer(graph, "grid", "int", clflow_exprs("h, w"), CLFLOW_INPUT | CLFLOW_OUTPUT));
+    OK(add(graph, "grid", "part", clflow_expr("10 * w")));
+    OK(compile_with(&(clflow_options){.context = context}, graph, &pipeline));
+    OK(clflow_pipeline_set_size(pipeline, "part", 3));
+    OK(clflow_pipeline_set_size(pipeline, "h", 2));
+    OK(clflow_pipeline_set_size(pipeline, "w", 2));
+    REFUSED(clflow_pipeline_set(pipeline, "grid", data, 6), "elements of 4 bytes, but 6 bytes");
+    OK(clflow_pipeline_set_mem(pipeline, "grid", closed));
+    OK(clflow_pipeline_get_mem(pipeline, "grid", closed));
+    OK(clflow_pipeline_run(pipeline, NULL));
+    EXPECT(holds(pipeline, "grid", 21, 22, 23, 4));
+    OK(clflow_pipeline_free(pipeline));
+    clReleaseMemObject(closed);
+    clReleaseContext(context);
+}
+
 int main(void) {
     kernels_take_structs_local_memory_and_offsets();
     loops_and_branches_follow_params_and_buffers();
@@ -262,5 +290,6 @@ int main(void) {
     a_file_takes_settings_data_and_functions_and_has_a_report();
     other_opencl_code_takes_its_turn();
     a_context_and_its_buffers_are_shared();
+    sizes_can_be_set_and_memory_may_be_closed_to_the_host();
     return EXIT_SUCCESS;
 }

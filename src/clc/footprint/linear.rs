@@ -129,12 +129,7 @@ impl Linear {
     /// The greatest number that divides `other`, its constant and its coefficients.
     pub fn common_divisor(&self, other: i128) -> i128 {
         let numbers = self.terms.iter().map(|term| term.1).chain([self.constant]);
-        numbers.fold(other, |mut divisor, mut rest| {
-            while rest != 0 {
-                (divisor, rest) = (rest, divisor % rest);
-            }
-            divisor.abs()
-        })
+        numbers.fold(other, num_integer::gcd)
     }
 
     /// The part of it that is plainly a multiple of `period`, which leaves as small a constant as it can.

@@ -3,9 +3,10 @@
 use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use crate::file::{Document, Encoding, Loader, Outputs};
-use crate::graph::{BufferInfo, NodeId, Subject};
+use crate::graph::{BufferInfo, FrameFiles, NodeId, Subject};
 use crate::{ElementType, Number};
 
 use super::list;
@@ -23,6 +24,7 @@ pub struct Folders {
     pub(super) saves: Vec<(String, String)>,
     /// The options without those.
     pub(super) rest: GraphOptions,
+    frame_files: Arc<FrameFiles>,
 }
 
 impl Folders {
@@ -45,7 +47,9 @@ impl Folders {
             }
             loads.push((buffer.clone(), files));
         }
-        Ok(Some(Self { loads, saves, rest }))
+        let files = loads.iter().flat_map(|(_, files)| files);
+        let frame_files = Arc::new(files.filter_map(|file| file.canonicalize().ok()).collect());
+        Ok(Some(Self { loads, saves, rest, frame_files }))
     }
 
     pub fn count(&self) -> usize {
@@ -54,7 +58,7 @@ impl Folders {
 
     /// Loads the graph with the types and shapes of one frame.
     pub fn open(&self, frame: usize) -> Outcome<Document> {
-        let mut loader = Loader::new();
+        let mut loader = Loader::new().frame_files(self.frame_files.clone());
         for (name, files) in &self.loads {
             loader = loader.load(name, &files[frame]);
         }
@@ -89,7 +93,7 @@ impl Folders {
     }
 
     /// Refuses a `save` node that could replace a frame, or what it saved for the frame before.
-    fn check_save_nodes(&self, document: &Document) -> Outcome {
+    pub(super) fn check_save_nodes(&self, document: &Document) -> Outcome {
         let folder_of = |path: &Path| Path::new(".").join(path).parent()?.canonicalize().ok();
         let sources: Vec<_> = self.loads.iter().filter_map(|(_, files)| folder_of(&files[0])).collect();
         for (index, node) in (0..).zip(&document.graph().declared().nodes) {

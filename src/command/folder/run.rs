@@ -59,9 +59,10 @@ impl FrameRunner<'_> {
                 let reloaded = self.folders.open(next)?;
                 self.recompile(document, pipeline, reloaded).map_err(about_frame)?;
             } else {
-                self.check_carried(&before, pipeline.plan(), |old, new| old.shape() == new.shape())
-                    .map_err(about_frame)?;
+                self.check_carried(&before, pipeline.plan()).map_err(about_frame)?;
             }
+            // Another size may take another arm of an `if`.
+            self.folders.check_save_nodes(document)?;
         }
     }
 
@@ -95,27 +96,23 @@ impl FrameRunner<'_> {
         if first_change(document.graph(), reloaded.graph()).is_none() {
             return Ok(());
         }
-        let replacement = self.watch.build(BUILDING, || {
+        let mut replacement = self.watch.build(BUILDING, || {
             self.runtime.compile(reloaded.graph()).map_err(|error| Failure::of(&reloaded, error))
         })?;
-        self.check_carried(pipeline.plan(), replacement.plan(), |_, _| false)?;
+        self.check_carried(pipeline.plan(), replacement.plan())?;
+        pipeline.carry_over_to(&mut replacement).map_err(|error| Failure::of(document, error))?;
         *pipeline = replacement;
         *document = reloaded;
         Ok(())
     }
 
-    /// Refuses a change of plan if either would carry over the contents of a buffer, unless it `survives`.
-    fn check_carried(
-        &self,
-        old: &Plan,
-        new: &Plan,
-        survives: fn(BufferInfo<'_>, BufferInfo<'_>) -> bool,
-    ) -> Outcome {
+    /// Refuses a change of plan if either would carry over the contents of a buffer that it changes.
+    fn check_carried(&self, old: &Plan, new: &Plan) -> Outcome {
         let Some(change) = first_change(old.graph(), new.graph()) else { return Ok(()) };
         for name in old.carried().chain(new.carried()).map(BufferInfo::name) {
             let is_loaded = self.folders.loads.iter().any(|(loaded, _)| *loaded == name);
             let Ok(before) = old.graph().buffer_info(&name) else { continue };
-            let is_kept = new.graph().buffer_info(&name).is_ok_and(|after| survives(before, after));
+            let is_kept = new.graph().buffer_info(&name).is_ok_and(|after| form(before) == form(after));
             // Nothing depends on what such a buffer held, and each frame's contents have been saved.
             let is_result = self.folders.saves.iter().any(|(saved, _)| *saved == name) && !is_read(before);
             if !is_loaded && !is_kept && !is_result && !before.shape().contains(&0) {
@@ -230,8 +227,12 @@ fn is_read(BufferInfo { data, id }: BufferInfo<'_>) -> bool {
 
 /// The first buffer whose type or shape differs, as in ``"`x` from f32[4] to f64[4]"``.
 fn first_change(old: &Graph, new: &Graph) -> Option<String> {
-    let form = |buffer: BufferInfo<'_>| format!("{}{:?}", buffer.element_type(), buffer.shape());
     let mut pairs = old.buffers().zip(new.buffers());
     let (old, new) = pairs.find(|&(old, new)| form(old) != form(new))?;
     Some(format!("`{}` from {} to {}", old.name(), form(old), form(new)))
+}
+
+/// A buffer's type and shape.
+fn form(buffer: BufferInfo<'_>) -> String {
+    format!("{}{:?}", buffer.element_type(), buffer.shape())
 }

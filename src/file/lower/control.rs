@@ -52,7 +52,9 @@ impl<'a> Lowering<'a> {
         let then = node.body.as_deref().unwrap_or_default();
         let otherwise = node.r#else.as_deref().unwrap_or_default();
         // At this size or in this unrolled round, the other arm may name a tile or range that does not exist.
-        if let Term::Number(value) = &condition.0 {
+        if let Term::Number(value) = &condition.0
+            && !has_subgraph(if is_true(*value) { otherwise } else { then })
+        {
             self.add(node, |builder| builder.begin_group(NodeKind::Subgraph));
             return self.nodes(if is_true(*value) { then } else { otherwise });
         }
@@ -137,6 +139,18 @@ impl<'a> Lowering<'a> {
         };
         count().at(Step::Node(node.ordinal))
     }
+}
+
+/// Whether nodes bring buffers and params of their own, which must exist at every size.
+fn has_subgraph(nodes: &[Node]) -> bool {
+    let mut unseen: Vec<_> = nodes.iter().collect();
+    while let Some(node) = unseen.pop() {
+        if node.graph.is_some() {
+            return true;
+        }
+        unseen.extend(node.children());
+    }
+    false
 }
 
 /// The number of rounds, if the node is a loop to unroll.

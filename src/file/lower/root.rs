@@ -46,6 +46,8 @@ pub(super) fn build_root<'a>(shared: &'a Shared<'a>, last_word: Given<'a>) -> Ou
         return Err(Fault::Placed(error.with_kind(FileErrorKind::OverLimit)));
     }
 
+    built.graph.edit().frame_files.clone_from(&settings.frame_files);
+
     for NestedValue { name, value, unknown } in nested {
         let mut params = built.graph.edit().params.iter_mut();
         let param =

@@ -4,6 +4,7 @@
 //! the disk that it has read before.
 
 use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -51,10 +52,11 @@ pub(in crate::file) fn root(
     let unit = &units[units.len() - 1];
     let awaited = awaited_names(settings, unit);
     let names = awaited.iter().map(|name| ShapeName::new(name, None)).collect();
-    let mut built = ShapeNames { names, shapes: Vec::new() }.try_starts(|values| {
-        let values = awaited.iter().zip(values).map(|(name, value)| (*name, value.into())).collect();
-        lower(&shared, Given { values, contents: Vec::new() })
-    })?;
+    let mut built =
+        ShapeNames { names, shapes: Vec::new(), factors: factors(unit) }.try_starts(|values| {
+            let values = awaited.iter().zip(values).map(|(name, value)| (*name, value.into())).collect();
+            lower(&shared, Given { values, contents: Vec::new() })
+        })?;
 
     built.graph.edit().name = name.map(str::to_owned);
     let names = shape_names(settings, unit, &built.graph, &awaited);
@@ -145,7 +147,7 @@ fn shape_names(settings: &Settings, unit: &Unit, graph: &Graph, awaited: &[&str]
         return ShapeNames::default();
     }
 
-    let mut found = ShapeNames::default();
+    let mut found = ShapeNames { factors: factors(unit), ..ShapeNames::default() };
     let mut indices = FxHashMap::default();
     let all_names = declarations(settings, unit).flat_map(|it| it.lone_names().collect::<Vec<_>>());
     let varying = with_dependents(unit, all_names.filter(|name| !params.contains(name)).collect());
@@ -178,6 +180,24 @@ fn shape_names(settings: &Settings, unit: &Unit, graph: &Graph, awaited: &[&str]
     }
     found.shapes.sort_unstable_by_key(|(id, _)| *id);
     found
+}
+
+/// The whole numbers in a file's shapes and launch sizes, and in the params that those name.
+fn factors(unit: &Unit) -> BTreeSet<usize> {
+    let buffers = unit.file.buffers.iter().flat_map(|(_, buffer)| [&buffer.shape, &buffer.tiles]);
+    let mut lists: Vec<_> = buffers.collect();
+    let mut unseen: Vec<_> = unit.file.nodes.iter().collect();
+    while let Some(node) = unseen.pop() {
+        lists.extend([&node.global, &node.local]);
+        unseen.extend(node.children());
+    }
+    let sizes = lists.into_iter().flatten().flatten();
+    let params = unit.file.params.iter().filter(|(name, _)| unit.structural.contains(*name));
+    let whole_numbers = |size: &Num| match *size {
+        Num::Int(value) => usize::try_from(value).into_iter().collect(),
+        _ => expr::whole_numbers(size.text()),
+    };
+    sizes.chain(params.map(|(_, value)| value)).flat_map(whole_numbers).collect()
 }
 
 fn may_vary(expression: &str, varying: &FxHashSet<&str>) -> bool {

@@ -58,8 +58,7 @@ impl Engine {
         let place = self.place_beside(buffer, from)?;
         let queue = self.resources.queue(from.device(), 0);
         let Some(DevicePlace { storage, elements, allocation, offset }) = place else {
-            let mut bytes = vec![0; len];
-            queue.read_blocking(from, 0, &mut bytes)?;
+            let bytes = queue.read_adopted(from)?;
             return self.write(buffer, &bytes);
         };
         Queue::complete(queue.copy(from, 0, &self.resources.memories[allocation], offset, len, &[], true))?;
@@ -82,7 +81,7 @@ impl Engine {
             return Ok(Queue::complete(queue.copy(from, place.offset, to, 0, len, &[], true))?);
         }
         let queue = queue.clone();
-        Ok(queue.write_blocking(to, 0, self.read_whole(buffer)?)?)
+        Ok(queue.write_adopted(to, self.read_whole(buffer)?)?)
     }
 
     pub(super) fn is_current(&self, place: &DevicePlace, device: usize) -> bool {

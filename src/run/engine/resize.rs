@@ -20,6 +20,13 @@ use crate::run::Result;
 use crate::run::cluster::Purpose;
 use crate::types::Site;
 
+/// A buffer that keeps its contents, by its index in each graph. Those differ after tiles that change in number.
+#[derive(Clone, Copy)]
+struct Kept {
+    old: BufferIndex,
+    new: BufferIndex,
+}
+
 /// A buffer that stays in its device's memory, which passes to the new plan.
 struct Resident {
     device: usize,
@@ -46,15 +53,15 @@ impl Engine {
     /// to be `replaced`. The rest start as the new graph declares. Nothing may be in flight.
     pub fn resize(&mut self, plan: Arc<Plan>, replaced: &[BufferIndex]) -> Result<()> {
         let _span = tracing::debug_span!("resize").entered();
-        let is_kept = |&id: &BufferIndex| !replaced.contains(&id) && is_unchanged(&self.plan, &plan, id);
         // An input counts as set even if every run overwrites it.
         let declared = self.plan.graph.declared();
         let inputs = declared.buffer_ids().filter(|&id| declared.buffer(id).role.input);
-        let mut kept: Vec<_> = self.lasting().chain(inputs).filter(is_kept).collect();
-        kept.sort_unstable();
-        kept.dedup();
+        let candidates = self.lasting().chain(inputs).filter(|id| !replaced.contains(id));
+        let mut kept: Vec<_> = candidates.filter_map(|id| Kept::of(id, &self.plan, &plan)).collect();
+        kept.sort_unstable_by_key(|buffer| buffer.new);
+        kept.dedup_by_key(|buffer| buffer.new);
         if self.member.is_some() {
-            self.collect_on_first_rank(&kept)?;
+            self.collect_on_first_rank(&kept.iter().map(|buffer| buffer.old).collect::<Vec<_>>())?;
         }
         let successor = self.successor(plan, &kept, replaced);
         let agreed = self.share_outcome(successor.as_ref().map(drop).map_err(Clone::clone));
@@ -71,12 +78,23 @@ impl Engine {
         Ok(())
     }
 
-    fn successor(&mut self, plan: Arc<Plan>, kept: &[BufferIndex], replaced: &[BufferIndex]) -> Result<Self> {
+    /// Copies what is carried from run to run to the engine of a graph that was loaded again, where a resize
+    /// would keep it.
+    #[cfg(feature = "cli")]
+    pub fn carry_over_to(&mut self, new: &mut Self) -> Result<()> {
+        let kept = self.plan.carried().filter_map(|buffer| Kept::of(buffer.id, &self.plan, &new.plan));
+        for buffer in kept.collect::<Vec<_>>() {
+            new.write(buffer.new, self.read_as_it_is(buffer.old)?)?;
+        }
+        Ok(())
+    }
+
+    fn successor(&mut self, plan: Arc<Plan>, kept: &[Kept], replaced: &[BufferIndex]) -> Result<Self> {
         self.cache.set(&self.plan, &mut self.ledger.changed);
         let mut stock = Stock::new(&self.runtime, &plan, self.resources.allocated());
         let mut residents = Vec::new();
         let mut travellers = Vec::new();
-        for &buffer in kept.iter().filter(|&&buffer| self.is_set(buffer) && !self.follows()) {
+        for &buffer in kept.iter().filter(|buffer| self.is_set(buffer.old) && !self.follows()) {
             match self.resident(buffer, &plan) {
                 Some(resident) => {
                     stock.reserve(resident.old.allocation, resident.new.allocation);
@@ -94,7 +112,9 @@ impl Engine {
         } else {
             new.start_learning();
         }
-        new.load_contents(|id| !replaced.contains(&id) && kept.binary_search(&id).is_err())?;
+        new.load_contents(|id| {
+            !replaced.contains(&id) && kept.binary_search_by_key(&id, |buffer| buffer.new).is_err()
+        })?;
 
         let mut state = State::clone(new.cache.state());
         for Resident { device, new: DevicePlace { storage, elements, .. }, .. } in residents {
@@ -102,13 +122,14 @@ impl Engine {
         }
         new.cache.move_to(state);
         for buffer in travellers {
-            new.write(buffer, self.read_as_it_is(buffer)?)?;
+            new.write(buffer.new, self.read_as_it_is(buffer.old)?)?;
         }
-        for part in kept.iter().flat_map(|&buffer| parts(&plan.work, buffer)) {
-            if self.ledger.unset.contains(&part) {
+        let pairs = |buffer: &Kept| parts(&self.plan.work, buffer.old).zip(parts(&plan.work, buffer.new));
+        for (old_part, part) in kept.iter().flat_map(pairs) {
+            if self.ledger.unset.contains(&old_part) {
                 new.ledger.unset.insert(part);
             }
-            if let Some(cause) = self.ledger.cause(part) {
+            if let Some(cause) = self.ledger.cause(old_part) {
                 new.ledger.spoil(&Access::new(part, Mode::Write, 0..plan.work.buffer(part).len), cause);
             }
         }
@@ -116,28 +137,35 @@ impl Engine {
     }
 
     /// `Some` if a device holds a buffer in an allocation of its own, and will under the new plan.
-    fn resident(&self, buffer: BufferIndex, plan: &Plan) -> Option<Resident> {
-        if self.member.is_some() || self.plan.work.is_packed(buffer) || plan.work.is_packed(buffer) {
+    fn resident(&self, buffer: Kept, plan: &Plan) -> Option<Resident> {
+        if self.member.is_some() || self.plan.work.is_packed(buffer.old) || plan.work.is_packed(buffer.new) {
             return None;
         }
         (0..self.plan.machine.devices.len()).find_map(|device| {
-            let old = place(&self.plan, buffer, device, |own| self.cache.state().storage(own))?;
-            let new = place(plan, buffer, device, |own| own)?;
+            let old = place(&self.plan, buffer.old, device, |own| self.cache.state().storage(own))?;
+            let new = place(plan, buffer.new, device, |own| own)?;
             self.is_current(&old, device).then_some(Resident { device, old, new })
         })
     }
 }
 
-/// Whether one of the user's buffers is declared alike in two plans' graphs.
-fn is_unchanged(old: &Plan, new: &Plan, id: BufferIndex) -> bool {
-    let (old, new) = (old.graph.declared(), new.graph.declared());
-    let Some(after) = new.buffers.get(id.index()) else { return false };
-    let before = old.buffer(id);
-    before.shape() == after.shape()
-        && before.ty == after.ty
-        && before.tiling() == after.tiling()
-        && old.text(before.name) == new.text(after.name)
-        && starts_alike(before, after)
+impl Kept {
+    /// `Some` if one of the user's buffers is declared alike in two plans' graphs.
+    fn of(id: BufferIndex, old: &Plan, new: &Plan) -> Option<Self> {
+        let (old, new) = (old.graph.declared(), new.graph.declared());
+        let before = old.buffer(id);
+        let is_namesake = |&other: &BufferIndex| {
+            new.buffers.get(other.index()).is_some_and(|it| new.text(it.name) == old.text(before.name))
+        };
+        // Nearly always it is where it was.
+        let namesake = std::iter::once(id).chain(new.buffer_ids()).find(is_namesake)?;
+        let after = new.buffer(namesake);
+        let is_alike = before.shape() == after.shape()
+            && before.ty == after.ty
+            && before.tiling() == after.tiling()
+            && starts_alike(before, after);
+        is_alike.then_some(Self { old: id, new: namesake })
+    }
 }
 
 /// In a graph file, the values of `fill` and `data` may follow shape names.

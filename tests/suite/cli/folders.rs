@@ -204,3 +204,46 @@ fn a_save_node_replaces_neither_a_frame_nor_an_earlier_frames_file() {
     folder.expect(0, "run g.toml --load x=in");
     assert_eq!(names(&folder, "out"), ["1.npy", "2.npy"]);
 }
+
+#[test]
+fn a_save_node_replaces_no_frame_by_a_roundabout_path() {
+    let nodes = "[[nodes]]\nkernel = 'count'\nglobal = [1]\nargs = ['frame']\n[[nodes]]\nsave = 'y'";
+    let graph = format!("{REVERSE}{nodes}\npath = 'new/../in/{{value(frame) + 1}}.npy'");
+    let folder = with_frames(&graph, &[("1.npy", &[1, 2]), ("2.npy", &[3, 4])]);
+    assert!(folder.expect(1, "run g.toml --load x=in").err.contains("would replace one of the frames"));
+    assert_eq!(folder.values::<u8>("in/2.npy"), [3, 4]);
+}
+
+#[test]
+fn state_outlasts_a_frame_with_another_number_of_axes() {
+    let graph = "
+        programs.main.source = 'kernel void mark(global uchar* x, global uchar* seen) { seen[x[0]] = 7; }'
+        buffers.x = { type = 'u8', input = true }
+        buffers.seen = { type = 'u8', shape = [3] }
+        nodes = [{ kernel = 'mark', global = [1], args = ['x', 'seen'] }]";
+    let folder = with_frames(graph, &[("a.npy", &[0]), ("b.png", &[2])]);
+    folder.expect(0, "run g.toml --load x=in --save seen=out/");
+    assert_eq!(folder.values::<u8>("out/b.npy"), [7, 0, 7]);
+}
+
+#[test]
+fn a_subgraphs_state_outlasts_a_size_that_changes_what_comes_before_it() {
+    let counter = "
+        programs.main.source = 'kernel void count(global int* state, global int* y) { y[0] = ++state[0]; }'
+        buffers.state = { type = 'i32', shape = [1] }
+        buffers.y = { type = 'i32', shape = [1], output = true }
+        nodes = [{ kernel = 'count', global = [1], args = ['state', 'y'] }]";
+    let graph = "
+        buffers.x = { type = 'u8', shape = ['n'], input = true }
+        buffers.long = { type = 'i32', shape = [1] }
+        buffers.all = { type = 'i32', shape = [1] }
+        buffers.tiled = { type = 'u8', shape = ['n'], tiles = ['n'] }
+        nodes = [
+            { if = 'n > 1', body = [{ graph = 'counter.toml', bind = { y = 'long' } }] },
+            { graph = 'counter.toml', bind = { y = 'all' } },
+        ]";
+    let folder = with_frames(graph, &[("a.npy", &[1, 1]), ("b.npy", &[1]), ("c.npy", &[1, 1])]);
+    folder.write("counter.toml", counter);
+    folder.expect(0, "run g.toml --load x=in --save long=long.npy --save all=all.npy");
+    assert_eq!([folder.values::<i32>("long.npy"), folder.values("all.npy")], [[2], [3]]);
+}
