@@ -5,6 +5,7 @@
 DEVICE is an index from `clflow devices`. By default it is the first GPU, or else the first device.
 """
 
+import os
 import statistics
 import subprocess
 import sys
@@ -73,7 +74,7 @@ def with_usual_pyopencl(device: int) -> Call:
 
 
 def time_one_launch(device: int) -> float:
-    """The median seconds to launch one kernel and wait, with no transfer. No call through OpenCL takes less."""
+    """The median seconds to launch one kernel and wait in the driver, with no transfer."""
     queue = pyopencl_queue(device)
     kernel = cl.Program(queue.context, "kernel void nothing() {}").build().nothing
     times = []
@@ -85,8 +86,8 @@ def time_one_launch(device: int) -> float:
     return statistics.median(times)
 
 
-def with_pyopencl(device: int, *, pinned: bool) -> Call:
-    """Allocates and sets every argument ahead, and waits only once."""
+def with_pyopencl(device: int, *, pinned: bool = False, polls: bool = False) -> Call:
+    """Allocates and sets every argument ahead, and waits only once: in the driver, or by polling."""
     queue = pyopencl_queue(device)
     context = queue.context
     program = cl.Program(context, SOURCE).build()
@@ -107,7 +108,11 @@ def with_pyopencl(device: int, *, pinned: bool) -> Call:
         for kernel in kernels:
             cl.enqueue_nd_range_kernel(queue, kernel, (LENGTH,), None)
         result: NDArray[Any] = down if pinned else np.empty(LENGTH, np.float32)
-        cl.enqueue_copy(queue, result, y)
+        download = cl.enqueue_copy(queue, result, y, is_blocking=not polls)
+        if polls:
+            queue.flush()
+            while download.command_execution_status > cl.command_execution_status.COMPLETE:
+                os.sched_yield()
         del upload
         return result.copy() if pinned else result
 
@@ -163,8 +168,9 @@ def main() -> None:
         {
             "clflow": with_clflow(device.index),
             "PyOpenCL, as usual": with_usual_pyopencl(device.index),
-            "PyOpenCL, at its best": with_pyopencl(device.index, pinned=False),
-            "PyOpenCL, at its best and pinned": with_pyopencl(device.index, pinned=True),
+            "PyOpenCL, prepared": with_pyopencl(device.index),
+            "PyOpenCL, prepared and pinned": with_pyopencl(device.index, pinned=True),
+            "PyOpenCL, prepared and polling": with_pyopencl(device.index, polls=True),
         }
     )
     for name, seconds in calls.items():

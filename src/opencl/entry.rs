@@ -1,16 +1,22 @@
 //! How to reach one device's driver, whatever the state of its context.
 
+use std::mem::ManuallyDrop;
 use std::ptr::{null, null_mut};
+use std::time::{Duration, Instant};
 
 use cl3::OpenCl;
+use opencl3::event::CL_COMPLETE;
 use parking_lot::Mutex;
 
-use super::cl::{ClError, RawHandle, Status, status};
+use super::cl::{self, ClError, RawHandle, Status, status};
 use super::library::is_forked;
 
 /// Held around every call to a driver that is not thread-safe. Oclgrind keeps unguarded tables for
 /// the whole process, so one lock per context would not do.
 static SERIAL: Mutex<()> = Mutex::new(());
+
+/// How long a wait polls before it sleeps. Sleeping adds about 30 µs, which matters little beyond this.
+const POLLING: Duration = Duration::from_micros(150);
 
 #[derive(Clone, Copy)]
 pub(super) struct Entry {
@@ -20,6 +26,8 @@ pub(super) struct Entry {
     pub serial: bool,
     /// Whether its `clFinish` may return before the commands are over.
     pub early_finish: bool,
+    /// Whether a short wait is better spent polling.
+    pub polls: bool,
 }
 
 impl Entry {
@@ -46,10 +54,34 @@ impl Entry {
 
     /// It waits for the marker's event, since another thread could flush the marker before a `clFinish`.
     fn await_marker(self, queue: RawHandle) -> Status {
+        self.with_marker(queue, |marker| marker.wait())?
+    }
+
+    /// Returns when a queue's commands are over, or after a short while. For use within a call.
+    pub fn poll_queue(self, queue: RawHandle) {
+        // The real wait that follows reports any failure.
+        _ = self.with_marker(queue, |marker| self.poll(marker));
+    }
+
+    /// Returns when a command is over, or after a short while. For use within a call.
+    #[inline]
+    pub fn poll(self, event: &cl::Event) {
+        if !self.polls {
+            return;
+        }
+        let start = Instant::now();
+        let is_pending = || event.command_execution_status().is_ok_and(|status| status.0 > CL_COMPLETE);
+        while is_pending() && start.elapsed() < POLLING {
+            // The driver's threads may need this core.
+            std::thread::yield_now();
+        }
+    }
+
+    fn with_marker<T>(self, queue: RawHandle, body: impl FnOnce(&cl::Event) -> T) -> Status<T> {
         let mut event = null_mut();
         status(self.api.clEnqueueMarkerWithWaitList(queue, 0, null(), &raw mut event))?;
-        let waited = opencl3::event::wait_for_events(&[event]);
+        let result = body(&ManuallyDrop::new(cl::Event::new(event)));
         self.api.clReleaseEvent(event);
-        waited.map_err(ClError)
+        Ok(result)
     }
 }

@@ -95,6 +95,7 @@ impl Event {
     fn note_over(&self) {
         if let Origin::Queue { queue, position } = &self.origin {
             queue.settle_downloads(position.downloads);
+            queue.note_awaited(position.number);
         }
     }
 
@@ -137,7 +138,9 @@ impl Event {
             _ => {}
         }
         // Drivers differ in which of the two tells of a failure, and the status has the better code.
-        self.session().driver().wait("clWaitForEvents", || {
+        let driver = self.session().driver();
+        driver.wait("clWaitForEvents", || {
+            driver.entry.poll(&self.native);
             let waited = self.native.wait();
             self.check_outcome().and(waited)
         })?;

@@ -25,8 +25,12 @@ struct Inner {
     object: Object<cl::CommandQueue>,
     /// How many flushes have begun, by which an event knows whether it has been submitted.
     flushes: AtomicU64,
-    /// Only on NVIDIA's driver.
+    /// Only where a wait depends on it: with late events, or with polling.
     progress: Option<Progress>,
+    /// NVIDIA's driver completes no event before the earlier commands of all its queues, though the
+    /// command itself is long over. `clFinish` does return on time, and does report failures, so a wait for
+    /// a queue's last command uses that.
+    has_late_events: bool,
     /// `None` if the driver has slow events, and so gets none that it was not asked for.
     downloads: Option<Downloads>,
 }
@@ -42,14 +46,14 @@ pub(super) struct Position {
     pub downloads: u64,
 }
 
-/// NVIDIA's driver completes no event before the earlier commands of all its queues, though the
-/// command itself is long over. `clFinish` does return on time, and does report failures, so a wait for
-/// a queue's last command uses that.
+/// Counts a queue's commands.
 #[derive(Default)]
 struct Progress {
     enqueued: AtomicU64,
     /// How many commands a `clFinish` has seen out.
     finished: AtomicU64,
+    /// How many any wait has.
+    awaited: AtomicU64,
 }
 
 object_handle!(Queue, "cl_command_queue");
@@ -90,9 +94,10 @@ pub(super) fn create(
 impl Queue {
     pub(super) fn new(object: Object<cl::CommandQueue>) -> Self {
         let quirks = object.session.device.quirks();
-        let progress = quirks.late_events.then(Progress::default);
+        let progress = (quirks.late_events || quirks.sleeps_at_once).then(Progress::default);
+        let has_late_events = quirks.late_events;
         let downloads = (!quirks.slow_events).then(Downloads::default);
-        Self(Arc::new(Inner { object, flushes: AtomicU64::new(0), progress, downloads }))
+        Self(Arc::new(Inner { object, flushes: AtomicU64::new(0), progress, has_late_events, downloads }))
     }
 
     #[inline]
@@ -114,15 +119,32 @@ impl Queue {
         let progress = self.0.progress.as_ref().map(|progress| (progress, progress.enqueued.load(Acquire)));
         let downloads = self.downloads_enqueued();
         let driver = &self.object().driver;
+        let is_busy = progress.is_some_and(|(progress, enqueued)| enqueued > progress.awaited.load(Acquire));
         driver.wait("clFinish", || {
             self.0.flushes.fetch_add(1, AcqRel);
+            if is_busy && driver.entry.polls {
+                driver.entry.poll_queue(self.object().raw());
+            }
             driver.entry.finish(self.object().raw())
         })?;
         self.settle_downloads(downloads);
         if let Some((progress, enqueued)) = progress {
             progress.finished.fetch_max(enqueued, AcqRel);
+            self.note_awaited(enqueued);
         }
         Ok(())
+    }
+
+    /// Notes that the command with this number is over, and so are those before it.
+    pub(super) fn note_awaited(&self, number: u64) {
+        if let Some(progress) = &self.0.progress {
+            progress.awaited.fetch_max(number, AcqRel);
+        }
+    }
+
+    /// Its counts, if they say more than its events do.
+    fn timely_progress(&self) -> Option<&Progress> {
+        self.0.progress.as_ref().filter(|_| self.0.has_late_events)
     }
 
     pub(super) fn downgrade(&self) -> WeakQueue {
@@ -131,12 +153,12 @@ impl Queue {
 
     /// Whether the command with this number is known to have ended well, whatever its event says.
     pub(super) fn has_finished(&self, number: u64) -> bool {
-        self.0.progress.as_ref().is_some_and(|progress| number <= progress.finished.load(Acquire))
+        self.timely_progress().is_some_and(|progress| number <= progress.finished.load(Acquire))
     }
 
     /// Whether [`finish`](Self::finish) is the better way to wait for the command with this number.
     pub(super) fn ends_with(&self, number: u64) -> bool {
-        self.0.progress.as_ref().is_some_and(|progress| number == progress.enqueued.load(Acquire))
+        self.timely_progress().is_some_and(|progress| number == progress.enqueued.load(Acquire))
     }
 
     #[inline]
@@ -157,7 +179,7 @@ impl Queue {
 
     #[inline]
     pub(super) fn is_on_nvidia(&self) -> bool {
-        self.0.progress.is_some()
+        self.0.has_late_events
     }
 
     /// Counts the command that was just enqueued, and gives its number; 0 where commands are not counted.

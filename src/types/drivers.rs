@@ -51,6 +51,8 @@ pub(crate) struct Quirks {
     pub slow_events: bool,
     /// `clFinish` returns at once if the queue has been flushed.
     pub early_finish: bool,
+    /// A thread that waits for it goes to sleep at once, and takes longer to wake than a short command to run.
+    pub sleeps_at_once: bool,
     /// To give a binary it compiles every kernel, used or not, which can take minutes. It has a disk
     /// cache of its own.
     pub slow_binaries: bool,
@@ -96,6 +98,7 @@ impl Quirks {
         shares_kernel_variants: false,
         slow_events: false,
         early_finish: false,
+        sleeps_at_once: false,
         slow_binaries: false,
         slow_kernel_creation: false,
         misses_image_typedefs: false,
@@ -120,6 +123,7 @@ const POCL_3_CPU: KnownDriver = KnownDriver {
     trust: Trust { wrapped_barriers: false, waiting_groups: true, ..Trust::WITHIN_GROUPS },
     quirks: Quirks {
         shares_kernel_variants: true,
+        sleeps_at_once: true,
         slow_binaries: true,
         misses_image_typedefs: true,
         ..Quirks::NONE
