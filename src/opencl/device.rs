@@ -264,12 +264,7 @@ impl Device {
 
     pub(super) fn entry(&self) -> Result<Entry> {
         let quirks = self.quirks();
-        Ok(Entry {
-            api: library::load()?,
-            serial: quirks.single_threaded,
-            early_finish: quirks.early_finish,
-            polls: quirks.sleeps_at_once,
-        })
+        Ok(Entry { api: library::load()?, serial: quirks.single_threaded, early_finish: quirks.early_finish })
     }
 }
 

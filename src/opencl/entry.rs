@@ -2,10 +2,8 @@
 
 use std::mem::ManuallyDrop;
 use std::ptr::{null, null_mut};
-use std::time::{Duration, Instant};
 
 use cl3::OpenCl;
-use opencl3::event::CL_COMPLETE;
 use parking_lot::Mutex;
 
 use super::cl::{self, ClError, RawHandle, Status, status};
@@ -15,9 +13,6 @@ use super::library::is_forked;
 /// the whole process, so one lock per context would not do.
 static SERIAL: Mutex<()> = Mutex::new(());
 
-/// How long a wait polls before it sleeps. Sleeping adds about 30 µs, which matters little beyond this.
-const POLLING: Duration = Duration::from_micros(150);
-
 #[derive(Clone, Copy)]
 pub(super) struct Entry {
     /// For the calls that opencl3's types do not suit; see [`cl`](super::cl).
@@ -26,8 +21,6 @@ pub(super) struct Entry {
     pub serial: bool,
     /// Whether its `clFinish` may return before the commands are over.
     pub early_finish: bool,
-    /// Whether a short wait is better spent polling.
-    pub polls: bool,
 }
 
 impl Entry {
@@ -57,27 +50,8 @@ impl Entry {
         self.with_marker(queue, |marker| marker.wait())?
     }
 
-    /// Returns when a queue's commands are over, or after a short while. For use within a call.
-    pub fn poll_queue(self, queue: RawHandle) {
-        // The real wait that follows reports any failure.
-        _ = self.with_marker(queue, |marker| self.poll(marker));
-    }
-
-    /// Returns when a command is over, or after a short while. For use within a call.
-    #[inline]
-    pub fn poll(self, event: &cl::Event) {
-        if !self.polls {
-            return;
-        }
-        let start = Instant::now();
-        let is_pending = || event.command_execution_status().is_ok_and(|status| status.0 > CL_COMPLETE);
-        while is_pending() && start.elapsed() < POLLING {
-            // The driver's threads may need this core.
-            std::thread::yield_now();
-        }
-    }
-
-    fn with_marker<T>(self, queue: RawHandle, body: impl FnOnce(&cl::Event) -> T) -> Status<T> {
+    /// Enqueues a marker, and lends its event to `body`. For use within a call.
+    pub fn with_marker<T>(self, queue: RawHandle, body: impl FnOnce(&cl::Event) -> T) -> Status<T> {
         let mut event = null_mut();
         status(self.api.clEnqueueMarkerWithWaitList(queue, 0, null(), &raw mut event))?;
         let result = body(&ManuallyDrop::new(cl::Event::new(event)));

@@ -15,7 +15,7 @@ use super::cl::{self, ClError, RawHandle, Status, status};
 use super::error::ensure;
 use super::object::Session;
 use super::queue::Position;
-use super::{Context, Queue, Result};
+use super::{Context, Queue, Result, polling};
 
 /// The completion of one command on one device.
 pub struct Event {
@@ -138,9 +138,10 @@ impl Event {
             _ => {}
         }
         // Drivers differ in which of the two tells of a failure, and the status has the better code.
-        let driver = self.session().driver();
-        driver.wait("clWaitForEvents", || {
-            driver.entry.poll(&self.native);
+        self.session().driver().wait("clWaitForEvents", || {
+            if matches!(&self.origin, Origin::Queue { queue, position } if queue.polls_for(position.number)) {
+                polling::poll(&self.native);
+            }
             let waited = self.native.wait();
             self.check_outcome().and(waited)
         })?;

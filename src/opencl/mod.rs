@@ -59,6 +59,7 @@ mod log;
 mod memory;
 mod object;
 mod pinned;
+mod polling;
 mod probe;
 mod program;
 mod queue;

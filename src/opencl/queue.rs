@@ -4,11 +4,14 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
+use std::time::Instant;
 
 use opencl3::command_queue::CL_QUEUE_PROFILING_ENABLE;
+use parking_lot::Mutex;
 
 use super::downloads::Downloads;
 use super::object::{Object, Session, object_handle};
+use super::polling::{self, Chooser};
 use super::registry::Kind;
 use super::{Result, cl};
 
@@ -31,6 +34,8 @@ struct Inner {
     /// command itself is long over. `clFinish` does return on time, and does report failures, so a wait for
     /// a queue's last command uses that.
     has_late_events: bool,
+    /// Only where the driver's waits sleep at once.
+    chooser: Option<Mutex<Chooser>>,
     /// `None` if the driver has slow events, and so gets none that it was not asked for.
     downloads: Option<Downloads>,
 }
@@ -96,8 +101,16 @@ impl Queue {
         let quirks = object.session.device.quirks();
         let progress = (quirks.late_events || quirks.sleeps_at_once).then(Progress::default);
         let has_late_events = quirks.late_events;
+        let chooser = quirks.sleeps_at_once.then(|| Mutex::new(Chooser::new(Instant::now())));
         let downloads = (!quirks.slow_events).then(Downloads::default);
-        Self(Arc::new(Inner { object, flushes: AtomicU64::new(0), progress, has_late_events, downloads }))
+        Self(Arc::new(Inner {
+            object,
+            flushes: AtomicU64::new(0),
+            progress,
+            has_late_events,
+            chooser,
+            downloads,
+        }))
     }
 
     #[inline]
@@ -119,11 +132,11 @@ impl Queue {
         let progress = self.0.progress.as_ref().map(|progress| (progress, progress.enqueued.load(Acquire)));
         let downloads = self.downloads_enqueued();
         let driver = &self.object().driver;
-        let is_busy = progress.is_some_and(|(progress, enqueued)| enqueued > progress.awaited.load(Acquire));
+        let polls = progress.is_some_and(|(_, enqueued)| self.polls_for(enqueued));
         driver.wait("clFinish", || {
             self.0.flushes.fetch_add(1, AcqRel);
-            if is_busy && driver.entry.polls {
-                driver.entry.poll_queue(self.object().raw());
+            if polls {
+                _ = driver.entry.with_marker(self.object().raw(), polling::poll);
             }
             driver.entry.finish(self.object().raw())
         })?;
@@ -133,6 +146,14 @@ impl Queue {
             self.note_awaited(enqueued);
         }
         Ok(())
+    }
+
+    /// Whether a wait for the command with this number, which starts now, should poll first.
+    pub(super) fn polls_for(&self, number: u64) -> bool {
+        let (Some(progress), Some(chooser)) = (&self.0.progress, &self.0.chooser) else { return false };
+        // A fork may have left it locked.
+        number > progress.awaited.load(Acquire)
+            && chooser.try_lock().is_some_and(|mut chooser| chooser.polls(Instant::now()))
     }
 
     /// Notes that the command with this number is over, and so are those before it.
