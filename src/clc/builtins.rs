@@ -83,6 +83,11 @@ fn lists(words: &str, word: &str) -> bool {
     words.split_whitespace().any(|listed| listed == word)
 }
 
+/// Whether a built-in function stores a second result through its last argument.
+pub(super) fn has_second_result(name: &str) -> bool {
+    lists("fract frexp lgamma_r modf remquo sincos", name)
+}
+
 pub(crate) fn function(name: &str) -> Option<Builtin> {
     static PLAIN: LazyLock<FxHashSet<&str>> =
         LazyLock::new(|| MATH.split_whitespace().chain(OTHER_PLAIN.split_whitespace()).collect());

@@ -8,10 +8,14 @@ use super::operators::{apply, integer, precedence};
 
 const MAX_DEPTH: usize = 64;
 
+/// `None` if it is malformed, or may wrap round in unsigned arithmetic.
 pub(super) fn holds(tokens: &[Token]) -> Option<bool> {
-    let mut parser = Parser { tokens, next: 0 };
+    let mut parser = Parser { tokens, next: 0, has_negative: false };
     let value = parser.choice(0)?;
-    (parser.next == tokens.len()).then_some(value != 0)
+    let is_unsigned =
+        |token: &Token| integer(token).is_some_and(|value| value < 0 || token.contains(['u', 'U']));
+    let may_wrap = parser.has_negative && tokens.iter().any(is_unsigned);
+    (parser.next == tokens.len() && !may_wrap).then_some(value != 0)
 }
 
 /// The value that most compilers give a name, if they define it.
@@ -35,6 +39,8 @@ fn usual(name: &str) -> Option<i64> {
 struct Parser<'t> {
     tokens: &'t [Token],
     next: usize,
+    /// Whether some operand so far was below zero, where signed and unsigned arithmetic differ.
+    has_negative: bool,
 }
 
 impl<'t> Parser<'t> {
@@ -58,6 +64,7 @@ impl<'t> Parser<'t> {
         while let Some(level) = precedence(at(self.tokens, self.next)).filter(|&level| level >= loosest) {
             let operator = self.take();
             let right = self.binary(level + 1, depth + 1)?;
+            self.has_negative |= left < 0 || right < 0;
             left = apply(operator, left, right).unwrap_or(0);
         }
         Some(left)

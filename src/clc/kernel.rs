@@ -70,6 +70,13 @@ pub(crate) struct Kernel {
 }
 
 impl Kernel {
+    /// Whether it can be launched in work-groups of any shape and size.
+    pub fn takes_any_group(&self) -> bool {
+        /// A larger work-group multiplies a CPU's need for stack.
+        const MOST_PRIVATE_BYTES: u64 = 256;
+        self.asks < Asks::Groups && self.private_bytes <= MOST_PRIVATE_BYTES
+    }
+
     pub fn new(unit: &Unit, name: &str) -> Result<Self, Reason> {
         let (item, function) = unit.find(name).ok_or("its kernel's definition was not found")?;
         let body = function.body.as_ref().expect("a definition has a body");

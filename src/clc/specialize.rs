@@ -1,14 +1,16 @@
 //! Writes versions of one kernel that use what is known of all its launches.
 //!
 //! Each takes the kernel's own arguments, so it can stand in for it with nothing else changed. A compiler
-//! may round a version's floats differently, which only running it can show.
+//! may round a version's floats differently. It is told no constant that it could do arithmetic on floats
+//! with, and only running a version can show any other difference.
 
 use std::fmt::Write;
 
 use serde::{Deserialize, Serialize};
 
 use super::copy::{self, KernelCopy, PRELUDE, Variant};
-use super::{Asks, Kernel, Space, Unit};
+use super::variation::may_fold_floats;
+use super::{Kernel, Space, Unit};
 use crate::types::{ElementType, Source};
 
 /// A GPU hides the latency of memory only by having many loads in flight, and a narrow launch has few
@@ -16,13 +18,11 @@ use crate::types::{ElementType, Source};
 const UNROLL: usize = 32;
 
 /// One version of a kernel. All but the first mark the pointers that nothing aliases, and have its
-/// constant integers written in.
+/// constant integers written in where that is safe.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Version {
     Original,
     Specialized,
-    /// Its constant floats are written in too.
-    Folded,
     /// Its innermost loops are unrolled.
     Unrolled,
     /// It is launched with its first two axes exchanged, so that other work items are neighbours.
@@ -36,7 +36,7 @@ pub(crate) enum Fact {
     ReadOnly,
     /// It points to memory that no other parameter does.
     Exclusive,
-    /// It is a number with these bits.
+    /// It is an integer with these bits.
     Constant(ElementType, u64),
     Nothing,
 }
@@ -47,14 +47,19 @@ impl Version {
     }
 }
 
+/// Whether a version may be told the constants among these facts, and the rounds of its loops.
+fn may_know_constants(unit: &Unit, kernel: &Kernel, facts: &[Fact]) -> bool {
+    let unknown = kernel.parameters.iter().zip(facts).filter(|(_, fact)| !matches!(fact, Fact::Constant(..)));
+    !may_fold_floats(unit, kernel.item, unknown.map(|(parameter, _)| parameter.symbol))
+}
+
 /// The versions worth trying for launches of this many axes, less the original.
-pub(crate) fn versions(kernel: &Kernel, facts: &[Fact], axes: usize) -> Vec<Version> {
-    let has_floats = facts.iter().any(|fact| matches!(fact, Fact::Constant(ty, _) if ty.is_float()));
+pub(crate) fn versions(unit: &Unit, kernel: &Kernel, facts: &[Fact], axes: usize) -> Vec<Version> {
+    let has_plain_loops = !kernel.inner_loops.is_empty() && !kernel.cooperates;
     let choices = [
         (Version::Specialized, true),
-        (Version::Folded, has_floats),
-        (Version::Unrolled, !kernel.inner_loops.is_empty() && !kernel.cooperates),
-        (Version::Transposed, axes > 1 && kernel.asks < Asks::Groups),
+        (Version::Unrolled, has_plain_loops && may_know_constants(unit, kernel, facts)),
+        (Version::Transposed, axes > 1 && kernel.takes_any_group()),
     ];
     choices.into_iter().filter_map(|(version, applies)| applies.then_some(version)).collect()
 }
@@ -91,6 +96,7 @@ fn write_kernel(
     let mut parameters = Vec::new();
     let mut arguments = vec!["&it".to_owned()];
     let mut start = String::new();
+    let has_constants = may_know_constants(unit, kernel, facts);
     if kernel.has_locals() {
         _ = writeln!(start, "    local {body}_locals locals;");
         arguments.push("&locals".into());
@@ -104,7 +110,7 @@ fn write_kernel(
             Space::Global => ("global char*".into(), format!("(global void*){name}")),
             Space::Local => ("local long16*".into(), format!("(local void*){name}")),
             Space::Value => {
-                let constant = constant(fact, parameter.element, version);
+                let constant = constant(fact, parameter.element).filter(|_| has_constants);
                 (copy::type_of(unit, PREFIX, parameter), constant.unwrap_or(name.clone()))
             }
         };
@@ -122,9 +128,8 @@ fn write_kernel(
 }
 
 /// The literal that a version passes in place of a parameter of the type `element`, if any.
-fn constant(fact: &Fact, element: Option<(ElementType, usize)>, version: Version) -> Option<String> {
+fn constant(fact: &Fact, element: Option<(ElementType, usize)>) -> Option<String> {
     let &Fact::Constant(ty, bits) = fact else { return None };
-    let is_wanted = ty != ElementType::F16 && (!ty.is_float() || version == Version::Folded);
     let unsigned = ["uchar", "ushort", "uint", "ulong"][ty.size().ilog2() as usize];
-    (is_wanted && element == Some((ty, 1))).then(|| format!("as_{}(({unsigned}){bits}ul)", ty.c_name()))
+    (element == Some((ty, 1))).then(|| format!("as_{}(({unsigned}){bits}ul)", ty.c_name()))
 }

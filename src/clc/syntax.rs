@@ -335,6 +335,13 @@ impl Index<ExpressionId> for Unit {
     }
 }
 
+/// What an expression such as `a.b[i]` names.
+struct Named<'u> {
+    /// The variable that it is part of, unless a pointer leads to it.
+    variable: Option<SymbolId>,
+    ty: Option<&'u Type>,
+}
+
 impl Unit {
     pub fn name(&self, symbol: SymbolId) -> &str {
         &self.tokens[self[symbol].token]
@@ -354,15 +361,37 @@ impl Unit {
         &self.expressions[self[id].first..=id.0]
     }
 
-    /// The variable that an expression names, or names a field of.
-    pub(super) fn variable(&self, mut id: ExpressionId) -> Option<SymbolId> {
-        loop {
-            match self[id].kind {
-                ExpressionKind::Name(symbol) => return Some(symbol),
-                ExpressionKind::Member { whole, .. } => id = whole,
+    /// The variable that an expression names, or names a field, lane or element of.
+    pub(super) fn variable(&self, id: ExpressionId) -> Option<SymbolId> {
+        self.named(id)?.variable
+    }
+
+    /// The type of a name, or of a field or element that is reached from one. That of a lane is not given.
+    pub(super) fn type_of(&self, id: ExpressionId) -> Option<&Type> {
+        self.named(id)?.ty
+    }
+
+    fn named(&self, mut id: ExpressionId) -> Option<Named<'_>> {
+        // The field that each step selects, the outermost first. An element is a field with no name.
+        let mut steps = Vec::new();
+        let root = loop {
+            let (operand, field) = match self[id].kind {
+                ExpressionKind::Name(symbol) => break symbol,
+                ExpressionKind::Member { whole, name } => (whole, &*self.tokens[name]),
+                ExpressionKind::Index { base, .. } | ExpressionKind::Dereference(base) => (base, ""),
                 _ => return None,
+            };
+            steps.push(field);
+            id = operand;
+        };
+        let mut named = Named { variable: Some(root), ty: Some(&self[root].ty) };
+        for field in steps.into_iter().rev() {
+            match named.ty.map(|ty| &ty.shape) {
+                Some(Shape::Pointer(target)) => named = Named { variable: None, ty: Some(target) },
+                _ => named.ty = named.ty.and_then(|ty| self.field(ty, field)),
             }
         }
+        Some(named)
     }
 
     /// Every expression in a statement, or in one inside it.

@@ -207,3 +207,32 @@ fn tokens_know_their_lines_through_comments_splices_macros_and_headers() {
     assert!(parse("int a;\n\n#pragma odd").err().unwrap().ends_with("(<source>:3)"));
     assert!(body("\nunheard_of();").err().unwrap().ends_with("`unheard_of` (<source>:2)"));
 }
+
+#[test]
+fn a_condition_that_wraps_in_unsigned_arithmetic_is_not_guessed() {
+    for condition in ["4u - 8 < 0", "0xFFFFFFFFFFFFFFFF > 1"] {
+        assert!(expanded(&format!("#if {condition}\n#endif"), "").is_err(), "{condition}");
+    }
+    assert_eq!(expanded("#if 8u - 4 > 0 \na\n#endif", "").unwrap(), "a");
+}
+
+#[test]
+fn constants_are_kept_from_a_kernel_that_would_do_arithmetic_on_floats_with_them() {
+    for (statements, folds) in [
+        ("x[i] += w * 0.1f;", true),
+        ("float s; if (i < w) { s = w; x[i] += s * 0.1f; }", true),
+        ("int k; if (i < w) for (k = 0; k < w; k++) x[i] += exp((float)k);", true),
+        ("float t[2] = {0.1f, 0.2f}; for (int k = 0; k < 2; k++) x[i] += t[k] * t[1 - k];", true),
+        ("x[i] = mad(w, 0.1f, x[i]);", true),
+        ("float s = 0; for (int k = 0; k < w; k++) s += x[k * w + i] * gain; x[i] = sqrt(s) / w;", false),
+        ("float t[2]; t[0] = x[i]; x[i] = t[0] * t[0] + i * 0.1f + gain * w + 2 * 0.1f;", false),
+    ] {
+        let text = format!(
+            "kernel void k(int w, global float* x, float gain) {{ int i = get_global_id(0); {statements} }}"
+        );
+        let unit = parse(&text).unwrap();
+        let kernel = Kernel::new(&unit, "k").unwrap();
+        let unknown = kernel.parameters[1..].iter().map(|parameter| parameter.symbol);
+        assert_eq!(super::variation::may_fold_floats(&unit, kernel.item, unknown), folds, "{statements}");
+    }
+}

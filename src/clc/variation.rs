@@ -1,13 +1,14 @@
-//! Finds what a kernel's control flow depends on: the work item, or the data in memory.
+//! Finds what a kernel's values and control flow depend on, such as the work item or the data in memory.
 //!
 //! A value *varies* if it may depend on the cause in question. Variables and functions are marked as varying
-//! until nothing changes, without regard to the order of assignments, so each answer errs toward yes.
+//! until nothing changes, without regard to the order of assignments, so each errs toward varying.
 
 use std::collections::BTreeSet;
 
 use rustc_hash::FxHashSet;
 
-use super::builtins::{Builtin, Query};
+use super::builtins::{Builtin, Query, has_second_result};
+use super::operators::integer;
 use super::syntax::{
     AddressSpace, Callee, Expression, ExpressionId, ExpressionKind, Function, Shape, Statement,
     StatementKind, SymbolId, SymbolKind, Unit,
@@ -21,6 +22,8 @@ enum Cause {
     /// Which of a group's work items it is.
     WorkItem,
     Data,
+    /// Anything that no compiler knows, if it is told the kernel's constant arguments and unrolls its loops.
+    RunTime,
 }
 
 /// What in a kernel may depend on the contents of memory.
@@ -68,8 +71,68 @@ impl Missing {
 /// that, yet a GPU lets it pass when the others leave the kernel. They would not leave a generated kernel
 /// that goes on after the call.
 pub(super) fn may_diverge(unit: &Unit, items: &BTreeSet<usize>) -> bool {
-    let analysis = Analysis::of(unit, items, Cause::WorkItem);
+    let analysis = Analysis::of(unit, items, Cause::WorkItem, []);
     analysis.diverges || analysis.is_lost
+}
+
+/// Whether a compiler could work out a floating product, quotient or function, if it knew every parameter but
+/// the `unknown` ones and unrolled every loop. It would round that otherwise than the device does.
+pub(super) fn may_fold_floats(
+    unit: &Unit,
+    kernel: usize,
+    unknown: impl IntoIterator<Item = SymbolId>,
+) -> bool {
+    let mut items = unit.used_by([kernel]);
+    items.insert(kernel);
+    let analysis = Analysis::of(unit, &items, Cause::RunTime, unknown);
+    let is_name = |part: &Expression| matches!(part.kind, ExpressionKind::Name(_));
+    let folds = |operands: &[ExpressionId]| {
+        let parts = || operands.iter().flat_map(|&operand| unit.parts(operand));
+        // What has only literals is worked out in the kernel as it is written too.
+        parts().any(is_name)
+            && parts().any(|part| is_floating(unit, part))
+            && !operands.iter().any(|&operand| analysis.varies(operand))
+    };
+    let mut expressions = items.iter().flat_map(|&item| unit.expressions_in(item));
+    expressions.any(|expression| match expression.kind {
+        ExpressionKind::Binary("*" | "/", left, right)
+        | ExpressionKind::Assignment { target: left, operator: Some("*" | "/"), value: right } => {
+            folds(&[left, right])
+        }
+        ExpressionKind::Call { callee: Callee::Builtin(Builtin::Plain), name, ref arguments } => {
+            let factors = arguments.get(..2).filter(|_| &*unit.tokens[name] == "mad");
+            folds(factors.unwrap_or(arguments))
+        }
+        _ => false,
+    })
+}
+
+/// Whether an expression may bring a float into those around it.
+fn is_floating(unit: &Unit, expression: &Expression) -> bool {
+    let holds_floats = |mut ty| {
+        while let Some(element) = unit.field(ty, "") {
+            ty = element;
+        }
+        match ty.shape {
+            Shape::Number { element, .. } => element.is_float(),
+            Shape::Aggregate { .. } => true,
+            _ => false,
+        }
+    };
+    match expression.kind {
+        ExpressionKind::Literal(token) => integer(&unit.tokens[token]).is_none(),
+        ExpressionKind::Name(symbol) | ExpressionKind::Call { callee: Callee::Helper(symbol), .. } => {
+            holds_floats(&unit[symbol].ty)
+        }
+        ExpressionKind::Cast(ref ty, _) => holds_floats(ty),
+        ExpressionKind::Call { name, .. } => {
+            ["float", "double"].iter().any(|ty| unit.tokens[name].contains(ty))
+        }
+        ExpressionKind::Other => {
+            ["M_", "FLT_", "DBL_"].iter().any(|start| unit.tokens[expression.token].starts_with(start))
+        }
+        _ => false,
+    }
 }
 
 impl DataDependence {
@@ -77,7 +140,7 @@ impl DataDependence {
     pub fn of(unit: &Unit, kernel: usize) -> Self {
         let mut items = unit.used_by([kernel]);
         items.insert(kernel);
-        let analysis = Analysis::of(unit, &items, Cause::Data);
+        let analysis = Analysis::of(unit, &items, Cause::Data, []);
         let expressions = || items.iter().flat_map(|&item| unit.expressions_in(item));
         let has_indices = expressions().any(|expression| analysis.moves_access(expression));
         let has_loops_or_indices = analysis.is_lost || has_indices || !analysis.uneven_loops.is_empty();
@@ -121,12 +184,22 @@ fn untracked_variables(unit: &Unit, item: usize) -> impl Iterator<Item = SymbolI
 }
 
 impl<'u> Analysis<'u> {
-    /// `items` holds a kernel and all that it uses.
-    fn of(unit: &'u Unit, items: &BTreeSet<usize>, cause: Cause) -> Self {
+    /// `items` holds a kernel and all that it uses. The `given` variables vary from the start.
+    fn of(
+        unit: &'u Unit,
+        items: &BTreeSet<usize>,
+        cause: Cause,
+        given: impl IntoIterator<Item = SymbolId>,
+    ) -> Self {
+        // A compiler sees through pointers to private variables.
+        let untracked = items
+            .iter()
+            .filter(|_| cause != Cause::RunTime)
+            .flat_map(|&item| untracked_variables(unit, item));
         let mut analysis = Analysis {
             unit,
             cause,
-            varying: items.iter().flat_map(|&item| untracked_variables(unit, item)).collect(),
+            varying: untracked.chain(given).collect(),
             waiting: FxHashSet::default(),
             uneven_loops: FxHashSet::default(),
             has_uneven_branch: false,
@@ -150,11 +223,7 @@ impl<'u> Analysis<'u> {
     /// Whether the base of an index is a pointer that varies. A row of an array of arrays is spelt like a
     /// value in memory, but is none.
     fn is_moved_pointer(&self, base: ExpressionId) -> bool {
-        let is_array = match self.unit[base].kind {
-            ExpressionKind::Name(symbol) => matches!(self.unit[symbol].ty.shape, Shape::Aggregate { .. }),
-            ExpressionKind::Index { .. } | ExpressionKind::Member { .. } => true,
-            _ => false,
-        };
+        let is_array = self.unit.type_of(base).is_some_and(|ty| !matches!(ty.shape, Shape::Pointer(_)));
         !is_array && self.varies(base)
     }
 
@@ -170,11 +239,19 @@ impl<'u> Analysis<'u> {
             ExpressionKind::Index { base, .. } if is_buffer(*base) => false,
             ExpressionKind::Index { base, index, .. } => self.varies(*index) || self.is_moved_pointer(*base),
             ExpressionKind::Dereference(address) => self.varies(*address),
-            ExpressionKind::Call { callee: Callee::Builtin(_), name, arguments } => {
-                let name = &self.unit.tokens[*name];
-                let skipped = usize::from(name.starts_with("vstore"));
-                let takes_address = ["vload", "vstore", "async_"].iter().any(|start| name.starts_with(start));
-                takes_address && arguments.iter().skip(skipped).any(|&argument| self.varies(argument))
+            ExpressionKind::Call { callee: Callee::Builtin(builtin), name, arguments } => {
+                // The access in `&a[i]` is an expression of its own.
+                let is_apart = |id: ExpressionId| matches!(self.unit[id].kind, ExpressionKind::AddressOf(_));
+                let moves = |&id: &ExpressionId| !is_apart(id) && self.is_moved_pointer(id);
+                let varies = |&id: &ExpressionId| self.varies(id);
+                match &*self.unit.tokens[*name] {
+                    name if name.starts_with("vstore") => arguments.iter().skip(1).any(varies),
+                    name if name.starts_with("vload") || name.starts_with("async_") => {
+                        arguments.iter().any(varies)
+                    }
+                    name if has_second_result(name) => arguments.last().is_some_and(moves),
+                    _ => *builtin == Builtin::Atomic && arguments.first().is_some_and(moves),
+                }
             }
             _ => false,
         }
@@ -224,7 +301,7 @@ impl<'u> Analysis<'u> {
             StatementKind::Break => after.broke |= before.any(),
             StatementKind::Continue => after.continued |= before.any(),
             StatementKind::Return(value) => {
-                if value.is_some_and(|id| self.evaluate(function, id, before)) || before.any() {
+                if value.is_some_and(|id| self.evaluate(function, id, before)) || self.is_uneven(before) {
                     self.varying.insert(function.symbol);
                 }
                 after.returned |= before.any();
@@ -232,6 +309,11 @@ impl<'u> Analysis<'u> {
             StatementKind::Goto => self.is_lost = true,
         }
         after
+    }
+
+    /// Whether a value varies just because it is assigned here. A compiler still knows it within its branch.
+    fn is_uneven(&self, missing: Missing) -> bool {
+        missing.any() && self.cause != Cause::RunTime
     }
 
     /// Returns whether work items may take different arms.
@@ -246,7 +328,7 @@ impl<'u> Analysis<'u> {
         let parts = self.unit.parts(id);
         let varies = self.varies(id);
         let may_skip = varies && parts.iter().any(|part| part.kind.may_skip_an_operand());
-        let is_partial = missing.any() || may_skip;
+        let is_partial = self.is_uneven(missing) || may_skip;
         for part in parts {
             match &part.kind {
                 kind if kind.target().is_some() && (varies || is_partial) => {
@@ -283,13 +365,16 @@ impl<'u> Analysis<'u> {
 
     fn varies(&self, id: ExpressionId) -> bool {
         let is_data = self.cause == Cause::Data;
+        let is_run_time = self.cause == Cause::RunTime;
         let is_source = |part: &Expression| match part.kind {
             ExpressionKind::Name(symbol) => {
-                self.varying.contains(&symbol) || is_data && self.unit[symbol].ty.space == AddressSpace::Local
+                let is_shared = self.unit[symbol].ty.space == AddressSpace::Local;
+                self.varying.contains(&symbol) || is_shared && (is_data || is_run_time)
             }
             ExpressionKind::Call { callee: Callee::Helper(symbol), .. } => self.varying.contains(&symbol),
             ExpressionKind::Call { callee: Callee::Builtin(builtin), name, .. } => match builtin {
                 Builtin::Atomic => true,
+                Builtin::Query(_) if is_run_time => true,
                 Builtin::Query(query) => !is_data && matches!(query, Query::GlobalId | Query::LocalId),
                 _ => is_data && self.unit.tokens[name].starts_with("vload"),
             },

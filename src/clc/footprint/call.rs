@@ -7,7 +7,7 @@ use super::memory::{Surely, Touch};
 use super::path::{Fork, Outcome};
 use super::value::{Integer, IntegerType, Pointer, Value};
 use crate::clc::Reason;
-use crate::clc::builtins::{Builtin, Query};
+use crate::clc::builtins::{Builtin, Query, has_second_result};
 use crate::clc::syntax::{Callee, ExpressionId, Function, SymbolId};
 
 impl<'u> Interpreter<'u> {
@@ -134,8 +134,7 @@ impl<'u> Interpreter<'u> {
                 _ if name.starts_with("async_work_group") => {
                     self.record(pointer, if position == 0 { write } else { read })
                 }
-                // Such as `sincos`, which gives a second result.
-                _ if builtin == Builtin::Plain => self.record(pointer, Touch::store(one, Surely::Some)),
+                _ if has_second_result(name) => self.record(pointer, Touch::store(one, Surely::Some)),
                 _ => self.escape(value),
             }
         }

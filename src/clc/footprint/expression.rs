@@ -198,7 +198,18 @@ impl<'u> Interpreter<'u> {
             }
             ExpressionKind::Dereference(operand) => self.evaluate(operand)?,
             ExpressionKind::Index { base, index, .. } => {
-                let base = self.evaluate(base)?;
+                let base = if self.is_in_memory(base) {
+                    let whole = self.nested(|interpreter| interpreter.place(base))?;
+                    if let Place::Buffer { pointer, .. } = &whole
+                        && matches!(pointer.target.shape, Shape::Number { lanes: 2.., .. })
+                    {
+                        self.evaluate(index)?;
+                        return Ok(Place::Buffer { pointer: pointer.clone(), is_whole: false });
+                    }
+                    self.load(&whole)
+                } else {
+                    self.evaluate(base)?
+                };
                 let index = self.evaluate(index)?;
                 self.apply("+", base, index)
             }
@@ -213,6 +224,12 @@ impl<'u> Interpreter<'u> {
             Value::Pointer(pointer) => Place::Buffer { pointer, is_whole: true },
             _ => Place::Elsewhere,
         })
+    }
+
+    /// Whether an expression names an element or a field, which may be a vector whose lanes are indexed.
+    fn is_in_memory(&self, id: ExpressionId) -> bool {
+        use ExpressionKind::{Dereference, Index, Member};
+        matches!(self.unit[id].kind, Index { .. } | Member { .. } | Dereference(_))
     }
 
     fn member(&mut self, whole: Place<'u>, name: &str) -> Place<'u> {

@@ -189,3 +189,14 @@ fn endless_and_huge_kernels_are_given_up_on() {
         assert!(Reader::new(&unit, "k").unwrap().footprints(None, &[]).is_err());
     }
 }
+
+#[test]
+fn a_store_to_an_indexed_lane_or_through_an_address_as_a_number_is_seen() {
+    check(
+        true,
+        &[
+            ("if (x < 150) for (int c = 0; c < 4; c++) ((global float4*)a)[x][c] = 1;", "write 0..600"),
+            ("*(global float*)(as_ulong(a) + 4 * x) = 1;", "read_write anywhere"),
+        ],
+    );
+}

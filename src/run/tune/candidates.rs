@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::family::{Family, Operand};
 use crate::clc::footprint::{Geometry, Given, Reader};
 use crate::clc::specialize::{self, Version};
-use crate::clc::{Answers, Asks, DataDependence, Kernel, Reason, Unit};
+use crate::clc::{Answers, DataDependence, Kernel, Reason, Unit};
 use crate::graph::Launch;
 use crate::opencl::{self, Context, NdRange, Program};
 use crate::run::launch::nd_range;
@@ -73,7 +73,7 @@ impl Candidates {
             let may_crash = kernel.nests_barriers && !context.devices()[device].trust().wrapped_barriers;
             let versions = match dependence.has_branches || kernel.diverges || may_crash {
                 true => Vec::new(),
-                false => specialize::versions(&kernel, &family.facts, family.sample.global.len()),
+                false => specialize::versions(&unit, &kernel, &family.facts, family.sample.global.len()),
             };
             let source = specialize::program(&unit, &kernel, &family.facts, &versions);
             let program = context.program(device, &source).map_err(|error| error.to_string())?;
@@ -129,10 +129,8 @@ fn check_safe_on_any_data(unit: &Unit, family: &Family, dependence: &DataDepende
 fn groups(context: &Context, family: &Family, kernel: &Kernel, original: &Program) -> Vec<[usize; 2]> {
     let signature = original.signatures().iter().find(|signature| signature.name == family.sample.kernel);
     let is_free = signature.is_some_and(|signature| signature.required_work_group_size.is_none());
-    // A larger work-group multiplies a CPU's need for stack.
-    let has_arrays = kernel.private_bytes > 256;
     match (context.devices()[family.id.device].kind(), family.sample.global.len()) {
-        _ if kernel.asks == Asks::Groups || !is_free || has_arrays => Vec::new(),
+        _ if !kernel.takes_any_group() || !is_free => Vec::new(),
         (DeviceKind::Gpu, 1) => GPU_LINES.into(),
         (DeviceKind::Gpu, _) => GPU_TILES.into(),
         _ => CPU_GROUPS.into(),

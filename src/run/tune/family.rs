@@ -221,7 +221,7 @@ fn fact(data: &Declarations, launch: &Launch, accesses: &[Access], position: usi
         let bytes = fixed.encode(&[]).ok()?;
         let mut bits = [0; 8];
         bits[..bytes.len()].copy_from_slice(&bytes);
-        Some(Fact::Constant(scalar.ty?, u64::from_le_bytes(bits)))
+        Some(Fact::Constant(scalar.ty.filter(|ty| !ty.is_float())?, u64::from_le_bytes(bits)))
     };
     constant().unwrap_or(Fact::Nothing)
 }

@@ -145,7 +145,6 @@ fn describe(choice: &Choice) -> String {
     let version = match choice.version {
         Version::Original => "as written",
         Version::Specialized => "specialised",
-        Version::Folded => "specialised, with its floats as constants",
         Version::Unrolled => "specialised and unrolled",
         Version::Transposed => "specialised, with its axes exchanged",
     };

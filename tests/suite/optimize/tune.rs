@@ -16,6 +16,13 @@ const KERNELS: &str = "
     kernel void gather(global float* a, global float* b, global float* c, int n, float gain) {
         c[get_global_id(0)] = a[(int)b[get_global_id(0)]];
     }
+    kernel void count(global float* a, global float* b, global float* c, int n, float gain) {
+        atomic_or((global int*)c + (int)b[get_global_id(0)], 1);
+    }
+    kernel void rows(global float* a, global float* b, global float* c, int n, float gain) {
+        global float* row[1] = {a + (int)b[0]};
+        c[get_global_id(0)] = row[0][0];
+    }
     kernel void halve(global float* a, global float* b, global float* c, int n, float gain) {
         while (c[get_global_id(0)] > gain) c[get_global_id(0)] /= 2;
     }";
@@ -60,7 +67,10 @@ fn a_tuned_kernel_keeps_its_buffers_its_params_and_its_bits() {
 
 #[test]
 fn a_kernel_that_random_data_could_lead_astray_is_not_tried() {
-    for (kernel, why) in [("gather", "stay within its buffers"), ("halve", "depend on its data")] {
+    const DEPENDS: &str = "depend on its data";
+    for (kernel, why) in
+        [("gather", "stay within its buffers"), ("halve", DEPENDS), ("count", DEPENDS), ("rows", DEPENDS)]
+    {
         let report = tune(kernel, &[SIDE * SIDE]);
         assert!(report.iter().all(|tuning| tuning.description.contains(why)), "{report:?}");
     }
