@@ -161,6 +161,21 @@ impl Catalog {
         self.params.get(index as usize).filter(|found| graph == self.identity ^ found.stamp)
     }
 
+    /// The buffer or tile with this name, which is nearly always at `likely`.
+    pub fn buffer_named(&self, name: &str, likely: BufferIndex) -> Option<BufferIndex> {
+        let has_name = |&id: &BufferIndex| id.index() < self.buffers.len() && self.buffer_name(id) == name;
+        // A tile's name is slow to make.
+        let others =
+            self.buffer_ids().filter(|&id| name.ends_with(']') || self.buffer(id).tile_of().is_none());
+        std::iter::once(likely).chain(others).find(has_name)
+    }
+
+    /// The index of the param with this name, which is nearly always `likely`.
+    pub fn param_named(&self, name: &str, likely: usize) -> Option<usize> {
+        let has_name = |&index: &usize| self.params.get(index).is_some_and(|param| param.name == name);
+        std::iter::once(likely).chain(0..self.params.len()).find(has_name)
+    }
+
     /// A param as a term.
     pub fn param_term(&self, index: u32) -> Term {
         Term::Param { graph: self.identity ^ self.params[index as usize].stamp, index }

@@ -71,7 +71,7 @@ impl Pipeline {
         if self.runtime.context()?.owns(memory) && memory.image().is_none() {
             return Ok(());
         }
-        let name = self.plan.graph.declared().buffer_name(buffer.id);
+        let name = self.plan.graph.declared().buffer_name(self.resolve_any(buffer)?);
         Err(self.invalid(&format!("for `{name}`, the {memory} must be a buffer of the runtime's context")))
     }
 }

@@ -17,6 +17,7 @@ mod interim;
 mod kept;
 mod launch;
 mod learn;
+mod moved;
 mod pipeline;
 mod pool;
 mod programs;

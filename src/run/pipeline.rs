@@ -35,8 +35,6 @@ pub struct Pipeline {
     /// Whether the params' values and the inputs are known to be good for a run.
     pub(super) checked: bool,
     pub(super) params_changed: bool,
-    /// The params that the caller has set. In a graph file, the others may follow shape names.
-    pub(super) set_params: Vec<usize>,
     /// `None` if the graph has no shape names.
     pub(super) sizes: Option<Box<Sizes>>,
     listeners: Vec<Listener>,
@@ -95,7 +93,6 @@ impl Pipeline {
             plan,
             checked: false,
             params_changed: false,
-            set_params: Vec::new(),
             sizes: None,
             listeners: Vec::new(),
             runs: Canceller::default(),
@@ -182,7 +179,9 @@ impl Pipeline {
             return self.set_bytes_shaped(buffer, &shape, bytes);
         }
         let buffer = self.resolve_for(buffer, bytes)?;
-        self.try_settled()?.write(buffer, bytes)
+        self.try_settled()?.write(buffer, bytes)?;
+        self.note_given(buffer);
+        Ok(())
     }
 
     /// Lets `fill` write a buffer's new contents straight into the memory that they are uploaded from.
@@ -216,10 +215,11 @@ impl Pipeline {
     /// If the param is another graph's, is a loop's counter, or decides a size.
     pub fn set_param<T: Into<Number>>(&mut self, param: Param<T>, value: T) -> Result<()> {
         let index = self.settable(param)?;
-        Arc::make_mut(&mut self.values)[index] = value.into();
+        let value = value.into();
+        Arc::make_mut(&mut self.values)[index] = value;
         self.params_changed = true;
-        if self.sizes.is_some() && !self.set_params.contains(&index) {
-            self.set_params.push(index);
+        if let Some(sizes) = &mut self.sizes {
+            sizes.set_params.note(self.plan.graph.declared(), index, value);
         }
         Ok(())
     }
@@ -417,10 +417,13 @@ impl Pipeline {
     /// The index of a param that can change between runs.
     pub(super) fn settable<T>(&self, param: Param<T>) -> Result<usize> {
         let data = self.plan.graph.declared();
-        let declared = data.resolve_param(param.graph, param.index);
-        let declared = declared.ok_or_else(|| self.refuse(Mistake::Foreign("param")))?;
+        let index = match data.resolve_param(param.graph, param.index) {
+            Some(_) => param.index as usize,
+            None => self.moved_param(param)?,
+        };
+        let declared = &data.params[index];
         match declared.kind {
-            ParamKind::Free => Ok(param.index as usize),
+            ParamKind::Free => Ok(index),
             ParamKind::Index => Err(self.invalid("a loop's counter cannot be set")),
             _ if self
                 .sizes
@@ -439,16 +442,18 @@ impl Pipeline {
     }
 
     pub(super) fn resolve<T: Storable>(&self, buffer: Buffer<T>) -> Result<BufferIndex> {
-        self.plan.graph.declared().resolve(buffer).map(|_| buffer.id).map_err(|mistake| self.refuse(mistake))
+        let data = self.plan.graph.declared();
+        let id = self.resolve_any(buffer.id())?;
+        data.resolve(Buffer::<T>::from_id(data.handle(id)))
+            .map(|_| id)
+            .map_err(|mistake| self.refuse(mistake))
     }
 
     pub(super) fn resolve_any(&self, buffer: BufferId) -> Result<BufferIndex> {
-        self.plan
-            .graph
-            .declared()
-            .resolve_any(buffer)
-            .map(|_| buffer.id)
-            .map_err(|mistake| self.refuse(mistake))
+        match self.plan.graph.declared().resolve_any(buffer) {
+            Ok(_) => Ok(buffer.id),
+            Err(_) => self.moved_buffer(buffer),
+        }
     }
 
     pub(super) fn invalid(&self, why: &str) -> Error {

@@ -1,9 +1,7 @@
 //! A pipeline's methods for buffers whose shapes follow names.
 
 use super::{Pipeline, Result};
-use crate::graph::{
-    Axis, Buffer, BufferDecl, BufferId, BufferIndex, Graph, Mistake, ParamKind, Subject, shape_of_len,
-};
+use crate::graph::{Axis, Buffer, BufferDecl, BufferId, BufferIndex, Graph, Mistake, Subject, shape_of_len};
 use crate::types::{Storable, did_you_mean};
 
 /// Sizes that follow the inputs; see [`Graph::size`](crate::Graph::size).
@@ -165,19 +163,13 @@ impl Pipeline {
 
     /// Goes on with the latest plan, which may be for other sizes. Params that were set keep their values.
     fn take_plan(&mut self) {
-        let old = std::mem::replace(&mut self.plan, self.plans.latest().clone());
+        self.plan = self.plans.latest().clone();
         let mut values = self.plan.work.param_values();
-        let params = &self.plan.graph.declared().params;
-        for &index in &self.set_params {
-            let name = &old.graph.declared().params[index].name;
-            if params.get(index).is_some_and(|param| param.kind == ParamKind::Free && param.name == *name) {
-                values[index] = self.values[index];
-            }
+        if let Some(sizes) = &mut self.sizes {
+            self.params_changed = sizes.set_params.restore(self.plan.graph.declared(), &mut values);
         }
-        self.set_params.retain(|&index| index < params.len());
         self.values = values.into();
         self.checked = false;
-        self.params_changed = !self.set_params.is_empty();
     }
 
     /// The shape that `len` bytes give a buffer that follows names. `None` for any other buffer.
@@ -204,7 +196,7 @@ impl Pipeline {
     }
 
     pub(super) fn note_given(&mut self, buffer: BufferIndex) {
-        if let Some(sizes) = self.sizes.as_mut().filter(|sizes| sizes.graph.names.axes(buffer).is_some()) {
+        if let Some(sizes) = &mut self.sizes {
             sizes.note_given(buffer);
         }
     }

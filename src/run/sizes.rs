@@ -6,9 +6,11 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
 
 use super::engine::Engine;
+use super::moved::{SetParams, check_state_keeps_names};
 use super::replan::{Effort, Replanner};
 use super::{Error, Result, Runtime};
 use crate::graph::{Axis, BufferIndex, Contents, Graph, GraphError, Mistake, Resizable, Subject};
@@ -28,8 +30,9 @@ pub(super) struct Sizes {
     has_stand_ins: bool,
     /// What has been given since the last run: new shapes, contents of the old ones, and values for names.
     waiting: Vec<Waiting>,
-    given: Vec<BufferIndex>,
+    given: FxHashSet<BufferIndex>,
     chosen: Vec<Option<usize>>,
+    pub set_params: SetParams,
     /// Copies that have served, for their memory.
     spare: Vec<Vec<u128>>,
     replanner: Replanner,
@@ -62,6 +65,8 @@ struct Change {
     values: Vec<usize>,
     /// The buffers whose contents are waiting.
     replaced: Vec<u32>,
+    /// Those that have been set in the shapes that they have.
+    given: Vec<u32>,
 }
 
 /// A buffer whose contents must survive, and so decide sizes.
@@ -101,7 +106,8 @@ impl Sizes {
             first_values: values.clone(),
             values,
             waiting: Vec::new(),
-            given: Vec::new(),
+            given: FxHashSet::default(),
+            set_params: SetParams::default(),
             spare: Vec::new(),
             earlier: VecDeque::new(),
         }
@@ -142,9 +148,7 @@ impl Sizes {
     /// The engine has been given a buffer's contents, in the shape that it has there.
     pub fn note_given(&mut self, buffer: BufferIndex) {
         self.release(buffer);
-        if !self.given.contains(&buffer) {
-            self.given.push(buffer);
-        }
+        self.given.insert(buffer);
     }
 
     fn release(&mut self, buffer: BufferIndex) {
@@ -185,7 +189,7 @@ impl Sizes {
             Ok(Some((change, graph))) => (Ok(change), Some(graph)),
             other => (other.map(|_| None), None),
         };
-        if let Some(Change { values, replaced }) = engine.follow_first_rank(change)? {
+        if let Some(Change { values, replaced, given }) = engine.follow_first_rank(change)? {
             let graph = graph.map_or_else(|| self.graph.at(&values), Ok)?;
             let plan = match self.earlier_plan(&values) {
                 Some(plan) => plan.clone(),
@@ -194,7 +198,12 @@ impl Sizes {
                     self.replanner.plan(runtime, &current, &graph, effort)?
                 }
             };
-            engine.resize(plan, &replaced.into_iter().map(BufferIndex).collect::<Vec<_>>())?;
+            if !self.has_stand_ins {
+                check_state_keeps_names(&current, &plan)?;
+            }
+            let [replaced, given] =
+                [replaced, given].map(|list| Vec::from_iter(list.into_iter().map(BufferIndex)));
+            engine.resize(plan, &replaced, &given)?;
             self.earlier.retain(|(known, _)| *known != values);
             let old_values = std::mem::replace(&mut self.values, values);
             if !std::mem::take(&mut self.has_stand_ins) {
@@ -234,7 +243,9 @@ impl Sizes {
             }
         }
         let replaced = self.waiting.iter().map(|waiting| waiting.buffer.0).collect();
-        Ok(((!is_current).then_some(Change { values, replaced }), graph))
+        let whole = |&id: &BufferIndex| current.graph.declared().buffer(id).tile_of().unwrap_or(id).0;
+        let given = self.given.iter().map(whole).collect();
+        Ok(((!is_current).then_some(Change { values, replaced, given }), graph))
     }
 
     /// The buffers that follow names and hold what the caller or the graph gave them.

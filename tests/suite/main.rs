@@ -29,6 +29,7 @@ mod formats;
 mod frames;
 mod fuzzed_kernels;
 mod imports;
+mod kept;
 mod kernels;
 mod loops;
 mod manual;

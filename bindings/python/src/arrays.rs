@@ -100,6 +100,15 @@ impl Elements {
         Self { ty, shape: array.shape().to_vec(), start: data(array), len, _array: array.clone().unbind() }
     }
 
+    /// Copies them if they are a view of a buffer, which setting another value might change first.
+    pub fn apart_from_buffers(self, py: Python<'_>) -> PyResult<Self> {
+        if KeptMemory::of(self.bytes()).is_none() {
+            return Ok(self);
+        }
+        let array = from_bytes(py, self.ty, &self.shape, self.bytes())?;
+        Ok(Self::dense(array.cast()?, self.ty))
+    }
+
     pub fn bytes(&self) -> &[u8] {
         // SAFETY: a dense array has these bytes, and NumPy does not resize one that has other references.
         unsafe { std::slice::from_raw_parts(self.start, self.len) }

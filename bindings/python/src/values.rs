@@ -53,6 +53,30 @@ enum Value {
 }
 
 impl Value {
+    /// Sets what [`Values::apply_shapes`] leaves.
+    fn apply_rest(&self, pipeline: &mut Pipeline) -> Result<(), Failure> {
+        match self {
+            Self::Param(param, value) => pipeline.set_param(*param, *value)?,
+            Self::Device(buffer, array) => {
+                reshape(pipeline, *buffer, &array.shape)?;
+                // Only a buffer that has taken its new shape can be copied to on the device. If the inputs
+                // disagree for now, the copy goes through the host, and the run has the last word.
+                _ = pipeline.follow_inputs();
+                pipeline.set_from(*buffer, &array.beside(pipeline, *buffer)?)?;
+            }
+            Self::Filler(buffer, filler) => {
+                let shape = pipeline.full_shape(buffer.id)?.to_vec();
+                let mut filled = Ok(());
+                pipeline.set_bytes_with(buffer.id, |bytes| {
+                    filled = fill(filler, Lent::writable(buffer.ty, shape, bytes));
+                })?;
+                filled?;
+            }
+            Self::Array(..) | Self::Size(_) => {}
+        }
+        Ok(())
+    }
+
     fn contents(name: &str, buffer: Named, mut value: Bound<'_, PyAny>) -> PyResult<Self> {
         if value.is_callable() {
             return Ok(Self::Filler(buffer, value.unbind()));
@@ -66,7 +90,8 @@ impl Value {
                 return Ok(Self::Device(buffer.id, array));
             }
         }
-        Ok(Self::Array(buffer.id, Elements::converted(name, &value, buffer.ty)?))
+        let elements = Elements::converted(name, &value, buffer.ty)?;
+        Ok(Self::Array(buffer.id, elements.apart_from_buffers(value.py())?))
     }
 }
 
@@ -177,27 +202,18 @@ impl Values {
     }
 
     pub fn apply(&self, pipeline: &mut Pipeline) -> Result<(), Failure> {
-        self.apply_shapes(pipeline)?;
         for (_, value) in &self.0 {
-            match value {
-                Value::Param(param, value) => pipeline.set_param(*param, *value)?,
-                Value::Device(buffer, array) => {
-                    // Only a buffer that has taken its new shape can be copied to on the device.
-                    pipeline.follow_inputs()?;
-                    pipeline.set_from(*buffer, &array.beside(pipeline, *buffer)?)?;
-                }
-                Value::Filler(buffer, filler) => {
-                    let shape = pipeline.full_shape(buffer.id)?.to_vec();
-                    let mut filled = Ok(());
-                    pipeline.set_bytes_with(buffer.id, |bytes| {
-                        filled = fill(filler, Lent::writable(buffer.ty, shape, bytes));
-                    })?;
-                    filled?;
-                }
-                Value::Array(..) | Value::Size(_) => {}
+            if let Value::Device(buffer, array) = value {
+                // One of another context is refused before anything changes.
+                array.beside(pipeline, *buffer)?;
             }
         }
-        Ok(())
+        let mut outcome = self.apply_shapes(pipeline).map_err(Failure::from);
+        // A buffer that has been given only its shape counts as set, so it gets its contents after a failure too.
+        for (_, value) in &self.0 {
+            outcome = outcome.and(value.apply_rest(pipeline));
+        }
+        outcome
     }
 
     /// Sets the arrays and shape names, and gives the buffers whose contents come later their shapes.

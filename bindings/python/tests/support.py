@@ -33,6 +33,14 @@ def scaler() -> clflow.Graph:
     return graph
 
 
+def passer() -> clflow.Graph:
+    """`a` and `b`, of one length, come out as they went in."""
+    graph = clflow.Graph()
+    for name in "ab":
+        graph.host(lambda _: None, graph.input(name, np.float32, "n", output=True))
+    return graph
+
+
 def script(text: str) -> list[str]:
     """The command that runs some code in a new interpreter, with this module and the usual imports."""
     prelude = f"import sys; sys.path.append({str(Path(__file__).parent)!r})\n"

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from numpy.typing import DTypeLike, NDArray
-from support import scaler
+from support import passer, scaler
 
 import clflow
 
@@ -228,3 +228,10 @@ def test_an_object_whose_method_is_a_node_is_collected(fails: bool) -> None:
     del owner
     gc.collect()
     assert reference() is None
+
+
+def test_views_of_two_buffers_can_be_swapped() -> None:
+    pipeline = passer().compile()
+    pipeline.run(a=[1, 2], b=[3, 4])
+    swapped = pipeline.run(a=pipeline.get("b", copy=False), b=pipeline.get("a", copy=False))
+    assert_array_equal([swapped["a"], swapped["b"]], [[3, 4], [1, 2]])

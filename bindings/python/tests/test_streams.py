@@ -8,7 +8,7 @@ import pyopencl as cl
 import pyopencl.array as cl_array
 import pytest
 from numpy.testing import assert_array_equal
-from support import KERNELS, PATIENCE, scaler
+from support import KERNELS, PATIENCE, passer, scaler
 
 import clflow
 
@@ -98,6 +98,16 @@ def test_a_pipeline_takes_and_gives_pyopencl_arrays(queue: cl.CommandQueue) -> N
         pipeline.run(x=cl_array.zeros(queue, 3, np.int32))
     with pytest.raises(clflow.Error, match="context"):
         scaler().compile().run(x=array)
+
+
+def test_a_pyopencl_array_is_taken_while_the_sizes_disagree(queue: cl.CommandQueue) -> None:
+    pipeline = passer().compile(devices=queue.context)
+    pipeline.run(a=[1, 2], b=[3, 4])
+    with pytest.raises(clflow.Error, match="disagree"):
+        pipeline.run(a=cl_array.to_device(queue, np.array([5, 6, 7], np.float32)))
+    assert_array_equal(pipeline.run(b=[0, 0, 0])["a"], [5, 6, 7])
+    pipeline.set(a=cl_array.to_device(queue, np.array([8], np.float32)))
+    assert_array_equal(pipeline.run(b=[0])["a"], [8])
 
 
 @pytest.mark.parametrize("start", [1, 256, 512])

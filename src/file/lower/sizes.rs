@@ -5,10 +5,11 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
+use std::hash::BuildHasher;
 use std::path::Path;
 use std::sync::Arc;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
 use super::given::{Given, Supplied};
 use super::lowering::{Loaded, ProgramFiles, Shared};
@@ -18,7 +19,9 @@ use crate::file::library::Unit;
 use crate::file::settings::Settings;
 use crate::file::syntax::{Num, Storage};
 use crate::file::{Document, FileError, expr};
-use crate::graph::{Axis, BufferDecl, BufferIndex, Declarations, FileOrigin, Graph, ShapeName, ShapeNames};
+use crate::graph::{
+    Axis, BufferDecl, BufferIndex, Catalog, Declarations, FileOrigin, Graph, ShapeName, ShapeNames,
+};
 
 /// Enough stack for whatever nests within the parsers' limits and ours, even in a debug build.
 const STACK_BYTES: usize = 16 << 20;
@@ -268,14 +271,12 @@ impl ParsedFile {
         let mut graph = lower(&shared, given)?.graph;
         let data = graph.edit();
         let outputs = self.first.buffers().filter(|it| it.is_output()).map(|it| it.id);
-        let has_moved = |&id: &BufferIndex| {
-            id.index() >= data.buffers.len() || data.buffer_name(id) != first.buffer_name(id)
-        };
-        if let Some(id) = own.iter().map(|(_, id)| *id).chain(outputs).find(has_moved) {
+        if let Some(id) = own.iter().map(|(_, id)| *id).chain(outputs).find(|&id| has_moved(id, data, first))
+        {
             let why = "comes after tiles or buffers whose number would change; declare it before them";
             return Err(FileError::new(&unit.text.path, format!("`{}` {why}", first.buffer_name(id))));
         }
-        data.identity = first.identity;
+        adopt_handles(data, first);
         for id in kept {
             let old = first.buffer(id);
             let new = data.buffer_mut(id);
@@ -288,6 +289,27 @@ impl ParsedFile {
         }
         Ok(graph)
     }
+}
+
+/// Makes the handles of the `first` graph fit this one, but for those whose index now means something else.
+fn adopt_handles(data: &mut Catalog, first: &Catalog) {
+    // Odd, so that it always changes a stamp.
+    let mark = |name: &str| FxBuildHasher.hash_one(name) as u32 | 1;
+    data.identity = first.identity;
+    for id in data.buffer_ids() {
+        if has_moved(id, data, first) {
+            data.buffer_mut(id).stamp ^= mark(&data.buffer_name(id));
+        }
+    }
+    for (index, param) in data.params.iter_mut().enumerate() {
+        if first.params.get(index).is_none_or(|old| old.name != param.name) {
+            param.stamp ^= mark(&param.name);
+        }
+    }
+}
+
+fn has_moved(id: BufferIndex, data: &Catalog, first: &Catalog) -> bool {
+    id.index() >= data.buffers.len().min(first.buffers.len()) || data.buffer_name(id) != first.buffer_name(id)
 }
 
 /// What stands for a buffer's data. One with no shape in the file gets the axes `shapeless`.

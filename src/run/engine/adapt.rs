@@ -356,12 +356,24 @@ impl Engine {
         needs.all(|(bytes, device)| bytes <= plan.options.usable_memory(&device.capabilities) as u64)
     }
 
-    /// The user's buffers whose contents a later run or the caller may see.
+    /// The user's buffers whose contents a later run or the caller may see. An input counts as set even if no
+    /// run reads it.
     pub(super) fn lasting(&self) -> impl Iterator<Item = BufferIndex> {
         let declared = self.plan.graph.declared();
-        declared.buffer_ids().filter(|&id| declared.buffer(id).tile_of().is_none()).filter(|&id| {
-            !self.plan.work.pieces(id).iter().all(|piece| self.plan.layout.is_temporary(piece.buffer))
-        })
+        let wholes = declared.buffer_ids().filter(|&id| declared.buffer(id).tile_of().is_none());
+        wholes.filter(|&id| declared.buffer(id).role.input || !self.is_temporary(id))
+    }
+
+    fn is_temporary(&self, buffer: BufferIndex) -> bool {
+        self.plan.work.pieces(buffer).iter().all(|piece| self.plan.layout.is_temporary(piece.buffer))
+    }
+
+    /// The user's buffers and tiles that nodes write, and whose contents end with this plan.
+    fn written_temporaries(&self) -> impl Iterator<Item = BufferIndex> {
+        let declared = self.plan.graph.declared();
+        let writes = declared.accesses.iter().filter(|access| access.mode.writes());
+        let parts = writes.flat_map(|access| declared.spread(*access)).map(|access| access.buffer);
+        parts.filter(|part| self.is_temporary(*part) || self.plan.work.unstored.contains(part))
     }
 
     /// Copies the lasting buffers to an engine that has the same ones.
@@ -376,6 +388,7 @@ impl Engine {
         let mut new = Self::new(&self.runtime, plan.clone(), self.resources.built.clone())?;
         self.hand_contents_to(&mut new)?;
         new.ledger.inherit(&self.ledger);
+        new.ledger.history.dropped.extend(self.written_temporaries());
         new.used = self.used.handed_on();
         new.peak = self.peak_with(&plan.bytes_per_device());
         if self.runtime.settings().profile {

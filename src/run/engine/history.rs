@@ -18,6 +18,8 @@ pub(super) struct History {
     pub set: FxHashSet<BufferIndex>,
     /// Set before that, and after the run before it began.
     pub set_earlier: FxHashSet<BufferIndex>,
+    /// The temporaries of the plans that have been replaced since the last run began.
+    pub dropped: FxHashSet<BufferIndex>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -43,6 +45,7 @@ impl History {
         self.last_run = LastRun::Unfinished;
         std::mem::swap(&mut self.set, &mut self.set_earlier);
         self.set.clear();
+        self.dropped.clear();
     }
 
     #[inline]

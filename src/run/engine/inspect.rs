@@ -46,7 +46,9 @@ impl Engine {
         let storage = work.pieces(part)[0].buffer;
         let is_lost = match self.ledger.history.last_run {
             LastRun::Good | LastRun::Unfinished => layout.is_scratch(storage),
-            LastRun::OfAnotherPlan => layout.is_temporary(storage),
+            LastRun::OfAnotherPlan => {
+                layout.is_temporary(storage) || self.ledger.history.dropped.contains(&part)
+            }
         };
         let is_written = || work.all_accesses().iter().any(|it| it.buffer == storage && it.mode.writes());
         !(work.unstored.contains(&part) || is_lost && is_written())

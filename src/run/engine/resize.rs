@@ -25,6 +25,7 @@ use crate::types::Site;
 struct Kept {
     old: BufferIndex,
     new: BufferIndex,
+    starts_alike: bool,
 }
 
 /// A buffer that stays in its device's memory, which passes to the new plan.
@@ -50,14 +51,13 @@ impl Engine {
     }
 
     /// Changes to a plan for other sizes. A buffer keeps its contents if it keeps its shape, unless it is about
-    /// to be `replaced`. The rest start as the new graph declares. Nothing may be in flight.
-    pub fn resize(&mut self, plan: Arc<Plan>, replaced: &[BufferIndex]) -> Result<()> {
+    /// to be `replaced`. It must also keep its starting contents, unless it was `given` others since the last
+    /// run. The rest start as the new graph declares. Nothing may be in flight.
+    pub fn resize(&mut self, plan: Arc<Plan>, replaced: &[BufferIndex], given: &[BufferIndex]) -> Result<()> {
         let _span = tracing::debug_span!("resize").entered();
-        // An input counts as set even if every run overwrites it.
-        let declared = self.plan.graph.declared();
-        let inputs = declared.buffer_ids().filter(|&id| declared.buffer(id).role.input);
-        let candidates = self.lasting().chain(inputs).filter(|id| !replaced.contains(id));
+        let candidates = self.lasting().filter(|id| !replaced.contains(id));
         let mut kept: Vec<_> = candidates.filter_map(|id| Kept::of(id, &self.plan, &plan)).collect();
+        kept.retain(|buffer| buffer.starts_alike || given.contains(&buffer.old));
         kept.sort_unstable_by_key(|buffer| buffer.new);
         kept.dedup_by_key(|buffer| buffer.new);
         if self.member.is_some() {
@@ -83,7 +83,7 @@ impl Engine {
     #[cfg(feature = "cli")]
     pub fn carry_over_to(&mut self, new: &mut Self) -> Result<()> {
         let kept = self.plan.carried().filter_map(|buffer| Kept::of(buffer.id, &self.plan, &new.plan));
-        for buffer in kept.collect::<Vec<_>>() {
+        for buffer in kept.filter(|buffer| buffer.starts_alike).collect::<Vec<_>>() {
             new.write(buffer.new, self.read_as_it_is(buffer.old)?)?;
         }
         Ok(())
@@ -130,9 +130,14 @@ impl Engine {
                 new.ledger.unset.insert(part);
             }
             if let Some(cause) = self.ledger.cause(old_part) {
-                new.ledger.spoil(&Access::new(part, Mode::Write, 0..plan.work.buffer(part).len), cause);
+                for range in self.ledger.spoiled.ranges(old_part) {
+                    new.ledger.spoil(&Access::new(part, Mode::Write, range.clone()), cause);
+                }
             }
         }
+        let used = self.used.handed_on().found;
+        let count_of = |buffer: &Kept| Some((buffer.new, used.get(&buffer.old)?.clone()));
+        new.used.found.extend(kept.iter().filter_map(count_of));
         Ok(new)
     }
 
@@ -150,21 +155,15 @@ impl Engine {
 }
 
 impl Kept {
-    /// `Some` if one of the user's buffers is declared alike in two plans' graphs.
+    /// `Some` if one of the user's buffers has the same type and shape in two plans' graphs.
     fn of(id: BufferIndex, old: &Plan, new: &Plan) -> Option<Self> {
         let (old, new) = (old.graph.declared(), new.graph.declared());
         let before = old.buffer(id);
-        let is_namesake = |&other: &BufferIndex| {
-            new.buffers.get(other.index()).is_some_and(|it| new.text(it.name) == old.text(before.name))
-        };
-        // Nearly always it is where it was.
-        let namesake = std::iter::once(id).chain(new.buffer_ids()).find(is_namesake)?;
+        let namesake = new.buffer_named(&old.buffer_name(id), id)?;
         let after = new.buffer(namesake);
-        let is_alike = before.shape() == after.shape()
-            && before.ty == after.ty
-            && before.tiling() == after.tiling()
-            && starts_alike(before, after);
-        is_alike.then_some(Self { old: id, new: namesake })
+        let is_alike =
+            before.shape() == after.shape() && before.ty == after.ty && before.tiling() == after.tiling();
+        is_alike.then(|| Self { old: id, new: namesake, starts_alike: starts_alike(before, after) })
     }
 }
 
