@@ -1,39 +1,12 @@
-//! Finds buffers and params again after a change of size.
+//! Keeps params and state with their owners across a change of size.
 //!
 //! A graph file is lowered anew for each size. If its numbers of tiles or of unrolled rounds change, then what
 //! its subgraphs declare moves to other indices, and is known by its name.
 
-use super::{Error, Pipeline, Result};
-use crate::graph::{BufferId, BufferIndex, BufferInfo, Catalog, Mistake, Param, ParamKind, Subject};
+use super::Result;
+use crate::graph::{BufferInfo, Catalog, Mistake, ParamKind, Subject};
 use crate::plan::Plan;
 use crate::types::Number;
-
-impl Pipeline {
-    /// The current index of a buffer of the graph that was compiled.
-    #[cold]
-    pub(super) fn moved_buffer(&self, buffer: BufferId) -> Result<BufferIndex> {
-        let compiled = self.compiled();
-        compiled.resolve_any(buffer).map_err(|mistake| self.refuse(mistake))?;
-        let name = compiled.buffer_name(buffer.id);
-        self.plan.graph.declared().buffer_named(&name, buffer.id).ok_or_else(|| self.absent(&name))
-    }
-
-    /// The current index of a param of the graph that was compiled.
-    #[cold]
-    pub(super) fn moved_param<T>(&self, param: Param<T>) -> Result<usize> {
-        let declared = self.compiled().resolve_param(param.graph, param.index);
-        let name = &declared.ok_or_else(|| self.refuse(Mistake::Foreign("param")))?.name;
-        self.plan.graph.declared().param_named(name, param.index as usize).ok_or_else(|| self.absent(name))
-    }
-
-    fn compiled(&self) -> &Catalog {
-        self.sizes.as_ref().map_or(&self.plan.graph, |sizes| &sizes.graph.graph).declared()
-    }
-
-    fn absent(&self, name: &str) -> Error {
-        self.invalid(&format!("at its present size, the graph has no `{name}`"))
-    }
-}
 
 /// The params that the caller has set. In a graph file, the others may follow shape names.
 #[derive(Default)]

@@ -1,7 +1,9 @@
 //! A pipeline's methods for buffers whose shapes follow names.
 
-use super::{Pipeline, Result};
-use crate::graph::{Axis, Buffer, BufferDecl, BufferId, BufferIndex, Graph, Mistake, Subject, shape_of_len};
+use super::{Error, Pipeline, Result};
+use crate::graph::{
+    Axis, Buffer, BufferDecl, BufferId, BufferIndex, Catalog, Graph, Mistake, Param, Subject, shape_of_len,
+};
 use crate::types::{Storable, did_you_mean};
 
 /// Sizes that follow the inputs; see [`Graph::size`](crate::Graph::size).
@@ -170,6 +172,31 @@ impl Pipeline {
         }
         self.values = values.into();
         self.checked = false;
+    }
+
+    /// The current index of a buffer of the graph that was compiled.
+    #[cold]
+    pub(super) fn moved_buffer(&self, buffer: BufferId) -> Result<BufferIndex> {
+        let compiled = self.compiled();
+        compiled.resolve_any(buffer).map_err(|mistake| self.refuse(mistake))?;
+        let name = compiled.buffer_name(buffer.id);
+        self.plan.graph.declared().buffer_named(&name, buffer.id).ok_or_else(|| self.absent(&name))
+    }
+
+    /// The current index of a param of the graph that was compiled.
+    #[cold]
+    pub(super) fn moved_param<T>(&self, param: Param<T>) -> Result<usize> {
+        let declared = self.compiled().resolve_param(param.graph, param.index);
+        let name = &declared.ok_or_else(|| self.refuse(Mistake::Foreign("param")))?.name;
+        self.plan.graph.declared().param_named(name, param.index as usize).ok_or_else(|| self.absent(name))
+    }
+
+    fn compiled(&self) -> &Catalog {
+        self.sizes.as_ref().map_or(&self.plan.graph, |sizes| &sizes.graph.graph).declared()
+    }
+
+    fn absent(&self, name: &str) -> Error {
+        self.invalid(&format!("at its present size, the graph has no `{name}`"))
     }
 
     /// The shape that `len` bytes give a buffer that follows names. `None` for any other buffer.
