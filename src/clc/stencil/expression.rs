@@ -1,18 +1,13 @@
 //! Traces an expression: its accesses, its assignments and its value.
 
 use super::arithmetic::int;
+use super::folding::Operand;
 use super::geometry::Affine;
 use super::trace::{Action, Coordinate, Integer, Launched, Pointer, Tap, Traced, Tracer, Value, refuse};
 use crate::clc::builtins::{Builtin, Query};
 use crate::clc::footprint::{IntegerType, typed_literal};
 use crate::clc::operators::Operator;
-use crate::clc::syntax::{Callee, Expression, ExpressionId, ExpressionKind, SymbolId, SymbolKind};
-
-/// The built-in functions whose results the specification fixes, so that a compiler's agree with a device's.
-const EXACT_FUNCTIONS: &str =
-    "abs ceil clamp copysign fabs floor fma fmax fmin max min rint round select sign step trunc mad24 mul24";
-
-const FOLDS: &str = "a compiler might round its constants differently in a copy";
+use crate::clc::syntax::{Callee, ExpressionId, ExpressionKind, SymbolId, SymbolKind};
 
 /// Something that can be read or assigned.
 #[derive(Clone, Copy)]
@@ -59,12 +54,11 @@ impl Tracer<'_> {
                 _ => refuse("it takes the address of part of an element"),
             },
             ExpressionKind::Assignment { target, operator, value } => {
-                let mut value = self.operand(operator, value)?;
+                let right = self.operand(value)?;
                 let place = self.place(target)?;
-                if let Some(operator) = operator {
-                    let old = self.load(place);
-                    value = self.apply(operator, old, value)?;
-                }
+                let Some(operator) = operator else { return self.store(place, right.value) };
+                let left = Operand { id: target, value: self.load(place) };
+                let value = self.operate(operator, left, right)?;
                 self.store(place, value)
             }
             ExpressionKind::Increment { target, by, is_postfix } => {
@@ -85,9 +79,9 @@ impl Tracer<'_> {
                 self.logical(operator, left, right)
             }
             ExpressionKind::Binary(operator, left, right) => {
-                let left = self.operand(Some(operator), left)?;
-                let right = self.operand(Some(operator), right)?;
-                if operator == "," { Ok(right) } else { self.apply(operator, left, right) }
+                let left = self.operand(left)?;
+                let right = self.operand(right)?;
+                if operator == "," { Ok(right.value) } else { self.operate(operator, left, right) }
             }
             ExpressionKind::Conditional { condition, yes, no } => self.conditional(condition, yes, no),
             ExpressionKind::Cast(ref ty, operand) => {
@@ -95,48 +89,23 @@ impl Tracer<'_> {
                 self.convert(operand, ty)
             }
             ExpressionKind::List(ref values) => {
-                let values = self.evaluate_all(values)?;
-                values.into_iter().try_fold(Value::Data, |lanes, value| self.either(lanes, value))
+                let lanes = self.operands(values)?;
+                lanes.into_iter().try_fold(Value::Data, |vector, lane| self.either(vector, lane.value))
             }
             ExpressionKind::Call { callee, name, ref arguments } => {
-                let values = self.evaluate_all(arguments)?;
-                let name = &*unit.tokens[name];
-                let is_exact = !matches!(callee, Callee::Builtin(Builtin::Plain))
-                    || name.starts_with("convert_")
-                    || name.starts_with("as_")
-                    || EXACT_FUNCTIONS.split(' ').any(|exact| exact == name);
-                let folds = |(&id, &value)| self.forget(value).is_ok_and(|value| self.folds_anew(id, value));
-                if !is_exact && arguments.iter().zip(&values).any(folds) {
-                    return refuse(FOLDS);
-                }
-                self.call(id, callee, name, values)
+                let arguments = self.operands(arguments)?;
+                self.call(id, callee, &unit.tokens[name], &arguments)
             }
             ExpressionKind::Other => Ok(Value::Foldable),
         }
     }
 
-    fn evaluate_all(&mut self, ids: &[ExpressionId]) -> Traced<Vec<Value>> {
-        ids.iter().map(|&id| self.evaluate(id)).collect()
+    fn operand(&mut self, id: ExpressionId) -> Traced<Operand> {
+        Ok(Operand { id, value: self.evaluate(id)? })
     }
 
-    /// Evaluates an operand of `operator`. A compiler fuses a product into a sum only if it cannot work the
-    /// product out, so a copy whose integers are constants would round such a sum differently.
-    fn operand(&mut self, operator: Option<Operator>, id: ExpressionId) -> Traced<Value> {
-        let value = self.evaluate(id)?;
-        let unit = self.launched.unit;
-        let unsigned = if let ExpressionKind::Unary(_, inner) = unit[id].kind { inner } else { id };
-        let is_product = matches!(unit[unsigned].kind, ExpressionKind::Binary("*", ..));
-        if matches!(operator, Some("+" | "-")) && is_product && self.folds_anew(id, value) {
-            return refuse(FOLDS);
-        }
-        Ok(value)
-    }
-
-    /// Whether a compiler might work an expression out in a copy, but not in the kernel as it is written.
-    fn folds_anew(&self, id: ExpressionId, value: Value) -> bool {
-        let is_name =
-            |part: &Expression| matches!(part.kind, ExpressionKind::Name(_) | ExpressionKind::Call { .. });
-        value == Value::Foldable && self.launched.unit.parts(id).iter().any(is_name)
+    fn operands(&mut self, ids: &[ExpressionId]) -> Traced<Vec<Operand>> {
+        ids.iter().map(|&id| self.operand(id)).collect()
     }
 
     fn logical(&mut self, operator: Operator, left: ExpressionId, right: ExpressionId) -> Traced<Value> {
@@ -194,8 +163,9 @@ impl Tracer<'_> {
         Some(ty)
     }
 
-    fn call(&mut self, id: ExpressionId, callee: Callee, name: &str, values: Vec<Value>) -> Traced<Value> {
+    fn call(&mut self, id: ExpressionId, callee: Callee, name: &str, arguments: &[Operand]) -> Traced<Value> {
         let unit = self.launched.unit;
+        let values: Vec<_> = arguments.iter().map(|argument| argument.value).collect();
         match (callee, &values[..]) {
             (Callee::Helper(helper), _) => {
                 let definition = unit.definition(helper).and_then(|item| unit.items[item].function.as_ref());
@@ -209,9 +179,9 @@ impl Tracer<'_> {
                 self.taps.push(Tap { place, action: Action::Atomic, site: id });
                 self.forget_all(operands)
             }
-            (Callee::Builtin(Builtin::Plain), _) => {
-                self.integer_function(name, &values)?.map_or_else(|| self.forget_all(&values), Ok)
-            }
+            (Callee::Builtin(Builtin::Plain), _) => self
+                .integer_function(name, &values)?
+                .map_or_else(|| self.call_unfollowed(name, arguments), Ok),
             _ => refuse("its kernel calls a function that a stencil may not"),
         }
     }
@@ -314,7 +284,7 @@ impl Tracer<'_> {
             Place::Variable(slot) | Place::Lanes(slot) => self.variables[slot].1,
             Place::Element(place, site) => {
                 self.taps.push(Tap { place, action: Action::Read, site });
-                Value::Data
+                if self.holding_constants.contains(&place.parameter) { Value::Foldable } else { Value::Data }
             }
             Place::Elsewhere => Value::Foldable,
         }
@@ -329,7 +299,12 @@ impl Tracer<'_> {
                 return Ok(value);
             }
             Place::Lanes(slot) => self.variables[slot].1 = self.either(self.variables[slot].1, value)?,
-            Place::Element(place, site) => self.taps.push(Tap { place, action: Action::Write, site }),
+            Place::Element(place, site) => {
+                self.taps.push(Tap { place, action: Action::Write, site });
+                if value != Value::Data {
+                    self.holding_constants.insert(place.parameter);
+                }
+            }
             Place::Elsewhere => {}
         }
         self.forget(value)

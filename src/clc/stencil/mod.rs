@@ -7,6 +7,7 @@
 
 mod arithmetic;
 mod expression;
+mod folding;
 mod geometry;
 mod trace;
 

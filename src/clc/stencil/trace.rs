@@ -150,6 +150,8 @@ pub(super) struct Tracer<'l> {
     pub variables: Vec<(SymbolId, Value)>,
     pub taps: Vec<Tap>,
     pub coordinates: Vec<Coordinate>,
+    /// The parameters through which it has stored a value that a compiler might know when it is read back.
+    pub holding_constants: FxHashSet<usize>,
     /// The variables whose addresses are taken.
     unfollowed: &'l FxHashSet<SymbolId>,
     /// What the current function may already have returned, depending on data.
@@ -200,6 +202,7 @@ impl<'l> Tracer<'l> {
             variables: Vec::new(),
             taps: Vec::new(),
             coordinates: Vec::new(),
+            holding_constants: FxHashSet::default(),
             unfollowed,
             early_result: None,
             steps: 0,

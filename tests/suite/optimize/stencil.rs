@@ -28,6 +28,21 @@ kernel void weighted(global float* in, global float* out, int n) {
     for (int i = -2; i <= 2; i++) sum += exp(-0.3f * i * i) * AT(i, 0);
     out[y * n + x] = sum;
 }
+kernel void cast(global float* in, global float* out, int n) { XY out[y * n + x] = (float)(1e-6f * n) + AT(1, 0); }
+kernel void selected(global float* in, global float* out, int n) {
+    XY out[y * n + x] = select(0.3f, AT(0, 0), x == 0) * 0.7f + AT(1, 0);
+}
+kernel void masked(global float* in, global float* out, int n) {
+    XY int m = (int)AT(0, 0) * (x == 0) + 3;
+    out[y * n + x] = m * 0.07f + AT(1, 0);
+}
+kernel void reread(global float* in, global float* out, int n) {
+    XY out[y * n + x] = x == 0 ? 1.0f : 0.3f;
+    out[y * n + x] = out[y * n + x] * 0.7f + AT(1, 0);
+}
+kernel void unpacked(global float* in, global float* out, int n) {
+    XY out[y * n + x] = ((int)AT(0, 0) >> 1 & 7) * 0.3f + AT(1, 0) / n * 0.7f + AT(0, 1);
+}
 kernel void flipped(global float* in, global float* out, int n) { XY out[y * n + x] = in[x * n + y]; }
 kernel void count(global float* in, global uint* bins) { atomic_inc(bins + (int)in[get_global_id(0)]); }
 ";
@@ -102,11 +117,21 @@ fn a_kernel_that_a_patch_would_change_is_left_alone_and_the_plan_says_why() {
     for (kernel, why) in [
         ("numbered", "uses its place as data, other than through"),
         ("weighted", "might round its constants differently"),
+        ("cast", "might round its constants differently"),
+        ("selected", "might round its constants differently"),
+        ("masked", "might round its constants differently"),
+        ("reread", "might round its constants differently"),
         ("flipped", "`t` changes, and is not used only near"),
     ] {
         let fused = fuse(&[launch("blur", "a", "t"), launch(kernel, "t", "out")].join(", "));
         assert!(fused.launches == 2 && fused.report.contains(why), "{}", fused.report);
     }
+}
+
+#[test]
+fn data_stays_data_when_it_is_unpacked_or_divided() {
+    let fused = fuse(&[launch("blur", "a", "t"), launch("unpacked", "t", "out")].join(", "));
+    assert_eq!(fused.launches, 1, "{}", fused.report);
 }
 
 #[test]
