@@ -14,6 +14,8 @@ mod trace;
 use std::array::from_fn;
 use std::collections::BTreeMap;
 
+use rustc_hash::FxHashSet;
+
 use self::geometry::Cut;
 pub(crate) use self::geometry::{Affine, Cuboid, Margin, Point};
 use self::trace::{Action, Division, Failure, Launched, Tap, Trace, USES_PLACE};
@@ -55,6 +57,8 @@ pub(crate) struct Stencil {
     pub wraps: bool,
     /// For each parameter.
     pub roles: Vec<Role>,
+    /// The parameters through which it stores values that a compiler might know.
+    pub holding_constants: FxHashSet<usize>,
     /// The expressions that name a cell of a field, or use a coordinate as data.
     pub sites: Vec<Site>,
 }
@@ -255,6 +259,12 @@ impl<'p> Placed<'p> {
             wraps: self.taps().any(|(line, tap)| is_field(tap) && leaves_grid(line, tap)),
             sites: [self.cell_sites(&roles)?, self.coordinate_sites()?].concat(),
             roles,
+            holding_constants: self
+                .lines
+                .iter()
+                .flat_map(|(_, trace)| &trace.holding_constants)
+                .copied()
+                .collect(),
         })
     }
 

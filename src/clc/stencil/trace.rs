@@ -58,6 +58,7 @@ pub(super) struct Trace {
     pub cuboid: Cuboid,
     pub taps: Vec<Tap>,
     pub coordinates: Vec<Coordinate>,
+    pub holding_constants: FxHashSet<usize>,
 }
 
 /// One reading of a released name.
@@ -176,7 +177,10 @@ impl Launched<'_> {
         while let Some(cuboid) = untraced.pop() {
             let mut tracer = Tracer::new(self, cuboid, &unfollowed);
             match tracer.run_kernel() {
-                Ok(()) => traces.push(Trace { cuboid, taps: tracer.taps, coordinates: tracer.coordinates }),
+                Ok(()) => {
+                    let Tracer { taps, coordinates, holding_constants, .. } = tracer;
+                    traces.push(Trace { cuboid, taps, coordinates, holding_constants });
+                }
                 Err(Stop::Cut(cut, name)) => {
                     untraced.extend(cuboid.split(cut));
                     cuts.extend(name.map(|name| (cut, name)));

@@ -40,6 +40,10 @@ kernel void reread(global float* in, global float* out, int n) {
     XY out[y * n + x] = x == 0 ? 1.0f : 0.3f;
     out[y * n + x] = out[y * n + x] * 0.7f + AT(1, 0);
 }
+kernel void aliased(global float* in, global float* out, global float* same, int n) {
+    XY out[y * n + x] = x == 0 ? 1.0f : 0.3f;
+    out[y * n + x] = same[y * n + x] * 0.7f + AT(1, 0);
+}
 kernel void unpacked(global float* in, global float* out, int n) {
     XY out[y * n + x] = ((int)AT(0, 0) >> 1 & 7) * 0.3f + AT(1, 0) / n * 0.7f + AT(0, 1);
 }
@@ -126,6 +130,13 @@ fn a_kernel_that_a_patch_would_change_is_left_alone_and_the_plan_says_why() {
         let fused = fuse(&[launch("blur", "a", "t"), launch(kernel, "t", "out")].join(", "));
         assert!(fused.launches == 2 && fused.report.contains(why), "{}", fused.report);
     }
+}
+
+#[test]
+fn a_constant_that_is_read_back_under_another_name_rounds_as_it_did() {
+    let aliased = r#"{ kernel = "aliased", global = ["n", "n"], args = ["t", "out", "out", "n"] }"#;
+    let fused = fuse(&[&launch("blur", "a", "t"), aliased].join(", "));
+    assert!(fused.report.contains("under two names"), "{}", fused.report);
 }
 
 #[test]

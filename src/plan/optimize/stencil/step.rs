@@ -162,6 +162,13 @@ impl Stage {
         if operands.iter().any(breaks_promise) {
             return Err("it does not use its buffers as declared".into());
         }
+        // A trace follows a constant through memory only under one name, but a copy's compiler sees through both.
+        let has_alias = |operand: &Operand| {
+            operands.iter().filter(|other| other.access.buffer == operand.access.buffer).count() > 1
+        };
+        if operands.iter().any(|it| stencil.holding_constants.contains(&it.parameter) && has_alias(it)) {
+            return Err("it stores constants in a buffer that it takes under two names".into());
+        }
         Ok(Self { callee, stencil, launch: launch.clone(), operands })
     }
 }
