@@ -142,7 +142,7 @@ impl Tracer<'_> {
     }
 
     /// The type that the operators around it would give an expression, if that is plainly an integer's.
-    fn integer_type(&self, id: ExpressionId) -> Option<IntegerType> {
+    pub(super) fn integer_type(&self, id: ExpressionId) -> Option<IntegerType> {
         let unit = self.launched.unit;
         let mut ty = IntegerType::Int;
         let mut unread = vec![id];
@@ -152,6 +152,11 @@ impl Tracer<'_> {
                 ExpressionKind::Name(symbol)
                 | ExpressionKind::Call { callee: Callee::Helper(symbol), .. } => {
                     ty = ty.common(IntegerType::of(&unit[symbol].ty.shape)?);
+                }
+                ExpressionKind::Call { callee: Callee::Builtin(_), name, ref arguments }
+                    if matches!(&*unit.tokens[name], "min" | "max" | "clamp") =>
+                {
+                    unread.extend(arguments);
                 }
                 ExpressionKind::Cast(ref to, _) => ty = ty.common(IntegerType::of(&to.shape)?),
                 ExpressionKind::Unary("-" | "+" | "~", operand) => unread.push(operand),

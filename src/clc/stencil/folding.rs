@@ -24,7 +24,7 @@ pub(super) struct Operand {
 impl Tracer<'_> {
     /// The result of a binary operator, with what a compiler might make of its operands.
     pub(super) fn operate(&self, operator: Operator, left: Operand, right: Operand) -> Traced<Value> {
-        let is_folded_product = |term: Operand| self.folds_anew(term) && self.is_product(term.id);
+        let is_folded_product = |term: Operand| self.folds_anew(term) && self.is_float_product(term.id);
         if matches!(operator, "+" | "-") && (is_folded_product(left) || is_folded_product(right)) {
             return refuse(FOLDS);
         }
@@ -76,12 +76,12 @@ impl Tracer<'_> {
         self.launched.unit.parts(id).iter().any(is_name)
     }
 
-    /// Whether an expression is a product, within whatever may leave no instruction behind.
-    fn is_product(&self, mut id: ExpressionId) -> bool {
+    /// Whether an expression may be a product of floats, within whatever may leave no instruction behind.
+    fn is_float_product(&self, mut id: ExpressionId) -> bool {
         let unit = self.launched.unit;
         loop {
             id = match unit[id].kind {
-                ExpressionKind::Binary("*", ..) => return true,
+                ExpressionKind::Binary("*", ..) => return self.integer_type(id).is_none(),
                 ExpressionKind::Unary(_, inner)
                 | ExpressionKind::Cast(_, inner)
                 | ExpressionKind::Binary(",", _, inner) => inner,

@@ -47,6 +47,10 @@ kernel void aliased(global float* in, global float* out, global float* same, int
 kernel void unpacked(global float* in, global float* out, int n) {
     XY out[y * n + x] = ((int)AT(0, 0) >> 1 & 7) * 0.3f + AT(1, 0) / n * 0.7f + AT(0, 1);
 }
+kernel void steered(global float* in, global float* out, int n) {
+    XY int dy = AT(0, 0) > 1 ? 1 : -1;
+    out[y * n + x] = AT(0, dy);
+}
 kernel void flipped(global float* in, global float* out, int n) { XY out[y * n + x] = in[x * n + y]; }
 kernel void count(global float* in, global uint* bins) { atomic_inc(bins + (int)in[get_global_id(0)]); }
 ";
@@ -125,6 +129,7 @@ fn a_kernel_that_a_patch_would_change_is_left_alone_and_the_plan_says_why() {
         ("selected", "might round its constants differently"),
         ("masked", "might round its constants differently"),
         ("reread", "might round its constants differently"),
+        ("steered", "it uses `in` neither near a work item's own cell"),
         ("flipped", "`t` changes, and is not used only near"),
     ] {
         let fused = fuse(&[launch("blur", "a", "t"), launch(kernel, "t", "out")].join(", "));
