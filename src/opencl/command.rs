@@ -50,7 +50,8 @@ impl Queue {
         waits: &[&Event],
         want_event: bool,
     ) -> Result<Option<Event>> {
-        kernel.check_launch(&self.object().session)?;
+        let session = &self.object().session;
+        kernel.check_launch(session)?;
         let dims = usize::from(range.dims);
         ensure!((1..=3).contains(&dims), "a launch has 1 to 3 axes, not {dims}");
         if range.global[..dims].contains(&0) {
@@ -61,23 +62,27 @@ impl Queue {
         let work_group = range.local.or_else(|| self.choose_work_group(kernel, range));
 
         let mut variants = kernel.variants.as_deref().map(parking_lot::Mutex::lock);
-        if let Some(variants) = &mut variants {
-            variants.admit(self, kernel.program_id(), range);
+        let is_first = variants.as_mut().is_some_and(|it| it.admit(self, kernel.program_id(), range));
+        let is_watched = is_first && session.device.quirks().hides_failed_launches;
+        let event =
+            self.enqueue("clEnqueueNDRangeKernel", waits, want_event || is_watched, |api, command| {
+                kernel.send_staged(api)?;
+                status(api.clEnqueueNDRangeKernel(
+                    command.queue,
+                    kernel.object().raw(),
+                    range.dims.into(),
+                    if range.offset == [0; 3] { null() } else { range.offset.as_ptr() },
+                    range.global.as_ptr(),
+                    work_group.as_ref().map_or(null(), |size| size.as_ptr()),
+                    command.count,
+                    command.waits,
+                    command.event,
+                ))
+            })?;
+        if is_watched && let Some(event) = &event {
+            session.first_launches.watch(session.driver(), &kernel.signature().name, event.retained());
         }
-        self.enqueue("clEnqueueNDRangeKernel", waits, want_event, |api, command| {
-            kernel.send_staged(api)?;
-            status(api.clEnqueueNDRangeKernel(
-                command.queue,
-                kernel.object().raw(),
-                range.dims.into(),
-                if range.offset == [0; 3] { null() } else { range.offset.as_ptr() },
-                range.global.as_ptr(),
-                work_group.as_ref().map_or(null(), |size| size.as_ptr()),
-                command.count,
-                command.waits,
-                command.event,
-            ))
-        })
+        Ok(event.filter(|_| want_event))
     }
 
     /// `None` leaves the choice to the driver.

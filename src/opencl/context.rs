@@ -221,7 +221,13 @@ impl Context {
         self.slot(index)?.session.get_or_make(|| {
             let device = self.devices()[index].clone();
             let driver = Driver { gate: self.0.gate.clone(), entry: device.entry()? };
-            Ok(Arc::new(Session { context: context(&driver)?, index, device, downloads: Default::default() }))
+            Ok(Arc::new(Session {
+                context: context(&driver)?,
+                index,
+                device,
+                downloads: Default::default(),
+                first_launches: Default::default(),
+            }))
         })
     }
 }

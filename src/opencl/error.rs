@@ -47,6 +47,18 @@ pub enum Error {
         /// Its error code.
         code: i32,
     },
+    /// The driver accepted a launch and then could not run it. Every later wait on that device fails too.
+    #[error(
+        "the driver failed to run kernel `{kernel}` on {device}; POCL_DEBUG=err makes PoCL say why. \
+         The device cannot be used again in this context"
+    )]
+    #[non_exhaustive]
+    LaunchFailed {
+        /// The kernel's name.
+        kernel: String,
+        /// The device's name.
+        device: String,
+    },
     /// A program did not compile.
     #[error("the program does not build for {device}:\n{log}")]
     #[non_exhaustive]

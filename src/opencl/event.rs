@@ -84,6 +84,12 @@ impl Event {
         Self::new(raw, Origin::Queue { queue: queue.clone(), position })
     }
 
+    /// Another reference to the `cl_event`, which the caller must release.
+    pub(super) fn retained(&self) -> RawHandle {
+        self.session().driver().entry.manage(|api| _ = api.clRetainEvent(self.native.get()));
+        self.native.get()
+    }
+
     /// Notes that its command is a download, besides those that come before it.
     pub(super) fn count_as_download(&mut self) {
         if let Origin::Queue { position, .. } = &mut self.origin {
@@ -138,13 +144,14 @@ impl Event {
             _ => {}
         }
         // Drivers differ in which of the two tells of a failure, and the status has the better code.
-        self.session().driver().wait("clWaitForEvents", || {
+        let waited = self.session().driver().wait("clWaitForEvents", || {
             if matches!(&self.origin, Origin::Queue { queue, position } if queue.polls_for(position.number)) {
                 polling::poll(&self.native);
             }
             let waited = self.native.wait();
             self.check_outcome().and(waited)
-        })?;
+        });
+        self.session().check_first_launches().and(waited)?;
         self.note_over();
         Ok(())
     }
@@ -209,8 +216,7 @@ impl Event {
 
 impl Clone for Event {
     fn clone(&self) -> Self {
-        self.session().driver().entry.manage(|api| _ = api.clRetainEvent(self.native.get()));
-        Self::new(self.native.get(), self.origin.clone())
+        Self::new(self.retained(), self.origin.clone())
     }
 }
 

@@ -47,6 +47,7 @@ mod error;
 mod event;
 #[cfg(feature = "_fault-injection")]
 mod faults;
+mod first_launches;
 mod foreign;
 mod handlers;
 mod image;

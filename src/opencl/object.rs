@@ -8,6 +8,7 @@ use super::cl::{self, Native, RawHandle, Status};
 use super::downloads::PendingDownloads;
 use super::driver::Driver;
 use super::error::ensure;
+use super::first_launches::FirstLaunches;
 use super::registry::{Kind, unique_id};
 use super::{Device, Result};
 
@@ -102,12 +103,18 @@ pub(super) struct Session {
     pub index: usize,
     pub device: Device,
     pub downloads: PendingDownloads,
+    pub first_launches: FirstLaunches,
 }
 
 impl Session {
     #[inline]
     pub fn driver(&self) -> &Driver {
         &self.context.driver
+    }
+
+    /// Fails if the driver could not run a kernel here, and told no wait of it.
+    pub fn check_first_launches(&self) -> Result<()> {
+        self.first_launches.check(self.driver(), &self.device)
     }
 
     /// Refuses an object of `other` that this device's driver would not know.

@@ -126,7 +126,7 @@ impl Queue {
         })
     }
 
-    /// Waits for every command. They are over when this returns, even with an error. Drivers do not
+    /// Waits for every command. They are over when this returns, even with an error. Drivers need not
     /// report a failed command here; [`Event::wait`](super::Event::wait) does.
     pub fn finish(&self) -> Result<()> {
         let progress = self.0.progress.as_ref().map(|progress| (progress, progress.enqueued.load(Acquire)));
@@ -145,7 +145,7 @@ impl Queue {
             progress.finished.fetch_max(enqueued, AcqRel);
             self.note_awaited(enqueued);
         }
-        Ok(())
+        self.object().session.check_first_launches()
     }
 
     /// Whether a wait for the command with this number, which starts now, should poll first.

@@ -60,10 +60,11 @@ impl Variants {
         fresh
     }
 
-    /// Waits for the launches that this one must not overlap.
-    pub fn admit(&mut self, queue: &Queue, program: u64, range: &NdRange) {
+    /// Waits for the launches that this one must not overlap, and says whether it is the first at its shape.
+    pub fn admit(&mut self, queue: &Queue, program: u64, range: &NdRange) -> bool {
         let shape =
             Shape { program, global: range.global, local: range.local, offset: range.offset != [0; 3] };
+        let is_first = self.last != Some(shape) && !self.seen.contains(&shape);
         let changes = self.record(shape);
         // Its own queue runs one command at a time.
         let joins = !self.queues.iter().any(|known| known.is(queue));
@@ -75,6 +76,7 @@ impl Variants {
             self.queues.retain(WeakQueue::is_alive);
             self.queues.push(queue.downgrade());
         }
+        is_first
     }
 
     /// Notes a launch, and says whether it might change the head.

@@ -85,7 +85,7 @@ impl Error {
     /// Whether the graph, its data or the machine was refused, so that nothing ran.
     pub fn is_refusal(&self) -> bool {
         match self {
-            Self::OpenCl(opencl::Error::Call { .. }) => false,
+            Self::OpenCl(opencl::Error::Call { .. } | opencl::Error::LaunchFailed { .. }) => false,
             Self::Graph(_) | Self::InputNotSet(_) | Self::OpenCl(_) | Self::Cluster(_) => true,
             Self::Remote { refused, .. } => *refused,
             _ => false,

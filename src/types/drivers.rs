@@ -46,6 +46,8 @@ pub(crate) struct Quirks {
     pub understates_work_groups: bool,
     /// It aborts if one kernel runs at once at two sizes that it compiled separately.
     pub shares_kernel_variants: bool,
+    /// If it cannot load such a variant, only that launch's own event says so.
+    pub hides_failed_launches: bool,
     /// An event costs it about as much as a command, and it is right without the ones that others are
     /// given in case they need them: one for each fill, and one for a write to wait for.
     pub slow_events: bool,
@@ -96,6 +98,7 @@ impl Quirks {
         late_events: false,
         understates_work_groups: false,
         shares_kernel_variants: false,
+        hides_failed_launches: false,
         slow_events: false,
         early_finish: false,
         sleeps_at_once: false,
@@ -131,8 +134,10 @@ const POCL_3_CPU: KnownDriver = KnownDriver {
 };
 
 /// Version 7.1 also miscompiles a few plain copies of kernels with barriers. Those between are not tested.
-const POCL_CPU: KnownDriver =
-    KnownDriver { trust: Trust { copied_barriers: false, ..POCL_3_CPU.trust }, ..POCL_3_CPU };
+const POCL_CPU: KnownDriver = KnownDriver {
+    trust: Trust { copied_barriers: false, ..POCL_3_CPU.trust },
+    quirks: Quirks { hides_failed_launches: true, ..POCL_3_CPU.quirks },
+};
 
 /// PoCL's drivers for GPUs and for remote devices.
 const POCL_OTHER: KnownDriver = KnownDriver { trust: Trust::NONE, ..POCL_CPU };

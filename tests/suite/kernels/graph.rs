@@ -174,7 +174,8 @@ impl Writer<'_> {
             keeps_products: self.chance(15),
             has_tail: n < items,
         };
-        let name = format!("k{index}");
+        // PoCL 7.1 runs an earlier graph's kernel of the same name in place of one that it cannot load.
+        let name = format!("g{:x}_k{index}", self.rng.get_seed());
         self.program += &source::kernel(&name, traits, self.rng);
 
         let from = self.rng.usize(..PAIRS);

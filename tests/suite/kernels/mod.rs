@@ -5,6 +5,7 @@ mod graph;
 mod indices;
 mod source;
 mod stencils;
+mod unloadable;
 
 use std::path::PathBuf;
 
