@@ -32,6 +32,8 @@ pub(crate) struct Variant {
     /// The accesses that go to a stencil's patch instead of to a buffer. They may be in helpers, so such a
     /// copy is written with no others.
     pub sites: Vec<Site>,
+    /// The address space of that patch: `local` or `private`.
+    pub cell_space: &'static str,
 }
 
 /// An expression that a stencil's copy changes. It starts with a variable's name.
@@ -75,6 +77,7 @@ struct Writer<'u> {
     /// A pragma of the program's scope that starts each body instead, so that it reaches no other program.
     body_pragma: Option<&'u str>,
     sites: &'u [Site],
+    cell_space: &'u str,
     out: Vec<Token>,
 }
 
@@ -87,6 +90,7 @@ pub(crate) fn write(unit: &Unit, prefix: &str, copies: &[KernelCopy<'_>], text: 
         prefix,
         askers: askers(unit, &used, sites),
         sites,
+        cell_space: copies.first().map_or("", |copy| copy.variant.cell_space),
         body_pragma: None,
         out: Vec::new(),
     };
@@ -112,8 +116,15 @@ pub(crate) fn vector(scalar: &str, width: usize) -> String {
 
 /// The type of a parameter that is passed by value, as [`write`] spells it.
 pub(crate) fn type_of(unit: &Unit, prefix: &str, parameter: &Parameter) -> String {
-    let mut writer =
-        Writer { unit, prefix, askers: FxHashSet::default(), sites: &[], body_pragma: None, out: Vec::new() };
+    let mut writer = Writer {
+        unit,
+        prefix,
+        askers: FxHashSet::default(),
+        sites: &[],
+        cell_space: "",
+        body_pragma: None,
+        out: Vec::new(),
+    };
     writer.copy(parameter.span.start..unit[parameter.symbol].token, &Edits::default());
     writer.out.join(" ")
 }
@@ -224,9 +235,11 @@ impl Writer<'_> {
             let name = &tokens[site.name];
             match site.kind {
                 SiteKind::Cell { bracket, element, parameter } => {
-                    let parameter = parameter.map_or("CLFLOW_ANY".into(), |parameter| parameter.to_string());
+                    let parameter =
+                        parameter.map_or(format!("CLFLOW_PARAMETER({name})"), |it| it.to_string());
                     let ty = vector(element.0.c_name(), element.1);
-                    edits.insert(site.name, format!("CLFLOW_CELL({ty}, {parameter}, ({name}"));
+                    let space = self.cell_space;
+                    edits.insert(site.name, format!("CLFLOW_CELL({space}, {ty}, {parameter}, ({name}"));
                     edits.insert(bracket, "]))".into());
                 }
                 SiteKind::Coordinate { c_type, slopes } => {

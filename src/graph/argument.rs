@@ -23,6 +23,14 @@ pub(crate) enum Argument {
     Sampler(Sampling),
 }
 
+impl Argument {
+    /// Its value, if it is a single integer, given the value of each param.
+    pub fn integer(&self, values: &[Number]) -> Option<i128> {
+        let Self::Scalar(scalar) = self else { return None };
+        scalar.as_integer()?.evaluate(values).ok()?.to_int()
+    }
+}
+
 /// A scalar or vector.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Scalar {
@@ -42,6 +50,12 @@ impl Scalar {
         // A vector of three takes the room of four.
         bytes.resize(self.lanes.len().next_power_of_two() * ty.size(), 0);
         Ok(bytes)
+    }
+
+    /// Its one term, unless it is a vector or a float. In a plan for a described machine, it has no type to tell by.
+    pub fn as_integer(&self) -> Option<&Term> {
+        let [term] = &self.lanes[..] else { return None };
+        (!self.ty.is_some_and(|ty| ty.is_float())).then_some(term)
     }
 
     #[inline]

@@ -56,6 +56,25 @@ impl Context {
         CacheFile::new(&dir, &self.devices()[device].fingerprint(), digest).reserve()
     }
 
+    /// The answer to a question about a device's compiler. It is asked only if the disk cache does not have it.
+    pub(crate) fn remembered<E>(
+        &self,
+        device: usize,
+        question: blake3::Hash,
+        ask: impl FnOnce() -> std::result::Result<bool, E>,
+    ) -> std::result::Result<bool, E> {
+        let fingerprint = self.devices()[device].fingerprint();
+        let file = self.cache_dir().map(|dir| CacheFile::new(&dir, &fingerprint, question));
+        if let Some(answer) = file.as_ref().and_then(|file| serde_json::from_slice(&file.load()?).ok()) {
+            return Ok(answer);
+        }
+        let answer = ask()?;
+        if let Some(Err(error)) = file.map(|file| file.store(answer.to_string().as_bytes())) {
+            tracing::debug!(%error, "cannot save an answer");
+        }
+        Ok(answer)
+    }
+
     /// Loads what [`Program::binary`] gave for the same model of device and the same driver. Damaged
     /// bytes, or those of another device, are an error.
     pub fn program_from_binary(&self, device: usize, binary: &[u8]) -> Result<Program> {

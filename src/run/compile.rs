@@ -8,9 +8,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use rustc_hash::FxHashSet;
 
 use super::compiler_thread::CompilerThread;
-use super::{Result, Runtime, learn};
+use super::{Result, Runtime, claims, learn};
 use crate::graph::{Declarations, Graph, Op, Pin};
 use crate::opencl::{self, Context};
+use crate::plan::ir::Claim;
 use crate::plan::machine::builds::{Build, Builds};
 use crate::plan::{Machine, Options, Plan};
 use crate::types::Source;
@@ -19,6 +20,9 @@ use crate::types::Source;
 pub(super) trait Workshop {
     /// The outcome for each program and device, in order.
     fn build_each(&self, jobs: &[(&Source, usize)]) -> Result<Vec<Build>>;
+
+    /// Whether the devices confirm a claim of a plan whose programs are built.
+    fn confirms(&self, plan: &Plan, claim: &Claim) -> Result<bool>;
 }
 
 pub(super) fn needs_devices(graph: &Graph) -> bool {
@@ -130,11 +134,27 @@ impl<'r> Draft<'r> {
         loop {
             let untried = untried(&self.plan, &self.builds);
             build_all(self.context, &untried, &mut self.builds)?;
-            if untried.is_empty() || self.plan.survives(&self.builds) {
+            if (untried.is_empty() || self.plan.survives(&self.builds)) && self.try_claims()? {
                 return Ok(Plan { builds: self.builds, ..self.plan });
             }
             self.plan = Plan::with_builds(&self.graph, &self.plan.machine, &self.plan.options, &self.builds)?;
         }
+    }
+
+    /// Returns whether all are confirmed. The next plan does not make those that are not.
+    fn try_claims(&mut self) -> Result<bool> {
+        let work = &self.plan.work;
+        let mut are_all_confirmed = true;
+        for claim in &work.claims {
+            if !self.context.confirms(&self.plan, claim)? {
+                are_all_confirmed = false;
+                for launch in claim.declared_launches() {
+                    self.builds
+                        .record_refuted(&work.programs[launch.program as usize].source, &launch.kernel);
+                }
+            }
+        }
+        Ok(are_all_confirmed)
     }
 }
 
@@ -213,6 +233,10 @@ impl Workshop for Context {
         built.sort_unstable_by_key(|(index, _)| *index);
         Ok(built.into_iter().map(|(_, outcome)| outcome).collect())
     }
+
+    fn confirms(&self, plan: &Plan, claim: &Claim) -> Result<bool> {
+        Ok(claims::holds(self, 0..self.devices().len(), plan, claim))
+    }
 }
 
 /// Whatever keeps a program from one device is a failed build there, since another may do its work.
@@ -240,6 +264,10 @@ mod tests {
                 false => build(&self.0, source, device),
             };
             jobs.iter().map(each).collect()
+        }
+
+        fn confirms(&self, plan: &Plan, claim: &Claim) -> Result<bool> {
+            self.0.confirms(plan, claim)
         }
     }
 

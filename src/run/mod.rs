@@ -3,6 +3,7 @@
 mod alert;
 mod background;
 mod check;
+mod claims;
 mod clock;
 mod cluster;
 mod compile;
@@ -21,6 +22,7 @@ mod moved;
 mod pipeline;
 mod pool;
 mod programs;
+mod random_data;
 mod reentry;
 mod replan;
 mod runtime;

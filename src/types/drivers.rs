@@ -29,7 +29,8 @@ pub(crate) struct Trust {
     /// Its compiler fuses a product into a sum only within one expression, so that the code around a copy
     /// of a kernel cannot change how that rounds.
     pub steady_rounding: bool,
-    /// A copy of a kernel that is given constant ids and made-up 64-bit addresses computes the same bits.
+    /// A copy of a kernel that is given constant ids and made-up 64-bit addresses computes the same bits, but
+    /// for any rounding that is not steady.
     pub stencils: bool,
 }
 
@@ -111,7 +112,7 @@ impl Quirks {
 }
 
 const NVIDIA: KnownDriver = KnownDriver {
-    trust: Trust { waiting_groups: true, steady_rounding: false, stencils: false, ..Trust::WITHIN_GROUPS },
+    trust: Trust { waiting_groups: true, steady_rounding: false, ..Trust::WITHIN_GROUPS },
     quirks: Quirks {
         mixes_build_logs: true,
         late_events: true,

@@ -43,6 +43,11 @@ fn fusing_changes_no_bit_of_a_stencil() {
     compare_all_in("stencils", FuseStencils::Always);
 }
 
+#[test]
+fn the_stencils_that_stay_on_the_device_give_meaningful_samples() {
+    compare_all_in("resident", FuseStencils::Never);
+}
+
 fn compare_all_in(name: &str, stencils: FuseStencils) {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("benches/applications").join(name);
     let applications = Application::all_in(&folder).unwrap();

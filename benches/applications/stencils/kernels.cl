@@ -121,3 +121,17 @@ __kernel void propagate(__global float* now, __global float* before, int n, int 
         next = step % 32 < 16 ? 1.0f : -1.0f;
     before[at] = next;
 }
+
+__kernel void subtract(__global float* left, __global float* right, __global float* out)
+{
+    int i = get_global_id(0);
+    out[i] = left[i] - right[i];
+}
+
+// `image` is twice as long along each axis.
+__kernel void halve(__global float* image, __global float* out, int n)
+{
+    int x = get_global_id(0);
+    int y = get_global_id(1);
+    out[y * n + x] = image[4 * y * n + 2 * x];
+}

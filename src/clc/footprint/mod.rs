@@ -90,6 +90,13 @@ pub(crate) struct Footprint {
     pub lines: Lines,
 }
 
+impl Footprint {
+    /// Whether all that it may touch is inside a buffer of this size.
+    pub fn is_within(&self, bytes: usize) -> bool {
+        0 <= self.bytes.start && self.bytes.end <= bytes as i128
+    }
+}
+
 /// Where a kernel first does each of these through a parameter.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Lines {

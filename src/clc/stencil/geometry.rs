@@ -73,6 +73,39 @@ impl Cuboid {
         Self { start: moved(self.start), end: moved(self.end) }
     }
 
+    pub fn holds(&self, point: Point) -> bool {
+        (0..3).all(|axis| (self.start[axis]..self.end[axis]).contains(&point[axis]))
+    }
+
+    pub fn grown(&self, by: Margin) -> Self {
+        Self {
+            start: from_fn(|axis| self.start[axis] - by.before[axis]),
+            end: from_fn(|axis| self.end[axis] + by.after[axis]),
+        }
+    }
+
+    pub fn shrunk(&self, by: Margin) -> Self {
+        self.grown(by.times(-1))
+    }
+
+    /// In the order of their indices.
+    pub fn points(self) -> impl Iterator<Item = Point> {
+        let rows = self.slices(2).flat_map(|plane| plane.slices(1));
+        rows.flat_map(|row| row.slices(0)).map(|cell| cell.start)
+    }
+
+    /// The boxes that are left of it, once one that it contains is taken out.
+    pub fn around(mut self, inner: &Self) -> Vec<Self> {
+        let mut parts = Vec::new();
+        for axis in (0..3).rev() {
+            let [before, rest] = self.split(Cut { axis, at: inner.start[axis] });
+            let [beside, after] = rest.split(Cut { axis, at: inner.end[axis] });
+            parts.extend([before, after].into_iter().filter(|part| part.volume() > 0));
+            self = beside;
+        }
+        parts
+    }
+
     /// Its parts that are one point thick along an axis.
     pub(super) fn slices(self, axis: usize) -> impl Iterator<Item = Self> {
         (self.start[axis]..self.end[axis]).map(move |at| {

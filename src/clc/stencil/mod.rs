@@ -55,6 +55,8 @@ pub(crate) struct Stencil {
     pub interior: Cuboid,
     /// Whether a work item reaches round the end of an axis.
     pub wraps: bool,
+    /// How many accesses a work item of the interior makes.
+    pub taps: usize,
     /// For each parameter.
     pub roles: Vec<Role>,
     /// The parameters through which it stores values that a compiler might know.
@@ -257,6 +259,7 @@ impl<'p> Placed<'p> {
             active: self.active.moved(self.shift),
             interior: self.interior.cuboid.moved(self.shift),
             wraps: self.taps().any(|(line, tap)| is_field(tap) && leaves_grid(line, tap)),
+            taps: self.interior.taps.len(),
             sites: [self.cell_sites(&roles)?, self.coordinate_sites()?].concat(),
             roles,
             holding_constants: self

@@ -6,6 +6,7 @@
 //!
 //! A pass reads one work and builds the next with a [`Rewriter`].
 
+mod claim;
 mod elements;
 pub(crate) mod liveness;
 mod node;
@@ -17,6 +18,7 @@ mod tests;
 mod unit;
 mod work;
 
+pub(crate) use claim::Claim;
 pub(crate) use elements::Elements;
 pub(crate) use node::{Directives, WorkNode, WorkOp};
 pub(crate) use region::{Branch, Evaluate, Item, Loop, LoopKind, NodeRange, Region, WorkId, ids};

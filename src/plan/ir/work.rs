@@ -6,6 +6,7 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::{SmallVec, smallvec};
 
+use super::claim::Claim;
 use super::node::{WorkNode, WorkOp};
 use super::region::{Evaluate, Item, Loop, NodeRange, Region, WorkId, ids};
 use super::sum::AccessSum;
@@ -30,6 +31,8 @@ pub(crate) struct Work {
     pub packing: Packing,
     /// The temporaries of which some writes now go to a register, or to another buffer.
     pub unstored: FxHashSet<BufferIndex>,
+    /// It may run only once these are confirmed.
+    pub claims: Vec<Claim>,
 }
 
 /// Every node at any depth, by id.
@@ -87,6 +90,7 @@ impl Work {
             body: Region::default(),
             packing: Packing::default(),
             unstored: FxHashSet::default(),
+            claims: Vec::new(),
         }
     }
 
@@ -109,6 +113,7 @@ impl Work {
             nodes: Some(nodes),
             packing: self.packing.clone(),
             unstored: self.unstored.clone(),
+            claims: self.claims.clone(),
             ..Self::empty(&self.source)
         }
     }

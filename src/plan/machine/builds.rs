@@ -21,6 +21,8 @@ pub(crate) struct Builds {
     outcomes: Arc<FxHashMap<Source, Vec<Option<Build>>>>,
     files: Arc<FxHashMap<Source, Vec<SourceFile>>>,
     readings: Arc<FxHashMap<Source, Readings>>,
+    /// The kernels of each [`Claim`](crate::plan::ir::Claim) that a device did not confirm.
+    refuted: Vec<(Source, String)>,
 }
 
 /// [`Builds`] by a graph's own program indices.
@@ -50,6 +52,14 @@ impl Builds {
     /// The kernels of each build that succeeded.
     pub fn programs(&self) -> impl Iterator<Item = &[Signature]> {
         self.outcomes.values().flatten().flatten().flatten().map(|kernels| &kernels[..])
+    }
+
+    pub fn record_refuted(&mut self, source: &Source, kernel: &str) {
+        self.refuted.push((source.clone(), kernel.into()));
+    }
+
+    pub fn is_refuted(&self, source: &Source, kernel: &str) -> bool {
+        self.refuted.iter().any(|refuted| (&refuted.0, &*refuted.1) == (source, kernel))
     }
 
     /// Takes a source and then its headers, for the optimiser to read.
@@ -86,6 +96,7 @@ impl Builds {
         Arc::make_mut(&mut self.outcomes).retain(|source, _| is_wanted(source));
         Arc::make_mut(&mut self.files).retain(|source, _| is_wanted(source));
         Arc::make_mut(&mut self.readings).retain(|source, _| is_wanted(source));
+        self.refuted.retain(|(source, _)| is_wanted(source));
     }
 
     pub fn for_graph(&self, catalog: &Catalog) -> ProgramBuilds<'_> {

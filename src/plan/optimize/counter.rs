@@ -70,7 +70,7 @@ pub(super) fn can_follow(catalog: &Catalog, scalar: &Scalar, found: &Loop, perio
     let mut values = catalog.param_values();
     let fits = |round: u64| {
         values[found.counter as usize] = round.into();
-        scalar.encode(&values).is_ok()
+        scalar.ty.is_none() || scalar.encode(&values).is_ok()
     };
     grows_evenly(catalog, scalar, found)
         && rounds.is_multiple_of(period as u64)
@@ -79,11 +79,8 @@ pub(super) fn can_follow(catalog: &Catalog, scalar: &Scalar, found: &Loop, perio
 
 /// Whether a scalar is the same in every round, or an integer that grows by the same step in each.
 pub(super) fn grows_evenly(catalog: &Catalog, scalar: &Scalar, found: &Loop) -> bool {
-    match (&scalar.lanes[..], scalar.ty) {
-        _ if !uses(scalar, found.counter) => true,
-        ([term], Some(ty)) => !ty.is_float() && slope(catalog, term, found.counter).is_some(),
-        _ => false,
-    }
+    let is_linear = |term| slope(catalog, term, found.counter).is_some();
+    !uses(scalar, found.counter) || scalar.as_integer().is_some_and(is_linear)
 }
 
 impl Counter {

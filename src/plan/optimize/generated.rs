@@ -107,6 +107,14 @@ impl Parameters {
         self.shared[&key].clone()
     }
 
+    /// An expression that points to the first element of an access's buffer, of which the device may hold only
+    /// a window.
+    pub fn window(&mut self, ty: &str, access: u32, element_bytes: usize) -> String {
+        let base = self.pass(&format!("global {ty}*"), Argument::Window(access));
+        let start = self.pass("ulong", Argument::WindowStart(access));
+        format!("((global {ty}*)((size_t){base} - (size_t){start} * {element_bytes}))")
+    }
+
     pub fn number(&mut self, value: usize) -> String {
         self.pass("ulong", ulong(value))
     }

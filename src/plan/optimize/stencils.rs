@@ -31,8 +31,7 @@ struct Question {
 /// The value of an argument that is the same integer in every run.
 pub(super) fn fixed_integer(work: &Work, argument: &Argument) -> Option<i128> {
     let Argument::Scalar(scalar) = argument else { return None };
-    let ([term], Some(ty)) = (&scalar.lanes[..], scalar.ty) else { return None };
-    work.fixed_value(term).filter(|_| !ty.is_float())?.to_int()
+    work.fixed_value(scalar.as_integer()?)?.to_int()
 }
 
 impl Stencils {

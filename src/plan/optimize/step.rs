@@ -3,7 +3,7 @@
 use super::context::Optimizer;
 use super::generated::{Parameters, ulong};
 use super::home::Home;
-use super::wide::{Stage, Wide};
+use super::wide::Wide;
 use crate::graph::{Access, Argument, Launch, Scalar};
 use crate::plan::ir::{Directives, Work, WorkId, WorkOp};
 use crate::types::ElementType;
@@ -24,11 +24,14 @@ impl WrappedNode {
         let mut accesses = work.accesses(id).to_vec();
         let mut directives = node.directives();
         let launch = match &node.op {
+            // A trial would not be of the kernel that runs.
+            WorkOp::Kernel(launch) if work.claims.iter().any(|claim| claim.kernel == launch.kernel) => {
+                return None;
+            }
             WorkOp::Kernel(launch) if launch.program == program => (**launch).clone(),
             WorkOp::Kernel(launch) => {
                 directives = Home::of(&optimizer.judge(work), id)?.directives(node.directives().cost_us);
-                let stages = vec![Stage::new(&mut optimizer.callees, work, id, launch).ok()?];
-                let wide = Wide { stages, lead: 0, dead: Vec::new() };
+                let wide = Wide::of_launch(&mut optimizer.callees, work, id, launch).ok()?;
                 let launch;
                 (launch, accesses) = wide.write(work, None, alone, &mut optimizer.generated);
                 launch

@@ -146,6 +146,16 @@ struct Usage {
 }
 
 impl Wide {
+    /// One launch by itself.
+    pub fn of_launch(
+        callees: &mut Callees,
+        work: &Work,
+        id: WorkId,
+        launch: &Launch,
+    ) -> Result<Self, Reason> {
+        Ok(Self { stages: vec![Stage::new(callees, work, id, launch)?], lead: 0, dead: Vec::new() })
+    }
+
     pub fn launch(&self) -> &Launch {
         &self.stages[self.lead].launch
     }
@@ -396,13 +406,8 @@ impl Code<'_> {
         if !window {
             return self.parameters.pass(&format!("global {ty}*"), Argument::Buffer(at));
         }
-        let base = self.parameters.pass(&format!("global {ty}*"), Argument::Window(at));
-        let start = self.parameters.pass("ulong", Argument::WindowStart(at));
-        let size = self.work.buffer(buffer).ty.size();
-        _ = writeln!(
-            self.body,
-            "    global {ty}* b{index} = (global {ty}*)((size_t){base} - (size_t){start} * {size});"
-        );
+        let pointer = self.parameters.window(ty, at, self.work.buffer(buffer).ty.size());
+        _ = writeln!(self.body, "    global {ty}* b{index} = {pointer};");
         format!("b{index}")
     }
 

@@ -12,10 +12,11 @@ use super::fingerprint::{self, CONTENTS, Data, PARTS};
 use super::{Channel, Cluster, Purpose};
 use crate::graph::Graph;
 use crate::plan::cost::Timings;
+use crate::plan::ir::Claim;
 use crate::plan::machine::builds::{Build, Builds};
 use crate::plan::{DeviceDescription, Machine, Options, Plan};
 use crate::run::compile::{self, Draft, Workshop};
-use crate::run::{Error, Result, Runtime};
+use crate::run::{Error, Result, Runtime, claims};
 use crate::types::Source;
 
 #[derive(Serialize, Deserialize)]
@@ -112,5 +113,12 @@ impl Workshop for Ranks<'_> {
         outcomes
             .collect::<Option<_>>()
             .ok_or_else(|| Error::Cluster("the ranks built different programs".into()))
+    }
+
+    fn confirms(&self, plan: &Plan, claim: &Claim) -> Result<bool> {
+        let own = self.machine.devices_of(self.runtime.rank());
+        let holds =
+            own.is_empty() || self.runtime.context().is_ok_and(|it| claims::holds(it, own, plan, claim));
+        Ok(self.channel.borrow_mut().gather(Purpose::Build, Ok(&holds))?.into_iter().all(|holds| holds))
     }
 }

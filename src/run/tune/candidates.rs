@@ -118,7 +118,7 @@ fn check_safe_on_any_data(unit: &Unit, family: &Family, dependence: &DataDepende
     let footprints = Reader::new(unit, kernel)?.footprints(Some(geometry), &given.collect::<Vec<_>>())?;
     for (operand, footprint) in family.operands.iter().zip(footprints) {
         let Operand::Buffer(index) = *operand else { continue };
-        if footprint.bytes.start < 0 || footprint.bytes.end > family.buffers[index].bytes as i128 {
+        if !footprint.is_within(family.buffers[index].bytes) {
             return Err("it cannot be shown to stay within its buffers".into());
         }
     }

@@ -1,15 +1,10 @@
 //! Times a family's candidates on buffers of their own, and checks that the fastest changes no bit.
-//!
-//! Whether a compiler fuses a product into a sum, or divides by a constant another way, shows in the last
-//! bits of nearly every result from random data.
-
-use bytemuck::cast_slice;
 
 use super::candidates::{Candidates, Choice};
 use super::family::Operand;
 use crate::clc::specialize::Version;
 use crate::opencl::{Context, Event, Kernel, Memory, Queue, Result};
-use crate::types::ElementType;
+use crate::run::random_data::{Data, digest};
 
 /// A choice must take at most this part of the best time so far, which is more than the noise.
 const CLEARLY_FASTER: f64 = 0.95;
@@ -18,8 +13,6 @@ const TIMINGS: usize = 5;
 const ENOUGH_NS: u64 = 2_000_000;
 /// Work-groups are tried for this many of the fastest versions.
 const FINALISTS: usize = 2;
-/// Buffers repeat a random pattern of this many elements. It is prime, so that rows differ.
-const PATTERN: usize = 131_071;
 
 /// What a trial found.
 pub(super) struct Verdict {
@@ -31,14 +24,6 @@ pub(super) struct Verdict {
 struct Timed {
     choice: Choice,
     nanos: f64,
-}
-
-/// The random numbers that buffers are filled with.
-#[derive(Clone, Copy)]
-enum Data {
-    /// These keep roots and logarithms finite, and a NaN would hide a difference.
-    Positive,
-    Signed,
 }
 
 struct Trial<'c> {
@@ -128,55 +113,19 @@ impl Trial<'_> {
     fn results(&self, choice: &Choice) -> Result<blake3::Hash> {
         let kernel = self.kernel(choice.version)?;
         let mut hasher = blake3::Hasher::new();
-        for data in [Data::Positive, Data::Signed] {
+        for data in Data::ALL {
             self.fill(data)?;
             self.launch(&kernel, choice)?;
             let buffers = self.candidates.family.buffers.iter().zip(&self.memories);
-            for (buffer, memory) in buffers.filter(|(buffer, _)| buffer.is_written) {
-                let mut bytes = vec![0_u8; buffer.bytes];
-                self.queue.read_blocking(memory, 0, &mut bytes)?;
-                hasher.update(&bytes);
+            for (_, memory) in buffers.filter(|(buffer, _)| buffer.is_written) {
+                digest(&self.queue, memory, 0..memory.size(), &mut hasher)?;
             }
         }
         Ok(hasher.finalize())
     }
 
     fn fill(&self, data: Data) -> Result<()> {
-        let mut rng = fastrand::Rng::with_seed(data as u64);
-        for (buffer, memory) in self.candidates.family.buffers.iter().zip(&self.memories) {
-            let pattern = random(buffer.ty, PATTERN.min(buffer.bytes / buffer.ty.size()), data, &mut rng);
-            self.queue.write_blocking(memory, 0, &pattern)?;
-            let mut filled = pattern.len();
-            while filled < buffer.bytes {
-                let more = filled.min(buffer.bytes - filled);
-                self.queue.copy(memory, 0, memory, filled, more, &[], false)?;
-                filled += more;
-            }
-        }
-        self.queue.finish()
-    }
-}
-
-/// The bytes of some random elements. No integer is zero, since a kernel may divide by it.
-fn random(ty: ElementType, len: usize, data: Data, rng: &mut fastrand::Rng) -> Vec<u8> {
-    if !ty.is_number() {
-        let mut bytes = vec![0; len * ty.size()];
-        let slots = ty.slots();
-        for element in bytes.chunks_exact_mut(ty.size()) {
-            for &(offset, ty) in &slots {
-                element[offset..][..ty.size()].copy_from_slice(&random(ty, 1, data, rng));
-            }
-        }
-        return bytes;
-    }
-    let floats = (0..len).map(|_| match data {
-        Data::Positive => 0.25 + rng.f64(),
-        Data::Signed => 4.0 * rng.f64() - 2.0,
-    });
-    match ty {
-        ElementType::F64 => cast_slice(&floats.collect::<Vec<_>>()).to_vec(),
-        ElementType::F32 => cast_slice(&floats.map(|value| value as f32).collect::<Vec<_>>()).to_vec(),
-        ElementType::F16 => cast_slice(&floats.map(half::f16::from_f64).collect::<Vec<_>>()).to_vec(),
-        _ => (0..len).flat_map(|_| rng.u64(1..128).to_le_bytes().into_iter().take(ty.size())).collect(),
+        let types = self.candidates.family.buffers.iter().map(|buffer| buffer.ty);
+        data.fill(&self.queue, self.memories.iter().zip(types))
     }
 }

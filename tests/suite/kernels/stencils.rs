@@ -2,8 +2,8 @@
 
 use std::fmt::Write;
 
-use clflow::plan::FuseStencils;
-use clflow::{Options, view};
+use clflow::plan::{FuseStencils, Split};
+use clflow::{DeviceKind, Options, view};
 use fastrand::Rng;
 use serde_json::{Map, Value, json};
 
@@ -235,7 +235,8 @@ fn compare(seed: u64, cells: usize) -> bool {
     std::fs::remove_file(plain_path).unwrap();
 
     let (path, document) = open(&graph, &format!("stencils-{seed}"));
-    let (plan, found) = run(document.graph(), 1, Options::new().fuse_stencils(FuseStencils::Always));
+    let options = Options::new().fuse_stencils(FuseStencils::Always).split(Split::Always);
+    let (plan, found) = run(document.graph(), [1, 1, 2, 1, 3][seed as usize % 5], options);
     let report = view::plan_text(&plan);
     assert!(found == wanted, "the results of {} differ:\n{report}", path.display());
     assert!(!report.contains("does not build"), "{}:\n{report}", path.display());
@@ -248,10 +249,13 @@ fn fused_stencils_agree() {
     let context = context(1);
     let device = &context.devices()[0];
     // Enough for several patches.
-    let cells = device.capabilities().local_memory.min(512 << 10) as usize / 12;
-    let fused = seeds(8).filter(|&seed| compare(seed, cells)).count();
+    let cells = |seed: u64| match device.kind() {
+        DeviceKind::Gpu => [5_000, 40_000, 300_000][seed as usize % 3],
+        _ => device.capabilities().local_memory.min(512 << 10) as usize / 12,
+    };
+    let fused = seeds(8).filter(|&seed| compare(seed, cells(seed))).count();
     println!("{} pipelines of stencils agree, of which {fused} were fused", seeds(8).count());
-    let is_trusted =
-        ["Portable Computing Language", "Intel(R) OpenCL", "Oclgrind"].contains(&device.platform_name());
+    let is_trusted = ["Portable Computing Language", "Intel(R) OpenCL", "Oclgrind", "NVIDIA CUDA"]
+        .contains(&device.platform_name());
     assert_eq!(fused > 0, is_trusted);
 }

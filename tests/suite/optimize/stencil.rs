@@ -1,7 +1,7 @@
 //! Which stencils are fused, and what that saves. The random ones in `kernels` test the results further.
 
 use clflow::file::{Document, Loader};
-use clflow::plan::FuseStencils;
+use clflow::plan::{FuseStencils, Split};
 use clflow::{Options, Runtime, view};
 
 use crate::support::{builder, context};
@@ -118,6 +118,30 @@ fn rounds_share_a_launch_whether_they_swap_or_copy() {
             fuse(&format!(r#"{{ repeat = "steps", body = [{}, {between}] }}"#, launch("blur", "a", "t")));
         assert!(fused.launches <= 3 && fused.report.contains("fused as stencils"), "{}", fused.report);
     }
+}
+
+#[test]
+fn devices_exchange_a_deep_halo_once_in_a_launch_and_hold_only_their_slabs() {
+    let nodes =
+        format!(r#"{{ repeat = 32, body = [{}, {{ swap = ["a", "t"] }}] }}"#, launch("blur", "a", "t"));
+    let document = open(600, &nodes);
+    let graph = document.graph();
+    let run = |stencils| {
+        let options = Options::new().split(Split::Always).fuse_stencils(stencils);
+        let mut pipeline = builder(3).options(options).build().unwrap().compile(graph).unwrap();
+        pipeline.plan().verify().unwrap();
+        let traffic = pipeline.run().unwrap().traffic;
+        let result = pipeline.get_bytes(graph.buffer_info("a").unwrap().id()).unwrap().to_vec();
+        (result, traffic, pipeline.plan().clone())
+    };
+    let (wanted, apart, _) = run(FuseStencils::Never);
+    let (found, fused, plan) = run(FuseStencils::Always);
+    let report = view::plan_text(&plan);
+    assert!(found == wanted, "{report}");
+    assert!(fused.launches_per_device.iter().all(|&launches| launches > 1), "{report}");
+    assert!(fused.launches < apart.launches / 2, "{report}");
+    // Each has a slab of `a`, of its spare and perhaps of `t`.
+    assert!(plan.bytes_per_device().iter().all(|&bytes| bytes < 2 * 600 * 600 * 4), "{report}");
 }
 
 #[test]

@@ -12,10 +12,11 @@ use petgraph::unionfind::UnionFind;
 use rustc_hash::FxHashMap;
 
 use self::parts::{Cut, cut, launches};
-use self::shares::{Apportioner, Splittable};
+use self::shares::Splittable;
+pub(super) use self::shares::{Apportioner, Share};
 use super::context::Optimizer;
 use super::private;
-use super::wide::{Stage, Wide};
+use super::wide::Wide;
 use crate::clc::Kernel;
 use crate::clc::{Asks, Reason};
 use crate::graph::{Access, Launch, Pin};
@@ -30,6 +31,29 @@ use crate::types::{Bands, ElementType};
 /// Below this many work items nobody expects a split, so none is explained.
 const LARGE: usize = 1 << 16;
 
+pub(super) fn applies(optimizer: &Optimizer<'_>) -> bool {
+    optimizer.options.split != Split::Never && optimizer.machine.devices.len() > 1
+}
+
+/// The shares in which the kernels among some nodes would be split, if all of them would be.
+pub(super) fn shares_of(
+    optimizer: &mut Optimizer<'_>,
+    work: &Work,
+    apportioner: &Apportioner<'_>,
+    nodes: &[WorkId],
+) -> Result<Vec<Share>, Reason> {
+    let judge = optimizer.judge(work);
+    let mut family = Vec::new();
+    for (id, launch) in nodes.iter().filter_map(|&id| Some((id, work.node(id).launch()?))) {
+        let wide = Wide::of_launch(&mut optimizer.callees, work, id, launch)?;
+        family.push(Splittable { id, devices: devices(&judge, id, &wide)?, wide });
+    }
+    if family.iter().any(|each| each.devices != family[0].devices) {
+        return Err("its kernels may run on different devices".into());
+    }
+    apportioner.shares(&family.iter().collect::<Vec<_>>(), optimizer.always_splits())
+}
+
 /// `fused` says what the generated nodes consist of.
 pub(super) fn split(
     optimizer: &mut Optimizer<'_>,
@@ -37,7 +61,7 @@ pub(super) fn split(
     mut fused: FxHashMap<WorkId, Wide>,
 ) -> Option<Work> {
     let always = optimizer.always_splits();
-    if optimizer.options.split == Split::Never || optimizer.machine.devices.len() < 2 {
+    if !applies(optimizer) {
         return None;
     }
     let judge = optimizer.judge(work);
@@ -48,11 +72,7 @@ pub(super) fn split(
         let wide = match fused.remove(&id) {
             Some(wide) => Ok(wide),
             None if work.accesses(id).iter().all(|access| !access.is_divided()) => continue,
-            None => Stage::new(&mut optimizer.callees, work, id, launch).map(|stage| Wide {
-                stages: vec![stage],
-                lead: 0,
-                dead: Vec::new(),
-            }),
+            None => Wide::of_launch(&mut optimizer.callees, work, id, launch),
         };
         match wide.and_then(|wide| Ok(Splittable { id, devices: devices(&judge, id, &wide)?, wide })) {
             Ok(candidate) => candidates.push(candidate),

@@ -26,7 +26,7 @@ pub(super) struct Splittable {
 
 /// The part of the work that a device takes.
 #[derive(Clone, Copy)]
-pub(super) struct Share {
+pub(in crate::plan::optimize) struct Share {
     pub device: usize,
     pub fraction: f64,
 }
@@ -43,7 +43,7 @@ struct User {
     writes: bool,
 }
 
-pub(super) struct Apportioner<'a> {
+pub(in crate::plan::optimize) struct Apportioner<'a> {
     judge: Eligibility<'a>,
     /// How often each node is expected to run.
     weights: Vec<f64>,
@@ -63,7 +63,7 @@ impl<'a> Apportioner<'a> {
     }
 
     /// With `always`, or if a kernel fits no single device, every device takes part whatever that costs.
-    pub fn shares(&self, family: &[&Splittable], always: bool) -> Result<Vec<Share>, Reason> {
+    pub(super) fn shares(&self, family: &[&Splittable], always: bool) -> Result<Vec<Share>, Reason> {
         let accesses = family.iter().flat_map(|each| self.judge.work.accesses(each.id));
         let buffers: FxHashSet<_> = accesses.map(|access| access.buffer).collect();
         let rate =

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::step::{Operand, Step, StepKind};
+use super::step::{Operand, Stage, Step, StepKind};
 use crate::clc::Reason;
-use crate::clc::stencil::{Margin, Point, Role};
+use crate::clc::stencil::{Cuboid, Margin, Point, Role};
 use crate::graph::BufferIndex;
 use crate::plan::ir::Work;
 use crate::types::ElementType;
@@ -27,6 +27,8 @@ pub(super) struct Field {
     /// The element type and vector width of a cell.
     pub cell: (ElementType, usize),
     pub changes: bool,
+    /// How far from a cell any step reads it.
+    pub reach: Margin,
     /// How far past the patch one round needs its old contents, if it needs them.
     pub load: Option<Margin>,
     pub is_stored: bool,
@@ -84,9 +86,50 @@ impl Group {
         self.extents.iter().product()
     }
 
+    /// The slowest axis that has several cells.
+    pub fn last_axis(&self) -> usize {
+        self.extents.iter().rposition(|&extent| extent > 1).unwrap_or(0)
+    }
+
+    /// Whether a step takes a buffer for a table.
+    pub fn has_table(&self, buffer: BufferIndex) -> bool {
+        let mut operands = self.steps.iter().flat_map(Step::operands);
+        operands.any(|it| it.access.buffer == buffer && matches!(it.role, Role::Table { .. }))
+    }
+
+    pub fn stages(&self) -> impl Iterator<Item = &Stage> {
+        self.steps.iter().filter_map(Step::stage)
+    }
+
+    /// How far from a cell any step reads any field.
+    pub fn reach(&self) -> Margin {
+        self.fields.values().map(|field| field.reach).fold(Margin::default(), Margin::max)
+    }
+
     /// Whether any step reads a neighbour.
     pub fn has_neighbours(&self) -> bool {
-        self.steps.iter().flat_map(Step::reads).any(|(_, reach)| !reach.is_zero())
+        !self.reach().is_zero()
+    }
+
+    /// The cells that are in the interior of every step.
+    pub fn interior(&self) -> Cuboid {
+        let grid = Cuboid::of_extents(self.extents);
+        self.stages().fold(grid, |common, stage| common.intersection(&stage.stencil.interior))
+    }
+
+    /// The most bytes of one cell's fields that are in use at once.
+    pub fn most_live_bytes(&self) -> usize {
+        let is_live = |position: usize, buffer: BufferIndex, field: &Field| {
+            let is_used = |steps: &[Step]| steps.iter().any(|step| step.uses(buffer));
+            let is_carried = field.load.is_some() && !self.growth.is_zero();
+            (field.load.is_some() || is_used(&self.steps[..=position]))
+                && (field.is_stored || is_carried || is_used(&self.steps[position..]))
+        };
+        let bytes = |position| {
+            let live = self.fields.iter().filter(|(buffer, field)| is_live(position, **buffer, field));
+            live.map(|(_, field)| field.cell_bytes()).sum()
+        };
+        (0..self.steps.len()).map(bytes).max().unwrap_or(0)
     }
 
     /// Checks that work-groups can run the steps with no regard for each other.
@@ -181,7 +224,12 @@ fn fields(work: &Work, steps: &[Step]) -> Result<BTreeMap<BufferIndex, Field>, R
             _ => step.writes(work).iter().any(|write| write.buffer == buffer),
         })
     };
-    let field =
-        |(buffer, cell)| (buffer, Field { cell, changes: changes(buffer), load: None, is_stored: false });
+    let reach = |buffer: BufferIndex| {
+        let reads = steps.iter().flat_map(Step::reads).filter(|&(read, _)| read == buffer);
+        reads.map(|(_, reach)| reach).fold(Margin::default(), Margin::max)
+    };
+    let field = |(buffer, cell)| {
+        (buffer, Field { cell, changes: changes(buffer), reach: reach(buffer), load: None, is_stored: false })
+    };
     Ok(cells.into_iter().map(field).collect())
 }

@@ -1,13 +1,15 @@
 //! Fuses stencils, across kernels and across the rounds of a loop.
 //!
-//! The grid is divided into *patches*. A work-group loads one into local memory, with a halo, and runs every
-//! step on it, each on a little less of the halo than the last. So it repeats some of its neighbours' work,
+//! The grid is divided into *patches*. A work-group loads one, with a halo, into local memory or registers, and
+//! runs every step on it, each on a little less of the halo than the last. So it repeats some of its neighbours' work,
 //! but waits for none of them, and only the final results go back to memory.
 
+mod claim;
 mod code;
+mod cover;
 mod fusion;
 mod group;
-mod patch;
+mod slabs;
 mod step;
 mod uses;
 
@@ -20,18 +22,11 @@ use super::context::Optimizer;
 use super::counter::Counter;
 use crate::graph::{Binary, Term, Unary};
 use crate::plan::ir::{Loop, Rewriter, Work, WorkId, WorkOp};
-use crate::plan::{FuseStencils, Machine, Options, Split};
-use crate::types::DeviceKind;
+use crate::plan::{FuseStencils, Machine, Options};
 
-/// Whether stencils may be fused on a machine. Such a launch is not split, so it is only for one that gains
-/// nothing from that.
+/// Whether stencils may be fused on a machine.
 pub(super) fn suits(options: &Options, machine: &Machine) -> bool {
-    let are_all_cpus = machine.devices.iter().all(|device| device.kind == DeviceKind::Cpu);
-    let is_wanted = match options.stencils {
-        FuseStencils::Auto => are_all_cpus && machine.hosts == 1 && options.split != Split::Always,
-        FuseStencils::Always => true,
-        FuseStencils::Never => false,
-    };
+    let is_wanted = options.stencils != FuseStencils::Never;
     // The generated code holds the sizes of its grid.
     let may_build = options.merge && !options.any_size;
     is_wanted && may_build && machine.devices.iter().all(|device| device.trust().stencils)
@@ -45,7 +40,7 @@ fn applies(optimizer: &Optimizer<'_>, work: &Work) -> bool {
 /// Runs several rounds of each loop of stencils in a launch.
 pub(super) fn fuse_loops(optimizer: &mut Optimizer<'_>, work: &Work) -> Option<Work> {
     work.loops().next().filter(|_| applies(optimizer, work))?;
-    let uses = Uses::of(work, optimizer.machine);
+    let uses = Uses::of(optimizer, work);
     let mut chosen = FxHashMap::default();
     for (id, found) in work.loops() {
         match Fusion::of_loop(optimizer, work, &uses, found) {
@@ -59,7 +54,7 @@ pub(super) fn fuse_loops(optimizer: &mut Optimizer<'_>, work: &Work) -> Option<W
     }
     let mut new = Rewriter::new(work);
     new.replace_loops(chosen, |new, id, (found, fusion)| {
-        let most = fusion.patch.rounds as usize;
+        let most = fusion.cover.rounds as usize;
         let number = |value: usize| Term::Number(value.into());
         let counter = Counter { graph: work.identity, index: found.counter, period: 1, per_launch: most };
         let launched = Term::Param { graph: work.identity, index: found.counter };
@@ -70,7 +65,7 @@ pub(super) fn fuse_loops(optimizer: &mut Optimizer<'_>, work: &Work) -> Option<W
             Term::unary(Unary::Ceil, Term::binary(Binary::Divide, found.rounds.clone(), number(most)));
         optimizer.notes.say(work, id, format!("fused as stencils: {most} rounds take one launch"));
         new.replace_control(id, |new| {
-            let body = new.region(|new| fusion.emit(optimizer, work, new, Some(Rounds { count, counter })));
+            let body = new.region(|new| fusion.emit(optimizer, work, new, Some(&Rounds { count, counter })));
             WorkOp::Loop(Box::new(Loop { rounds: launches, body, ..found.clone() }))
         });
     });
@@ -83,7 +78,7 @@ pub(super) fn fuse_blocks(optimizer: &mut Optimizer<'_>, work: &Work) -> Option<
     {
         return None;
     }
-    let uses = Uses::of(work, optimizer.machine);
+    let uses = Uses::of(optimizer, work);
     let mut by_first = FxHashMap::default();
     for block in work.blocks() {
         let fusions = Fusion::in_block(optimizer, work, &uses, &block);

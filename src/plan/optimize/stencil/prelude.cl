@@ -1,12 +1,13 @@
 
 #define CLFLOW_MOST_PARAMETERS 32
 
-// A work item of a stencil, whose fields are in local memory. Its kernel is given made-up addresses for
+// A work item of a stencil, whose fields are in local or private memory. Its kernel is given made-up addresses for
 // those, which say only which parameter an access is through, and at which index.
 typedef struct {
     clflow_item item;
     // For each parameter that is a field, the work item's own cell.
-    local char* cells[CLFLOW_MOST_PARAMETERS];
+    local char* local_cells[CLFLOW_MOST_PARAMETERS];
+    private char* private_cells[CLFLOW_MOST_PARAMETERS];
     // The index of that cell in the grid.
     int own;
     // How far the cell really is from the one that the kernel is told of. In the interior, that is one fixed cell.
@@ -15,12 +16,14 @@ typedef struct {
     int width, height, depth, patch_width, patch_height;
 } clflow_stencil_item;
 
-#define CLFLOW_ANY (-1)
 #define CLFLOW_FIELD(parameter) ((global void*)((ulong)((parameter) + 1) << 40))
-#define CLFLOW_CELL(type, parameter, element) \
-    (*(local type*)clflow_cell((const clflow_stencil_item*)clflow_it, parameter, sizeof(type), (ulong)&element))
+// Undoes that, for a pointer that may have been moved either way.
+#define CLFLOW_PARAMETER(pointer) ((int)(((ulong)pointer + (1ul << 39)) >> 40) - 1)
+#define CLFLOW_OWN ((const clflow_stencil_item*)clflow_it)
+#define CLFLOW_CELL(space, type, parameter, element) \
+    (*(space type*)(CLFLOW_OWN->space##_cells[parameter] + clflow_bytes_to(CLFLOW_OWN, sizeof(type), (ulong)&element)))
 #define CLFLOW_COORDINATE(type, value, x, y, z) \
-    ((type)((ulong)value + clflow_moved((const clflow_stencil_item*)clflow_it, x, y, z)))
+    ((type)((ulong)value + clflow_moved(CLFLOW_OWN, x, y, z)))
 
 CLFLOW_INLINE ulong clflow_moved(const clflow_stencil_item* it, ulong slope_x, ulong slope_y, ulong slope_z) {
     return slope_x * it->moved_x + slope_y * it->moved_y + slope_z * it->moved_z;
@@ -33,12 +36,12 @@ CLFLOW_INLINE int clflow_along(uint* distance, uint extent) {
     return (int)(rounded % extent) - (int)(extent / 2);
 }
 
-CLFLOW_INLINE local char* clflow_cell(const clflow_stencil_item* it, int parameter, int size, ulong address) {
+// The bytes from the work item's own cell to the one with a made-up address.
+CLFLOW_INLINE int clflow_bytes_to(const clflow_stencil_item* it, int size, ulong address) {
     const int index = (address & ((1ul << 40) - 1)) / size;
     uint distance = index - it->own + it->width * it->height * it->depth;
     const int dx = clflow_along(&distance, it->width);
     const int dy = clflow_along(&distance, it->height);
     const int dz = clflow_along(&distance, it->depth);
-    local char* own = it->cells[parameter == CLFLOW_ANY ? (int)(address >> 40) - 1 : parameter];
-    return own + size * (dx + it->patch_width * (dy + it->patch_height * dz));
+    return size * (dx + it->patch_width * (dy + it->patch_height * dz));
 }

@@ -2,12 +2,14 @@
 
 use std::rc::Rc;
 
-use crate::clc::Reason;
+use crate::clc::footprint::{Geometry, Given, Reader};
 use crate::clc::stencil::{Margin, Point, Role, Stencil};
+use crate::clc::{DataDependence, Reason};
 use crate::graph::{Access, Argument, BufferIndex, Launch, Mode};
 use crate::plan::ir::{Work, WorkId, WorkOp};
 use crate::plan::optimize::callee::Callee;
 use crate::plan::optimize::context::Optimizer;
+use crate::plan::optimize::stencils::fixed_integer;
 
 #[derive(Clone)]
 pub(super) struct Step {
@@ -30,6 +32,8 @@ pub(super) struct Stage {
     pub launch: Launch,
     /// The parameters that it uses.
     pub operands: Vec<Operand>,
+    /// Whether no data can make it stray from its buffers, or never end.
+    is_safe_on_any_data: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -123,6 +127,21 @@ impl Step {
             .collect()
     }
 
+    pub fn uses(&self, buffer: BufferIndex) -> bool {
+        self.pair().is_some_and(|pair| pair.contains(&buffer))
+            || self.operands().iter().any(|operand| operand.access.buffer == buffer)
+    }
+
+    /// How many accesses it makes for a cell.
+    pub fn taps(&self) -> i64 {
+        self.stage().map_or(1, |stage| stage.stencil.taps as i64)
+    }
+
+    /// Whether it does no harm to run it on cells that hold nonsense.
+    pub fn runs_on_any_data(&self) -> bool {
+        !self.accumulates() && self.stage().is_none_or(|stage| stage.is_safe_on_any_data)
+    }
+
     /// Whether each of its work items must run exactly once.
     pub fn accumulates(&self) -> bool {
         self.operands().iter().any(|operand| operand.role == Role::Accumulator)
@@ -140,6 +159,9 @@ impl Stage {
         let callee = optimizer.callees.of(launch)?;
         if callee.unit.dialect.may_reorder_floats() || callee.unit.contracts_across_statements() {
             return Err("its program lets the compiler round as it likes".into());
+        }
+        if optimizer.builds.is_refuted(&work.programs[launch.program as usize].source, &launch.kernel) {
+            return Err("fused, it did not give the same bits in a trial".into());
         }
         let accesses = work.accesses(id);
         let mut read = |extents| optimizer.stencils.read(work, &callee, launch, accesses, extents);
@@ -169,6 +191,33 @@ impl Stage {
         if operands.iter().any(|it| stencil.holding_constants.contains(&it.parameter) && has_alias(it)) {
             return Err("it stores constants in a buffer that it takes under two names".into());
         }
-        Ok(Self { callee, stencil, launch: launch.clone(), operands })
+        let mut stage =
+            Self { callee, stencil, launch: launch.clone(), operands, is_safe_on_any_data: false };
+        let DataDependence { has_loops_or_indices, has_accesses, .. } = stage.dependence();
+        stage.is_safe_on_any_data = !has_loops_or_indices
+            && (!has_accesses || stage.stays_within_tables(work, |argument| fixed_integer(work, argument)));
+        Ok(stage)
+    }
+
+    pub fn dependence(&self) -> DataDependence {
+        DataDependence::of(&self.callee.unit, self.callee.kernel.item)
+    }
+
+    /// Whether it is shown to stay within the buffers that are no fields, given the integers that are known.
+    pub fn stays_within_tables(&self, work: &Work, integer: impl Fn(&Argument) -> Option<i128>) -> bool {
+        let tables: Vec<_> =
+            self.operands.iter().filter(|it| !matches!(it.role, Role::Field { .. })).collect();
+        if tables.is_empty() {
+            return true;
+        }
+        let Launch { global, local, offset, arguments, .. } = &self.launch;
+        let given: Vec<_> =
+            arguments.iter().map(|it| integer(it).map_or(Given::Unknown, Given::Integer)).collect();
+        let footprints = Reader::new(&self.callee.unit, &self.launch.kernel)
+            .and_then(|reader| reader.footprints(Some(Geometry { global, local, offset }), &given));
+        footprints.is_ok_and(|footprints| {
+            let bytes = |table: &Operand| work.buffer(table.access.buffer).bytes();
+            tables.iter().all(|table| footprints[table.parameter].is_within(bytes(table)))
+        })
     }
 }

@@ -1,12 +1,16 @@
-//! Tells which buffers are temporaries of a group, and how often it runs.
+//! Tells what the rest of the work means for a group: its temporaries, how often it runs and how it is split.
 
 use rustc_hash::FxHashMap;
 
 use crate::graph::BufferIndex;
+use crate::plan::cost;
 use crate::plan::ir::{NodeRange, Work, liveness};
-use crate::plan::{Machine, cost};
+use crate::plan::optimize::context::Optimizer;
+use crate::plan::optimize::split::{self, Apportioner};
 
-pub(super) struct Uses {
+pub(super) struct Uses<'w> {
+    /// `None` if nothing is split.
+    pub apportioner: Option<Apportioner<'w>>,
     is_scratch: Vec<bool>,
     /// How often a run executes each node.
     pub weights: Vec<f64>,
@@ -14,13 +18,18 @@ pub(super) struct Uses {
     nodes: FxHashMap<BufferIndex, Vec<u32>>,
 }
 
-impl Uses {
-    pub fn of(work: &Work, machine: &Machine) -> Self {
+impl<'w> Uses<'w> {
+    pub fn of(optimizer: &Optimizer<'w>, work: &'w Work) -> Self {
         let mut nodes = FxHashMap::<_, Vec<_>>::default();
         for id in work.node_ids() {
             work.accesses(id).iter().for_each(|access| nodes.entry(access.buffer).or_default().push(id.0));
         }
-        Self { is_scratch: liveness::scratch(work), weights: cost::weights(work, machine), nodes }
+        Self {
+            apportioner: split::applies(optimizer).then(|| Apportioner::new(optimizer.judge(work))),
+            is_scratch: liveness::scratch(work),
+            weights: cost::weights(work, optimizer.machine),
+            nodes,
+        }
     }
 
     /// Whether no node but `own`, which are some of a block's, needs what those leave in a buffer.

@@ -1,0 +1,321 @@
+//! Generates the kernel in which each work-group loads a patch, runs a group's steps on it and stores it.
+//!
+//! A kernel's interior cells all run it as one fixed work item, with its integers as constants, so that the
+//! compiler folds its tests and indices away. Where it uses a coordinate as data, the distance from that item
+//! is added back.
+//!
+//! The statements for a cell see its coordinates `x`, `y` and `z`, its `index` in the grid and its place `at`
+//! in the arrays that hold the fields.
+
+mod patches;
+mod tiles;
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+
+use super::cover::{Cover, Region};
+use super::group::Group;
+use super::step::Stage;
+use crate::clc::copy::{Variant, vector};
+use crate::clc::stencil::{Affine, Cuboid, Margin, Point, Role};
+use crate::graph::{Access, Argument, Binary, BufferIndex, Launch, Mode, Scalar, Term};
+use crate::plan::ir::{AccessSum, Work, position};
+use crate::plan::optimize::counter::Counter;
+use crate::plan::optimize::generated::{Generated, Parameters};
+use crate::plan::optimize::stencils::fixed_integer;
+use crate::types::ElementType;
+
+/// As in the prelude.
+pub(super) const MOST_PARAMETERS: usize = 32;
+/// The kernel's parameter for the number of rounds, if it runs a loop.
+pub(super) const ROUNDS_PARAMETER: usize = 0;
+
+const AXES: [&str; 3] = ["x", "y", "z"];
+const BARRIER: &str = "barrier(CLK_LOCAL_MEM_FENCE);";
+
+/// The rounds of a loop that one launch runs.
+pub(super) struct Rounds {
+    pub count: Term,
+    pub counter: Counter,
+}
+
+/// All that a generated kernel is made from.
+pub(super) struct Recipe<'r> {
+    pub work: &'r Work,
+    pub group: &'r Group,
+    pub cover: Cover,
+    pub rounds: Option<&'r Rounds>,
+    /// For a field that cannot be stored where other work-groups load it, the buffer that takes it instead.
+    pub spares: &'r BTreeMap<BufferIndex, BufferIndex>,
+}
+
+struct Code<'r> {
+    recipe: &'r Recipe<'r>,
+    accesses: &'r [Access],
+    generated: &'r mut Generated,
+    parameters: Parameters,
+    text: String,
+}
+
+/// Where a kernel runs for a cell.
+#[derive(Clone, Copy, PartialEq)]
+enum Setting {
+    /// Anywhere in a patch, as the work item that the cell really has.
+    Anywhere,
+    Interior,
+    /// In the interior, on private arrays with these extents.
+    Tile(Point),
+}
+
+impl Recipe<'_> {
+    pub fn launch(&self, generated: &mut Generated) -> (Launch, Vec<Access>) {
+        let accesses = self.accesses();
+        let parameters = Parameters::new("a");
+        let mut code = Code { recipe: self, accesses: &accesses, generated, parameters, text: String::new() };
+        let work_groups = code.kernel();
+        let Code { parameters, text, .. } = code;
+        let local = vec![self.cover.items as usize];
+        let launch = Launch {
+            program: generated.program,
+            kernel: generated.kernel("stencils", &local, &parameters.declarations(), &text),
+            global: vec![(self.cover.items * work_groups) as usize],
+            local,
+            arguments: parameters.arguments,
+            ..Launch::default()
+        };
+        (launch, accesses)
+    }
+
+    fn target(&self, buffer: BufferIndex) -> BufferIndex {
+        self.spares.get(&buffer).copied().unwrap_or(buffer)
+    }
+
+    fn is_split(&self) -> bool {
+        self.cover.slab.extents() != self.group.extents
+    }
+
+    /// An access to the slab's cells of a field, and to those within a margin of it. `side` is the field's own
+    /// buffer or its spare.
+    pub fn access(&self, field: BufferIndex, side: BufferIndex, mode: Mode, margin: Margin) -> Access {
+        let Self { work, group, cover, .. } = self;
+        let axis = group.last_axis();
+        let extent = group.extents[axis];
+        let Cuboid { start, end } = cover.slab.grown(margin);
+        let len = work.buffer(field).len;
+        let [start, end] = [start, end].map(|at| len * at[axis].clamp(0, extent) as usize / extent as usize);
+        let cells_at_once = cover.tiling.map_or(1, |tiling| tiling.tile[0]) as usize;
+        Access::new(side, mode, start..end).with_width((cells_at_once * len).div_ceil(group.cells() as usize))
+    }
+
+    fn accesses(&self) -> Vec<Access> {
+        let Self { work, group, cover, .. } = self;
+        let mut reads = Vec::new();
+        let mut writes = Vec::new();
+        let mut spares = Vec::new();
+        for (&buffer, field) in &group.fields {
+            let read = |margin| self.access(buffer, buffer, Mode::Read, cover.loaded(group, margin));
+            reads.extend(field.load.map(read));
+            let write = self.access(buffer, self.target(buffer), Mode::Overwrite, Margin::default());
+            if write.buffer != buffer {
+                spares.push(write);
+            } else if field.is_stored {
+                writes.push(write);
+            }
+        }
+        let mut sum = AccessSum::default();
+        sum.add(work, &reads);
+        for step in &group.steps {
+            let is_other =
+                |it: &&Access| !group.fields.contains_key(&it.buffer) || group.has_table(it.buffer);
+            sum.add(work, &work.accesses(step.id).iter().filter(is_other).copied().collect::<Vec<_>>());
+        }
+        sum.add(work, &writes);
+        // A window has to start at a whole vector.
+        let widened = |access: Access| {
+            let like = reads.iter().chain(&writes).find(|other| other.buffer == access.buffer);
+            access.with_width(like.map_or(1, Access::lanes))
+        };
+        sum.finish().into_iter().map(widened).chain(spares).collect()
+    }
+}
+
+fn c_type((element, width): (ElementType, usize)) -> String {
+    vector(element.c_name(), width)
+}
+
+/// The name of the array that holds a field's cells.
+fn held(buffer: BufferIndex) -> String {
+    format!("field{}", buffer.index())
+}
+
+/// An affine function of a cell's coordinates.
+fn affine(Affine { slopes, constant }: Affine) -> String {
+    let terms = slopes.iter().zip(AXES).filter(|(slope, _)| **slope != 0);
+    terms.fold(format!("{constant}L"), |sum, (slope, axis)| format!("{sum} + {slope}L * {axis}"))
+}
+
+impl Code<'_> {
+    fn line(&mut self, text: &str) {
+        _ = writeln!(self.text, "    {text}");
+    }
+
+    /// Writes the kernel's body, and returns how many work-groups it takes.
+    fn kernel(&mut self) -> i64 {
+        let Recipe { cover, rounds, .. } = self.recipe;
+        let count = |Rounds { count, .. }: &Rounds| Scalar::single(Some(ElementType::I32), count.clone());
+        let rounds = rounds.map(|rounds| self.parameters.add("int", Argument::Scalar(count(rounds))));
+        self.line(&format!("const int rounds = {};", rounds.as_deref().unwrap_or("1")));
+        let item = if cover.items == 1 { "0" } else { "get_local_id(0)" };
+        self.line(&format!("const int work_group = get_group_id(0), item = {item};"));
+
+        self.find_slab();
+        // The slower work-groups start first.
+        let untiled = cover.untiled();
+        let untiled_groups: i64 = untiled.iter().map(Region::work_groups).sum();
+        let work_groups = self.find_core(untiled.into_iter().chain(cover.tiled()));
+        self.declare_patches();
+        match &cover.tiling {
+            None => self.run_on_patch(),
+            Some(tiling) => {
+                self.declare_exchange(tiling);
+                self.line(&format!("if (work_group < {untiled_groups}) {{"));
+                self.run_on_patch();
+                self.line("} else {");
+                self.run_on_tiles(tiling);
+                self.line("}");
+            }
+        }
+        work_groups
+    }
+
+    /// Declares where the slab starts. That is an argument, so that slabs which are alike share a kernel.
+    fn find_slab(&mut self) {
+        let Recipe { group, cover, .. } = self.recipe;
+        for (axis, name) in AXES.iter().enumerate() {
+            let start = Term::Number(cover.slab.start[axis].into());
+            let start = match self.recipe.is_split() && axis == group.last_axis() {
+                true => self
+                    .parameters
+                    .add("int", Argument::Scalar(Scalar::single(Some(ElementType::I32), start))),
+                false => "0".into(),
+            };
+            self.line(&format!("const int slab_{name} = {start};"));
+        }
+    }
+
+    /// An expression for a coordinate of the grid.
+    fn coordinate(&self, axis: usize, value: i64) -> String {
+        format!("slab_{} + {}", AXES[axis], value - self.recipe.cover.slab.start[axis])
+    }
+
+    /// Declares the bounds of the work-group's core, and returns how many cores there are.
+    fn find_core(&mut self, regions: impl Iterator<Item = Region>) -> i64 {
+        self.line("int first_x, first_y, first_z, end_x, end_y, end_z;");
+        let mut earlier = 0;
+        for region in regions {
+            self.line(&if earlier == 0 { "{".into() } else { format!("if (work_group >= {earlier}) {{") });
+            let mut stride = 1;
+            for (axis, name) in AXES.iter().enumerate() {
+                let [start, end] =
+                    [region.cuboid.start, region.cuboid.end].map(|at| self.coordinate(axis, at[axis]));
+                let (core, count) = (region.core[axis], region.counts()[axis]);
+                let nth = format!("(uint)(work_group - {earlier}) / {stride} % {count}");
+                self.line(&format!("    first_{name} = {start} + {nth} * {core};"));
+                self.line(&format!("    end_{name} = min(first_{name} + {core}, {end});"));
+                stride *= count;
+            }
+            self.line("}");
+            earlier += region.work_groups();
+        }
+        earlier
+    }
+
+    /// A pointer to the first cell of a field, even if the device holds only its slab. `side` is as for
+    /// [`Recipe::access`].
+    fn cells(&mut self, field: BufferIndex, side: BufferIndex) -> String {
+        let Recipe { work, group, .. } = self.recipe;
+        let cell = group.fields[&field].cell;
+        if !self.recipe.is_split() || group.has_table(field) {
+            return self.pointer(side, cell);
+        }
+        self.parameters.window(&c_type(cell), position(self.accesses, side), work.buffer(field).ty.size())
+    }
+
+    fn pointer(&mut self, buffer: BufferIndex, cell: (ElementType, usize)) -> String {
+        let argument = Argument::Buffer(position(self.accesses, buffer));
+        self.parameters.pass(&format!("global {}*", c_type(cell)), argument)
+    }
+
+    /// The statements that run a kernel for a cell.
+    fn call(&mut self, stage: &Stage, setting: Setting) -> String {
+        let Recipe { group, cover, .. } = self.recipe;
+        let Stage { callee, stencil, launch, .. } = stage;
+        let is_interior = setting != Setting::Anywhere;
+        let (space, [patch_width, patch_height, _]) = match setting {
+            Setting::Tile(extents) => ("private", extents),
+            _ => ("local", cover.patch.extents()),
+        };
+        let variant = Variant { sites: stencil.sites.clone(), cell_space: space, ..Variant::default() };
+        let function = self.generated.function(callee, variant);
+
+        let anchor = stencil.interior.start;
+        let position = |form: Affine| affine(if is_interior { form.at(anchor).into() } else { form });
+        let mut text = format!("clflow_stencil_item it; it.item.axes = {};", launch.global.len());
+        for (axis, &id) in stencil.ids.iter().enumerate() {
+            let (size, offset) =
+                (launch.global.get(axis).unwrap_or(&1), launch.offset.get(axis).unwrap_or(&0));
+            let id = position(id);
+            _ = write!(text, "\n            it.item.id[{axis}] = {id}; it.item.size[{axis}] = {size};");
+            _ = write!(text, " it.item.offset[{axis}] = {offset};");
+        }
+        let [width, height, depth] = group.extents;
+        _ = write!(
+            text,
+            "\n            it.own = {}; it.width = {width}; it.height = {height}; it.depth = {depth}; \
+             it.patch_width = {patch_width}; it.patch_height = {patch_height};",
+            position(Affine::index(group.extents))
+        );
+        for (name, start) in AXES.iter().zip(anchor) {
+            let moved = if is_interior { format!("(long){name} - {start}") } else { "0".into() };
+            _ = write!(text, " it.moved_{name} = {moved};");
+        }
+        let mut arguments = vec!["&it.item".to_owned()];
+        for (parameter, argument) in launch.arguments.iter().enumerate() {
+            let element = callee.kernel.parameters[parameter].element.expect("a stencil takes only numbers");
+            let operand = stage.operands.iter().find(|operand| operand.parameter == parameter);
+            arguments.push(match (operand.map(|it| (it.access.buffer, it.role)), argument) {
+                (Some((buffer, Role::Field { .. })), _) => {
+                    let cell = format!("({space} char*)({} + at)", held(buffer));
+                    _ = write!(text, "\n            it.{space}_cells[{parameter}] = {cell};");
+                    format!("CLFLOW_FIELD({parameter})")
+                }
+                (Some((buffer, Role::Table { slopes })), _) if is_interior => {
+                    let moving = Affine { slopes, constant: 0 };
+                    let from_anchor = Affine { slopes, constant: -moving.at(anchor) };
+                    format!("{} + ({})", self.pointer(buffer, element), affine(from_anchor))
+                }
+                (Some((buffer, _)), _) => self.pointer(buffer, element),
+                (None, Argument::Buffer(_) | Argument::Null) => format!("CLFLOW_FIELD({parameter})"),
+                (None, _) => self.value(argument, &c_type(element)),
+            });
+        }
+        format!("{text}\n            {function}({});", arguments.join(", "))
+    }
+
+    fn value(&mut self, argument: &Argument, ty: &str) -> String {
+        let Recipe { work, rounds, .. } = self.recipe;
+        if let Some(integer) = fixed_integer(work, argument) {
+            return format!("({ty}){}ul", integer as u64);
+        }
+        if let (Argument::Scalar(scalar), Some(rounds)) = (argument, rounds)
+            && let Some((first, step)) = rounds.counter.stepped(work, scalar, 0)
+        {
+            let first = self.parameters.pass(ty, Argument::Scalar(first));
+            // The kernel has no use for this, but the host refuses the launch unless it fits.
+            let last_round = Term::binary(Binary::Subtract, rounds.count.clone(), Term::Number(1.into()));
+            self.parameters.pass(ty, Argument::Scalar(rounds.counter.in_round(scalar, last_round)));
+            return format!("({ty})({first} + {step}ul * this_round)");
+        }
+        self.parameters.pass(ty, argument.clone())
+    }
+}
