@@ -29,7 +29,7 @@ fn measure(context: &Context, n: usize, stages: usize, optimize: bool, rounds: u
     });
     graph.mark_output(last);
     let options = Options::new().optimize(optimize).download_outputs(false);
-    let runtime = Runtime::builder().devices(context.clone()).options(options).build().unwrap();
+    let runtime = Runtime::builder().devices(context.clone()).options(options).learn(false).build().unwrap();
     let mut pipeline = runtime.compile(&graph).unwrap();
     pipeline.set(input, &(0..n).map(|i| (i % 1000) as f32 / 700.0).collect::<Vec<_>>()).unwrap();
     let time = median_us(rounds, || _ = pipeline.run_times(RUNS).unwrap()) / RUNS as f64;

@@ -40,6 +40,9 @@ impl Bench {
         let by_hand = milliseconds(by_hand);
         let [plain, optimised] = [false, true].map(|optimize| {
             let mut pipeline = self.compile(graph, Options::new().optimize(optimize));
+            // It would otherwise change plans while it is timed, or after that.
+            ours(&mut pipeline);
+            pipeline.replan().unwrap();
             milliseconds(|| ours(&mut pipeline))
         });
         let ratio = by_hand / optimised;

@@ -135,3 +135,22 @@ __kernel void halve(__global float* image, __global float* out, int n)
     int y = get_global_id(1);
     out[y * n + x] = image[4 * y * n + 2 * x];
 }
+
+// As `soften`, for a picture whose pixels each have a red, a green and a blue.
+__kernel void soften_colours(__global float* image, __global float* out, int dx, int dy, int n)
+{
+    int x = get_global_id(0);
+    int y = get_global_id(1);
+    for (int colour = 0; colour < 3; colour++) {
+        float sum = 0;
+        for (int k = -3; k <= 3; k++)
+            sum += BINOMIAL[k + 3] * image[3 * (mirror(y + k * dy, n) * n + mirror(x + k * dx, n)) + colour];
+        out[3 * (y * n + x) + colour] = sum / 64;
+    }
+}
+
+__kernel void to_grey(__global float* image, __global float* grey)
+{
+    int i = get_global_id(0);
+    grey[i] = 0.299f * image[3 * i] + 0.587f * image[3 * i + 1] + 0.114f * image[3 * i + 2];
+}

@@ -31,7 +31,9 @@ impl Tracer<'_> {
     pub(super) fn test(&mut self, id: ExpressionId) -> Traced<Option<bool>> {
         let value = self.evaluate(id)?;
         let is_set = self.apply("!=", value, int(0))?;
-        Ok(matches!(is_set, Value::Integer(_)).then_some(is_set == int(1)))
+        let is_decided = matches!(is_set, Value::Integer(_));
+        self.is_certain &= is_decided;
+        Ok(is_decided.then_some(is_set == int(1)))
     }
 
     fn value_of(&mut self, id: ExpressionId) -> Traced<Value> {

@@ -6,6 +6,7 @@
 //! wrapped border is then only a place where the distances are different.
 
 mod arithmetic;
+mod channels;
 mod expression;
 mod folding;
 mod geometry;
@@ -14,11 +15,14 @@ mod trace;
 use std::array::from_fn;
 use std::collections::BTreeMap;
 
+use num_integer::Integer;
 use rustc_hash::FxHashSet;
 
+pub(crate) use self::channels::Channels;
+use self::channels::MAX_CHANNELS;
 use self::geometry::Cut;
 pub(crate) use self::geometry::{Affine, Cuboid, Margin, Point};
-use self::trace::{Action, Division, Failure, Launched, Tap, Trace, USES_PLACE};
+use self::trace::{Action, Division, Failure, Launched, Pointer, Tap, Trace, USES_PLACE};
 use super::copy::{Site, SiteKind};
 use super::footprint::{Geometry, IntegerType};
 use super::syntax::{ExpressionId, ExpressionKind};
@@ -71,7 +75,8 @@ pub(crate) enum Role {
     /// It is a value, or a pointer that is never used.
     None,
     /// It points to a cell for each work item. Those within `reach` are read, and only the item's own is written.
-    Field { reach: Option<Margin>, writes: bool },
+    /// It `replaces` that if every active work item certainly writes all of it.
+    Field { reach: Option<Margin>, writes: bool, replaces: bool, channels: Channels },
     /// It points to anything else that is only read. In the interior, each access moves with the work item by
     /// these slopes.
     Table { slopes: [i128; 3] },
@@ -217,6 +222,22 @@ fn extents_by_slopes(slopes: [i128; 3], cells: i64) -> Option<Point> {
     fits.then(|| [row, plane / row, cells / plane].map(|extent| extent as i64))
 }
 
+/// The index of the cell that an access is to, and how many cells there are in its buffer of `length`.
+fn cell_of(anchor: Pointer, length: i64, interior: &Trace) -> Option<(Affine, i64)> {
+    let Affine { slopes, constant } = anchor.offset;
+    let stride = Some(slopes[0]).filter(|stride| (1..=MAX_CHANNELS.into()).contains(stride))?;
+    if stride > 1 {
+        let is_whole = slopes.iter().chain([&length.into()]).all(|number| number % stride == 0);
+        let cell =
+            Affine { slopes: slopes.map(|slope| slope / stride), constant: constant.div_euclid(stride) };
+        return is_whole.then_some((cell, length / stride as i64));
+    }
+    // A work item writes only its own cell, so its writes are whole grids apart.
+    let is_written = |tap: &&Tap| tap.action == Action::Write && tap.place.parameter == anchor.parameter;
+    let distances = interior.taps.iter().filter(is_written).map(|tap| tap.place.offset.constant - constant);
+    Some((anchor.offset, distances.fold(length.into(), |cells: i128, distance| cells.gcd(&distance)) as i64))
+}
+
 impl<'p> Placed<'p> {
     fn new(candidate: &'p Candidate<'p>, traces: &'p [Trace]) -> Result<Self, Reason> {
         const NO_GRID: &str = "its work items do not each write one cell of a grid";
@@ -227,11 +248,12 @@ impl<'p> Placed<'p> {
         let moving = || interior.taps.iter().filter(|tap| tap.place.offset.slopes != [0; 3]);
         let anchor =
             moving().find(|tap| tap.action == Action::Write).or(moving().next()).ok_or(NO_GRID)?.place;
-        let cells = candidate.lengths[anchor.parameter];
-        let extents = extents_by_slopes(anchor.offset.slopes, cells).filter(|_| cells <= MAX_CELLS);
-        let extents = extents.ok_or(NO_GRID)?;
+        let length = candidate.lengths[anchor.parameter];
+        let (cell, cells) =
+            cell_of(anchor, length, interior).filter(|_| length <= MAX_CELLS).ok_or(NO_GRID)?;
+        let extents = extents_by_slopes(cell.slopes, cells).ok_or(NO_GRID)?;
         let grid = Cuboid::of_extents(extents);
-        let shift = offset_between(anchor.offset.constant, extents);
+        let shift = offset_between(cell.constant, extents);
         if !grid.contains(&active.moved(shift)) {
             return Err(NO_GRID.into());
         }
@@ -250,7 +272,7 @@ impl<'p> Placed<'p> {
         let is_field = |tap: &Tap| matches!(roles[tap.place.parameter], Role::Field { .. });
         let leaves_grid = |line: &Cuboid, tap: &Tap| {
             let cells = line.moved(self.shift).intersection(&self.grid);
-            self.offset(line, tap).is_some_and(|offset| !self.grid.contains(&cells.moved(offset)))
+            self.locate(line, tap).is_some_and(|(_, offset)| !self.grid.contains(&cells.moved(offset)))
         };
         let back = self.shift.map(|distance| -distance);
         Ok(Stencil {
@@ -275,14 +297,68 @@ impl<'p> Placed<'p> {
         self.lines.iter().flat_map(|(line, trace)| trace.taps.iter().map(move |tap| (line, tap)))
     }
 
-    /// How far a tap is from the work item's own cell, if it is of a neighbour's.
-    fn offset(&self, line: &Cuboid, tap: &Tap) -> Option<Point> {
-        let cells = self.grid.volume();
-        let (low, high) = tap.place.offset.bounds(line).into_inner();
-        let is_cell = self.candidate.lengths[tap.place.parameter] == cells && 0 <= low && high < cells.into();
-        let distance = tap.place.offset.minus(self.own).value_in(line);
-        let offset = offset_between(distance.filter(|_| is_cell && !tap.place.is_indirect)?, self.grid.end);
-        offset.iter().all(|distance| distance.abs() <= MAX_RADIUS).then_some(offset)
+    /// `None` unless a parameter's buffer has the same few numbers for each cell.
+    fn channels(&self, parameter: usize) -> Option<Channels> {
+        let length = self.candidate.lengths[parameter];
+        let (count, rest) = length.div_rem(&self.grid.volume());
+        let tap = self.interior.taps.iter().find(|tap| tap.place.parameter == parameter);
+        let are_interleaved = count > 1 && tap.is_some_and(|tap| tap.place.offset.slopes[0] == count.into());
+        let fits = rest == 0 && (1..=MAX_CHANNELS).contains(&count) && length <= MAX_CELLS;
+        fits.then_some(Channels { count, are_interleaved })
+    }
+
+    /// A tap's channel, and how far it is from the work item's own cell, if it is of a neighbour's.
+    fn locate(&self, line: &Cuboid, tap: &Tap) -> Option<(i128, Point)> {
+        let Pointer { parameter, offset: index, is_indirect } = tap.place;
+        let channels = self.channels(parameter).filter(|_| !is_indirect)?;
+        let (cells, count) = (i128::from(self.grid.volume()), i128::from(channels.count));
+        let (low, high) = index.bounds(line).into_inner();
+        let distance = index.minus(self.own.times(channels.cell_stride().into())?).value_in(line)?;
+        let (channel, distance) = match channels.are_interleaved {
+            _ if low < 0 || high >= count * cells => return None,
+            true => (distance.rem_euclid(count), distance.div_euclid(count)),
+            false if low / cells == high / cells => (low / cells, distance - low / cells * cells),
+            false => return None,
+        };
+        let offset = offset_between(distance, self.grid.end);
+        offset.iter().all(|distance| distance.abs() <= MAX_RADIUS).then_some((channel, offset))
+    }
+
+    /// `None` unless all of a parameter's taps are of a field.
+    fn field(&self, parameter: usize) -> Option<Role> {
+        let channels = self.channels(parameter)?;
+        let (mut reach, mut writes) = (None::<Margin>, false);
+        let mut used = FxHashSet::default();
+        for (line, tap) in self.taps().filter(|(_, tap)| tap.place.parameter == parameter) {
+            let (channel, offset) = self.locate(line, tap)?;
+            used.insert(channel);
+            match (tap.action, offset) {
+                (Action::Read, _) => reach = Some(reach.unwrap_or_default().max(Margin::reaching(offset))),
+                (Action::Write, [0, 0, 0]) => writes = true,
+                _ => return None,
+            }
+        }
+        let replaces = writes && self.replaces(parameter, channels);
+        // A patch holds every channel.
+        (writes || 2 * used.len() as i64 > channels.count).then_some(Role::Field {
+            reach,
+            writes,
+            replaces,
+            channels,
+        })
+    }
+
+    fn replaces(&self, parameter: usize, channels: Channels) -> bool {
+        // A tap may be of one lane of a vector.
+        let is_scalar =
+            self.candidate.kernel.parameters[parameter].element.is_some_and(|(_, width)| width == 1);
+        let writes_all = |(line, trace): &(Cuboid, &Trace)| {
+            let writes =
+                trace.taps.iter().filter(|it| it.place.parameter == parameter && it.action == Action::Write);
+            let written: FxHashSet<_> = writes.filter_map(|tap| self.locate(line, tap)).collect();
+            trace.is_certain && written.len() as i64 == channels.count
+        };
+        is_scalar && self.lines.iter().all(writes_all)
     }
 
     fn role(&self, parameter: usize) -> Result<Role, Reason> {
@@ -292,14 +368,8 @@ impl<'p> Placed<'p> {
         if kernel.parameters[parameter].space != Space::Global || taps().next().is_none() {
             return Ok(Role::None);
         }
-        let near = |(line, tap): (&Cuboid, &Tap)| match (tap.action, self.offset(line, tap)?) {
-            (Action::Read, offset) => Some(Some(Margin::reaching(offset))),
-            (Action::Write, [0, 0, 0]) => Some(None),
-            _ => None,
-        };
-        if let Some(reaches) = taps().map(near).collect::<Option<Vec<_>>>() {
-            let reach = reaches.into_iter().flatten().reduce(Margin::max);
-            return Ok(Role::Field { reach, writes: does(Action::Write) });
+        if let Some(field) = self.field(parameter) {
+            return Ok(field);
         }
         let inner_taps = self.interior.taps.iter().filter(|tap| tap.place.parameter == parameter);
         let mut all_slopes = inner_taps.map(|tap| tap.place.offset.slopes);

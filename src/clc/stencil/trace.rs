@@ -59,6 +59,7 @@ pub(super) struct Trace {
     pub taps: Vec<Tap>,
     pub coordinates: Vec<Coordinate>,
     pub holding_constants: FxHashSet<usize>,
+    pub is_certain: bool,
 }
 
 /// One reading of a released name.
@@ -153,6 +154,8 @@ pub(super) struct Tracer<'l> {
     pub coordinates: Vec<Coordinate>,
     /// The parameters through which it has stored a value that a compiler might know when it is read back.
     pub holding_constants: FxHashSet<usize>,
+    /// Whether every test has been decided, so that all the taps are made whatever the data.
+    pub is_certain: bool,
     /// The variables whose addresses are taken.
     unfollowed: &'l FxHashSet<SymbolId>,
     /// What the current function may already have returned, depending on data.
@@ -178,8 +181,8 @@ impl Launched<'_> {
             let mut tracer = Tracer::new(self, cuboid, &unfollowed);
             match tracer.run_kernel() {
                 Ok(()) => {
-                    let Tracer { taps, coordinates, holding_constants, .. } = tracer;
-                    traces.push(Trace { cuboid, taps, coordinates, holding_constants });
+                    let Tracer { taps, coordinates, holding_constants, is_certain, .. } = tracer;
+                    traces.push(Trace { cuboid, taps, coordinates, holding_constants, is_certain });
                 }
                 Err(Stop::Cut(cut, name)) => {
                     untraced.extend(cuboid.split(cut));
@@ -207,6 +210,7 @@ impl<'l> Tracer<'l> {
             taps: Vec::new(),
             coordinates: Vec::new(),
             holding_constants: FxHashSet::default(),
+            is_certain: true,
             unfollowed,
             early_result: None,
             steps: 0,

@@ -68,7 +68,7 @@ fn comments_may_be_in_another_encoding_than_utf_8() {
 
 #[test]
 fn typedefs_are_resolved_in_a_source_that_defines_kernel_or_calls_one() {
-    let heads = ["#define kernel __kernel", "kernel void inner() {}\nvoid outer() { inner(); }"];
+    let heads = ["#define kernel __kernel", "kernel void inner(int i) {}\nvoid outer() { inner(1); }"];
     for head in heads {
         let text = format!("{head}\ntypedef short half_word; kernel void a(global half_word* x) {{}}");
         let program = context().program(0, &Source::new(text)).unwrap();

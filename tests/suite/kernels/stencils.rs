@@ -59,6 +59,8 @@ struct Writer {
     rng: Rng,
     /// Fastest axis first.
     extents: Vec<usize>,
+    channels: usize,
+    are_interleaved: bool,
     is_loop: bool,
     program: String,
 }
@@ -99,7 +101,7 @@ impl Writer {
         // The last field starts as zeros, and so may be a temporary.
         let scramble = |field| {
             let args = json!([format!("f{field}"), 2 * field + 1, "key"]);
-            json!({ "kernel": "scramble", "global": [self.cells()], "args": args })
+            json!({ "kernel": "scramble", "global": [self.channels * self.cells()], "args": args })
         };
         let nodes: Vec<_> = (0..FIELDS - 1).map(scramble).chain(nodes).collect();
         let buffers = self.buffers();
@@ -108,8 +110,11 @@ impl Writer {
     }
 
     fn buffers(&mut self) -> Map<String, Value> {
-        let shape =
+        let mut shape =
             if self.chance(70) { self.extents.iter().rev().copied().collect() } else { vec![self.cells()] };
+        if self.channels > 1 {
+            shape.insert(if self.are_interleaved { shape.len() } else { 0 }, self.channels);
+        }
         let mut buffers = Map::new();
         for field in 0..FIELDS {
             let output = field == 0 || self.chance(50);
@@ -174,8 +179,8 @@ impl Writer {
         _ = writeln!(
             self.program,
             "int fix{index}(int i, int n) {{ return {border}; }}
-            float at{index}(global float* p, int x, int y, int z, int i, int j, int k, int w, int h, int d) {{
-                return p[{place}];
+            float at{index}(global float* p, int c, int x, int y, int z, int i, int j, int k, int w, int h, int d) {{
+                return p[AT({place}, c)];
             }}"
         );
         let axes = AXES.iter().zip(EXTENTS).take(self.extents.len());
@@ -183,27 +188,34 @@ impl Writer {
             axes.map(|(at, n)| format!("{at} < {radius} || {at} + {radius} >= {n}")).collect();
         let on_border = tests.join(" || ");
         let by_helper = |field: &str, [i, j, k]: [String; 3]| {
-            format!("at{index}({field}, x, y, z, {i}, {j}, {k}, w, h, d)")
+            format!("at{index}({field}, other, x, y, z, {i}, {j}, {k}, w, h, d)")
         };
-        let directly =
-            |field: &str, [i, j, k]: [String; 3]| format!("{field}[own + ({k} * h + {j}) * w + {i}]");
+        let directly = |field: &str, [i, j, k]: [String; 3]| {
+            format!("{field}[AT(own + ({k} * h + {j}) * w + {i}, other)]")
+        };
         let sum = match self.rng.u8(..4) {
             0 => format!("if ({on_border}) return; {}", self.taps(radius, directly)),
-            1 => format!("if ({on_border}) sum = b[own]; else {{ {} }}", self.taps(radius, directly)),
+            1 => format!("if ({on_border}) sum = b[AT(own, c)]; else {{ {} }}", self.taps(radius, directly)),
             _ => self.taps(radius, by_helper),
         };
+        let for_each_channel =
+            if self.channels > 1 { "for (int c = 0; c < CHANNELS; c++)" } else { "int c = 0;" };
         let ending = ENDINGS[self.rng.usize(..ENDINGS.len())];
-        let store = if self.chance(25) { "0.5f * out[own] + sum" } else { "sum" };
+        let store = if self.chance(25) { "0.5f * out[AT(own, c)] + sum" } else { "sum" };
         _ = writeln!(
             self.program,
             "kernel void k{index}(global float* a, global float* b, global float* out, global float* profile,
                                   global float* signal, int w, int h, int d, int step, uint key) {{
                 {find}
                 int own = (z * h + y) * w + x;
-                float gain = key / 16.0f, sum = 0;
-                {sum}
-                {ending}
-                out[own] = {store};
+                float gain = key / 16.0f;
+                {for_each_channel} {{
+                    int other = (c + {index}) % CHANNELS;
+                    float sum = 0;
+                    {sum}
+                    {ending}
+                    out[AT(own, c)] = {store};
+                }}
             }}"
         );
 
@@ -222,9 +234,13 @@ fn generate(seed: u64, cells: usize) -> Value {
     let mut rng = Rng::with_seed(seed);
     let axes = [2, 1, 2, 3][seed as usize % 4];
     let side = (cells as f64).powf(1.0 / axes as f64) as usize;
-    let extents = (0..axes).map(|_| rng.usize(side * 2 / 3..side * 4 / 3).max(8)).collect();
-    let program = SHARED.to_owned();
-    Writer { is_loop: rng.bool(), rng, extents, program }.graph()
+    let mut extents: Vec<_> = (0..axes).map(|_| rng.usize(side * 2 / 3..side * 4 / 3).max(8)).collect();
+    // On a GPU, rows of such lengths move in vectors.
+    extents[0] = extents[0].next_multiple_of([1, 2, 4][rng.usize(..3)]);
+    let (channels, are_interleaved) = ([1, 3, 1, 1, 2, 1, 4][seed as usize % 7], rng.bool());
+    let place = if are_interleaved { "(cell) * CHANNELS + (c)" } else { "(c) * w * h * d + (cell)" };
+    let program = format!("#define CHANNELS {channels}\n#define AT(cell, c) ({place})\n{SHARED}");
+    Writer { is_loop: rng.bool(), rng, extents, channels, are_interleaved, program }.graph()
 }
 
 /// Returns whether anything was fused.

@@ -2,7 +2,7 @@
 
 use clflow::file::{Document, Loader};
 use clflow::plan::{FuseStencils, Split};
-use clflow::{Options, Runtime, view};
+use clflow::{DeviceKind, Options, Runtime, view};
 
 use crate::support::{builder, context};
 
@@ -51,6 +51,7 @@ kernel void steered(global float* in, global float* out, int n) {
     XY int dy = AT(0, 0) > 1 ? 1 : -1;
     out[y * n + x] = AT(0, dy);
 }
+kernel void sometimes(global float* in, global float* out, int n) { XY AT(1, 0) > 9 ? out[y * n + x] = AT(0, 1) : 0; }
 kernel void flipped(global float* in, global float* out, int n) { XY out[y * n + x] = in[x * n + y]; }
 kernel void count(global float* in, global uint* bins) { atomic_inc(bins + (int)in[get_global_id(0)]); }
 ";
@@ -118,6 +119,25 @@ fn rounds_share_a_launch_whether_they_swap_or_copy() {
             fuse(&format!(r#"{{ repeat = "steps", body = [{}, {between}] }}"#, launch("blur", "a", "t")));
         assert!(fused.launches <= 3 && fused.report.contains("fused as stencils"), "{}", fused.report);
     }
+}
+
+#[test]
+fn the_colours_of_a_picture_are_fused() {
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/applications/stencils/photo.toml");
+    // SAFETY: nothing runs.
+    let document = unsafe { Loader::new().open(std::path::Path::new(path)) }.unwrap();
+    let plan = builder(1).build().unwrap().plan(document.graph()).unwrap();
+    assert_eq!(plan.traffic().launches, 1, "{}", view::plan_text(&plan));
+    // That is the picture and its grey, and neither temporary.
+    assert!(plan.bytes_per_device()[0] < 5 * 3000 * 3000 * 4, "{}", view::plan_text(&plan));
+}
+
+#[test]
+fn a_cell_that_is_written_only_for_some_data_keeps_what_it_held() {
+    let fused = fuse(
+        &[launch("blur", "a", "t"), launch("sometimes", "a", "t"), launch("blur", "t", "out")].join(", "),
+    );
+    assert_eq!(fused.launches, 1, "{}", fused.report);
 }
 
 #[test]
@@ -213,7 +233,9 @@ fn a_loop_with_a_branch_is_told_how_to_be_fused() {
 fn by_default_only_enough_work_is_fused() {
     let nodes = [launch("blur", "a", "t"), launch("blur", "t", "out")].join(", ");
     assert_eq!(run(200, &nodes, Options::new()).launches, 3);
-    assert_eq!(run(1100, &nodes, Options::new()).launches, 1);
+    // A GPU takes too little time for this to repay a build.
+    let is_gpu = context(1).devices()[0].kind() == DeviceKind::Gpu;
+    assert_eq!(run(1100, &nodes, Options::new()).launches, if is_gpu { 3 } else { 1 });
     assert_eq!(run(1100, &nodes, Options::new().fuse_stencils(FuseStencils::Never)).launches, 3);
 }
 

@@ -85,7 +85,11 @@ fn grids(optimizer: &mut Optimizer<'_>, work: &Work, nodes: &[WorkId]) -> Vec<Po
     for access in nodes.iter().flat_map(|&id| work.accesses(id)).filter(|access| access.mode.writes()) {
         match *work.buffer(access.buffer).shape() {
             [height, width] => grids.push([width, height, 1].map(|extent| extent as i64)),
-            [depth, height, width] => grids.push([width, height, depth].map(|extent| extent as i64)),
+            // The first or the last axis may be that of the channels.
+            [slowest, middle, fastest] => {
+                let extents = [[fastest, middle, slowest], [middle, slowest, 1], [fastest, middle, 1]];
+                grids.extend(extents.map(|each| each.map(|extent| extent as i64)));
+            }
             _ => {}
         }
     }

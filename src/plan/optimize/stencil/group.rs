@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::step::{Operand, Stage, Step, StepKind};
 use crate::clc::Reason;
-use crate::clc::stencil::{Cuboid, Margin, Point, Role};
+use crate::clc::stencil::{Channels, Cuboid, Margin, Point, Role};
 use crate::graph::BufferIndex;
 use crate::plan::ir::Work;
 use crate::types::ElementType;
@@ -24,8 +24,9 @@ pub(super) struct Group {
 /// A buffer of which each work-group has its own patch.
 #[derive(Clone, Copy)]
 pub(super) struct Field {
-    /// The element type and vector width of a cell.
+    /// The element type and vector width of each of a cell's channels.
     pub cell: (ElementType, usize),
+    pub channels: Channels,
     pub changes: bool,
     /// How far from a cell any step reads it.
     pub reach: Margin,
@@ -35,8 +36,12 @@ pub(super) struct Field {
 }
 
 impl Field {
-    pub fn cell_bytes(&self) -> usize {
+    pub fn channel_bytes(&self) -> usize {
         self.cell.0.size() * self.cell.1.next_power_of_two()
+    }
+
+    pub fn cell_bytes(&self) -> usize {
+        self.channel_bytes() * self.channels.count as usize
     }
 }
 
@@ -199,8 +204,9 @@ fn fields(work: &Work, steps: &[Step]) -> Result<BTreeMap<BufferIndex, Field>, R
     const MIXED: &str = "they take one buffer's cells to be of different types";
     let mut cells = BTreeMap::new();
     for stage in steps.iter().filter_map(Step::stage) {
-        for operand in stage.operands.iter().filter(|operand| matches!(operand.role, Role::Field { .. })) {
-            let cell = stage.callee.kernel.parameters[operand.parameter].element.ok_or(MIXED)?;
+        for operand in &stage.operands {
+            let Role::Field { channels, .. } = operand.role else { continue };
+            let cell = (stage.callee.kernel.parameters[operand.parameter].element.ok_or(MIXED)?, channels);
             if *cells.entry(operand.access.buffer).or_insert(cell) != cell {
                 return Err(MIXED.into());
             }
@@ -228,8 +234,18 @@ fn fields(work: &Work, steps: &[Step]) -> Result<BTreeMap<BufferIndex, Field>, R
         let reads = steps.iter().flat_map(Step::reads).filter(|&(read, _)| read == buffer);
         reads.map(|(_, reach)| reach).fold(Margin::default(), Margin::max)
     };
-    let field = |(buffer, cell)| {
-        (buffer, Field { cell, changes: changes(buffer), reach: reach(buffer), load: None, is_stored: false })
+    let field = |(buffer, (cell, channels))| {
+        (
+            buffer,
+            Field {
+                cell,
+                channels,
+                changes: changes(buffer),
+                reach: reach(buffer),
+                load: None,
+                is_stored: false,
+            },
+        )
     };
     Ok(cells.into_iter().map(field).collect())
 }

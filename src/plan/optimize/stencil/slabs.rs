@@ -48,11 +48,11 @@ pub(super) fn slabs(
         (own.kind, own.trust(), own.quirks()) == (other.kind, other.trust(), other.quirks())
             && own.capabilities.local_memory <= other.capabilities.local_memory
     };
-    let has_whole_elements = group
-        .fields
-        .iter()
-        .all(|(&buffer, field)| field.cell_bytes().is_multiple_of(work.buffer(buffer).ty.size()));
-    if group.wraps || !has_whole_elements || !shares.iter().all(|share| is_like_home(share.device)) {
+    let can_be_cut = group.fields.iter().all(|(&buffer, field)| {
+        let is_in_one_piece = field.channels.cell_stride() == field.channels.count;
+        is_in_one_piece && field.cell_bytes().is_multiple_of(work.buffer(buffer).ty.size())
+    });
+    if group.wraps || !can_be_cut || !shares.iter().all(|share| is_like_home(share.device)) {
         return Err("it is split over devices instead".into());
     }
     let axis = group.last_axis();

@@ -115,9 +115,10 @@ impl Step {
             StepKind::Swap(_) => return Vec::new(),
         };
         let is_everywhere = stage.stencil.active.extents() == stage.stencil.extents;
-        let write = |Operand { access, .. }: &Operand| Write {
-            buffer: access.buffer,
-            replaces: is_everywhere && access.mode == Mode::Overwrite && is_whole(work, access),
+        let write = |Operand { access, role, .. }: &Operand| {
+            let overwrites =
+                access.mode == Mode::Overwrite || matches!(role, Role::Field { replaces: true, .. });
+            Write { buffer: access.buffer, replaces: is_everywhere && overwrites && is_whole(work, access) }
         };
         stage
             .operands

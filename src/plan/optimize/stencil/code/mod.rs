@@ -13,11 +13,11 @@ mod tiles;
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
-use super::cover::{Cover, Region};
+use super::cover::{Cover, Zone};
 use super::group::Group;
 use super::step::Stage;
 use crate::clc::copy::{Variant, vector};
-use crate::clc::stencil::{Affine, Cuboid, Margin, Point, Role};
+use crate::clc::stencil::{Affine, Channels, Cuboid, Margin, Point, Role};
 use crate::graph::{Access, Argument, Binary, BufferIndex, Launch, Mode, Scalar, Term};
 use crate::plan::ir::{AccessSum, Work, position};
 use crate::plan::optimize::counter::Counter;
@@ -104,7 +104,8 @@ impl Recipe<'_> {
         let len = work.buffer(field).len;
         let [start, end] = [start, end].map(|at| len * at[axis].clamp(0, extent) as usize / extent as usize);
         let cells_at_once = cover.tiling.map_or(1, |tiling| tiling.tile[0]) as usize;
-        Access::new(side, mode, start..end).with_width((cells_at_once * len).div_ceil(group.cells() as usize))
+        let vector_bytes = cells_at_once * group.fields[&field].channel_bytes();
+        Access::new(side, mode, start..end).with_width(vector_bytes.div_ceil(work.buffer(field).ty.size()))
     }
 
     fn accesses(&self) -> Vec<Access> {
@@ -171,7 +172,7 @@ impl Code<'_> {
         self.find_slab();
         // The slower work-groups start first.
         let untiled = cover.untiled();
-        let untiled_groups: i64 = untiled.iter().map(Region::work_groups).sum();
+        let untiled_groups: i64 = untiled.iter().map(Zone::work_groups).sum();
         let work_groups = self.find_core(untiled.into_iter().chain(cover.tiled()));
         self.declare_patches();
         match &cover.tiling {
@@ -209,23 +210,23 @@ impl Code<'_> {
     }
 
     /// Declares the bounds of the work-group's core, and returns how many cores there are.
-    fn find_core(&mut self, regions: impl Iterator<Item = Region>) -> i64 {
+    fn find_core(&mut self, zones: impl Iterator<Item = Zone>) -> i64 {
         self.line("int first_x, first_y, first_z, end_x, end_y, end_z;");
         let mut earlier = 0;
-        for region in regions {
+        for zone in zones {
             self.line(&if earlier == 0 { "{".into() } else { format!("if (work_group >= {earlier}) {{") });
             let mut stride = 1;
             for (axis, name) in AXES.iter().enumerate() {
                 let [start, end] =
-                    [region.cuboid.start, region.cuboid.end].map(|at| self.coordinate(axis, at[axis]));
-                let (core, count) = (region.core[axis], region.counts()[axis]);
+                    [zone.cuboid.start, zone.cuboid.end].map(|at| self.coordinate(axis, at[axis]));
+                let (core, count) = (zone.core[axis], zone.counts()[axis]);
                 let nth = format!("(uint)(work_group - {earlier}) / {stride} % {count}");
                 self.line(&format!("    first_{name} = {start} + {nth} * {core};"));
                 self.line(&format!("    end_{name} = min(first_{name} + {core}, {end});"));
                 stride *= count;
             }
             self.line("}");
-            earlier += region.work_groups();
+            earlier += zone.work_groups();
         }
         earlier
     }
@@ -241,6 +242,31 @@ impl Code<'_> {
         self.parameters.window(&c_type(cell), position(self.accesses, side), work.buffer(field).ty.size())
     }
 
+    /// A statement for each channel of a field. It is given the channel's place in an array that has `room` for
+    /// each, and its index in the field's buffer.
+    fn for_each_channel(
+        &self,
+        field: BufferIndex,
+        room: i64,
+        statement: impl Fn(&str, &str) -> String,
+    ) -> String {
+        let group = self.recipe.group;
+        let channels = group.fields[&field].channels;
+        let (cell_stride, channel_stride) = (channels.cell_stride(), channels.channel_stride(group.cells()));
+        let of_channel = |channel: i64| {
+            statement(
+                &format!("at + {}", channel * room),
+                &format!("index * {cell_stride} + {}", channel * channel_stride),
+            )
+        };
+        (0..channels.count).map(of_channel).collect::<Vec<_>>().join(" ")
+    }
+
+    /// The statements that copy a cell. `room` is as for [`for_each_channel`](Self::for_each_channel).
+    fn copy(&self, from: BufferIndex, to: BufferIndex, room: i64) -> String {
+        self.for_each_channel(to, room, |at, _| format!("{}[{at}] = {}[{at}];", held(to), held(from)))
+    }
+
     fn pointer(&mut self, buffer: BufferIndex, cell: (ElementType, usize)) -> String {
         let argument = Argument::Buffer(position(self.accesses, buffer));
         self.parameters.pass(&format!("global {}*", c_type(cell)), argument)
@@ -251,7 +277,7 @@ impl Code<'_> {
         let Recipe { group, cover, .. } = self.recipe;
         let Stage { callee, stencil, launch, .. } = stage;
         let is_interior = setting != Setting::Anywhere;
-        let (space, [patch_width, patch_height, _]) = match setting {
+        let (space, [patch_width, patch_height, patch_depth]) = match setting {
             Setting::Tile(extents) => ("private", extents),
             _ => ("local", cover.patch.extents()),
         };
@@ -272,7 +298,7 @@ impl Code<'_> {
         _ = write!(
             text,
             "\n            it.own = {}; it.width = {width}; it.height = {height}; it.depth = {depth}; \
-             it.patch_width = {patch_width}; it.patch_height = {patch_height};",
+             it.patch_width = {patch_width}; it.patch_height = {patch_height}; it.patch_depth = {patch_depth};",
             position(Affine::index(group.extents))
         );
         for (name, start) in AXES.iter().zip(anchor) {
@@ -284,9 +310,11 @@ impl Code<'_> {
             let element = callee.kernel.parameters[parameter].element.expect("a stencil takes only numbers");
             let operand = stage.operands.iter().find(|operand| operand.parameter == parameter);
             arguments.push(match (operand.map(|it| (it.access.buffer, it.role)), argument) {
-                (Some((buffer, Role::Field { .. })), _) => {
+                (Some((buffer, Role::Field { channels: Channels { count, are_interleaved }, .. })), _) => {
                     let cell = format!("({space} char*)({} + at)", held(buffer));
                     _ = write!(text, "\n            it.{space}_cells[{parameter}] = {cell};");
+                    _ = write!(text, " it.channels[{parameter}] = {count};");
+                    _ = write!(text, " it.are_interleaved[{parameter}] = {};", u8::from(are_interleaved));
                     format!("CLFLOW_FIELD({parameter})")
                 }
                 (Some((buffer, Role::Table { slopes })), _) if is_interior => {

@@ -34,17 +34,20 @@ impl Code<'_> {
         let Recipe { group, cover, .. } = self.recipe;
         for (&buffer, field) in &group.fields {
             let (ty, name) = (c_type(field.cell), held(buffer));
-            self.line(&format!("local {ty} room_of_{name}[{}];", cover.patch.cells()));
+            self.line(&format!("local {ty} room_of_{name}[{}];", field.channels.count * cover.patch.cells()));
         }
     }
 
     pub(super) fn run_on_patch(&mut self) {
         let fields = &self.recipe.group.fields;
+        let room = self.recipe.cover.patch.cells();
         for (&buffer, field) in fields {
             let name = held(buffer);
             self.line(&format!("local {}* {name} = room_of_{name};", c_type(field.cell)));
             if let Some(margin) = field.load {
-                let load = format!("{name}[at] = {}[index];", self.cells(buffer, buffer));
+                let source = self.cells(buffer, buffer);
+                let load = self
+                    .for_each_channel(buffer, room, |at, index| format!("{name}[{at}] = {source}[{index}];"));
                 self.sweep(Sweep { margin, later_rounds: "(rounds - 1)", action: Action::Statement(load) });
             }
         }
@@ -52,7 +55,8 @@ impl Code<'_> {
         self.rounds_on_patch();
         for (&buffer, _) in fields.iter().filter(|(_, field)| field.is_stored) {
             let target = self.cells(buffer, self.recipe.target(buffer));
-            let action = Action::Statement(format!("{target}[index] = {}[at];", held(buffer)));
+            let store = |at: &str, index: &str| format!("{target}[{index}] = {}[{at}];", held(buffer));
+            let action = Action::Statement(self.for_each_channel(buffer, room, store));
             self.sweep(Sweep { margin: Margin::default(), later_rounds: "0", action });
         }
     }
@@ -70,9 +74,7 @@ impl Code<'_> {
         for (step, &margin) in group.steps.iter().zip(&group.margins) {
             let action = match &step.kind {
                 StepKind::Kernel(stage) => Action::Kernel(stage),
-                StepKind::Copy { from, to } => {
-                    Action::Statement(format!("{}[at] = {}[at];", held(*to), held(*from)))
-                }
+                StepKind::Copy { from, to } => Action::Statement(self.copy(*from, *to, cover.patch.cells())),
                 StepKind::Swap(both) => {
                     let ty = c_type(group.fields[&both[0]].cell);
                     let [first, second] = both.map(held);

@@ -5,7 +5,8 @@
 //!
 //! Every step runs on every cell, with no test. So each spoils more of the halo, but never the core.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Write;
 
 use super::{AXES, BARRIER, Code, Recipe, Setting, c_type, held};
 use crate::clc::copy::vector;
@@ -17,6 +18,13 @@ use crate::plan::optimize::stencil::step::{Step, StepKind};
 /// The alignment of the widest vector.
 const ALIGNMENT: i64 = 128;
 
+/// Numbers that are loaded or stored at once.
+struct Vector {
+    in_memory: String,
+    /// Where each is held.
+    lanes: Vec<String>,
+}
+
 impl Code<'_> {
     pub(super) fn declare_exchange(&mut self, tiling: &Tiling) {
         let length = ceil_div(tiling.exchange_bytes(self.recipe.group), ALIGNMENT).max(1);
@@ -26,54 +34,94 @@ impl Code<'_> {
     pub(super) fn run_on_tiles(&mut self, tiling: &Tiling) {
         let fields = &self.recipe.group.fields;
         let across = tiling.tile[0];
-        let along_row = format!("_Pragma(\"unroll\") for (int n = 0; n < {across}; n++)");
         self.find_tile(tiling);
         for (&buffer, field) in fields {
-            let (ty, name, row_bytes) =
-                (c_type(field.cell), held(buffer), across * field.cell_bytes() as i64);
-            self.line(&format!(
-                "typedef struct __attribute__((aligned({row_bytes}))) {{ {ty} cells[{across}]; }} {name}_row;"
-            ));
-            self.line(&format!("{ty} {name}[{}];", self.window(tiling).volume()));
+            let (ty, name) = (c_type(field.cell), held(buffer));
+            let aligned = format!("__attribute__((aligned({})))", across * field.channel_bytes() as i64);
+            self.line(&format!("typedef struct {aligned} {{ {ty} lanes[{across}]; }} {name}_vector;"));
+            self.line(&format!("{ty} {name}[{}];", field.channels.count * self.room(tiling)));
             if field.load.is_some() {
-                let row = format!(
-                    "const {name}_row row = *(global {name}_row*)({} + index);",
-                    self.cells(buffer, buffer)
-                );
-                self.for_each_row(tiling, &format!("{row} {along_row} {name}[at + n] = row.cells[n];"));
+                self.load_tile(tiling, buffer);
             }
         }
         self.rounds_on_tiles(tiling);
-        let is_in_core =
-            AXES.map(|name| format!("(first_{name} <= {name}) & ({name} < end_{name})")).join(" & ");
         for (&buffer, _) in fields.iter().filter(|(_, field)| field.is_stored) {
-            let (name, target) = (held(buffer), self.cells(buffer, self.recipe.target(buffer)));
-            let row = format!("{name}_row row; {along_row} row.cells[n] = {name}[at + n];");
-            self.for_each_row(
-                tiling,
-                &format!("{row} if ({is_in_core}) *(global {name}_row*)({target} + index) = row;"),
-            );
+            self.store_tile(tiling, buffer);
         }
     }
 
+    /// The vectors that a row of a field's tile moves in, through a pointer to its first cell.
+    fn vectors(&self, tiling: &Tiling, field: BufferIndex, pointer: &str) -> Vec<Vector> {
+        let group = self.recipe.group;
+        let (name, channels, across) = (held(field), group.fields[&field].channels, tiling.tile[0]);
+        let (cell_stride, channel_stride) = (channels.cell_stride(), channels.channel_stride(group.cells()));
+        let mut by_index = BTreeMap::new();
+        for (cell, channel) in (0..across).flat_map(|cell| (0..channels.count).map(move |it| (cell, it))) {
+            let lane = format!("{name}[at + {}]", cell + channel * self.room(tiling));
+            by_index.insert(cell * cell_stride + channel * channel_stride, lane);
+        }
+        let in_order: Vec<_> = by_index.into_iter().collect();
+        let vector = |lanes: &[(i64, String)]| Vector {
+            in_memory: format!(
+                "*(global {name}_vector*)({pointer} + index * {cell_stride} + {})",
+                lanes[0].0
+            ),
+            lanes: lanes.iter().map(|(_, lane)| lane.clone()).collect(),
+        };
+        in_order.chunks(across as usize).map(vector).collect()
+    }
+
+    fn load_tile(&mut self, tiling: &Tiling, field: BufferIndex) {
+        let source = self.cells(field, field);
+        let mut text = format!("{}_vector moved;", held(field));
+        for Vector { in_memory, lanes } in self.vectors(tiling, field, &source) {
+            _ = write!(text, " moved = {in_memory};");
+            lanes
+                .iter()
+                .enumerate()
+                .for_each(|(nth, lane)| _ = write!(text, " {lane} = moved.lanes[{nth}];"));
+        }
+        self.for_each_row(tiling, &text);
+    }
+
+    fn store_tile(&mut self, tiling: &Tiling, field: BufferIndex) {
+        let target = self.cells(field, self.recipe.target(field));
+        let is_in_core =
+            AXES.map(|name| format!("(first_{name} <= {name}) & ({name} < end_{name})")).join(" & ");
+        let mut text = format!("{}_vector moved;", held(field));
+        for Vector { in_memory, lanes } in self.vectors(tiling, field, &target) {
+            lanes
+                .iter()
+                .enumerate()
+                .for_each(|(nth, lane)| _ = write!(text, " moved.lanes[{nth}] = {lane};"));
+            _ = write!(text, " if ({is_in_core}) {in_memory} = moved;");
+        }
+        self.for_each_row(tiling, &text);
+    }
+
+    /// The length of each channel in a field's array.
+    fn room(&self, tiling: &Tiling) -> i64 {
+        self.surroundings(tiling).volume()
+    }
+
     /// A tile and its rim, counting from the tile's start.
-    fn window(&self, tiling: &Tiling) -> Cuboid {
+    fn surroundings(&self, tiling: &Tiling) -> Cuboid {
         Cuboid::of_extents(tiling.tile).grown(self.recipe.group.reach())
     }
 
-    /// Where a point of the window is in a field's array.
+    /// Where a point of those is in a field's array.
     fn place(&self, tiling: &Tiling, point: Point) -> i128 {
-        let window = self.window(tiling);
-        let index = Affine::index(window.extents());
-        index.at(point) - index.at(window.start)
+        let surroundings = self.surroundings(tiling);
+        let index = Affine::index(surroundings.extents());
+        index.at(point) - index.at(surroundings.start)
     }
 
     /// Declares where the work item's tile starts. The last patch along an axis moves back into the interior.
     fn find_tile(&mut self, tiling: &Tiling) {
-        let Tiling { region, patch, tile } = tiling;
+        let Tiling { zone, patch, tile } = tiling;
         let mut stride = 1;
         for (axis, name) in AXES.iter().enumerate() {
-            let last = self.coordinate(axis, region.end[axis] - patch.core[axis]);
+            let last = self.coordinate(axis, zone.end[axis] - patch.core[axis]);
             let start = format!("min(first_{name}, {last}) - {}", patch.halo.before[axis]);
             let nth = format!("(uint)item / {stride} % {}", tiling.items()[axis]);
             self.line(&format!("const int tile_{name} = {start} + {nth} * {};", tile[axis]));
@@ -93,13 +141,13 @@ impl Code<'_> {
     fn over_tile(&mut self, tiling: &Tiling, stride: i64, statements: &str) {
         let [width, height, _] = self.recipe.group.extents;
         let [across, down, _] = tiling.tile;
-        let [window_width, window_height, _] = self.window(tiling).extents();
+        let [surroundings_width, surroundings_height, _] = self.surroundings(tiling).extents();
         let (cells, first) = (tiling.cells(), self.place(tiling, [0; 3]));
         self.line(&format!(
             "_Pragma(\"unroll\") for (int cell = 0; cell < {cells}; cell += {stride}) {{
         const int i = cell % {across}, j = cell / {across} % {down}, k = cell / {across} / {down};
         const int x = tile_x + i, y = tile_y + j, z = tile_z + k;
-        const int at = {first} + (k * {window_height} + j) * {window_width} + i;
+        const int at = {first} + (k * {surroundings_height} + j) * {surroundings_width} + i;
         const long index = (long)((tile_z * {height} + tile_y) * {width} + tile_x) + ((k * {height} + j) * {width} + i);
         {statements}
     }}"
@@ -141,12 +189,14 @@ impl Code<'_> {
 
     fn step_on_cell(&mut self, tiling: &Tiling, step: &Step) -> String {
         match &step.kind {
-            StepKind::Kernel(stage) => self.call(stage, Setting::Tile(self.window(tiling).extents())),
-            StepKind::Copy { from, to } => format!("{}[at] = {}[at];", held(*to), held(*from)),
+            StepKind::Kernel(stage) => self.call(stage, Setting::Tile(self.surroundings(tiling).extents())),
+            StepKind::Copy { from, to } => self.copy(*from, *to, self.room(tiling)),
             StepKind::Swap(both) => {
                 let ty = c_type(self.recipe.group.fields[&both[0]].cell);
                 let [first, second] = both.map(held);
-                format!("const {ty} kept = {first}[at]; {first}[at] = {second}[at]; {second}[at] = kept;")
+                self.for_each_channel(both[0], self.room(tiling), |at, _| {
+                    format!("{{ {ty} kept = {first}[{at}]; {first}[{at}] = {second}[{at}]; {second}[{at}] = kept; }}")
+                })
             }
         }
     }
@@ -158,8 +208,10 @@ impl Code<'_> {
         let unsigned = ["uchar", "ushort", "uint", "ulong"][element.size().ilog2() as usize];
         let (own, bits, name) = (c_type(cell), vector(unsigned, width), held(buffer));
         let zero = self.parameters.number(0);
-        let mixed = format!("({bits})(as_{bits}({name}[at]) | ({unsigned}){zero})");
-        self.for_each_cell(tiling, &format!("{name}[at] = as_{own}({mixed});"));
+        let statements = self.for_each_channel(buffer, self.room(tiling), |at, _| {
+            format!("{name}[{at}] = as_{own}(({bits})(as_{bits}({name}[{at}]) | ({unsigned}){zero}));")
+        });
+        self.for_each_cell(tiling, &statements);
     }
 
     /// Fills a field's rim. On the outside of the patch it gets the wrong cells, which are as good as any.
@@ -170,16 +222,20 @@ impl Code<'_> {
         let slot =
             |cell| items * edge.iter().position(|&it| it == cell).expect("a rim is made of edges") as i64;
         let padding = tiling.furthest_holder(field.reach);
-        self.line(&format!("{{ local {ty}* own = (local {ty}*)exchange + {padding} + item;"));
-        self.line(BARRIER);
-        for &cell in &edge {
-            self.line(&format!("own[{}] = {name}[{}];", slot(cell), self.place(tiling, cell)));
+        for channel in 0..field.channels.count {
+            let start = channel * self.room(tiling);
+            self.line(&format!("{{ local {ty}* own = (local {ty}*)exchange + {padding} + item;"));
+            self.line(BARRIER);
+            for &cell in &edge {
+                self.line(&format!("own[{}] = {name}[{start} + {}];", slot(cell), self.place(tiling, cell)));
+            }
+            self.line(BARRIER);
+            for point in tiling.rim(field.reach) {
+                let (distance, cell) = tiling.holder(point);
+                let place = self.place(tiling, point);
+                self.line(&format!("{name}[{start} + {place}] = own[{}];", slot(cell) + distance));
+            }
+            self.line("}");
         }
-        self.line(BARRIER);
-        for point in tiling.rim(field.reach) {
-            let (distance, cell) = tiling.holder(point);
-            self.line(&format!("{name}[{}] = own[{}];", self.place(tiling, point), slot(cell) + distance));
-        }
-        self.line("}");
     }
 }

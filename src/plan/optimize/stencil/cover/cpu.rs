@@ -1,6 +1,6 @@
 //! Chooses patches for a CPU, whose local memory is its cache. Costs are in units of one step on one cell.
 
-use super::{Cover, Patch, Region, Sweeping, ceil_div, combinations, doublings, round_counts};
+use super::{Cover, Patch, Sweeping, Zone, ceil_div, combinations, doublings, round_counts};
 use crate::clc::stencil::{Cuboid, Margin};
 use crate::plan::DeviceDescription;
 use crate::plan::optimize::stencil::group::Group;
@@ -54,6 +54,6 @@ fn cost_of_round(cover: &Cover, group: &Group, units: i64) -> f64 {
     let loads = group.fields.values().filter(|field| field.load.is_some()).count() as f64;
     let stores = group.fields.values().filter(|field| field.is_stored).count() as f64;
     let traffic = loads * cost_of_sweep(patch, patch.halo) + stores * cost_of_sweep(patch, Margin::default());
-    let waves = ceil_div(cover.untiled().iter().map(Region::work_groups).sum(), units) as f64;
+    let waves = ceil_div(cover.untiled().iter().map(Zone::work_groups).sum(), units) as f64;
     waves * steps + (waves * MEMORY * traffic + LAUNCH) / *rounds as f64
 }

@@ -1,10 +1,10 @@
-//! Chooses tiles and patches for a GPU, by a model of a launch's time that was fitted to an H100.
+//! Chooses tiles and patches for a GPU, by a model of a launch's time that was fitted to an H200.
 //!
 //! Costs are in *slots*: one arithmetic instruction of one work item.
 
 use std::array::from_fn;
 
-use super::{Cover, Patch, Region, Sweeping, Tiling, ceil_div, combinations, doublings, round_counts};
+use super::{Cover, Patch, Sweeping, Tiling, Zone, ceil_div, combinations, doublings, round_counts};
 use crate::clc::stencil::{Cuboid, Margin, Point};
 use crate::plan::DeviceDescription;
 use crate::plan::optimize::stencil::group::{Field, Group};
@@ -24,7 +24,9 @@ const START_US: f64 = 2.5;
 /// Working out a tap's place in a patch, which is done once in a launch.
 const INDEX: f64 = 20.0;
 /// A work item's tiles must leave registers for the kernels, and for a second work-group.
-const MOST_BYTES: i64 = 384;
+const MOST_BYTES: i64 = 320;
+/// The same goes for the indices of its cells in a patch.
+const MOST_TURNS: i64 = 4;
 /// The kernels are written out for each cell that a work item has. These bound the time to build that.
 const MOST_TILE_TAPS: i64 = 1024;
 const MOST_PATCH_TAPS: i64 = 128;
@@ -70,7 +72,7 @@ fn volume(extents: Point) -> i64 {
 }
 
 fn words(field: &Field) -> i64 {
-    field.cell_bytes().div_ceil(4) as i64
+    field.channel_bytes().div_ceil(4) as i64 * field.channels.count
 }
 
 /// What some alike work-groups ask of the device in one launch.
@@ -95,8 +97,8 @@ impl Model<'_> {
             combinations(from_fn(|axis| along(axis).collect()))
         };
         let most_cells = (MOST_BYTES / group.most_live_bytes().max(4) as i64).min(MOST_TILE_TAPS / self.taps);
-        let widest_cell = group.fields.values().map(Field::cell_bytes).max().unwrap_or(1) as i64;
-        let mut tiles = sides([(VECTOR_BYTES / widest_cell).clamp(1, 4), 16, 16]);
+        let widest = group.fields.values().map(Field::channel_bytes).max().unwrap_or(1) as i64;
+        let mut tiles = sides([(VECTOR_BYTES / widest).clamp(1, 4), 16, 16]);
         tiles.retain(|&tile| volume(tile) <= most_cells && group.extents[0] % tile[0] == 0);
         // Fewer work items in a row would scatter its loads and stores.
         let mut layouts = sides([items; 3]);
@@ -121,7 +123,7 @@ impl Model<'_> {
         let halo = group.halo(rounds);
         let taken = tiling.map_or(0, |tiling| tiling.exchange_bytes(group) + 128);
         let room = self.device.capabilities.local_memory as i64 - taken;
-        let most_cells = items * (MOST_PATCH_TAPS / self.taps).max(1);
+        let most_cells = items * (MOST_PATCH_TAPS / self.taps).clamp(1, MOST_TURNS);
         let cores = combinations(from_fn(|axis| self.core_sides(axis, halo, tiling, most_cells)));
         let patches = cores.into_iter().filter_map(|core| Patch::new(group, core, halo));
         let tiled = tiling.map(|tiling| self.tiled_load(&tiling, rounds));
@@ -141,7 +143,7 @@ impl Model<'_> {
         let extent = slab.extents()[axis];
         let frame =
             |Cuboid { start, end }: Cuboid| (start[axis] - slab.start[axis]).max(slab.end[axis] - end[axis]);
-        let spans = tiling.map(|tiling| frame(tiling.region)).into_iter().chain([extent]);
+        let spans = tiling.map(|tiling| frame(tiling.zone)).into_iter().chain([extent]);
         let round = doublings(most_cells).map(|side| side - halo.widths()[axis]);
         round.chain(spans).filter(|side| (1..=extent).contains(side)).collect()
     }
@@ -159,9 +161,9 @@ impl Model<'_> {
         let local: i64 = exchanged().map(|field| passed(field) as i64 * words(field)).sum();
         let of_item = (tiling.cells() * self.taps + local) as f64;
         Load {
-            work_groups: Region { cuboid: tiling.region, core: tiling.patch.core }.work_groups(),
+            work_groups: Zone { cuboid: tiling.zone, core: tiling.patch.core }.work_groups(),
             slots: (rounds * volume(tiling.items())) as f64 * of_item.max(LOCAL * local as f64),
-            barriers: (2 * rounds * exchanged().count() as i64) as f64,
+            barriers: (2 * rounds * exchanged().map(|field| field.channels.count).sum::<i64>()) as f64,
             bytes: self.bytes(&tiling.patch),
         }
     }
@@ -169,7 +171,7 @@ impl Model<'_> {
     fn untiled_load(&self, cover: &Cover) -> Load {
         let cells = ceil_div(cover.patch.cells(), cover.items) * cover.items;
         Load {
-            work_groups: cover.untiled().iter().map(Region::work_groups).sum(),
+            work_groups: cover.untiled().iter().map(Zone::work_groups).sum(),
             slots: (cells * self.taps) as f64 * (INDEX + LOCAL * cover.rounds as f64),
             barriers: (cover.rounds * self.group.steps.len() as i64) as f64,
             bytes: self.bytes(&cover.patch),

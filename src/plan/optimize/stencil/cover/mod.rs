@@ -52,13 +52,13 @@ pub(super) struct Patch {
 #[derive(Clone, Copy)]
 pub(super) struct Tiling {
     /// All their cores. It is at least one core long along each axis.
-    pub region: Cuboid,
+    pub zone: Cuboid,
     pub patch: Patch,
     pub tile: Point,
 }
 
 /// A box of the grid, which is divided into cores.
-pub(super) struct Region {
+pub(super) struct Zone {
     pub cuboid: Cuboid,
     pub core: Point,
 }
@@ -111,14 +111,14 @@ impl Cover {
         Self { slab, tiling, ..self }
     }
 
-    /// The regions whose patches are in local memory.
-    pub fn untiled(&self) -> Vec<Region> {
-        let cuboids = self.tiling.map_or_else(|| vec![self.slab], |tiling| self.slab.around(&tiling.region));
-        cuboids.into_iter().map(|cuboid| Region { cuboid, core: self.patch.core }).collect()
+    /// The zones whose patches are in local memory.
+    pub fn untiled(&self) -> Vec<Zone> {
+        let cuboids = self.tiling.map_or_else(|| vec![self.slab], |tiling| self.slab.around(&tiling.zone));
+        cuboids.into_iter().map(|cuboid| Zone { cuboid, core: self.patch.core }).collect()
     }
 
-    pub fn tiled(&self) -> Option<Region> {
-        self.tiling.map(|tiling| Region { cuboid: tiling.region, core: tiling.patch.core })
+    pub fn tiled(&self) -> Option<Zone> {
+        self.tiling.map(|tiling| Zone { cuboid: tiling.zone, core: tiling.patch.core })
     }
 
     /// How far past its core a work-group loads a field, of which one round needs this margin.
@@ -160,11 +160,11 @@ impl Patch {
 impl Tiling {
     /// `None` if the slab has no room for a patch in the interior.
     fn new(group: &Group, slab: Cuboid, patch: Patch, tile: Point) -> Option<Self> {
-        let mut region = group.interior().shrunk(patch.halo).intersection(&slab);
-        region.start[0] = ceil_div(region.start[0], tile[0]) * tile[0];
-        region.end[0] -= region.end[0] % tile[0];
-        let fits = (0..3).all(|axis| (1..=region.extents()[axis]).contains(&patch.core[axis]));
-        fits.then_some(Self { region, patch, tile })
+        let mut zone = group.interior().shrunk(patch.halo).intersection(&slab);
+        zone.start[0] = ceil_div(zone.start[0], tile[0]) * tile[0];
+        zone.end[0] -= zone.end[0] % tile[0];
+        let fits = (0..3).all(|axis| (1..=zone.extents()[axis]).contains(&patch.core[axis]));
+        fits.then_some(Self { zone, patch, tile })
     }
 
     /// How many tiles lie along each axis of a patch.
@@ -201,15 +201,20 @@ impl Tiling {
         self.rim(reach).map(|point| self.holder(point).0.abs()).max().unwrap_or(0)
     }
 
-    /// The local memory through which work items pass the edges of any one field.
+    /// The local memory through which work items pass the edges of any one channel.
     pub fn exchange_bytes(&self, group: &Group) -> i64 {
         let items: i64 = self.items().iter().product();
         let cells = |reach| self.edge(reach).count() as i64 * items + 2 * self.furthest_holder(reach);
-        group.fields.values().map(|field| cells(field.reach) * field.cell_bytes() as i64).max().unwrap_or(0)
+        group
+            .fields
+            .values()
+            .map(|field| cells(field.reach) * field.channel_bytes() as i64)
+            .max()
+            .unwrap_or(0)
     }
 }
 
-impl Region {
+impl Zone {
     /// How many cores lie along each axis.
     pub fn counts(&self) -> Point {
         from_fn(|axis| ceil_div(self.cuboid.extents()[axis], self.core[axis]))
