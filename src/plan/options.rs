@@ -34,7 +34,7 @@ pub enum Chain {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum FuseStencils {
-    /// On CPUs, when there is enough work to repay a build.
+    /// When there is enough work to repay a build.
     #[default]
     Auto,
     /// Whenever that is safe, on the drivers that are trusted with it.

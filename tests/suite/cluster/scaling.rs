@@ -2,7 +2,7 @@
 
 use std::sync::OnceLock;
 
-use clflow::plan::Split;
+use clflow::plan::{FuseStencils, Split};
 use clflow::{Buffer, Graph, Machine, Options, Plan};
 
 use super::{on_ranks, together};
@@ -88,6 +88,21 @@ fn a_stencil_launches_its_edges_apart_and_is_right_over_many_rounds() {
                 assert_eq!(pipeline.get(stencil.plate).unwrap(), stencil.expected(), "{global:?}");
             }
         }
+    });
+}
+
+#[test]
+fn fused_stencils_are_right_with_a_launch_for_several_rounds() {
+    on_ranks(&[2, 3], |cluster| {
+        let options = Options::new().split(Split::Always).fuse_stencils(FuseStencils::Always);
+        let stencil = Stencil::new(901, 75);
+        let mut pipeline =
+            together(cluster).options(options).build().unwrap().compile(&stencil.graph).unwrap();
+        pipeline.set(stencil.source, &stencil.start()).unwrap();
+        pipeline.set(stencil.plate, &stencil.start()).unwrap();
+        let launches = pipeline.run().unwrap().traffic.launches_per_device;
+        assert!(launches.iter().all(|launches| (1..75 / 2).contains(launches)), "{launches:?}");
+        assert_eq!(pipeline.get(stencil.plate).unwrap(), stencil.expected());
     });
 }
 

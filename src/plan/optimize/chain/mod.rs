@@ -78,6 +78,9 @@ pub(super) fn chain(optimizer: &mut Optimizer<'_>, work: &Work) -> Option<Work> 
     optimizer.machine.devices.iter().find(|device| suits(optimizer.options, device))?;
     let mut chosen = FxHashMap::default();
     for (id, found) in work.loops() {
+        if is_fused_as_stencils(optimizer, work, found) {
+            continue;
+        }
         match Chaining::of(optimizer, work, id, found) {
             Ok(chaining) => _ = chosen.insert(id, (found, chaining)),
             Err(why) => optimizer.notes.say(work, id, format!("not run as a chain: {why}")),
@@ -99,6 +102,15 @@ pub(super) fn chain(optimizer: &mut Optimizer<'_>, work: &Work) -> Option<Work> 
         }
     });
     Some(new.finish())
+}
+
+/// Only their launches are generated, and yet have no code that another kernel could run.
+fn is_fused_as_stencils(optimizer: &Optimizer<'_>, work: &Work, found: &Loop) -> bool {
+    let is_stencils = |id: WorkId| {
+        let launch = work.node(id).launch().filter(|_| is_generated(work, id));
+        launch.is_some_and(|launch| optimizer.generated.item_code(&launch.kernel).is_none())
+    };
+    found.body.as_block().is_some_and(|body| ids(&body).any(is_stencils))
 }
 
 fn is_swap(work: &Work, id: WorkId) -> bool {

@@ -2,7 +2,8 @@
 
 use std::fmt::Write;
 
-use super::{AXES, BARRIER, Code, Recipe, Setting, c_type, held};
+use super::call::Setting;
+use super::{AXES, BARRIER, Code, Recipe, c_type, held};
 use crate::clc::stencil::{Cuboid, Margin};
 use crate::plan::optimize::stencil::cover::{Sweeping, ceil_div};
 use crate::plan::optimize::stencil::step::{Stage, StepKind};

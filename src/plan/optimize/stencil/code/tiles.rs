@@ -8,7 +8,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 
-use super::{AXES, BARRIER, Code, Recipe, Setting, c_type, held};
+use super::call::Setting;
+use super::{AXES, BARRIER, Code, Recipe, c_type, held};
 use crate::clc::copy::vector;
 use crate::clc::stencil::{Affine, Cuboid, Point};
 use crate::graph::BufferIndex;
