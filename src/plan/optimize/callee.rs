@@ -44,15 +44,15 @@ pub(super) fn prefix(program: usize) -> String {
 }
 
 impl Callees {
-    /// `chains` says whether counted loops might be chained, and `wants_all` whether any launch might be taken.
-    pub fn new(work: &Work, builds: &Builds, machine: &Machine, chains: bool, wants_all: bool) -> Self {
+    /// `wants_all` says whether any launch might be taken.
+    pub fn new(work: &Work, builds: &Builds, machine: &Machine, wants_all: bool) -> Self {
         let mut sources = FxHashMap::default();
         let programs = work.programs.iter().enumerate();
         let firsts: Vec<_> =
             programs.map(|(index, each)| *sources.entry(&each.source).or_insert(index)).collect();
         let mut launches = BTreeMap::<usize, usize>::new();
         let mut may_be_wrapped = vec![false; work.node_count()];
-        for (_, found) in work.loops().filter(|(_, found)| chains || found.is_while()) {
+        for (_, found) in work.loops().filter(|(_, found)| found.is_while()) {
             for item in found.body.items() {
                 if let Item::Block(nodes) = item {
                     ids(nodes).for_each(|id| may_be_wrapped[id.index()] = true);

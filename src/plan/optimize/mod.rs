@@ -53,6 +53,7 @@ const LATER_PASSES: &[Pass] = &[
     // First, since it joins blocks.
     load::load_values,
     chain::chain,
+    chain::chain_sequences,
     // Before batching, which can then run the renamed nodes side by side.
     rename::rename,
     batch::batch,
@@ -113,7 +114,7 @@ fn run_passes(
         machine,
         options,
         builds,
-        callees: Callees::new(work, builds, machine, chains, stencil::suits(options, machine)),
+        callees: Callees::new(work, builds, machine, chains || stencil::suits(options, machine)),
         stencils: Stencils::default(),
         generated: Generated::new(work.programs.len() as u32),
         notes: Notes::default(),

@@ -12,7 +12,9 @@ const WIDTH: usize = 16;
 const SPREAD: &str = "
 kernel void spread(global const uint* now, global const uint* source, global uint* next, int width, int len) {
     int i = get_global_id(1) * width + get_global_id(0), far = 2 * width;
-    if (i < len) next[i] = source[i] + 3 * (i >= far ? now[i - far] : 1) + 5 * (i + far < len ? now[i + far] : 2);
+    if (i >= len) return;
+    uint above = i >= far ? now[i - far] : 1, below = i + far < len ? now[i + far] : 2;
+    next[i] = source[i] + 3 * above + 5 * below;
 }";
 
 /// A loop in which each row takes in those two away from it.

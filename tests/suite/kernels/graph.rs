@@ -22,6 +22,8 @@ pub enum Pass {
     Chain,
     Guard,
     Split,
+    /// A chain of launches whose sizes follow a counter.
+    Sequence,
 }
 
 /// A launch, with the fastest axis first.
@@ -127,6 +129,10 @@ impl Writer<'_> {
                     .map(|body| json!({ "repeat": rounds, "index": "round", "body": body }))
                     .collect()
             }
+            Pass::Sequence => {
+                let repeat = |body| json!({ "repeat": 9, "index": "round", "body": body });
+                nodes.chunks(2).map(repeat).collect()
+            }
             Pass::Guard => {
                 self.program += "\nkernel void count_down(global uint* left) { left[0]--; }\n";
                 nodes.push(json!({ "kernel": "count_down", "global": [1], "args": ["left"] }));
@@ -181,7 +187,8 @@ impl Writer<'_> {
         let from = self.rng.usize(..PAIRS);
         // The last result must reach an output.
         let to = if index + 1 == KERNELS { 0 } else { self.rng.usize(..PAIRS) };
-        let writes = if n == LEN && from != to { "overwrite" } else { "write" };
+        let writes =
+            if n == LEN && from != to && self.pass != Pass::Sequence { "overwrite" } else { "write" };
         let is_bare = self.chance(50);
         let access = |mode: &str, buffer: String| match (is_bare, is_patterned) {
             (true, _) => json!(buffer),
@@ -196,7 +203,7 @@ impl Writer<'_> {
         args.extend(traits.has_atomics.then(|| json!({ "read_write": "tally" })));
         args.extend(traits.has_pool.then(|| json!({ "local": 4 * MOST_ITEMS })));
         let key = match self.rng.u8(..3) {
-            0 if self.pass == Pass::Chain => json!("9 - round"),
+            0 if matches!(self.pass, Pass::Chain | Pass::Sequence) => json!("9 - round"),
             0 | 1 => json!("key"),
             _ => json!(self.rng.u32(..)),
         };
@@ -206,6 +213,11 @@ impl Writer<'_> {
         let mut node = json!({ "kernel": name, "global": geometry.global, "args": args });
         if let Some(local) = &geometry.local {
             node["local"] = json!(local);
+        }
+        if self.pass == Pass::Sequence {
+            let last = geometry.global.len() - 1;
+            let group = geometry.local.as_ref().map_or(1, |local| local[last]);
+            node["global"][last] = json!(format!("{} - {group} * (round % 2)", geometry.global[last]));
         }
         node
     }

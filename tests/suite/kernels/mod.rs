@@ -58,7 +58,7 @@ fn compare(pass: Pass, seed: u64, limits: Limits) -> usize {
     let (path, document) = open(&graph, &format!("{pass:?}-{seed}"));
     let (devices, options) = match pass {
         Pass::Split => (2 + seed as usize % 2, Options::new().split(Split::Always)),
-        Pass::Chain => (1, Options::new().chain(Chain::Always)),
+        Pass::Chain | Pass::Sequence => (1, Options::new().chain(Chain::Always)),
         Pass::Guard => (1, Options::new().chain(Chain::Never)),
         Pass::Fuse | Pass::Batch => (1, Options::new()),
     };
@@ -99,11 +99,16 @@ fn split_kernels_agree() {
     assert!(exercise(Pass::Split) > 0);
 }
 
-// Whether these two passes take a loop depends on what the driver is trusted with.
+// Whether these passes take a loop depends on what the driver is trusted with.
 
 #[test]
 fn kernels_in_counted_loops_agree() {
     exercise(Pass::Chain);
+}
+
+#[test]
+fn kernels_in_loops_that_change_their_sizes_agree() {
+    exercise(Pass::Sequence);
 }
 
 #[test]

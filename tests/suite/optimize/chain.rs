@@ -48,6 +48,33 @@ fn every_work_group_sees_what_the_others_wrote() {
     }
 }
 
+/// Each launch is shorter than the last, and needs all of that one.
+fn shrinking(launches: usize) -> Graph {
+    let (mut graph, program) = graph();
+    let sides = ["a", "b"].map(|name| words(&mut graph, name, &[20_000]));
+    for nth in 0..launches {
+        let (from, to, len) = (sides[nth % 2], sides[1 - nth % 2], 20_000 - 37 * nth);
+        graph.kernel(program, "stir").global([len]).args((from.read(), to.write(), len));
+    }
+    graph
+}
+
+#[test]
+fn a_sequence_of_changing_sizes_takes_few_launches_of_one_kernel() {
+    let compared = compare(&shrinking(83), |_| {});
+    assert_launches(&compared, 10 + 3);
+    assert_eq!(compared.0.generated_source().unwrap().matches("void clflow_chain").count(), 1);
+}
+
+#[test]
+fn by_default_only_a_long_sequence_is_chained() {
+    let mut machine = Machine::with_gpus(1);
+    machine.devices[0].platform = "NVIDIA CUDA".into();
+    let launches =
+        |count| Plan::new(&shrinking(count), &machine, &Options::new()).unwrap().traffic().launches;
+    assert_eq!([40, 80].map(launches), [40, 10]);
+}
+
 #[test]
 fn the_fence_is_one_that_the_driver_is_known_to_honour() {
     let (plan, _) = compare(&ping_pong(N, 2).0, |_| {});

@@ -109,7 +109,8 @@ fn fuse(nodes: &str) -> Outcome {
 fn a_producer_its_consumer_and_a_histogram_take_one_launch() {
     let count = r#"{ kernel = "count", global = ["n * n"], args = ["out", "bins"] }"#;
     let fused = fuse(&[&launch("blur", "a", "t"), &launch("blur", "t", "out"), count].join(", "));
-    assert_eq!(fused.launches, 1, "{}", fused.report);
+    let needs_trial = context(1).devices()[0].platform_name() == "NVIDIA CUDA";
+    assert_eq!(fused.launches, if needs_trial { 2 } else { 1 }, "{}", fused.report);
 }
 
 #[test]
@@ -126,7 +127,8 @@ fn the_colours_of_a_picture_are_fused() {
     let path = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/applications/stencils/photo.toml");
     // SAFETY: nothing runs.
     let document = unsafe { Loader::new().open(std::path::Path::new(path)) }.unwrap();
-    let plan = builder(1).build().unwrap().plan(document.graph()).unwrap();
+    let options = Options::new().fuse_stencils(FuseStencils::Always);
+    let plan = builder(1).options(options).build().unwrap().plan(document.graph()).unwrap();
     assert_eq!(plan.traffic().launches, 1, "{}", view::plan_text(&plan));
     // That is the picture and its grey, and neither temporary.
     assert!(plan.bytes_per_device()[0] < 5 * 3000 * 3000 * 4, "{}", view::plan_text(&plan));

@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::rc::Rc;
 
-use crate::graph::{Access, Argument, Catalog, Launch, Mode, Scalar, Term};
+use crate::graph::{Access, Argument, BufferIndex, Catalog, Launch, Mode, Scalar, Term};
 use crate::plan::ir::{AccessSum, Work, position};
 use crate::plan::optimize::context::Optimizer;
 use crate::plan::optimize::counter::Counter;
@@ -24,6 +24,9 @@ const MAX_TICKETS: usize = u16::MAX as usize;
 /// So that a work item's index fits a `uint`, with its offset or a stride.
 const MAX_INDEX: usize = 1 << 30;
 
+/// The most that the sizes of a step take as arguments.
+const SIZE_BYTES: usize = 40;
+
 /// One step of a chain.
 #[derive(Clone)]
 pub(super) struct ChainStep {
@@ -34,6 +37,25 @@ pub(super) struct ChainStep {
     pub level: usize,
     /// Which round of a period it belongs to.
     pub round: usize,
+}
+
+/// How a chain's kernel is written.
+#[derive(Clone, Copy)]
+pub(super) struct Form {
+    /// The work items in a group.
+    pub group: usize,
+    pub for_pocl: bool,
+    /// Whether its text is the same for any sizes and scalars of its steps. It is a little slower then.
+    pub takes_sizes: bool,
+}
+
+impl Form {
+    /// An expression for a size.
+    fn size(self, parameters: &mut Parameters, value: usize) -> String {
+        let argument =
+            || Argument::Scalar(Scalar::single(Some(ElementType::U32), Term::Number(value.into())));
+        if self.takes_sizes { parameters.add("uint", argument()) } else { format!("{value}u") }
+    }
 }
 
 impl ChainStep {
@@ -76,7 +98,13 @@ fn pools(links: &[ChainStep]) -> Vec<usize> {
 }
 
 /// Whether one launch can have the arguments and the memory of all the steps.
-pub(super) fn fits(links: &[ChainStep], optimizer: &Optimizer<'_>, work: &Work, device: usize) -> bool {
+pub(super) fn fits(
+    links: &[ChainStep],
+    form: Form,
+    optimizer: &Optimizer<'_>,
+    work: &Work,
+    device: usize,
+) -> bool {
     // Each may be padded to its own size.
     let bytes = |argument: &Argument| match argument {
         Argument::Scalar(scalar) => 16 * scalar.lanes.len().next_power_of_two(),
@@ -84,23 +112,29 @@ pub(super) fn fits(links: &[ChainStep], optimizer: &Optimizer<'_>, work: &Work, 
         _ => 16,
     };
     let arguments: usize = links.iter().flat_map(|link| &link.step.launch.arguments).map(bytes).sum();
+    let sizes = if form.takes_sizes { SIZE_BYTES * links.len() } else { 0 };
     let local = pools(links).into_iter().fold(0, usize::saturating_add);
     let accesses = links.iter().flat_map(|link| &link.step.accesses);
     let global = accesses.map(|access| work.buffer(access.buffer).bytes()).fold(0, usize::saturating_add);
-    arguments + 48 <= optimizer.argument_bytes()
+    arguments + sizes + 48 <= optimizer.argument_bytes()
         && local as u64 <= optimizer.machine.devices[device].capabilities.local_memory / 4
         && global < optimizer.bytes_per_launch(work)
+}
+
+/// Adds the buffer that counts tickets. Launches that never overlap can share one.
+pub(super) fn add_word(catalog: &mut Catalog) -> BufferIndex {
+    catalog.add_buffer("", ElementType::U32, &[1])
 }
 
 /// The launch that runs `links`, which are in order of their levels, `periods` times. It has a `counter`
 /// unless it is one round.
 pub(super) fn launch(
     links: &[ChainStep],
-    group: usize,
+    form: Form,
     periods: Term,
     counter: Option<Counter>,
-    for_pocl: bool,
-    work: &mut Catalog,
+    word: BufferIndex,
+    work: &Catalog,
     generated: &mut Generated,
 ) -> (Launch, Vec<Access>) {
     let mut sum = AccessSum::default();
@@ -116,8 +150,7 @@ pub(super) fn launch(
     }
     let mut accesses: Vec<_> =
         sum.finish().into_iter().map(|each| each.with_width(lanes[&each.buffer])).collect();
-    let word = Access::new(work.add_buffer("", ElementType::U32, &[1]), Mode::ReadWrite, 0..1);
-    accesses.insert(0, word);
+    accesses.insert(0, Access::new(word, Mode::ReadWrite, 0..1));
 
     let mut parameters = Parameters::new("c");
     let word = parameters.add("volatile global uint*", Argument::Buffer(0));
@@ -128,11 +161,16 @@ pub(super) fn launch(
     let mut locals = String::new();
     let mut steps = String::new();
     let mut levels = String::new();
-    let mut first = 0;
+    // For each step its first ticket, and last of all their number.
+    let firsts: Vec<_> =
+        (0..=links.len()).map(|nth| form.size(&mut parameters, tickets(&links[..nth]))).collect();
+    let in_period = &firsts[links.len()];
+    let mut nth = 0;
     for level in links.chunk_by(|a, b| a.level == b.level) {
-        _ = write!(levels, "at < {} ? {first} : ", first + tickets(level));
+        _ = write!(levels, "at < {} ? {} : ", firsts[nth + level.len()], firsts[nth]);
         for link in level {
-            _ = writeln!(steps, "        if (at - {first} < {}) {{", link.tickets);
+            let (first, end) = (&firsts[nth], &firsts[nth + 1]);
+            _ = writeln!(steps, "        if (at - {first} < {end} - {first}) {{");
             let mut pools = pools.iter();
             for ((ty, name), argument) in link.code.parameters.iter().zip(&link.step.launch.arguments) {
                 let value = match argument {
@@ -145,8 +183,9 @@ pub(super) fn launch(
                         match counter.and_then(|it| it.stepped(work, scalar, link.round)) {
                             Some((start, step)) => {
                                 let start = parameters.pass(ty, Argument::Scalar(start));
-                                format!("{start} + {step}ul * (mine / {})", tickets(links))
+                                format!("{start} + {step}ul * (mine / {in_period})")
                             }
+                            None if form.takes_sizes => parameters.add(ty, argument.clone()),
                             None => parameters.pass(ty, argument.clone()),
                         }
                     }
@@ -155,33 +194,33 @@ pub(super) fn launch(
                 _ = writeln!(steps, "            {ty} {name} = {value};");
             }
             if let Some(ty) = &link.code.locals {
-                _ = write!(locals, " {ty} of{first};");
-                _ = writeln!(steps, "            local {ty}* locals = &all_locals.of{first};");
+                _ = write!(locals, " {ty} of{nth};");
+                _ = writeln!(steps, "            local {ty}* locals = &all_locals.of{nth};");
             }
             let hide =
                 link.code.has_floats.then(|| format!("            CLFLOW_HIDE({});\n", parameters.number(0)));
             _ = write!(
                 steps,
                 "{}{}{}            }}\n        }}\n        CLFLOW_AFTER_STEP();\n",
-                items(link, first, group),
+                items(link, first, form, &mut parameters),
                 hide.unwrap_or_default(),
                 link.code.body
             );
             generated.include(&link.code);
-            first += link.tickets;
+            nth += 1;
         }
     }
     let locals =
         if locals.is_empty() { locals } else { format!("    local union {{{locals} }} all_locals;\n") };
     let body = format!(
         "{locals}    local uint drawn;
-    const uint item = get_local_id(0), total = {periods} * {first};
+    const uint item = get_local_id(0), total = {periods} * {in_period};
     uint news = 1, mine;
     do {{
         if (item == 0) {{
             if (news > 1) CLFLOW_DEVICE_FENCE();
             uint seen = atomic_add({word}, news);
-            const uint ticket = seen & 0xffff, at = ticket % {first};
+            const uint ticket = seen & 0xffff, at = ticket % {in_period};
             if (ticket < total) {{
                 const uint needed = ticket - at + ({levels}0);
                 for (seen += news; seen >> 16 < needed;) seen = *{word};
@@ -194,17 +233,17 @@ pub(super) fn launch(
         barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
         mine = drawn;
         news = 0x10001;
-        const uint at = mine < total ? mine % {first} : UINT_MAX;
+        const uint at = mine < total ? mine % {in_period} : UINT_MAX;
 {steps}        barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
     }} while (mine < total);\n"
     );
     // Barriers in loops can crash PoCL's compiler, so it sees only the chains that it may have to run.
-    let body = if for_pocl { body } else { format!("#ifndef POCL_DEVICE_ADDRESS_BITS\n{body}#endif\n") };
+    let body = if form.for_pocl { body } else { format!("#ifndef POCL_DEVICE_ADDRESS_BITS\n{body}#endif\n") };
     let launch = Launch {
         program: generated.program,
-        kernel: generated.kernel("chain", &[group], &parameters.declarations(), &body),
-        global: vec![groups(links) * group],
-        local: vec![group],
+        kernel: generated.kernel("chain", &[form.group], &parameters.declarations(), &body),
+        global: vec![groups(links) * form.group],
+        local: vec![form.group],
         arguments: parameters.arguments,
         ..Launch::default()
     };
@@ -212,30 +251,31 @@ pub(super) fn launch(
 }
 
 /// Opens a block for each work item of a step that falls to this one, and describes that as `it`.
-fn items(link: &ChainStep, first: usize, group: usize) -> String {
+fn items(link: &ChainStep, first: &str, form: Form, parameters: &mut Parameters) -> String {
     let launch = &link.step.launch;
-    let axes = |sizes: &[usize], beyond| [0, 1, 2].map(|axis| sizes.get(axis).copied().unwrap_or(beyond));
-    let global = axes(&launch.global, 1);
-    let local = axes(&launch.local, 1);
-    let sizes = [global, local, axes(&launch.offset, 0)].concat().into_iter().chain([launch.global.len()]);
-    let geometry = sizes.map(|size| format!("{size}u")).collect::<Vec<_>>().join(", ");
+    let mut axes = |sizes: &[usize], beyond: &str| {
+        [0, 1, 2].map(|axis| sizes.get(axis).map_or(beyond.into(), |&size| form.size(parameters, size)))
+    };
+    let (global, offset) = (axes(&launch.global, "1u"), axes(&launch.offset, "0u"));
+    let local = [0, 1, 2].map(|axis| format!("{}u", launch.local.get(axis).unwrap_or(&1)));
+    let geometry =
+        format!("{}, {}u", [&global[..], &local, &offset].concat().join(", "), launch.global.len());
     if !link.code.cooperates {
-        let count = launch.work_items();
-        let stride = link.tickets * group;
+        let (group, count) = (form.group, global.join(" * "));
+        let stride = form.size(parameters, link.tickets * group);
         return format!(
             "            for (uint i = (at - {first}) * {group} + item; i < {count}; i += {stride}) {{
             CLFLOW_ITEM(i, {geometry});\n"
         );
     }
-    let mut groups_below = 1;
-    let mut items_below = 1;
+    let mut nth_group = format!("(at - {first})");
+    let mut nth_item = "item".to_owned();
     let [x, y, z] = [0, 1, 2].map(|axis| {
-        let size = local[axis];
-        let count = global[axis] / local[axis];
-        let id =
-            format!("(at - {first}) / {groups_below} % {count} * {size} + item / {items_below} % {size}");
-        groups_below *= count;
-        items_below *= size;
+        let size = &local[axis];
+        let count = format!("({} / {size})", global[axis]);
+        let id = format!("{nth_group} % {count} * {size} + {nth_item} % {size}");
+        nth_group += &format!(" / {count}");
+        nth_item += &format!(" / {size}");
         id
     });
     format!(

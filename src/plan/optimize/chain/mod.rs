@@ -4,12 +4,14 @@
 //! which has only a work-group's barrier to order them. Here [`code`] orders whole launches on the device.
 
 mod code;
+mod sequence;
 
 use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 
-use self::code::ChainStep;
+use self::code::{ChainStep, Form};
+pub(super) use self::sequence::chain_sequences;
 use super::context::Optimizer;
 use super::counter::{self, Counter};
 use super::home::{Home, is_generated};
@@ -58,7 +60,7 @@ struct Chaining {
     home: Home,
     /// The steps of `period` rounds.
     links: Vec<ChainStep>,
-    group: usize,
+    form: Form,
     period: usize,
     /// How many periods go in a launch. `None` if a launch is one round, less its swaps.
     periods: Option<usize>,
@@ -135,7 +137,8 @@ impl Chaining {
             round.push(step.ok_or("one of its nodes cannot be copied into a generated kernel")?);
         }
         let always = optimizer.options.chain == Chain::Always;
-        let group = fit(&mut round, &optimizer.machine.devices[home.device], always)?;
+        let group = fit(&mut round, &optimizer.machine.devices[home.device], MAX_STRIDES, always)?;
+        let form = Form { group, for_pocl: always, takes_sizes: false };
         if !always && !round.iter().all(|link| is_short(optimizer, work, link, home.device)) {
             return Err("one of its kernels takes several times as long as a launch, or may".into());
         }
@@ -158,14 +161,14 @@ impl Chaining {
         {
             most_periods = (most_periods as u64).min(rounds / period as u64) as usize;
         }
-        if most_periods == 0 || !code::fits(&links, optimizer, work, home.device) {
+        if most_periods == 0 || !code::fits(&links, form, optimizer, work, home.device) {
             return Err("it has too few rounds, or too many arguments for one launch".into());
         }
         let periods = period.map(|_| most_periods);
         let units = optimizer.machine.devices[home.device].capabilities.compute_units as usize;
         let is_wide = !always && links.iter().any(|link| link.tickets > NARROW_GROUPS_PER_UNIT * units);
         let saves_launches = links.len() * periods.unwrap_or(1) >= if is_wide { LEAST_WIDE_RUN } else { 2 };
-        let chaining = Self { body, home, links, group, period: period.unwrap_or(1), periods };
+        let chaining = Self { body, home, links, form, period: period.unwrap_or(1), periods };
         let pays = saves_launches && (always || chaining.pays(optimizer, work, &nodes));
         pays.then_some(chaining).ok_or_else(|| "that would save too few launches".into())
     }
@@ -259,17 +262,9 @@ impl Chaining {
         let device = &optimizer.machine.devices[self.home.device];
         let waits = self.periods.unwrap_or(1) * self.levels();
         let directives = self.home.directives(Some(WAIT * device.speed.launch_us * waits as f64));
-        let for_pocl = optimizer.options.chain == Chain::Always;
-        let catalog = new.work.catalog_mut();
-        let (launch, accesses) = code::launch(
-            &self.links,
-            self.group,
-            periods,
-            counter,
-            for_pocl,
-            catalog,
-            &mut optimizer.generated,
-        );
+        let word = code::add_word(new.work.catalog_mut());
+        let (launch, accesses) =
+            code::launch(&self.links, self.form, periods, counter, word, &new.work, &mut optimizer.generated);
         new.push(WorkOp::Kernel(Box::new(launch)), directives, accesses, serves);
     }
 }
@@ -309,8 +304,13 @@ fn home(optimizer: &Optimizer<'_>, work: &Work, nodes: &[WorkId]) -> Option<Home
     (plain && able(&devices[home.device])).then_some(Home { pin, ..home })
 }
 
-/// Chooses the work-group, and how many of them each step takes.
-fn fit(links: &mut [ChainStep], device: &DeviceDescription, always: bool) -> Result<usize, Reason> {
+/// Chooses the work-group, and how many of them each step takes. `most_strides` is as [`MAX_STRIDES`].
+fn fit(
+    links: &mut [ChainStep],
+    device: &DeviceDescription,
+    most_strides: usize,
+    always: bool,
+) -> Result<usize, Reason> {
     let own =
         |link: &ChainStep| link.code.cooperates.then(|| link.step.launch.local.iter().product::<usize>());
     let limits = &device.capabilities;
@@ -326,7 +326,13 @@ fn fit(links: &mut [ChainStep], device: &DeviceDescription, always: bool) -> Res
         let launch = &link.step.launch;
         let code = &link.code;
         let groups = launch.work_items().div_ceil(group);
-        let strides = if code.cooperates { 1 } else { MAX_STRIDES };
+        let strides = if code.cooperates {
+            1
+        } else if code.loops {
+            MAX_STRIDES
+        } else {
+            most_strides
+        };
         let is_known = code.asks < Asks::Groups || !launch.local.is_empty() || launch.work_items() == 1;
         let is_wrappable = !code.cooperates || device.trust().wrapped_barriers && !code.diverges;
         if !is_known || !is_wrappable || own(link).is_some_and(|own| own != group) {
