@@ -15,7 +15,7 @@ fn is_barrier(expression: &Expression) -> bool {
     matches!(expression.kind, ExpressionKind::Call { callee: Callee::Builtin(Builtin::Barrier), .. })
 }
 
-fn statements(unit: &Unit, item: usize) -> impl Iterator<Item = &Statement> {
+pub(super) fn statements(unit: &Unit, item: usize) -> impl Iterator<Item = &Statement> {
     let bodies = unit.items[item].function.iter().flat_map(|function| &function.body);
     bodies.flat_map(|body| &body.statements)
 }
@@ -47,18 +47,26 @@ impl Unit {
     }
 }
 
-/// One that is added to something, and also used in another way.
-fn shared_product(unit: &Unit, item: usize) -> Option<SymbolId> {
-    let expressions = unit.expressions_in(item);
-    let mut products: BTreeSet<_> = expressions.iter().filter_map(|it| assigned_product(unit, it)).collect();
+/// The float variables of a function that are given a product, each with the value that it is given.
+pub(super) fn given_products(unit: &Unit, item: usize) -> Vec<(SymbolId, ExpressionId)> {
+    let mut products: Vec<_> =
+        unit.expressions_in(item).iter().filter_map(|it| assigned_product(unit, it)).collect();
     for statement in statements(unit, item) {
         statement.walk(&mut |each| {
             let StatementKind::Declaration(variables) = &each.kind else { return };
-            let initialised =
-                variables.iter().filter(|(_, value)| value.is_some_and(|id| is_product(unit, id)));
-            products.extend(initialised.map(|it| it.0).filter(|&variable| is_float(unit, variable)));
+            let initialised = variables.iter().filter_map(|&(variable, value)| Some((variable, value?)));
+            products.extend(
+                initialised.filter(|&(variable, value)| is_float(unit, variable) && is_product(unit, value)),
+            );
         });
     }
+    products
+}
+
+/// One that is added to something, and also used in another way.
+fn shared_product(unit: &Unit, item: usize) -> Option<SymbolId> {
+    let expressions = unit.expressions_in(item);
+    let products: BTreeSet<_> = given_products(unit, item).into_iter().map(|given| given.0).collect();
     // For each variable, how often it is read, and how often that is as an operand of a sum. Adding to the
     // variable itself is no such sum, since that replaces the product.
     let mut reads = FxHashMap::<SymbolId, usize>::default();
@@ -94,7 +102,7 @@ fn carried_product(unit: &Unit, items: &BTreeSet<usize>) -> Option<SymbolId> {
                 StatementKind::If { .. } | StatementKind::Switch { .. } | StatementKind::Loop { .. }
             ) {
                 let mut products =
-                    unit.expressions_under(each).filter_map(|part| assigned_product(unit, part));
+                    unit.expressions_under(each).filter_map(|part| Some(assigned_product(unit, part)?.0));
                 found =
                     found.or_else(|| products.find(|&variable| !each.span.contains(&unit[variable].token)));
             }
@@ -103,21 +111,30 @@ fn carried_product(unit: &Unit, items: &BTreeSet<usize>) -> Option<SymbolId> {
     found
 }
 
-/// The float variable that an expression assigns a product to.
-fn assigned_product(unit: &Unit, expression: &Expression) -> Option<SymbolId> {
+/// The float variable that an expression assigns a product to, and that product or one of its factors.
+fn assigned_product(unit: &Unit, expression: &Expression) -> Option<(SymbolId, ExpressionId)> {
     let ExpressionKind::Assignment { target, operator, value } = expression.kind else { return None };
-    let variable = unit.variable(target)?;
-    (is_float(unit, variable) && (operator == Some("*") || operator.is_none() && is_product(unit, value)))
-        .then_some(variable)
+    let variable = unit.variable(target).filter(|&variable| is_float(unit, variable))?;
+    match operator {
+        Some("*" | "/") => Some((variable, target)),
+        None if is_product(unit, value) => Some((variable, value)),
+        _ => None,
+    }
 }
 
 fn is_float(unit: &Unit, variable: SymbolId) -> bool {
     matches!(unit[variable].ty.shape, Shape::Number { element, .. } if element.is_float())
 }
 
-fn is_product(unit: &Unit, id: ExpressionId) -> bool {
+/// Whether an expression ends in a multiplication, as a GPU's division and its approximate functions do.
+pub(super) fn is_product(unit: &Unit, id: ExpressionId) -> bool {
     match unit[id].kind {
-        ExpressionKind::Binary("*", ..) => true,
+        ExpressionKind::Binary("*" | "/", ..) => true,
+        ExpressionKind::Call { callee: Callee::Builtin(_), name, .. } => {
+            ["native_", "half_", "radians", "degrees"]
+                .iter()
+                .any(|start| unit.tokens[name].starts_with(start))
+        }
         ExpressionKind::Unary("-" | "+", operand) | ExpressionKind::Cast(_, operand) => {
             is_product(unit, operand)
         }

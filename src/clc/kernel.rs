@@ -12,7 +12,7 @@ use super::syntax::{
     SymbolKind, Type,
 };
 use super::variation::may_diverge;
-use super::{Reason, Unit, hazards, operators};
+use super::{Reason, Unit, hazards, hoisting, operators};
 use crate::types::ElementType;
 
 /// Where a parameter's data is.
@@ -56,6 +56,8 @@ pub(crate) struct Kernel {
     pub nests_barriers: bool,
     /// A float variable that holds a product which a copy might round differently.
     pub unsteady_product: Option<SymbolId>,
+    /// Whether it adds a quotient or a product that a compiler might hoist from a loop, and so not fuse.
+    pub may_hoist_addend: bool,
     /// Whether it has a loop, and so may run for any time.
     pub loops: bool,
     /// The `for` of each loop in its own body that has no loop in it and no pragma before it.
@@ -96,6 +98,7 @@ impl Kernel {
             diverges: false,
             nests_barriers: hazards::nests_barriers(unit, item, &items),
             unsteady_product: hazards::unsteady_product(unit, &items),
+            may_hoist_addend: hoisting::may_hoist_addend(unit, item, &items),
             loops: false,
             inner_loops: inner_loops(unit, &body.statements),
             has_floats: items.iter().any(|&item| has_floats(unit, item)),

@@ -13,6 +13,7 @@ pub(crate) mod copy;
 pub(crate) mod footprint;
 mod guess;
 mod hazards;
+mod hoisting;
 mod includes;
 mod kernel;
 pub(crate) mod layout;

@@ -151,6 +151,25 @@ fn constructs_that_drivers_compile_unsteadily_are_found() {
     ] {
         assert_eq!(body(statements).unwrap().unsteady_product.is_some(), carries, "{statements}");
     }
+    for (statements, may_hoist) in [
+        ("float f = x[i], g = 1; for (int n = x[0]; n; n--) g = fabs(2 / f + sqrt(g)); x[i] = g;", true),
+        (
+            "float f = x[i], g = 1; for (int n = x[0]; n; n--) { float h = x[n]; g += h / f; } x[i] = g;",
+            false,
+        ),
+        ("float f = x[i], p = f * f, g = 1; for (int n = x[0]; n; n--) g = p - x[n]; x[i] = g;", true),
+        ("float f = x[0]; x[i] = 1 / f + x[i];", true),
+        ("float f = x[0], p = f * f; p += x[i]; x[i] = p;", true),
+        ("float f = x[0]; x[i] += x[i] / f;", false),
+        ("float f = x[0], rate = 1 / f; x[i] += rate * x[i];", false),
+        (
+            "float f = x[0], sum = 0; for (int n = 0; n < 9; n++) sum += x[i + n]; sum /= f; x[i] = sum;",
+            false,
+        ),
+        ("for (int n = 0; n < 9; n++) x[n + x[0] / 2] = 1.0f / 3 + n;", false),
+    ] {
+        assert_eq!(body(statements).unwrap().may_hoist_addend, may_hoist, "{statements}");
+    }
 }
 
 #[test]

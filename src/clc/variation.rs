@@ -75,6 +75,21 @@ pub(super) fn may_diverge(unit: &Unit, items: &BTreeSet<usize>) -> bool {
     analysis.diverges || analysis.is_lost
 }
 
+/// Tells whether an expression may differ among the work items of a group. It errs toward yes.
+pub(super) fn varies_by_item<'u>(
+    unit: &'u Unit,
+    items: &BTreeSet<usize>,
+) -> impl Fn(ExpressionId) -> bool + use<'u> {
+    let analysis = Analysis::of(unit, items, Cause::WorkItem, []);
+    move |id| analysis.varies(id)
+}
+
+impl Unit {
+    pub(super) fn may_be_floating(&self, id: ExpressionId) -> bool {
+        self.parts(id).iter().any(|part| is_floating(self, part))
+    }
+}
+
 /// Whether a compiler could work out a floating product, quotient or function, if it knew every parameter but
 /// the `unknown` ones and unrolled every loop. It would round that otherwise than the device does.
 pub(super) fn may_fold_floats(

@@ -138,11 +138,14 @@ impl Callees {
             return Err("its program or another has a pragma that would reach both".into());
         }
         let kernel = Kernel::new(&unit, name)?;
-        if let Some(variable) = kernel.unsteady_product
-            && (!self.has_steady_rounding || unit.contracts_across_statements())
-        {
-            let name = unit.name(variable);
-            return Err(format!("`{name}` holds a product that a copy might round differently"));
+        if !self.has_steady_rounding || unit.contracts_across_statements() {
+            if let Some(variable) = kernel.unsteady_product {
+                let name = unit.name(variable);
+                return Err(format!("`{name}` holds a product that a copy might round differently"));
+            }
+            if kernel.may_hoist_addend {
+                return Err("it adds a quotient or a product that a copy might round differently".into());
+            }
         }
         self.count += 1;
         Ok(Rc::new(Callee {
