@@ -43,7 +43,7 @@ const GROUPS_PER_UNIT: usize = 4;
 /// Waiting for more than this many is slow enough that a launch must hold several steps to gain.
 const NARROW_GROUPS_PER_UNIT: usize = 2;
 const LEAST_WIDE_RUN: usize = 4;
-/// In a wider kernel with no barriers, each work item may stand for this many. Beyond it, launches of their
+/// In a wider kernel with no barriers or loops, each work item may stand for this many. Beyond it, launches of their
 /// own measure faster.
 const MAX_STRIDES: usize = 2;
 /// Waiting on the device costs this much of a launch.
@@ -326,13 +326,7 @@ fn fit(
         let launch = &link.step.launch;
         let code = &link.code;
         let groups = launch.work_items().div_ceil(group);
-        let strides = if code.cooperates {
-            1
-        } else if code.loops {
-            MAX_STRIDES
-        } else {
-            most_strides
-        };
+        let strides = if code.cooperates || code.loops { 1 } else { most_strides };
         let is_known = code.asks < Asks::Groups || !launch.local.is_empty() || launch.work_items() == 1;
         let is_wrappable = !code.cooperates || device.trust().wrapped_barriers && !code.diverges;
         if !is_known || !is_wrappable || own(link).is_some_and(|own| own != group) {
